@@ -1,0 +1,3 @@
+//! Builds, tests, measures and packages ucx-rs.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The C types and constants of the UCX API.

@@ -1,0 +1,1 @@
+//! Every C export of the library.

@@ -1,0 +1,1 @@
+//! The ucx_info and ucx_perftest commands.

@@ -1,0 +1,1 @@
+//! Contexts, workers, endpoints and the protocols between them.

@@ -1,0 +1,1 @@
+//! Services: status, configuration, logging, time and foreign memory.
