@@ -1,1 +1,19 @@
-//! Tests across crates.
+//! What the cross-crate tests share: an installed tree, a C compiler, a way to run programs
+//! that may hang or need an emulator, and private networks. `docs/testing.md` lists the
+//! `UCXRS_TEST_*` variables that steer them.
+//!
+//! Everything here panics on failure, with what a person needs to repeat the step.
+
+mod compile;
+mod network;
+mod process;
+mod settings;
+mod traffic;
+mod tree;
+
+pub use compile::{CProgram, c_compiler};
+pub use network::Namespace;
+pub use process::{Finished, Run, Running, has_program, target_command};
+pub use settings::{emulated, short, skip};
+pub use traffic::Traffic;
+pub use tree::{Library, prefix, repository, scratch};

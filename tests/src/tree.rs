@@ -1,0 +1,101 @@
+//! Where the sources, the installed library and the tests' own files are.
+
+use std::path::{self, Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use crate::{Run, target_command};
+
+/// The top of the source tree.
+pub fn repository() -> &'static Path {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.parent().expect("tests/ is inside the repository")
+}
+
+/// A folder for build products, inside Cargo's target folder. It is kept between runs.
+pub fn scratch(name: &str) -> PathBuf {
+    let test = env::current_exe().expect("the test knows its own path");
+    let profile = test.ancestors().nth(2).expect("tests run from deps/");
+    let folder = profile.join("ucx-tests").join(name);
+    fs::create_dir_all(&folder).unwrap_or_else(|error| panic!("cannot make {folder:?}: {error}"));
+    folder
+}
+
+/// The installed tree of ucx-rs: `UCXRS_TEST_PREFIX`, or else one that is installed on first use.
+pub fn prefix() -> &'static Path {
+    static PREFIX: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    match PREFIX.get_or_init(|| folder_in("UCXRS_TEST_PREFIX").map_or_else(install, Ok)) {
+        Ok(prefix) => prefix,
+        Err(report) => panic!("{report}"),
+    }
+}
+
+fn install() -> Result<PathBuf, String> {
+    let prefix = scratch("prefix");
+    let finished = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+        .current_dir(repository())
+        .args(["xtask", "install", "--prefix"])
+        .arg(&prefix)
+        .run_within(1800);
+    if finished.succeeded() {
+        Ok(prefix)
+    } else {
+        Err(finished.to_string())
+    }
+}
+
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    let value = env::var_os(variable).filter(|value| !value.is_empty())?;
+    let folder = path::absolute(value).expect("the current folder exists");
+    assert!(
+        folder.join("include/ucp/api/ucp.h").exists(),
+        "{variable} must name an installed tree, but {folder:?} has no include/ucp/api/ucp.h"
+    );
+    Some(folder)
+}
+
+/// An installed implementation of UCX.
+#[derive(Clone, Debug)]
+pub struct Library {
+    prefix: PathBuf,
+    ours: bool,
+}
+
+impl Library {
+    /// ucx-rs, at [`prefix`].
+    pub fn ours() -> Self {
+        let prefix = prefix().to_owned();
+        Self { prefix, ours: true }
+    }
+
+    /// Upstream's UCX if `UCXRS_TEST_UPSTREAM` names its prefix, and otherwise ucx-rs.
+    pub fn under_test() -> Self {
+        folder_in("UCXRS_TEST_UPSTREAM").map_or_else(Self::ours, |prefix| Self {
+            prefix,
+            ours: false,
+        })
+    }
+
+    /// Whether this is ucx-rs.
+    pub fn is_ours(&self) -> bool {
+        self.ours
+    }
+
+    /// The folder of its headers.
+    pub fn include(&self) -> PathBuf {
+        self.prefix.join("include")
+    }
+
+    /// The folder of its shared libraries.
+    pub fn lib(&self) -> PathBuf {
+        self.prefix.join("lib")
+    }
+
+    /// A [`target_command`] that loads this library, without the caller's `UCX_*` settings.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = target_command(program);
+        command.env("LD_LIBRARY_PATH", self.lib());
+        command
+    }
+}
