@@ -1,0 +1,156 @@
+//! File operations whose errors name the file, and that never leave half a result.
+
+use std::fs::{self, File, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{FlockOperation, flock};
+
+/// Reads a whole file.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a whole text file.
+pub fn read_text(path: &Path) -> Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Makes a folder and its parents.
+pub fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).with_context(|| format!("cannot create the folder {}", path.display()))
+}
+
+/// Removes a folder with its contents, if it exists.
+pub fn remove_dir(path: &Path) -> Result<()> {
+    match fs::remove_dir_all(path) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a file that everyone may read; see [`write_with_mode`].
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    write_with_mode(path, contents.as_ref(), 0o644)
+}
+
+/// Writes a file, and the folders above it, unless it is already as wanted.
+///
+/// The file is replaced by a rename, so a running program that has the old one mapped is not
+/// disturbed, and an interruption leaves the old one whole.
+pub fn write_with_mode(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+    let looks_current = path.symlink_metadata().is_ok_and(|old| {
+        old.is_file()
+            && old.len() == contents.len() as u64
+            && old.permissions().mode() & 0o7777 == mode
+    });
+    if looks_current && read(path)? == contents {
+        return Ok(());
+    }
+    let folder = path.parent().context("a file needs a folder")?;
+    create_dir(folder)?;
+    let replace = || -> std::io::Result<()> {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(contents)?;
+        draft
+            .as_file()
+            .set_permissions(Permissions::from_mode(mode))?;
+        draft.persist(path)?;
+        Ok(())
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Keeps other runs out of a folder until it is dropped.
+pub struct FolderLock {
+    _file: File,
+}
+
+/// Waits until no other run is working in `folder`, which need not exist yet.
+pub fn lock(folder: &Path) -> Result<FolderLock> {
+    create_dir(folder.parent().context("cannot lock the root folder")?)?;
+    let mut path = folder.as_os_str().to_owned();
+    path.push(".lock");
+    let context = || format!("cannot lock {}", folder.display());
+    let file = File::create(path).with_context(context)?;
+    if flock(&file, FlockOperation::NonBlockingLockExclusive).is_err() {
+        crate::process::step(
+            "Waiting",
+            format!("for another run in {}", folder.display()),
+        );
+        flock(&file, FlockOperation::LockExclusive).with_context(context)?;
+    }
+    Ok(FolderLock { _file: file })
+}
+
+/// Fills `folder` by calling `make`, unless an earlier call with the same `inputs` finished.
+///
+/// `make` always starts from an empty folder. `inputs` must tell apart all that the result
+/// depends on; see [`digest`].
+pub fn make_once(folder: &Path, inputs: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _lock = lock(folder)?;
+    let stamp = folder.join(".inputs");
+    if fs::read_to_string(&stamp).is_ok_and(|recorded| recorded == inputs) {
+        return Ok(());
+    }
+    remove_dir(folder)?;
+    create_dir(folder)?;
+    make()?;
+    write(&stamp, inputs)
+}
+
+/// A short text that changes when `value` does. It detects change, not tampering.
+pub fn digest(value: impl std::hash::Hash) -> String {
+    use std::hash::Hasher;
+    let mut hasher = std::hash::DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use anyhow::bail;
+
+    use super::*;
+
+    #[test]
+    fn only_a_changed_file_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("new/file");
+        let inode = || path.metadata().unwrap().ino();
+        write(&path, "one").unwrap();
+        let first = inode();
+        write(&path, "one").unwrap();
+        assert_eq!(inode(), first);
+        write(&path, "two").unwrap();
+        assert_ne!(inode(), first);
+        assert_eq!(read_text(&path).unwrap(), "two");
+    }
+
+    #[test]
+    fn work_is_repeated_after_a_failure_or_a_change_only() {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("work");
+        let failure = make_once(&folder, "a", || {
+            write(&folder.join("partial"), "")?;
+            bail!("interrupted")
+        });
+        assert!(failure.is_err());
+        let mut runs = 0;
+        for inputs in ["a", "a", "b"] {
+            let count = || {
+                runs += 1;
+                Ok(())
+            };
+            make_once(&folder, inputs, count).unwrap();
+        }
+        assert_eq!(runs, 2);
+        assert!(!folder.join("partial").exists());
+    }
+}

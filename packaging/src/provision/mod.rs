@@ -1,0 +1,22 @@
+//! Getting what a command lacks: system packages, tools and upstream's UCX.
+
+pub mod cargo_tool;
+pub mod conda;
+pub mod system;
+pub mod upstream;
+
+use anyhow::{Result, bail};
+
+/// Fails inside `rpmbuild` and `dpkg-buildpackage`, whose builds must not use the network.
+fn ensure_may_fetch(what: &str) -> Result<()> {
+    let builders = [
+        ("RPM_PACKAGE_NAME", "rpmbuild"),
+        ("DEB_RULES_REQUIRES_ROOT", "dpkg-buildpackage"),
+    ];
+    for (variable, builder) in builders {
+        if std::env::var_os(variable).is_some() {
+            bail!("nothing is fetched inside {builder}; add to the build dependencies: {what}");
+        }
+    }
+    Ok(())
+}
