@@ -1,1 +1,34 @@
-//! The C types and constants of the UCX API.
+//! The C types and constants of the UCX API, under their C names.
+//!
+//! The installed headers are generated from this crate, documentation included, so the way an
+//! item is written decides how it looks in C:
+//!
+//! | Here | In C |
+//! |---|---|
+//! | the file | picks the header: `ucp/def/` is `ucp_def.h`, `ucs/status.rs` is `status.h`, … |
+//! | `c_enum!` | an enumeration |
+//! | `opaque!` | an incomplete `struct` |
+//! | a struct or union named `…_t` | a typedef, whose tag is the `doc(alias)`, if there is one |
+//! | any other struct or union | written in place, in the field that holds it |
+//! | `const` | `#define` |
+//!
+//! A structure with a `field_mask` grows at its end from one API level to the next. A caller
+//! built for an older level passes a shorter one, so touch only the fields that the mask names,
+//! and never copy or borrow the whole.
+
+#![no_std]
+#![allow(non_camel_case_types)]
+
+#[macro_use]
+mod macros;
+
+mod ucm;
+mod ucp;
+mod ucs;
+
+pub use ucm::*;
+pub use ucp::*;
+pub use ucs::*;
+
+/// The third part of the API level. The headers have no macro of this name.
+pub const UCP_API_RELEASE: core::ffi::c_uint = 0;

@@ -1,0 +1,27 @@
+//! The UCP API. What is outside `def`, `compat` and `version` goes into `ucp.h`.
+
+mod am;
+mod compat;
+mod context;
+mod datatype;
+mod def;
+mod endpoint;
+mod listener;
+mod memory;
+mod request;
+mod stream;
+mod version;
+mod worker;
+
+pub use am::*;
+pub use compat::*;
+pub use context::*;
+pub use datatype::*;
+pub use def::*;
+pub use endpoint::*;
+pub use listener::*;
+pub use memory::*;
+pub use request::*;
+pub use stream::*;
+pub use version::*;
+pub use worker::*;

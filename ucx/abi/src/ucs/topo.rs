@@ -1,0 +1,7 @@
+//! Identifiers of the machine's devices.
+
+/// The index of a device, such as a GPU or a network card, within this process.
+pub type ucs_sys_device_t = u8;
+
+/// Stands for a device that is not known.
+pub const UCS_SYS_DEVICE_ID_UNKNOWN: ucs_sys_device_t = 255;
