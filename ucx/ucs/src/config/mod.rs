@@ -1,0 +1,82 @@
+//! Settings: one table behind `UCX_*` variables, `ucx.conf` and `ucp_config_*`.
+
+mod error;
+mod file;
+mod names;
+mod print;
+mod selection;
+mod size;
+mod source;
+mod suggest;
+mod table;
+mod value;
+
+use std::path::Path;
+
+pub use error::ConfigError;
+pub use print::flags;
+pub use selection::{Devices, Transports};
+pub use size::{Scoped, Size};
+pub use source::search_path;
+pub use suggest::closest;
+pub use table::{Config, SETTINGS, Setting};
+pub use value::{Family, LogLevel};
+
+use error::Origin;
+use value::Problem;
+
+const MAX_VALUE_BYTES: usize = 4096;
+
+impl Config {
+    /// Reads the [`search_path`], then `file` if it exists, then `UCX_NAME`, then
+    /// `PREFIX_UCX_NAME`. Variables without effect are logged; an error is the caller's to log.
+    pub fn read(prefix: Option<&str>, file: Option<&Path>) -> Result<Self, ConfigError> {
+        let mut assignments = source::from_files(file)?;
+        assignments.extend(source::from_environment());
+        let mut config = Self::default();
+        let errors = source::apply(&mut config, &assignments, prefix);
+        source::report_unused(&assignments, config.warn_unused_env_vars);
+        errors.into_iter().next().map_or(Ok(config), Err)
+    }
+
+    /// Whatever can be read, for the logger: it must start before errors can be reported.
+    pub(crate) fn read_quietly() -> Self {
+        let mut assignments = source::from_files(None).unwrap_or_default();
+        assignments.extend(source::from_environment());
+        let mut config = Self::default();
+        source::apply(&mut config, &assignments, None);
+        config
+    }
+
+    /// Changes the setting `name`, which has no `UCX_`. After an error nothing has changed.
+    pub fn modify(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
+        match table::find(name) {
+            Some(setting) => self.assign(setting, &Origin::Process, &format!("UCX_{name}"), value),
+            None if names::is_upstream_only(name) => {
+                tracing::info!("UCX_{name} has no effect in this implementation");
+                Ok(())
+            }
+            None => Err(ConfigError::unknown_name(name)),
+        }
+    }
+
+    fn assign(
+        &mut self,
+        setting: &Setting,
+        origin: &Origin,
+        variable: &str,
+        value: &str,
+    ) -> Result<(), ConfigError> {
+        let value = value.trim();
+        let is_garbled = |c: char| c == char::REPLACEMENT_CHARACTER || c.is_control() && c != '\t';
+        let outcome = if value.len() > MAX_VALUE_BYTES {
+            let reason = format!("the value is over the limit of {MAX_VALUE_BYTES} bytes");
+            Err(Problem::new(reason))
+        } else if value.contains(is_garbled) {
+            Err(Problem::new("the value is not one line of UTF-8"))
+        } else {
+            (setting.set)(self, value)
+        };
+        outcome.map_err(|problem| ConfigError::bad_value(origin, variable, value, setting, problem))
+    }
+}

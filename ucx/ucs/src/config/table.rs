@@ -1,0 +1,111 @@
+//! The one table of settings. Reading, printing and the manual all derive from it.
+
+use std::ops::RangeInclusive;
+
+use super::value::{Problem, Value};
+use super::{Devices, Family, LogLevel, Scoped, Size, Transports};
+
+/// One row of the table.
+#[derive(Debug)]
+pub struct Setting {
+    /// The name, without `UCX_`.
+    pub name: &'static str,
+    /// The default, as it is printed.
+    pub default: &'static str,
+    /// What a value looks like.
+    pub syntax: &'static str,
+    /// What the setting does, line by line, each with a leading space.
+    pub help: &'static [&'static str],
+    pub(super) set: fn(&mut Config, &str) -> Result<(), Problem>,
+    pub(super) show: fn(&Config) -> String,
+}
+
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+ $name:ident, $field:ident: $type:ty = $default:literal;)*) => {
+        /// The value of every setting.
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct Config {
+            $($(#[doc = $help])+ pub $field: $type,)*
+        }
+
+        impl Default for Config {
+            fn default() -> Self {
+                Self {
+                    $($field: Value::parse($default).expect("every default is valid"),)*
+                }
+            }
+        }
+
+        /// Every setting, in the order of printing.
+        pub static SETTINGS: &[Setting] = &[$(Setting {
+            name: stringify!($name),
+            default: $default,
+            syntax: <$type as Value>::SYNTAX,
+            help: &[$($help),+],
+            set: |config, text| Value::parse(text).map(|value| config.$field = value),
+            show: |config| config.$field.show(),
+        },)*];
+    };
+}
+
+settings! {
+    /// The least severe messages to log.
+    LOG_LEVEL, log_level: LogLevel = "WARN";
+
+    /// Where the log goes: stderr (also when empty), stdout, or a file to append to.
+    /// In a file's name, %p stands for the process id and %h for the host.
+    LOG_FILE, log_file: String = "";
+
+    /// Warn about variables that start with UCX_ and name no setting.
+    WARN_UNUSED_ENV_VARS, warn_unused_env_vars: bool = "y";
+
+    /// The transports to use, in any order: self, posix (shared memory), cma (single
+    /// copy on top of posix) and tcp. sm and shm mean posix,cma; mm and sysv mean posix.
+    TLS, tls: Transports = "all";
+
+    /// The network interfaces to use, in any order.
+    NET_DEVICES, net_devices: Devices = "all";
+
+    /// The message size from which data waits at the sender until the receive is posted
+    /// (rendezvous). intra applies within a node and inter between nodes.
+    RNDV_THRESH, rndv_thresh: Scoped<Size> = "intra:auto,inter:auto";
+
+    /// The rendezvous threshold of sends that ask for fast local completion, as blocking
+    /// MPI sends do. It applies where UCX_RNDV_THRESH is auto.
+    RNDV_SEND_NBR_THRESH, rndv_send_nbr_thresh: Size = "256K";
+
+    /// The message size from which the sender and the receiver each copy a part of a
+    /// single-copy transfer. inf leaves all of it to the receiver.
+    CMA_SPLIT_THRESH, cma_split_thresh: Size = "auto";
+
+    /// Where Yama restricts ptrace, let this user's other processes reach this one's
+    /// memory, which single copy needs.
+    CMA_ALLOW_PTRACE, cma_allow_ptrace: bool = "y";
+
+    /// The address families that TCP may use, the preferred one first.
+    TCP_AF_PRIO, tcp_af_prio: Vec<Family> = "inet,inet6";
+
+    /// The ports on which TCP may listen. With 0 the kernel chooses.
+    TCP_PORT_RANGE, tcp_port_range: RangeInclusive<u16> = "0";
+
+    /// Send small segments at once, without Nagle's algorithm.
+    TCP_NODELAY, tcp_nodelay: bool = "y";
+
+    /// The size of a socket's send buffer. With auto the kernel tunes it.
+    TCP_SNDBUF, tcp_sndbuf: Size = "auto";
+
+    /// The size of a socket's receive buffer. With auto the kernel tunes it.
+    TCP_RCVBUF, tcp_rcvbuf: Size = "auto";
+
+    /// Use bridge interfaces too.
+    TCP_BRIDGE_ENABLE, tcp_bridge_enable: bool = "n";
+
+    /// Let the later sends of a burst wait for the next progress call, where they share
+    /// one system call.
+    TCP_COALESCE, tcp_coalesce: bool = "y";
+}
+
+/// The setting of this name, which has no `UCX_`.
+pub(super) fn find(name: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.name == name)
+}
