@@ -1,0 +1,149 @@
+//! Reading Rust files for the items that matter to C.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use syn::{Attribute, Ident, Visibility};
+
+use super::notation::{self, Enum, Opaque};
+
+pub enum Item {
+    Alias(syn::ItemType),
+    Constant(syn::ItemConst),
+    Enum(Enum),
+    Opaque(Opaque),
+    Record(Record),
+    /// A `#[repr(transparent)]` struct and the type inside it.
+    Wrapper(Ident, syn::Type),
+    Function(syn::ItemFn),
+    Data(syn::ItemStatic),
+}
+
+/// A `#[repr(C)]` struct or union.
+pub struct Record {
+    pub attrs: Vec<Attribute>,
+    /// `struct` or `union`.
+    pub keyword: &'static str,
+    pub name: Ident,
+    pub fields: syn::FieldsNamed,
+}
+
+impl Record {
+    /// Whether C has a name for it. Otherwise it is written inside the record that holds it.
+    pub fn is_named(&self) -> bool {
+        self.name.to_string().ends_with("_t")
+    }
+
+    /// What follows `struct` or `union` in C, given by `#[doc(alias = "…")]`. It must be
+    /// upstream's, absent or not, because it enters the mangled names of C++ clients.
+    pub fn tag(&self) -> Option<String> {
+        let mut docs = self.attrs.iter().filter(|attr| attr.path().is_ident("doc"));
+        let alias: syn::MetaNameValue = docs.find_map(|attr| attr.parse_args().ok())?;
+        super::comment::string(&alias.value)
+    }
+}
+
+pub struct Source {
+    pub path: PathBuf,
+    /// Its path within the crate, such as `ucp/worker`.
+    pub module: PathBuf,
+    pub attrs: Vec<Attribute>,
+    pub items: Vec<Item>,
+}
+
+impl Source {
+    /// Reads the Rust files under `root`, in an order that does not depend on the file system.
+    pub fn read_tree(root: &Path) -> Result<Vec<Self>> {
+        let mut paths = Vec::new();
+        find_files(root, &mut paths).with_context(|| format!("cannot list {}", root.display()))?;
+        paths.sort();
+        let read = |path: &PathBuf| {
+            Self::read(root, path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        paths.iter().map(read).collect()
+    }
+
+    fn read(root: &Path, path: &Path) -> Result<Self> {
+        let file = syn::parse_file(&fs::read_to_string(path)?)?;
+        let mut items = Vec::new();
+        for item in file.items {
+            items.extend(select(item)?);
+        }
+        Ok(Self {
+            path: path.to_owned(),
+            module: path.strip_prefix(root)?.with_extension(""),
+            attrs: file.attrs,
+            items,
+        })
+    }
+}
+
+fn find_files(folder: &Path, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            find_files(&path, found)?;
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            found.push(path);
+        }
+    }
+    Ok(())
+}
+
+fn select(item: syn::Item) -> Result<Vec<Item>> {
+    let record = |attrs, keyword, name, fields| {
+        Item::Record(Record {
+            attrs,
+            keyword,
+            name,
+            fields,
+        })
+    };
+    Ok(match item {
+        syn::Item::Type(alias) => vec![Item::Alias(alias)],
+        syn::Item::Const(constant) if matches!(constant.vis, Visibility::Public(_)) => {
+            vec![Item::Constant(constant)]
+        }
+        syn::Item::Struct(item) => match item.fields {
+            fields if has(&item.attrs, "repr", "transparent") => {
+                let inner = fields.into_iter().next();
+                Vec::from_iter(inner.map(|field| Item::Wrapper(item.ident, field.ty)))
+            }
+            syn::Fields::Named(fields) if has(&item.attrs, "repr", "C") => {
+                vec![record(item.attrs, "struct", item.ident, fields)]
+            }
+            _ => vec![],
+        },
+        syn::Item::Union(item) if has(&item.attrs, "repr", "C") => {
+            vec![record(item.attrs, "union", item.ident, item.fields)]
+        }
+        syn::Item::Macro(item) if item.mac.path.is_ident("c_enum") => notation::list(&item.mac)?
+            .into_iter()
+            .map(Item::Enum)
+            .collect(),
+        syn::Item::Macro(item) if item.mac.path.is_ident("opaque") => notation::list(&item.mac)?
+            .into_iter()
+            .map(Item::Opaque)
+            .collect(),
+        syn::Item::Fn(function) if has(&function.attrs, "unsafe", "no_mangle") => {
+            let name = &function.sig.ident;
+            ensure!(
+                function.sig.abi.is_some(),
+                "{name} is exported, so it must be `extern \"C\"`"
+            );
+            vec![Item::Function(function)]
+        }
+        syn::Item::Static(data) if has(&data.attrs, "unsafe", "no_mangle") => {
+            vec![Item::Data(data)]
+        }
+        _ => vec![],
+    })
+}
+
+/// Whether `#[name(argument)]` is among `attrs`.
+fn has(attrs: &[Attribute], name: &str, argument: &str) -> bool {
+    attrs.iter().any(|attr| {
+        attr.path().is_ident(name) && attr.parse_args().is_ok_and(|word: Ident| word == argument)
+    })
+}
