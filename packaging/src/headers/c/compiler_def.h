@@ -108,12 +108,6 @@
         *(one) = ucxrs_held; \
     }
 
-/** Followed by a block, run it when the program or library is loaded or unloaded. */
-#define UCS_STATIC_INIT static UCS_F_CTOR void UCXRS_NUMBERED(ucxrs_load_, __COUNTER__)(void)
-#define UCS_STATIC_CLEANUP static UCS_F_DTOR void UCXRS_NUMBERED(ucxrs_unload_, __COUNTER__)(void)
-#define UCXRS_NUMBERED(name, number) UCXRS_JOINED(name, number)
-#define UCXRS_JOINED(name, number) name##number
-
 /*
  * Hints to the compiler.
  */

@@ -1,0 +1,45 @@
+//! The libraries against the headers.
+
+use std::collections::BTreeSet;
+
+use ucx_tests::Library;
+
+use crate::interface::{Interface, dynamic_symbols};
+
+fn exports(library: &str) -> BTreeSet<String> {
+    let path = Library::ours().lib().join(format!("lib{library}.so.0"));
+    dynamic_symbols(&path, true).into_keys().collect()
+}
+
+fn declared(prefix: &str) -> BTreeSet<String> {
+    let imports = Interface::ours().imports.iter();
+    imports
+        .filter(|name| name.starts_with(prefix))
+        .cloned()
+        .collect()
+}
+
+#[test]
+fn each_library_exports_what_its_headers_declare() {
+    // The last is the implementation. Where it lacks a symbol, clients get a placeholder.
+    for (library, prefix) in [
+        ("ucp", "ucp_"),
+        ("uct", "uct_"),
+        ("ucs", "ucs_"),
+        ("ucm", "ucm_"),
+        ("ucx_rs", ""),
+    ] {
+        let missing = &declared(prefix) - &exports(library);
+        assert!(missing.is_empty(), "lib{library} lacks {missing:?}");
+    }
+}
+
+#[test]
+fn libucp_exports_nothing_undeclared() {
+    assert_eq!(exports("ucp"), declared("ucp_"));
+}
+
+#[test]
+fn ucp_has_all_its_functions() {
+    assert_eq!(declared("ucp_").len(), 114);
+}

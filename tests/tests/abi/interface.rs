@@ -1,0 +1,224 @@
+//! What a set of headers declares, according to the C compiler.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use elf::ElfBytes;
+use elf::endian::AnyEndian;
+use tempfile::TempDir;
+use ucx_tests::{Finished, Library, Run, c_compiler};
+
+use crate::dwarf;
+
+/// The headers that include all the others.
+pub const PRELUDE: &str = "\
+#include <ucp/api/ucp.h>
+#include <ucm/api/ucm.h>
+#include <uct/api/version.h>
+";
+
+/// What the name of a probe's pointer to a function or a variable starts with.
+pub const PROBE: &str = "probe_";
+
+/// What a fact is about. Its subject is a name, or a path such as `ucp_request_param_t.cb.send`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Aspect {
+    /// The type of a function or a variable.
+    Symbol,
+    /// What a typedef stands for.
+    Typedef,
+    /// The size of a structure, a union or an enumeration.
+    Size,
+    /// The offset and the type of a field.
+    Field,
+    /// The value of an enumerator, and the enumeration that it is in.
+    Enumerator,
+    /// That a macro exists, and how many arguments it takes.
+    Macro,
+}
+
+pub type Facts = BTreeMap<(Aspect, String), String>;
+
+pub struct Interface {
+    pub facts: Facts,
+    /// The functions and variables that a library must provide.
+    pub imports: BTreeSet<String>,
+}
+
+impl Interface {
+    /// The interface of the installed headers of ucx-rs.
+    pub fn ours() -> &'static Self {
+        static OURS: OnceLock<Interface> = OnceLock::new();
+        OURS.get_or_init(|| Self::of(&Library::ours().include(), PRELUDE))
+    }
+
+    /// What `source` declares under UCX's names, with the headers in `include`.
+    pub fn of(include: &Path, source: &str) -> Self {
+        let unit = Unit::new(include);
+        let preprocess = |option| {
+            unit.compile(c_compiler().args(["-E", option]), source)
+                .stdout
+        };
+
+        let mut probe = source.to_owned();
+        for name in symbols(&preprocess("-P")) {
+            probe += &format!("__typeof__({name}) *{PROBE}{name} = &{name};\n");
+        }
+        // Linking resolves the relocations in the debugging information.
+        let object = unit.path("probe.so");
+        let options = [
+            "-g",
+            "-gz=none",
+            "-fno-eliminate-unused-debug-types",
+            "-fPIC",
+            "-shared",
+        ];
+        unit.compile(c_compiler().args(options).arg("-o").arg(&object), &probe);
+
+        let mut facts = dwarf::facts(&fs::read(&object).unwrap());
+        facts.extend(preprocess("-dM").lines().filter_map(macro_fact));
+        facts.retain(|(_, subject), _| is_ucx(subject));
+        let imports = dynamic_symbols(&object, false).into_keys().collect();
+        Self { facts, imports }
+    }
+
+    /// The subjects of the facts of one kind.
+    pub fn subjects(&self, wanted: Aspect) -> impl Iterator<Item = &str> {
+        let keys = self
+            .facts
+            .keys()
+            .filter(move |(aspect, _)| *aspect == wanted);
+        keys.map(|(_, subject)| subject.as_str())
+    }
+}
+
+/// A temporary source file, and the headers that it is compiled with.
+pub struct Unit {
+    folder: TempDir,
+    include: PathBuf,
+}
+
+impl Unit {
+    pub fn new(include: &Path) -> Self {
+        Self {
+            folder: TempDir::new().unwrap(),
+            include: include.to_owned(),
+        }
+    }
+
+    /// A place for the compiler's output.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Runs `compiler` on `source`, and asserts that it succeeds.
+    #[track_caller]
+    pub fn compile(&self, compiler: &mut Command, source: &str) -> Finished {
+        let file = self.path("unit.c");
+        fs::write(&file, source).unwrap();
+        compiler
+            .arg("-I")
+            .arg(&self.include)
+            .arg(file)
+            .run_within(120)
+            .success()
+    }
+}
+
+/// Whether a name has the prefix of one of the four libraries.
+pub fn is_ucx(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["ucp_", "uct_", "ucs_", "ucm_"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+/// The sizes of the UCX symbols that a shared object defines, or else of those that it imports.
+pub fn dynamic_symbols(object: &Path, defined: bool) -> BTreeMap<String, u64> {
+    let bytes = fs::read(object).unwrap_or_else(|error| panic!("cannot read {object:?}: {error}"));
+    let file = ElfBytes::<AnyEndian>::minimal_parse(&bytes).unwrap();
+    let (symbols, names) = file.dynamic_symbol_table().unwrap().unwrap();
+    symbols
+        .iter()
+        .filter(|symbol| symbol.is_undefined() != defined)
+        .map(|symbol| {
+            (
+                names.get(symbol.st_name as usize).unwrap().to_owned(),
+                symbol.st_size,
+            )
+        })
+        .filter(|(name, _)| is_ucx(name))
+        .collect()
+}
+
+/// The functions and the `extern` variables in preprocessed C.
+fn symbols(code: &str) -> BTreeSet<&str> {
+    fn last_word(text: &str) -> &str {
+        let mut words = text
+            .trim_end()
+            .rsplit(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        words.next().unwrap_or_default()
+    }
+    // `type (*name)(…)` is the only other place where a name comes before a parenthesis.
+    let functions = code
+        .match_indices('(')
+        .filter(|&(at, _)| !code[at + 1..].starts_with('*'))
+        .map(|(at, _)| last_word(&code[..at]));
+    let variables = code
+        .split([';', '}'])
+        .filter(|statement| statement.trim_start().starts_with("extern "))
+        .filter_map(|statement| statement.split('[').next().map(last_word));
+    functions
+        .chain(variables)
+        .filter(|name| is_ucx(name))
+        .collect()
+}
+
+fn macro_fact(line: &str) -> Option<((Aspect, String), String)> {
+    let head = line.strip_prefix("#define ")?.split(' ').next()?;
+    let (name, shape) = match head.split_once('(') {
+        None => (head, "a constant".to_owned()),
+        Some((name, ")")) => (name, "0 arguments".to_owned()),
+        Some((name, list)) => (name, format!("{} arguments", list.split(',').count())),
+    };
+    let is_include_guard = name.ends_with("_H") || name.ends_with("_H_");
+    (!is_include_guard).then(|| ((Aspect::Macro, name.to_owned()), shape))
+}
+
+/// The comparisons are only as good as this: every kind of drift must change the facts.
+#[test]
+fn every_change_to_a_declaration_is_noticed() {
+    let source = "
+        #define UCP_M(a) a
+        typedef enum ucp_e { UCP_A = -1 } ucp_e_t;
+        typedef struct ucp_s { char c; union { short m[2]; } u; } ucp_s_t;
+        typedef int (*ucp_cb_t)(long);
+        extern const char *ucp_names[];
+        void ucp_f(ucp_e_t e, const ucp_s_t *s, double d);";
+    let facts = |source: &str| Interface::of(Path::new("."), source).facts;
+    let original = facts(source);
+    for (from, to) in [
+        ("UCP_M(a)", "UCP_M(a, b)"),
+        ("= -1", "= -2"),
+        ("enum ucp_e", "enum __attribute__((packed)) ucp_e"),
+        ("struct ucp_s", "struct"),
+        ("char c;", "char b;"),
+        ("struct ucp_s", "struct __attribute__((packed)) ucp_s"),
+        ("short m[2]", "unsigned short m[2]"),
+        ("m[2]", "m[3]"),
+        ("(long)", "(long, ...)"),
+        ("const char *ucp_names", "const char *const ucp_names"),
+        ("void ucp_f", "int ucp_f"),
+        ("ucp_e_t e", "int e"),
+        ("const ucp_s_t *s", "ucp_s_t *s"),
+    ] {
+        assert_ne!(facts(&source.replace(from, to)), original, "{from} -> {to}");
+    }
+    assert_eq!(
+        facts(&source.replace("double d", "const double other")),
+        original
+    );
+}

@@ -1,0 +1,142 @@
+//! The Rust types against the headers. The headers are made from those types, but only the two
+//! compilers can say that they lay them out alike.
+
+use std::collections::BTreeSet;
+use std::mem::offset_of;
+
+use ucx_abi::*;
+use ucx_tests::{Library, c_compiler};
+
+use crate::interface::{Aspect, Interface, PRELUDE, Unit};
+
+/// What Rust makes of the types.
+#[derive(Default)]
+struct Layouts {
+    /// The same as assertions in C.
+    assertions: String,
+    /// Every field, as `type.path`.
+    fields: BTreeSet<String>,
+}
+
+impl Layouts {
+    fn require(&mut self, expression: String, value: usize) {
+        self.assertions +=
+            &format!("_Static_assert({expression} == {value}, \"differs in Rust\");\n");
+    }
+
+    fn whole<T>(&mut self, name: &str) {
+        self.require(format!("sizeof({name})"), size_of::<T>());
+        self.require(format!("_Alignof({name})"), align_of::<T>());
+    }
+
+    fn field<T, F>(&mut self, name: &str, path: &[&str], offset: usize, _: fn(&T) -> &F) {
+        let path = path.join(".");
+        self.require(format!("offsetof({name}, {path})"), offset);
+        self.require(format!("sizeof((({name} *)0)->{path})"), size_of::<F>());
+        self.fields.insert(format!("{name}.{path}"));
+    }
+}
+
+macro_rules! layouts {
+    ($($name:ident $(: $($($part:ident).+),+)?;)*) => {{
+        let mut layouts = Layouts::default();
+        $(
+            layouts.whole::<$name>(stringify!($name));
+            $($(layouts.field(
+                stringify!($name),
+                &[$(stringify!($part)),+],
+                offset_of!($name, $($part).+),
+                // SAFETY: the closure only lends its type, and is never called.
+                |whole: &$name| unsafe { &whole.$($part).+ },
+            );)+)?
+        )*
+        layouts
+    }};
+}
+
+#[allow(unsafe_code, unused_unsafe)]
+fn layouts() -> Layouts {
+    layouts! {
+        ucm_event_type_t;
+        ucp_atomic_fetch_op_t;
+        ucp_atomic_op_t;
+        ucp_atomic_post_op_t;
+        ucs_config_print_flags_t;
+        ucs_status_ptr_t;
+        ucs_status_t;
+
+        ucm_event_t: mmap, mmap.result, mmap.address, mmap.size, mmap.prot, mmap.flags,
+            mmap.fd, mmap.offset, munmap, munmap.result, munmap.address, munmap.size, mremap,
+            mremap.result, mremap.address, mremap.old_size, mremap.new_size, mremap.flags,
+            mremap.new_address, shmat, shmat.result, shmat.shmid, shmat.shmaddr, shmat.shmflg,
+            shmdt, shmdt.result, shmdt.shmaddr, sbrk, sbrk.result, sbrk.increment, madvise,
+            madvise.result, madvise.addr, madvise.length, madvise.advice, brk, brk.result,
+            brk.addr, vm_mapped, vm_mapped.address, vm_mapped.size, vm_unmapped,
+            vm_unmapped.address, vm_unmapped.size, mem_type, mem_type.address, mem_type.size,
+            mem_type.mem_type, mem_type.sys_dev, mem_type.mem_flags;
+        ucp_am_handler_param_t: field_mask, id, flags, cb, arg;
+        ucp_am_recv_param_t: recv_attr, reply_ep;
+        ucp_conn_request_attr_t: field_mask, client_address, client_id;
+        ucp_context_attr_t: field_mask, request_size, thread_mode, memory_types, name,
+            device_counter_size;
+        ucp_datatype_attr_t: field_mask, packed_size, buffer, count;
+        ucp_dt_iov_t: buffer, length;
+        ucp_dt_local_sgl_t: field_mask, buffers, lengths, memhs, counts, strides;
+        ucp_dt_remote_sgl_t: field_mask, remote_addrs, lengths, rkeys;
+        ucp_ep_attr_t: field_mask, name, local_sockaddr, remote_sockaddr, transports, user_data;
+        ucp_ep_evaluate_perf_attr_t: field_mask, estimated_time;
+        ucp_ep_evaluate_perf_param_t: field_mask, message_size;
+        ucp_ep_params_t: field_mask, address, err_mode, err_handler, user_data, flags,
+            sockaddr, conn_request, name, local_sockaddr;
+        ucp_err_handler_t: cb, arg;
+        ucp_generic_dt_ops_t: start_pack, start_unpack, packed_size, pack, unpack, finish;
+        ucp_lib_attr_t: field_mask, max_thread_level;
+        ucp_listener_accept_handler_t: cb, arg;
+        ucp_listener_attr_t: field_mask, sockaddr;
+        ucp_listener_conn_handler_t: cb, arg;
+        ucp_listener_params_t: field_mask, sockaddr, accept_handler, conn_handler;
+        ucp_mem_advise_params_t: field_mask, address, length, advice;
+        ucp_mem_attr_t: field_mask, address, length, mem_type;
+        ucp_mem_map_params_t: field_mask, address, length, flags, prot, memory_type,
+            exported_memh_buffer;
+        ucp_memh_buffer_release_params_t: field_mask;
+        ucp_memh_pack_params_t: field_mask, flags;
+        ucp_params_t: field_mask, features, request_size, request_init, request_cleanup,
+            tag_sender_mask, mt_workers_shared, estimated_num_eps, estimated_num_ppn, name,
+            node_local_id;
+        ucp_request_attr_t: field_mask, debug_string, debug_string_size, status, mem_type;
+        ucp_request_param_t: op_attr_mask, flags, request, cb, cb.send, cb.recv,
+            cb.recv_stream, cb.recv_am, datatype, user_data, reply_buffer, memory_type, recv_info,
+            recv_info.length, recv_info.tag_info, memh, remote_datatype, remote, remote_count;
+        ucp_rkey_compare_params_t: field_mask;
+        ucp_stream_poll_ep_t: ep, user_data, flags, reserved;
+        ucp_tag_recv_info_t: sender_tag, length;
+        ucp_transport_entry_t: transport_name, device_name;
+        ucp_transports_t: entries, num_entries, entry_size;
+        ucp_worker_address_attr_t: field_mask, worker_uid;
+        ucp_worker_attr_t: field_mask, thread_mode, address_flags, address, address_length,
+            max_am_header, name, max_debug_string;
+        ucp_worker_params_t: field_mask, thread_mode, cpu_mask, events, user_data, event_fd,
+            flags, name, am_alignment, client_id;
+        ucs_config_allow_list_t: array, mode;
+        ucs_config_names_array_t: names, count, truncated;
+        ucs_cpu_set_t: ucs_bits;
+        ucs_log_component_config_t: log_level, name, file_filter;
+        ucs_sock_addr_t: addr, addrlen;
+    }
+}
+
+#[test]
+fn rust_and_c_lay_the_types_out_alike() {
+    let source = PRELUDE.to_owned() + &layouts().assertions;
+    let options = ["-std=c11", "-fsyntax-only"];
+    Unit::new(&Library::ours().include()).compile(c_compiler().args(options), &source);
+}
+
+#[test]
+fn every_field_is_compared() {
+    let listed = layouts().fields;
+    let fields = Interface::ours().subjects(Aspect::Field);
+    let missing: Vec<_> = fields.filter(|field| !listed.contains(*field)).collect();
+    assert!(missing.is_empty(), "add these to `layouts`: {missing:#?}");
+}

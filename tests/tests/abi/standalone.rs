@@ -1,0 +1,130 @@
+//! Each header works by itself, in C and in C++, and its macros do what clients expect.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ucx_tests::{Library, Run, c_compiler, has_program, skip, target_command};
+
+use crate::interface::{Interface, PRELUDE, Unit, dynamic_symbols};
+
+const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-pedantic", "-Werror"];
+const C99: [&str; 2] = ["-xc", "-std=c99"];
+const CXX: [&str; 2] = ["-xc++", "-std=c++11"];
+const MACROS: &str = include_str!("macros.c");
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_under(&path)
+            } else {
+                vec![path]
+            }
+        })
+        .collect()
+}
+
+fn each_header_compiles(compiler: impl Fn() -> Command, language: [&str; 2]) {
+    let include = Library::ours().include();
+    let unit = Unit::new(&include);
+    let check = |source: &str| {
+        let options = ["-fsyntax-only", "-H"];
+        unit.compile(compiler().args(language).args(STRICT).args(options), source)
+    };
+    for header in files_under(&include) {
+        let name = header.strip_prefix(&include).unwrap().display();
+        let trace = check(&format!(
+            "#include <{name}>\n#include <{name}>\nint not_empty;\n"
+        ));
+
+        // Upstream's headers, where they are installed, would fill a gap in ours unnoticed.
+        let opened = trace
+            .stderr
+            .lines()
+            .filter_map(|line| line.split_once(". "));
+        for (_, path) in opened {
+            let is_ucx = ["/ucp/", "/uct/", "/ucs/", "/ucm/"]
+                .iter()
+                .any(|folder| path.contains(folder));
+            assert!(
+                !is_ucx || Path::new(path).starts_with(&include),
+                "{name} includes {path}"
+            );
+        }
+    }
+    check(MACROS);
+}
+
+/// Whether `compiler` is installed; if not, the test is skipped.
+fn installed(compiler: &str) -> bool {
+    let found = has_program(compiler);
+    if !found {
+        skip(&format!("{compiler} is not installed"));
+    }
+    found
+}
+
+#[test]
+fn headers_are_c99() {
+    each_header_compiles(c_compiler, C99);
+}
+
+#[test]
+fn headers_are_cxx_to_gcc() {
+    if installed("g++") {
+        each_header_compiles(|| Command::new("g++"), CXX);
+    }
+}
+
+#[test]
+fn headers_are_c99_and_cxx_to_clang() {
+    if installed("clang") {
+        each_header_compiles(|| Command::new("clang"), C99);
+        each_header_compiles(|| Command::new("clang"), CXX);
+    }
+}
+
+#[test]
+fn cxx_imports_the_names_that_c_does() {
+    if !installed("g++") {
+        return;
+    }
+    let imports = &Interface::ours().imports;
+    let mut source = PRELUDE.to_owned();
+    for name in imports {
+        source += &format!("auto use_{name} = &{name};\n");
+    }
+    let unit = Unit::new(&Library::ours().include());
+    let object = unit.path("cxx.so");
+    unit.compile(
+        Command::new("g++")
+            .args(CXX)
+            .args(["-fPIC", "-shared", "-o"])
+            .arg(&object),
+        &source,
+    );
+    assert_eq!(
+        &dynamic_symbols(&object, false)
+            .into_keys()
+            .collect::<BTreeSet<_>>(),
+        imports
+    );
+}
+
+/// Runs the checks of `macros.c` on the headers in `include`.
+pub fn check_macros(include: &Path) {
+    let unit = Unit::new(include);
+    let program = unit.path("macros");
+    unit.compile(c_compiler().arg("-o").arg(&program), MACROS);
+    target_command(program).run_within(60).success();
+}
+
+#[test]
+fn macros_behave() {
+    check_macros(&Library::ours().include());
+}

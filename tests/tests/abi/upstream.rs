@@ -1,0 +1,148 @@
+//! Our headers against upstream's.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use ucx_abi::{UCP_API_MAJOR, UCP_API_MINOR};
+use ucx_tests::{Library, c_compiler, skip};
+
+use crate::interface::{Aspect, Interface, PRELUDE, Unit, dynamic_symbols};
+use crate::standalone::check_macros;
+
+struct Upstream {
+    prefix: PathBuf,
+    /// The major and the minor number of its API.
+    level: (u32, u32),
+    interface: Interface,
+}
+
+impl Upstream {
+    fn find() -> Option<Self> {
+        let chosen = env::var_os("UCXRS_TEST_UPSTREAM").filter(|value| !value.is_empty());
+        let prefix = PathBuf::from(chosen.clone().unwrap_or("/usr".into()));
+        let include = prefix.join("include");
+        let header = fs::read_to_string(include.join("ucp/api/ucp.h"));
+        if !header.is_ok_and(|text| !text.contains("UCXRS_")) {
+            assert!(
+                chosen.is_none(),
+                "UCXRS_TEST_UPSTREAM={prefix:?} lacks upstream's headers"
+            );
+            return None;
+        }
+        let question = "#include <ucp/api/ucp_version.h>\nUCP_API_MAJOR UCP_API_MINOR\n";
+        let answer = Unit::new(&include).compile(c_compiler().args(["-E", "-P"]), question);
+        let numbers: Vec<u32> = answer
+            .stdout
+            .split_whitespace()
+            .flat_map(str::parse)
+            .collect();
+        Some(Self {
+            prefix,
+            level: (numbers[0], numbers[1]),
+            interface: Interface::of(&include, PRELUDE),
+        })
+    }
+
+    /// Any release of upstream; without one the test is skipped.
+    fn any() -> Option<&'static Self> {
+        static FOUND: OnceLock<Option<Upstream>> = OnceLock::new();
+        let found = FOUND.get_or_init(Self::find).as_ref();
+        if found.is_none() {
+            skip("upstream's UCX is not in /usr, and UCXRS_TEST_UPSTREAM does not name it");
+        }
+        found
+    }
+
+    /// Upstream at our own API level; without that the test is skipped.
+    fn same_level() -> Option<&'static Self> {
+        let upstream = Self::any()?;
+        if upstream.level != (UCP_API_MAJOR, UCP_API_MINOR) {
+            let (major, minor) = upstream.level;
+            skip(&format!(
+                "needs UCX {UCP_API_MAJOR}.{UCP_API_MINOR} in UCXRS_TEST_UPSTREAM, but found {major}.{minor}"
+            ));
+            return None;
+        }
+        Some(upstream)
+    }
+
+    /// Asserts that it agrees with each of our facts that `matters`, given its own.
+    fn assert_agrees(&self, matters: impl Fn(Aspect, &str, Option<&String>) -> bool) {
+        let mut differences = String::new();
+        for (key @ (aspect, subject), ours) in &Interface::ours().facts {
+            let theirs = self.interface.facts.get(key);
+            if theirs != Some(ours) && matters(*aspect, subject, theirs) {
+                let theirs = theirs.map_or("nothing", String::as_str);
+                differences +=
+                    &format!("{aspect:?} {subject}\n  ours:     {ours}\n  upstream: {theirs}\n");
+            }
+        }
+        assert!(
+            differences.is_empty(),
+            "UCX {:?} differs:\n{differences}",
+            self.level
+        );
+    }
+}
+
+#[test]
+fn all_that_we_declare_is_as_upstream_declares_it() {
+    if let Some(upstream) = Upstream::same_level() {
+        upstream.assert_agrees(|_, _, _| true);
+    }
+}
+
+#[test]
+fn what_we_share_with_any_release_is_the_same() {
+    let Some(upstream) = Upstream::any() else {
+        return;
+    };
+    // Structures and enumerations grow at their ends.
+    let grows = |aspect, subject: &str| match aspect {
+        Aspect::Size => true,
+        Aspect::Enumerator => subject.ends_with("_LAST") || subject == "UCS_MEMORY_TYPE_UNKNOWN",
+        _ => false,
+    };
+    upstream.assert_agrees(|aspect, subject, theirs| theirs.is_some() && !grows(aspect, subject));
+}
+
+#[test]
+fn we_lack_nothing_of_ucp() {
+    let Some(upstream) = Upstream::same_level() else {
+        return;
+    };
+    let ours = Interface::ours();
+    let missing: Vec<_> = (upstream.interface.facts.keys())
+        .filter(|(_, subject)| subject.to_lowercase().starts_with("ucp_"))
+        .filter(|key| !ours.facts.contains_key(key))
+        .collect();
+    assert!(missing.is_empty(), "missing: {missing:#?}");
+}
+
+#[test]
+fn upstream_passes_our_checks_of_the_macros() {
+    if let Some(upstream) = Upstream::same_level() {
+        check_macros(&upstream.prefix.join("include"));
+    }
+}
+
+/// A program holds its own copy of a variable that it imports, of the size that it was linked to.
+#[test]
+fn variables_have_upstreams_sizes() {
+    let Some(upstream) = Upstream::same_level() else {
+        return;
+    };
+    let lib = upstream.prefix.join("lib");
+    if !lib.join("libucs.so.0").exists() {
+        return skip(&format!("upstream's libraries are not in {lib:?}"));
+    }
+    let Interface { facts, imports } = Interface::ours();
+    for name in imports {
+        if !facts[&(Aspect::Symbol, name.clone())].starts_with("fn(") {
+            let file = format!("lib{}.so.0", &name[..3]);
+            let size = |lib: &PathBuf| dynamic_symbols(&lib.join(&file), true)[name];
+            assert_eq!(size(&Library::ours().lib()), size(&lib), "{name}");
+        }
+    }
+}
