@@ -2,8 +2,9 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use rustix::fs::{FlockOperation, flock};
@@ -63,6 +64,26 @@ pub fn write_with_mode(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
         Ok(())
     };
     replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes `path` a symbolic link to `target`, unless it is one already.
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    if fs::read_link(path).is_ok_and(|old| old == target) {
+        return Ok(());
+    }
+    let folder = path.parent().context("a link needs a folder")?;
+    create_dir(folder)?;
+    tempfile::Builder::new()
+        .make_in(folder, |draft| symlink(target, draft))
+        .and_then(|draft| Ok(draft.persist(path)?))
+        .with_context(|| format!("cannot make the link {}", path.display()))
+}
+
+/// Tells versions of a large file apart, without reading it.
+pub fn identity(path: &Path) -> Result<(u64, SystemTime)> {
+    path.metadata()
+        .and_then(|file| Ok((file.len(), file.modified()?)))
+        .with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Keeps other runs out of a folder until it is dropped.

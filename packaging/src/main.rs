@@ -1,9 +1,18 @@
 //! Builds, tests, measures and packages ucx-rs.
 
+mod dist;
+mod elf;
+mod exchange;
 mod files;
+mod headers;
+mod install;
+mod matrix;
 mod namespace;
 mod process;
 mod provision;
+mod table;
+mod test;
+mod toolchain;
 mod workspace;
 
 use std::process::ExitCode;
@@ -27,27 +36,37 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Make packages, and pass data through each of them
+    Dist(dist::Options),
+    /// Install one relocatable tree
+    Install(install::Options),
+    /// Run the tests, on this machine or under emulation
+    Test(test::Options),
+    /// Print the architectures of ci/matrix.toml as a JSON array
+    Matrix,
     /// Fetch upstream's UCX for comparison, and print its prefix
     Upstream,
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-fn run(cli: Cli) -> Result<()> {
+fn run(cli: Cli) -> Result<ExitCode> {
     let workspace = Workspace::locate(cli.yes)?;
     match cli.task {
+        Task::Dist(options) => dist::run(&workspace, options),
+        Task::Install(options) => install::run(&workspace, options),
+        Task::Test(options) => return test::run(&workspace, &options),
+        Task::Matrix => matrix::print(),
         Task::Upstream => {
             let upstream = provision::upstream::locate(&workspace)?;
             println!("{}", upstream.prefix.display());
             Ok(())
         }
-    }
+    }?;
+    Ok(ExitCode::SUCCESS)
 }

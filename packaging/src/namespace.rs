@@ -61,4 +61,20 @@ impl Network {
             }
         }
     }
+
+    /// `command`, with its arguments, variables and folder, moved onto this network.
+    pub fn enclose(&self, command: &Command) -> Command {
+        let mut enclosed = self.command(command.get_program());
+        enclosed.args(command.get_args());
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => enclosed.env(name, value),
+                None => enclosed.env_remove(name),
+            };
+        }
+        if let Some(folder) = command.get_current_dir() {
+            enclosed.current_dir(folder);
+        }
+        enclosed
+    }
 }

@@ -14,23 +14,21 @@ pub struct CargoTool {
     pub name: &'static str,
     /// The exact release.
     pub version: &'static str,
-    /// The features to build, in place of the default ones.
-    pub features: &'static str,
 }
 
 impl CargoTool {
-    /// Returns the path of the program, which is built on first use.
+    /// Returns the path of the program, which is built on first use, without optional features.
     pub fn get(&self, workspace: &Workspace) -> Result<PathBuf> {
         let release = format!("{}@{}", self.name, self.version);
         let tools = workspace.scratch("tools");
         let root = tools.join(self.name);
-        files::make_once(&root, &format!("{release} {}", self.features), || {
+        files::make_once(&root, &release, || {
             super::ensure_may_fetch(&release)?;
             step("Building", format!("{release} (first use only)"));
             workspace
                 .cargo()
                 .args(["install", "--quiet", "--locked", &release])
-                .args(["--no-default-features", "--features", self.features])
+                .arg("--no-default-features")
                 // These tools run for a second or two, so optimising them never pays.
                 .args(["--config", "profile.tool.inherits='dev'"])
                 .args(["--config", "profile.tool.debug=false"])

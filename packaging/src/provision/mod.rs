@@ -8,7 +8,7 @@ pub mod upstream;
 use anyhow::{Result, bail};
 
 /// Fails inside `rpmbuild` and `dpkg-buildpackage`, whose builds must not use the network.
-fn ensure_may_fetch(what: &str) -> Result<()> {
+pub fn ensure_may_fetch(what: &str) -> Result<()> {
     let builders = [
         ("RPM_PACKAGE_NAME", "rpmbuild"),
         ("DEB_RULES_REQUIRES_ROOT", "dpkg-buildpackage"),

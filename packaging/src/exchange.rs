@@ -1,0 +1,114 @@
+//! The proof that an installed tree works: two processes pass checked data through it.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::namespace::Network;
+use crate::process::{Run, describe, start_error};
+use crate::toolchain::Toolchain;
+
+const SOURCE: &str = "packaging/files/exchange.c";
+
+/// A way for bytes to travel between two processes.
+#[derive(Clone, Copy)]
+pub enum Transport {
+    SharedMemory,
+    Tcp,
+}
+
+impl Transport {
+    /// Its name in `UCX_TLS` and in the library's log.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::SharedMemory => "posix",
+            Self::Tcp => "tcp",
+        }
+    }
+
+    /// Confines the job that `command` starts to this transport, whatever the caller has set.
+    pub fn select(self, command: &mut Command) {
+        let names = env::vars_os().map(|(name, _)| name);
+        for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"UCX_")) {
+            command.env_remove(name);
+        }
+        command
+            .env_remove("LD_LIBRARY_PATH")
+            .env_remove("LD_PRELOAD")
+            .env("UCX_TLS", format!("self,{}", self.name()))
+            .env("UCX_NET_DEVICES", "lo")
+            .env("UCX_LOG_LEVEL", "info");
+    }
+
+    /// Runs a job of two processes, and returns all that it printed. Fails unless both logged
+    /// traffic over this transport, which only ucx-rs does.
+    pub fn carry(self, job: &mut Command) -> Result<String> {
+        let output = job.output().map_err(|error| start_error(job, error))?;
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let (command, status) = (describe(job), output.status);
+        ensure!(
+            status.success(),
+            "`{command}` failed ({status}):\n{printed}"
+        );
+        let report = format!("traffic over {}: ", self.name());
+        ensure!(
+            printed.matches(&report).count() == 2,
+            "`{command}` did not run on the {} transport of ucx-rs:\n{printed}",
+            self.name()
+        );
+        Ok(printed)
+    }
+}
+
+/// The C program that does the exchange, bound to one tree.
+pub struct Client {
+    command_line: Vec<OsString>,
+    libraries: PathBuf,
+}
+
+impl Client {
+    /// Compiles the program, as `program`, against the tree at `prefix`.
+    pub fn build(toolchain: &Toolchain, prefix: &Path, program: &Path) -> Result<Self> {
+        let libraries = prefix.join("lib").canonicalize()?;
+        let mut cc = compile_command(toolchain, prefix, program);
+        cc.args(["-Xlinker", "-rpath", "-Xlinker"])
+            .arg(&libraries)
+            .run()?;
+        Ok(Self {
+            command_line: toolchain.runner()?.command_line(program),
+            libraries,
+        })
+    }
+
+    /// Exchanges messages of several sizes with `peer`, checking every byte on both sides.
+    pub fn exchange(&self, peer: &Self, transport: Transport, network: &Network) -> Result<()> {
+        let mut job = network.command(&self.command_line[0]);
+        job.args(&self.command_line[1..]).args(&peer.command_line);
+        transport.select(&mut job);
+        let printed = transport.carry(&mut job)?;
+        let expected = format!("checked bytes through {}/", self.libraries.display());
+        ensure!(
+            printed.contains(&expected),
+            "the library did not come from {}:\n{printed}",
+            self.libraries.display()
+        );
+        Ok(())
+    }
+}
+
+/// The command that compiles the program, leaving the choice of library to the dynamic loader.
+pub fn compile_command(toolchain: &Toolchain, prefix: &Path, program: &Path) -> Command {
+    let mut cc = toolchain.cc();
+    cc.arg(toolchain.workspace.root.join(SOURCE))
+        .args(["-O2", "-I"])
+        .arg(prefix.join("include"))
+        .arg("-L")
+        .arg(prefix.join("lib"))
+        .args(["-lucp", "-o"])
+        .arg(program);
+    cc
+}

@@ -1,0 +1,128 @@
+//! `cargo xtask install`: one relocatable tree.
+
+mod binaries;
+mod layout;
+mod link;
+mod manifest;
+mod template;
+mod tree;
+
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+pub use self::layout::Layout;
+pub use self::template::{api_version, render};
+pub use self::tree::{Contents, Item, Tree};
+use crate::matrix::{self, Arch};
+use crate::process::step;
+use crate::toolchain::Toolchain;
+use crate::workspace::{VERSION, Workspace};
+
+/// The options of `cargo xtask install`.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The top of the tree; nothing in the tree records it, so the tree may be moved
+    #[arg(long, value_name = "DIR")]
+    prefix: PathBuf,
+
+    /// x86_64, aarch64, ppc64le, ppc64, riscv64 or s390x [default: this machine's]
+    #[arg(long, value_name = "A", value_parser = matrix::named)]
+    arch: Option<Arch>,
+
+    /// Hardware modules to add, or `all`
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    modules: Vec<String>,
+
+    /// Put the files under DIR/PREFIX, as package builders do
+    #[arg(long, value_name = "DIR")]
+    destdir: Option<PathBuf>,
+
+    /// The folder of the libraries, inside the prefix
+    #[arg(long, value_name = "DIR", default_value = "lib")]
+    libdir: PathBuf,
+
+    /// The Cargo profile; `dev` builds quickly and has debug assertions
+    #[arg(long, value_name = "NAME", default_value = "release")]
+    profile: String,
+
+    /// Leave the debugging information out
+    #[arg(long)]
+    strip: bool,
+}
+
+/// What to put into a tree.
+pub struct Recipe<'a> {
+    /// The Cargo profile.
+    pub profile: &'a str,
+    /// Whether to leave the debugging information out.
+    pub strip: bool,
+    /// The hardware modules to add.
+    pub modules: &'a [String],
+    /// Where things go under the prefix.
+    pub layout: Layout,
+}
+
+impl<'a> Recipe<'a> {
+    /// The usual tree, built with `profile`.
+    pub fn new(profile: &'a str) -> Self {
+        Self {
+            profile,
+            strip: false,
+            modules: &[],
+            layout: Layout::default(),
+        }
+    }
+}
+
+/// Runs the command.
+pub fn run(workspace: &Workspace, options: Options) -> Result<()> {
+    let prefix = path::absolute(&options.prefix)?;
+    let recipe = Recipe {
+        profile: &options.profile,
+        strip: options.strip,
+        modules: &options.modules,
+        layout: Layout::new(&prefix, &options.libdir)?,
+    };
+    let top = match &options.destdir {
+        Some(destdir) => destdir.join(prefix.strip_prefix("/")?),
+        None => prefix,
+    };
+    ensure_usable(&top, &recipe.layout)?;
+    let toolchain = Toolchain::new(workspace, options.arch.map_or_else(matrix::host, Ok)?)?;
+    Tree::build(&toolchain, &recipe)?.install(&top)?;
+    let name = &toolchain.arch.name;
+    step(
+        "Installed",
+        format!("ucx-rs {VERSION} for {name} in {}", top.display()),
+    );
+    Ok(())
+}
+
+/// Refuses, before the long build, a place that cannot or must not be written.
+fn ensure_usable(top: &Path, layout: &Layout) -> Result<()> {
+    let libraries = top.join(layout.libdir());
+    ensure!(
+        !libraries.join("libucp.so.0").exists() || libraries.join(link::IMPLEMENTATION).exists(),
+        "{} holds another UCX, which would be overwritten; choose another prefix",
+        libraries.display()
+    );
+    let nearest = top.ancestors().find(|folder| folder.exists());
+    let nearest = nearest.unwrap_or(Path::new("."));
+    ensure!(
+        nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok(),
+        "{} is not a folder that you may write in; choose another prefix, or use --destdir",
+        nearest.display()
+    );
+    Ok(())
+}
+
+/// Installs the usual tree under the target folder, for tests and benchmarks, and returns its
+/// prefix. Nothing is left in it from an earlier build.
+pub fn scratch_prefix(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
+    let tree = Tree::build(toolchain, &Recipe::new(profile))?;
+    let folder = toolchain.scratch(profile).join("tree");
+    let prefix = folder.join("ucx-rs");
+    crate::files::make_once(&folder, &tree.digest()?, || tree.install(&prefix))?;
+    Ok(prefix)
+}

@@ -1,0 +1,146 @@
+//! The suites: where each runs and what it needs.
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::matrix::Arch;
+use crate::provision::system::Package;
+
+/// A group of tests that is chosen as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Suite {
+    /// Each crate's own tests
+    Unit,
+    /// The tests of arch/ on each emulated CPU
+    Cpus,
+    /// Headers, layouts and symbols, against upstream's
+    Abi,
+    /// C clients of the API, over each transport
+    Conformance,
+    /// The installed tree: moved, linked to, preloaded, loaded as a module
+    Install,
+    /// TCP between network namespaces
+    Network,
+    /// A foreign process and a native one exchanging messages
+    Interop,
+    /// The distribution's MPI libraries, running on this one
+    Mpi,
+    /// The site packages, installed in throw-away roots
+    Packages,
+}
+
+const INSTALL_PACKAGES: &[Package] = &[
+    Package::by_family("pkgconf", "pkgconf-pkg-config", "pkg-config").providing("pkg-config"),
+    Package::named("cmake").providing("cmake"),
+    Package::named("make").providing("make"),
+];
+
+const ABI_PACKAGES: &[Package] =
+    &[Package::by_family("g++", "gcc-c++", "gcc-c++").providing("c++")];
+
+const MPI_PACKAGES: &[Package] = &[
+    Package::by_family("openmpi-bin", "openmpi", "openmpi4"),
+    Package::by_family("libopenmpi-dev", "openmpi-devel", "openmpi4-devel"),
+    Package::named("mpich"),
+    Package::by_family("libmpich-dev", "mpich-devel", "mpich-devel"),
+];
+
+const NETPIPE_PACKAGES: &[Package] = &[
+    Package::by_family("netpipe-openmpi", "", ""),
+    Package::by_family("netpipe-mpich2", "", ""),
+];
+
+const MODULE_PACKAGES: &[Package] =
+    &[
+        Package::by_family("environment-modules", "environment-modules", "Modules")
+            // Debian's Lmod cannot be installed beside it.
+            .providing("modulecmd"),
+    ];
+
+impl Suite {
+    /// Whether it has anything to test on `arch`.
+    pub fn applies_to(self, arch: &Arch, is_native: bool) -> bool {
+        match self {
+            Self::Unit | Self::Conformance | Self::Network | Self::Packages => true,
+            Self::Cpus => !arch.cpus.is_empty(),
+            Self::Abi | Self::Install => is_native,
+            Self::Interop => !is_native,
+            Self::Mpi => is_native || arch.debian_mpich,
+        }
+    }
+
+    /// Whether it runs when no suite is named. `emulating` says that the run has a foreign
+    /// architecture in it, and so an emulator.
+    pub fn is_default(self, is_native: bool, emulating: bool) -> bool {
+        match self {
+            Self::Unit | Self::Abi | Self::Conformance | Self::Install | Self::Interop => true,
+            Self::Cpus => emulating,
+            Self::Network => is_native,
+            Self::Mpi => !is_native,
+            Self::Packages => false,
+        }
+    }
+
+    /// The system packages of its tests in the crate `ucx-tests`, in groups of which each is of
+    /// use without the others.
+    pub fn packages(self) -> &'static [&'static [Package<'static>]] {
+        match self {
+            Self::Abi => &[ABI_PACKAGES],
+            Self::Install => &[INSTALL_PACKAGES, MODULE_PACKAGES],
+            Self::Mpi => &[MPI_PACKAGES, NETPIPE_PACKAGES, MODULE_PACKAGES],
+            _ => &[],
+        }
+    }
+
+    /// The suite of a test target of `ucx-tests`: `abi` has the targets `abi` and `abi_*`.
+    pub fn of_target(name: &str) -> Option<Self> {
+        let first_word = name.split('_').next()?;
+        let suite = Self::from_str(first_word, false).ok()?;
+        let has_targets = [
+            Self::Abi,
+            Self::Conformance,
+            Self::Install,
+            Self::Network,
+            Self::Mpi,
+        ];
+        has_targets.contains(&suite).then_some(suite)
+    }
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// One word of `--suite`.
+#[derive(Clone, Copy)]
+pub enum Choice {
+    All,
+    One(Suite),
+}
+
+impl Choice {
+    /// Whether this word chooses `suite`.
+    pub fn includes(self, suite: Suite) -> bool {
+        match self {
+            Self::All => true,
+            Self::One(chosen) => chosen == suite,
+        }
+    }
+}
+
+impl ValueEnum for Choice {
+    fn value_variants<'a>() -> &'a [Self] {
+        let suites = Suite::value_variants().iter().copied().map(Self::One);
+        suites.chain([Self::All]).collect::<Vec<_>>().leak()
+    }
+
+    fn to_possible_value(&self) -> Option<clap::builder::PossibleValue> {
+        match self {
+            Self::All => Some(clap::builder::PossibleValue::new("all").help("Every suite")),
+            Self::One(suite) => suite.to_possible_value(),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! What each suite does on one architecture.
+
+use std::cell::OnceCell;
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::harness::{self, Launcher, Program, Reports, Variables};
+use super::suite::Suite;
+use super::tally::Tally;
+use super::{Run, foreign_mpi, roots};
+use crate::exchange::{Client, Transport};
+use crate::matrix::{Arch, Cpu};
+use crate::process::step;
+use crate::provision::{conda, system, upstream};
+use crate::toolchain::{Runner, Toolchain};
+use crate::{dist, install};
+
+/// The crates whose tests are built for the architecture under test. The other two drive tests
+/// from outside, so they are always built for this machine.
+pub const LIBRARY_CRATES: [&str; 3] = ["--workspace", "--exclude=xtask", "--exclude=ucx-tests"];
+
+/// One architecture under test.
+pub struct Target<'a> {
+    run: &'a Run<'a>,
+    toolchain: Toolchain<'a>,
+    library_tests: OnceCell<Vec<Program>>,
+}
+
+impl<'a> Target<'a> {
+    /// Gets the compilers for `arch`.
+    pub fn new(run: &'a Run<'a>, arch: &Arch) -> Result<Self> {
+        Ok(Self {
+            run,
+            toolchain: Toolchain::new(run.workspace, arch.clone())?,
+            library_tests: OnceCell::new(),
+        })
+    }
+
+    /// Runs a suite on an emulated `cpu`, or on the real one.
+    pub fn run(&self, suite: Suite, cpu: Option<&Cpu>) -> Result<Tally> {
+        match (suite, cpu) {
+            (Suite::Unit, _) => self.unit(cpu),
+            (Suite::Cpus, _) => {
+                let programs = self.library_tests()?.iter();
+                self.run_inside(
+                    programs.filter(|program| program.folder.ends_with("arch")),
+                    cpu,
+                )
+            }
+            (Suite::Interop, _) => self.interop(),
+            (Suite::Packages, _) => self.packages(),
+            (Suite::Mpi, Some(cpu)) => {
+                foreign_mpi::run(&self.toolchain, cpu, &self.prefix()?, &self.run.network)
+            }
+            _ => self.drive_from_outside(suite, cpu),
+        }
+    }
+
+    fn profile(&self) -> &str {
+        &self.run.options.profile
+    }
+
+    fn prefix(&self) -> Result<PathBuf> {
+        install::scratch_prefix(&self.toolchain, self.profile())
+    }
+
+    fn library_tests(&self) -> Result<&[Program]> {
+        if let Some(programs) = self.library_tests.get() {
+            return Ok(programs);
+        }
+        let programs = harness::build(&self.toolchain, self.profile(), &LIBRARY_CRATES)?;
+        Ok(self.library_tests.get_or_init(|| programs))
+    }
+
+    fn runner(&self, cpu: Option<&Cpu>) -> Result<Runner> {
+        cpu.map_or(Ok(Runner::default()), |cpu| self.toolchain.emulator(cpu))
+    }
+
+    fn launcher<'r>(&'r self, runner: &'r Runner, cpu: Option<&Cpu>) -> Result<Launcher<'r>> {
+        let mut variables = self.run.variables(cpu);
+        variables.push(("UCXRS_TEST_CC", self.toolchain.cc_words.join(" ").into()));
+        if cpu.is_some() {
+            variables.push((
+                "UCXRS_TEST_RUNNER",
+                self.runner(cpu)?.words.join(" ").into(),
+            ));
+        }
+        Ok(Launcher {
+            workspace: self.run.workspace,
+            network: &self.run.network,
+            runner,
+            variables,
+        })
+    }
+
+    /// Runs tests that were themselves built for the architecture.
+    fn run_inside<'p>(
+        &self,
+        programs: impl IntoIterator<Item = &'p Program>,
+        cpu: Option<&Cpu>,
+    ) -> Result<Tally> {
+        self.launcher(&self.runner(cpu)?, cpu)?.run(programs)
+    }
+
+    fn unit(&self, cpu: Option<&Cpu>) -> Result<Tally> {
+        let mut tally = self.run_inside(self.library_tests()?, cpu)?;
+        if self.toolchain.is_native {
+            let mut programs = harness::build(&self.toolchain, "dev", &["--package=xtask"])?;
+            let support = self.outside_tests()?.into_iter();
+            programs.extend(support.filter(|program| !program.is_integration));
+            tally += self.run_inside(&programs, None)?;
+            tally += self.examples_in_documentation()?;
+        }
+        Ok(tally)
+    }
+
+    fn examples_in_documentation(&self) -> Result<Tally> {
+        let skips = harness::skips_file(self.run.workspace)?;
+        let mut cargo = self.toolchain.cargo("test", self.profile());
+        cargo
+            .args(["--doc", "--offline", "--no-fail-fast"])
+            .args(LIBRARY_CRATES)
+            .env(harness::SKIPS_VARIABLE, skips.path());
+        let mut isolated = self.run.network.enclose(&cargo);
+        harness::count(
+            "documentation examples",
+            &mut isolated,
+            skips.path(),
+            Reports::Several,
+        )
+    }
+
+    /// The tests of the crate `ucx-tests`, which reach the library through C programs.
+    fn outside_tests(&self) -> Result<Vec<Program>> {
+        let programs = harness::build(&self.run.host, "dev", &["--package=ucx-tests"])?;
+        let is_stray =
+            |test: &&Program| test.is_integration && Suite::of_target(&test.name).is_none();
+        if let Some(stray) = programs.iter().find(is_stray) {
+            bail!(
+                "tests/tests/{} is in no suite; start its name with a suite's",
+                stray.name
+            );
+        }
+        Ok(programs)
+    }
+
+    fn drive_from_outside(&self, suite: Suite, cpu: Option<&Cpu>) -> Result<Tally> {
+        let mut programs = self.outside_tests()?;
+        programs.retain(|test| test.is_integration && Suite::of_target(&test.name) == Some(suite));
+        ensure!(
+            !programs.is_empty(),
+            "tests/tests has no tests for the suite {suite}"
+        );
+        let directly = Runner::default();
+        let mut launcher = self.launcher(&directly, cpu)?;
+        launcher
+            .variables
+            .push(("UCXRS_TEST_PREFIX", self.prefix()?.into()));
+        launcher.variables.extend(self.provide_for(suite)?);
+        launcher.run(&programs)
+    }
+
+    /// Gets what a suite compares with or calls, and returns the variables that say where it is.
+    fn provide_for(&self, suite: Suite) -> Result<Variables> {
+        let workspace = self.run.workspace;
+        for group in suite.packages() {
+            optional(system::ensure_installed(
+                workspace,
+                &format!("test {suite}"),
+                group,
+            ))?;
+        }
+        let found = match suite {
+            Suite::Abi => optional(upstream::locate(workspace))?
+                .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
+            // Debian's Lmod and Environment Modules exclude each other.
+            Suite::Install => conda::environment(workspace, "lmod", &["lmod"])
+                .inspect_err(|reason| step("Note", format!("{reason:#}")))
+                .ok()
+                .map(|prefix| ("UCXRS_TEST_LMOD", prefix.join("lmod/lmod/init/bash"))),
+            _ => None,
+        };
+        Ok(Vec::from_iter(
+            found.map(|(name, path)| (name, path.into())),
+        ))
+    }
+
+    fn interop(&self) -> Result<Tally> {
+        let folder = tempfile::tempdir()?;
+        let [foreign, native] = [&self.toolchain, &self.run.host].map(|toolchain| {
+            let prefix = install::scratch_prefix(toolchain, self.profile())?;
+            Client::build(
+                toolchain,
+                &prefix,
+                &folder.path().join(&toolchain.arch.name),
+            )
+        });
+        let outcome = native?.exchange(&foreign?, Transport::Tcp, &self.run.network);
+        let name = format!("tagged_messages_over_tcp_with_{}", self.run.host.arch.name);
+        Ok(Tally::of_check(&name, outcome))
+    }
+
+    fn packages(&self) -> Result<Tally> {
+        let package = dist::checked_site_package(&self.toolchain, &self.run.network)
+            .context("cannot make the site package")?;
+        let mut tally = Tally::of_check("unpacked_packages_pass_data", Ok(()));
+        if self.toolchain.is_native {
+            tally += roots::check(&self.toolchain, &package)?;
+        }
+        Ok(tally)
+    }
+}
+
+impl Run<'_> {
+    /// The variables that every test gets.
+    pub fn variables(&self, cpu: Option<&Cpu>) -> Variables {
+        let short = self.options.short.then(|| ("UCXRS_TEST_SHORT", "1".into()));
+        let features = cpu.map(|cpu| ("UCXRS_TEST_CPU_FEATURES", cpu.features.join(" ").into()));
+        short.into_iter().chain(features).collect()
+    }
+}
+
+/// Lets a run go on without something that cannot be had here, in which case the tests that need
+/// it are skipped. In CI that would hide lost coverage, so there it is an error.
+pub fn optional<T>(attempt: Result<T>) -> Result<Option<T>> {
+    match attempt {
+        Err(reason) if !env::var("CI").is_ok_and(|value| value == "true") => {
+            step("Note", format!("{reason:#}"));
+            Ok(None)
+        }
+        _ => attempt.map(Some),
+    }
+}
