@@ -1,9 +1,10 @@
 //! The operations of remote atomic access, applied to a word that other processes may share.
 //!
 //! Rust's atomics are never emulated with a lock, so they depend on the memory alone and not on
-//! the address at which a process has mapped it. Every operation is sequentially consistent.
+//! the address at which a process has mapped it. Every operation is sequentially consistent, except
+//! that a compare-and-swap which stores nothing is only an acquiring load.
 
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 /// What to do to the word.
@@ -25,7 +26,7 @@ pub enum Op {
 
 /// Applies `op` to a 32-bit word and returns its old value. Only [`Op::CompareSwap`] reads
 /// `compare`.
-#[inline]
+#[inline(always)]
 pub fn apply32(target: &AtomicU32, op: Op, operand: u32, compare: u32) -> u32 {
     match op {
         Op::Add => target.fetch_add(operand, SeqCst),
@@ -34,14 +35,14 @@ pub fn apply32(target: &AtomicU32, op: Op, operand: u32, compare: u32) -> u32 {
         Op::Xor => target.fetch_xor(operand, SeqCst),
         Op::Swap => target.swap(operand, SeqCst),
         Op::CompareSwap => target
-            .compare_exchange(compare, operand, SeqCst, SeqCst)
+            .compare_exchange(compare, operand, SeqCst, Acquire)
             .unwrap_or_else(|old| old),
     }
 }
 
 /// Applies `op` to a 64-bit word and returns its old value. Only [`Op::CompareSwap`] reads
 /// `compare`.
-#[inline]
+#[inline(always)]
 pub fn apply64(target: &AtomicU64, op: Op, operand: u64, compare: u64) -> u64 {
     match op {
         Op::Add => target.fetch_add(operand, SeqCst),
@@ -50,7 +51,7 @@ pub fn apply64(target: &AtomicU64, op: Op, operand: u64, compare: u64) -> u64 {
         Op::Xor => target.fetch_xor(operand, SeqCst),
         Op::Swap => target.swap(operand, SeqCst),
         Op::CompareSwap => target
-            .compare_exchange(compare, operand, SeqCst, SeqCst)
+            .compare_exchange(compare, operand, SeqCst, Acquire)
             .unwrap_or_else(|old| old),
     }
 }

@@ -5,11 +5,18 @@
 //! reordered. So the load and store fences emit nothing, and the full fence is `mfence` or a locked
 //! instruction. Write-combining memory and non-temporal stores are outside those rules, so the bus
 //! fences need `lfence` and `sfence`; the latter also drains the write-combining buffers.
+//!
+//! Atomics are instructions with the `lock` prefix, which are full fences too. And, or and xor have
+//! no form that returns the old value, so they loop on `lock cmpxchg`.
 
 use core::arch::asm;
+use core::sync::atomic::{Ordering, compiler_fence};
 
+pub mod copy;
 pub mod counter;
+pub mod cpu;
 
+pub const NAME: &str = "x86_64";
 pub const CACHE_LINE: usize = 64;
 
 #[inline(always)]
@@ -44,4 +51,11 @@ pub fn bus_store_fence() {
 #[inline(always)]
 pub fn flush_write_combining() {
     bus_store_fence();
+}
+
+/// Instruction fetch snoops stores, and the jump to the new code is all that the CPU needs (Intel
+/// SDM volume 3A, "Handling Self- and Cross-Modifying Code").
+#[inline]
+pub fn flush_instruction_cache(_: &[u8]) {
+    compiler_fence(Ordering::SeqCst);
 }
