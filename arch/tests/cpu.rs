@@ -1,5 +1,4 @@
-    let listed = std::env::var("UCXRS_TEST_CPU_FEATURES").unwrap_or_default();
-: &str|//! CPUs are recognised from their identifiers, and features and caches are read correctly.
+//! CPUs are recognised from their identifiers, and features and caches are read correctly.
 
 use std::fs;
 
@@ -139,7 +138,8 @@ fn missing_or_senseless_caches_are_unknown() {
 /// the earlier ones, and `cargo xtask test` lists what an emulated CPU has and, after `-`, lacks.
 #[test]
 fn features_agree_with_other_evidence() {
-    let has = |name| features().any(|feature| feature == name);
+    let listed = std::env::var("UCXRS_TEST_CPU_FEATURES").unwrap_or_default();
+    let has = |name: &str| features().any(|feature| feature == name);
     #[cfg(backend = "x86_64")]
     {
         assert_eq!(has("avx2"), is_x86_feature_detected!("avx2"));
@@ -154,9 +154,9 @@ fn features_agree_with_other_evidence() {
         assert_eq!(has("sve2"), std::arch::is_aarch64_feature_detected!("sve2"));
     }
     for entry in listed.split_whitespace() {
- let name = entry.trim_start_matches('-');
- assert_eq!(has(name), name == entry, "expected {entry}");
- }
+        let name = entry.trim_start_matches('-');
+        assert_eq!(has(name), name == entry, "expected {entry}");
+    }
     for (later, earlier) in [
         ("wide-sve", "sve"),
         ("arch_3_1", "arch_3_00"),
