@@ -1,0 +1,113 @@
+//! `cargo xtask install` and its options, and what the commands refuse.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use ucx_tests::{Finished, Run, repository};
+
+use crate::build_systems::{check_cmake, check_pkg_config};
+use crate::tree::{Tree, can_run};
+
+fn xtask(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command
+        .current_dir(repository())
+        .arg("xtask")
+        .args(arguments);
+    command
+}
+
+fn install(prefix: &Path, options: &[&str]) -> Finished {
+    let mut command = xtask(&["install", "--profile=dev", "--prefix"]);
+    command.arg(prefix).args(options).run_within(1800)
+}
+
+#[track_caller]
+fn assert_refused(finished: &Finished, complaint: &str) {
+    let is_explained = finished.stderr.contains(complaint);
+    assert!(!finished.succeeded() && is_explained, "{finished}");
+}
+
+#[test]
+fn installing_again_keeps_edited_settings_and_repairs_the_rest() {
+    let tree = Tree::absent();
+    install(&tree.prefix, &[]).success();
+    let [settings, header, licence] = [
+        "etc/ucx/ucx.conf",
+        "include/ucp/api/ucp.h",
+        "share/doc/ucx-rs/LICENSE",
+    ]
+    .map(|path| tree.prefix.join(path));
+    let original_header = fs::read(&header).unwrap();
+    let untouched = licence.metadata().unwrap().ino();
+    fs::write(&settings, "UCX_TLS=tcp\n").unwrap();
+    fs::write(&header, "").unwrap();
+
+    install(&tree.prefix, &[]).success();
+    assert_eq!(fs::read_to_string(&settings).unwrap(), "UCX_TLS=tcp\n");
+    assert!(fs::read(&header).unwrap() == original_header);
+    assert_eq!(licence.metadata().unwrap().ino(), untouched);
+}
+
+#[test]
+fn a_staged_tree_with_a_multiarch_libdir_works_where_it_lands() {
+    if !can_run("pkg-config") || !can_run("cmake") {
+        return;
+    }
+    let triplet = Command::new("cc").arg("-print-multiarch").run_within(60);
+    let libdir = match triplet.stdout.trim() {
+        "" => "lib64".to_owned(),
+        triplet => format!("lib/{triplet}"),
+    };
+    let tree = Tree::absent();
+    let (prefix, destdir) = (tree.beside("never made"), tree.beside("stage"));
+    install(
+        &prefix,
+        &["--libdir", &libdir, "--destdir", destdir.to_str().unwrap()],
+    )
+    .success();
+    assert!(!prefix.exists());
+
+    fs::rename(
+        destdir.join(prefix.strip_prefix("/").unwrap()),
+        &tree.prefix,
+    )
+    .unwrap();
+    check_pkg_config(&tree, &tree.prefix.join(&libdir));
+    check_cmake(&tree, &tree.prefix.join(&libdir));
+}
+
+#[test]
+fn another_ucx_is_not_overwritten() {
+    let tree = Tree::absent();
+    let library = tree.prefix.join("lib/libucp.so.0");
+    fs::create_dir_all(tree.prefix.join("lib")).unwrap();
+    fs::write(&library, "upstream").unwrap();
+    assert_refused(&install(&tree.prefix, &[]), "holds another UCX");
+    assert_eq!(fs::read_to_string(library).unwrap(), "upstream");
+}
+
+#[test]
+fn bad_options_are_refused_and_nothing_is_written() {
+    let tree = Tree::absent();
+    for (options, complaint) in [
+        (["--arch", "vax"], "unknown architecture `vax`"),
+        (["--libdir", "../lib"], "inside the prefix"),
+        (
+            ["--modules", "carrier-pigeon"],
+            "no module `carrier-pigeon`",
+        ),
+    ] {
+        assert_refused(&install(&tree.prefix, &options), complaint);
+    }
+    for format in ["deb", "rpm", "site,src"] {
+        let mut dist = xtask(&["dist", "--format", format, "--out"]);
+        assert_refused(&dist.arg(&tree.prefix).run_within(600), "not built yet");
+    }
+    assert!(!tree.prefix.exists());
+
+    fs::write(&tree.prefix, "").unwrap();
+    assert_refused(&install(&tree.prefix, &[]), "not a folder");
+}

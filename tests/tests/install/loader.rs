@@ -1,0 +1,86 @@
+//! Every way in which a program reaches the library.
+
+use std::fs;
+use std::path::Path;
+
+use ucx_tests::{Run, c_compiler, prefix, repository};
+
+use crate::tree::{Tree, assert_exchanged_through, clean_command, exchange, exchange_source};
+
+const THIN_LIBRARIES: [&str; 4] = ["libucp.so.0", "libuct.so.0", "libucs.so.0", "libucm.so.0"];
+
+#[test]
+fn a_program_linked_with_only_libucp_runs_on_a_moved_tree() {
+    let tree = Tree::moved();
+    let libraries = tree.prefix.join("lib");
+    let mut job = exchange(&tree.build_exchange());
+    job.env("LD_LIBRARY_PATH", &libraries);
+    assert_exchanged_through(&libraries, &job.run_within(60));
+}
+
+#[test]
+fn dlopen_of_each_library_reaches_the_one_implementation() {
+    let tree = Tree::moved();
+    let program = tree.beside("dlopen");
+    c_compiler()
+        .arg(repository().join("tests/tests/install/dlopen.c"))
+        .args(["-Wall", "-Wextra", "-Werror", "-I"])
+        .arg(tree.prefix.join("include"))
+        .args(["-ldl", "-o"])
+        .arg(&program)
+        .run_within(60)
+        .success();
+    let mut command = clean_command(&program);
+    let finished = command
+        .arg(tree.prefix.join("lib"))
+        .run_within(60)
+        .success();
+    let home = tree.prefix.join("lib/libucx_rs.so.0");
+    let homes: Vec<_> = finished.stdout.lines().map(Path::new).collect();
+    assert_eq!(homes, [&home; 6], "{finished}");
+}
+
+/// Programs from conda have an RPATH, which `LD_LIBRARY_PATH` cannot override.
+#[test]
+fn preloading_wins_over_a_library_that_the_program_names_by_rpath() {
+    let tree = Tree::moved();
+    let program = tree.beside("exchange");
+    c_compiler()
+        .arg(exchange_source())
+        .arg("-I")
+        .arg(tree.prefix.join("include"))
+        .arg("-L")
+        .arg(tree.prefix.join("lib"))
+        .args(["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker"])
+        .arg(tree.prefix.join("lib"))
+        .args(["-lucp", "-o"])
+        .arg(&program)
+        .run_within(60)
+        .success();
+    assert_exchanged_through(&tree.prefix.join("lib"), &exchange(&program).run_within(60));
+
+    // The loader splits `LD_PRELOAD` at spaces, so the paths in it are relative.
+    let preloaded = prefix().join("lib").canonicalize().unwrap();
+    let mut job = exchange(&program);
+    job.current_dir(&preloaded);
+    job.env(
+        "LD_PRELOAD",
+        THIN_LIBRARIES.map(|name| format!("./{name}")).join(":"),
+    );
+    assert_exchanged_through(&preloaded, &job.run_within(60));
+}
+
+#[test]
+fn the_library_and_the_tools_read_the_settings_of_their_own_tree() {
+    let tree = Tree::moved();
+    fs::write(tree.prefix.join("etc/ucx/ucx.conf"), "UCX_TLS=tcp,self\n").unwrap();
+
+    let mut job = exchange(&tree.build_exchange());
+    job.env("LD_LIBRARY_PATH", tree.prefix.join("lib"));
+    let finished = job.env("UCX_LOG_LEVEL", "info").run_within(60).success();
+    assert!(finished.stderr.contains("traffic over tcp"), "{finished}");
+
+    let mut info = clean_command(tree.prefix.join("bin/ucx_info"));
+    let finished = info.arg("-c").run_within(60).success();
+    assert!(finished.stdout.contains("UCX_TLS=tcp,self\n"), "{finished}");
+}

@@ -1,0 +1,137 @@
+//! The modulefiles, in Environment Modules and in Lmod.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use ucx_tests::{Finished, Run, skip};
+
+use crate::tree::{Tree, assert_exchanged_through, clean_command, exchange_source};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The script that gives bash the `module` command.
+struct ModuleSystem(PathBuf);
+
+impl ModuleSystem {
+    fn first_of(name: &str, candidates: impl IntoIterator<Item = PathBuf>) -> Option<Self> {
+        let found = candidates.into_iter().find(|script| script.exists());
+        if found.is_none() {
+            skip(&format!("{name} is not installed"));
+        }
+        found.map(Self)
+    }
+
+    fn environment_modules() -> Option<Self> {
+        let scripts = [
+            "/usr/share/modules/init/bash",
+            "/usr/share/Modules/init/bash",
+        ];
+        Self::first_of("Environment Modules", scripts.map(PathBuf::from))
+    }
+
+    fn lmod() -> Option<Self> {
+        let fetched = env::var_os("UCXRS_TEST_LMOD").map(PathBuf::from);
+        let packaged = PathBuf::from("/usr/share/lmod/lmod/init/bash");
+        Self::first_of("Lmod", fetched.into_iter().chain([packaged]))
+    }
+
+    /// Runs `script` in a new login's environment, with `folder` as the only source of modules.
+    fn run(&self, tree: &Tree, folder: &Path, script: &str) -> Finished {
+        clean_command("bash")
+            .env_clear()
+            .env("PATH", "/usr/bin:/bin")
+            .env("HOME", tree.beside(""))
+            .env("UCX_NET_DEVICES", "lo")
+            .env("SOURCE", exchange_source())
+            .current_dir(tree.beside(""))
+            .arg("-c")
+            .arg(format!("source \"$0\"; export MODULEPATH=$1; {script}"))
+            .args([&self.0, folder])
+            .run_within(120)
+    }
+
+    fn check_load_and_unload(&self, tree: &Tree, folder: &Path) {
+        let script = r#"
+            paths() { env | grep -E '^(PATH|CPATH|(LD_)?LIBRARY_PATH|(PKG_CONFIG|CMAKE_PREFIX)_PATH)=' | sort; }
+            before=$(paths)
+            module load ucx-rs || exit
+            paths
+            command -v ucx_info
+            cc "$SOURCE" -lucp -o exchange && ./exchange ./exchange || exit
+            module unload ucx-rs && diff <(echo "$before") <(paths)
+        "#;
+        let finished = self.run(tree, folder, script);
+        assert_exchanged_through(&tree.prefix.join("lib"), &finished);
+        let prefix = tree.prefix.display();
+        for expected in [
+            format!("{prefix}/bin/ucx_info"),
+            format!("CPATH={prefix}/include"),
+            format!("LIBRARY_PATH={prefix}/lib"),
+            format!("PKG_CONFIG_PATH={prefix}/lib/pkgconfig"),
+            format!("CMAKE_PREFIX_PATH={prefix}"),
+        ] {
+            let is_printed = finished.stdout.lines().any(|line| line == expected);
+            assert!(is_printed, "no {expected} in {finished}");
+        }
+    }
+
+    fn check_help_and_conflict(&self, tree: &Tree, folder: &Path) {
+        let described = self.run(tree, folder, "module whatis ucx-rs && module help ucx-rs");
+        let is_described = described
+            .stderr
+            .contains(&format!("ucx-rs {VERSION}: an independent"))
+            && described.stderr.contains("Every process of a job");
+        assert!(is_described, "{described}");
+
+        fs::create_dir(folder.join("ucx")).unwrap();
+        fs::write(folder.join("ucx/1.22.0"), "#%Module1.0\n").unwrap();
+        let script = "module load ucx || exit; module load ucx-rs; echo \"loaded $LOADEDMODULES\"";
+        let finished = self.run(tree, folder, script);
+        assert!(
+            finished.stdout.contains("loaded ucx/1.22.0\n"),
+            "{finished}"
+        );
+    }
+
+    fn check(&self, modulefiles: &str) {
+        let tree = Tree::moved();
+        let folder = tree.prefix.join(modulefiles);
+        self.check_load_and_unload(&tree, &folder);
+        self.check_help_and_conflict(&tree, &folder);
+    }
+}
+
+#[test]
+fn tcl_modulefile_in_environment_modules() {
+    if let Some(system) = ModuleSystem::environment_modules() {
+        system.check("share/modulefiles");
+    }
+}
+
+#[test]
+fn tcl_modulefile_in_lmod() {
+    if let Some(system) = ModuleSystem::lmod() {
+        system.check("share/modulefiles");
+    }
+}
+
+#[test]
+fn lua_modulefile_in_lmod() {
+    if let Some(system) = ModuleSystem::lmod() {
+        system.check("share/lmod");
+    }
+}
+
+#[test]
+fn a_link_to_the_tcl_modulefile_finds_the_tree() {
+    let Some(system) = ModuleSystem::environment_modules() else {
+        return;
+    };
+    let tree = Tree::moved();
+    let folder = tree.beside("modulefiles");
+    fs::create_dir_all(folder.join("ucx-rs")).unwrap();
+    let modulefile = tree.prefix.join("share/modulefiles/ucx-rs").join(VERSION);
+    symlink(modulefile, folder.join("ucx-rs").join(VERSION)).unwrap();
+    system.check_load_and_unload(&tree, &folder);
+}
