@@ -42,7 +42,7 @@ enum Task {
     Install(install::Options),
     /// Run the tests, on this machine or under emulation
     Test(test::Options),
-    /// Print the architectures of ci/matrix.toml as a JSON array
+    /// List the architectures of ci/matrix.toml
     Matrix,
     /// Fetch upstream's UCX for comparison, and print its prefix
     Upstream,

@@ -1,6 +1,7 @@
 //! The architectures, as `ci/matrix.toml` lists them.
 
 use std::fmt;
+use std::io::Write;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -117,10 +118,11 @@ impl ArchList {
     }
 }
 
-/// Prints the architectures' names as a JSON array, the form that a CI service's matrix takes.
+/// Prints the architectures' names, one to a line, for scripts and CI services.
 pub fn print() -> Result<()> {
-    let names: Vec<_> = all().iter().map(|arch| &arch.name).collect();
-    println!("{}", serde_json::to_string(&names)?);
+    for arch in all() {
+        writeln!(std::io::stdout(), "{}", arch.name)?;
+    }
     Ok(())
 }
 

@@ -60,7 +60,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     let plan = plan(options.arch.resolve()?, &matrix::host()?, &options.suite);
     ensure!(
         !plan.is_empty(),
-        "none of these suites applies to these architectures; see docs/installing.md"
+        "none of these suites applies to these architectures; docs/testing.md says where each runs"
     );
     let run = Run {
         workspace,

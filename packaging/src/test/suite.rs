@@ -37,7 +37,7 @@ const INSTALL_PACKAGES: &[Package] = &[
 ];
 
 const ABI_PACKAGES: &[Package] =
-    &[Package::by_family("g++", "gcc-c++", "gcc-c++").providing("c++")];
+    &[Package::by_family("g++", "gcc-c++", "gcc-c++").providing("g++")];
 
 const MPI_PACKAGES: &[Package] = &[
     Package::by_family("openmpi-bin", "openmpi", "openmpi4"),

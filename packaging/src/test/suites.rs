@@ -108,6 +108,12 @@ impl<'a> Target<'a> {
         let mut tally = self.run_inside(self.library_tests()?, cpu)?;
         if self.toolchain.is_native {
             let mut programs = harness::build(&self.toolchain, "dev", &["--package=xtask"])?;
+            let generic_backend = ["--package=ucx-arch", "--features=generic"];
+            programs.extend(harness::build(
+                &self.toolchain,
+                self.profile(),
+                &generic_backend,
+            )?);
             let support = self.outside_tests()?.into_iter();
             programs.extend(support.filter(|program| !program.is_integration));
             tally += self.run_inside(&programs, None)?;
