@@ -10,12 +10,10 @@ use support::Guarded;
 use ucx_arch::memcpy::Routine;
 use ucx_arch::{Reader, copy, copy_for};
 
-const READERS: [Reader; 3] = [Reader::ThisCore, Reader::OtherCore, Reader::Nobody];
-
 /// What the destination holds before a copy. The source never holds it.
 const BLANK: u8 = 0;
-/// How far beside the destination to look for stray stores: more than any one move.
-const MARGIN: usize = 320;
+/// How far beside the destination to look for stray stores: as much as any one move.
+const MARGIN: usize = 512;
 
 /// How far a buffer is from one of the guard pages.
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +83,7 @@ impl Buffers {
     }
 
     fn check_every_reader(&mut self, cases: impl Iterator<Item = (Place, Place, usize)> + Clone) {
-        for reader in READERS {
+        for reader in Reader::ALL {
             let name = format!("{reader:?}");
             // SAFETY: as above.
             let run = |dst, src, len| unsafe { copy_for(reader, dst, src, len) };
@@ -138,10 +136,10 @@ fn routines_at_every_short_length_and_alignment() {
 /// The loops align the destination, and run backwards when it is just ahead of the source.
 #[test]
 fn routines_at_every_loop_length_and_destination_alignment() {
-    let cases = (131..=1100).flat_map(|len| {
+    let cases = (131..=1100).chain(2040..=2310).flat_map(|len| {
         (0..64).flat_map(move |gap| [0, 67].map(|from| (AfterGuard(gap), AfterGuard(from), len)))
     });
-    Buffers::for_copies_up_to(1100).check_every_routine(cases);
+    Buffers::for_copies_up_to(2310).check_every_routine(cases);
 }
 
 #[test]
@@ -192,7 +190,7 @@ fn an_empty_copy_accepts_null() {
 
 #[test]
 fn only_available_routines_are_chosen() {
-    for reader in READERS {
+    for reader in Reader::ALL {
         assert!(Routine::chosen_for(reader, 64).is_none());
         for len in (7..usize::BITS).map(|power| 1 << power) {
             let chosen = Routine::chosen_for(reader, len).unwrap().name();
@@ -204,7 +202,7 @@ fn only_available_routines_are_chosen() {
 #[test]
 fn the_cache_is_bypassed_only_by_long_copies_and_soonest_for_nobody() {
     let streams = |routine: &Routine| routine.name().ends_with("-stream");
-    let [this_core, other_core, nobody] = READERS.map(|reader| {
+    let [this_core, other_core, nobody] = Reader::ALL.map(|reader| {
         let streams_at = |&power: &u32| streams(Routine::chosen_for(reader, 1 << power).unwrap());
         (7..usize::BITS).find(streams_at)
     });

@@ -64,7 +64,6 @@ pub mod copy {
 
     pub static ROUTINES: &[&Routine] = &[];
 
-    #[inline(always)]
     pub fn choose(_: Reader, _len: usize) -> &'static Routine {
         &LIBC
     }

@@ -23,3 +23,9 @@ fn feature_bits<const N: usize>(found: [(u64, bool); N]) -> u64 {
     let present = found.into_iter().filter(|&(_, is_present)| is_present);
     present.fold(0, |all, (bit, _)| all | bit)
 }
+
+/// Sixteen bytes that the compiler keeps in registers.
+#[cfg(backend = "x86_64")]
+pub type Register128 = core::arch::x86_64::__m128i;
+#[cfg(not(backend = "x86_64"))]
+pub type Register128 = u128;

@@ -1,28 +1,28 @@
-//! The copy loop for fixed-width registers. A backend supplies the instructions that move 64
-//! bytes; the ends are covered by moves that overlap the middle, so there is no byte loop.
+//! The copy loop for fixed-width registers. A backend supplies the instructions that move a few
+//! lines; up to 512 bytes need no loop, only a move from each end.
 
-/// The bytes moved by [`Mover::line`].
-pub const LINE: usize = 64;
-/// The bytes moved by [`Mover::block`].
-pub const BLOCK: usize = 4 * LINE;
+use super::{CopyFn, short};
 
-/// A set of instructions that move memory.
+/// The least that is moved at once.
+const LINE: usize = 64;
+/// What one turn of a loop moves.
+const BLOCK: usize = 4 * LINE;
+
+/// A set of instructions that move memory. `N` is one, two or four lines.
 ///
 /// Every method requires a CPU that has the instructions, and the contract of
 /// [`super::copy_for`] for the bytes that it moves.
 pub trait Mover {
-    /// Moves the 64 bytes at offset `AT`.
-    unsafe fn line<const AT: usize>(dst: *mut u8, src: *const u8);
+    /// Moves `N` bytes.
+    unsafe fn span<const N: usize>(dst: *mut u8, src: *const u8);
 
-    /// Moves 256 bytes.
+    /// Moves the first `N` and the last `N` of `len` bytes.
     #[inline(always)]
-    unsafe fn block(dst: *mut u8, src: *const u8) {
-        // SAFETY: the four lines make up the block.
+    unsafe fn ends<const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
+        // SAFETY: the caller vouches for both spans.
         unsafe {
-            Self::line::<0>(dst, src);
-            Self::line::<64>(dst, src);
-            Self::line::<128>(dst, src);
-            Self::line::<192>(dst, src);
+            Self::span::<N>(dst, src);
+            Self::span::<N>(dst.add(len - N), src.add(len - N));
         }
     }
 
@@ -31,28 +31,58 @@ pub trait Mover {
     unsafe fn finish() {}
 }
 
+/// The function for all lengths in the size class of `len`.
+pub fn function_for<M: Mover>(len: usize) -> CopyFn {
+    match len {
+        ..=128 => copy_ends::<M, 64>,
+        129..=256 => copy_ends::<M, 128>,
+        257..=512 => copy_ends::<M, 256>,
+        513..=2048 => copy_overlapping::<M>,
+        _ => copy_aligned::<M>,
+    }
+}
+
 /// # Safety
-/// As for a [`Mover`]'s methods, and `len` is more than [`LINE`].
-pub unsafe extern "C" fn copy<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
-    // SAFETY: each branch has checked that `len` holds what it moves from either end.
+/// As for a [`Mover`]'s methods, and `len` is in `N..=2 * N`.
+unsafe extern "C" fn copy_ends<M: Mover, const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
+    // SAFETY: the two ends lie within `len`, and cover it.
     unsafe {
-        let (dst_end, src_end) = (dst.add(len), src.add(len));
-        if len <= 2 * LINE {
-            M::line::<0>(dst, src);
-            M::line::<0>(dst_end.sub(LINE), src_end.sub(LINE));
-        } else if len <= BLOCK {
-            M::line::<0>(dst, src);
-            M::line::<LINE>(dst, src);
-            M::line::<0>(dst_end.sub(2 * LINE), src_end.sub(2 * LINE));
-            M::line::<LINE>(dst_end.sub(2 * LINE), src_end.sub(2 * LINE));
-        } else if len <= 2 * BLOCK {
-            M::block(dst, src);
-            M::block(dst_end.sub(BLOCK), src_end.sub(BLOCK));
-        } else if loads_would_alias_stores(dst, src) {
-            backward::<M>(dst, src, len);
-        } else {
-            forward::<M>(dst, src, len);
+        M::ends::<N>(dst, src, len);
+        M::finish();
+    }
+}
+
+/// Covers each ragged end with an unaligned line, which needs no branch.
+///
+/// # Safety
+/// As for a [`Mover`]'s methods, and `len` is more than a line.
+unsafe extern "C" fn copy_overlapping<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
+    let head = LINE - dst.addr() % LINE;
+    // SAFETY: the lines leave 1 to 64 bytes at each end.
+    unsafe {
+        M::ends::<LINE>(dst, src, len);
+        move_lines::<M>(dst.add(head), src.add(head), (len - head - 1) / LINE);
+        M::finish();
+    }
+}
+
+/// Gives `M` only whole lines of the destination, since a store across two lines is slow, and
+/// across two pages very slow. `M` may rely on that alignment.
+///
+/// # Safety
+/// As for [`copy_overlapping`].
+pub unsafe extern "C" fn copy_aligned<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
+    let head = dst.addr().wrapping_neg() % LINE;
+    let tail = (len - head) % LINE;
+    // SAFETY: the head, the lines and the tail make up `len`.
+    unsafe {
+        if head != 0 {
+            short::copy(dst, src, head);
         }
+        if tail != 0 {
+            short::copy(dst.add(len - tail), src.add(len - tail), tail);
+        }
+        move_lines::<M>(dst.add(head), src.add(head), (len - head) / LINE);
         M::finish();
     }
 }
@@ -66,39 +96,44 @@ fn loads_would_alias_stores(dst: *mut u8, src: *const u8) -> bool {
 }
 
 /// # Safety
-/// As for [`copy`], and `len` is more than two blocks.
+/// As for a [`Mover`]'s methods.
 #[inline(always)]
-unsafe fn forward<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
-    let last = len - BLOCK;
-    // Stores that straddle two lines cost more than such loads, so the destination is aligned.
-    let mut at = LINE - dst.addr() % LINE;
-    // SAFETY: no move starts after `last`.
+unsafe fn move_lines<M: Mover>(mut dst: *mut u8, mut src: *const u8, lines: usize) {
+    let (blocks, odd_lines) = (lines / (BLOCK / LINE), lines % (BLOCK / LINE));
+    // SAFETY: the blocks and the odd lines make up `lines`.
     unsafe {
-        M::line::<0>(dst, src);
-        while at < last {
-            M::block(dst.add(at), src.add(at));
-            at += BLOCK;
+        if loads_would_alias_stores(dst, src) {
+            (dst, src) = (dst.add(lines * LINE), src.add(lines * LINE));
+            for _ in 0..blocks {
+                (dst, src) = (dst.sub(BLOCK), src.sub(BLOCK));
+                M::span::<BLOCK>(dst, src);
+            }
+            move_odd_lines::<M>(
+                dst.sub(odd_lines * LINE),
+                src.sub(odd_lines * LINE),
+                odd_lines,
+            );
+        } else {
+            for _ in 0..blocks {
+                M::span::<BLOCK>(dst, src);
+                (dst, src) = (dst.add(BLOCK), src.add(BLOCK));
+            }
+            move_odd_lines::<M>(dst, src, odd_lines);
         }
-        M::block(dst.add(last), src.add(last));
     }
 }
 
 /// # Safety
-/// As for [`forward`].
+/// As for a [`Mover`]'s methods, and `lines` is less than a block's.
 #[inline(always)]
-unsafe fn backward<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
-    let mut end = len - 1 - (dst.addr() + len - 1) % LINE;
-    // SAFETY: each move lies between the start and `len`.
+unsafe fn move_odd_lines<M: Mover>(dst: *mut u8, src: *const u8, lines: usize) {
+    // SAFETY: a pair at the start and one at the end make up `lines`.
     unsafe {
-        M::line::<0>(dst.add(len - LINE), src.add(len - LINE));
-        while end > BLOCK {
-            end -= BLOCK;
-            let (dst, src) = (dst.add(end), src.add(end));
-            M::line::<192>(dst, src);
-            M::line::<128>(dst, src);
-            M::line::<64>(dst, src);
-            M::line::<0>(dst, src);
+        if lines & 2 != 0 {
+            M::span::<{ 2 * LINE }>(dst, src);
         }
-        M::block(dst, src);
+        if lines & 1 != 0 {
+            M::span::<LINE>(dst.add((lines - 1) * LINE), src.add((lines - 1) * LINE));
+        }
     }
 }

@@ -14,10 +14,6 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::{backend, cpu};
 
-/// From this length on, the choice of routine may depend on the length and the reader. Below it
-/// one routine serves all copies, and is reached by a single indirect call.
-pub(crate) const LONG: usize = 2048;
-
 /// Who reads the copied bytes next, which decides whether they should stay in the cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reader {
@@ -27,6 +23,11 @@ pub enum Reader {
     OtherCore,
     /// No CPU in the near future, as with a buffer that a device will fetch.
     Nobody,
+}
+
+impl Reader {
+    /// Every reader, in the order above.
+    pub const ALL: [Self; 3] = [Self::ThisCore, Self::OtherCore, Self::Nobody];
 }
 
 /// Copies `len` bytes that this core will probably read next.
@@ -49,34 +50,54 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
 #[inline(always)]
 pub unsafe fn copy_for(reader: Reader, dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: the caller vouches for both ranges, and each branch gets a length that it accepts.
-    // `MEDIUM` only ever holds a `CopyFn` that this CPU can run.
+    // A slot only ever holds a `CopyFn` that this CPU can run, for its class.
     unsafe {
         if len <= short::LIMIT {
             short::copy(dst, src, len);
-        } else if len < LONG {
-            core::mem::transmute::<*mut (), CopyFn>(MEDIUM.load(Relaxed))(dst, src, len);
         } else {
-            copy_long(dst, src, len, reader);
+            let run = slot(reader, len).load(Relaxed);
+            core::mem::transmute::<*mut (), CopyFn>(run)(dst, src, len);
         }
     }
 }
 
-/// Copies more than [`short::LIMIT`] bytes, under the contract of [`copy_for`].
-type CopyFn = unsafe extern "C" fn(dst: *mut u8, src: *const u8, len: usize);
+/// Copies a length in the size class that it was chosen for, under the contract of [`copy_for`].
+pub(crate) type CopyFn = unsafe extern "C" fn(dst: *mut u8, src: *const u8, len: usize);
 
-static MEDIUM: AtomicPtr<()> = AtomicPtr::new(first_medium_copy as *mut ());
+/// Lengths from just over one power of two up to the next are in one class. Calling through a table
+/// of classes settles the CPU, the reader and most tests of the length in a single branch.
+#[inline(always)]
+fn size_class(len: usize) -> usize {
+    (len - 1).ilog2() as usize
+}
 
-unsafe extern "C" fn first_medium_copy(dst: *mut u8, src: *const u8, len: usize) {
-    let run = backend::copy::choose(Reader::ThisCore, len).run;
-    MEDIUM.store(run as *mut (), Relaxed);
+/// Holds the function for this reader and size class.
+#[inline(always)]
+fn slot(reader: Reader, len: usize) -> &'static AtomicPtr<()> {
+    type Row = [AtomicPtr<()>; usize::BITS as usize];
+    const fn row<const READER: usize>() -> Row {
+        [const { AtomicPtr::new(choose_then_copy::<READER> as *mut ()) }; usize::BITS as usize]
+    }
+    static SLOTS: [Row; 3] = [row::<0>(), row::<1>(), row::<2>()];
+    &SLOTS[reader as usize][size_class(len)]
+}
+
+/// What a slot holds until it is first used.
+unsafe extern "C" fn choose_then_copy<const READER: usize>(
+    dst: *mut u8,
+    src: *const u8,
+    len: usize,
+) {
+    let reader = Reader::ALL[READER];
+    let run = (choose(reader, len).function_for)(len);
+    slot(reader, len).store(run as *mut (), Relaxed);
     // SAFETY: this is a `CopyFn` too, and the backend chooses only what the CPU can run.
     unsafe { run(dst, src, len) }
 }
 
-#[inline(never)]
-unsafe fn copy_long(dst: *mut u8, src: *const u8, len: usize, reader: Reader) {
-    // SAFETY: as above.
-    unsafe { (backend::copy::choose(reader, len).run)(dst, src, len) }
+/// The backend sees only the shortest length of a class, so the answer suits all of it.
+fn choose(reader: Reader, len: usize) -> &'static Routine {
+    backend::copy::choose(reader, (1 << size_class(len)) + 1)
 }
 
 /// One way to copy. Only those that this CPU can run are handed out.
@@ -85,12 +106,20 @@ pub struct Routine {
     name: &'static str,
     /// The backend's feature bits.
     needs: u64,
-    run: CopyFn,
+    function_for: fn(len: usize) -> CopyFn,
 }
 
 impl Routine {
-    pub(crate) const fn new(name: &'static str, needs: u64, run: CopyFn) -> Self {
-        Self { name, needs, run }
+    pub(crate) const fn new(
+        name: &'static str,
+        needs: u64,
+        function_for: fn(usize) -> CopyFn,
+    ) -> Self {
+        Self {
+            name,
+            needs,
+            function_for,
+        }
     }
 
     /// Every routine that this CPU can run, whether or not it is ever the best.
@@ -101,7 +130,7 @@ impl Routine {
 
     /// The routine that [`copy_for`] calls, or `None` where it copies inline.
     pub fn chosen_for(reader: Reader, len: usize) -> Option<&'static Self> {
-        (len > short::LIMIT).then(|| backend::copy::choose(reader, len))
+        (len > short::LIMIT).then(|| choose(reader, len))
     }
 
     /// A short name, such as `avx2`.
@@ -120,19 +149,18 @@ impl Routine {
             if len <= short::LIMIT {
                 short::copy(dst, src, len);
             } else {
-                (self.run)(dst, src, len);
+                (self.function_for)(len)(dst, src, len);
             }
         }
     }
 
-    #[inline(always)]
     pub(crate) fn is_available(&self) -> bool {
         cpu::has(self.needs)
     }
 }
 
 /// The C library's `memcpy`, for CPUs on which a backend has nothing better.
-pub(crate) static LIBC: Routine = Routine::new("libc", 0, copy_with_libc);
+pub(crate) static LIBC: Routine = Routine::new("libc", 0, |_| copy_with_libc);
 
 unsafe extern "C" fn copy_with_libc(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: the contract of a `CopyFn` includes that of this call.

@@ -1,6 +1,8 @@
-//! Short copies with no loop and no call: a block from each end, overlapping in the middle.
+//! Short copies with no loop and no call: a piece from each end, overlapping in the middle.
 
 use core::mem::MaybeUninit;
+
+use crate::backend::Register128;
 
 /// The longest copy made here.
 pub const LIMIT: usize = 64;
@@ -9,35 +11,45 @@ pub const LIMIT: usize = 64;
 /// As for [`super::copy_for`], and `len` is at most [`LIMIT`].
 #[inline(always)]
 pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
-    // SAFETY: each branch has checked that `len` is between one block and two.
+    // SAFETY: each branch has checked that its pieces lie within `len` bytes, and cover them.
     unsafe {
-        if len <= 16 {
-            if len >= 8 {
-                copy_ends::<8>(dst, src, len);
-            } else if len >= 4 {
-                copy_ends::<4>(dst, src, len);
-            } else if len >= 2 {
-                copy_ends::<2>(dst, src, len);
-            } else if len == 1 {
-                copy_ends::<1>(dst, src, len);
-            }
-        } else if len <= 32 {
-            copy_ends::<16>(dst, src, len);
-        } else {
-            copy_ends::<32>(dst, src, len);
+        if len > 32 {
+            move_pieces::<Register128, 4>(dst, src, [0, 16, len - 32, len - 16]);
+        } else if len > 16 {
+            move_pieces::<Register128, 2>(dst, src, [0, len - 16]);
+        } else if len >= 8 {
+            move_pieces::<u64, 2>(dst, src, [0, len - 8]);
+        } else if len >= 4 {
+            move_pieces::<u32, 2>(dst, src, [0, len - 4]);
+        } else if len > 0 {
+            move_pieces::<u8, 3>(dst, src, [0, len / 2, len - 1]);
         }
     }
 }
 
+/// Loads a `Piece` at each offset, and then stores them all.
+///
 /// # Safety
-/// As for [`super::copy_for`], and `len` is in `N..=2 * N`.
+/// As for [`super::copy_for`], for the bytes of each piece.
 #[inline(always)]
-unsafe fn copy_ends<const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
-    // SAFETY: both blocks lie within `len` bytes, and byte arrays need no alignment.
+unsafe fn move_pieces<Piece: Copy, const N: usize>(
+    dst: *mut u8,
+    src: *const u8,
+    offsets: [usize; N],
+) {
+    let mut pieces = [MaybeUninit::<Piece>::uninit(); N];
+    // SAFETY: the caller vouches for the bytes, and neither alignment nor a value is assumed.
     unsafe {
-        let head = src.cast::<MaybeUninit<[u8; N]>>().read();
-        let tail = src.add(len - N).cast::<MaybeUninit<[u8; N]>>().read();
-        dst.cast::<MaybeUninit<[u8; N]>>().write(head);
-        dst.add(len - N).cast::<MaybeUninit<[u8; N]>>().write(tail);
+        for index in 0..N {
+            pieces[index] = src
+                .add(offsets[index])
+                .cast::<MaybeUninit<Piece>>()
+                .read_unaligned();
+        }
+        for index in 0..N {
+            dst.add(offsets[index])
+                .cast::<MaybeUninit<Piece>>()
+                .write_unaligned(pieces[index]);
+        }
     }
 }

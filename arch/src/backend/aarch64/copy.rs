@@ -12,13 +12,12 @@ use crate::cpu::has;
 use crate::memcpy::lines::{self, Mover};
 use crate::memcpy::{Reader, Routine, streaming};
 
-static NEON: Routine = Routine::new("neon", 0, lines::copy::<Neon>);
-static NEON_STREAM: Routine = Routine::new("neon-stream", 0, streaming::copy::<Neon, NeonStream>);
-static SVE: Routine = Routine::new("sve", cpu::SVE, sve);
+static NEON: Routine = Routine::new("neon", 0, lines::function_for::<Neon>);
+static NEON_STREAM: Routine = Routine::new("neon-stream", 0, |_| lines::copy_aligned::<NeonStream>);
+static SVE: Routine = Routine::new("sve", cpu::SVE, |_| sve);
 
 pub static ROUTINES: &[&Routine] = &[&NEON, &NEON_STREAM, &SVE];
 
-#[inline(always)]
 pub fn choose(reader: Reader, len: usize) -> &'static Routine {
     if streaming::pays(reader, len) {
         &NEON_STREAM
@@ -35,18 +34,20 @@ macro_rules! mover {
 
         impl Mover for $name {
             #[inline(always)]
-            unsafe fn line<const AT: usize>(dst: *mut u8, src: *const u8) {
-                // SAFETY: the caller vouches for the 64 bytes.
-                unsafe {
-                    asm!(
-                        "ldp q0, q1, [{src}, #{at}]",
-                        "ldp q2, q3, [{src}, #{at} + 32]",
-                        concat!($store, " q0, q1, [{dst}, #{at}]"),
-                        concat!($store, " q2, q3, [{dst}, #{at} + 32]"),
-                        dst = in(reg) dst, src = in(reg) src, at = const AT,
-                        out("v0") _, out("v1") _, out("v2") _, out("v3") _,
-                        options(nostack, preserves_flags),
-                    );
+            unsafe fn span<const N: usize>(dst: *mut u8, src: *const u8) {
+                for at in (0..N).step_by(64) {
+                    // SAFETY: the caller vouches for `N` bytes, a multiple of the 64 moved here.
+                    unsafe {
+                        asm!(
+                            "ldp q0, q1, [{src}]",
+                            "ldp q2, q3, [{src}, #32]",
+                            concat!($store, " q0, q1, [{dst}]"),
+                            concat!($store, " q2, q3, [{dst}, #32]"),
+                            dst = in(reg) dst.add(at), src = in(reg) src.add(at),
+                            out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+                            options(nostack, preserves_flags),
+                        );
+                    }
                 }
             }
         }

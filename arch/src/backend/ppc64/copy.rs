@@ -10,11 +10,10 @@ unsafe extern "C" {
     fn ucx_arch_vector_copy(dst: *mut u8, src: *const u8, len: usize);
 }
 
-static VSX: Routine = Routine::new("vsx", cpu::VSX | cpu::ISA_2_07, ucx_arch_vector_copy);
+static VSX: Routine = Routine::new("vsx", cpu::VSX | cpu::ISA_2_07, |_| ucx_arch_vector_copy);
 
 pub static ROUTINES: &[&Routine] = &[&VSX];
 
-#[inline(always)]
 pub fn choose(_: Reader, _len: usize) -> &'static Routine {
     if VSX.is_available() { &VSX } else { &LIBC }
 }

@@ -8,11 +8,10 @@ use core::arch::asm;
 use super::cpu;
 use crate::memcpy::{LIBC, Reader, Routine};
 
-static RVV: Routine = Routine::new("rvv", cpu::VECTOR, rvv);
+static RVV: Routine = Routine::new("rvv", cpu::VECTOR, |_| rvv);
 
 pub static ROUTINES: &[&Routine] = &[&RVV];
 
-#[inline(always)]
 pub fn choose(_: Reader, _len: usize) -> &'static Routine {
     if RVV.is_available() { &RVV } else { &LIBC }
 }

@@ -8,21 +8,22 @@ use core::arch::asm;
 
 use super::cpu;
 use crate::memcpy::lines::{self, Mover};
-use crate::memcpy::{LONG, Reader, Routine};
+use crate::memcpy::{Reader, Routine};
 
 unsafe extern "C" {
     /// In `vector_copy.c`.
     fn ucx_arch_vector_copy(dst: *mut u8, src: *const u8, len: usize);
 }
 
-static MVC: Routine = Routine::new("mvc", 0, lines::copy::<Mvc>);
-static VECTOR: Routine = Routine::new("z-vector", cpu::VECTOR, ucx_arch_vector_copy);
+static MVC: Routine = Routine::new("mvc", 0, lines::function_for::<Mvc>);
+static VECTOR: Routine = Routine::new("z-vector", cpu::VECTOR, |_| ucx_arch_vector_copy);
 
 pub static ROUTINES: &[&Routine] = &[&MVC, &VECTOR];
 
-#[inline(always)]
+const MVC_ABOVE: usize = 2048;
+
 pub fn choose(_: Reader, len: usize) -> &'static Routine {
-    if len < LONG && VECTOR.is_available() {
+    if len <= MVC_ABOVE && VECTOR.is_available() {
         &VECTOR
     } else {
         &MVC
@@ -33,24 +34,12 @@ struct Mvc;
 
 impl Mover for Mvc {
     #[inline(always)]
-    unsafe fn line<const AT: usize>(dst: *mut u8, src: *const u8) {
-        // SAFETY: the caller vouches for the 64 bytes.
+    unsafe fn span<const N: usize>(dst: *mut u8, src: *const u8) {
+        // SAFETY: the caller vouches for the `N` bytes.
         unsafe {
             asm!(
-                "mvc {at}(64, {dst}), {at}({src})",
-                dst = in(reg_addr) dst, src = in(reg_addr) src, at = const AT,
-                options(nostack, preserves_flags),
-            );
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn block(dst: *mut u8, src: *const u8) {
-        // SAFETY: the caller vouches for the 256 bytes.
-        unsafe {
-            asm!(
-                "mvc 0(256, {dst}), 0({src})",
-                dst = in(reg_addr) dst, src = in(reg_addr) src,
+                "mvc 0({len}, {dst}), 0({src})",
+                dst = in(reg_addr) dst, src = in(reg_addr) src, len = const N,
                 options(nostack, preserves_flags),
             );
         }

@@ -1,9 +1,9 @@
-//! Copies by SSE2, AVX2, AVX-512 and `rep movsb`.
+//! Copies by AVX2, AVX-512 and `rep movsb`.
 //!
 //! The moves are assembly because it needs no compiler support for AVX-512, and may carry
 //! uninitialised bytes. AVX2 ends with `vzeroupper`, or later SSE code would be slowed; AVX-512
-//! avoids that by using a register that SSE cannot name. Non-temporal stores are weakly ordered,
-//! so `sfence` follows them (Intel SDM volume 1, "Caching of Temporal vs. Non-Temporal Data").
+//! avoids that by using registers that SSE cannot name. Non-temporal stores are weakly ordered, so
+//! `sfence` follows them (Intel SDM volume 1, "Caching of Temporal vs. Non-Temporal Data").
 //! `rep movsb` needs no fence: its stores are unordered only among themselves (volume 3A,
 //! "Fast-String Operation and Out-of-Order Stores").
 
@@ -12,161 +12,175 @@ use core::arch::asm;
 use super::cpu;
 use crate::cpu::has;
 use crate::memcpy::lines::{self, Mover};
-use crate::memcpy::{LONG, Reader, Routine, streaming};
+use crate::memcpy::{LIBC, Reader, Routine, streaming};
 
-static SSE2: Routine = Routine::new("sse2", 0, lines::copy::<Sse2>);
-static AVX2: Routine = Routine::new("avx2", cpu::AVX2, lines::copy::<Avx2>);
-static AVX512: Routine = Routine::new("avx512", cpu::AVX512F, lines::copy::<Avx512>);
-static SSE2_STREAM: Routine = Routine::new("sse2-stream", 0, streaming::copy::<Sse2, Sse2Stream>);
-static AVX2_STREAM: Routine = Routine::new(
-    "avx2-stream",
-    cpu::AVX2,
-    streaming::copy::<Avx2, Avx2Stream>,
-);
-static AVX512_STREAM: Routine = Routine::new(
-    "avx512-stream",
-    cpu::AVX512F,
-    streaming::copy::<Avx512, Avx512Stream>,
-);
-static REP_MOVSB: Routine = Routine::new("rep-movsb", 0, rep_movsb);
+static AVX2: Routine = Routine::new("avx2", cpu::AVX2, lines::function_for::<Avx2>);
+static AVX512: Routine = Routine::new("avx512", cpu::AVX512F, lines::function_for::<Avx512>);
+static AVX2_STREAM: Routine = Routine::new("avx2-stream", cpu::AVX2, |_| {
+    lines::copy_aligned::<Avx2Stream>
+});
+static AVX512_STREAM: Routine = Routine::new("avx512-stream", cpu::AVX512F, |_| {
+    lines::copy_aligned::<Avx512Stream>
+});
+static REP_MOVSB: Routine = Routine::new("rep-movsb", 0, |_| rep_movsb);
 
-pub static ROUTINES: &[&Routine] = &[
-    &SSE2,
-    &AVX2,
-    &AVX512,
-    &SSE2_STREAM,
-    &AVX2_STREAM,
-    &AVX512_STREAM,
-    &REP_MOVSB,
-];
+pub static ROUTINES: &[&Routine] = &[&AVX2, &AVX512, &AVX2_STREAM, &AVX512_STREAM, &REP_MOVSB];
 
-#[inline(always)]
+/// Where `rep movsb` has paid back its start-up on Intel's cores. On Zen 4 it is no faster than
+/// vectors, and 15 times slower when the destination is a few bytes ahead of the source in a page.
+const REP_MOVSB_ABOVE: usize = 4096;
+
 pub fn choose(reader: Reader, len: usize) -> &'static Routine {
     let (cached, streamed) = if has(cpu::AVX512F | cpu::AVX512_VBMI2) {
         (&AVX512, &AVX512_STREAM)
-    } else if AVX2.is_available() {
+    } else if has(cpu::AVX2) {
         (&AVX2, &AVX2_STREAM)
     } else {
-        (&SSE2, &SSE2_STREAM)
+        return &LIBC;
     };
     if streaming::pays(reader, len) {
         streamed
-    } else if len >= 2 * LONG && has(cpu::ERMS | cpu::INTEL) {
+    } else if len > REP_MOVSB_ABOVE && has(cpu::ERMS | cpu::INTEL) {
         &REP_MOVSB
     } else {
         cached
     }
 }
 
-/// Defines a [`Mover`] from the instructions that move the line at `{src} + {at}` through
-/// `registers`, and the function that follows the last move.
+/// Assembly that repeats a move for the registers that `{head}` and `{tail}` bytes fill. The head
+/// is at the start of `$base`, and the tail ends `{len}` bytes after it.
+macro_rules! for_each_register {
+    ($width:literal, $base:literal, $before_address:expr, $after_address:expr) => {
+        concat!(
+            ".irp i, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n",
+            ".if \\i * ",
+            $width,
+            " < {head}\n",
+            $before_address,
+            "[",
+            $base,
+            " + \\i * ",
+            $width,
+            "]",
+            $after_address,
+            "\n",
+            ".elseif \\i * ",
+            $width,
+            " < {head} + {tail}\n",
+            $before_address,
+            "[",
+            $base,
+            " + {len} + \\i * ",
+            $width,
+            " - {head} - {tail}]",
+            $after_address,
+            "\n",
+            ".endif\n",
+            ".endr",
+        )
+    };
+}
+
+/// Defines a [`Mover`] whose registers are named `$bank` and a number, and hold `$width` bytes.
+/// All loads come before all stores, so that none waits for a store to a similar address.
 macro_rules! mover {
-    ($name:ident, [$($register:tt),+], [$($instruction:literal),+ $(,)?], $finish:expr) => {
+    ($name:ident, $bank:literal, $width:literal, $load:literal, $store:literal, $finish:path) => {
         struct $name;
 
-        impl Mover for $name {
+        impl $name {
             #[inline(always)]
-            unsafe fn line<const AT: usize>(dst: *mut u8, src: *const u8) {
-                // SAFETY: the caller vouches for the CPU and the 64 bytes.
+            unsafe fn load_then_store<const HEAD: usize, const TAIL: usize>(
+                dst: *mut u8,
+                src: *const u8,
+                len: usize,
+            ) {
+                const { assert!(HEAD + TAIL <= 8 * 64) };
+                // SAFETY: the caller vouches for the CPU and the bytes.
                 unsafe {
                     asm!(
-                        $($instruction,)+
-                        dst = in(reg) dst, src = in(reg) src, at = const AT,
-                        $(out($register) _,)+
+                        for_each_register!($width, "{src}", concat!($load, " ", $bank, "\\i, "), ""),
+                        for_each_register!($width, "{dst}", concat!($store, " "), concat!(", ", $bank, "\\i")),
+                        dst = in(reg) dst, src = in(reg) src, len = in(reg) len,
+                        head = const HEAD, tail = const TAIL,
+                        out("ymm0") _, out("ymm1") _, out("ymm2") _, out("ymm3") _,
+                        out("ymm4") _, out("ymm5") _, out("ymm6") _, out("ymm7") _,
+                        out("ymm8") _, out("ymm9") _, out("ymm10") _, out("ymm11") _,
+                        out("ymm12") _, out("ymm13") _, out("ymm14") _, out("ymm15") _,
+                        out("zmm20") _, out("zmm21") _, out("zmm22") _, out("zmm23") _,
+                        out("zmm24") _, out("zmm25") _, out("zmm26") _, out("zmm27") _,
                         options(nostack, preserves_flags),
                     );
                 }
+            }
+        }
+
+        impl Mover for $name {
+            #[inline(always)]
+            unsafe fn span<const N: usize>(dst: *mut u8, src: *const u8) {
+                // SAFETY: the contract is the same.
+                unsafe { Self::load_then_store::<N, 0>(dst, src, N) }
+            }
+
+            #[inline(always)]
+            unsafe fn ends<const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
+                // SAFETY: the contract is the same.
+                unsafe { Self::load_then_store::<N, N>(dst, src, len) }
             }
 
             #[inline(always)]
             unsafe fn finish() {
                 #[allow(unused_unsafe)]
                 // SAFETY: the caller vouches for the CPU.
-                unsafe { $finish }
+                unsafe { $finish() }
             }
         }
     };
 }
 
-mover!(
-    Sse2,
-    ["xmm0", "xmm1", "xmm2", "xmm3"],
-    [
-        "movups xmm0, [{src} + {at}]",
-        "movups xmm1, [{src} + {at} + 16]",
-        "movups xmm2, [{src} + {at} + 32]",
-        "movups xmm3, [{src} + {at} + 48]",
-        "movups [{dst} + {at}], xmm0",
-        "movups [{dst} + {at} + 16], xmm1",
-        "movups [{dst} + {at} + 32], xmm2",
-        "movups [{dst} + {at} + 48], xmm3",
-    ],
-    ()
-);
-
-mover!(
-    Sse2Stream,
-    ["xmm0", "xmm1", "xmm2", "xmm3"],
-    [
-        "movups xmm0, [{src} + {at}]",
-        "movups xmm1, [{src} + {at} + 16]",
-        "movups xmm2, [{src} + {at} + 32]",
-        "movups xmm3, [{src} + {at} + 48]",
-        "movntps [{dst} + {at}], xmm0",
-        "movntps [{dst} + {at} + 16], xmm1",
-        "movntps [{dst} + {at} + 32], xmm2",
-        "movntps [{dst} + {at} + 48], xmm3",
-    ],
-    super::bus_store_fence()
-);
-
-mover!(
-    Avx2,
-    ["ymm0", "ymm1"],
-    [
-        "vmovdqu ymm0, [{src} + {at}]",
-        "vmovdqu ymm1, [{src} + {at} + 32]",
-        "vmovdqu [{dst} + {at}], ymm0",
-        "vmovdqu [{dst} + {at} + 32], ymm1",
-    ],
-    asm!(
-        "vzeroupper",
-        clobber_abi("C"),
-        options(nomem, nostack, preserves_flags)
-    )
-);
-
+mover!(Avx2, "ymm", 32, "vmovdqu", "vmovdqu", clear_upper_halves);
 mover!(
     Avx2Stream,
-    ["ymm0", "ymm1"],
-    [
-        "vmovdqu ymm0, [{src} + {at}]",
-        "vmovdqu ymm1, [{src} + {at} + 32]",
-        "vmovntdq [{dst} + {at}], ymm0",
-        "vmovntdq [{dst} + {at} + 32], ymm1",
-    ],
-    super::bus_store_fence()
+    "ymm",
+    32,
+    "vmovdqu",
+    "vmovntdq",
+    fence_and_clear_upper_halves
 );
-
-mover!(
-    Avx512,
-    ["zmm16"],
-    [
-        "vmovdqu64 zmm16, [{src} + {at}]",
-        "vmovdqu64 [{dst} + {at}], zmm16",
-    ],
-    ()
-);
-
+// The registers are zmm20 to zmm27.
+mover!(Avx512, "zmm2", 64, "vmovdqu64", "vmovdqu64", nothing);
 mover!(
     Avx512Stream,
-    ["zmm16"],
-    [
-        "vmovdqu64 zmm16, [{src} + {at}]",
-        "vmovntdq [{dst} + {at}], zmm16",
-    ],
-    super::bus_store_fence()
+    "zmm2",
+    64,
+    "vmovdqu64",
+    "vmovntdq",
+    super::bus_store_fence
 );
+
+fn nothing() {}
+
+/// # Safety
+/// The CPU has AVX.
+#[inline(always)]
+unsafe fn clear_upper_halves() {
+    // SAFETY: it changes only registers that the calling convention does not preserve.
+    unsafe {
+        asm!(
+            "vzeroupper",
+            clobber_abi("C"),
+            options(nomem, nostack, preserves_flags)
+        )
+    }
+}
+
+/// # Safety
+/// The CPU has AVX.
+#[inline(always)]
+unsafe fn fence_and_clear_upper_halves() {
+    super::bus_store_fence();
+    // SAFETY: the contract is the same.
+    unsafe { clear_upper_halves() }
+}
 
 unsafe extern "C" fn rep_movsb(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: the caller vouches for both ranges, and the ABI keeps the direction flag clear.
