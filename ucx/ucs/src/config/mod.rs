@@ -9,6 +9,8 @@ mod size;
 mod source;
 mod suggest;
 mod table;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use std::path::Path;
