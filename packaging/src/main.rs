@@ -1,5 +1,6 @@
 //! Builds, tests, measures and packages ucx-rs.
 
+mod bench;
 mod dist;
 mod elf;
 mod exchange;
@@ -42,6 +43,8 @@ enum Task {
     Install(install::Options),
     /// Run the tests, on this machine or under emulation
     Test(test::Options),
+    /// Measure this library beside upstream's UCX
+    Bench(bench::Options),
     /// List the architectures of ci/matrix.toml
     Matrix,
     /// Fetch upstream's UCX for comparison, and print its prefix
@@ -61,6 +64,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Task::Dist(options) => dist::run(&workspace, options),
         Task::Install(options) => install::run(&workspace, options),
         Task::Test(options) => return test::run(&workspace, &options),
+        Task::Bench(options) => bench::run(&workspace, &options),
         Task::Matrix => matrix::print(),
         Task::Upstream => {
             let upstream = provision::upstream::locate(&workspace)?;
