@@ -40,7 +40,7 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
     unsafe { copy_for(Reader::ThisCore, dst, src, len) }
 }
 
-/// Copies `len` bytes for `reader`. Up to 64 bytes are copied inline.
+/// Copies `len` bytes for `reader`. Up to 64 bytes are copied inline, except on RISC-V.
 ///
 /// Whichever routine runs, a later release store publishes the bytes.
 ///
