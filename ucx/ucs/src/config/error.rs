@@ -39,14 +39,11 @@ impl ConfigError {
         setting: &Setting,
         problem: Problem,
     ) -> Self {
-        let remedy = match problem.guess {
-            Some(guess) => format!("did you mean \"{guess}\"?"),
-            None => format!("expected {}", setting.syntax),
-        };
+        let explanation = problem.explain(setting.syntax);
         let value = excerpt(value);
         Self {
             status: Error::InvalidParam,
-            message: format!("{origin}{variable}={value}: {}; {remedy}", problem.reason),
+            message: format!("{origin}{variable}={value}: {explanation}"),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Sizes in bytes, alone or as a pair for within and between nodes.
 
 use std::fmt;
+use std::str::FromStr;
 
 use super::closest;
 use super::value::{Problem, Value, choose, items};
@@ -100,6 +101,15 @@ impl Value for Size {
 
     fn show(&self) -> String {
         self.to_string()
+    }
+}
+
+impl FromStr for Size {
+    /// The reason, and what was probably meant.
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text).map_err(|problem| problem.explain("a size such as 512, 8K or 4M"))
     }
 }
 

@@ -37,6 +37,14 @@ impl Problem {
             ..self
         }
     }
+
+    /// The reason, then the guess or else what is `expected`.
+    pub fn explain(&self, expected: &str) -> String {
+        match &self.guess {
+            Some(guess) => format!("{}; did you mean \"{guess}\"?", self.reason),
+            None => format!("{}; expected {expected}", self.reason),
+        }
+    }
 }
 
 /// Looks a word up in any letter case. `kind` completes "... is not".
