@@ -5,6 +5,7 @@
 //! Everything here panics on failure, with what a person needs to repeat the step.
 
 mod compile;
+mod conformance;
 mod network;
 mod process;
 mod settings;
@@ -12,8 +13,9 @@ mod traffic;
 mod tree;
 
 pub use compile::{CProgram, c_compiler};
+pub use conformance::{Conformance, Outcome};
 pub use network::Namespace;
 pub use process::{Finished, Run, Running, has_program, target_command};
 pub use settings::{emulated, short, skip};
-pub use traffic::Traffic;
+pub use traffic::{Traffic, verified_bytes};
 pub use tree::{Library, prefix, repository, scratch};

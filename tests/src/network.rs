@@ -37,7 +37,7 @@ impl Namespace {
     fn hold(mut unshare: Command) -> Result<Self, String> {
         let script = "PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && echo && exec cat";
         let mut holder = unshare
-            .args(["--net", "sh", "-c", script])
+            .args(["--net", "--mount", "sh", "-c", script])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -60,7 +60,10 @@ impl Namespace {
         if !is_root() {
             command.args(["--user", "--preserve-credentials"]);
         }
-        command.args(["--net", "--"]).arg(program);
+        // /sys/class/net shows the interfaces of whoever mounted it, so mount it anew.
+        let script = "mount -t sysfs sysfs /sys 2>/dev/null; exec \"$@\"";
+        command.args(["--net", "unshare", "--mount", "sh", "-c", script, "sh"]);
+        command.arg(program);
         remove_settings(&mut command);
         command
     }
@@ -104,7 +107,19 @@ impl Namespace {
             end.ip(&format!("link set dev {name} addrgenmode none"));
             end.ip(&format!("link set dev {name} up")).success();
         }
-        Ok(())
+        // The kernel reports the carrier a moment later, and UCX ignores a link without one.
+        let is_up = |end: &Self| {
+            end.ip(&format!("link show dev {name}"))
+                .stdout
+                .contains("state UP")
+        };
+        for _ in 0..100 {
+            if is_up(self) && is_up(other) {
+                return Ok(());
+            }
+            std::thread::sleep(std::time::Duration::from_millis(50));
+        }
+        Err(format!("the veth pair {name} did not come up"))
     }
 
     /// Whether the namespace has an IPv6 loopback address.
@@ -122,8 +137,16 @@ impl Namespace {
             .unwrap_or_else(|| panic!("the namespace has no interface {interface}"))
     }
 
+    /// How many bytes the namespace has received over IPv6.
+    pub fn ipv6_bytes_received(&self) -> u64 {
+        self.statistics("snmp6")
+            .lines()
+            .find_map(|line| line.strip_prefix("Ip6InOctets")?.trim().parse().ok())
+            .unwrap_or(0)
+    }
+
     /// The text of a file of the namespace's `/proc/net`; empty if there is none.
-    pub fn statistics(&self, file: &str) -> String {
+    fn statistics(&self, file: &str) -> String {
         fs::read_to_string(format!("/proc/{}/net/{file}", self.holder.id())).unwrap_or_default()
     }
 }

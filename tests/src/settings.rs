@@ -15,6 +15,11 @@ pub fn short() -> bool {
     env::var_os("UCXRS_TEST_SHORT").is_some_and(|value| value == "1")
 }
 
+/// Whether `UCXRS_TEST_LONG=1` asks for the exhaustive form.
+pub(crate) fn long() -> bool {
+    env::var_os("UCXRS_TEST_LONG").is_some_and(|value| value == "1")
+}
+
 /// Whether programs built for the target run through the emulator in `UCXRS_TEST_RUNNER`.
 pub fn emulated() -> bool {
     !words("UCXRS_TEST_RUNNER").is_empty()

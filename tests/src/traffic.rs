@@ -28,6 +28,28 @@ impl Traffic {
         }
         total
     }
+
+    /// Asserts that, by `log`, ucx-rs received at least `payload` bytes over `transport`.
+    #[track_caller]
+    pub fn assert_carried(transport: &str, payload: u64, log: &str) -> Self {
+        let traffic = Self::over(transport, log);
+        assert!(
+            traffic.workers > 0 && traffic.received >= payload,
+            "{payload} bytes were checked, but {transport} shows {traffic:?}\n{log}"
+        );
+        traffic
+    }
+}
+
+/// Adds up the lines `verified N bytes`, by which a test program reports the payload it checked.
+pub fn verified_bytes(output: &str) -> u64 {
+    let count = |line: &str| {
+        line.strip_prefix("verified ")?
+            .strip_suffix(" bytes")?
+            .parse::<u64>()
+            .ok()
+    };
+    output.lines().filter_map(count).sum()
 }
 
 fn counts(report: &str) -> Option<[u64; 3]> {

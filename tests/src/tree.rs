@@ -69,12 +69,17 @@ impl Library {
         Self { prefix, ours: true }
     }
 
-    /// Upstream's UCX if `UCXRS_TEST_UPSTREAM` names its prefix, and otherwise ucx-rs.
+    /// ucx-rs, unless `UCXRS_TEST_LIBRARY=upstream` chooses the UCX in `UCXRS_TEST_UPSTREAM`.
     pub fn under_test() -> Self {
-        folder_in("UCXRS_TEST_UPSTREAM").map_or_else(Self::ours, |prefix| Self {
-            prefix,
-            ours: false,
-        })
+        match env::var("UCXRS_TEST_LIBRARY").unwrap_or_default().as_str() {
+            "" | "ucx-rs" => Self::ours(),
+            "upstream" => Self {
+                prefix: folder_in("UCXRS_TEST_UPSTREAM")
+                    .expect("set UCXRS_TEST_UPSTREAM to what `cargo xtask upstream` prints"),
+                ours: false,
+            },
+            other => panic!("UCXRS_TEST_LIBRARY is `ucx-rs` or `upstream`, not `{other}`"),
+        }
     }
 
     /// Whether this is ucx-rs.

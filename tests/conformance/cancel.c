@@ -1,0 +1,106 @@
+/* Cancelling requests. */
+#include "harness.h"
+
+static void finish_cancelled(op_t *op)
+{
+    STATUS(await(op), UCS_ERR_CANCELED);
+    CHECK(is_blank(op->buffer, op->size));
+    discard(op->buffer);
+}
+
+CASE(a_cancelled_receive_leaves_the_message_to_the_next)
+{
+    FOR_EACH_SAMPLE(size) {
+        if (SENDER) {
+            BARRIER();
+            send_message(EP, 1, size);
+            continue;
+        }
+        op_t exact, wildcard;
+        start_receive(&exact, 1, EXACT, size);
+        start_receive(&wildcard, 0, 0, size);
+        ucp_request_cancel(me.worker, wildcard.request);
+        ucp_request_cancel(me.worker, exact.request);
+        BARRIER();
+        receive_message(1, size);
+        finish_cancelled(&exact);
+        finish_cancelled(&wildcard);
+    }
+}
+
+CASE(the_other_receives_keep_their_order)
+{
+    enum { COUNT = 90 };
+    op_t ops[COUNT];
+    if (SENDER) {
+        BARRIER();
+        for (size_t i = 1; i < COUNT; i += 3)
+            start_send(&ops[i], EP, 1, 16, i);
+        for (size_t i = 1; i < COUNT; i += 3)
+            finish_send(&ops[i]);
+        return;
+    }
+    for (size_t i = 0; i < COUNT; i++)
+        start_receive(&ops[i], 1, i % 2 ? EXACT : 0xff, 16);
+    for (size_t i = 0; i < COUNT; i++)
+        if (i % 3 != 1)
+            ucp_request_cancel(me.worker, ops[i].request);
+    BARRIER();
+    for (size_t i = 0; i < COUNT; i++) {
+        if (i % 3 == 1)
+            finish_receive(&ops[i], 1, 16, i);
+        else
+            finish_cancelled(&ops[i]);
+    }
+}
+
+CASE(cancelling_a_finished_request_changes_nothing)
+{
+    if (SENDER) {
+        BARRIER();
+        send_message(EP, 1, 64);
+        return;
+    }
+    op_t received, cancelled;
+    start_receive(&received, 1, EXACT, 64);
+    start_receive(&cancelled, 2, EXACT, 64);
+    BARRIER();
+    ucp_request_cancel(me.worker, cancelled.request);
+    WAIT_UNTIL(received.done && cancelled.done);
+    ucp_request_cancel(me.worker, received.request);
+    ucp_request_cancel(me.worker, cancelled.request);
+    finish_receive(&received, 1, 64, 1);
+    finish_cancelled(&cancelled);
+}
+
+CASE(a_matched_receive_is_not_cancelled)
+{
+    FOR_EACH_SAMPLE(size) {
+        if (SENDER) {
+            send_message(EP, 1, size);
+            continue;
+        }
+        op_t op;
+        await_arrival(1);
+        start_receive(&op, 1, EXACT, size);
+        if (op.request)
+            ucp_request_cancel(me.worker, op.request);
+        finish_receive(&op, 1, size, 1);
+    }
+}
+
+CASE(a_send_is_not_cancelled)
+{
+    FOR_EACH_SAMPLE(size) {
+        if (SENDER) {
+            op_t op;
+            start_sync_send(&op, EP, 1, size, 1);
+            ucp_request_cancel(me.worker, op.request);
+            BARRIER();
+            finish_send(&op);
+        } else {
+            BARRIER();
+            receive_message(1, size);
+        }
+    }
+}

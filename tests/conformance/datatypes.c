@@ -1,0 +1,272 @@
+/* Contiguous, scattered and generic data, in every pairing. */
+#include "harness.h"
+
+#define MAX_PIECES 40
+
+typedef enum { CONTIGUOUS, SCATTERED, GENERIC, STINGY_GENERIC } layout_t;
+
+static const char *const layout_names[] = {"contiguous", "iov", "generic", "stingy generic"};
+
+/* A message in one of the layouts. The generic ones keep every byte inverted. */
+typedef struct {
+    layout_t layout;
+    size_t size;
+    uint8_t *bytes;
+    ucp_dt_iov_t pieces[MAX_PIECES];
+    size_t piece_count;
+    unsigned starts, finishes;
+    size_t unpacked;
+    ucs_status_t unpack_status;
+
+    /* The arguments that describe it to the library. */
+    void *buffer;
+    size_t count;
+    ucp_datatype_t datatype;
+} data_t;
+
+static void invert(uint8_t *to, const uint8_t *from, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        to[i] = ~from[i];
+}
+
+static void *start_pack(void *context, const void *buffer, size_t count)
+{
+    data_t *data = context;
+    CHECK(buffer == data->buffer && count == data->count);
+    data->starts++;
+    return data;
+}
+
+static void *start_unpack(void *context, void *buffer, size_t count)
+{
+    return start_pack(context, buffer, count);
+}
+
+static data_t *in_use(void *state)
+{
+    data_t *data = state;
+    EQUAL(data->starts, data->finishes + 1);
+    return data;
+}
+
+static size_t packed_size(void *state)
+{
+    return in_use(state)->size;
+}
+
+static size_t pack(void *state, size_t offset, void *destination, size_t room)
+{
+    data_t *data = in_use(state);
+    CHECK(offset <= data->size);
+    size_t length = data->size - offset < room ? data->size - offset : room;
+    /* Like a type that packs whole elements only, it leaves the end of a fragment unused. */
+    if (data->layout == STINGY_GENERIC && offset + length < data->size)
+        length -= length / 3;
+    invert(destination, data->bytes + offset, length);
+    return length;
+}
+
+static ucs_status_t unpack(void *state, size_t offset, const void *source, size_t length)
+{
+    data_t *data = in_use(state);
+    CHECK(offset + length <= data->size);
+    invert(data->bytes + offset, source, length);
+    data->unpacked += length;
+    return data->unpack_status;
+}
+
+static void finish(void *state)
+{
+    in_use(state)->finishes++;
+}
+
+static bool is_generic(const data_t *data)
+{
+    return data->layout >= GENERIC;
+}
+
+/* Cuts the message into pieces of random lengths, some of them empty. */
+static void scatter(data_t *data)
+{
+    uint64_t state = data->size + me.rank;
+    data->piece_count = 1 + next_random(&state) % MAX_PIECES;
+    for (size_t i = 0, offset = 0; i < data->piece_count; i++) {
+        size_t length = data->size - offset;
+        if (i + 1 < data->piece_count)
+            length = i % 4 == 0 ? 0 : next_random(&state) % (length / 4 + 1);
+        data->pieces[i] = (ucp_dt_iov_t){blank(length), length};
+        memcpy(data->pieces[i].buffer, data->bytes + offset, length);
+        offset += length;
+    }
+}
+
+static void make(data_t *data, layout_t layout, uint8_t *bytes, size_t size)
+{
+    static const ucp_generic_dt_ops_t operations = {
+        start_pack, start_unpack, packed_size, pack, unpack, finish,
+    };
+    *data = (data_t){.layout = layout, .size = size, .bytes = bytes, .buffer = bytes};
+    if (layout == CONTIGUOUS) {
+        size_t element = size % 8 == 0 ? 8 : 1;
+        data->datatype = ucp_dt_make_contig(element);
+        data->count = size / element;
+    } else if (layout == SCATTERED) {
+        scatter(data);
+        data->datatype = ucp_dt_make_iov();
+        data->buffer = data->pieces;
+        data->count = data->piece_count;
+    } else {
+        invert(bytes, bytes, size);
+        OK(ucp_dt_create_generic(&operations, data, &data->datatype));
+        data->count = 3;
+    }
+}
+
+/* Releases the layout, and leaves the message in `bytes`. */
+static void unmake(data_t *data)
+{
+    for (size_t i = 0, offset = 0; i < data->piece_count; offset += data->pieces[i++].length) {
+        memcpy(data->bytes + offset, data->pieces[i].buffer, data->pieces[i].length);
+        discard(data->pieces[i].buffer);
+    }
+    if (is_generic(data)) {
+        EQUAL(data->starts, 1);
+        EQUAL(data->finishes, 1);
+        invert(data->bytes, data->bytes, data->size);
+        ucp_dt_destroy(data->datatype);
+    }
+}
+
+static void send_as(layout_t layout, size_t size, bool synchronous)
+{
+    op_t op;
+    data_t data;
+    make(&data, layout, filled(size, size), size);
+    ucp_request_param_t params = send_params(&op);
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    params.datatype = data.datatype;
+    started(&op, (synchronous ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx)(EP, data.buffer,
+                                                                          data.count, 1, &params));
+    OK(await(&op));
+    unmake(&data);
+    discard(data.bytes);
+}
+
+static void start_receive_as(op_t *op, data_t *data)
+{
+    ucp_request_param_t params = receive_params(op);
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    params.datatype = data->datatype;
+    started(op, ucp_tag_recv_nbx(me.worker, data->buffer, data->count, 1, EXACT, &params));
+}
+
+/* Posts the receive before or after the arrival of the message, and waits for it. */
+static ucs_status_t receive_as(op_t *op, data_t *data, bool unexpected)
+{
+    if (unexpected) {
+        BARRIER();
+        await_arrival(1);
+    }
+    start_receive_as(op, data);
+    if (!unexpected)
+        BARRIER();
+    return await(op);
+}
+
+static void transfer(layout_t from, layout_t to, size_t size, bool unexpected)
+{
+    note("%zu bytes from %s to %s, %s", size, layout_names[from], layout_names[to],
+         unexpected ? "unexpected" : "expected");
+    if (SENDER) {
+        BARRIER();
+        send_as(from, size, size % 3 == 2);
+        return;
+    }
+    op_t op;
+    data_t data;
+    size_t spare = unexpected ? 16 : 0;
+    make(&data, to, blank(size + spare), size + spare);
+    OK(receive_as(&op, &data, unexpected));
+    EQUAL(op.info.length, size);
+    EQUAL(data.unpacked, is_generic(&data) ? size : 0);
+    unmake(&data);
+    verify(data.bytes, size, size);
+    CHECK(is_blank(data.bytes + size, spare));
+    discard(data.bytes);
+}
+
+static void transfer_from(layout_t from)
+{
+    for (layout_t to = CONTIGUOUS; to <= GENERIC; to++) {
+        FOR_EACH_SAMPLE(size) {
+            transfer(from, to, size, false);
+            transfer(from, to, size, true);
+        }
+    }
+}
+
+CASE(from_contiguous)
+{
+    transfer_from(CONTIGUOUS);
+}
+
+CASE(from_scattered)
+{
+    transfer_from(SCATTERED);
+}
+
+CASE(from_generic)
+{
+    transfer_from(GENERIC);
+}
+
+CASE(from_a_pack_that_returns_less_than_asked)
+{
+    transfer_from(STINGY_GENERIC);
+}
+
+CASE(a_cancelled_generic_receive_is_finished, .beyond_upstream = "does not call finish")
+{
+    op_t op;
+    data_t data;
+    make(&data, GENERIC, blank(100), 100);
+    start_receive_as(&op, &data);
+    ucp_request_cancel(me.worker, op.request);
+    STATUS(await(&op), UCS_ERR_CANCELED);
+    EQUAL(data.finishes, data.starts);
+    ucp_dt_destroy(data.datatype);
+    discard(data.bytes);
+}
+
+/* Receives into a generic type that is `lacking` bytes short, or whose unpack fails. */
+static void fail_to_receive(size_t lacking, ucs_status_t unpack_status, ucs_status_t expected)
+{
+    for (int unexpected = 0; unexpected < 2; unexpected++) {
+        FOR_EACH_SAMPLE(size) {
+            if (SENDER) {
+                BARRIER();
+                send_as(GENERIC, size + 1, false);
+                continue;
+            }
+            op_t op;
+            data_t data;
+            make(&data, GENERIC, blank(size + 1 - lacking), size + 1 - lacking);
+            data.unpack_status = unpack_status;
+            STATUS(receive_as(&op, &data, unexpected), expected);
+            unmake(&data);
+            discard(data.bytes);
+        }
+    }
+}
+
+CASE(a_truncated_generic_receive_is_finished)
+{
+    fail_to_receive(1, UCS_OK, UCS_ERR_MESSAGE_TRUNCATED);
+}
+
+CASE(a_failed_unpack_fails_the_receive,
+     .beyond_upstream = "then calls the type outside start and finish")
+{
+    fail_to_receive(0, UCS_ERR_IO_ERROR, UCS_ERR_IO_ERROR);
+}

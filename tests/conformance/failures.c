@@ -1,0 +1,187 @@
+/* Peers that end. */
+#include "harness.h"
+
+#include <signal.h>
+
+static size_t parting_size(size_t index)
+{
+    return index * 37 % 3000;
+}
+
+/* Rank 1 sends for as long as its sends complete, and exits. Only then does rank 0 progress. */
+static size_t receive_from_the_departed(void)
+{
+    if (me.rank == 1) {
+        size_t completed = 0;
+        for (hear_number(PEER); completed < scaled(3000, 300); completed++) {
+            op_t op;
+            start_send(&op, EP, completed, parting_size(completed), completed);
+            if (!op.done)
+                settle();
+            if (!op.done)
+                break;
+            finish_send(&op);
+        }
+        tell_number(PEER, completed);
+        _exit(0);
+    }
+    tell_number(PEER, 0);
+    size_t completed = hear_number_idle(PEER);
+    await_exit_idle(PEER);
+    for (size_t i = 0; i < completed; i++) {
+        note("message %zu of %zu", i, completed);
+        receive_message(i, parting_size(i));
+    }
+    return completed;
+}
+
+CASE(completed_sends_outlive_the_sender, .needs_processes = true,
+     .beyond_upstream = "promises delivery only after a flush")
+{
+    greet();
+    size_t completed = receive_from_the_departed();
+    CHECK(completed > 0 || threshold_is("0"));
+}
+
+CASE(completed_first_sends_outlive_the_sender, .needs_processes = true,
+     .beyond_upstream = "promises delivery only after a flush")
+{
+    receive_from_the_departed();
+}
+
+CASE(the_last_message_outlives_the_sender, .needs_processes = true, .ranks = 11,
+     .beyond_upstream = "promises delivery only after a flush")
+{
+    if (me.rank != 0) {
+        send_message(EP, me.rank, sample_size(me.rank));
+        _exit(0);
+    }
+    for (int rank = 1; rank < me.ranks; rank++) {
+        note("size %zu", sample_size(rank));
+        receive_message(rank, sample_size(rank));
+    }
+}
+
+static void die_when_told(void)
+{
+    tell_number(0, 0);
+    hear_number_idle(0);
+    raise(SIGKILL);
+}
+
+static void kill_rank_1(void)
+{
+    tell_number(1, 0);
+    await_exit_idle(1);
+}
+
+static void expect_one_error(ucp_ep_h endpoint)
+{
+    WAIT_UNTIL(endpoint_errors.count);
+    CHECK(endpoint_errors.endpoint == endpoint && UCS_STATUS_IS_ERR(endpoint_errors.status));
+
+    op_t op;
+    start_send(&op, endpoint, 1, 8, 1);
+    CHECK(UCS_STATUS_IS_ERR(await(&op)));
+    discard(op.buffer);
+    settle();
+    EQUAL(endpoint_errors.count, 1);
+    close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+}
+
+#define WITH_A_DEATH .needs_processes = true, .handle_errors = true, .rank_1_dies = true
+
+CASE(a_killed_peer_fails_the_sends_to_it, WITH_A_DEATH,
+     .beyond_upstream = "leaves synchronous sends waiting")
+{
+    size_t count = 2 * sample_count();
+    op_t ops[count], flush;
+    greet();
+    if (me.rank == 1)
+        die_when_told();
+    hear_number(1);
+    for (size_t i = 0; i < count; i++)
+        start_sync_send(&ops[i], EP, 1, sample_size(i), i);
+    ucp_request_param_t params = send_params(&flush);
+    started(&flush, ucp_ep_flush_nbx(EP, &params));
+    kill_rank_1();
+    for (size_t i = 0; i < count; i++) {
+        note("size %zu", sample_size(i));
+        CHECK(UCS_STATUS_IS_ERR(await(&ops[i])));
+        discard(ops[i].buffer);
+    }
+    await(&flush);
+    expect_one_error(EP);
+}
+
+CASE(a_killed_peer_is_noticed_without_traffic, WITH_A_DEATH)
+{
+    greet();
+    if (me.rank == 1)
+        die_when_told();
+    hear_number(1);
+    kill_rank_1();
+    expect_one_error(EP);
+}
+
+CASE(a_killed_sender_fails_the_receive_that_it_had_matched, WITH_A_DEATH,
+     .beyond_upstream = "leaves such a receive waiting")
+{
+    /* More than any ring or socket holds. */
+    const size_t size = 48 * MIB;
+    op_t op;
+    greet();
+    if (me.rank == 1) {
+        hear_number(0);
+        start_send(&op, EP, 1, size, 1);
+        settle();
+        die_when_told();
+    }
+    tell_number(1, 0);
+    hear_number_idle(1);
+    await_arrival(1);
+    kill_rank_1();
+    /* The socket closes a moment before the process's memory is gone. */
+    usleep(50000);
+    start_receive(&op, 1, EXACT, size);
+    CHECK(UCS_STATUS_IS_ERR(await(&op)));
+    discard(op.buffer);
+    expect_one_error(EP);
+}
+
+CASE(a_peer_that_died_before_the_first_send, WITH_A_DEATH, .unconnected = true,
+     .beyond_upstream = "refuses to make the endpoint")
+{
+    if (me.rank == 1)
+        die_when_told();
+    hear_number(1);
+    kill_rank_1();
+    op_t op;
+    EP = new_endpoint(1);
+    start_sync_send(&op, EP, 1, 8, 1);
+    CHECK(UCS_STATUS_IS_ERR(await(&op)));
+    discard(op.buffer);
+    expect_one_error(EP);
+}
+
+CASE(the_survivors_go_on, WITH_A_DEATH, .ranks = 3)
+{
+    if (me.rank == 1) {
+        receive_message(1, 8);
+        die_when_told();
+    }
+    if (me.rank == 2) {
+        FOR_EACH_SAMPLE(size)
+            receive_message(2, size);
+        return;
+    }
+    send_message(me.endpoints[1], 1, 8);
+    hear_number(1);
+    FOR_EACH_SAMPLE(size) {
+        if (size_index == sample_count() / 2) {
+            kill_rank_1();
+            expect_one_error(me.endpoints[1]);
+        }
+        send_message(me.endpoints[2], 2, size);
+    }
+}

@@ -1,0 +1,210 @@
+/*
+ * The harness of the conformance suite. Each file beside this one is a topic, and each CASE in
+ * it runs in fresh processes, one for each rank. Rank 0 has an endpoint and a control socket to
+ * every other rank, and they to it.
+ *
+ * Over the self transport the two ranks are coroutines that share one worker, and take turns
+ * in progress(). They then share tags and static variables too.
+ */
+#ifndef HARNESS_H
+#define HARNESS_H
+
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucp/api/ucp.h>
+#include <unistd.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
+#define MAX_RANKS 32
+#define EXACT UINT64_MAX /* the tag mask without wildcards */
+#define UNUSED __attribute__((unused))
+
+/* Cases */
+
+typedef struct test_case {
+    const char *file, *name;
+    void (*body)(void);
+    struct test_case *next;
+
+    int ranks;                       /* two unless set */
+    bool bare;                       /* one process, and the case makes its own context */
+    bool needs_processes;            /* makes no sense over the self transport */
+    bool unconnected;                /* the case makes its own endpoints */
+    bool handle_errors;              /* endpoints use UCP_ERR_HANDLING_MODE_PEER */
+    bool threads;                    /* the worker uses UCS_THREAD_MODE_MULTI */
+    bool rank_1_dies;                /* rank 1 ends by SIGKILL */
+    void (*adjust)(ucp_params_t *);  /* changes the context's parameters */
+    void (*afterwards)(void);        /* runs when the context is gone */
+    const char *beyond_upstream;     /* why upstream's UCX is not held to this case */
+} test_case_t;
+
+void register_case(test_case_t *test);
+
+#define CASE(function, ...)                                                                    \
+    static void function(void);                                                                \
+    __attribute__((constructor)) static void register_##function(void)                         \
+    {                                                                                          \
+        static test_case_t test = {                                                            \
+            .file = __FILE__, .name = #function, .body = function, __VA_ARGS__};               \
+        register_case(&test);                                                                  \
+    }                                                                                          \
+    static void function(void)
+
+typedef enum { SHORT_FORM, NORMAL_FORM, LONG_FORM } form_t;
+
+extern struct options {
+    const char *transport; /* self, posix or tcp */
+    form_t form;
+    bool upstream;
+} options;
+
+/* `normal`, or `brief` in the short form. */
+size_t scaled(size_t normal, size_t brief);
+bool loopback(void);
+/* Whether UCX_RNDV_THRESH has this value. */
+bool threshold_is(const char *value);
+
+/* The running rank */
+
+extern struct rank {
+    int rank, ranks;
+    ucp_context_h context;
+    ucp_worker_h worker;
+    /* By the peer's rank. A case that closes an endpoint clears its entry. */
+    ucp_ep_h endpoints[MAX_RANKS];
+    ucp_address_t *addresses[MAX_RANKS];
+    int control[MAX_RANKS];
+} me;
+
+/* The other rank of a pair; for the other ranks of a crowd, rank 0. */
+#define PEER (!me.rank)
+#define EP (me.endpoints[PEER])
+#define SENDER (me.rank == 0)
+#define RECEIVER (me.rank != 0)
+
+/* What the error handlers of all endpoints have reported. */
+extern struct endpoint_errors {
+    unsigned count;
+    ucp_ep_h endpoint;
+    ucs_status_t status;
+} endpoint_errors;
+
+ucp_context_h new_context(const ucp_params_t *params);
+ucp_worker_h new_worker(ucp_context_h context, ucs_thread_mode_t mode);
+ucp_ep_h new_endpoint(int rank);
+ucs_status_t close_endpoint(ucp_ep_h endpoint, uint32_t flags);
+/* Whether ucp_ep_query names only transports of this kind: self, posix or tcp. */
+bool uses_transport(ucp_ep_h endpoint, const char *kind);
+
+/* Checks */
+
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Adds a detail, such as the current size, to the report of a later failure. */
+void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void mark(const char *file, int line);
+void check_equal(uint64_t actual, uint64_t expected, const char *what);
+void check_status(ucs_status_t actual, ucs_status_t expected, const char *what);
+
+#define HERE mark(__FILE__, __LINE__)
+#define CHECK(condition) (HERE, (condition) ? (void)0 : fail("not true: %s", #condition))
+#define EQUAL(actual, expected) (HERE, check_equal(actual, expected, #actual))
+#define STATUS(actual, expected) (HERE, check_status(actual, expected, #actual))
+#define OK(call) (HERE, check_status(call, UCS_OK, #call))
+
+/* Waiting */
+
+double now(void);
+/* Progresses the worker once, and gives way to others when it has been idle. */
+void progress(void);
+/* Progresses for a while, so that something which must not happen has its chance. */
+void settle(void);
+
+#define WAIT_UNTIL(condition)                                                                  \
+    while (HERE, !(condition))                                                                 \
+    progress()
+
+/* The control sockets, which bypass the library. Waiting progresses, unless it says idle. */
+void tell(int rank, const void *message, size_t length);
+void *hear(int rank); /* the caller frees the message */
+void tell_number(int rank, uint64_t number);
+uint64_t hear_number(int rank);
+uint64_t hear_number_idle(int rank);
+void await_exit_idle(int rank);
+void meet(void);
+#define BARRIER() (HERE, meet())
+
+/* Data */
+
+/* The same on every machine, and never the byte that blank buffers hold. */
+void fill(void *buffer, size_t size, uint64_t seed);
+/* Checks the pattern, and counts the bytes as ones that the library must have carried. */
+void verify(const void *buffer, size_t size, uint64_t seed);
+bool is_blank(const void *buffer, size_t size);
+
+/* Buffers lie between guard bytes, at an alignment that changes from one to the next. */
+uint8_t *blank(size_t size);
+uint8_t *filled(size_t size, uint64_t seed);
+/* Checks the guard bytes and frees the buffer. */
+void discard(uint8_t *buffer);
+
+uint64_t next_random(uint64_t *state);
+/* Every power of two up to `limit` is about as likely as the next. */
+size_t random_size(uint64_t *state, size_t limit);
+
+/* Sizes that between them reach every protocol, in rising order. */
+size_t sample_count(void);
+size_t sample_size(size_t index);
+/* A failure in the loop reports the size. */
+#define FOR_EACH_SAMPLE(size)                                                                  \
+    for (size_t size##_index = 0, size;                                                        \
+         size##_index < sample_count() &&                                                      \
+         (size = sample_size(size##_index), note("size %zu", size), true);                     \
+         size##_index++)
+
+/* Operations. An op_t must stay in place until it has been awaited. */
+
+typedef struct {
+    void *request;
+    bool done;
+    ucs_status_t status;
+    ucp_tag_recv_info_t info;
+    uint8_t *buffer; /* of the operations that make their own */
+    size_t size;
+} op_t;
+
+extern const ucp_request_param_t no_params;
+
+/* These reset `op`, and return parameters whose callback completes it, exactly once. */
+ucp_request_param_t send_params(op_t *op);
+ucp_request_param_t receive_params(op_t *op);
+/* Records what the call that was given those parameters returned. */
+void started(op_t *op, ucs_status_ptr_t result);
+/* Waits for the callback, and frees the request. */
+ucs_status_t await(op_t *op);
+/* The same for a call that was given no callback. */
+ucs_status_t await_request(ucs_status_ptr_t result);
+
+/* Tagged messages in buffers of their own, with the pattern of `seed`. */
+void start_send(op_t *op, ucp_ep_h endpoint, ucp_tag_t tag, size_t size, uint64_t seed);
+void start_sync_send(op_t *op, ucp_ep_h endpoint, ucp_tag_t tag, size_t size, uint64_t seed);
+void finish_send(op_t *op);
+void start_receive(op_t *op, ucp_tag_t tag, ucp_tag_t mask, size_t capacity);
+/* Checks the status, the tag, the length, the data and that the rest of the buffer is blank. */
+void finish_receive(op_t *op, ucp_tag_t tag, size_t size, uint64_t seed);
+
+/* Blocking forms, with the tag as the seed. */
+void send_message(ucp_ep_h endpoint, ucp_tag_t tag, size_t size);
+void receive_message(ucp_tag_t tag, size_t size);
+/* Waits until a message with this tag has arrived, and leaves it there. */
+void await_arrival(ucp_tag_t tag);
+bool nothing_has_arrived(void);
+/* Passes a message each way, so that the pair is connected. */
+void greet(void);
+
+#endif

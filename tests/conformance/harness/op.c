@@ -1,0 +1,161 @@
+/* Operations that check, on the way, the rules that hold for every request. */
+#include "internal.h"
+
+#define GREETING 0x6772656574u
+
+const ucp_request_param_t no_params;
+
+static void on_sent(void *request, ucs_status_t status, void *user_data)
+{
+    op_t *op = user_data;
+    if (op->done)
+        fail("a callback ran for an operation that was already complete");
+    if (status == UCS_INPROGRESS || (op->request && op->request != request))
+        fail("a callback got the wrong status or request");
+    op->done = true;
+    op->status = status;
+}
+
+static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                        void *user_data)
+{
+    on_sent(request, status, user_data);
+    if (status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED)
+        ((op_t *)user_data)->info = *info;
+}
+
+ucp_request_param_t send_params(op_t *op)
+{
+    *op = (op_t){.info = {.sender_tag = 0xbad, .length = SIZE_MAX}};
+    return (ucp_request_param_t){
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+        .cb.send = on_sent,
+        .user_data = op,
+    };
+}
+
+ucp_request_param_t receive_params(op_t *op)
+{
+    ucp_request_param_t params = send_params(op);
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_RECV_INFO;
+    params.cb.recv = on_received;
+    params.recv_info.tag_info = &op->info;
+    return params;
+}
+
+void started(op_t *op, ucs_status_ptr_t result)
+{
+    if (UCS_PTR_IS_PTR(result)) {
+        op->request = result;
+        return;
+    }
+    if (op->done)
+        fail("a callback ran although the call returned no request");
+    op->done = true;
+    op->status = UCS_PTR_STATUS(result);
+}
+
+ucs_status_t await(op_t *op)
+{
+    while (!op->done)
+        progress();
+    if (op->request) {
+        check_status(ucp_request_check_status(op->request), op->status, "the finished request");
+        ucp_request_free(op->request);
+        op->request = NULL;
+    }
+    return op->status;
+}
+
+ucs_status_t await_request(ucs_status_ptr_t result)
+{
+    if (!UCS_PTR_IS_PTR(result))
+        return UCS_PTR_STATUS(result);
+    ucs_status_t status;
+    while ((status = ucp_request_check_status(result)) == UCS_INPROGRESS)
+        progress();
+    ucp_request_free(result);
+    return status;
+}
+
+static void start_with(__typeof__(ucp_tag_send_nbx) *send, op_t *op, ucp_ep_h endpoint,
+                       ucp_tag_t tag, size_t size, uint64_t seed)
+{
+    ucp_request_param_t params = send_params(op);
+    op->buffer = filled(size, seed);
+    op->size = size;
+    started(op, send(endpoint, op->buffer, size, tag, &params));
+}
+
+void start_send(op_t *op, ucp_ep_h endpoint, ucp_tag_t tag, size_t size, uint64_t seed)
+{
+    start_with(ucp_tag_send_nbx, op, endpoint, tag, size, seed);
+}
+
+void start_sync_send(op_t *op, ucp_ep_h endpoint, ucp_tag_t tag, size_t size, uint64_t seed)
+{
+    start_with(ucp_tag_send_sync_nbx, op, endpoint, tag, size, seed);
+}
+
+void finish_send(op_t *op)
+{
+    check_status(await(op), UCS_OK, "a send");
+    /* The buffer is ours again: a library that still reads it delivers the wrong bytes. */
+    memset(op->buffer, 0, op->size);
+    discard(op->buffer);
+}
+
+void start_receive(op_t *op, ucp_tag_t tag, ucp_tag_t mask, size_t capacity)
+{
+    ucp_request_param_t params = receive_params(op);
+    op->buffer = blank(capacity);
+    op->size = capacity;
+    started(op, ucp_tag_recv_nbx(me.worker, op->buffer, capacity, tag, mask, &params));
+}
+
+void finish_receive(op_t *op, ucp_tag_t tag, size_t size, uint64_t seed)
+{
+    check_status(await(op), UCS_OK, "a receive");
+    check_equal(op->info.sender_tag, tag, "the received tag");
+    check_equal(op->info.length, size, "the received length");
+    verify(op->buffer, size, seed);
+    if (!is_blank(op->buffer + size, op->size - size))
+        fail("bytes after a message of %zu were overwritten", size);
+    discard(op->buffer);
+}
+
+void send_message(ucp_ep_h endpoint, ucp_tag_t tag, size_t size)
+{
+    op_t op;
+    start_send(&op, endpoint, tag, size, tag);
+    finish_send(&op);
+}
+
+void receive_message(ucp_tag_t tag, size_t size)
+{
+    op_t op;
+    start_receive(&op, tag, EXACT, size);
+    finish_receive(&op, tag, size, tag);
+}
+
+void await_arrival(ucp_tag_t tag)
+{
+    ucp_tag_recv_info_t info;
+    while (!ucp_tag_probe_nb(me.worker, tag, EXACT, false, &info))
+        progress();
+}
+
+bool nothing_has_arrived(void)
+{
+    ucp_tag_recv_info_t info;
+    return !ucp_tag_probe_nb(me.worker, 0, 0, false, &info);
+}
+
+void greet(void)
+{
+    op_t op;
+    start_send(&op, EP, GREETING + me.rank, 8, GREETING + me.rank);
+    receive_message(GREETING + PEER, 8);
+    finish_send(&op);
+    meet();
+}

@@ -1,0 +1,82 @@
+//! Building and running the C program of `tests/conformance`.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::settings::long;
+use crate::{CProgram, Finished, Library, Running, short, skip, verified_bytes};
+
+/// The suite's program, built against the library under test.
+#[derive(Debug)]
+pub struct Conformance {
+    /// The library that it runs on.
+    pub library: Library,
+    executable: PathBuf,
+}
+
+impl Conformance {
+    /// Builds the program on first use.
+    pub fn get() -> &'static Self {
+        static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
+            let library = Library::under_test();
+            let executable = CProgram::new("conformance")
+                .source("tests/conformance")
+                .source("tests/conformance/harness")
+                .arg("-Og")
+                .arg("-lucm")
+                .build(&library);
+            Conformance {
+                library,
+                executable,
+            }
+        });
+        &SUITE
+    }
+
+    /// A command that runs the chosen form of the suite, and insists on `transport`. The caller
+    /// adds `UCX_TLS` and the topics.
+    pub fn command(&self, transport: &str) -> Command {
+        let mut command = self.library.command(&self.executable);
+        command.args(["--transport", transport]);
+        command.args(short().then_some("--short"));
+        command.args(long().then_some("--long"));
+        if self.library.is_ours() {
+            command.env("UCX_LOG_LEVEL", "info");
+        } else {
+            // By default upstream detects no failures over shared memory, and others slowly.
+            command.arg("--upstream").envs([
+                ("UCX_MM_ERROR_HANDLING", "y"),
+                ("UCX_KEEPALIVE_INTERVAL", "100ms"),
+                ("UCX_WARN_UNUSED_ENV_VARS", "n"),
+            ]);
+        }
+        command
+    }
+}
+
+/// A run of the suite in which no case failed.
+#[derive(Debug)]
+pub struct Outcome {
+    /// What the program wrote.
+    pub finished: Finished,
+    /// The bytes that its ranks received and checked.
+    pub payload: u64,
+}
+
+impl Outcome {
+    /// Waits for a run, and records the cases that it skipped. Each case has its own time limit.
+    #[track_caller]
+    pub fn of(run: Running) -> Self {
+        let finished = run.finish_within(if long() { 7200 } else { 900 }).success();
+        let results =
+            |word| (finished.stdout.lines()).filter_map(move |line| line.strip_prefix(word));
+        results("skip ").for_each(skip);
+        assert!(
+            results("pass ").chain(results("skip ")).count() > 0,
+            "no case ran: {finished}"
+        );
+        let payload = verified_bytes(&finished.stdout);
+        Self { finished, payload }
+    }
+}

@@ -1,0 +1,125 @@
+//! Starting an MPI job as a user of the modulefile does.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use tempfile::TempDir;
+use ucx_tests::{Finished, Namespace, Run, emulated, has_program, prefix, repository, skip};
+
+/// The programs of one MPI library, under Debian's names.
+pub struct Mpi {
+    launcher: &'static str,
+    options: &'static str,
+    pub compiler: &'static str,
+    pub netpipe: &'static str,
+}
+
+/// Unless told to, Open MPI uses UCX only where there is an InfiniBand adapter.
+pub const OPEN_MPI: Mpi = Mpi {
+    launcher: "mpirun.openmpi",
+    options: "--allow-run-as-root --oversubscribe --bind-to none --mca pml ucx --mca osc ucx \
+              --mca pml_ucx_tls any --mca pml_ucx_devices any",
+    compiler: "mpicc.openmpi",
+    netpipe: "NPopenmpi",
+};
+
+pub const MPICH: Mpi = Mpi {
+    launcher: "mpiexec.mpich",
+    options: "",
+    compiler: "mpicc.mpich",
+    netpipe: "NPmpich2",
+};
+
+/// The script that gives bash the `module` command: Environment Modules', or else Lmod's.
+const MODULE_SCRIPTS: [&str; 3] = [
+    "/usr/share/modules/init/bash",
+    "/usr/share/Modules/init/bash",
+    "/usr/share/lmod/lmod/init/bash",
+];
+
+pub struct Job<'a> {
+    mpi: &'a Mpi,
+    transport: &'a str,
+    module_script: &'static str,
+    namespace: Namespace,
+    folder: TempDir,
+}
+
+impl<'a> Job<'a> {
+    /// Prepares a job that needs `program`, or records why it cannot run here.
+    pub fn new(mpi: &'a Mpi, transport: &'a str, program: &str) -> Option<Self> {
+        let prepare = || {
+            if emulated() {
+                return Err("the installed MPI libraries are not for the emulated target".into());
+            }
+            if let Some(missing) = [mpi.launcher, program]
+                .into_iter()
+                .find(|p| !has_program(p))
+            {
+                return Err(format!("{missing} is not installed"));
+            }
+            let module_script = MODULE_SCRIPTS
+                .into_iter()
+                .find(|path| Path::new(path).exists());
+            Ok(Self {
+                mpi,
+                transport,
+                module_script: module_script.ok_or("Environment Modules is not installed")?,
+                namespace: Namespace::new()?,
+                folder: tempfile::tempdir().unwrap(),
+            })
+        };
+        prepare().inspect_err(|reason: &String| skip(reason)).ok()
+    }
+
+    /// Builds `NAME.c` from this folder. It knows nothing of ucx-rs.
+    pub fn compile(&self, name: &str) -> PathBuf {
+        let executable = self.folder.path().join(name);
+        Command::new(self.mpi.compiler)
+            .args(["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-o"])
+            .arg(&executable)
+            .arg(repository().join(format!("tests/tests/mpi/{name}.c")))
+            .run_within(120)
+            .success();
+        executable
+    }
+
+    /// Runs `program` to a successful end. Only the modulefile leads it to ucx-rs.
+    pub fn run(&self, ranks: usize, program: impl AsRef<OsStr>, arguments: &[&str]) -> Finished {
+        // Ranks spin while they wait, so two jobs at once would be slower than one after another.
+        static TURN: Mutex<()> = Mutex::new(());
+        let script = r#"source "$0" && module use "$1" && module load ucx-rs && exec "${@:2}""#;
+        let mut command = self.namespace.command("bash");
+        command
+            .args(["-c", script, self.module_script])
+            .arg(prefix().join("share/modulefiles"))
+            .arg(self.mpi.launcher)
+            .args(self.mpi.options.split_whitespace())
+            .args(["-n", &ranks.to_string()])
+            .arg(program)
+            .args(arguments)
+            .current_dir(self.folder.path())
+            .env("TMPDIR", self.folder.path())
+            .env("UCX_LOG_LEVEL", "info")
+            .env(
+                "UCX_TLS",
+                if self.transport == "tcp" {
+                    "tcp,self"
+                } else {
+                    "sm,self"
+                },
+            );
+        for inherited in [
+            "LD_LIBRARY_PATH",
+            "MODULEPATH",
+            "LOADEDMODULES",
+            "_LMFILES_",
+        ] {
+            command.env_remove(inherited);
+        }
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        command.run_within(240).success()
+    }
+}

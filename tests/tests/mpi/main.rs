@@ -1,0 +1,90 @@
+//! Debian's unmodified Open MPI and MPICH, after `module load ucx-rs`.
+//!
+//! Upstream's UCX is installed beside them and would pass too, so each test also shows, from the
+//! log of ucx-rs, that this library and the chosen transport carried the payload.
+
+mod job;
+
+use ucx_tests::{Traffic, short, verified_bytes};
+
+use crate::job::{Job, MPICH, Mpi, OPEN_MPI};
+
+fn netpipe(mpi: &Mpi, transport: &str) {
+    let Some(job) = Job::new(mpi, transport, mpi.netpipe) else {
+        return;
+    };
+    let (limit, sizes) = if short() {
+        ("65536", 28)
+    } else {
+        ("4194304", 40)
+    };
+    let finished = job.run(2, mpi.netpipe, &["-i", "-n", "3", "-u", limit]);
+
+    // A row reads: `  7:      49 bytes      3 times -->  Integrity check passed`.
+    let output = format!("{}{}", finished.stdout, finished.stderr);
+    let rows: Vec<u64> = output
+        .lines()
+        .filter(|line| line.ends_with("Integrity check passed"))
+        .filter_map(|line| {
+            line.split(" bytes")
+                .next()?
+                .rsplit(' ')
+                .next()?
+                .parse()
+                .ok()
+        })
+        .collect();
+    assert!(
+        rows.len() == sizes && !output.contains("Integrity check failed"),
+        "{finished}"
+    );
+    let round_trips = 3;
+    let payload = 2 * round_trips * rows.iter().sum::<u64>();
+    Traffic::assert_carried(transport, payload, &finished.stderr);
+}
+
+fn checked_program(mpi: &Mpi, transport: &str, name: &str, ranks: usize) {
+    let Some(job) = Job::new(mpi, transport, mpi.compiler) else {
+        return;
+    };
+    let finished = job.run(ranks, job.compile(name), &[]);
+    assert_eq!(
+        finished.stdout.matches("verified ").count(),
+        ranks,
+        "{finished}"
+    );
+    let payload = verified_bytes(&finished.stdout);
+    assert!(payload > 0, "{finished}");
+    let traffic = Traffic::assert_carried(transport, payload, &finished.stderr);
+    assert!(traffic.workers >= ranks, "{finished}");
+}
+
+macro_rules! jobs {
+    ($($module:ident: $mpi:ident over $transport:literal,)*) => {$(
+        mod $module {
+            use super::*;
+
+            #[test]
+            fn netpipe_integrity() {
+                netpipe(&$mpi, $transport);
+            }
+
+            #[test]
+            fn all_to_all() {
+                checked_program(&$mpi, $transport, "all_to_all", 8);
+            }
+
+            #[test]
+            fn one_sided() {
+                checked_program(&$mpi, $transport, "one_sided", 3);
+            }
+        }
+    )*};
+}
+
+jobs! {
+    open_mpi_shared_memory: OPEN_MPI over "posix",
+    open_mpi_tcp: OPEN_MPI over "tcp",
+    mpich_shared_memory: MPICH over "posix",
+    mpich_tcp: MPICH over "tcp",
+}
