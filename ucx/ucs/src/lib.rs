@@ -3,6 +3,8 @@
 pub mod config;
 pub mod log;
 pub mod process;
+pub mod span;
 pub mod status;
+pub mod time;
 
 pub use status::{Error, Result};

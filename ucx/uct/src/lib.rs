@@ -1,1 +1,30 @@
 //! The transport contract and the built-in transports.
+//!
+//! A [`Network`] belongs to one worker. It opens *links*, which are reliable, ordered and
+//! two-way, over whichever transport reaches a peer best, and hands what arrives to a
+//! [`Receiver`]. Nothing here blocks, starts a thread or calls the application.
+
+mod address;
+mod contract;
+mod greeting;
+mod link;
+mod listener;
+mod loopback;
+mod network;
+mod poller;
+mod resource;
+mod shm;
+mod sys;
+mod tcp;
+
+pub use address::{Address, AddressError, WorkerId};
+pub use contract::{
+    MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Urgency,
+};
+pub use link::{LinkId, LinkMap};
+pub use network::Network;
+pub use poller::Poller;
+pub use resource::{Devices, Resource, ResourceKind, resources};
+
+/// The version of everything that passes between processes. Peers must agree on it exactly.
+pub const WIRE_VERSION: u8 = 1;

@@ -1,0 +1,347 @@
+//! A worker's address and its packed form, which `docs/wire-format.md` specifies.
+
+#![forbid(unsafe_code)]
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
+use crate::WIRE_VERSION;
+
+const MAGIC: [u8; 4] = *b"UXRA";
+/// The version of the packed form. Later releases keep reading this one.
+const FORMAT: u8 = 1;
+const FIXED_LEN: usize = Address::PREFIX_LEN + 42;
+const CHECKSUM_LEN: usize = 4;
+const MAX_LEN: usize = 4096;
+
+const FLAG_CAN_SLEEP: u8 = 1;
+
+const SECTION_SHM: u8 = 1;
+const SECTION_TCP4: u8 = 2;
+const SECTION_TCP6: u8 = 3;
+
+/// The random, public name of a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorkerId(pub u64);
+
+impl fmt::Display for WorkerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// What a peer must show to connect. It travels only in addresses and greetings.
+#[derive(Clone, Copy)]
+pub(crate) struct Secret(pub(crate) [u8; 16]);
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        // One wide comparison, whose time does not tell where the difference is.
+        u128::from_le_bytes(self.0) ^ u128::from_le_bytes(other.0) == 0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret")
+    }
+}
+
+/// Where a worker runs. A part that could not be read is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Locality {
+    pub(crate) kernel: u64,
+    pub(crate) network_namespace: u64,
+}
+
+impl Locality {
+    /// Whether both may see the same loopback device and abstract sockets.
+    pub(crate) fn may_equal(self, other: Self) -> bool {
+        let agree = |a: u64, b: u64| a == b || a == 0 || b == 0;
+        agree(self.kernel, other.kernel) && agree(self.network_namespace, other.network_namespace)
+    }
+}
+
+/// Who a worker is, whatever the transport.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Identity {
+    pub(crate) id: WorkerId,
+    pub(crate) secret: Secret,
+    pub(crate) locality: Locality,
+    /// The worker may block in its poller, so peers have to wake it.
+    pub(crate) can_sleep: bool,
+}
+
+/// Everything needed to reach a worker.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    pub(crate) identity: Identity,
+    pub(crate) wire_version: u8,
+    pub(crate) shm: bool,
+    pub(crate) tcp: Vec<SocketAddr>,
+}
+
+/// Why bytes were refused as an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AddressError {
+    /// Another library made them, or they are no address at all.
+    #[error(
+        "it was not made by ucx-rs; upstream UCX has another wire format, so load ucx-rs in every process of the job"
+    )]
+    Foreign,
+    /// A later release made them.
+    #[error(
+        "it has format {0}, from a later release; use one release of ucx-rs in every process of the job"
+    )]
+    Format(u8),
+    /// The address is sound, but its worker speaks another protocol.
+    #[error(
+        "its worker speaks wire version {0} and this one {WIRE_VERSION}; use one release of ucx-rs in every process of the job"
+    )]
+    WireVersion(u8),
+    /// They were cut or changed on the way.
+    #[error("it is damaged; pass on every byte of the length that the worker reported")]
+    Damaged,
+}
+
+impl Address {
+    /// How many bytes [`packed_len`](Self::packed_len) needs.
+    pub const PREFIX_LEN: usize = 8;
+
+    /// The worker's name.
+    pub fn worker(&self) -> WorkerId {
+        self.identity.id
+    }
+
+    /// The same address without the transports that stay within the host.
+    #[must_use]
+    pub fn network_only(&self) -> Self {
+        Self {
+            shm: false,
+            ..self.clone()
+        }
+    }
+
+    /// The transports that the address offers, for messages.
+    pub fn offers(&self) -> String {
+        let shm = self.shm.then(|| "shared memory".to_owned());
+        let tcp = self.tcp.iter().map(|address| format!("tcp {address}"));
+        let offers: Vec<_> = shm.into_iter().chain(tcp).collect();
+        if offers.is_empty() {
+            "nothing".to_owned()
+        } else {
+            offers.join(", ")
+        }
+    }
+
+    /// Checks that this library can talk to the worker.
+    pub fn check_wire_version(&self) -> Result<(), AddressError> {
+        match self.wire_version {
+            WIRE_VERSION => Ok(()),
+            other => Err(AddressError::WireVersion(other)),
+        }
+    }
+
+    /// The packed form.
+    pub fn pack(&self) -> Vec<u8> {
+        let Identity {
+            id,
+            secret,
+            locality,
+            can_sleep,
+        } = self.identity;
+        let mut out = Vec::with_capacity(128);
+        out.extend(MAGIC);
+        out.extend([FORMAT, 0, 0, 0]);
+        out.extend([
+            self.wire_version,
+            if can_sleep { FLAG_CAN_SLEEP } else { 0 },
+        ]);
+        out.extend(id.0.to_le_bytes());
+        out.extend(secret.0);
+        out.extend(locality.kernel.to_le_bytes());
+        out.extend(locality.network_namespace.to_le_bytes());
+        if self.shm {
+            out.extend([SECTION_SHM, 0]);
+        }
+        for address in &self.tcp {
+            match address.ip() {
+                IpAddr::V4(ip) => out.extend([SECTION_TCP4, 6].into_iter().chain(ip.octets())),
+                IpAddr::V6(ip) => out.extend([SECTION_TCP6, 18].into_iter().chain(ip.octets())),
+            }
+            out.extend(address.port().to_le_bytes());
+        }
+        let [low, high] = ((out.len() + CHECKSUM_LEN) as u16).to_le_bytes();
+        out[5..8].copy_from_slice(&[length_check(low, high), low, high]);
+        out.extend(checksum(&out));
+        out
+    }
+
+    /// The length of the packed address that starts with `prefix`. The C API passes none.
+    pub fn packed_len(prefix: [u8; Self::PREFIX_LEN]) -> Result<usize, AddressError> {
+        let [magic @ .., format, check, low, high] = prefix;
+        let len = usize::from(u16::from_le_bytes([low, high]));
+        if magic != MAGIC {
+            Err(AddressError::Foreign)
+        } else if format != FORMAT {
+            Err(AddressError::Format(format))
+        } else if check != length_check(low, high)
+            || !(FIXED_LEN + CHECKSUM_LEN..=MAX_LEN).contains(&len)
+        {
+            Err(AddressError::Damaged)
+        } else {
+            Ok(len)
+        }
+    }
+
+    /// Reads the packed form.
+    pub fn unpack(bytes: &[u8]) -> Result<Self, AddressError> {
+        let len = Self::packed_len(*bytes.first_chunk().ok_or(AddressError::Damaged)?)?;
+        bytes
+            .get(..len)
+            .and_then(<[u8]>::split_last_chunk)
+            .filter(|(body, sum)| checksum(body) == **sum)
+            .and_then(|(body, _)| Self::unpack_fields(&body[Self::PREFIX_LEN..]))
+            .ok_or(AddressError::Damaged)
+    }
+
+    fn unpack_fields(mut rest: &[u8]) -> Option<Self> {
+        let [wire_version, flags] = pop(&mut rest)?;
+        let identity = Identity {
+            id: WorkerId(u64::from_le_bytes(pop(&mut rest)?)),
+            secret: Secret(pop(&mut rest)?),
+            locality: Locality {
+                kernel: u64::from_le_bytes(pop(&mut rest)?),
+                network_namespace: u64::from_le_bytes(pop(&mut rest)?),
+            },
+            can_sleep: flags & FLAG_CAN_SLEEP != 0,
+        };
+        let mut address = Self {
+            identity,
+            wire_version,
+            shm: false,
+            tcp: Vec::new(),
+        };
+        while !rest.is_empty() {
+            let [section, len] = pop(&mut rest)?;
+            let mut body;
+            (body, rest) = rest.split_at_checked(len.into())?;
+            let ip = match section {
+                SECTION_TCP4 => IpAddr::from(pop::<4>(&mut body)?),
+                SECTION_TCP6 => IpAddr::from(pop::<16>(&mut body)?),
+                // Any other section is a transport that this release lacks.
+                other => {
+                    address.shm |= other == SECTION_SHM;
+                    continue;
+                }
+            };
+            address
+                .tcp
+                .push(SocketAddr::new(ip, u16::from_le_bytes(pop(&mut body)?)));
+        }
+        Some(address)
+    }
+}
+
+/// Takes `N` bytes off the front.
+pub(crate) fn pop<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, rest) = bytes.split_first_chunk()?;
+    *bytes = rest;
+    Some(*first)
+}
+
+/// Guards the length, which has to be trusted before the checksum can be found.
+fn length_check(low: u8, high: u8) -> u8 {
+    !(low ^ high)
+}
+
+/// 32-bit FNV-1a.
+fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_LEN] {
+    let step = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    bytes.iter().fold(0x811c_9dc5, step).to_le_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `sample()` as release 0.1.0 packed it. Every later release must read these bytes.
+    const STORED: &str = "";
+
+    fn sample() -> Address {
+        Address {
+            identity: Identity {
+                id: WorkerId(0x0123_4567_89ab_cdef),
+                secret: Secret(*b"sixteen byte key"),
+                locality: Locality {
+                    kernel: 7,
+                    network_namespace: 4_026_531_840,
+                },
+                can_sleep: true,
+            },
+            wire_version: 1,
+            shm: true,
+            tcp: vec![
+                "192.0.2.1:4000".parse().unwrap(),
+                "[2001:db8::1]:4001".parse().unwrap(),
+            ],
+        }
+    }
+
+    #[test]
+    fn the_stored_sample_still_opens() {
+        let byte = |at| u8::from_str_radix(&STORED[at..at + 2], 16).unwrap();
+        let stored: Vec<u8> = (0..STORED.len()).step_by(2).map(byte).collect();
+        assert_eq!(
+            Address::unpack(&stored),
+            Ok(sample()),
+            "{}",
+            sample()
+                .pack()
+                .iter()
+                .map(|b| format!("{b:02x}"))
+                .collect::<String>()
+        );
+    }
+
+    #[test]
+    fn packing_loses_nothing() {
+        for address in [sample(), sample().network_only()] {
+            assert_eq!(Address::unpack(&address.pack()), Ok(address));
+        }
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_refused() {
+        let packed = sample().pack();
+        for at in 0..packed.len() {
+            assert!(Address::unpack(&packed[..at]).is_err());
+            for bit in 0..8 {
+                let mut damaged = packed.clone();
+                damaged[at] ^= 1 << bit;
+                assert!(Address::unpack(&damaged).is_err(), "byte {at}, bit {bit}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_length_is_noticed_before_it_is_used() {
+        let mut prefix = *sample().pack().first_chunk::<8>().unwrap();
+        prefix[7] ^= 4;
+        assert_eq!(Address::packed_len(prefix), Err(AddressError::Damaged));
+    }
+
+    #[test]
+    fn strangers_are_refused_by_name() {
+        assert_eq!(Address::unpack(&[0; 64]), Err(AddressError::Foreign));
+        let later = Address {
+            wire_version: 9,
+            ..sample()
+        };
+        let unpacked = Address::unpack(&later.pack()).unwrap();
+        assert_eq!(
+            unpacked.check_wire_version(),
+            Err(AddressError::WireVersion(9))
+        );
+    }
+}

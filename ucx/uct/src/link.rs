@@ -1,0 +1,72 @@
+//! Names for links, and a table keyed by them.
+
+use slotmap::SecondaryMap;
+
+slotmap::new_key_type! {
+    /// A link's place in its transport. It is never reused for another link.
+    pub(crate) struct Slot;
+}
+
+/// The built-in transports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub(crate) enum Carrier {
+    Loopback,
+    Shm,
+    Tcp,
+}
+
+impl Carrier {
+    /// The best first.
+    pub(crate) const ALL: [Self; 3] = [Self::Loopback, Self::Shm, Self::Tcp];
+}
+
+/// A link of some transport. A name that outlives its link refers to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinkId {
+    pub(crate) carrier: Carrier,
+    pub(crate) slot: Slot,
+}
+
+/// A value for each link, found without hashing.
+#[derive(Debug)]
+pub struct LinkMap<T>([SecondaryMap<Slot, T>; Carrier::ALL.len()]);
+
+impl<T> Default for LinkMap<T> {
+    fn default() -> Self {
+        Self(Default::default())
+    }
+}
+
+impl<T> LinkMap<T> {
+    /// The link's value.
+    #[inline]
+    pub fn get(&self, link: LinkId) -> Option<&T> {
+        self.0[link.carrier as usize].get(link.slot)
+    }
+
+    /// The link's value, for changing.
+    #[inline]
+    pub fn get_mut(&mut self, link: LinkId) -> Option<&mut T> {
+        self.0[link.carrier as usize].get_mut(link.slot)
+    }
+
+    /// Sets the link's value.
+    pub fn insert(&mut self, link: LinkId, value: T) {
+        self.0[link.carrier as usize].insert(link.slot, value);
+    }
+
+    /// Takes the link's value out.
+    pub fn remove(&mut self, link: LinkId) -> Option<T> {
+        self.0[link.carrier as usize].remove(link.slot)
+    }
+
+    /// Every link that has a value.
+    pub fn iter(&self) -> impl Iterator<Item = (LinkId, &T)> {
+        Carrier::ALL.into_iter().flat_map(|carrier| {
+            self.0[carrier as usize]
+                .iter()
+                .map(move |(slot, value)| (LinkId { carrier, slot }, value))
+        })
+    }
+}

@@ -1,0 +1,277 @@
+//! A worker's transports behind one statically dispatched interface.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::time::Metronome;
+use ucx_ucs::{Error, Result};
+
+use crate::WIRE_VERSION;
+use crate::address::{Address, WorkerId};
+use crate::contract::{
+    MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency,
+};
+use crate::link::{Carrier, LinkId};
+use crate::loopback::Loopback;
+use crate::poller::Poller;
+use crate::resource::Devices;
+use crate::shm::SharedMemory;
+use crate::sys::host;
+use crate::tcp::Tcp;
+
+/// How often a worker with no busy sockets asks the kernel about new and dead peers.
+const TICK: Duration = Duration::from_micros(100);
+/// A poll that follows one with work skips the clock, but not this many times in a row.
+const BUSY_POLLS_PER_CLOCK_READ: u32 = 32;
+
+/// Evaluates `$body` with the transport for `$carrier`, or `$absent` if it is not in use.
+macro_rules! with_transport {
+    ([$($borrow:tt)+] $network:ident, $carrier:expr, $absent:expr, |$transport:ident| $body:expr) => {
+        match $carrier {
+            Carrier::Shm => match $($borrow)+ $network.shm { Some($transport) => $body, None => $absent },
+            Carrier::Tcp => match $($borrow)+ $network.tcp { Some($transport) => $body, None => $absent },
+            Carrier::Loopback => match $($borrow)+ $network.loopback { Some($transport) => $body, None => $absent },
+        }
+    };
+}
+
+/// The transports of one worker.
+#[derive(Debug)]
+pub struct Network {
+    shm: Option<SharedMemory>,
+    tcp: Option<Tcp>,
+    loopback: Option<Loopback>,
+    poller: Arc<Poller>,
+    address: Address,
+    metronome: Metronome,
+    busy_polls: u32,
+    /// The worker was armed, so the poller may hold the reason why it woke.
+    was_armed: bool,
+}
+
+impl Network {
+    /// Opens every transport in `devices` that works here. `can_sleep` enables wake-ups.
+    pub fn open(devices: &Devices, can_sleep: bool) -> Result<Self> {
+        let (identity, poller) = host::new_identity(can_sleep)
+            .and_then(|identity| Ok((identity, Arc::new(Poller::new(can_sleep)?))))
+            .inspect_err(|error| {
+                tracing::error!("cannot create a worker: {}", host::explain(error))
+            })?;
+
+        let mut failures = Vec::new();
+        let mut note = |name: &str, error| {
+            failures.push((format!("{name}: {}", host::explain(&error)), error))
+        };
+        let loopback = devices.loopback.then(|| Loopback::new(identity.id));
+        let shm = devices.shm.and_then(|settings| {
+            SharedMemory::open(settings, identity, &poller)
+                .map_err(|error| note("shared memory", error))
+                .ok()
+        });
+        let tcp = devices.tcp.as_ref().and_then(|settings| {
+            Tcp::open(settings, identity, &poller)
+                .map_err(|error| note("tcp", error))
+                .ok()
+        });
+        if shm.is_none() && tcp.is_none() && !failures.is_empty() {
+            let reasons: Vec<_> = failures.iter().map(|(reason, _)| reason.as_str()).collect();
+            tracing::error!(
+                "cannot open a transport to other workers: {}",
+                reasons.join("; ")
+            );
+            return Err(failures.swap_remove(0).1.into());
+        }
+        for (reason, _) in failures {
+            tracing::warn!("going on without {reason}");
+        }
+
+        let address = Address {
+            identity,
+            wire_version: WIRE_VERSION,
+            shm: shm.is_some(),
+            tcp: tcp.as_ref().map(Tcp::addresses).unwrap_or_default(),
+        };
+        let metronome = Metronome::new(TICK);
+        Ok(Self {
+            shm,
+            tcp,
+            loopback,
+            poller,
+            address,
+            metronome,
+            busy_polls: 0,
+            was_armed: false,
+        })
+    }
+
+    /// How peers reach this worker.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// What the worker sleeps on.
+    pub fn poller(&self) -> &Arc<Poller> {
+        &self.poller
+    }
+
+    /// The route that [`connect`](Self::connect) would try first. Opens nothing.
+    pub fn route(&self, peer: &Address) -> Option<Profile> {
+        Carrier::ALL.into_iter().find_map(|carrier| {
+            with_transport!([&] self, carrier, None, |t| t.reaches(peer).then(|| t.profile()))
+        })
+    }
+
+    /// The link to `peer`, opened if there is none yet. It may take some polls to come up.
+    pub fn connect(&mut self, peer: &Address) -> Result<LinkId> {
+        let mut last_error = Error::Unreachable;
+        for carrier in Carrier::ALL {
+            match with_transport!([&mut] self, carrier, None, |t| t.reaches(peer).then(|| t.connect(peer)))
+            {
+                Some(Ok(slot)) => return Ok(LinkId { carrier, slot }),
+                Some(Err(error)) => last_error = error,
+                None => {}
+            }
+        }
+        Err(last_error)
+    }
+
+    /// The worker at the other end and the route to it, while the link lasts.
+    pub fn describe(&self, link: LinkId) -> Option<(WorkerId, Profile)> {
+        with_transport!([&] self, link.carrier, None, |t| Some((t.peer_of(link.slot)?, t.profile())))
+    }
+
+    /// The local device that a route uses, or will try first.
+    pub fn device_of(&self, route: &Profile, link: Option<LinkId>, peer: Option<&Address>) -> &str {
+        match &self.tcp {
+            Some(tcp) if !route.intra_node => tcp.device_of(link.map(|link| link.slot), peer),
+            _ => crate::resource::MEMORY_DEVICE,
+        }
+    }
+
+    /// Sends one message. If there is room for `most` bytes, `fill` writes it and returns its length.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        link: LinkId,
+        kind: u8,
+        most: usize,
+        urgency: Urgency,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        debug_assert!(kind <= MAX_KIND && most <= MAX_MESSAGE);
+        with_transport!([&mut] self, link.carrier, Sent::NoRoom, |t| t.send(link.slot, kind, most, urgency, fill))
+    }
+
+    /// Sends the start of `data` as bulk, and returns how many bytes have left for good.
+    ///
+    /// The rest of `data` must be the next thing sent on the link.
+    pub fn send_bulk(&mut self, link: LinkId, data: Span<'_>) -> usize {
+        with_transport!([&mut] self, link.carrier, 0, |t| t.send_bulk(link.slot, data))
+    }
+
+    /// Pushes out what the link has buffered, and tells whether anything is left.
+    pub fn flush(&mut self, link: LinkId) -> Sent {
+        with_transport!([&mut] self, link.carrier, Sent::NoRoom, |t| t.flush(link.slot))
+    }
+
+    /// Whether everything before `mark` has left for good.
+    pub fn has_passed(&self, link: LinkId, mark: Mark) -> bool {
+        with_transport!([&] self, link.carrier, false, |t| t.has_passed(link.slot, mark))
+    }
+
+    /// Lets the peer read `buffer` directly until it is released or revoked, if the link can.
+    pub fn expose(&mut self, link: LinkId, buffer: Span<'static>) -> Option<RemoteBuffer> {
+        with_transport!([&mut] self, link.carrier, None, |t| t.expose(link.slot, buffer))
+    }
+
+    /// Ends an exposure that the peer has finished with, having read `len` bytes.
+    pub fn release(&mut self, link: LinkId, buffer: RemoteBuffer, len: usize) {
+        with_transport!([&mut] self, link.carrier, (), |t| {
+            t.traffic().sent += len as u64;
+            t.release(link.slot, buffer);
+        });
+    }
+
+    /// Ends an exposure early. A read that overlaps or follows this call is reported as failed.
+    pub fn revoke(&mut self, link: LinkId, buffer: RemoteBuffer) {
+        with_transport!([&mut] self, link.carrier, (), |t| t.revoke(link.slot, buffer));
+    }
+
+    /// Starts a direct read, which a later poll reports with `token`. False if the link cannot.
+    pub fn read(
+        &mut self,
+        link: LinkId,
+        into: SpanMut<'static>,
+        from: RemoteBuffer,
+        token: u64,
+    ) -> bool {
+        with_transport!([&mut] self, link.carrier, false, |t| t.read(link.slot, into, from, token))
+    }
+
+    /// Gives up on a link. A later poll reports it down.
+    pub fn abort(&mut self, link: LinkId) {
+        with_transport!([&mut] self, link.carrier, (), |t| t.abort(link.slot));
+    }
+
+    /// Does a bounded amount of work, and returns how many events that was.
+    #[inline(always)]
+    pub fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
+        let mut work = 0;
+        // A direct copy names its peer by process id, so it needs fresh news of dead peers.
+        let skip_clock = self.busy_polls % BUSY_POLLS_PER_CLOCK_READ != 0
+            && !self.shm.as_ref().is_some_and(SharedMemory::is_copying);
+        let tick = (!skip_clock && self.metronome.is_due()) || self.was_armed;
+        if tick || self.tcp.as_ref().is_some_and(Tcp::needs_events) {
+            work += self.handle_events(tick, receiver);
+        }
+        if let Some(shm) = &mut self.shm {
+            work += shm.poll(receiver);
+        }
+        if let Some(tcp) = &mut self.tcp {
+            work += tcp.poll(receiver);
+        }
+        if let Some(loopback) = &mut self.loopback {
+            work += loopback.poll(receiver);
+        }
+        self.busy_polls = if work == 0 {
+            0
+        } else {
+            self.busy_polls.wrapping_add(1)
+        };
+        work
+    }
+
+    #[inline(never)]
+    fn handle_events(&mut self, tick: bool, receiver: &mut impl Receiver) -> usize {
+        let mut work = 0;
+        self.poller.for_each_ready(|carrier, fd| {
+            work += with_transport!([&mut] self, carrier, 0, |t| t.on_ready(fd, receiver));
+        });
+        if tick {
+            self.was_armed = false;
+            for carrier in Carrier::ALL {
+                with_transport!([&mut] self, carrier, (), |t| t.tick());
+            }
+        }
+        work
+    }
+
+    /// Arranges for new work, or room on a full link, to make the poller readable.
+    /// False if there is work or a signal already.
+    pub fn arm(&mut self) -> bool {
+        self.was_armed = true;
+        !self.poller.take_wakeups()
+            && Carrier::ALL
+                .into_iter()
+                .all(|carrier| with_transport!([&mut] self, carrier, true, |t| t.arm()))
+    }
+
+    /// What each open transport has carried.
+    pub fn traffic(&mut self) -> Vec<(&'static str, Traffic)> {
+        Carrier::ALL
+            .into_iter()
+            .filter_map(|carrier| with_transport!([&mut] self, carrier, None, |t| Some((t.profile().transport, *t.traffic()))))
+            .collect()
+    }
+}

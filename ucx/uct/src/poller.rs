@@ -1,0 +1,185 @@
+//! The one epoll set of a worker, which is also the descriptor that applications sleep on.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+
+use crate::link::Carrier;
+
+const BATCH: usize = 32;
+const NO_TIME: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 0,
+};
+/// The token of the poller's own descriptors. Its high half is no carrier.
+const OWN_TOKEN: u64 = u64::MAX;
+
+/// A set of descriptors that is readable while any of them needs attention.
+#[derive(Debug)]
+pub struct Poller {
+    epoll: OwnedFd,
+    /// Only a worker that can sleep pays for these.
+    wakers: Option<Wakers>,
+}
+
+#[derive(Debug)]
+struct Wakers {
+    signal: OwnedFd,
+    alarm: OwnedFd,
+}
+
+impl Poller {
+    pub(crate) fn new(can_sleep: bool) -> io::Result<Self> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        if !can_sleep {
+            return Ok(Self {
+                epoll,
+                wakers: None,
+            });
+        }
+        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        let alarm = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        for fd in [&signal, &alarm] {
+            epoll::add(&epoll, fd, EventData::new_u64(OWN_TOKEN), EventFlags::IN)?;
+        }
+        Ok(Self {
+            epoll,
+            wakers: Some(Wakers { signal, alarm }),
+        })
+    }
+
+    /// Wakes whoever sleeps on the poller, or else the next one to try. Any thread may call it.
+    pub fn signal(&self) {
+        if let Some(wakers) = &self.wakers {
+            // The only failure is a full counter, which is a pending signal too.
+            let _ = rustix::io::write(&wakers.signal, &1u64.to_ne_bytes());
+        }
+    }
+
+    /// Sleeps until the poller is readable, or a signal handler has run.
+    pub fn wait(&self) -> io::Result<()> {
+        match rustix::event::poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], None) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Makes the poller a member of the application's own epoll set.
+    pub fn join(&self, set: BorrowedFd<'_>, data: u64, edge_triggered: bool) -> io::Result<()> {
+        let mut flags = EventFlags::IN;
+        flags.set(EventFlags::ET, edge_triggered);
+        Ok(epoll::add(
+            set,
+            &self.epoll,
+            EventData::new_u64(data),
+            flags,
+        )?)
+    }
+
+    /// Clears the signal and the alarm, and says whether either had gone off.
+    pub(crate) fn take_wakeups(&self) -> bool {
+        let take = |fd| rustix::io::read(fd, &mut [0; 8]).is_ok();
+        self.wakers
+            .as_ref()
+            .is_some_and(|wakers| take(&wakers.signal) | take(&wakers.alarm))
+    }
+
+    /// Ends the next sleep after `delay`, for work that no descriptor announces.
+    pub(crate) fn set_alarm(&self, delay: Duration) {
+        if let (Some(wakers), Ok(it_value)) = (&self.wakers, delay.try_into()) {
+            let once = Itimerspec {
+                it_interval: NO_TIME,
+                it_value,
+            };
+            // It fails only for arguments that are out of range.
+            let _ = rustix::time::timerfd_settime(&wakers.alarm, TimerfdTimerFlags::empty(), &once);
+        }
+    }
+
+    /// Calls `handle` for a batch of the descriptors that are ready now.
+    pub(crate) fn for_each_ready(&self, mut handle: impl FnMut(Carrier, RawFd)) {
+        let mut events = [MaybeUninit::uninit(); BATCH];
+        // After an interruption the events are still there for the next call.
+        let Ok((ready, _)) = epoll::wait(&self.epoll, &mut events, Some(&NO_TIME)) else {
+            return;
+        };
+        for event in ready {
+            let token = { event.data }.u64();
+            if let Some(&carrier) = Carrier::ALL.get((token >> 32) as usize) {
+                handle(carrier, token as RawFd);
+            }
+        }
+    }
+}
+
+impl AsFd for Poller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+/// A socket that is in the poller for as long as it is open.
+#[derive(Debug)]
+pub(crate) struct Watched {
+    fd: OwnedFd,
+    poller: Arc<Poller>,
+    token: u64,
+    wants_write: bool,
+}
+
+impl Watched {
+    pub(crate) fn new(fd: OwnedFd, poller: &Arc<Poller>, carrier: Carrier) -> io::Result<Self> {
+        let token = (carrier as u64) << 32 | fd.as_raw_fd() as u64;
+        epoll::add(
+            &poller.epoll,
+            &fd,
+            EventData::new_u64(token),
+            EventFlags::IN,
+        )?;
+        Ok(Self {
+            fd,
+            poller: Arc::clone(poller),
+            token,
+            wants_write: false,
+        })
+    }
+
+    pub(crate) fn raw(&self) -> RawFd {
+        self.fd.as_raw_fd()
+    }
+
+    /// Chooses whether room to write counts as readiness.
+    pub(crate) fn want_write(&mut self, wanted: bool) {
+        if std::mem::replace(&mut self.wants_write, wanted) != wanted {
+            let mut flags = EventFlags::IN;
+            flags.set(EventFlags::OUT, wanted);
+            // Changing an entry that exists allocates nothing, and cannot fail.
+            let _ = epoll::modify(
+                &self.poller.epoll,
+                &self.fd,
+                EventData::new_u64(self.token),
+                flags,
+            );
+        }
+    }
+}
+
+impl AsFd for Watched {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child holds a copy of the descriptor.
+        let _ = epoll::delete(&self.poller.epoll, &self.fd);
+    }
+}

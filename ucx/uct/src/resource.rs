@@ -1,0 +1,184 @@
+//! Finding the transports and devices that the host has and the configuration allows.
+
+use ucx_ucs::config::{Config, closest};
+use ucx_ucs::{Error, Result};
+
+use crate::contract::MAX_MESSAGE;
+use crate::sys::interfaces::{self, Interface};
+use crate::{loopback, shm, tcp};
+
+/// The device of every transport that has no hardware.
+pub(crate) const MEMORY_DEVICE: &str = "memory";
+
+/// How far a transport reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResourceKind {
+    /// Only the worker itself.
+    Loopback,
+    /// Other processes of this host.
+    IntraNode,
+    /// Other hosts.
+    Network,
+}
+
+/// A transport on a device.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    /// The transport's name, as in `UCX_TLS`.
+    pub transport: &'static str,
+    /// The device's name.
+    pub device: String,
+    /// How far it reaches.
+    pub kind: ResourceKind,
+    /// Facts about it, each with a label.
+    pub details: Vec<(&'static str, String)>,
+}
+
+/// What the workers of one context open.
+#[derive(Clone, Debug)]
+pub struct Devices {
+    pub(crate) loopback: bool,
+    pub(crate) shm: Option<shm::Settings>,
+    pub(crate) tcp: Option<tcp::Settings>,
+}
+
+/// Lists what `config` allows on this host, which may be nothing.
+pub fn resources(config: &Config) -> Vec<Resource> {
+    Devices::allowed(config, &present_interfaces(config)).resources()
+}
+
+fn present_interfaces(config: &Config) -> Vec<Interface> {
+    if !config.tls.allows(tcp::NAME) {
+        return Vec::new();
+    }
+    interfaces::list().unwrap_or_else(|error| {
+        tracing::info!("cannot list the network interfaces: {error}");
+        Vec::new()
+    })
+}
+
+impl Devices {
+    /// Applies `config` to this host. It is an error if nothing is left.
+    pub fn discover(config: &Config) -> Result<Self> {
+        let present = present_interfaces(config);
+        let devices = Self::allowed(config, &present);
+        if config.tls.allows(tcp::NAME) {
+            warn_of_missing_devices(config, &present);
+        }
+        if !devices.loopback && devices.shm.is_none() && devices.tcp.is_none() {
+            tracing::error!(
+                "UCX_TLS={} and UCX_NET_DEVICES={} leave no transport; this library has self, sm and tcp, and `ucx_info -d` lists their devices",
+                config.tls,
+                config.net_devices,
+            );
+            return Err(Error::NoDevice);
+        }
+        let absent = config.tls.absent().join(", ");
+        if !absent.is_empty() {
+            tracing::warn!(
+                "UCX_TLS={}: this library does not have {absent}, and uses the rest",
+                config.tls
+            );
+        }
+        Ok(devices)
+    }
+
+    fn allowed(config: &Config, present: &[Interface]) -> Self {
+        Self {
+            loopback: config.tls.allows(loopback::NAME),
+            shm: config
+                .tls
+                .allows(shm::NAME)
+                .then(|| shm::Settings::new(config)),
+            tcp: tcp::Settings::new(config, present),
+        }
+    }
+
+    /// Describes each transport on each device.
+    pub fn resources(&self) -> Vec<Resource> {
+        let max_message = || {
+            (
+                "max message",
+                format!("{MAX_MESSAGE} bytes, and bulk data of any length"),
+            )
+        };
+        let in_memory = |transport, kind, details| Resource {
+            transport,
+            device: MEMORY_DEVICE.to_owned(),
+            kind,
+            details,
+        };
+        let mut resources = Vec::new();
+        if self.loopback {
+            resources.push(in_memory(
+                loopback::NAME,
+                ResourceKind::Loopback,
+                vec![max_message()],
+            ));
+        }
+        for interface in self.tcp.iter().flat_map(|tcp| &tcp.interfaces) {
+            let address = ("address", interface.ip.to_string());
+            match resources.iter_mut().find(|resource| {
+                resource.transport == tcp::NAME && resource.device == interface.name
+            }) {
+                Some(resource) => resource.details.push(address),
+                None => resources.push(Resource {
+                    transport: tcp::NAME,
+                    device: interface.name.clone(),
+                    kind: ResourceKind::Network,
+                    details: vec![max_message(), address],
+                }),
+            }
+        }
+        if let Some(settings) = self.shm {
+            let ring = (
+                "ring",
+                format!(
+                    "up to {} KiB each way for each peer",
+                    shm::RING_CAPACITY / 1024
+                ),
+            );
+            resources.push(in_memory(
+                shm::NAME,
+                ResourceKind::IntraNode,
+                vec![max_message(), ring],
+            ));
+            if settings.direct_reads {
+                let split = match settings.split_from {
+                    usize::MAX => "never".to_owned(),
+                    from => format!("from {from} bytes"),
+                };
+                resources.push(in_memory(
+                    shm::DIRECT_NAME,
+                    ResourceKind::IntraNode,
+                    vec![("both sides copy", split)],
+                ));
+            }
+        }
+        resources
+    }
+}
+
+fn warn_of_missing_devices(config: &Config, present: &[Interface]) {
+    let mut names: Vec<&str> = present
+        .iter()
+        .map(|interface| interface.name.as_str())
+        .collect();
+    names.sort_unstable();
+    names.dedup();
+    for missing in config
+        .net_devices
+        .named()
+        .iter()
+        .filter(|name| !names.contains(&name.as_str()))
+    {
+        let remedy = match closest(missing, names.iter().copied()) {
+            Some(meant) => format!("did you mean '{meant}'?"),
+            None => format!("this host has: {}", names.join(", ")),
+        };
+        tracing::warn!(
+            "UCX_NET_DEVICES={}: no device '{missing}' is up and has an IP address; {remedy}",
+            config.net_devices
+        );
+    }
+}

@@ -1,0 +1,136 @@
+//! Where things are in a link's segment: a page of control words, then one ring each way.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ucx_ucs::span::{Span, SpanMut};
+
+use super::ring::RingMemory;
+use crate::sys::segment::Segment;
+
+const CONTROL_PAGE: usize = 4096;
+pub(crate) const RING_CAPACITY: usize = 256 * 1024;
+const SEGMENT_LEN: usize = CONTROL_PAGE + 2 * RING_CAPACITY;
+/// Keeps words that different sides write out of each other's cache line, on any CPU.
+const CONTROL_STRIDE: usize = 256;
+
+/// The control words of one direction, by their offset.
+#[derive(Clone, Copy, Debug)]
+#[repr(usize)]
+pub(crate) enum Control {
+    /// The consumer's position in the ring.
+    Consumed = 0,
+    /// Zero while the consumer polls the ring, or else the bit to set in its doorbell.
+    BellBit = CONTROL_STRIDE,
+    /// What the consumer wants to be woken for.
+    Sleep = CONTROL_STRIDE + 8,
+    /// How often the producer has revoked an exposed buffer.
+    Revocations = 2 * CONTROL_STRIDE,
+    /// The chunks of the consumer's current direct read that nobody has taken.
+    Unclaimed = 3 * CONTROL_STRIDE,
+    /// How many of those chunks the producer has finished.
+    Helped = 3 * CONTROL_STRIDE + 8,
+}
+
+/// A link's segment, as one of its two sides sees it.
+#[derive(Debug)]
+pub(crate) struct LinkMemory {
+    segment: Segment<SEGMENT_LEN>,
+    is_caller: bool,
+}
+
+impl LinkMemory {
+    /// Makes the segment of a new link, as the side that calls.
+    pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
+        let (segment, fd) = Segment::create("ucx-rs-link")?;
+        Ok((
+            Self {
+                segment,
+                is_caller: true,
+            },
+            fd,
+        ))
+    }
+
+    /// Maps the segment that a caller sent.
+    pub(crate) fn map(fd: OwnedFd) -> io::Result<Self> {
+        Ok(Self {
+            segment: Segment::map(fd)?,
+            is_caller: false,
+        })
+    }
+
+    /// The direction in which this side produces.
+    #[inline(always)]
+    pub(crate) fn outward(&self) -> Direction<'_> {
+        Direction {
+            segment: &self.segment,
+            index: usize::from(!self.is_caller),
+        }
+    }
+
+    /// The direction in which this side consumes.
+    #[inline(always)]
+    pub(crate) fn inward(&self) -> Direction<'_> {
+        Direction {
+            segment: &self.segment,
+            index: usize::from(self.is_caller),
+        }
+    }
+}
+
+/// One ring and its control words.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Direction<'a> {
+    segment: &'a Segment<SEGMENT_LEN>,
+    index: usize,
+}
+
+impl<'a> Direction<'a> {
+    #[inline(always)]
+    pub(crate) fn control(self, word: Control) -> &'a AtomicU64 {
+        self.segment
+            .word(self.index * CONTROL_PAGE / 2 + word as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn payload(self, offset: usize, len: usize) -> Span<'a> {
+        self.segment.bytes(self.ring() + offset, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn payload_mut(self, offset: usize, len: usize) -> SpanMut<'a> {
+        self.segment.bytes_mut(self.ring() + offset, len)
+    }
+
+    #[inline(always)]
+    fn ring(self) -> usize {
+        CONTROL_PAGE + self.index * RING_CAPACITY
+    }
+}
+
+impl RingMemory for Direction<'_> {
+    const CAPACITY: usize = RING_CAPACITY;
+    const WINDOW: usize = 16 * 1024;
+
+    #[inline(always)]
+    fn load_header(&self, offset: usize, order: Ordering) -> u64 {
+        self.segment.word(self.ring() + offset).load(order)
+    }
+
+    #[inline(always)]
+    fn store_header(&self, offset: usize, word: u64, order: Ordering) {
+        self.segment.word(self.ring() + offset).store(word, order);
+    }
+
+    #[inline(always)]
+    fn load_consumed(&self, order: Ordering) -> u64 {
+        self.control(Control::Consumed).load(order)
+    }
+
+    #[inline(always)]
+    fn store_consumed(&self, position: u64, order: Ordering) {
+        self.control(Control::Consumed).store(position, order);
+    }
+}

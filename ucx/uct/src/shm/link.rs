@@ -1,0 +1,368 @@
+//! One shared-memory link: its rings, its direct reads, and how its peer is alerted.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use ucx_ucs::Error;
+use ucx_ucs::span::{Span, SpanMut};
+
+use super::control_socket::{self, Notice};
+use super::doorbell::Doorbell;
+use super::layout::{Control, LinkMemory};
+use super::ring::{Consumer, Corrupt, Producer};
+use super::split_copy::{Help, Read};
+use crate::address::WorkerId;
+use crate::contract::{MAX_MESSAGE, Receiver, RemoteBuffer, Sent, Traffic, deliver};
+use crate::greeting::Greeting;
+use crate::link::LinkId;
+use crate::poller::Watched;
+use crate::sys::cross_memory::Process;
+
+/// The record that asks the owner of a buffer to help with a read.
+const HELP_KIND: u8 = 0xf1;
+/// The most records that one poll takes from one link.
+const BATCH: usize = 32;
+
+const WAKE_FOR_RECORDS: u64 = 1;
+const WAKE_FOR_ROOM: u64 = 2;
+
+/// A greeting that has not left yet.
+#[derive(Debug)]
+pub(crate) struct Unsent {
+    pub(crate) greeting: Greeting,
+    /// The caller hands over the link's segment. Until it has, nothing may count as sent.
+    pub(crate) segment: Option<OwnedFd>,
+    pub(crate) connected: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) memory: LinkMemory,
+    producer: Producer,
+    consumer: Consumer,
+    /// Whether sends are accepted: the peer has the segment, and nothing has failed.
+    writable: bool,
+    /// The last send found the ring full.
+    starved: bool,
+    peer_can_sleep: bool,
+    /// Ticks since a record arrived. Nothing while the ring is not polled.
+    pub(crate) quiet_ticks: Option<u32>,
+    pub(crate) failure: Option<Error>,
+    pub(crate) peer: WorkerId,
+    pub(crate) socket: Watched,
+    pub(crate) unsent: Option<Unsent>,
+    peer_bell: Option<Doorbell>,
+    /// The peer's process, while the kernel lets us copy to and from it.
+    pub(crate) process: Option<Process>,
+    reads: VecDeque<Read>,
+    round: u32,
+    help: Option<Help>,
+    may_help: bool,
+}
+
+impl Link {
+    pub(crate) fn new(
+        memory: LinkMemory,
+        socket: Watched,
+        peer: WorkerId,
+        peer_can_sleep: bool,
+        unsent: Unsent,
+    ) -> Self {
+        Self {
+            memory,
+            producer: Producer::default(),
+            consumer: Consumer::default(),
+            writable: unsent.segment.is_none(),
+            starved: false,
+            peer_can_sleep,
+            quiet_ticks: None,
+            failure: None,
+            peer,
+            socket,
+            unsent: Some(unsent),
+            peer_bell: None,
+            process: None,
+            reads: VecDeque::new(),
+            round: 0,
+            help: None,
+            may_help: true,
+        }
+    }
+
+    pub(crate) fn set_peer_bell(&mut self, fd: OwnedFd) -> io::Result<()> {
+        self.peer_bell = Some(Doorbell::map(fd)?);
+        Ok(())
+    }
+
+    /// Takes the greeting as far as the kernel allows for now.
+    pub(crate) fn greet(&mut self, own_bell: BorrowedFd<'_>) -> io::Result<()> {
+        let Some(unsent) = &mut self.unsent else {
+            return Ok(());
+        };
+        if !unsent.connected && !control_socket::connect(&self.socket, self.peer)? {
+            return Ok(());
+        }
+        unsent.connected = true;
+        self.process = control_socket::check_peer(&self.socket)?;
+        let segments: Vec<_> = std::iter::once(own_bell)
+            .chain(unsent.segment.as_ref().map(AsFd::as_fd))
+            .collect();
+        if control_socket::greet(&self.socket, &unsent.greeting, &segments)? {
+            self.unsent = None;
+            self.writable = self.failure.is_none();
+        }
+        Ok(())
+    }
+
+    /// Reads what the control socket holds: the callee's answer, wake-ups, or its end.
+    pub(crate) fn read_notices(&mut self) -> io::Result<()> {
+        for _ in 0..BATCH {
+            match control_socket::receive(&self.socket)? {
+                Some(Notice::Greeting(_, mut segments)) => {
+                    self.set_peer_bell(segments.pop().ok_or(io::ErrorKind::InvalidData)?)?;
+                }
+                Some(Notice::Wake) => {}
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+        self.writable = false;
+    }
+
+    #[inline(always)]
+    pub(crate) fn send(
+        &mut self,
+        kind: u8,
+        most: usize,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        if !self.writable {
+            return Sent::NoRoom;
+        }
+        let outward = self.memory.outward();
+        let Some(offset) = self.producer.reserve(&outward, most) else {
+            self.starve();
+            return Sent::NoRoom;
+        };
+        let len = fill(outward.payload_mut(offset, most)).min(most);
+        self.producer.commit(&outward, kind, len);
+        if self.peer_can_sleep || outward.control(Control::BellBit).load(Relaxed) != 0 {
+            self.starved = false;
+            self.alert_peer();
+        }
+        Sent::Done
+    }
+
+    #[cold]
+    fn starve(&mut self) {
+        // Looking for room may have published a wrap record, which the peer has to pass.
+        if !std::mem::replace(&mut self.starved, true) || self.peer_can_sleep {
+            self.alert_peer();
+        }
+    }
+
+    #[cold]
+    fn alert_peer(&mut self) {
+        if self.peer_can_sleep {
+            self.wake_peer(WAKE_FOR_RECORDS);
+        }
+        // Without a fence this can miss a peer that stops polling just now. Its sweep covers that.
+        let bit = self
+            .memory
+            .outward()
+            .control(Control::BellBit)
+            .load(Relaxed);
+        if let (Some(bell), 1..) = (&self.peer_bell, bit) {
+            bell.ring(bit);
+        }
+    }
+
+    #[cold]
+    fn wake_peer(&self, reason: u64) {
+        // Pairs with the fence after `arm`: the peer sees our change, or we see that it sleeps.
+        fence(SeqCst);
+        let sleep = self.memory.outward().control(Control::Sleep);
+        if sleep.load(Relaxed) & reason != 0 && sleep.swap(0, Relaxed) != 0 {
+            control_socket::wake(&self.socket);
+        }
+    }
+
+    /// Asks to be woken. The caller then needs a full fence, and another look at the ring.
+    pub(crate) fn arm(&mut self) {
+        let room = if std::mem::take(&mut self.starved) {
+            WAKE_FOR_ROOM
+        } else {
+            0
+        };
+        let sleep = self.memory.inward().control(Control::Sleep);
+        if sleep.load(Relaxed) != WAKE_FOR_RECORDS | room {
+            sleep.store(WAKE_FOR_RECORDS | room, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_news(&self) -> bool {
+        self.consumer.has_news(&self.memory.inward())
+    }
+
+    /// Delivers a batch of records, and returns how many.
+    #[inline(always)]
+    pub(crate) fn receive(
+        &mut self,
+        id: LinkId,
+        receiver: &mut impl Receiver,
+        traffic: &mut Traffic,
+    ) -> Result<usize, Corrupt> {
+        let inward = self.memory.inward();
+        let mut count = 0;
+        while count < BATCH {
+            let Some(record) = self.consumer.next(&inward)? else {
+                break;
+            };
+            if record.len > MAX_MESSAGE {
+                return Err(Corrupt);
+            }
+            let data = inward.payload(record.offset, record.len);
+            if record.kind == HELP_KIND {
+                self.help = Some(Help::unpack(data).ok_or(Corrupt)?);
+            } else {
+                traffic.received += record.len as u64;
+                deliver(receiver, id, record.kind, data);
+            }
+            self.consumer.release(&inward);
+            count += 1;
+        }
+        // Once more, for a wrap record with nothing after it.
+        self.consumer.release(&inward);
+        if self.peer_can_sleep {
+            self.wake_peer(WAKE_FOR_ROOM);
+        }
+        self.quiet_ticks = Some(0);
+        Ok(count)
+    }
+
+    pub(crate) fn expose(&self, buffer: Span<'static>) -> RemoteBuffer {
+        let key = self
+            .memory
+            .outward()
+            .control(Control::Revocations)
+            .load(Relaxed);
+        RemoteBuffer {
+            location: buffer.as_ptr() as u64,
+            key,
+        }
+    }
+
+    /// Fails every read of what has been exposed so far. The peer then asks by message.
+    pub(crate) fn revoke(&self) {
+        self.memory
+            .outward()
+            .control(Control::Revocations)
+            .fetch_add(1, Relaxed);
+        // The count has to be visible before the application's next write to the buffer.
+        fence(SeqCst);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_copying(&self) -> bool {
+        self.help.is_some() || !self.reads.is_empty()
+    }
+
+    pub(crate) fn start_read(&mut self, read: Read, split_from: usize) {
+        self.reads.push_back(read);
+        if self.reads.len() == 1 {
+            self.share_first_read(split_from);
+        }
+    }
+
+    fn share_first_read(&mut self, split_from: usize) {
+        if let Some(read) = self
+            .reads
+            .front_mut()
+            .filter(|read| read.into.len() >= split_from)
+        {
+            self.round = self.round.wrapping_add(1);
+            let help = read.share(self.memory.inward(), self.round);
+            // With no room to ask, this side simply takes every chunk.
+            let _ = self.send(HELP_KIND, Help::LEN, |room| help.pack(room));
+        }
+    }
+
+    /// Copies one chunk: of our own oldest read if there is one, or else of the peer's.
+    pub(crate) fn copy(
+        &mut self,
+        id: LinkId,
+        split_from: usize,
+        receiver: &mut impl Receiver,
+        traffic: &mut Traffic,
+    ) {
+        let Some(read) = self.reads.front_mut() else {
+            return self.help_peer();
+        };
+        let outcome = match self.process {
+            Some(owner) => read.step(self.memory.inward(), owner),
+            None => read.withdraw(self.memory.inward()).then_some(Ok(false)),
+        };
+        let Some(outcome) = outcome else { return };
+        let (token, len) = (read.token, read.into.len() as u64);
+        let succeeded = outcome.unwrap_or_else(|error| {
+            // A bad address concerns one buffer. Anything else would only fail again.
+            if error.raw_os_error() != Some(libc::EFAULT) {
+                tracing::info!(
+                    "single copy from worker {} is refused ({error}); using two copies",
+                    self.peer
+                );
+                self.process = None;
+            }
+            false
+        });
+        if succeeded {
+            traffic.received += len;
+            traffic.read_directly += len;
+        }
+        self.reads.pop_front();
+        if self.process.is_some() {
+            self.share_first_read(split_from);
+        }
+        receiver.on_read(id, token, succeeded);
+    }
+
+    fn help_peer(&mut self) {
+        let (Some(help), Some(reader), true) = (self.help.take(), self.process, self.may_help)
+        else {
+            return;
+        };
+        match help.step(self.memory.outward(), reader) {
+            Ok(more) => self.help = more.then_some(help),
+            Err(_) => self.may_help = false,
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.revoke();
+        // The application gets its buffer back, so a peer that is writing there has to finish or die.
+        let Some(read) = self.reads.front_mut() else {
+            return;
+        };
+        let pause = Timespec {
+            tv_sec: 0,
+            tv_nsec: 100_000,
+        };
+        while !read.withdraw(self.memory.inward()) {
+            let mut hang_up = [PollFd::new(&self.socket, PollFlags::empty())];
+            if rustix::event::poll(&mut hang_up, Some(&pause)) == Ok(1) {
+                break;
+            }
+        }
+    }
+}

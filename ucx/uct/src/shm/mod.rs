@@ -1,0 +1,450 @@
+//! The shared-memory transport (`posix`), with direct reads by cross-memory attach (`cma`).
+//!
+//! Each pair of workers that talks gets one segment with a ring each way. A worker polls the
+//! rings that have been busy lately, and leaves the others to ring its doorbell.
+
+mod control_socket;
+mod doorbell;
+mod layout;
+mod link;
+mod ring;
+mod split_copy;
+mod switchboard;
+
+use std::io;
+use std::os::fd::{AsFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slotmap::{Key, SlotMap};
+use ucx_ucs::Error;
+use ucx_ucs::config::Config;
+use ucx_ucs::span::{Span, SpanMut};
+
+use self::doorbell::GROUPS;
+use self::layout::Control;
+pub(crate) use self::layout::RING_CAPACITY;
+use self::link::Link;
+use self::split_copy::Read;
+use self::switchboard::Switchboard;
+use crate::address::{Address, Identity, WorkerId};
+use crate::contract::{Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency};
+use crate::link::{Carrier, LinkId, Slot};
+use crate::poller::Poller;
+use crate::sys::{cross_memory, host};
+
+pub(crate) const NAME: &str = "posix";
+pub(crate) const DIRECT_NAME: &str = "cma";
+
+/// This many rings are polled however quiet they are, which costs less than the doorbell.
+const ALWAYS_POLLED: usize = 4;
+/// Any further ring is left to the doorbell after this many ticks without a record.
+const QUIET_TICKS: u32 = 10;
+/// How many doorbell groups each tick checks for a ring that was missed.
+const GROUPS_PER_SWEEP: usize = 8;
+const GREETING_RETRY: Duration = Duration::from_millis(1);
+
+/// The part of the configuration that concerns shared memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) direct_reads: bool,
+    /// The length from which both sides share a direct read.
+    pub(crate) split_from: usize,
+    allow_ptrace: bool,
+}
+
+impl Settings {
+    pub(crate) fn new(config: &Config) -> Self {
+        let automatic = if cross_memory::under_valgrind() {
+            usize::MAX
+        } else {
+            32 * 1024
+        };
+        Self {
+            direct_reads: config.tls.allows(DIRECT_NAME),
+            split_from: config.cma_split_thresh.or(automatic),
+            allow_ptrace: config.cma_allow_ptrace,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct SharedMemory {
+    links: SlotMap<Slot, Link>,
+    /// The links whose rings every poll reads.
+    polled: Vec<Slot>,
+    /// The links that need more than their ring read: those that are copying or have failed.
+    working: Vec<Slot>,
+    switchboard: Switchboard,
+    /// The links by their bit in the doorbell.
+    groups: Box<[Vec<Slot>; GROUPS]>,
+    next_sweep: usize,
+    /// The links whose greeting has to be repeated.
+    greeting: Vec<Slot>,
+    by_peer: FxHashMap<WorkerId, Slot>,
+    by_socket: FxHashMap<RawFd, Slot>,
+    settings: Settings,
+    traffic: Traffic,
+}
+
+fn id_of(slot: Slot) -> LinkId {
+    LinkId {
+        carrier: Carrier::Shm,
+        slot,
+    }
+}
+
+fn group_of(slot: Slot) -> usize {
+    slot.data().as_ffi() as usize % GROUPS
+}
+
+fn enlist(list: &mut Vec<Slot>, slot: Slot) {
+    if !list.contains(&slot) {
+        list.push(slot);
+    }
+}
+
+impl SharedMemory {
+    pub(crate) fn open(
+        settings: Settings,
+        identity: Identity,
+        poller: &Arc<Poller>,
+    ) -> io::Result<Self> {
+        if settings.direct_reads && settings.allow_ptrace {
+            cross_memory::allow_peers();
+        }
+        Ok(Self {
+            links: SlotMap::with_key(),
+            polled: Vec::new(),
+            working: Vec::new(),
+            switchboard: Switchboard::open(identity, poller)?,
+            groups: Box::new(std::array::from_fn(|_| Vec::new())),
+            next_sweep: 0,
+            greeting: Vec::new(),
+            by_peer: FxHashMap::default(),
+            by_socket: FxHashMap::default(),
+            settings,
+            traffic: Traffic::default(),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_copying(&self) -> bool {
+        !self.working.is_empty()
+    }
+
+    fn add(&mut self, link: Link) -> Slot {
+        let (peer, socket, is_greeting) = (link.peer, link.socket.raw(), link.unsent.is_some());
+        let has_failed = link.failure.is_some();
+        let slot = self.links.insert(link);
+        // When two workers call each other at once, each keeps sending on its own link.
+        self.by_peer.entry(peer).or_insert(slot);
+        self.by_socket.insert(socket, slot);
+        self.groups[group_of(slot)].push(slot);
+        self.greeting.extend(is_greeting.then_some(slot));
+        self.working.extend(has_failed.then_some(slot));
+        start_polling(&mut self.links[slot], slot, &mut self.polled);
+        slot
+    }
+
+    fn accept(&mut self) -> usize {
+        let links = self.switchboard.accept();
+        links.into_iter().map(|link| self.add(link)).count()
+    }
+
+    fn fail(&mut self, slot: Slot, error: Error) {
+        if let Some(link) = self.links.get_mut(slot) {
+            link.fail(error);
+            enlist(&mut self.working, slot);
+        }
+    }
+
+    fn remove(&mut self, slot: Slot, error: Error, receiver: &mut impl Receiver) {
+        let Some(mut link) = self.links.remove(slot) else {
+            return;
+        };
+        // What the peer sent before it left still counts. A ring holds a bounded number of records.
+        for _ in 0..RING_CAPACITY / ring::LINE {
+            if link
+                .receive(id_of(slot), receiver, &mut self.traffic)
+                .unwrap_or(0)
+                == 0
+            {
+                break;
+            }
+        }
+        for list in [
+            &mut self.polled,
+            &mut self.greeting,
+            &mut self.groups[group_of(slot)],
+        ] {
+            list.retain(|&other| other != slot);
+        }
+        self.by_socket.remove(&link.socket.raw());
+        if self.by_peer.get(&link.peer) == Some(&slot) {
+            self.by_peer.remove(&link.peer);
+        }
+        let peer = link.peer;
+        drop(link);
+        receiver.on_link_down(id_of(slot), peer, error);
+    }
+
+    /// Starts polling the links of `group` that have records waiting.
+    fn check_group(&mut self, group: usize) {
+        for &slot in &self.groups[group] {
+            let link = &mut self.links[slot];
+            if link.has_news() {
+                start_polling(link, slot, &mut self.polled);
+            }
+        }
+    }
+
+    #[cold]
+    fn answer_doorbell(&mut self) {
+        for group in self.switchboard.doorbell.answer() {
+            self.check_group(group);
+        }
+    }
+
+    #[inline(never)]
+    fn work(&mut self, receiver: &mut impl Receiver) -> usize {
+        let mut working = std::mem::take(&mut self.working);
+        let count = working.len();
+        working.retain(|&slot| {
+            let Some(link) = self.links.get_mut(slot) else {
+                return false;
+            };
+            if let Some(error) = link.failure {
+                self.remove(slot, error, receiver);
+                return false;
+            }
+            link.copy(
+                id_of(slot),
+                self.settings.split_from,
+                receiver,
+                &mut self.traffic,
+            );
+            link.is_copying()
+        });
+        self.working = working;
+        count
+    }
+
+    fn repeat_greetings(&mut self) {
+        for slot in std::mem::take(&mut self.greeting) {
+            let link = &mut self.links[slot];
+            match link.greet(self.switchboard.doorbell_fd.as_fd()) {
+                Ok(()) => self.greeting.extend(link.unsent.is_some().then_some(slot)),
+                Err(error) => self.fail(slot, error.into()),
+            }
+        }
+    }
+
+    fn retire_quiet_links(&mut self) {
+        let mut excess = self.polled.len().saturating_sub(ALWAYS_POLLED);
+        self.polled.retain(|&slot| {
+            let link = &mut self.links[slot];
+            link.quiet_ticks = link.quiet_ticks.map(|ticks| ticks.saturating_add(1));
+            // A peer that has not been greeted has no doorbell to ring.
+            if excess == 0 || link.quiet_ticks < Some(QUIET_TICKS) || link.unsent.is_some() {
+                return true;
+            }
+            excess -= 1;
+            link.quiet_ticks = None;
+            link.memory
+                .inward()
+                .control(Control::BellBit)
+                .store(1 << group_of(slot), SeqCst);
+            // The next poll takes one more look, for a record that was on its way just now.
+            self.switchboard.doorbell.ring(1 << group_of(slot));
+            false
+        });
+    }
+}
+
+fn start_polling(link: &mut Link, slot: Slot, polled: &mut Vec<Slot>) {
+    if link.quiet_ticks.is_none() {
+        link.quiet_ticks = Some(0);
+        link.memory
+            .inward()
+            .control(Control::BellBit)
+            .store(0, Relaxed);
+        polled.push(slot);
+    }
+}
+
+impl Transport for SharedMemory {
+    fn profile(&self) -> Profile {
+        let direct = self.settings.direct_reads;
+        Profile {
+            transport: NAME,
+            direct_transport: direct.then_some(DIRECT_NAME),
+            intra_node: true,
+            rendezvous_from: if direct { 32 * 1024 } else { RING_CAPACITY / 2 },
+        }
+    }
+
+    fn reaches(&self, peer: &Address) -> bool {
+        peer.shm
+            && peer
+                .identity
+                .locality
+                .may_equal(self.switchboard.identity.locality)
+    }
+
+    fn connect(&mut self, peer: &Address) -> Result<Slot, Error> {
+        // The peer may have called already, which saves a second link.
+        self.accept();
+        if let Some(&slot) = self.by_peer.get(&peer.worker()) {
+            return Ok(slot);
+        }
+        let link = self.switchboard.call(&peer.identity).inspect_err(|error| {
+            let reason = format!(
+                "no shared memory with worker {}: {}",
+                peer.worker(),
+                host::explain(error)
+            );
+            match error.kind() {
+                io::ErrorKind::ConnectionRefused | io::ErrorKind::PermissionDenied => {
+                    tracing::info!("{reason}")
+                }
+                _ => tracing::warn!("{reason}"),
+            }
+        })?;
+        Ok(self.add(link))
+    }
+
+    fn peer_of(&self, link: Slot) -> Option<WorkerId> {
+        self.links.get(link).map(|link| link.peer)
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        link: Slot,
+        kind: u8,
+        most: usize,
+        _urgency: Urgency,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        let Some(link) = self.links.get_mut(link) else {
+            return Sent::NoRoom;
+        };
+        link.send(
+            kind,
+            most,
+            #[inline(always)]
+            |room| {
+                let len = fill(room);
+                self.traffic.sent += len as u64;
+                len
+            },
+        )
+    }
+
+    fn expose(&mut self, link: Slot, buffer: Span<'static>) -> Option<RemoteBuffer> {
+        self.links
+            .get(link)
+            .filter(|_| self.settings.direct_reads)
+            .map(|link| link.expose(buffer))
+    }
+
+    fn revoke(&mut self, link: Slot, _buffer: RemoteBuffer) {
+        if let Some(link) = self.links.get(link) {
+            link.revoke();
+        }
+    }
+
+    fn read(&mut self, slot: Slot, into: SpanMut<'static>, from: RemoteBuffer, token: u64) -> bool {
+        match self.links.get_mut(slot) {
+            Some(link) if self.settings.direct_reads && link.process.is_some() => {
+                link.start_read(Read::new(into, from, token), self.settings.split_from);
+                enlist(&mut self.working, slot);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn abort(&mut self, link: Slot) {
+        self.fail(link, Error::ConnectionReset);
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
+        if self.switchboard.doorbell.has_rung() {
+            self.answer_doorbell();
+        }
+        let mut work = 0;
+        for &slot in &self.polled {
+            let Some(link) = self.links.get_mut(slot).filter(|link| link.has_news()) else {
+                continue;
+            };
+            match link.receive(id_of(slot), receiver, &mut self.traffic) {
+                Ok(count) => work += count,
+                Err(ring::Corrupt) => {
+                    tracing::error!(
+                        "worker {} has damaged the memory that it shares with us",
+                        link.peer
+                    );
+                    link.fail(Error::ShmemSegment);
+                }
+            }
+            if link.is_copying() || link.failure.is_some() {
+                enlist(&mut self.working, slot);
+            }
+        }
+        if !self.working.is_empty() {
+            work += self.work(receiver);
+        }
+        work
+    }
+
+    fn on_ready(&mut self, fd: RawFd, _receiver: &mut impl Receiver) -> usize {
+        let Some(&slot) = self.by_socket.get(&fd) else {
+            return self.accept();
+        };
+        let link = &mut self.links[slot];
+        // A socket that has yet to connect reads as closed.
+        if link.unsent.as_ref().is_some_and(|unsent| !unsent.connected) {
+            return 0;
+        }
+        match link.read_notices() {
+            Ok(()) => start_polling(link, slot, &mut self.polled),
+            Err(error) => self.fail(slot, error.into()),
+        }
+        0
+    }
+
+    fn tick(&mut self) {
+        self.repeat_greetings();
+        self.retire_quiet_links();
+        if self.polled.len() < self.links.len() {
+            for _ in 0..GROUPS_PER_SWEEP {
+                self.check_group(self.next_sweep);
+                self.next_sweep = (self.next_sweep + 1) % GROUPS;
+            }
+        }
+    }
+
+    fn arm(&mut self) -> bool {
+        if !self.greeting.is_empty() {
+            self.switchboard.poller.set_alarm(GREETING_RETRY);
+        }
+        self.links.values_mut().for_each(Link::arm);
+        fence(SeqCst);
+        let mut is_idle = self.working.is_empty();
+        for (slot, link) in self.links.iter_mut().filter(|(_, link)| link.has_news()) {
+            start_polling(link, slot, &mut self.polled);
+            is_idle = false;
+        }
+        is_idle
+    }
+
+    fn traffic(&mut self) -> &mut Traffic {
+        &mut self.traffic
+    }
+}

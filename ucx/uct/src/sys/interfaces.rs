@@ -1,0 +1,90 @@
+//! The host's network interfaces and their addresses.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::io;
+use std::net::IpAddr;
+
+/// One address of an interface that is up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Interface {
+    pub(crate) name: String,
+    pub(crate) ip: IpAddr,
+    pub(crate) netmask: IpAddr,
+}
+
+impl Interface {
+    /// Whether `other` is on this address's subnet.
+    pub(crate) fn is_neighbour(&self, other: IpAddr) -> bool {
+        let bits = |ip: IpAddr| match ip {
+            IpAddr::V4(ip) => u128::from(ip.to_bits()),
+            IpAddr::V6(ip) => ip.to_bits(),
+        };
+        self.ip.is_ipv4() == other.is_ipv4()
+            && (bits(self.ip) ^ bits(other)) & bits(self.netmask) == 0
+    }
+}
+
+/// Lists the IP addresses of the interfaces that are up and have a carrier.
+pub(crate) fn list() -> io::Result<Vec<Interface>> {
+    let mut first = std::ptr::null_mut();
+    // SAFETY: the call stores the head of a list in `first`.
+    if unsafe { libc::getifaddrs(&mut first) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let working = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_uint;
+    let mut interfaces = Vec::new();
+    let mut next = first;
+    // SAFETY: each node is null or valid until the list is freed below.
+    while let Some(node) = unsafe { next.as_ref() } {
+        next = node.ifa_next;
+        // SAFETY: libc fills a node with a name, and with addresses that are null or valid.
+        let (name, ip, netmask) = unsafe {
+            (
+                CStr::from_ptr(node.ifa_name),
+                ip_of(node.ifa_addr),
+                ip_of(node.ifa_netmask),
+            )
+        };
+        if let (Some(ip), Some(netmask), true) = (ip, netmask, node.ifa_flags & working == working)
+        {
+            interfaces.push(Interface {
+                name: name.to_string_lossy().into_owned(),
+                ip,
+                netmask,
+            });
+        }
+    }
+    // SAFETY: this is the list from `getifaddrs`, and nothing refers to it any more.
+    unsafe { libc::freeifaddrs(first) };
+    Ok(interfaces)
+}
+
+/// # Safety
+/// `address` must be null, or point to the whole structure that its family implies.
+unsafe fn ip_of(address: *const libc::sockaddr) -> Option<IpAddr> {
+    // SAFETY: the caller's promise covers each read.
+    unsafe {
+        match i32::from(address.as_ref()?.sa_family) {
+            libc::AF_INET => Some(
+                address
+                    .cast::<libc::sockaddr_in>()
+                    .read_unaligned()
+                    .sin_addr
+                    .s_addr
+                    .to_ne_bytes()
+                    .into(),
+            ),
+            libc::AF_INET6 => Some(
+                address
+                    .cast::<libc::sockaddr_in6>()
+                    .read_unaligned()
+                    .sin6_addr
+                    .s6_addr
+                    .into(),
+            ),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Memory that several processes map.
+//!
+//! A segment is an anonymous, sealed file. It has no name that could outlive a killed job, takes
+//! no space in `/dev/shm`, and cannot be shrunk under us, so touching it never raises `SIGBUS`.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+
+use rustix::fs::{MemfdFlags, SealFlags};
+use rustix::mm::{MapFlags, ProtFlags};
+use ucx_ucs::span::{Span, SpanMut};
+
+/// A mapping of `LEN` shared bytes, which a peer may change at any moment.
+#[derive(Debug)]
+pub(crate) struct Segment<const LEN: usize>(*mut u8);
+
+impl<const LEN: usize> Segment<LEN> {
+    /// Makes a zeroed segment, and the descriptor by which peers map it.
+    pub(crate) fn create(name: &str) -> io::Result<(Self, OwnedFd)> {
+        let fd = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::fs::ftruncate(&fd, LEN as u64)?;
+        rustix::fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::map(&fd)?, fd))
+    }
+
+    /// Maps a segment, after checking that it is and stays long enough.
+    pub(crate) fn map(fd: impl AsFd) -> io::Result<Self> {
+        let sealed = rustix::fs::fcntl_get_seals(&fd)?.contains(SealFlags::SHRINK);
+        if !sealed || rustix::fs::fstat(&fd)?.st_size as u64 != LEN as u64 {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "not one of our segments",
+            ));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
+        let start =
+            unsafe { rustix::mm::mmap(ptr::null_mut(), LEN, access, MapFlags::SHARED, fd, 0)? };
+        Ok(Self(start.cast()))
+    }
+
+    /// The control word at byte `offset`, rounded down to a multiple of 8.
+    #[inline(always)]
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset < LEN / 8 * 8);
+        // SAFETY: the word is aligned and inside the mapping, which lasts as long as `self`.
+        // Any bits are a valid atomic, whoever writes them.
+        unsafe { AtomicU64::from_ptr(self.0.add(offset & !7).cast()) }
+    }
+
+    /// `len` bytes at `offset`, for reading.
+    #[inline(always)]
+    pub(crate) fn bytes(&self, offset: usize, len: usize) -> Span<'_> {
+        assert!(offset <= LEN && len <= LEN - offset);
+        // SAFETY: the bytes are inside the mapping, which lasts as long as `self`.
+        unsafe { Span::from_raw(self.0.add(offset), len) }
+    }
+
+    /// `len` bytes at `offset`, for writing.
+    #[inline(always)]
+    pub(crate) fn bytes_mut(&self, offset: usize, len: usize) -> SpanMut<'_> {
+        // SAFETY: `bytes` checks the range, and the whole mapping is writable.
+        unsafe { SpanMut::from_raw(self.bytes(offset, len).as_ptr().cast_mut(), len) }
+    }
+}
+
+impl<const LEN: usize> Drop for Segment<LEN> {
+    fn drop(&mut self) {
+        // SAFETY: this is our own mapping, and every view of it borrowed `self`.
+        let _ = unsafe { rustix::mm::munmap(self.0.cast(), LEN) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    #[test]
+    fn two_mappings_share_their_bytes() {
+        let (first, fd) = Segment::<4096>::create("test").unwrap();
+        first.word(64).store(7, Relaxed);
+        assert_eq!(Segment::<4096>::map(&fd).unwrap().word(64).load(Relaxed), 7);
+    }
+
+    #[test]
+    fn a_file_that_is_or_could_become_too_short_is_refused() {
+        let (_segment, short) = Segment::<4096>::create("test").unwrap();
+        assert!(Segment::<8192>::map(short).is_err());
+        let unsealed = rustix::fs::memfd_create("test", MemfdFlags::ALLOW_SEALING).unwrap();
+        rustix::fs::ftruncate(&unsealed, 4096).unwrap();
+        assert!(Segment::<4096>::map(unsealed).is_err());
+    }
+}

@@ -1,0 +1,127 @@
+//! Socket calls that take spans, and options that `rustix` lacks.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use ucx_ucs::span::{Span, SpanMut};
+
+/// The outcome of a transfer: nothing if it would have blocked or was interrupted.
+fn transferred(result: isize) -> io::Result<Option<usize>> {
+    if let Ok(len) = usize::try_from(result) {
+        return Ok(Some(len));
+    }
+    let error = io::Error::last_os_error();
+    match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted => Ok(None),
+        _ => Err(error),
+    }
+}
+
+fn message_of(vectors: &mut [libc::iovec; 2]) -> libc::msghdr {
+    // SAFETY: all zeros is a message with no address, no data and no control data.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = vectors.as_mut_ptr();
+    message.msg_iovlen = 2;
+    message
+}
+
+/// Sends as much of `first` and then `second` as the kernel takes. Never raises `SIGPIPE`.
+pub(crate) fn send(socket: impl AsFd, first: Span<'_>, second: Span<'_>) -> io::Result<usize> {
+    let fd = socket.as_fd().as_raw_fd();
+    let result = if second.is_empty() {
+        // SAFETY: the span is readable. The plain call spares the kernel a copy of the vectors.
+        unsafe { libc::send(fd, first.as_ptr().cast(), first.len(), libc::MSG_NOSIGNAL) }
+    } else {
+        let mut vectors = [first, second].map(|span| libc::iovec {
+            iov_base: span.as_ptr().cast_mut().cast(),
+            iov_len: span.len(),
+        });
+        // SAFETY: the vectors describe readable spans, and outlive the call.
+        unsafe { libc::sendmsg(fd, &message_of(&mut vectors), libc::MSG_NOSIGNAL) }
+    };
+    Ok(transferred(result)?.unwrap_or(0))
+}
+
+/// Receives into `first` and then `second`. Returns 0 if nothing is there; the end is an error.
+pub(crate) fn receive(
+    socket: impl AsFd,
+    first: SpanMut<'_>,
+    second: SpanMut<'_>,
+) -> io::Result<usize> {
+    let fd = socket.as_fd().as_raw_fd();
+    let result = if second.is_empty() {
+        // SAFETY: the span is writable.
+        unsafe { libc::recv(fd, first.as_ptr().cast(), first.len(), 0) }
+    } else {
+        let mut vectors = [first, second].map(|span| libc::iovec {
+            iov_base: span.as_ptr().cast(),
+            iov_len: span.len(),
+        });
+        // SAFETY: the vectors describe writable spans, and outlive the call.
+        unsafe { libc::recvmsg(fd, &mut message_of(&mut vectors), 0) }
+    };
+    match transferred(result)? {
+        Some(0) => Err(io::Error::from_raw_os_error(libc::ECONNRESET)),
+        len => Ok(len.unwrap_or(0)),
+    }
+}
+
+/// The process and user at the other end of a Unix socket, as our namespaces see them.
+pub(crate) fn peer_credentials(socket: impl AsFd) -> io::Result<libc::ucred> {
+    let mut credentials = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let mut len = size_of::<libc::ucred>() as libc::socklen_t;
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the kernel writes at most `len` bytes, which is the size of `credentials`.
+    match unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut credentials).cast(),
+            &mut len,
+        )
+    } {
+        0 => Ok(credentials),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Makes `bind` leave the port to `connect`, which can reuse one port towards many peers.
+pub(crate) fn defer_port_choice(socket: impl AsFd) {
+    let on: libc::c_int = 1;
+    let (fd, len) = (
+        socket.as_fd().as_raw_fd(),
+        size_of_val(&on) as libc::socklen_t,
+    );
+    // SAFETY: the kernel reads one integer. Without the option, ports only run out sooner.
+    unsafe {
+        libc::setsockopt(
+            fd,
+            libc::IPPROTO_IP,
+            libc::IP_BIND_ADDRESS_NO_PORT,
+            (&raw const on).cast(),
+            len,
+        )
+    };
+}
+
+/// Whether the kernel holds bytes that it has not yet put on the wire.
+pub(crate) fn has_unsent(socket: impl AsFd) -> bool {
+    const SIOCOUTQNSD: u32 = 0x894b;
+    let mut unsent: libc::c_int = 0;
+    // SAFETY: this request writes one integer.
+    let result = unsafe {
+        libc::ioctl(
+            socket.as_fd().as_raw_fd(),
+            SIOCOUTQNSD as _,
+            &raw mut unsent,
+        )
+    };
+    result == 0 && unsent > 0
+}

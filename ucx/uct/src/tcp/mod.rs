@@ -1,0 +1,343 @@
+//! The TCP transport: one connection for each pair of workers that talks, over IPv4 or IPv6.
+
+mod frame;
+mod handshake;
+mod routes;
+mod settings;
+mod stream;
+mod switchboard;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use slotmap::{SecondaryMap, SlotMap};
+use ucx_ucs::Error;
+use ucx_ucs::span::{Span, SpanMut};
+
+pub(crate) use self::settings::Settings;
+use self::stream::Stream;
+use self::switchboard::{Outcome, Switchboard};
+use crate::address::{Address, Identity, WorkerId};
+use crate::contract::{Mark, Profile, Receiver, Sent, Traffic, Transport, Urgency};
+use crate::link::{Carrier, LinkId, Slot};
+use crate::poller::Poller;
+
+pub(crate) const NAME: &str = "tcp";
+
+/// The size of the buffer that all connections read into.
+const SCRATCH: usize = 64 * 1024;
+/// Up to this many connections are read on every poll, which saves asking the poller first.
+const READ_BLINDLY: usize = 1;
+/// How long a closing worker waits for its peers to make room for its last bytes.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct Tcp {
+    /// The peer of every link, whether it is up or still being called.
+    links: SlotMap<Slot, WorkerId>,
+    streams: SecondaryMap<Slot, Stream>,
+    /// The keys of `streams`, without the gaps.
+    open: Vec<Slot>,
+    /// Streams with buffered frames.
+    backlogged: Vec<Slot>,
+    failed: Vec<(Slot, Error)>,
+    by_peer: FxHashMap<WorkerId, Slot>,
+    by_socket: FxHashMap<RawFd, Slot>,
+    switchboard: Switchboard,
+    scratch: Vec<u8>,
+    polls: u64,
+    traffic: Traffic,
+}
+
+impl Tcp {
+    pub(crate) fn open(
+        settings: &Settings,
+        identity: Identity,
+        poller: &Arc<Poller>,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            links: SlotMap::with_key(),
+            streams: SecondaryMap::new(),
+            open: Vec::new(),
+            backlogged: Vec::new(),
+            failed: Vec::new(),
+            by_peer: FxHashMap::default(),
+            by_socket: FxHashMap::default(),
+            switchboard: Switchboard::open(settings, identity, poller)?,
+            scratch: Vec::new(),
+            polls: 0,
+            traffic: Traffic::default(),
+        })
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        self.switchboard.addresses.clone()
+    }
+
+    /// The device that a link uses, or that a call to `peer` would try first.
+    pub(crate) fn device_of(&self, link: Option<Slot>, peer: Option<&Address>) -> &str {
+        let stream = link.and_then(|slot| self.streams.get(slot));
+        let used = stream.and_then(|stream| settings::local_address(&stream.socket).ok());
+        let ip = used
+            .map(|address| address.ip())
+            .or_else(|| self.switchboard.routes(peer?).first()?.from);
+        let interfaces = &self.switchboard.settings.interfaces;
+        interfaces
+            .iter()
+            .find(|interface| Some(interface.ip) == ip)
+            .map_or("routed", |interface| &interface.name)
+    }
+
+    /// Whether every poll has to ask the poller, not only the periodic one.
+    #[inline(always)]
+    pub(crate) fn needs_events(&self) -> bool {
+        self.links.len() > self.open.len().min(READ_BLINDLY)
+    }
+
+    /// Acts on what the switchboard has settled, and returns how much that was.
+    fn settle(&mut self) -> usize {
+        let mut count = 0;
+        while let Some(outcome) = self
+            .switchboard
+            .next_outcome(|peer| self.by_peer.contains_key(&peer))
+        {
+            count += 1;
+            match outcome {
+                Outcome::Connected { link, peer, socket } => {
+                    let slot = link.unwrap_or_else(|| self.links.insert(peer));
+                    self.by_peer.entry(peer).or_insert(slot);
+                    self.by_socket.insert(socket.raw(), slot);
+                    self.streams.insert(slot, Stream::new(socket));
+                    self.open.push(slot);
+                    self.scratch.resize(SCRATCH, 0);
+                }
+                Outcome::Unreachable(slot) => self.failed.push((slot, Error::Unreachable)),
+            }
+        }
+        count
+    }
+
+    #[inline]
+    fn receive(&mut self, slot: Slot, receiver: &mut impl Receiver) -> usize {
+        let Some(stream) = self.streams.get_mut(slot) else {
+            return 0;
+        };
+        match stream.receive(
+            LinkId {
+                carrier: Carrier::Tcp,
+                slot,
+            },
+            &mut self.scratch,
+            receiver,
+        ) {
+            Ok(read) => {
+                self.traffic.received += read as u64;
+                usize::from(read > 0)
+            }
+            Err(error) => {
+                tracing::debug!(
+                    "the connection to worker {} has ended: {error}",
+                    self.links[slot]
+                );
+                self.remove(slot, error.into(), receiver);
+                1
+            }
+        }
+    }
+
+    #[cold]
+    fn remove(&mut self, slot: Slot, error: Error, receiver: &mut impl Receiver) {
+        let Some(peer) = self.links.remove(slot) else {
+            return;
+        };
+        if let Some(stream) = self.streams.remove(slot) {
+            self.by_socket.remove(&stream.socket.raw());
+            self.open.retain(|&other| other != slot);
+        }
+        if self.by_peer.get(&peer) == Some(&slot) {
+            self.by_peer.remove(&peer);
+        }
+        self.switchboard.hang_up(slot);
+        receiver.on_link_down(
+            LinkId {
+                carrier: Carrier::Tcp,
+                slot,
+            },
+            peer,
+            error,
+        );
+        self.settle();
+    }
+
+    #[inline(never)]
+    fn poll_links(&mut self, receiver: &mut impl Receiver) -> usize {
+        self.polls += 1;
+        let mut work = 0;
+        self.backlogged.retain(|&slot| {
+            let is_left = self
+                .streams
+                .get_mut(slot)
+                .is_some_and(|stream| stream.flush() != Sent::Done);
+            work += usize::from(!is_left);
+            is_left
+        });
+        if !self.needs_events() {
+            for index in (0..self.open.len()).rev() {
+                work += self.receive(self.open[index], receiver);
+            }
+        }
+        while let Some((slot, error)) = self.failed.pop() {
+            self.remove(slot, error, receiver);
+            work += 1;
+        }
+        work
+    }
+
+    /// Runs `write` on a stream, and remembers the stream if that leaves frames behind.
+    #[inline]
+    fn write<T>(&mut self, slot: Slot, write: impl FnOnce(&mut Stream) -> T) -> Option<T> {
+        let stream = self.streams.get_mut(slot)?;
+        let had_backlog = stream.has_backlog();
+        let result = write(stream);
+        if stream.has_backlog() && !had_backlog && self.backlogged.last() != Some(&slot) {
+            self.backlogged.push(slot);
+        }
+        Some(result)
+    }
+}
+
+impl Transport for Tcp {
+    fn profile(&self) -> Profile {
+        Profile {
+            transport: NAME,
+            direct_transport: None,
+            intra_node: false,
+            rendezvous_from: 256 * 1024,
+        }
+    }
+
+    fn reaches(&self, peer: &Address) -> bool {
+        self.by_peer.contains_key(&peer.worker()) || !self.switchboard.routes(peer).is_empty()
+    }
+
+    fn connect(&mut self, peer: &Address) -> Result<Slot, Error> {
+        if let Some(&slot) = self.by_peer.get(&peer.worker()) {
+            return Ok(slot);
+        }
+        let slot = self.links.insert(peer.worker());
+        self.by_peer.insert(peer.worker(), slot);
+        self.switchboard.call(slot, peer);
+        self.settle();
+        Ok(slot)
+    }
+
+    fn peer_of(&self, link: Slot) -> Option<WorkerId> {
+        self.links.get(link).copied()
+    }
+
+    #[inline(never)]
+    fn send(
+        &mut self,
+        link: Slot,
+        kind: u8,
+        most: usize,
+        urgency: Urgency,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        let urgency = if urgency == Urgency::Burst && !self.switchboard.settings.coalesce {
+            Urgency::Now
+        } else {
+            urgency
+        };
+        let (polls, mut len) = (self.polls, 0);
+        let sent = self.write(link, |stream| {
+            stream.send(kind, most, urgency, polls, |room| {
+                len = fill(room);
+                len
+            })
+        });
+        self.traffic.sent += len as u64;
+        sent.unwrap_or(Sent::NoRoom)
+    }
+
+    fn send_bulk(&mut self, link: Slot, data: Span<'_>) -> usize {
+        let taken = self
+            .write(link, |stream| stream.send_bulk(data))
+            .unwrap_or(0);
+        self.traffic.sent += taken as u64;
+        taken
+    }
+
+    fn flush(&mut self, link: Slot) -> Sent {
+        // A link that is still being called has taken nothing.
+        self.streams.get_mut(link).map_or(Sent::Done, Stream::flush)
+    }
+
+    fn has_passed(&self, link: Slot, mark: Mark) -> bool {
+        self.streams
+            .get(link)
+            .is_some_and(|stream| stream.has_passed(mark))
+    }
+
+    fn abort(&mut self, link: Slot) {
+        self.failed.extend(
+            self.links
+                .contains_key(link)
+                .then_some((link, Error::ConnectionReset)),
+        );
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
+        if self.links.is_empty() {
+            0
+        } else {
+            self.poll_links(receiver)
+        }
+    }
+
+    fn on_ready(&mut self, fd: RawFd, receiver: &mut impl Receiver) -> usize {
+        let Some(&slot) = self.by_socket.get(&fd) else {
+            self.switchboard.on_ready(fd);
+            return self.settle();
+        };
+        self.streams[slot].socket.want_write(false);
+        self.receive(slot, receiver)
+    }
+
+    fn tick(&mut self) {
+        self.switchboard.tick();
+        self.settle();
+    }
+
+    fn arm(&mut self) -> bool {
+        self.switchboard.arm();
+        for stream in self.streams.values_mut() {
+            let wants_room = stream.is_congested || stream.has_backlog();
+            stream.socket.want_write(wants_room);
+        }
+        self.failed.is_empty()
+    }
+
+    fn traffic(&mut self) -> &mut Traffic {
+        &mut self.traffic
+    }
+}
+
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + LINGER;
+        loop {
+            self.streams
+                .retain(|_, stream| !stream.wind_down(&mut self.scratch));
+            if self.streams.is_empty() || Instant::now() >= deadline {
+                break;
+            }
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+}

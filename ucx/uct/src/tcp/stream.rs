@@ -1,0 +1,234 @@
+//! An established connection.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use ucx_ucs::span::{Span, SpanMut, append_with};
+
+use super::frame::{self, Decoder, HEADER, MAX_BULK_FRAME};
+use crate::contract::{BULK_KIND, Mark, Receiver, Sent, Urgency};
+use crate::link::LinkId;
+use crate::poller::Watched;
+use crate::sys::socket;
+
+/// Buffered messages go out once they add up to this, and no more are taken until they have.
+const OUTBOX_LIMIT: usize = 64 * 1024;
+/// A send that comes this long after the last one is alone, not part of a burst.
+const BURST_GAP: Duration = Duration::from_micros(50);
+/// How much to read past the end of bulk data. It is little, as more bulk is likely to follow,
+/// and whatever is read ahead has to be copied again.
+const LOOK_AHEAD: usize = 1024;
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub(crate) socket: Watched,
+    /// Frames that the kernel has not taken yet.
+    outbox: Vec<u8>,
+    /// How many bytes the kernel has taken in all.
+    written: u64,
+    /// What is still owed of a bulk frame whose header is sent or in the outbox.
+    bulk_owed: usize,
+    /// The kernel took less than it was offered the last time.
+    pub(crate) is_congested: bool,
+    /// Writing has failed. Reading goes on, to the end of what the peer had sent.
+    is_broken: bool,
+    /// The poll during which a message last went out at once, and when.
+    last_direct: Option<(u64, Instant)>,
+    decoder: Decoder,
+    /// The start of a frame whose end has not arrived.
+    partial: Vec<u8>,
+}
+
+impl Stream {
+    pub(crate) fn new(socket: Watched) -> Self {
+        Self {
+            socket,
+            outbox: Vec::new(),
+            written: 0,
+            bulk_owed: 0,
+            is_congested: false,
+            is_broken: false,
+            last_direct: None,
+            decoder: Decoder::default(),
+            partial: Vec::new(),
+        }
+    }
+
+    pub(crate) fn has_backlog(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    pub(crate) fn has_passed(&self, mark: Mark) -> bool {
+        self.written >= mark.0
+    }
+
+    /// Sends a message. `polls` counts the worker's polls, which is what separates bursts.
+    pub(crate) fn send(
+        &mut self,
+        kind: u8,
+        most: usize,
+        urgency: Urgency,
+        polls: u64,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        debug_assert_eq!(
+            self.bulk_owed, 0,
+            "a message would land inside a bulk frame"
+        );
+        if self.is_broken || self.outbox.len() >= OUTBOX_LIMIT {
+            return Sent::NoRoom;
+        }
+        let may_wait = match urgency {
+            Urgency::Now => false,
+            Urgency::MoreFollows => true,
+            Urgency::Burst => {
+                self.has_backlog()
+                    || self
+                        .last_direct
+                        .is_some_and(|(poll, time)| poll == polls && time.elapsed() < BURST_GAP)
+            }
+        };
+        append_with(&mut self.outbox, HEADER + most, |mut room| {
+            let len = fill(room.skip(HEADER)).min(most);
+            room.push(frame::header(kind, len));
+            HEADER + len
+        });
+        if may_wait && self.outbox.len() < OUTBOX_LIMIT {
+            return self.outcome();
+        }
+        let sent = self.flush();
+        if urgency == Urgency::Burst {
+            self.last_direct = Some((polls, Instant::now()));
+        }
+        sent
+    }
+
+    /// Writes the outbox and the start of `data` in one call, without copying `data`.
+    pub(crate) fn send_bulk(&mut self, data: Span<'_>) -> usize {
+        if self.bulk_owed == 0 {
+            self.bulk_owed = data.len().min(MAX_BULK_FRAME);
+            self.outbox.extend(frame::header(BULK_KIND, self.bulk_owed));
+        }
+        let taken = self.write(data.take(self.bulk_owed));
+        self.bulk_owed -= taken;
+        taken
+    }
+
+    pub(crate) fn flush(&mut self) -> Sent {
+        if self.has_backlog() {
+            self.write(Span::EMPTY);
+        }
+        self.outcome()
+    }
+
+    fn outcome(&self) -> Sent {
+        match self.outbox.len() {
+            0 => Sent::Done,
+            backlog => Sent::Buffered(Mark(self.written + backlog as u64)),
+        }
+    }
+
+    /// Writes the outbox and then `more`, and returns how much of `more` was taken.
+    fn write(&mut self, more: Span<'_>) -> usize {
+        if self.is_broken {
+            return 0;
+        }
+        let outbox = Span::from(&self.outbox[..]);
+        let result = if outbox.is_empty() {
+            socket::send(&self.socket, more, outbox)
+        } else {
+            socket::send(&self.socket, outbox, more)
+        };
+        let Ok(taken) = result else {
+            self.is_broken = true;
+            // The reading side then finds the end, and reports it.
+            let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Read);
+            return 0;
+        };
+        self.is_congested = taken < outbox.len() + more.len();
+        self.written += taken as u64;
+        let from_outbox = taken.min(outbox.len());
+        self.outbox.drain(..from_outbox);
+        taken - from_outbox
+    }
+
+    /// Reads once, delivers what is complete, and returns the number of bytes read.
+    pub(crate) fn receive(
+        &mut self,
+        link: LinkId,
+        scratch: &mut [u8],
+        receiver: &mut impl Receiver,
+    ) -> io::Result<usize> {
+        if self.decoder.bulk_left > 0 {
+            if let Some(read) = self.receive_in_place(link, scratch, receiver)? {
+                return Ok(read);
+            }
+        }
+        let kept = self.partial.len();
+        let read = socket::receive(
+            &self.socket,
+            SpanMut::from(&mut scratch[kept..]),
+            SpanMut::EMPTY,
+        )?;
+        if read > 0 {
+            scratch[..kept].copy_from_slice(&self.partial);
+            self.decode(&scratch[..kept + read], link, receiver)?;
+        }
+        Ok(read)
+    }
+
+    /// Reads bulk data straight to where it belongs, if the receiver has such a place.
+    fn receive_in_place(
+        &mut self,
+        link: LinkId,
+        scratch: &mut [u8],
+        receiver: &mut impl Receiver,
+    ) -> io::Result<Option<usize>> {
+        let (kept, left) = (self.partial.len(), self.decoder.bulk_left);
+        let Some(target) = receiver
+            .bulk_target(link)
+            .map(|target| target.take(left))
+            .filter(|target| target.len() > kept)
+        else {
+            return Ok(None);
+        };
+        target.copy_from(Span::from(&self.partial[..]));
+        let ahead = if target.len() == left { LOOK_AHEAD } else { 0 };
+        let read = socket::receive(
+            &self.socket,
+            target.skip(kept),
+            SpanMut::from(&mut scratch[..ahead]),
+        )?;
+        let placed = target.len().min(kept + read);
+        self.decoder.bulk_left -= placed;
+        receiver.on_bulk_placed(link, placed);
+        self.decode(&scratch[..kept + read - placed], link, receiver)?;
+        Ok(Some(read))
+    }
+
+    fn decode(
+        &mut self,
+        bytes: &[u8],
+        link: LinkId,
+        receiver: &mut impl Receiver,
+    ) -> io::Result<()> {
+        let rest = self
+            .decoder
+            .decode(bytes, link, receiver)
+            .map_err(|frame::Oversized| io::Error::other("the peer sent an oversized frame"))?;
+        self.partial.clear();
+        self.partial.extend_from_slice(rest);
+        Ok(())
+    }
+
+    /// Prepares to close, and says whether that is safe yet. Closing with unread bytes, or
+    /// receiving any afterwards, resets the connection and drops what the kernel has not sent.
+    pub(crate) fn wind_down(&mut self, scratch: &mut [u8]) -> bool {
+        let _ = self.flush();
+        match socket::receive(&self.socket, SpanMut::from(scratch), SpanMut::EMPTY) {
+            Ok(0) => self.is_broken || !socket::has_unsent(&self.socket),
+            Ok(_) => false,
+            Err(_) => true,
+        }
+    }
+}
