@@ -198,7 +198,7 @@ AM_CASE(a_copied_header_is_free_at_once)
     transfer_each_size(UCP_AM_SEND_FLAG_COPY_HEADER);
 }
 
-AM_CASE(an_oversized_header_is_refused, .beyond_upstream = "checks only in debugging builds")
+AM_CASE(an_oversized_header_is_refused, .beyond_upstream = "accepts one over TCP")
 {
     STATUS(send_active(EP, REQUEST_ID, max_header() + 1, 8, 0), UCS_ERR_INVALID_PARAM);
 }
@@ -323,10 +323,10 @@ AM_CASE(the_old_calls)
         /* MPICH sends its header and its payload as two pieces. */
         uint8_t *data = filled(size, size);
         ucp_dt_iov_t pieces[] = {{data, size / 4}, {data + size / 4, size - size / 4}};
-        OK(await_request(second_half ? ucp_am_send_nb(EP, REQUEST_ID, pieces, 2, ucp_dt_make_iov(),
-                                                      ignore_completion, UCP_AM_SEND_REPLY)
-                                     : ucp_am_send_nb(EP, REQUEST_ID, data, size,
-                                                      ucp_dt_make_contig(1), ignore_completion, 0)));
+        void *buffer = second_half ? (void *)pieces : data;
+        ucp_datatype_t type = second_half ? ucp_dt_make_iov() : ucp_dt_make_contig(1);
+        OK(await_request(ucp_am_send_nb(EP, REQUEST_ID, buffer, second_half ? 2 : size, type,
+                                        ignore_completion, second_half ? UCP_AM_SEND_REPLY : 0)));
         discard(data);
     }
 }

@@ -65,13 +65,13 @@ static void expect_complaint(const char *variable, const char *value, const char
              errors.text);
 }
 
-BARE_CASE(a_misspelt_transport_is_an_error, .beyond_upstream = "only warns, on standard output")
+BARE_CASE(a_misspelt_transport_is_an_error, .beyond_upstream = "complains on standard output")
 {
     expect_complaint("UCX_TLS", "tpc", "tcp");
     expect_complaint("UCX_TLS", "self,psoix", "posix");
 }
 
-BARE_CASE(a_negative_size_is_an_error, .beyond_upstream = "takes it for a huge size")
+BARE_CASE(a_negative_size_is_an_error, .beyond_upstream = "accepts it")
 {
     expect_complaint("UCX_RNDV_THRESH", "-5", "5");
 }
@@ -211,8 +211,7 @@ BARE_CASE(an_endpoint_takes_the_nearest_transport)
     expect_route("tcp", true, "tcp");
 }
 
-BARE_CASE(a_peer_without_a_common_transport_is_unreachable,
-          .beyond_upstream = "lets self reach any worker of the process")
+BARE_CASE(a_peer_without_a_common_transport_is_unreachable)
 {
     expect_route("self", false, NULL);
 }

@@ -15,7 +15,7 @@ static size_t open_descriptors(void)
 }
 
 CASE(an_unused_endpoint_holds_no_descriptor, .unconnected = true, .needs_processes = true,
-     .beyond_upstream = "connects when an endpoint is made")
+     .beyond_upstream = "opens a TCP socket for each endpoint")
 {
     ucp_ep_h endpoints[100];
     size_t before = open_descriptors();
@@ -183,13 +183,13 @@ static void close_beside_an_idle_peer(void)
 }
 
 CASE(closing_an_unused_endpoint_does_not_wait_for_the_peer, .needs_processes = true,
-     .beyond_upstream = "waits for the peer to accept the connection")
+     .beyond_upstream = "may wait over TCP")
 {
     close_beside_an_idle_peer();
 }
 
 CASE(closing_a_used_endpoint_does_not_wait_for_the_peer, .needs_processes = true,
-     .beyond_upstream = "may wait for the peer to acknowledge a flush")
+     .beyond_upstream = "may wait over TCP")
 {
     greet();
     FOR_EACH_SAMPLE(size) {

@@ -35,25 +35,23 @@ static size_t receive_from_the_departed(void)
     return completed;
 }
 
-CASE(completed_sends_outlive_the_sender, .needs_processes = true,
-     .beyond_upstream = "promises delivery only after a flush")
+CASE(completed_sends_outlive_the_sender, .needs_processes = true)
 {
     greet();
     size_t completed = receive_from_the_departed();
     CHECK(completed > 0 || threshold_is("0"));
 }
 
-CASE(completed_first_sends_outlive_the_sender, .needs_processes = true,
-     .beyond_upstream = "promises delivery only after a flush")
+CASE(completed_first_sends_outlive_the_sender, .needs_processes = true)
 {
     receive_from_the_departed();
 }
 
 CASE(the_last_message_outlives_the_sender, .needs_processes = true, .ranks = 11,
-     .beyond_upstream = "promises delivery only after a flush")
+     .unconnected = true)
 {
     if (me.rank != 0) {
-        send_message(EP, me.rank, sample_size(me.rank));
+        send_message(new_endpoint(0), me.rank, sample_size(me.rank));
         _exit(0);
     }
     for (int rank = 1; rank < me.ranks; rank++) {
@@ -125,21 +123,20 @@ CASE(a_killed_peer_is_noticed_without_traffic, WITH_A_DEATH)
 }
 
 CASE(a_killed_sender_fails_the_receive_that_it_had_matched, WITH_A_DEATH,
-     .beyond_upstream = "leaves such a receive waiting")
+     .beyond_upstream = "leaves an eager receive waiting")
 {
     /* More than any ring or socket holds. */
     const size_t size = 48 * MIB;
     op_t op;
     greet();
     if (me.rank == 1) {
-        hear_number(0);
         start_send(&op, EP, 1, size, 1);
-        settle();
+        progress_when_told();
         die_when_told();
     }
-    tell_number(1, 0);
+    let_the_message_begin();
+    tell_number(1, false);
     hear_number_idle(1);
-    await_arrival(1);
     kill_rank_1();
     /* The socket closes a moment before the process's memory is gone. */
     usleep(50000);

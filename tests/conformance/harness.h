@@ -207,4 +207,24 @@ bool nothing_has_arrived(void);
 /* Passes a message each way, so that the pair is connected. */
 void greet(void);
 
+/*
+ * Together these hold a transfer when it has barely begun: the ranks progress in turns until the
+ * message can be probed. The receiver then tells the sender `false` to let it go on.
+ */
+void progress_when_told(void);
+void let_the_message_begin(void);
+
+/* So that a failure or a time-out in one of these names the line of the case that called it. */
+#ifndef HARNESS_INTERNAL_H
+#define await_arrival(...) (HERE, await_arrival(__VA_ARGS__))
+#define finish_receive(...) (HERE, finish_receive(__VA_ARGS__))
+#define finish_send(...) (HERE, finish_send(__VA_ARGS__))
+#define greet(...) (HERE, greet(__VA_ARGS__))
+#define hear_number(...) (HERE, hear_number(__VA_ARGS__))
+#define hear_number_idle(...) (HERE, hear_number_idle(__VA_ARGS__))
+#define receive_message(...) (HERE, receive_message(__VA_ARGS__))
+#define send_message(...) (HERE, send_message(__VA_ARGS__))
+#define verify(...) (HERE, verify(__VA_ARGS__))
+#endif
+
 #endif

@@ -100,7 +100,6 @@ CASE(a_posted_receive_hides_its_message)
     }
 }
 
-/* The sender progresses only when told to, so the message is matched when it has barely begun. */
 static void receive_while_arriving(bool by_handle)
 {
     const size_t size = 12 * MIB + 1;
@@ -108,16 +107,11 @@ static void receive_while_arriving(bool by_handle)
     greet();
     if (SENDER) {
         start_send(&op, EP, 1, size, 1);
-        while (hear_number_idle(PEER))
-            progress();
+        progress_when_told();
         finish_send(&op);
         return;
     }
-    while (nothing_has_arrived()) {
-        tell_number(PEER, true);
-        usleep(1000);
-        progress();
-    }
+    let_the_message_begin();
     if (by_handle)
         start_message_receive(&op, take(1, size), size);
     else

@@ -14,7 +14,7 @@ typedef struct {
     ucp_worker_h worker;
     ucp_ep_h endpoint;
     ucp_tag_t outgoing_tag, incoming_tag;
-    atomic_bool finished;
+    atomic_bool finished, dismissed;
 } lane_t;
 
 static size_t lane_size(size_t index)
@@ -57,9 +57,11 @@ static void *exchange(void *argument)
             discard(outgoing[i]);
         }
     }
-    /* The peer may still need an acknowledgement that is queued here. */
-    complete(lane->worker, ucp_ep_flush_nbx(lane->endpoint, &no_params));
     lane->finished = true;
+    /* The peer may still need an acknowledgement from this worker. */
+    while (!lane->dismissed)
+        if (!ucp_worker_progress(lane->worker))
+            usleep(100);
     return NULL;
 }
 
@@ -70,8 +72,11 @@ static void run_lanes(lane_t lanes[THREADS])
         lanes[i].incoming_tag = 1000 * (2 * i + PEER);
         CHECK(!pthread_create(&lanes[i].thread, NULL, exchange, &lanes[i]));
     }
-    for (int i = 0; i < THREADS; i++) {
+    for (int i = 0; i < THREADS; i++)
         WAIT_UNTIL(lanes[i].finished);
+    BARRIER();
+    for (int i = 0; i < THREADS; i++) {
+        lanes[i].dismissed = true;
         pthread_join(lanes[i].thread, NULL);
     }
 }

@@ -159,3 +159,20 @@ void greet(void)
     finish_send(&op);
     meet();
 }
+
+void progress_when_told(void)
+{
+    while (hear_number_idle(PEER)) {
+        progress();
+        tell_number(PEER, 0);
+    }
+}
+
+void let_the_message_begin(void)
+{
+    while (nothing_has_arrived()) {
+        tell_number(PEER, true);
+        hear_number_idle(PEER);
+        progress();
+    }
+}
