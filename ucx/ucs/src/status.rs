@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::{fmt, io};
 
 /// The outcome of an operation that fails with a UCX status.
-pub type Result<T = ()> = std::result::Result<T, Error>;
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
 macro_rules! errors {
     ($($name:ident = $code:literal, $text:literal;)*) => {

@@ -1,0 +1,98 @@
+//! Active messages.
+
+use std::ffi::{c_uint, c_void};
+
+use ucx_abi::*;
+use ucx_ucp::{AmHandler, AmOptions, Outcome, Protocol};
+use ucx_ucs::Error;
+use ucx_ucs::span::Span;
+
+use crate::convert::{
+    CallbackKind, borrow, datatype, field, flags, notify, required, sink, source, store,
+};
+use crate::guard::{operation, quietly, status};
+
+/// Sets the handler of the active messages with `param->id`, from 0 to 65535. A null callback
+/// removes it. The handler always gets a whole message, and may always keep its data.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
+    worker: ucp_worker_h,
+    param: *const ucp_am_handler_param_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(param)?;
+        let id =
+            field!(param.id if UCP_AM_HANDLER_PARAM_FIELD_ID).and_then(|id| id.try_into().ok());
+        let (id, function) = id
+            .zip(field!(param.cb if UCP_AM_HANDLER_PARAM_FIELD_CB))
+            .ok_or(Error::InvalidParam)?;
+        let argument =
+            field!(param.arg if UCP_AM_HANDLER_PARAM_FIELD_ARG).unwrap_or(std::ptr::null_mut());
+        borrow(worker)?.set_am_handler(id, AmHandler::new(function, argument));
+        Ok(())
+    })
+}
+
+/// Sends a header and `count` elements to the peer's handler `id`. The header is copied before this
+/// returns; `ucp_worker_query` tells its limit. The result is that of `ucp_tag_send_nbx`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_am_send_nbx(
+    ep: ucp_ep_h,
+    id: c_uint,
+    header: *const c_void,
+    header_length: usize,
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        let has = |flag| flags(param) & flag != 0;
+        let options = AmOptions {
+            handler: id.try_into().map_err(|_| Error::InvalidParam)?,
+            header: Span::from_raw(header.cast(), header_length),
+            wants_reply: has(UCP_AM_SEND_FLAG_REPLY),
+            protocol: match (has(UCP_AM_SEND_FLAG_EAGER), has(UCP_AM_SEND_FLAG_RNDV)) {
+                (false, false) => Protocol::Automatic,
+                (true, false) => Protocol::Eager,
+                (false, true) => Protocol::Rendezvous,
+                (true, true) => return Err(Error::InvalidParam),
+            },
+        };
+        Ok(borrow(ep)?.send_active(&options, source(buffer, count, datatype(param))?, &notify))
+    })
+}
+
+/// Receives the data that a handler was given or offered, and releases `data_desc`. Returns null if
+/// it is in the buffer already, an error, or else a request.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_am_recv_data_nbx(
+    worker: ucp_worker_h,
+    data_desc: *mut c_void,
+    buffer: *mut c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Length)?);
+        let outcome =
+            worker.receive_active(data_desc, sink(buffer, count, datatype(param))?, &notify);
+        if let (Outcome::Ended(_, info), Some(out)) = (
+            outcome,
+            field!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO in op_attr_mask),
+        ) {
+            store(out.length, info.length);
+        }
+        Ok(outcome)
+    })
+}
+
+/// Releases data that a handler kept by returning `UCS_INPROGRESS`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_am_data_release(worker: ucp_worker_h, data: *mut c_void) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe { borrow(worker)?.release_active(data) });
+}

@@ -1,0 +1,88 @@
+//! Reading, changing and printing settings.
+
+use std::ffi::c_char;
+
+use libc::FILE;
+use ucx_abi::*;
+use ucx_ucs::config::Config;
+use ucx_ucs::{Error, Result};
+
+use crate::convert::{borrow, into_handle, reclaim, required, string};
+use crate::guard::{quietly, status};
+use crate::stream::print_to;
+use std::path::Path;
+
+/// Logs why a setting was refused, and returns the matching status.
+fn refuse(error: ucx_ucs::config::ConfigError) -> Error {
+    tracing::error!("{error}");
+    error.status()
+}
+
+pub(super) fn read_config(prefix: Option<&str>, file: Option<&str>) -> Result<Config> {
+    ucx_ucs::log::init();
+    Config::read(prefix, file.map(Path::new)).map_err(refuse)
+}
+
+/// Reads the settings from `ucx.conf`, from `filename` and from the environment. With an
+/// `env_prefix`, prefixed variables override plain ones. Both strings may be null. A bad value is
+/// an error, and is explained on the log.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_config_read(
+    env_prefix: *const c_char,
+    filename: *const c_char,
+    config_p: *mut *mut ucp_config_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(config_p)?;
+        let config = read_config(string(env_prefix).as_deref(), string(filename).as_deref())?;
+        config_p.write(into_handle(Box::new(config)));
+        Ok(())
+    })
+}
+
+/// Frees settings. A context keeps its own copy.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_config_release(config: *mut ucp_config_t) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe { reclaim(config).map(drop) });
+}
+
+/// Changes one setting, named without `UCX_`. A name that is not known gives `UCS_ERR_NO_ELEM`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_config_modify(
+    config: *mut ucp_config_t,
+    name: *const c_char,
+    value: *const c_char,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        let config = config
+            .cast::<Config>()
+            .as_mut()
+            .ok_or(Error::InvalidParam)?;
+        let (name, value) = string(name).zip(string(value)).ok_or(Error::InvalidParam)?;
+        // Programs probe for names, so an unknown one is their business alone.
+        config
+            .modify(&name, &value)
+            .map_err(|error| match error.status() {
+                Error::NoElem => Error::NoElem,
+                _ => refuse(error),
+            })
+    })
+}
+
+/// Prints the settings under `title`, in the form that `print_flags` choose.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_config_print(
+    config: *const ucp_config_t,
+    stream: *mut FILE,
+    title: *const c_char,
+    print_flags: ucs_config_print_flags_t,
+) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe {
+        let (config, title) = (borrow(config)?, string(title).unwrap_or_default());
+        print_to(stream, |out| config.print(out, &title, print_flags))
+    });
+}

@@ -1,0 +1,185 @@
+//! Endpoints.
+
+use std::ffi::{c_char, c_uint};
+
+use libc::FILE;
+use ucx_abi::*;
+use ucx_ucp::{EndpointParams, ErrorHandler};
+use ucx_ucs::Error;
+
+use std::collections::BTreeSet;
+use std::ffi::CString;
+use std::sync::{Mutex, PoisonError};
+
+use super::worker::read_address;
+use crate::convert::{
+    CallbackKind, answer, borrow, entity_name, field, flags, notify, required, string,
+};
+use crate::guard::{operation, quietly, status};
+use crate::stream::print_to;
+
+/// Applies the fields that may also be changed later.
+///
+/// # Safety
+/// `params` must be a valid parameter block.
+pub(super) unsafe fn apply_params(chosen: &mut EndpointParams, params: *const ucp_ep_params_t) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(handler) = field!(params.err_handler if UCP_EP_PARAM_FIELD_ERR_HANDLER) {
+            chosen.error_handler = ErrorHandler::new(handler);
+        }
+        if let Some(mode) = field!(params.err_mode if UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE) {
+            chosen.reports_peer_failure = mode != UCP_ERR_HANDLING_MODE_NONE;
+        }
+        if let Some(user_data) = field!(params.user_data if UCP_EP_PARAM_FIELD_USER_DATA) {
+            chosen.user_data = user_data;
+        }
+        if let Some(name) = field!(params.name if UCP_EP_PARAM_FIELD_NAME) {
+            chosen.name = string(name).map(Into::into);
+        }
+    }
+}
+
+/// A C string that lasts for ever. There are only as many as transports and devices.
+fn interned(name: &str) -> *const c_char {
+    static NAMES: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
+    let name = CString::new(name).unwrap_or_default();
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    names.insert(name.clone());
+    names.get(&name).map_or(c"", CString::as_c_str).as_ptr()
+}
+
+/// Fills the caller's array, whose entries may be shorter or longer than ours.
+///
+/// # Safety
+/// `list` must describe a writable array.
+unsafe fn fill_transports(list: *mut ucp_transports_t, lanes: &[(&str, String)]) {
+    // SAFETY: the caller's promise, and no more than `entry_size` bytes of an entry are written.
+    unsafe {
+        let ucp_transports_t {
+            entries,
+            num_entries,
+            entry_size,
+        } = *list;
+        let lanes = &lanes[..lanes.len().min(num_entries as usize)];
+        for (index, (transport, device)) in lanes.iter().enumerate() {
+            let entry = ucp_transport_entry_t {
+                transport_name: interned(transport),
+                device_name: interned(device),
+            };
+            let slot = entries.cast::<u8>().add(index * entry_size);
+            slot.copy_from(
+                (&raw const entry).cast(),
+                entry_size.min(size_of_val(&entry)),
+            );
+        }
+        (*list).num_entries = lanes.len() as c_uint;
+    }
+}
+
+/// Creates an endpoint to the worker at `params->address`. Nothing is connected until it first
+/// sends. It is `UCS_ERR_UNREACHABLE` if the two share no transport. Socket addresses and
+/// connection requests are not supported.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_create(
+    worker: ucp_worker_h,
+    params: *const ucp_ep_params_t,
+    ep_p: *mut ucp_ep_h,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(params).and(required(ep_p))?;
+        if (*params).field_mask & (UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_CONN_REQUEST)
+            != 0
+        {
+            return Err(Error::Unsupported);
+        }
+        let address = field!(params.address if UCP_EP_PARAM_FIELD_REMOTE_ADDRESS)
+            .ok_or(Error::InvalidParam)?;
+        let mut chosen = EndpointParams::default();
+        apply_params(&mut chosen, params);
+        ep_p.write(
+            borrow(worker)?
+                .create_endpoint(read_address(address)?, chosen)?
+                .as_ptr()
+                .cast(),
+        );
+        Ok(())
+    })
+}
+
+/// Closes an endpoint, whose handle is gone when this returns. It flushes first; with nothing
+/// outstanding it never waits for the peer. With `UCP_EP_CLOSE_FLAG_FORCE` it cancels what is
+/// outstanding instead.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_close_nbx(
+    ep: ucp_ep_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let (endpoint, notify) = (*borrow(ep)?, notify(param, CallbackKind::Send)?);
+        Ok(match flags(param) & UCP_EP_CLOSE_FLAG_FORCE {
+            0 => endpoint.close(&notify),
+            _ => endpoint.close_by_force(&notify),
+        })
+    })
+}
+
+/// Completes when the endpoint's messages have left, and its puts, gets and atomics are done at the
+/// peer. It reports any of those that the peer refused. It does not wait for a tagged message to be
+/// matched.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_flush_nbx(
+    ep: ucp_ep_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe { Ok(borrow(ep)?.flush(&notify(param, CallbackKind::Send)?)) })
+}
+
+/// Fills the fields that `attr->field_mask` selects. Asking for a socket address gives
+/// `UCS_ERR_NOT_CONNECTED`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(attr)?;
+        let info = borrow(ep)?.info()?;
+        let name = info.params.name.unwrap_or_else(|| format!("{ep:p}"));
+        answer!(attr.name if UCP_EP_ATTR_FIELD_NAME => entity_name(&name));
+        answer!(attr.user_data if UCP_EP_ATTR_FIELD_USER_DATA => info.params.user_data);
+        if (*attr).field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS != 0 {
+            fill_transports(&raw mut (*attr).transports, &info.lanes);
+        }
+        match (*attr).field_mask
+            & (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)
+        {
+            0 => Ok(()),
+            _ => Err(Error::NotConnected),
+        }
+    })
+}
+
+/// Prints the peer of an endpoint, its transports, and the size from which it uses rendezvous.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe {
+        let info = borrow(ep)?.info()?;
+        print_to(stream, |out| {
+            writeln!(out, "#\n# UCP endpoint\n#\n#{:>25} {}", "peer:", info.peer)?;
+            for (index, (transport, device)) in info.lanes.iter().enumerate() {
+                writeln!(
+                    out,
+                    "#{:>25} {transport}/{device}",
+                    format!("lane[{index}]:")
+                )?;
+            }
+            match info.rendezvous_from {
+                usize::MAX => writeln!(out, "#{:>25} never\n#", "rendezvous:"),
+                size => writeln!(out, "#{:>25} from {size} bytes\n#", "rendezvous:"),
+            }
+        })
+    });
+}

@@ -1,0 +1,29 @@
+//! The exports of `libucp`.
+
+mod active;
+mod compat;
+mod config;
+mod context;
+mod datatype;
+mod endpoint;
+mod memory;
+mod request;
+mod rma;
+mod tag;
+mod unsupported;
+mod wakeup;
+mod worker;
+
+pub use self::active::*;
+pub use self::compat::*;
+pub use self::config::*;
+pub use self::context::*;
+pub use self::datatype::*;
+pub use self::endpoint::*;
+pub use self::memory::*;
+pub use self::request::*;
+pub use self::rma::*;
+pub use self::tag::*;
+pub use self::unsupported::*;
+pub use self::wakeup::*;
+pub use self::worker::*;

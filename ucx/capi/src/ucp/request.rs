@@ -1,0 +1,94 @@
+//! Requests.
+
+use std::ffi::c_void;
+
+use ucx_abi::*;
+use ucx_ucp::Request;
+use ucx_ucs::Error;
+
+use crate::convert::{answer, borrow, field, required, store};
+use crate::guard::{catch, quietly, status};
+
+/// The room that the description of any request needs.
+pub(super) const MAX_DESCRIPTION: usize = 64;
+
+/// # Safety
+/// `request` must be null or a live request.
+#[inline(always)]
+pub(super) unsafe fn status_of(request: *mut c_void) -> ucs_status_t {
+    // SAFETY: the caller's promise.
+    unsafe { Request::from_ptr(request) }.map_or(Error::InvalidParam.code(), Request::status)
+}
+
+/// Returns `UCS_INPROGRESS`, or how the operation ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_check_status(request: *mut c_void) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    unsafe { status_of(request) }
+}
+
+/// Like `ucp_request_check_status`. Once the receive has ended, it also stores the sender's tag and
+/// the length of the message.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_recv_request_test(
+    request: *mut c_void,
+    info: *mut ucp_tag_recv_info_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        let state = status_of(request);
+        if let Some(request) = Request::from_ptr(request).filter(|_| state != UCS_INPROGRESS) {
+            store(info, request.info());
+        }
+        state
+    }
+}
+
+/// Fills the fields that `attr->field_mask` selects.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_query(
+    request: *mut c_void,
+    attr: *mut ucp_request_attr_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(attr).and(required(request))?;
+        let state = status_of(request);
+        answer!(attr.status if UCP_REQUEST_ATTR_FIELD_STATUS => state);
+        answer!(attr.mem_type if UCP_REQUEST_ATTR_FIELD_MEM_TYPE => UCS_MEMORY_TYPE_HOST);
+        if let Some(text) = field!(attr.debug_string if UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
+            let size = field!(attr.debug_string_size if UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)
+                .ok_or(Error::InvalidParam)?;
+            libc::snprintf(
+                text,
+                size,
+                c"%s".as_ptr(),
+                ucx_ucs::status::describe(state).as_ptr(),
+            );
+        }
+        Ok(())
+    })
+}
+
+/// Cancels a tagged receive that is not matched yet: it ends with `UCS_ERR_CANCELED` before this
+/// returns. Any other operation goes on. The request must still be freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe {
+        borrow(worker)?.cancel(Request::from_ptr(request).ok_or(Error::InvalidParam)?);
+        Ok(())
+    });
+}
+
+/// Frees a request, at any time and also from its callback. An unfinished operation goes on, with
+/// no callback.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_request_free(request: *mut c_void) {
+    // SAFETY: the caller passes what the text above describes.
+    catch((), || unsafe {
+        if let Some(request) = Request::from_ptr(request) {
+            request.release(false);
+        }
+    })
+}

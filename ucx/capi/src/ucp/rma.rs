@@ -1,0 +1,186 @@
+//! Puts, gets and atomics.
+
+use std::ffi::c_void;
+
+use ucx_abi::*;
+use ucx_ucp::{Atomic, AtomicOp, Notify, Outcome, Remote};
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::{Error, Result};
+
+use crate::convert::{
+    CallbackKind, borrow, contiguous_len, datatype, field, notify, required, sink, source,
+};
+use crate::guard::operation;
+
+/// # Safety
+/// `rkey` must be null or a live key.
+pub(super) unsafe fn remote(address: u64, rkey: ucp_rkey_h) -> Result<Remote> {
+    // SAFETY: the caller's promise.
+    Ok(Remote {
+        address,
+        key: *unsafe { borrow(rkey) }?,
+    })
+}
+
+/// # Safety
+/// The arguments must be as for `ucp_put_nbx`.
+pub(super) unsafe fn put(
+    ep: ucp_ep_h,
+    data: ucx_ucp::Source,
+    address: u64,
+    rkey: ucp_rkey_h,
+    notify: &Notify,
+) -> Result<Outcome> {
+    // SAFETY: the caller's promise. With no bytes to move, the key may be missing.
+    unsafe {
+        let endpoint = *borrow(ep)?;
+        Ok(match data.remaining() {
+            0 => endpoint.do_nothing(notify),
+            _ => endpoint.put(data, remote(address, rkey)?, notify),
+        })
+    }
+}
+
+/// # Safety
+/// The arguments must be as for `ucp_get_nbx`.
+pub(super) unsafe fn get(
+    ep: ucp_ep_h,
+    room: ucx_ucp::Sink,
+    address: u64,
+    rkey: ucp_rkey_h,
+    notify: &Notify,
+) -> Result<Outcome> {
+    // SAFETY: the caller's promise. With no bytes to move, the key may be missing.
+    unsafe {
+        let endpoint = *borrow(ep)?;
+        Ok(match room.room() {
+            0 => endpoint.do_nothing(notify),
+            _ => endpoint.get(room, remote(address, rkey)?, notify),
+        })
+    }
+}
+
+/// # Safety
+/// `word` must hold `width` bytes, if that is 4 or 8.
+unsafe fn read_word(word: *const c_void, width: usize) -> Result<u64> {
+    required(word)?;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match width {
+            4 => Ok(word.cast::<u32>().read_unaligned().into()),
+            8 => Ok(word.cast::<u64>().read_unaligned()),
+            _ => Err(Error::InvalidParam),
+        }
+    }
+}
+
+/// Describes an operation. A compare-and-swap expects `value`, and stores what `result` holds.
+///
+/// # Safety
+/// `result` must be null, or hold `width` bytes until the operation has ended.
+pub(super) unsafe fn atomic(
+    opcode: ucp_atomic_op_t,
+    value: u64,
+    width: usize,
+    result: *mut c_void,
+) -> Result<Atomic> {
+    let op = match opcode {
+        UCP_ATOMIC_OP_ADD => AtomicOp::Add,
+        UCP_ATOMIC_OP_SWAP => AtomicOp::Swap,
+        UCP_ATOMIC_OP_CSWAP => AtomicOp::CompareSwap,
+        UCP_ATOMIC_OP_AND => AtomicOp::And,
+        UCP_ATOMIC_OP_OR => AtomicOp::Or,
+        UCP_ATOMIC_OP_XOR => AtomicOp::Xor,
+        _ => return Err(Error::InvalidParam),
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        Ok(Atomic {
+            op,
+            width: width.try_into().map_err(|_| Error::InvalidParam)?,
+            operand: if op == AtomicOp::CompareSwap {
+                read_word(result, width)?
+            } else {
+                value
+            },
+            compare: value,
+            result: (!result.is_null()).then(|| SpanMut::from_raw(result.cast(), width)),
+        })
+    }
+}
+
+/// Writes `count` elements to the peer's memory at `remote_addr`. It completes when the buffer is
+/// free; a flush tells when the data is there, or that the peer refused it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_put_nbx(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        put(
+            ep,
+            source(buffer, count, datatype(param))?,
+            remote_addr,
+            rkey,
+            &notify,
+        )
+    })
+}
+
+/// Reads `count` elements from the peer's memory at `remote_addr`. It completes when they are in
+/// the buffer.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_get_nbx(
+    ep: ucp_ep_h,
+    buffer: *mut c_void,
+    count: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        get(
+            ep,
+            sink(buffer, count, datatype(param))?,
+            remote_addr,
+            rkey,
+            &notify,
+        )
+    })
+}
+
+/// Applies `opcode` with the operand in `buffer` to one aligned word of the peer's. `count` is 1,
+/// and the datatype is contiguous, of 4 or 8 bytes. A `reply_buffer` gets the old word.
+///
+/// For a compare-and-swap, `buffer` holds the expected value and `reply_buffer` the new one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_atomic_op_nbx(
+    ep: ucp_ep_h,
+    opcode: ucp_atomic_op_t,
+    buffer: *const c_void,
+    count: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        if count != 1 || datatype(param) & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
+            return Err(Error::InvalidParam);
+        }
+        let width = contiguous_len(datatype(param), 1)?;
+        let result = field!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER in op_attr_mask)
+            .unwrap_or(std::ptr::null_mut());
+        let change = atomic(opcode, read_word(buffer, width)?, width, result)?;
+        Ok(borrow(ep)?.atomic(change, remote(remote_addr, rkey)?, &notify))
+    })
+}

@@ -1,0 +1,148 @@
+//! Tagged messages.
+
+use std::ffi::{c_int, c_void};
+
+use ucx_abi::*;
+use ucx_ucp::{Outcome, TagSendMode};
+
+use crate::convert::{
+    CallbackKind, borrow, datatype, field, into_handle, notify, reclaim, sink, source, store,
+};
+use crate::guard::{catch, operation};
+
+/// Reports a receive that ended at once where the caller asked for that.
+///
+/// # Safety
+/// `param` must be a valid parameter block.
+#[inline(always)]
+unsafe fn report(outcome: Outcome, param: *const ucp_request_param_t) -> Outcome {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let (Outcome::Ended(_, info), Some(out)) = (
+            outcome,
+            field!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO in op_attr_mask),
+        ) {
+            store(out.tag_info, info);
+        }
+    }
+    outcome
+}
+
+/// Sends `count` elements with `tag`. Returns null if the buffer is free already, an error, or else
+/// a request. Messages to one peer are matched in the order of their sends.
+///
+/// A send that has completed arrives even if the sender never calls the library again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_send_nbx(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(
+        #[inline(always)]
+        || unsafe {
+            let (endpoint, notify) = (*borrow(ep)?, notify(param, CallbackKind::Send)?);
+            let mode = match (*param).op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL {
+                0 => TagSendMode::Overlapped,
+                _ => TagSendMode::Blocking,
+            };
+            Ok(endpoint.send_tag(tag, source(buffer, count, datatype(param))?, mode, &notify))
+        },
+    )
+}
+
+/// Like `ucp_tag_send_nbx`, but it completes only once a receive has matched, so it never returns
+/// null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        Ok(borrow(ep)?.send_tag_sync(tag, source(buffer, count, datatype(param))?, &notify))
+    })
+}
+
+/// Receives the oldest message whose tag equals `tag` in the bits of `tag_mask`. Returns null if it
+/// is in the buffer already, an error, or else a request.
+///
+/// A message that does not fit fills the buffer and gives `UCS_ERR_MESSAGE_TRUNCATED`; its tag and
+/// its whole length are still reported.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_recv_nbx(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(
+        #[inline(always)]
+        || unsafe {
+            let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
+            let room = sink(buffer, count, datatype(param))?;
+            Ok(report(
+                worker.receive_tag(tag, tag_mask, room, &notify),
+                param,
+            ))
+        },
+    )
+}
+
+/// Looks for the message that such a receive would match now, without progressing, and describes it
+/// in `info`. Returns null if there is none.
+///
+/// With `remove`, the message leaves matching, and the result must go to `ucp_tag_msg_recv_nbx`.
+/// Without, the result only says that there is one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_probe_nb(
+    worker: ucp_worker_h,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    remove: c_int,
+    info: *mut ucp_tag_recv_info_t,
+) -> ucp_tag_message_h {
+    // SAFETY: the caller passes what the text above describes.
+    catch(None, || unsafe {
+        let worker = borrow(worker).ok()?;
+        let ((sender_tag, length), handle) = if remove == 0 {
+            (worker.probe(tag, tag_mask)?, std::ptr::dangling_mut())
+        } else {
+            let message = worker.take_message(tag, tag_mask)?;
+            (message.envelope(), into_handle(Box::new(message)))
+        };
+        store(info, ucp_tag_recv_info_t { sender_tag, length });
+        Some(handle)
+    })
+    .unwrap_or(std::ptr::null_mut())
+}
+
+/// Receives a message that a probe has removed, as `ucp_tag_recv_nbx` would.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    message: ucp_tag_message_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
+        let room = sink(buffer, count, datatype(param))?;
+        Ok(report(
+            worker.receive_message(*reclaim(message)?, room, &notify),
+            param,
+        ))
+    })
+}

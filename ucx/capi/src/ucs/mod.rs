@@ -1,0 +1,5 @@
+//! The exports of `libucs`.
+
+mod status;
+
+pub use self::status::*;

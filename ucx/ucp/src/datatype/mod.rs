@@ -1,0 +1,212 @@
+//! Where the bytes of a send come from, and where those of a receive go.
+
+mod generic;
+mod iov;
+
+use ucx_arch::Reader;
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
+use ucx_ucs::{Error, Result};
+
+pub use self::generic::GenericType;
+
+/// Data that is not one plain buffer of the caller's.
+trait Gather {
+    fn remaining(&self) -> usize;
+
+    /// Packs the next bytes, and returns how many: at most `room.len()`, and perhaps none.
+    fn pack(&mut self, room: SpanMut<'_>) -> usize;
+}
+
+/// Room that is not one plain buffer.
+trait Scatter {
+    fn room(&self) -> usize;
+
+    /// Takes the next bytes, which fit.
+    fn unpack(&mut self, data: Span<'_>) -> Result;
+}
+
+enum Origin {
+    Borrowed(Span<'static>),
+    Owned { bytes: HeapBytes, taken: usize },
+    Gathered(Box<dyn Gather>),
+}
+
+/// What is left to send of some data.
+pub struct Source(Origin);
+
+impl Source {
+    /// No data.
+    pub const EMPTY: Self = Self(Origin::Borrowed(Span::EMPTY));
+
+    /// One buffer of the caller's.
+    #[inline(always)]
+    pub fn contiguous(buffer: Span<'static>) -> Self {
+        Self(Origin::Borrowed(buffer))
+    }
+
+    /// Several buffers of the caller's, in order.
+    pub fn iov(buffers: Vec<Span<'static>>) -> Result<Self> {
+        match buffers[..] {
+            [only] => Ok(Self::contiguous(only)),
+            _ => Ok(Self::gathered(iov::Pieces::new(buffers, Span::len)?)),
+        }
+    }
+
+    fn gathered(gather: impl Gather + 'static) -> Self {
+        Self(Origin::Gathered(Box::new(gather)))
+    }
+
+    pub(crate) fn owned(bytes: HeapBytes) -> Self {
+        Self(Origin::Owned { bytes, taken: 0 })
+    }
+
+    /// How many bytes are left.
+    pub fn remaining(&self) -> usize {
+        match &self.0 {
+            Origin::Gathered(gather) => gather.remaining(),
+            _ => self.in_one_piece().map_or(0, Span::len),
+        }
+    }
+
+    /// The caller's buffer, if the rest is just that.
+    #[inline(always)]
+    pub(crate) fn borrowed(&self) -> Option<Span<'static>> {
+        match self.0 {
+            Origin::Borrowed(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
+
+    /// The rest, if it needs no packing.
+    pub(crate) fn in_one_piece(&self) -> Option<Span<'_>> {
+        match &self.0 {
+            Origin::Borrowed(buffer) => Some(*buffer),
+            Origin::Owned { bytes, taken } => Some(bytes.span().skip(*taken)),
+            Origin::Gathered(_) => None,
+        }
+    }
+
+    /// Moves past bytes that were taken from [`in_one_piece`](Self::in_one_piece).
+    pub(crate) fn advance(&mut self, len: usize) {
+        match &mut self.0 {
+            Origin::Borrowed(buffer) => *buffer = buffer.skip(len),
+            Origin::Owned { taken, .. } => *taken += len,
+            Origin::Gathered(_) => {}
+        }
+    }
+
+    /// Packs the next bytes. A datatype may stop short of filling `room`.
+    pub(crate) fn pack(&mut self, room: SpanMut<'_>) -> usize {
+        if let Origin::Gathered(gather) = &mut self.0 {
+            return gather.pack(room);
+        }
+        let len = self
+            .in_one_piece()
+            .map_or(0, |rest| room.copy_for(Reader::OtherCore, rest));
+        self.advance(len);
+        len
+    }
+
+    /// Packs until nothing is left, or until the datatype yields no more.
+    pub(crate) fn pack_all(&mut self, room: SpanMut<'_>) -> usize {
+        let mut len = 0;
+        while self.remaining() > 0 {
+            match self.pack(room.skip(len)) {
+                0 => break,
+                more => len += more,
+            }
+        }
+        len
+    }
+
+    /// Copies the rest, so that the caller can have its buffers back.
+    pub(crate) fn detach(&mut self) -> Result {
+        let mut bytes = HeapBytes::new(self.remaining())?;
+        let is_whole = self.pack_all(bytes.span_mut()) == bytes.span().len();
+        *self = if is_whole {
+            Self::owned(bytes)
+        } else {
+            Self::EMPTY
+        };
+        is_whole.then_some(()).ok_or(Error::InvalidParam)
+    }
+}
+
+enum Destination {
+    Borrowed(SpanMut<'static>),
+    Scattered(Box<dyn Scatter>),
+}
+
+/// What is left of the room for a receive.
+pub struct Sink(Destination);
+
+impl Sink {
+    /// No room.
+    pub const EMPTY: Self = Self(Destination::Borrowed(SpanMut::EMPTY));
+
+    /// One buffer of the caller's.
+    #[inline(always)]
+    pub fn contiguous(buffer: SpanMut<'static>) -> Self {
+        Self(Destination::Borrowed(buffer))
+    }
+
+    /// Several buffers of the caller's, in order.
+    pub fn iov(buffers: Vec<SpanMut<'static>>) -> Result<Self> {
+        match buffers[..] {
+            [only] => Ok(Self::contiguous(only)),
+            _ => Ok(Self::scattered(iov::Pieces::new(buffers, SpanMut::len)?)),
+        }
+    }
+
+    fn scattered(scatter: impl Scatter + 'static) -> Self {
+        Self(Destination::Scattered(Box::new(scatter)))
+    }
+
+    /// How many more bytes fit.
+    pub fn room(&self) -> usize {
+        match &self.0 {
+            Destination::Borrowed(buffer) => buffer.len(),
+            Destination::Scattered(scatter) => scatter.room(),
+        }
+    }
+
+    /// The caller's buffer, if the rest is just that.
+    #[inline(always)]
+    pub(crate) fn borrowed(&self) -> Option<SpanMut<'static>> {
+        match self.0 {
+            Destination::Borrowed(buffer) => Some(buffer),
+            Destination::Scattered(_) => None,
+        }
+    }
+
+    /// Moves past bytes that were written through [`borrowed`](Self::borrowed).
+    pub(crate) fn advance(&mut self, len: usize) {
+        if let Destination::Borrowed(buffer) = &mut self.0 {
+            *buffer = buffer.skip(len);
+        }
+    }
+
+    /// Takes the next bytes. If they do not all fit, it takes those that do and says so.
+    #[inline(always)]
+    pub(crate) fn write(&mut self, data: Span<'_>) -> Result {
+        let taken = match &mut self.0 {
+            Destination::Borrowed(buffer) => {
+                let taken = buffer.copy_from(data);
+                *buffer = buffer.skip(taken);
+                taken
+            }
+            Destination::Scattered(scatter) => {
+                let fitting = data.take(scatter.room());
+                if !fitting.is_empty() {
+                    scatter.unpack(fitting)?;
+                }
+                fitting.len()
+            }
+        };
+        if taken == data.len() {
+            Ok(())
+        } else {
+            Err(Error::MessageTruncated)
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! What the application has to be told, once the engine is no longer borrowed.
+
+use std::collections::VecDeque;
+
+use ucx_ucs::Result;
+
+use super::{ActiveMessage, EndpointKey};
+use crate::request::{Completion, Finished};
+
+pub(crate) enum Event {
+    Finished(Finished),
+    Active(Box<ActiveMessage>),
+    EndpointFailed(EndpointKey),
+}
+
+#[derive(Default)]
+pub(super) struct Events(VecDeque<Event>);
+
+impl Events {
+    #[inline(always)]
+    pub(super) fn complete(&mut self, completion: Completion, result: Result) {
+        if let Some(finished) = completion.complete(result) {
+            self.push(Event::Finished(finished));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, event: Event) {
+        self.0.push_back(event);
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&mut self) -> Option<Event> {
+        self.0.pop_front()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,341 @@
+//! Receiving: what each message means, and where the body that follows it goes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slotmap::SlotMap;
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::{Error, Result};
+use ucx_uct::{LinkId, LinkMap, Receiver, WorkerId};
+
+use super::active::ActiveMessage;
+use super::events::{Event, Events};
+use super::outbox::Outgoing;
+use super::tagged::{Arrival, Assembly, AssemblyKey};
+use super::{EndpointKey, Step, key_of, result_of};
+use crate::datatype::Sink;
+use crate::matching::{Posted, Unexpected};
+use crate::memory::Regions;
+use crate::request::Completion;
+use crate::wire::{Header, Offer, TAG_KIND, Target};
+
+slotmap::new_key_type! {
+    pub(super) struct FetchKey;
+}
+
+/// A place for data, and the request that waits for it.
+pub(super) struct Receive {
+    pub(super) sink: Sink,
+    pub(super) completion: Completion,
+}
+
+impl Receive {
+    /// Gives the buffer back, and only then says so.
+    #[inline(always)]
+    pub(super) fn end(self, result: Result, events: &mut Events) {
+        drop(self.sink);
+        events.complete(self.completion, result);
+    }
+
+    /// Ends with `data` as the whole message.
+    #[inline(always)]
+    pub(super) fn fill(mut self, data: Span<'_>, events: &mut Events) {
+        let result = self.sink.write(data);
+        self.end(result, events);
+    }
+}
+
+/// Why data was asked for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    /// The peer offered it. It may be read directly until that has been tried.
+    Offer { offer: Offer, is_reading: bool },
+    /// This endpoint gets it, or fetches it atomically.
+    Remote(EndpointKey),
+}
+
+/// A receive that waits for the peer's answer, or for a direct read.
+pub(super) struct Fetch {
+    pub(super) link: LinkId,
+    pub(super) receive: Receive,
+    pub(super) purpose: Purpose,
+}
+
+pub(super) enum Destination {
+    /// The result so far, and the endpoint that asked for the data, if any.
+    Receive(Receive, Result, Option<EndpointKey>),
+    /// A tagged message that no receive has matched.
+    Assembly(AssemblyKey),
+    Active(Box<ActiveMessage>),
+    Region(Target),
+    Discard,
+}
+
+/// The body that is arriving on a link.
+pub(super) struct Body {
+    pub(super) left: usize,
+    pub(super) destination: Destination,
+}
+
+pub(super) struct Inbox {
+    pub(super) posted: Posted<Receive>,
+    pub(super) unexpected: Unexpected<Arrival>,
+    pub(super) events: Events,
+    pub(super) steps: VecDeque<(LinkId, Step)>,
+    pub(super) bodies: LinkMap<Body>,
+    pub(super) assemblies: SlotMap<AssemblyKey, Assembly>,
+    pub(super) fetches: SlotMap<FetchKey, Fetch>,
+    pub(super) regions: Arc<Regions>,
+    /// The first write by each peer that was refused since its last flush.
+    pub(super) refused_writes: LinkMap<Error>,
+    /// The first failure towards each peer that no request has reported.
+    pub(super) unreported: LinkMap<Error>,
+    pub(super) am_alignment: usize,
+}
+
+/// The peer has sent something that no correct peer sends.
+pub(super) struct Violation;
+
+impl Inbox {
+    pub(super) fn new(regions: Arc<Regions>, am_alignment: usize) -> Self {
+        Self {
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            events: Events::default(),
+            steps: VecDeque::new(),
+            bodies: LinkMap::default(),
+            assemblies: SlotMap::with_key(),
+            fetches: SlotMap::with_key(),
+            regions,
+            refused_writes: LinkMap::default(),
+            unreported: LinkMap::default(),
+            am_alignment,
+        }
+    }
+
+    pub(super) fn reply(&mut self, link: LinkId, header: Header) {
+        self.steps
+            .push_back((link, Step::Send(Outgoing::control(header))));
+    }
+
+    #[inline(never)]
+    fn handle(&mut self, link: LinkId, kind: u8, mut data: Span<'_>) -> Result<(), Violation> {
+        let header = Header::unpack(kind, &mut data).ok_or(Violation)?;
+        if self.bodies.get(link).is_some() != (header == Header::Piece {}) {
+            return Err(Violation);
+        }
+        match header {
+            Header::Tag { tag } => self.on_tag(tag, data),
+            Header::TagLong { tag, len } => return self.on_long_tag(link, tag, len, data),
+            Header::TagSync { tag, send } => self.on_sync_tag(link, tag, send, data),
+            Header::TagOffer { tag, offer } => self.on_tag_offer(link, tag, offer),
+            Header::Am { envelope, len } => return self.on_active(link, envelope, len, data),
+            Header::AmOffer { envelope, offer } => {
+                return self.on_active_offer(link, envelope, offer, data);
+            }
+            Header::Ack { send, status, read } => self.steps.push_back((
+                link,
+                Step::Acked {
+                    send,
+                    result: result_of(status),
+                    read,
+                },
+            )),
+            Header::Pull { send, fetch } => {
+                self.steps.push_back((link, Step::Pulled { send, fetch }))
+            }
+            Header::Data { fetch, len } => return self.on_data(link, fetch, len, data),
+            Header::Refuse { fetch, status } => {
+                self.on_refusal(link, fetch, result_of(status).err().ok_or(Violation)?)
+            }
+            Header::Piece {} => return self.continue_body(link, data),
+            Header::Put { target, len } => return self.on_put(link, target, len, data),
+            Header::Get { target, len, fetch } => self.on_get(link, target, len, fetch),
+            Header::Atomic {
+                target,
+                op,
+                width,
+                operand,
+                compare,
+                fetch,
+            } => self.on_atomic(link, target, (op, width), (operand, compare), fetch),
+            Header::Fetched { fetch, value } => self.on_fetched(link, fetch, value),
+            Header::Flush { send } => self.on_flush(link, send),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn reject(&mut self, link: LinkId) {
+        tracing::error!("a peer has sent a malformed message; closing the connection");
+        self.steps.push_back((link, Step::Abort));
+    }
+
+    /// Takes out the fetch that `link` names, unless it is gone or being read directly.
+    pub(super) fn take_fetch(&mut self, link: LinkId, id: u64) -> Option<Fetch> {
+        let fetch = self.fetches.get(key_of(id))?;
+        let is_reading = matches!(
+            fetch.purpose,
+            Purpose::Offer {
+                is_reading: true,
+                ..
+            }
+        );
+        (fetch.link == link && !is_reading)
+            .then(|| self.fetches.remove(key_of(id)))
+            .flatten()
+    }
+
+    fn on_data(
+        &mut self,
+        link: LinkId,
+        fetch: u64,
+        len: usize,
+        data: Span<'_>,
+    ) -> Result<(), Violation> {
+        let destination = match self.take_fetch(link, fetch) {
+            Some(Fetch {
+                receive,
+                purpose: Purpose::Remote(owner),
+                ..
+            }) => Destination::Receive(receive, Ok(()), Some(owner)),
+            Some(Fetch { receive, .. }) => Destination::Receive(receive, Ok(()), None),
+            None => Destination::Discard,
+        };
+        self.start_body(link, destination, len, data)
+    }
+
+    fn on_refusal(&mut self, link: LinkId, fetch: u64, error: Error) {
+        let Some(Fetch {
+            receive, purpose, ..
+        }) = self.take_fetch(link, fetch)
+        else {
+            return;
+        };
+        if matches!(purpose, Purpose::Remote(_))
+            && receive.completion.is_unwatched()
+            && self.unreported.get(link).is_none()
+        {
+            self.unreported.insert(link, error);
+        }
+        receive.end(Err(error), &mut self.events);
+    }
+
+    /// Directs the next `len` bytes of the link, of which `first` came with their header.
+    pub(super) fn start_body(
+        &mut self,
+        link: LinkId,
+        destination: Destination,
+        len: usize,
+        first: Span<'_>,
+    ) -> Result<(), Violation> {
+        self.bodies.insert(
+            link,
+            Body {
+                left: len,
+                destination,
+            },
+        );
+        self.continue_body(link, first)
+    }
+
+    fn continue_body(&mut self, link: LinkId, data: Span<'_>) -> Result<(), Violation> {
+        let body = self
+            .bodies
+            .get_mut(link)
+            .filter(|body| data.len() <= body.left)
+            .ok_or(Violation)?;
+        match &mut body.destination {
+            Destination::Receive(receive, result @ Ok(()), _) => *result = receive.sink.write(data),
+            Destination::Receive(..) | Destination::Discard => {}
+            Destination::Assembly(key) => {
+                drop(self.assemblies[*key].tail(body.left).copy_from(data))
+            }
+            Destination::Active(message) => drop(message.tail(body.left).copy_from(data)),
+            Destination::Region(target) => {
+                let here = *target;
+                target.address = target.address.wrapping_add(data.len() as u64);
+                self.write_region(link, here, data);
+            }
+        }
+        self.advance_body(link, data.len());
+        Ok(())
+    }
+
+    fn advance_body(&mut self, link: LinkId, len: usize) {
+        let Some(body) = self.bodies.get_mut(link) else {
+            return;
+        };
+        body.left -= len;
+        if body.left == 0 {
+            self.end_body(link, Ok(()));
+        }
+    }
+
+    /// Ends the link's body: whole, or cut short by an error.
+    pub(super) fn end_body(&mut self, link: LinkId, ending: Result) {
+        match self.bodies.remove(link).map(|body| body.destination) {
+            Some(Destination::Receive(receive, result, _)) => {
+                receive.end(result.and(ending), &mut self.events)
+            }
+            Some(Destination::Assembly(key)) => self.assemblies[key].end(ending),
+            Some(Destination::Active(message)) if ending.is_ok() => {
+                self.events.push(Event::Active(message))
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Receiver for Inbox {
+    #[inline(always)]
+    fn on_message(&mut self, link: LinkId, kind: u8, data: Span<'_>) {
+        let mut payload = data;
+        if let Some(Header::Tag { tag }) = (kind == TAG_KIND)
+            .then(|| Header::unpack(TAG_KIND, &mut payload))
+            .flatten()
+        {
+            self.on_tag(tag, payload);
+        } else if self.handle(link, kind, data).is_err() {
+            self.reject(link);
+        }
+    }
+
+    #[inline(never)]
+    fn on_bulk(&mut self, link: LinkId, data: Span<'_>) {
+        if self.continue_body(link, data).is_err() {
+            self.reject(link);
+        }
+    }
+
+    fn bulk_target(&mut self, link: LinkId) -> Option<SpanMut<'_>> {
+        let body = self.bodies.get_mut(link)?;
+        match &mut body.destination {
+            Destination::Receive(receive, Ok(()), _) => {
+                receive.sink.borrowed().map(|buffer| buffer.take(body.left))
+            }
+            Destination::Assembly(key) => Some(self.assemblies[*key].tail(body.left)),
+            Destination::Active(message) => Some(message.tail(body.left)),
+            _ => None,
+        }
+    }
+
+    fn on_bulk_placed(&mut self, link: LinkId, len: usize) {
+        if let Some(Body {
+            destination: Destination::Receive(receive, ..),
+            ..
+        }) = self.bodies.get_mut(link)
+        {
+            receive.sink.advance(len);
+        }
+        self.advance_body(link, len);
+    }
+
+    fn on_read(&mut self, link: LinkId, token: u64, succeeded: bool) {
+        self.on_offer_read(link, key_of(token), succeeded);
+    }
+
+    fn on_link_down(&mut self, link: LinkId, peer: WorkerId, error: Error) {
+        self.steps.push_back((link, Step::Down(peer, error)));
+    }
+}

@@ -1,0 +1,184 @@
+//! All the protocol state of one worker.
+//!
+//! The [`Inbox`] handles what arrives while the network is borrowed by a poll, so it cannot send.
+//! It leaves [`Step`]s, which the engine takes in order once the poll is over.
+
+mod active;
+mod close;
+mod endpoints;
+mod events;
+mod flush;
+mod inbox;
+mod outbox;
+mod rendezvous;
+mod rma;
+mod tagged;
+
+use slotmap::{Key, KeyData, SlotMap};
+use ucx_abi::{UCS_OK, ucs_status_t};
+use ucx_ucs::{Error, Result};
+use ucx_uct::{LinkId, Network, WorkerId};
+
+use self::active::Loans;
+pub(crate) use self::active::{ActiveMessage, Loan};
+pub use self::active::{AmOptions, MAX_AM_HEADER, Protocol};
+pub(crate) use self::endpoints::EndpointKey;
+use self::endpoints::Endpoints;
+pub use self::endpoints::{EndpointInfo, EndpointParams};
+pub(crate) use self::events::Event;
+use self::flush::FlushGroups;
+use self::inbox::{FetchKey, Inbox};
+pub(crate) use self::outbox::Attempt;
+use self::outbox::{Outbox, Outgoing};
+use self::rendezvous::{Awaiting, SendKey};
+pub use self::rma::{Atomic, Remote};
+pub use self::tagged::Message;
+use crate::context::Context;
+use crate::wire::Header;
+
+/// What the inbox leaves for the engine to do on a link.
+enum Step {
+    Send(Outgoing),
+    /// Read an offer directly, or ask for it.
+    Fetch(FetchKey),
+    Acked {
+        send: u64,
+        result: Result,
+        read: usize,
+    },
+    Pulled {
+        send: u64,
+        fetch: u64,
+    },
+    /// The peer has broken the protocol.
+    Abort,
+    Down(WorkerId, Error),
+}
+
+pub(crate) struct Engine {
+    /// First, so that it is dropped first: peers must stop writing before buffers are given back.
+    network: Network,
+    inbox: Inbox,
+    outbox: Outbox,
+    endpoints: Endpoints,
+    /// Sends and flushes that wait for a word from their peer.
+    awaiting: SlotMap<SendKey, Awaiting>,
+    flush_groups: FlushGroups,
+    loans: Loans,
+    /// Why a peer went away before confirming some writes. The next worker flush reports it.
+    lost_writes: Option<Error>,
+}
+
+/// The result that a C status stands for.
+pub(crate) fn result_of(status: ucs_status_t) -> Result {
+    if status >= UCS_OK {
+        Ok(())
+    } else {
+        Err(Error::from_code(status).unwrap_or(Error::Io))
+    }
+}
+
+fn ack(send: u64, result: Result, read: usize) -> Header {
+    Header::Ack {
+        send,
+        status: result.map_or_else(Error::code, |()| UCS_OK),
+        read,
+    }
+}
+
+/// A table key as the wire carries it. It is never 0.
+fn id_of(key: impl Key) -> u64 {
+    key.data().as_ffi()
+}
+
+/// Any number is a valid key to look up; a stale or invented one finds nothing.
+fn key_of<K: Key>(id: u64) -> K {
+    KeyData::from_ffi(id).into()
+}
+
+impl Engine {
+    pub(crate) fn new(context: &Context, can_sleep: bool, am_alignment: usize) -> Result<Self> {
+        Ok(Self {
+            network: Network::open(&context.devices, can_sleep)?,
+            inbox: Inbox::new(context.regions.clone(), am_alignment),
+            outbox: Outbox::default(),
+            endpoints: Endpoints::new(&context.config),
+            awaiting: SlotMap::with_key(),
+            flush_groups: FlushGroups::default(),
+            loans: Loans::default(),
+            lost_writes: None,
+        })
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// Does a bounded amount of work, and returns how much.
+    #[inline(always)]
+    pub(crate) fn progress(&mut self) -> usize {
+        let mut work = self.network.poll(&mut self.inbox);
+        self.take_steps();
+        if self.outbox.is_busy() {
+            work += self.resume_sending();
+        }
+        work
+    }
+
+    #[inline(always)]
+    fn take_steps(&mut self) {
+        while let Some((link, step)) = self.inbox.steps.pop_front() {
+            self.take_step(link, step);
+        }
+    }
+
+    #[inline(never)]
+    fn take_step(&mut self, link: LinkId, step: Step) {
+        match step {
+            Step::Send(outgoing) => self.send(link, outgoing),
+            Step::Fetch(key) => self.fetch_offer(link, key),
+            Step::Acked { send, result, read } => self.on_ack(link, send, result, read),
+            Step::Pulled { send, fetch } => self.on_pull(link, send, fetch),
+            Step::Abort => self.network.abort(link),
+            Step::Down(peer, error) => self.on_link_down(link, peer, error),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_events(&self) -> bool {
+        !self.inbox.events.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn next_event(&mut self) -> Option<Event> {
+        self.inbox.events.pop()
+    }
+
+    /// Prepares to sleep. False if there is something to do first.
+    pub(crate) fn arm(&mut self) -> bool {
+        // A link that got room before it was armed will not announce it, so try again after.
+        // The first try tells the links which of them lack room.
+        self.resume_sending() == 0
+            && self.network.arm()
+            && self.resume_sending() == 0
+            && !self.has_events()
+    }
+
+    /// Logs what the worker did, and what it leaves undone.
+    pub(crate) fn log_summary(&mut self, name: &str) {
+        for (transport, traffic) in self.network.traffic() {
+            if traffic.sent + traffic.received > 0 {
+                tracing::info!(
+                    "worker {name}: traffic over {transport}: sent {} bytes, received {} bytes, {} of them by single copy",
+                    traffic.sent,
+                    traffic.received,
+                    traffic.read_directly,
+                );
+            }
+        }
+        let unmatched = self.inbox.unexpected.len();
+        if unmatched > 0 {
+            tracing::info!("worker {name}: {unmatched} tagged messages were never received");
+        }
+    }
+}

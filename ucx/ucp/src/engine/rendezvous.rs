@@ -1,0 +1,260 @@
+//! Rendezvous: the data stays with its sender until the receiver has a place for it.
+//!
+//! The receiver reads it directly where the link can, and acknowledges. Otherwise, or if that
+//! fails, it pulls: the sender then sends the data as a body.
+
+use ucx_ucs::{Error, Result};
+use ucx_uct::{LinkId, RemoteBuffer};
+
+use super::inbox::{Fetch, FetchKey, Inbox, Purpose, Receive};
+use super::outbox::{Done, Outgoing};
+use super::{EndpointKey, Engine, Step, ack, id_of, key_of};
+use crate::datatype::Source;
+use crate::request::Completion;
+use crate::wire::{Header, Offer};
+
+slotmap::new_key_type! {
+    pub(super) struct SendKey;
+}
+
+pub(super) enum Awaited {
+    /// A receive for a message that has been sent whole.
+    Match,
+    /// A receive for data that is still here.
+    Taker {
+        source: Source,
+        exposed: Option<RemoteBuffer>,
+    },
+    /// The peer's word that it has carried out this many writes.
+    Flush { writes: u64 },
+}
+
+/// An operation that waits for a word from its peer.
+pub(super) struct Awaiting {
+    pub(super) link: LinkId,
+    pub(super) owner: EndpointKey,
+    pub(super) done: Done,
+    pub(super) what: Awaited,
+}
+
+impl Inbox {
+    pub(super) fn accept_offer(&mut self, link: LinkId, offer: Offer, receive: Receive) {
+        let key = self.fetches.insert(Fetch {
+            link,
+            receive,
+            purpose: Purpose::Offer {
+                offer,
+                is_reading: false,
+            },
+        });
+        self.steps.push_back((link, Step::Fetch(key)));
+    }
+
+    pub(super) fn on_offer_read(&mut self, link: LinkId, key: FetchKey, succeeded: bool) {
+        let Some(Fetch {
+            purpose: Purpose::Offer { offer, is_reading },
+            ..
+        }) = self.fetches.get_mut(key)
+        else {
+            return;
+        };
+        *is_reading = false;
+        let offer = *offer;
+        if !succeeded {
+            return self.reply(
+                link,
+                Header::Pull {
+                    send: offer.send,
+                    fetch: id_of(key),
+                },
+            );
+        }
+        let Some(Fetch { receive, .. }) = self.fetches.remove(key) else {
+            return;
+        };
+        let read = offer.len.min(receive.sink.room());
+        self.reply(link, ack(offer.send, Ok(()), read));
+        receive.end(
+            if read == offer.len {
+                Ok(())
+            } else {
+                Err(Error::MessageTruncated)
+            },
+            &mut self.events,
+        );
+    }
+}
+
+impl Engine {
+    /// Keeps `source` until the peer takes it. The caller sends the offer.
+    pub(super) fn make_offer(
+        &mut self,
+        link: LinkId,
+        owner: EndpointKey,
+        source: Source,
+        completion: Completion,
+    ) -> Offer {
+        let len = source.remaining();
+        let exposed = source
+            .borrowed()
+            .and_then(|buffer| self.network.expose(link, buffer));
+        let key = self.awaiting.insert(Awaiting {
+            link,
+            owner,
+            done: Done::Request(completion),
+            what: Awaited::Taker { source, exposed },
+        });
+        let RemoteBuffer {
+            location,
+            key: buffer_key,
+        } = exposed.unwrap_or(RemoteBuffer {
+            location: 0,
+            key: 0,
+        });
+        Offer {
+            send: id_of(key),
+            len,
+            is_exposed: exposed.is_some().into(),
+            location,
+            key: buffer_key,
+        }
+    }
+
+    pub(super) fn fetch_offer(&mut self, link: LinkId, key: FetchKey) {
+        let Some(Fetch {
+            receive,
+            purpose: Purpose::Offer { offer, is_reading },
+            ..
+        }) = self.inbox.fetches.get_mut(key)
+        else {
+            return;
+        };
+        if offer.len.min(receive.sink.room()) == 0 {
+            return self.inbox.on_offer_read(link, key, true);
+        }
+        if let Some(buffer) = receive.sink.borrowed().filter(|_| offer.is_exposed != 0) {
+            let from = RemoteBuffer {
+                location: offer.location,
+                key: offer.key,
+            };
+            *is_reading = self
+                .network
+                .read(link, buffer.take(offer.len), from, id_of(key));
+            if *is_reading {
+                return;
+            }
+        }
+        let pull = Header::Pull {
+            send: offer.send,
+            fetch: id_of(key),
+        };
+        if self.network.describe(link).is_some() {
+            self.send(link, Outgoing::control(pull));
+        } else if let Some(fetch) = self.inbox.fetches.remove(key) {
+            // The offer has outlived its sender.
+            fetch
+                .receive
+                .end(Err(Error::ConnectionReset), &mut self.inbox.events);
+        }
+    }
+
+    /// Takes out the operation that `link` names, unless it is gone.
+    fn take_awaiting(
+        &mut self,
+        link: LinkId,
+        id: u64,
+        is_expected: impl Fn(&Awaited) -> bool,
+    ) -> Option<Awaiting> {
+        let awaiting = self.awaiting.get(key_of(id))?;
+        (awaiting.link == link && is_expected(&awaiting.what))
+            .then(|| self.awaiting.remove(key_of(id)))
+            .flatten()
+    }
+
+    pub(super) fn on_ack(&mut self, link: LinkId, send: u64, mut result: Result, read: usize) {
+        let Some(Awaiting { done, what, .. }) = self.take_awaiting(link, send, |_| true) else {
+            return;
+        };
+        match what {
+            Awaited::Taker {
+                source,
+                exposed: Some(buffer),
+            } => self
+                .network
+                .release(link, buffer, read.min(source.remaining())),
+            Awaited::Taker { source, .. } => drop(source),
+            Awaited::Flush { writes } => result = self.on_flushed(link, writes, result),
+            Awaited::Match => {}
+        }
+        self.finish(done, result);
+    }
+
+    pub(super) fn on_pull(&mut self, link: LinkId, send: u64, fetch: u64) {
+        let outgoing =
+            match self.take_awaiting(link, send, |what| matches!(what, Awaited::Taker { .. })) {
+                Some(Awaiting {
+                    owner,
+                    done,
+                    what: Awaited::Taker { source, exposed },
+                    ..
+                }) => {
+                    if let Some(buffer) = exposed {
+                        self.network.release(link, buffer, 0);
+                    }
+                    Outgoing::new(
+                        Header::Data {
+                            fetch,
+                            len: source.remaining(),
+                        },
+                        source,
+                        owner,
+                        done,
+                    )
+                }
+                _ => Outgoing::withdrawal(fetch),
+            };
+        self.send(link, outgoing);
+    }
+
+    /// Ends every waiting operation that `is_affected`, and returns how many those were.
+    pub(super) fn fail_awaiting(
+        &mut self,
+        error: Error,
+        is_affected: impl Fn(&Awaiting) -> bool,
+    ) -> usize {
+        let keys: Vec<_> = self
+            .awaiting
+            .iter()
+            .filter(|(_, awaiting)| is_affected(awaiting))
+            .map(|(key, _)| key)
+            .collect();
+        for &key in &keys {
+            let Some(Awaiting {
+                link, done, what, ..
+            }) = self.awaiting.remove(key)
+            else {
+                continue;
+            };
+            if let Awaited::Taker {
+                exposed: Some(buffer),
+                ..
+            } = what
+            {
+                self.network.revoke(link, buffer);
+            }
+            drop(what);
+            self.finish(done, Err(error));
+        }
+        keys.len()
+    }
+}
+
+impl Outgoing {
+    /// Tells a receiver that the data it pulled was taken back, by a forced close.
+    pub(super) fn withdrawal(fetch: u64) -> Self {
+        Self::control(Header::Refuse {
+            fetch,
+            status: Error::ConnectionReset.code(),
+        })
+    }
+}

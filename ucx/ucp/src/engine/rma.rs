@@ -1,0 +1,315 @@
+//! Puts, gets and atomics, carried by messages and done by the worker that owns the memory.
+
+use slotmap::Key;
+use ucx_arch::atomic::Op;
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
+use ucx_ucs::{Error, Result};
+use ucx_uct::{LinkId, Urgency};
+
+use super::inbox::{Destination, Fetch, Inbox, Purpose, Receive, Violation};
+use super::outbox::{Attempt, Done, Outgoing};
+use super::{EndpointKey, Engine, Step, ack, id_of};
+use crate::datatype::{Sink, Source};
+use crate::memory::{Access, RemoteKey};
+use crate::request::Completion;
+use crate::wire::{Header, Target};
+
+/// The operations by their number on the wire.
+const OPS: [Op; 6] = [Op::Add, Op::Swap, Op::CompareSwap, Op::And, Op::Or, Op::Xor];
+
+/// A place in a peer's mapped memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    /// The peer's address.
+    pub address: u64,
+    /// The key of the region that holds it.
+    pub key: RemoteKey,
+}
+
+impl Remote {
+    fn target(self) -> Target {
+        Target {
+            region: self.key.region,
+            address: self.address,
+        }
+    }
+}
+
+/// An atomic operation on one word.
+#[derive(Clone, Copy, Debug)]
+pub struct Atomic {
+    /// What to do.
+    pub op: Op,
+    /// The word's size: 4 or 8.
+    pub width: u8,
+    /// The value to combine with the word, or to store.
+    pub operand: u64,
+    /// What a compare-and-swap expects to find.
+    pub compare: u64,
+    /// Where to put the old word, if anywhere.
+    pub result: Option<SpanMut<'static>>,
+}
+
+impl Inbox {
+    fn refuse_write(&mut self, link: LinkId, error: Error) {
+        if self.refused_writes.get(link).is_none() {
+            self.refused_writes.insert(link, error);
+        }
+    }
+
+    pub(super) fn write_region(&mut self, link: LinkId, target: Target, data: Span<'_>) {
+        let written = self
+            .regions
+            .access(target, data.len(), Access::WRITE, |window| {
+                window.write(data);
+                Ok(())
+            });
+        written.unwrap_or_else(|error| self.refuse_write(link, error));
+    }
+
+    pub(super) fn on_put(
+        &mut self,
+        link: LinkId,
+        target: Target,
+        len: usize,
+        first: Span<'_>,
+    ) -> Result<(), Violation> {
+        if first.len() == len {
+            self.write_region(link, target, first);
+            return Ok(());
+        }
+        // A put that would run over the end writes nothing at all.
+        let allowed = self.regions.access(target, len, Access::WRITE, |_| {
+            Ok(Destination::Region(target))
+        });
+        let destination = allowed
+            .inspect_err(|&error| self.refuse_write(link, error))
+            .unwrap_or(Destination::Discard);
+        self.start_body(link, destination, len, first)
+    }
+
+    pub(super) fn on_get(&mut self, link: LinkId, target: Target, len: usize, fetch: u64) {
+        // Copied now, because a later put or an unmap may come before the answer has left.
+        match self.regions.access(target, len, Access::READ, |window| {
+            HeapBytes::copy_of(window.read())
+        }) {
+            Ok(bytes) => {
+                let answer = Outgoing::new(
+                    Header::Data { fetch, len },
+                    Source::owned(bytes),
+                    EndpointKey::null(),
+                    Done::Nobody,
+                );
+                self.steps.push_back((link, Step::Send(answer)));
+            }
+            Err(error) => self.reply(
+                link,
+                Header::Refuse {
+                    fetch,
+                    status: error.code(),
+                },
+            ),
+        }
+    }
+
+    pub(super) fn on_atomic(
+        &mut self,
+        link: LinkId,
+        target: Target,
+        (op, width): (u8, u8),
+        (operand, compare): (u64, u64),
+        fetch: u64,
+    ) {
+        let old = OPS
+            .get(usize::from(op))
+            .ok_or(Error::InvalidParam)
+            .and_then(|&op| {
+                let wanted = Access {
+                    read: fetch != 0,
+                    write: true,
+                };
+                self.regions.access(target, width.into(), wanted, |window| {
+                    window.apply(op, operand, compare)
+                })
+            });
+        match (old, fetch) {
+            (Ok(_), 0) => {}
+            (Err(error), 0) => self.refuse_write(link, error),
+            (Ok(value), _) => self.reply(link, Header::Fetched { fetch, value }),
+            (Err(error), _) => self.reply(
+                link,
+                Header::Refuse {
+                    fetch,
+                    status: error.code(),
+                },
+            ),
+        }
+    }
+
+    pub(super) fn on_fetched(&mut self, link: LinkId, fetch: u64, value: u64) {
+        let Some(Fetch { receive, .. }) = self.take_fetch(link, fetch) else {
+            return;
+        };
+        let (narrow, wide) = ((value as u32).to_ne_bytes(), value.to_ne_bytes());
+        let bytes = if receive.sink.room() == narrow.len() {
+            &narrow[..]
+        } else {
+            &wide[..]
+        };
+        receive.fill(bytes.into(), &mut self.events);
+    }
+
+    pub(super) fn on_flush(&mut self, link: LinkId, send: u64) {
+        let result = self.refused_writes.remove(link).map_or(Ok(()), Err);
+        self.reply(link, ack(send, result, 0));
+    }
+}
+
+impl Engine {
+    /// Counts a write that gets no answer, so that the next flush asks about it.
+    fn count_write(&mut self, endpoint: EndpointKey, link: LinkId) {
+        if let Some(channel) = self.outbox.channel(&self.network, link) {
+            channel.writes += 1;
+            self.endpoints.states[endpoint].last_write = channel.writes;
+        }
+    }
+
+    pub(crate) fn put_at_once(
+        &mut self,
+        endpoint: EndpointKey,
+        data: Span<'_>,
+        to: Remote,
+        urgency: Urgency,
+    ) -> Result<Attempt> {
+        let link = self.path(endpoint)?.link;
+        let attempt = self.send_at_once(
+            link,
+            Header::Put {
+                target: to.target(),
+                len: data.len(),
+            },
+            Span::EMPTY,
+            data,
+            urgency,
+        );
+        if !matches!(attempt, Attempt::NotSent) {
+            self.count_write(endpoint, link);
+        }
+        Ok(attempt)
+    }
+
+    pub(crate) fn put(
+        &mut self,
+        endpoint: EndpointKey,
+        source: Source,
+        to: Remote,
+        completion: Completion,
+    ) -> Result {
+        let link = self.path(endpoint)?.link;
+        let header = Header::Put {
+            target: to.target(),
+            len: source.remaining(),
+        };
+        self.count_write(endpoint, link);
+        self.send(
+            link,
+            Outgoing::new(header, source, endpoint, Done::Request(completion)),
+        );
+        Ok(())
+    }
+
+    fn ask(
+        &mut self,
+        endpoint: EndpointKey,
+        receive: Receive,
+        question: impl FnOnce(u64) -> Header,
+    ) -> Result {
+        let link = self.path(endpoint)?.link;
+        // A flush looks only at links that have a channel.
+        self.outbox.channel(&self.network, link);
+        let key = self.inbox.fetches.insert(Fetch {
+            link,
+            receive,
+            purpose: Purpose::Remote(endpoint),
+        });
+        self.send(
+            link,
+            Outgoing::new(question(id_of(key)), Source::EMPTY, endpoint, Done::Nobody),
+        );
+        Ok(())
+    }
+
+    pub(crate) fn get(
+        &mut self,
+        endpoint: EndpointKey,
+        sink: Sink,
+        from: Remote,
+        completion: Completion,
+    ) -> Result {
+        let len = sink.room();
+        self.ask(endpoint, Receive { sink, completion }, |fetch| {
+            Header::Get {
+                target: from.target(),
+                len,
+                fetch,
+            }
+        })
+    }
+
+    pub(crate) fn atomic(
+        &mut self,
+        endpoint: EndpointKey,
+        atomic: Atomic,
+        at: Remote,
+        completion: Completion,
+    ) -> Result {
+        let Atomic {
+            op,
+            width,
+            operand,
+            compare,
+            result,
+        } = atomic;
+        if !matches!(width, 4 | 8) || at.address % u64::from(width) != 0 {
+            tracing::error!(
+                "an atomic operation needs an aligned word of 4 or 8 bytes, not {width} bytes at {:#x}",
+                at.address
+            );
+            return Err(Error::InvalidParam);
+        }
+        let op = OPS
+            .iter()
+            .position(|&known| known == op)
+            .ok_or(Error::InvalidParam)? as u8;
+        let header = |fetch| Header::Atomic {
+            target: at.target(),
+            op,
+            width,
+            operand,
+            compare,
+            fetch,
+        };
+        if let Some(result) = result {
+            return self.ask(
+                endpoint,
+                Receive {
+                    sink: Sink::contiguous(result),
+                    completion,
+                },
+                header,
+            );
+        }
+        let link = self.path(endpoint)?.link;
+        self.count_write(endpoint, link);
+        self.send(
+            link,
+            Outgoing::new(
+                header(0),
+                Source::EMPTY,
+                endpoint,
+                Done::Request(completion),
+            ),
+        );
+        Ok(())
+    }
+}

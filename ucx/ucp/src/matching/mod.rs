@@ -1,0 +1,198 @@
+//! Tag matching: receives that wait for messages, and messages that wait for receives.
+//!
+//! Most programs match in order, so each queue starts as a plain FIFO and a match is a look at
+//! its front. Only an entry that gets passed over moves to a hash index, and only once. Indexed
+//! entries are therefore always older than the rest.
+
+#![forbid(unsafe_code)]
+
+mod index;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use self::index::TagIndex;
+
+/// A queue that has grown past this many entries gives its memory back when it empties.
+const KEPT_CAPACITY: usize = 4096;
+
+#[inline(always)]
+fn matches(tag: u64, wanted: u64, mask: u64) -> bool {
+    (tag ^ wanted) & mask == 0
+}
+
+#[inline(always)]
+fn pop_front<T>(queue: &mut VecDeque<T>) -> Option<T> {
+    let front = queue.pop_front();
+    if queue.capacity() > KEPT_CAPACITY && queue.is_empty() {
+        *queue = VecDeque::new();
+    }
+    front
+}
+
+struct Wanted<T> {
+    tag: u64,
+    mask: u64,
+    value: T,
+}
+
+/// Receives that no message has matched yet.
+pub(crate) struct Posted<T> {
+    in_order: VecDeque<Wanted<T>>,
+    /// Passed-over receives for one tag, each with its rank among all passed-over ones.
+    exact: TagIndex<(u64, T)>,
+    /// Passed-over receives with a wildcard, likewise.
+    wild: VecDeque<(u64, Wanted<T>)>,
+    next_rank: u64,
+}
+
+impl<T> Default for Posted<T> {
+    fn default() -> Self {
+        Self {
+            in_order: VecDeque::new(),
+            exact: TagIndex::default(),
+            wild: VecDeque::new(),
+            next_rank: 0,
+        }
+    }
+}
+
+impl<T> Posted<T> {
+    #[inline(always)]
+    pub(crate) fn push(&mut self, tag: u64, mask: u64, value: T) {
+        self.in_order.push_back(Wanted { tag, mask, value });
+    }
+
+    /// Takes the oldest receive that a message with `tag` matches.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, tag: u64) -> Option<T> {
+        if self.exact.is_empty() && self.wild.is_empty() {
+            let front = self.in_order.front()?;
+            if matches(tag, front.tag, front.mask) {
+                return pop_front(&mut self.in_order).map(|wanted| wanted.value);
+            }
+        }
+        self.search(tag)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, tag: u64) -> Option<T> {
+        let exact = self
+            .exact
+            .with_tag(tag)
+            .next()
+            .map(|(key, &(rank, _))| (key, rank));
+        let mut older_wild = self
+            .wild
+            .iter()
+            .take_while(|(rank, _)| exact.is_none_or(|(_, exact_rank)| *rank < exact_rank));
+        if let Some(at) = older_wild.position(|(_, wanted)| matches(tag, wanted.tag, wanted.mask)) {
+            return self.wild.remove(at).map(|(_, wanted)| wanted.value);
+        }
+        if let Some((key, _)) = exact {
+            return self.exact.remove(key).map(|(_, (_, value))| value);
+        }
+        loop {
+            let wanted = pop_front(&mut self.in_order)?;
+            if matches(tag, wanted.tag, wanted.mask) {
+                return Some(wanted.value);
+            }
+            self.pass_over(wanted);
+        }
+    }
+
+    fn pass_over(&mut self, wanted: Wanted<T>) {
+        self.next_rank += 1;
+        if wanted.mask == u64::MAX {
+            self.exact.push(wanted.tag, (self.next_rank, wanted.value));
+        } else {
+            self.wild.push_back((self.next_rank, wanted));
+        }
+    }
+
+    /// Takes out the receive that was posted with `tag` and satisfies `is_it`.
+    pub(crate) fn cancel(&mut self, tag: u64, is_it: impl Fn(&T) -> bool) -> Option<T> {
+        while let Some(wanted) = pop_front(&mut self.in_order) {
+            self.pass_over(wanted);
+        }
+        let exact = self
+            .exact
+            .with_tag(tag)
+            .find(|(_, (_, value))| is_it(value))
+            .map(|(key, _)| key);
+        if let Some(key) = exact {
+            return self.exact.remove(key).map(|(_, (_, value))| value);
+        }
+        let at = self
+            .wild
+            .iter()
+            .position(|(_, wanted)| is_it(&wanted.value))?;
+        self.wild.remove(at).map(|(_, wanted)| wanted.value)
+    }
+}
+
+/// Messages that no receive has matched yet.
+pub(crate) struct Unexpected<T> {
+    in_order: VecDeque<(u64, T)>,
+    passed_over: TagIndex<T>,
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self {
+            in_order: VecDeque::new(),
+            passed_over: TagIndex::default(),
+        }
+    }
+}
+
+impl<T> Unexpected<T> {
+    pub(crate) fn len(&self) -> usize {
+        self.in_order.len() + self.passed_over.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn push(&mut self, tag: u64, value: T) {
+        self.in_order.push_back((tag, value));
+    }
+
+    /// The oldest message that matches, with its tag.
+    pub(crate) fn peek(&mut self, tag: u64, mask: u64) -> Option<(u64, &T)> {
+        if let Some(key) = self.passed_over.oldest_match(tag, mask) {
+            return self.passed_over.get(key);
+        }
+        self.pass_over_until(tag, mask);
+        self.in_order.front().map(|(tag, value)| (*tag, value))
+    }
+
+    /// Takes the oldest message that matches, with its tag.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, tag: u64, mask: u64) -> Option<(u64, T)> {
+        if self.passed_over.is_empty() && matches(self.in_order.front()?.0, tag, mask) {
+            return pop_front(&mut self.in_order);
+        }
+        self.search(tag, mask)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, tag: u64, mask: u64) -> Option<(u64, T)> {
+        if let Some(key) = self.passed_over.oldest_match(tag, mask) {
+            return self.passed_over.remove(key);
+        }
+        self.pass_over_until(tag, mask);
+        pop_front(&mut self.in_order)
+    }
+
+    fn pass_over_until(&mut self, tag: u64, mask: u64) {
+        while self
+            .in_order
+            .front()
+            .is_some_and(|front| !matches(front.0, tag, mask))
+        {
+            if let Some((tag, value)) = pop_front(&mut self.in_order) {
+                self.passed_over.push(tag, value);
+            }
+        }
+    }
+}

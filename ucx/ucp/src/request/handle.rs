@@ -1,0 +1,236 @@
+//! The request header, and the tokens that stand for each stage of its life.
+//!
+//! Once a final status is published the application may reuse the storage, even from another
+//! thread. So publishing is always the last access, and each token is used up by it.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicI8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use ucx_abi::{UCS_INPROGRESS, UCS_OK, ucp_tag_recv_info_t, ucs_status_t};
+use ucx_ucs::{Error, Result};
+
+use super::{Callback, Immediate, Notify, Outcome, Pool};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// The call that starts the operation has not returned.
+    Starting,
+    /// The operation ended within that call.
+    EndedEarly(Result),
+    /// The application holds the request.
+    Held,
+    /// The application has let go. The slot returns to the pool when the operation ends.
+    Released,
+}
+
+/// Everything but `status` is reached under the worker's lock, or after the status is final.
+struct Header {
+    status: AtomicI8,
+    stage: Cell<Stage>,
+    /// Nothing for the application's own storage.
+    pool: Option<NonNull<Pool>>,
+    info: Cell<ucp_tag_recv_info_t>,
+    callback: Cell<Callback>,
+}
+
+/// A request as the application knows it: the address just after the header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request(pub(super) NonNull<c_void>);
+
+impl Request {
+    /// How many bytes the library needs before the application's pointer.
+    pub const HEADER_SIZE: usize = 64;
+
+    /// Takes the application's pointer. Nothing for null.
+    ///
+    /// # Safety
+    /// The pointer must be a request that the library returned and that is not yet freed, or
+    /// follow [`HEADER_SIZE`](Self::HEADER_SIZE) bytes that last until their operation has
+    /// ended. Those bytes have to be used as an operation's storage before anything else.
+    #[inline(always)]
+    pub unsafe fn from_ptr(pointer: *mut c_void) -> Option<Self> {
+        NonNull::new(pointer).map(Self)
+    }
+
+    /// The application's pointer.
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut c_void {
+        self.0.as_ptr()
+    }
+
+    #[inline(always)]
+    fn header_ptr(self) -> *mut Header {
+        let latest = self.0.as_ptr().cast::<Header>().wrapping_sub(1);
+        latest.map_addr(|address| address & !(align_of::<Header>() - 1))
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: by the contract of `from_ptr` the header is there and was initialised.
+        unsafe { &*self.header_ptr() }
+    }
+
+    #[inline(always)]
+    fn pool<'a>(self) -> Option<&'a Pool> {
+        // SAFETY: a pool is pinned, and its slots are freed with it.
+        self.header().pool.map(|pool| unsafe { pool.as_ref() })
+    }
+
+    #[inline(always)]
+    pub(super) fn initialise(self, pool: Option<&Pool>, status: ucs_status_t, callback: Callback) {
+        let header = Header {
+            status: AtomicI8::new(status),
+            stage: Cell::new(Stage::Starting),
+            pool: pool.map(NonNull::from),
+            info: Cell::default(),
+            callback: Cell::new(callback),
+        };
+        // SAFETY: the bytes are ours by the contract of `from_ptr`; they may be uninitialised.
+        unsafe { self.header_ptr().write(header) };
+    }
+
+    /// `UCS_INPROGRESS`, or how the operation ended.
+    #[inline(always)]
+    pub fn status(self) -> ucs_status_t {
+        self.header().status.load(Acquire)
+    }
+
+    /// What a receive matched. It is final once the status is.
+    #[inline(always)]
+    pub fn info(self) -> ucp_tag_recv_info_t {
+        self.header().info.get()
+    }
+
+    pub(super) fn is_released(self) -> bool {
+        self.header().stage.get() == Stage::Released
+    }
+
+    /// Lets go of the request. An unfinished operation goes on, and calls back if `notify`.
+    #[inline(always)]
+    pub fn release(self, notify: bool) {
+        let Some(pool) = self.pool() else { return };
+        let _guard = pool.lock.enter();
+        let header = self.header();
+        if header.stage.replace(Stage::Released) == Stage::Released {
+            tracing::error!("request {:p} was freed twice", self.0);
+        } else if header.status.load(Relaxed) != UCS_INPROGRESS {
+            pool.put(self);
+        } else if !notify {
+            header.callback.take();
+        }
+    }
+
+    /// Publishes the outcome and runs the callback.
+    #[inline(always)]
+    fn end(self, result: Result) {
+        let header = self.header();
+        let (callback, info) = (header.callback.get(), header.info.get());
+        let orphan_pool = self
+            .pool()
+            .filter(|_| header.stage.get() == Stage::Released);
+        let status = result.map_or_else(Error::code, |()| UCS_OK);
+        header.status.store(status, Release);
+        if !callback.is_none() {
+            callback.call(self.as_ptr(), status, info);
+        }
+        if let Some(pool) = orphan_pool {
+            pool.put(self);
+        }
+    }
+}
+
+// The first word of the room stays clear, for misalignment or for the pool's free list.
+const _: () = assert!(size_of::<Header>() + 8 <= Request::HEADER_SIZE);
+
+/// A request during the call that starts its operation.
+pub(crate) struct Starting(Request);
+
+impl Starting {
+    #[inline(always)]
+    pub(crate) fn new(pool: &Pool, notify: &Notify) -> Result<(Self, Completion)> {
+        let (request, pool) = match notify.storage {
+            Some(storage) => (storage, None),
+            None => (pool.get()?, Some(pool)),
+        };
+        request.initialise(pool, UCS_INPROGRESS, notify.callback);
+        Ok((Self(request), Completion(request)))
+    }
+
+    /// Ends the call. `started` is an error if the engine refused the operation.
+    /// It may run the callback, so the engine must not be borrowed.
+    #[inline(always)]
+    pub(crate) fn conclude(self, started: Result, immediate: Immediate) -> Outcome {
+        let request = self.0;
+        let header = request.header();
+        let result = match (started, header.stage.replace(Stage::Held)) {
+            (Err(refusal), _) => Err(refusal),
+            (Ok(()), Stage::EndedEarly(result)) if immediate != Immediate::Hidden => result,
+            (Ok(()), Stage::EndedEarly(result)) => {
+                request.end(result);
+                return Outcome::Pending(request);
+            }
+            (Ok(()), _) => return Outcome::Pending(request),
+        };
+        // A caller with its own storage may ignore what we return, and poll that instead.
+        let info = header.info.get();
+        header.callback.take();
+        header.stage.set(Stage::Released);
+        request.end(result);
+        Outcome::Ended(result, info)
+    }
+}
+
+/// The engine's duty to end a request.
+#[derive(Debug)]
+pub(crate) struct Completion(Request);
+
+impl Completion {
+    pub(crate) fn request(&self) -> Request {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_info(&self, sender_tag: u64, length: usize) {
+        self.0
+            .header()
+            .info
+            .set(ucp_tag_recv_info_t { sender_tag, length });
+    }
+
+    /// Whether nobody will ever see how the operation ended.
+    pub(crate) fn is_unwatched(&self) -> bool {
+        self.0.is_released() && self.0.header().callback.get().is_none()
+    }
+
+    /// Ends the request, unless that means calling the application, which is left to the result.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn complete(self, result: Result) -> Option<Finished> {
+        let header = self.0.header();
+        if header.stage.get() == Stage::Starting {
+            header.stage.set(Stage::EndedEarly(result));
+        } else if header.callback.get().is_none() {
+            self.0.end(result);
+        } else {
+            return Some(Finished(self.0, result));
+        }
+        None
+    }
+}
+
+/// A request whose callback is due. It reads as in progress until then.
+#[derive(Debug)]
+pub(crate) struct Finished(Request, Result);
+
+impl Finished {
+    /// Calls the application, so the engine must not be borrowed.
+    #[inline]
+    pub(crate) fn announce(self) {
+        self.0.end(self.1);
+    }
+}

@@ -1,0 +1,194 @@
+//! The headers of protocol messages, which `docs/wire-format.md` specifies.
+//!
+//! Fields are little-endian and unaligned. Where a header has a `len`, the data follows in the
+//! same message if it fits, and otherwise as a *body*: the bulk data or pieces that come next on
+//! the link. `send` and `fetch` are generation-checked identifiers, never pointers.
+
+#![forbid(unsafe_code)]
+
+use ucx_ucs::span::{Span, SpanMut};
+
+trait Field: Sized {
+    const LEN: usize;
+    fn put(self, room: &mut SpanMut<'_>);
+    fn get(data: &mut Span<'_>) -> Option<Self>;
+}
+
+macro_rules! integer_fields {
+    ($($integer:ty),*) => {$(
+        impl Field for $integer {
+            const LEN: usize = size_of::<Self>();
+
+            #[inline(always)]
+            fn put(self, room: &mut SpanMut<'_>) {
+                room.push(self.to_le_bytes());
+            }
+
+            #[inline(always)]
+            fn get(data: &mut Span<'_>) -> Option<Self> {
+                data.pop().map(Self::from_le_bytes)
+            }
+        }
+    )*};
+}
+
+integer_fields!(i8, u8, u16, u64);
+
+/// A length takes 64 bits, and one that this host cannot address is malformed.
+impl Field for usize {
+    const LEN: usize = 8;
+
+    #[inline(always)]
+    fn put(self, room: &mut SpanMut<'_>) {
+        (self as u64).put(room);
+    }
+
+    #[inline(always)]
+    fn get(data: &mut Span<'_>) -> Option<Self> {
+        u64::get(data)?.try_into().ok()
+    }
+}
+
+macro_rules! records {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) struct $name { $(pub(crate) $field: $type),* }
+
+        impl Field for $name {
+            const LEN: usize = 0 $(+ <$type>::LEN)*;
+
+            fn put(self, room: &mut SpanMut<'_>) {
+                $(self.$field.put(room);)*
+            }
+
+            fn get(data: &mut Span<'_>) -> Option<Self> {
+                Some(Self { $($field: Field::get(data)?),* })
+            }
+        }
+    )*};
+}
+
+records! {
+    /// Data that stays with its sender until the receiver has a place for it. If `is_exposed`
+    /// is not 0, the receiver may read it directly, at `location` and with `key`.
+    Offer { send: u64, len: usize, is_exposed: u8, location: u64, key: u64 }
+    /// Whom an active message is for. The application's header comes before the data.
+    /// `reply_to` is the sending worker if it wants a reply, and otherwise 0.
+    Envelope { handler: u16, header_len: u16, reply_to: u64 }
+    /// A place in mapped memory.
+    Target { region: u64, address: u64 }
+}
+
+macro_rules! headers {
+    ($($(#[$doc:meta])* $name:ident = $kind:literal { $($field:ident: $type:ty),* })*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Header { $($(#[$doc])* $name { $($field: $type),* }),* }
+
+        impl Header {
+            #[inline(always)]
+            pub(crate) fn kind(&self) -> u8 {
+                match self { $(Self::$name { .. } => $kind),* }
+            }
+
+            #[inline(always)]
+            pub(crate) fn packed_len(&self) -> usize {
+                match self { $(Self::$name { .. } => 0 $(+ <$type>::LEN)*),* }
+            }
+
+            /// Writes the header, and moves `room` past it.
+            #[inline(always)]
+            pub(crate) fn pack(&self, room: &mut SpanMut<'_>) {
+                match *self { $(Self::$name { $($field),* } => { $($field.put(room);)* })* }
+            }
+
+            /// Reads a header once, and moves `data` past it.
+            #[inline(always)]
+            pub(crate) fn unpack(kind: u8, data: &mut Span<'_>) -> Option<Self> {
+                match kind {
+                    $($kind => Some(Self::$name { $($field: Field::get(data)?),* }),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+headers! {
+    /// A tagged message, whole.
+    Tag = 1 { tag: u64 }
+    /// A tagged message with a body.
+    TagLong = 2 { tag: u64, len: usize }
+    /// A tagged message, whole, that wants an `Ack` when it is matched.
+    TagSync = 3 { tag: u64, send: u64 }
+    /// A tagged message by rendezvous. It is answered by `Ack` or `Pull`.
+    TagOffer = 4 { tag: u64, offer: Offer }
+    /// An active message.
+    Am = 5 { envelope: Envelope, len: usize }
+    /// An active message by rendezvous.
+    AmOffer = 6 { envelope: Envelope, offer: Offer }
+    /// Ends a send or a flush. `read` bytes were read directly.
+    Ack = 7 { send: u64, status: i8, read: usize }
+    /// Asks for offered data. It is answered by `Data` or `Refuse`.
+    Pull = 8 { send: u64, fetch: u64 }
+    /// The data that was asked for.
+    Data = 9 { fetch: u64, len: usize }
+    /// Says why there is no data.
+    Refuse = 10 { fetch: u64, status: i8 }
+    /// Part of a body, cut where the sender's datatype cut it.
+    Piece = 11 {}
+    /// Writes mapped memory.
+    Put = 12 { target: Target, len: usize }
+    /// Reads mapped memory. It is answered by `Data` or `Refuse`.
+    Get = 13 { target: Target, len: usize, fetch: u64 }
+    /// Changes one word. Unless `fetch` is 0, it is answered by `Fetched` or `Refuse`.
+    Atomic = 14 { target: Target, op: u8, width: u8, operand: u64, compare: u64, fetch: u64 }
+    /// The word before an atomic operation.
+    Fetched = 15 { fetch: u64, value: u64 }
+    /// Asks for an `Ack` once everything before it has been carried out.
+    Flush = 16 { send: u64 }
+}
+
+/// The kind of [`Header::Tag`], which the receiver looks for before anything else.
+pub(crate) const TAG_KIND: u8 = 1;
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn packed(header: Header) -> Vec<u8> {
+        let mut bytes = vec![0; header.packed_len()];
+        header.pack(&mut SpanMut::from(&mut bytes[..]));
+        bytes
+    }
+
+    #[test]
+    fn fields_are_little_endian_and_unpadded() {
+        let ack = Header::Ack {
+            send: 0x0102,
+            status: -9,
+            read: 3,
+        };
+        assert_eq!(
+            packed(ack),
+            [2, 1, 0, 0, 0, 0, 0, 0, 0xf7, 3, 0, 0, 0, 0, 0, 0, 0]
+        );
+        assert_eq!(Header::Tag { tag: 0 }.kind(), TAG_KIND);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn whatever_unpacks_packs_to_the_same_bytes(kind in 0..20u8, bytes in prop::collection::vec(any::<u8>(), 0..64)) {
+            let mut rest = Span::from(&bytes[..]);
+            if let Some(header) = Header::unpack(kind, &mut rest) {
+                prop_assert_eq!(header.kind(), kind);
+                prop_assert_eq!(&packed(header)[..], &bytes[..bytes.len() - rest.len()]);
+            }
+        }
+    }
+}

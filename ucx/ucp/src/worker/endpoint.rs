@@ -1,0 +1,98 @@
+//! The handle of an endpoint, and the calls that concern the endpoint itself.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use ucx_ucs::{Error, Result};
+use ucx_uct::Address;
+
+use super::Worker;
+use crate::engine::{EndpointInfo, EndpointKey, EndpointParams};
+use crate::request::{Notify, Outcome};
+
+/// An endpoint. Its worker owns the original, whose address is the C handle until it is closed.
+/// Calls take a copy, since a callback may close the endpoint while they run.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    worker: NonNull<Worker>,
+    pub(super) key: EndpointKey,
+}
+
+impl Endpoint {
+    pub(crate) fn new(worker: &Worker, key: EndpointKey) -> Self {
+        Self {
+            worker: NonNull::from(worker),
+            key,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn worker(&self) -> &Worker {
+        // SAFETY: the only way to an `Endpoint` is to read the handle, which is unsafe and needs
+        // the worker to be alive. A worker is pinned.
+        unsafe { self.worker.as_ref() }
+    }
+
+    /// Describes the endpoint.
+    pub fn info(self) -> Result<EndpointInfo> {
+        self.worker()
+            .with_engine(|engine| engine.endpoint_info(self.key))
+    }
+
+    /// Changes what the application chose.
+    pub fn modify(self, change: impl FnOnce(&mut EndpointParams)) -> Result {
+        self.worker()
+            .with_engine(|engine| engine.endpoint_params(self.key).map(change))
+    }
+
+    /// Waits for its sends to leave, and for its puts, gets and atomics to be done.
+    pub fn flush(self, notify: &Notify) -> Outcome {
+        self.worker().start(notify, |engine, completion| {
+            engine.flush_endpoint(self.key, completion)
+        })
+    }
+
+    /// Flushes and closes it. The handle is gone when this returns.
+    pub fn close(self, notify: &Notify) -> Outcome {
+        self.worker().start(notify, |engine, completion| {
+            engine.close(self.key, completion)
+        })
+    }
+
+    /// Closes it at once. What it had outstanding ends as cancelled, before this returns.
+    pub fn close_by_force(self, notify: &Notify) -> Outcome {
+        let worker = self.worker();
+        let _guard = worker.lock.enter();
+        match worker
+            .engine()
+            .map(|mut engine| engine.close_by_force(self.key))
+        {
+            Ok(cancelled) => cancelled
+                .into_iter()
+                .for_each(|event| worker.deliver(event)),
+            Err(error) => return Outcome::ended(Err(error)),
+        }
+        worker.end_at_once(Ok(()), notify)
+    }
+
+    /// Progresses the worker until `outcome` has ended, and frees its request.
+    pub fn block_on(self, outcome: Outcome) -> Result {
+        self.worker().block_on(outcome)
+    }
+}
+
+impl Worker {
+    /// Makes an endpoint to `peer`. It connects when it first sends.
+    pub fn create_endpoint(
+        &self,
+        peer: Address,
+        params: EndpointParams,
+    ) -> Result<NonNull<Endpoint>> {
+        peer.check_wire_version().map_err(|error| {
+            tracing::error!("cannot use this worker address: {error}");
+            Error::Unreachable
+        })?;
+        self.with_engine(|engine| engine.create_endpoint(self, peer, params))
+    }
+}

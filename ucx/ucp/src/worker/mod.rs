@@ -1,0 +1,322 @@
+//! Workers: the lock, the borrow of the engine, and the delivery of callbacks.
+
+mod endpoint;
+mod handlers;
+mod receiving;
+mod sending;
+
+use std::cell::{RefCell, RefMut};
+use std::marker::PhantomPinned;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use ucx_abi::{self as abi, ucs_thread_mode_t};
+use ucx_ucs::{Error, Result};
+use ucx_uct::{Address, Poller};
+
+pub use self::endpoint::Endpoint;
+pub use self::handlers::{AmHandler, ErrorHandler};
+pub use self::sending::TagSendMode;
+use crate::context::Context;
+use crate::engine::{ActiveMessage, Engine, Event, result_of};
+use crate::lock::Lock;
+use crate::request::{Completion, Notify, Outcome, Pool, Request, Starting};
+
+/// What an application chooses for a worker.
+#[derive(Clone, Debug, Default)]
+pub struct WorkerParams {
+    /// How threads will share it.
+    pub thread_mode: ucs_thread_mode_t,
+    /// A name for logs and queries.
+    pub name: Option<String>,
+    /// The alignment of the data that active message handlers get: a power of two, or 0.
+    pub am_alignment: usize,
+    /// Whether to keep quiet about requests that are never freed.
+    pub ignores_leaks: bool,
+}
+
+/// One line of communication: its transports, its matching queues and its requests.
+pub struct Worker {
+    lock: Lock,
+    /// Before the pool, so that it is dropped while the requests that it refers to exist.
+    engine: RefCell<Engine>,
+    pool: Pin<Box<Pool>>,
+    am_handlers: RefCell<FxHashMap<u16, AmHandler>>,
+    /// Present if the context asked for wake-ups. It needs no lock.
+    poller: Option<Arc<Poller>>,
+    address: Address,
+    name: String,
+    params: WorkerParams,
+    /// Endpoints point back here.
+    _pinned: PhantomPinned,
+}
+
+impl Worker {
+    /// Opens the context's devices.
+    pub fn new(context: &Context, params: WorkerParams) -> Result<Pin<Box<Self>>> {
+        let am_alignment = params.am_alignment.max(1);
+        if params.thread_mode >= abi::UCS_THREAD_MODE_LAST || !am_alignment.is_power_of_two() {
+            tracing::error!(
+                "a worker needs a UCS_THREAD_MODE_ value, and an am_alignment that is a power of two"
+            );
+            return Err(Error::InvalidParam);
+        }
+        let can_sleep = context.params().features.has(abi::UCP_FEATURE_WAKEUP);
+        let engine = Engine::new(context, can_sleep, am_alignment)?;
+        let lock = Lock::new(params.thread_mode == abi::UCS_THREAD_MODE_MULTI);
+        let address = engine.network().address().clone();
+        let name = params
+            .name
+            .clone()
+            .unwrap_or_else(|| address.worker().to_string());
+        tracing::info!(
+            "ucx-rs {}: worker {name} offers {}",
+            env!("CARGO_PKG_VERSION"),
+            address.offers()
+        );
+        Ok(Box::pin(Self {
+            pool: Pool::new(context.params().requests, lock.clone())?,
+            lock,
+            poller: can_sleep.then(|| Arc::clone(engine.network().poller())),
+            engine: RefCell::new(engine),
+            am_handlers: RefCell::default(),
+            address,
+            name,
+            params,
+            _pinned: PhantomPinned,
+        }))
+    }
+
+    /// How peers reach this worker.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The application's name for the worker, or else its id.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How threads may share it.
+    pub fn thread_mode(&self) -> ucs_thread_mode_t {
+        self.params.thread_mode
+    }
+
+    /// The caller holds the lock.
+    #[inline(always)]
+    fn engine(&self) -> Result<RefMut<'_, Engine>> {
+        self.engine
+            .try_borrow_mut()
+            .map_err(|_| self.refuse_reentry())
+    }
+
+    #[cold]
+    fn refuse_reentry(&self) -> Error {
+        tracing::error!(
+            "worker {} was called from a datatype's function, or from two threads without UCS_THREAD_MODE_MULTI",
+            self.name
+        );
+        Error::Busy
+    }
+
+    fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
+        let _guard = self.lock.enter();
+        work(&mut *self.engine()?)
+    }
+
+    /// Starts an operation that has a request. The caller holds the lock.
+    #[inline(always)]
+    fn start_locked(
+        &self,
+        notify: &Notify,
+        begin: impl FnOnce(&mut Engine, Completion) -> Result,
+    ) -> Outcome {
+        let (starting, completion) = match Starting::new(&self.pool, notify) {
+            Ok(tokens) => tokens,
+            Err(error) => return Outcome::ended(Err(error)),
+        };
+        let started = match self.engine() {
+            Ok(mut engine) => begin(&mut engine, completion),
+            Err(error) => Err(error),
+        };
+        starting.conclude(started, notify.immediate)
+    }
+
+    #[inline(always)]
+    fn start(
+        &self,
+        notify: &Notify,
+        begin: impl FnOnce(&mut Engine, Completion) -> Result,
+    ) -> Outcome {
+        let _guard = self.lock.enter();
+        self.start_locked(notify, begin)
+    }
+
+    /// Reports an operation that needed no engine, in the way that `notify` asks for.
+    fn end_at_once(&self, result: Result, notify: &Notify) -> Outcome {
+        self.start(notify, |_, completion| {
+            result.map(|()| drop(completion.complete(Ok(()))))
+        })
+    }
+
+    /// Progresses until `outcome` has ended, and frees its request.
+    pub fn block_on(&self, outcome: Outcome) -> Result {
+        let request = match outcome {
+            Outcome::Ended(result, _) => return result,
+            Outcome::Pending(request) => request,
+        };
+        while request.status() == abi::UCS_INPROGRESS {
+            self.progress();
+        }
+        let result = result_of(request.status());
+        request.release(false);
+        result
+    }
+
+    /// Moves communication along and runs the callbacks that are due. Returns 0 if it was idle.
+    #[inline(always)]
+    pub fn progress(&self) -> usize {
+        let _guard = self.lock.enter();
+        let Ok(mut engine) = self.engine() else {
+            return 0;
+        };
+        let work = engine.progress();
+        if !engine.has_events() {
+            return work;
+        }
+        drop(engine);
+        work + self.deliver_events()
+    }
+
+    /// Takes one event at a time, because each callback may change what the next one is.
+    #[inline(never)]
+    fn deliver_events(&self) -> usize {
+        let mut count = 0;
+        while let Some(event) = self
+            .engine()
+            .ok()
+            .and_then(|mut engine| engine.next_event())
+        {
+            self.deliver(event);
+            count += 1;
+        }
+        count
+    }
+
+    #[inline(always)]
+    fn deliver(&self, event: Event) {
+        match event {
+            Event::Finished(finished) => finished.announce(),
+            Event::Active(message) => drop(self.deliver_active(*message)),
+            Event::EndpointFailed(key) => {
+                if let Some((handler, endpoint, error)) = self
+                    .engine()
+                    .ok()
+                    .and_then(|engine| engine.failure_report(key))
+                {
+                    handler.call(endpoint, error);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_active(&self, message: ActiveMessage) -> Result {
+        let (id, link, reply_to) = (message.handler, message.link(), message.reply_to);
+        let handler = self.am_handlers.borrow().get(&id).copied();
+        let mut engine = self.engine()?;
+        let reply_endpoint = reply_to.map(|peer| engine.reply_endpoint(self, peer, link));
+        let loan = engine.lend(message);
+        drop(engine);
+        let verdict = match handler {
+            Some(handler) => handler.call(&loan, reply_endpoint),
+            None => {
+                tracing::warn!(
+                    "dropping an active message: worker {} has no handler {id}",
+                    self.name
+                );
+                Some(Ok(()))
+            }
+        };
+        if let Some(verdict) = verdict {
+            self.engine()?.reclaim(&loan, verdict);
+        }
+        Ok(())
+    }
+
+    /// Waits for every link's sends to leave, and for all puts, gets and atomics to be done.
+    pub fn flush(&self, notify: &Notify) -> Outcome {
+        self.start(notify, |engine, completion| {
+            engine.flush_worker(completion);
+            Ok(())
+        })
+    }
+
+    /// A request for the application to use as an operation's storage.
+    pub fn allocate_request(&self) -> Result<Request> {
+        let _guard = self.lock.enter();
+        self.pool.allocate()
+    }
+
+    /// Whether its context asked for wake-ups.
+    pub fn can_sleep(&self) -> bool {
+        self.poller.is_some()
+    }
+
+    fn poller(&self) -> Result<&Poller> {
+        self.poller.as_deref().ok_or_else(|| {
+            tracing::error!("waiting for events needs UCP_FEATURE_WAKEUP in ucp_init");
+            Error::InvalidParam
+        })
+    }
+
+    /// The descriptor that becomes readable when an armed worker has work.
+    pub fn event_fd(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.poller()?.as_fd())
+    }
+
+    /// Adds that descriptor to the application's epoll set, with `data`.
+    pub fn join_event_set(&self, set: BorrowedFd<'_>, data: u64, edge_triggered: bool) -> Result {
+        self.poller()?
+            .join(set, data, edge_triggered)
+            .map_err(|error| {
+                tracing::error!("event_fd must be an epoll descriptor: {error}");
+                Error::InvalidParam
+            })
+    }
+
+    /// Prepares to sleep. It is `Busy` if there is something to progress first.
+    pub fn arm(&self) -> Result {
+        self.poller()?;
+        self.with_engine(|engine| engine.arm().then_some(()).ok_or(Error::Busy))
+    }
+
+    /// Sleeps, without the lock, until there may be something to progress.
+    pub fn wait(&self) -> Result {
+        match self.arm() {
+            Ok(()) => Ok(self.poller()?.wait()?),
+            Err(Error::Busy) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Ends a wait. Any thread may call it, in any thread mode.
+    pub fn signal(&self) -> Result {
+        self.poller().map(Poller::signal)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.engine.get_mut().log_summary(&self.name);
+        let leaked = self.pool.held();
+        if leaked > 0 && !self.params.ignores_leaks {
+            tracing::warn!(
+                "worker {} was destroyed with {leaked} requests that were never freed",
+                self.name
+            );
+        }
+    }
+}
