@@ -4,9 +4,9 @@
 use super::{CopyFn, short};
 
 /// The least that is moved at once.
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 /// What one turn of a loop moves.
-const BLOCK: usize = 4 * LINE;
+pub const BLOCK: usize = 4 * LINE;
 
 /// A set of instructions that move memory. `N` is one, two or four lines.
 ///
@@ -70,7 +70,7 @@ unsafe extern "C" fn copy_overlapping<M: Mover>(dst: *mut u8, src: *const u8, le
 /// across two pages very slow. `M` may rely on that alignment.
 ///
 /// # Safety
-/// As for [`copy_overlapping`].
+/// As for a [`Mover`]'s methods, and `len` reaches at least to the start of a line of `dst`.
 pub unsafe extern "C" fn copy_aligned<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
     let head = dst.addr().wrapping_neg() % LINE;
     let tail = (len - head) % LINE;

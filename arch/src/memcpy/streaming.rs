@@ -1,7 +1,8 @@
-//! When to copy with non-temporal stores, which go to memory without first reading the destination
+//! Copies with non-temporal stores, which go to memory without first reading the destination
 //! into the cache. That saves a third of the memory traffic, and costs the next reader a miss.
 
-use super::Reader;
+use super::lines::{BLOCK, LINE, Mover, copy_aligned};
+use super::{Reader, short};
 use crate::cpu::Caches;
 use crate::memo::Memo;
 
@@ -9,6 +10,10 @@ use crate::memo::Memo;
 const ALWAYS_CACHED: usize = 256 << 10;
 
 const ASSUMED_LAST_LEVEL: usize = 32 << 20;
+
+/// Several sequential streams keep more memory requests in flight than one: up to a tenth faster on
+/// Zen 4.
+const STREAMS: usize = 4;
 
 /// Whether to bypass the cache.
 pub fn pays(reader: Reader, len: usize) -> bool {
@@ -27,5 +32,26 @@ fn threshold(reader: Reader) -> usize {
         Reader::ThisCore | Reader::OtherCore => last_level / 4,
         // Nothing is gained by caching, and much that is useful would be evicted.
         Reader::Nobody => last_level / 16,
+    }
+}
+
+/// Advances through several equal parts at once. `M` gets only whole lines of the destination.
+///
+/// # Safety
+/// As for a [`Mover`]'s methods, and `len` is more than a line.
+pub unsafe extern "C" fn copy<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
+    let head = dst.addr().wrapping_neg() % LINE;
+    let part = (len - head) / (STREAMS * BLOCK) * BLOCK;
+    let done = head + STREAMS * part;
+    // SAFETY: the head, the parts and the rest make up `len`, and the parts start on lines.
+    unsafe {
+        short::copy(dst, src, head);
+        for offset in (head..head + part).step_by(BLOCK) {
+            for at in (0..STREAMS).map(|stream| offset + stream * part) {
+                M::span::<BLOCK>(dst.add(at), src.add(at));
+            }
+        }
+        // This also finishes for `M`.
+        copy_aligned::<M>(dst.add(done), src.add(done), len - done);
     }
 }

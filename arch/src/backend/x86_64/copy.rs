@@ -16,11 +16,10 @@ use crate::memcpy::{LIBC, Reader, Routine, streaming};
 
 static AVX2: Routine = Routine::new("avx2", cpu::AVX2, lines::function_for::<Avx2>);
 static AVX512: Routine = Routine::new("avx512", cpu::AVX512F, lines::function_for::<Avx512>);
-static AVX2_STREAM: Routine = Routine::new("avx2-stream", cpu::AVX2, |_| {
-    lines::copy_aligned::<Avx2Stream>
-});
+static AVX2_STREAM: Routine =
+    Routine::new("avx2-stream", cpu::AVX2, |_| streaming::copy::<Avx2Stream>);
 static AVX512_STREAM: Routine = Routine::new("avx512-stream", cpu::AVX512F, |_| {
-    lines::copy_aligned::<Avx512Stream>
+    streaming::copy::<Avx512Stream>
 });
 static REP_MOVSB: Routine = Routine::new("rep-movsb", 0, |_| rep_movsb);
 
