@@ -1,1 +1,42 @@
-//! The ucx_info and ucx_perftest commands.
+//! What the `ucx_info` and `ucx_perftest` commands share.
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::{ContextKind, ErrorKind};
+
+/// Parses the command line, or exits. `missing` lists upstream's flags that the command lacks,
+/// with what each is for, so that they are refused by name and not taken for typing mistakes.
+pub fn parse_arguments<T: Parser>(missing: &[(&str, &str)]) -> T {
+    T::try_parse().unwrap_or_else(|error| {
+        let unknown = (error.kind() == ErrorKind::UnknownArgument)
+            .then(|| error.get(ContextKind::InvalidArg).map(ToString::to_string))
+            .flatten();
+        match missing
+            .iter()
+            .find(|(flag, _)| Some(*flag) == unknown.as_deref())
+        {
+            Some((flag, purpose)) => {
+                let message = format!("{flag} ({purpose}) is not implemented in ucx-rs");
+                T::command()
+                    .error(ErrorKind::UnknownArgument, message)
+                    .exit()
+            }
+            None => error.exit(),
+        }
+    })
+}
+
+/// Reports how a command ended.
+pub fn finish(command: &str, outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    // A reader such as `head` has seen enough, which needs no message.
+    let is_closed_output = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    if !error.downcast_ref().is_some_and(is_closed_output) {
+        eprintln!("{command}: {error:#}");
+    }
+    ExitCode::FAILURE
+}

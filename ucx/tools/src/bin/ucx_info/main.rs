@@ -1,0 +1,112 @@
+//! `ucx_info`: the library's version, build, devices and settings.
+
+mod devices;
+mod version;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgGroup, Parser};
+use ucx_ucs::config::{self, Config, flags};
+
+/// Shows the library's version, build, devices and settings.
+#[derive(Parser)]
+#[command(
+    name = "ucx_info",
+    arg_required_else_help = true,
+    args_override_self = true
+)]
+#[command(group(ArgGroup::new("topic").required(true).multiple(true)))]
+struct Options {
+    /// Show the version
+    #[arg(short = 'v', group = "topic")]
+    version: bool,
+    /// Show how the library was built
+    #[arg(short = 'b', group = "topic")]
+    build: bool,
+    /// Show the transports and their devices
+    #[arg(short = 'd', group = "topic")]
+    devices: bool,
+    /// With -d, show only this transport
+    #[arg(short = 't', value_name = "NAME", requires = "devices")]
+    transport: Option<String>,
+    /// Show the settings in force
+    #[arg(short = 'c', group = "topic")]
+    config: bool,
+    /// Show the settings with their help, as a ucx.conf
+    #[arg(short = 'f', group = "topic")]
+    documented: bool,
+    /// Show the settings, with those at their default as comments
+    #[arg(short = 'C', group = "topic")]
+    comment_defaults: bool,
+    /// Show only the settings whose name contains this
+    #[arg(short = 'F', value_name = "TEXT", group = "topic")]
+    filter: Option<String>,
+    /// Show the settings, hidden ones too (there are none)
+    #[arg(short = 'a', group = "topic")]
+    hidden: bool,
+}
+
+const MISSING: &[(&str, &str)] = &[
+    ("-y", "sizes of internal types"),
+    ("-s", "system information"),
+    ("-p", "context information"),
+    ("-w", "worker information"),
+    ("-e", "endpoint information"),
+    ("-m", "memory mapping information"),
+    ("-u", "context features"),
+    ("-n", "estimated endpoints"),
+    ("-N", "estimated endpoints per node"),
+    ("-D", "device types"),
+    ("-P", "peer placement"),
+    ("-A", "client/server address"),
+    ("-6", "IPv6 client/server address"),
+    ("-T", "system topology"),
+    ("-M", "memory copy bandwidth"),
+];
+
+fn main() -> ExitCode {
+    let options = ucx_tools::parse_arguments(MISSING);
+    ucx_ucs::log::init();
+    ucx_tools::finish("ucx_info", show(&options, &mut io::stdout().lock()))
+}
+
+fn show(options: &Options, out: &mut dyn Write) -> Result<()> {
+    // These two must work whatever the settings are.
+    if options.version {
+        version::print_version(out)?;
+    }
+    if options.build {
+        version::print_defines(out)?;
+    }
+    if options.devices {
+        let config = Config::read(None, None)?;
+        devices::print(out, &config, options.transport.as_deref())?;
+    }
+    if options.config
+        || options.documented
+        || options.comment_defaults
+        || options.hidden
+        || options.filter.is_some()
+    {
+        print_settings(options, out)?;
+    }
+    Ok(())
+}
+
+fn print_settings(options: &Options, out: &mut dyn Write) -> Result<()> {
+    let config = Config::read(None, None)?;
+    let mut flags = flags::CONFIG;
+    if options.documented {
+        flags |= flags::HEADER | flags::DOC;
+        for path in config::search_path() {
+            writeln!(out, "# Read from {path:?}")?;
+        }
+    }
+    if options.comment_defaults {
+        flags |= flags::COMMENT_DEFAULT;
+    }
+    let filter = options.filter.as_deref().unwrap_or_default();
+    Ok(config.print_matching(out, "ucx-rs settings", flags, filter)?)
+}

@@ -1,0 +1,152 @@
+//! `ucx_info`, and through it the environment, `ucx.conf` and the log.
+
+mod support;
+
+use std::fs;
+use std::path::Path;
+
+use support::{Outcome, command, run};
+use tempfile::tempdir;
+
+const INFO: &str = env!("CARGO_BIN_EXE_ucx_info");
+
+fn info(arguments: &str, variables: &[(&str, &str)]) -> Outcome {
+    run(command(INFO, &tempdir().unwrap(), arguments).envs(variables.iter().copied()))
+}
+
+fn write_config(folder: &Path, text: &str) {
+    fs::create_dir_all(folder).unwrap();
+    fs::write(folder.join("ucx.conf"), text).unwrap();
+}
+
+#[test]
+fn version_and_build_have_the_lines_that_installers_parse() {
+    let out = info("-v -b", &[("UCX_TLS", "wrong")]).succeeds().stdout;
+    assert!(out.starts_with("# Library version: 1.22.0\n"), "{out}");
+    assert!(
+        out.contains("\n#define uct_MODULES               \":cma\"\n"),
+        "{out}"
+    );
+}
+
+#[test]
+fn devices_are_listed_whatever_is_selected() {
+    let out = info("-d", &[("UCX_TLS", "self")]).succeeds().stdout;
+    for transport in ["self", "posix", "tcp"] {
+        assert!(
+            out.contains(&format!("#      Transport: {transport}\n")),
+            "{out}"
+        );
+    }
+    let out = info("-d -t tcp", &[]).succeeds().stdout;
+    assert!(
+        out.contains("#         Device: lo\n") && !out.contains("posix"),
+        "{out}"
+    );
+    info("-d -t tpc", &[]).fails_with(1, "did you mean tcp?");
+}
+
+#[test]
+fn settings_show_the_environment() {
+    let variables = [("UCX_RNDV_THRESH", "intra:8192")];
+    let out = info("-c -C -F rndv", &variables).succeeds().stdout;
+    assert_eq!(
+        out,
+        "UCX_RNDV_THRESH=intra:8K,inter:auto\n# UCX_RNDV_SEND_NBR_THRESH=256K\n"
+    );
+}
+
+#[test]
+fn the_documented_form_is_a_configuration_file() {
+    let variables = [("UCX_TLS", "^cma"), ("UCX_LOG_FILE", "a #1.log")];
+    let home = tempdir().unwrap();
+    write_config(home.path(), &info("-f", &variables).succeeds().stdout);
+    let from_file = run(&mut command(INFO, &home, "-c")).succeeds();
+    assert_eq!(from_file.stdout, info("-c", &variables).stdout);
+}
+
+#[test]
+fn later_places_win_and_the_tree_can_move() {
+    // Beside the program, so that it can be linked there. A copy that is still open in a
+    // process forked by another test could not be run.
+    let home = tempfile::tempdir_in(Path::new(INFO).parent().unwrap()).unwrap();
+    let place = |name| home.path().join(name);
+    for folder in ["bin", "cwd"] {
+        fs::create_dir(place(folder)).unwrap();
+    }
+    fs::hard_link(INFO, place("bin/ucx_info")).unwrap();
+    let mut info = command(place("bin/ucx_info").to_str().unwrap(), &home, "-F SNDBUF");
+    info.env("UCX_CONFIG_DIR", place("chosen"))
+        .current_dir(place("cwd"));
+
+    for (size, folder) in ["etc/ucx", ".", "chosen", "cwd"].into_iter().enumerate() {
+        let line = format!("UCX_TCP_SNDBUF={size}\n");
+        write_config(&place(folder), &line);
+        let outcome = run(&mut info).succeeds();
+        assert_eq!((outcome.stdout, outcome.stderr), (line, String::new()));
+    }
+    assert_eq!(
+        run(info.env("UCX_TCP_SNDBUF", "9")).stdout,
+        "UCX_TCP_SNDBUF=9\n"
+    );
+}
+
+#[test]
+fn bad_values_are_explained() {
+    let message = "UCX_RNDV_THRESH=-5: a size cannot be negative; did you mean \"5\"?";
+    info("-c", &[("UCX_RNDV_THRESH", "-5")]).fails_with(1, message);
+    let home = tempdir().unwrap();
+    write_config(home.path(), "# site\nUCX_TLS=tpc\n");
+    run(&mut command(INFO, &home, "-d")).fails_with(1, "ucx.conf:2: UCX_TLS=tpc");
+}
+
+#[test]
+fn an_unknown_name_is_reported_once() {
+    let variables = [("UCX_TSL", "tcp"), ("UCX_IB_SL", "1")];
+    // These two topics each read the settings.
+    let log = info("-d -c", &variables).succeeds().stderr;
+    assert_eq!(log.lines().count(), 1, "{log}");
+    assert!(
+        log.contains(" UCX  WARN  UCX_TSL is not a setting; did you mean UCX_TLS?"),
+        "{log}"
+    );
+
+    for silencer in [
+        ("UCX_WARN_UNUSED_ENV_VARS", "n"),
+        ("UCX_LOG_LEVEL", "Error"),
+    ] {
+        assert_eq!(info("-c", &[variables[0], silencer]).stderr, "");
+    }
+}
+
+#[test]
+fn the_log_goes_where_it_is_sent() {
+    let home = tempdir().unwrap();
+    write_config(
+        home.path(),
+        "UCX_LOG_LEVEL=info\nUCX_LOG_FILE=%h.%p.log\nUCX_IB_SL=1",
+    );
+    let mut running = support::Running::start(&mut command(INFO, &home, "-c"));
+    let (host, pid) = (ucx_ucs::process::host_name(), running.child().id());
+    assert_eq!(running.finish().succeeds().stderr, "");
+    let log = fs::read_to_string(home.path().join(format!("{host}.{pid}.log"))).unwrap();
+    assert!(log.contains(&format!("] [{host}:{pid}:{pid}] ")), "{log}");
+    assert!(
+        log.ends_with("UCX_IB_SL has no effect in this implementation\n"),
+        "{log}"
+    );
+
+    let logging_to = |file| run(command(INFO, &home, "-c").env("UCX_LOG_FILE", file)).succeeds();
+    assert!(logging_to("stdout").stdout.contains(" UCX  INFO  "));
+    let log = logging_to("missing/log").stderr;
+    assert!(
+        log.contains("cannot open UCX_LOG_FILE") && log.contains("UCX_IB_SL"),
+        "{log}"
+    );
+}
+
+#[test]
+fn missing_flags_are_refused_by_name() {
+    info("-e -u t", &[]).fails_with(2, "-e (endpoint information) is not implemented");
+    info("", &[]).fails_with(2, "Usage: ucx_info");
+}
