@@ -1,6 +1,8 @@
 //! `ucx_info`: the library's version, build, devices and settings.
 
 mod devices;
+mod memcpy;
+mod system;
 mod version;
 
 use std::io::{self, Write};
@@ -31,6 +33,12 @@ struct Options {
     /// With -d, show only this transport
     #[arg(short = 't', value_name = "NAME", requires = "devices")]
     transport: Option<String>,
+    /// Show the CPU and its clock
+    #[arg(short = 's', group = "topic")]
+    system: bool,
+    /// Measure memory copies
+    #[arg(short = 'M', group = "topic")]
+    memcpy: bool,
     /// Show the settings in force
     #[arg(short = 'c', group = "topic")]
     config: bool,
@@ -50,7 +58,6 @@ struct Options {
 
 const MISSING: &[(&str, &str)] = &[
     ("-y", "sizes of internal types"),
-    ("-s", "system information"),
     ("-p", "context information"),
     ("-w", "worker information"),
     ("-e", "endpoint information"),
@@ -63,7 +70,6 @@ const MISSING: &[(&str, &str)] = &[
     ("-A", "client/server address"),
     ("-6", "IPv6 client/server address"),
     ("-T", "system topology"),
-    ("-M", "memory copy bandwidth"),
 ];
 
 fn main() -> ExitCode {
@@ -73,12 +79,18 @@ fn main() -> ExitCode {
 }
 
 fn show(options: &Options, out: &mut dyn Write) -> Result<()> {
-    // These two must work whatever the settings are.
+    // These four must work whatever the settings are.
     if options.version {
         version::print_version(out)?;
     }
     if options.build {
         version::print_defines(out)?;
+    }
+    if options.system {
+        system::print(out)?;
+    }
+    if options.memcpy {
+        memcpy::print(out)?;
     }
     if options.devices {
         let config = Config::read(None, None)?;
