@@ -131,8 +131,8 @@ static void deliver_by(ending_t ending)
         EP = NULL;
     }
     OK(await(&op));
-    /* Upstream's flushes cover neither a rendezvous nor, for a worker, tagged sends. */
-    if (loopback() || (options.upstream && (threshold_is("0") || ending == FLUSH_WORKER)))
+    /* No flush waits for a rendezvous, and upstream's for a worker covers no tagged send. */
+    if (loopback() || threshold_is("0") || (options.upstream && ending == FLUSH_WORKER))
         hear_number(PEER);
     else
         hear_number_idle(PEER);
@@ -226,6 +226,37 @@ CASE(a_forced_close_ends_the_sends, .needs_processes = true, .handle_errors = tr
     }
     EQUAL(endpoint_errors.count, 0);
     tell_number(PEER, 0);
+}
+
+/* A receive that matches an abandoned message gets all of it or fails, and later ones work. */
+CASE(a_forced_close_does_not_deliver_a_reused_buffer, .needs_processes = true,
+     .handle_errors = true, .unconnected = true,
+     .beyond_upstream = "does not promise what becomes of the receive")
+{
+    const size_t size = 24 * MIB;
+    op_t op;
+    if (SENDER) {
+        EP = new_endpoint(PEER);
+        start_send(&op, EP, 1, size, 1);
+        progress_when_told();
+        OK(close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE));
+        STATUS(await(&op), UCS_ERR_CANCELED);
+        memset(op.buffer, 0, size);
+        tell_number(PEER, 0);
+        EP = new_endpoint(PEER);
+        send_message(EP, 2, 5000);
+        BARRIER();
+    } else {
+        let_the_message_begin();
+        tell_number(PEER, false);
+        hear_number_idle(PEER);
+        start_receive(&op, 1, EXACT, size);
+        if (await(&op) == UCS_OK)
+            verify(op.buffer, size, 1);
+        receive_message(2, 5000);
+        BARRIER();
+    }
+    discard(op.buffer);
 }
 
 CASE(an_endpoint_keeps_its_name_and_user_data, .unconnected = true)

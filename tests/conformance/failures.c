@@ -161,6 +161,45 @@ CASE(a_peer_that_died_before_the_first_send, WITH_A_DEATH, .unconnected = true,
     expect_one_error(EP);
 }
 
+static void close_at_once(void *argument, ucp_ep_h endpoint, ucs_status_t status)
+{
+    op_t *op = argument;
+    CHECK(UCS_STATUS_IS_ERR(status) && !op->done && !op->request);
+    ucp_request_param_t params = send_params(op);
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    started(op, ucp_ep_close_nbx(endpoint, &params));
+}
+
+CASE(each_endpoint_to_a_killed_peer_closes_in_its_handler, WITH_A_DEATH, .unconnected = true)
+{
+    enum { ENDPOINTS = 3 };
+    op_t closes[ENDPOINTS] = {0};
+    for (size_t i = 0; i < ENDPOINTS; i++) {
+        if (me.rank == 1) {
+            receive_message(i, 8);
+            continue;
+        }
+        ucp_ep_h endpoint;
+        ucp_ep_params_t params = {
+            .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER |
+                          UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
+            .address = me.addresses[1],
+            .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+            .err_handler = {close_at_once, &closes[i]},
+        };
+        OK(ucp_ep_create(me.worker, &params, &endpoint));
+        send_message(endpoint, i, 8);
+    }
+    BARRIER();
+    if (me.rank == 1)
+        die_when_told();
+    hear_number(1);
+    kill_rank_1();
+    for (size_t i = 0; i < ENDPOINTS; i++)
+        await(&closes[i]);
+}
+
 CASE(the_survivors_go_on, WITH_A_DEATH, .ranks = 3)
 {
     if (me.rank == 1) {

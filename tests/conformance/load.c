@@ -95,16 +95,22 @@ static void listen_to_crowd(int round)
     size_t heard[CROWD] = {0}, expected = 0;
     for (int rank = 1; rank < CROWD; rank++)
         expected += speaks(rank, round) * MESSAGES_PER_TURN;
-    while (expected--) {
-        op_t op;
-        start_receive(&op, 0, 0, 100000 + CROWD);
-        OK(await(&op));
-        ucp_tag_t rank = op.info.sender_tag;
+    op_t ops[expected], answers[CROWD];
+    for (size_t i = 0; i < expected; i++)
+        start_receive(&ops[i], 0, 0, 100000 + CROWD);
+    for (size_t i = 0; i < expected; i++) {
+        OK(await(&ops[i]));
+        ucp_tag_t rank = ops[i].info.sender_tag;
         CHECK(rank < CROWD && speaks(rank, round));
         size_t index = heard[rank]++;
-        finish_receive(&op, rank, crowd_size(rank, index), rank + index + round);
+        finish_receive(&ops[i], rank, crowd_size(rank, index), rank + index + round);
         if (heard[rank] == MESSAGES_PER_TURN)
-            send_message(me.endpoints[rank], round, 8);
+            start_send(&answers[rank], me.endpoints[rank], round, 8, round);
+    }
+    for (int rank = 1; rank < CROWD; rank++) {
+        EQUAL(heard[rank], speaks(rank, round) * MESSAGES_PER_TURN);
+        if (heard[rank])
+            finish_send(&answers[rank]);
     }
 }
 

@@ -10,7 +10,8 @@
 
 #define MAX_CONTROL_MESSAGE (16 * KIB)
 #define IDLE_CALLS_PER_PAUSE 16
-#define YIELDS_BEFORE_SLEEP 32
+#define YIELDS_BEFORE_SLEEP 8
+#define MAX_SLEEP_MICROSECONDS 1000
 
 static double deadline;
 
@@ -37,6 +38,15 @@ static void check_time(void)
         fail("still waiting at the time limit");
 }
 
+/* The longer a rank has been idle, the longer it leaves the processor to those with work. */
+static void give_way(unsigned pauses)
+{
+    if (pauses < YIELDS_BEFORE_SLEEP)
+        sched_yield();
+    else
+        usleep(pauses < MAX_SLEEP_MICROSECONDS / 4 ? pauses * 4 : MAX_SLEEP_MICROSECONDS);
+}
+
 void progress(void)
 {
     static unsigned idle_calls;
@@ -44,10 +54,8 @@ void progress(void)
         idle_calls = 0;
     } else if (++idle_calls % IDLE_CALLS_PER_PAUSE == 0) {
         check_time();
-        if (idle_calls > IDLE_CALLS_PER_PAUSE * YIELDS_BEFORE_SLEEP && !loopback())
-            usleep(50);
-        else if (!loopback())
-            sched_yield();
+        if (!loopback())
+            give_way(idle_calls / IDLE_CALLS_PER_PAUSE);
     }
     switch_rank();
 }
