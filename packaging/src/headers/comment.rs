@@ -6,7 +6,7 @@ use syn::{Attribute, Expr, Lit, Meta};
 pub fn documentation(attrs: &[Attribute]) -> String {
     match lines(attrs).as_slice() {
         [] => String::new(),
-        [line] => format!("/** {line} */\n"),
+        [line] if line.len() <= 93 => format!("/** {line} */\n"),
         lines => {
             let starred = |line| format!(" * {line}").trim_end().to_owned();
             let body: Vec<_> = lines.iter().map(starred).collect();

@@ -8,7 +8,7 @@ use crate::interface::{Interface, dynamic_symbols};
 
 fn exports(library: &str) -> BTreeSet<String> {
     let path = Library::ours().lib().join(format!("lib{library}.so.0"));
-    dynamic_symbols(&path, true).into_keys().collect()
+    dynamic_symbols(&path, true)
 }
 
 fn declared(prefix: &str) -> BTreeSet<String> {

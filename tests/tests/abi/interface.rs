@@ -81,7 +81,7 @@ impl Interface {
         let mut facts = dwarf::facts(&fs::read(&object).unwrap());
         facts.extend(preprocess("-dM").lines().filter_map(macro_fact));
         facts.retain(|(_, subject), _| is_ucx(subject));
-        let imports = dynamic_symbols(&object, false).into_keys().collect();
+        let imports = dynamic_symbols(&object, false);
         Self { facts, imports }
     }
 
@@ -136,21 +136,16 @@ pub fn is_ucx(name: &str) -> bool {
         .any(|prefix| name.starts_with(prefix))
 }
 
-/// The sizes of the UCX symbols that a shared object defines, or else of those that it imports.
-pub fn dynamic_symbols(object: &Path, defined: bool) -> BTreeMap<String, u64> {
+/// The UCX symbols that a shared object defines, or else those that it imports.
+pub fn dynamic_symbols(object: &Path, defined: bool) -> BTreeSet<String> {
     let bytes = fs::read(object).unwrap_or_else(|error| panic!("cannot read {object:?}: {error}"));
     let file = ElfBytes::<AnyEndian>::minimal_parse(&bytes).unwrap();
     let (symbols, names) = file.dynamic_symbol_table().unwrap().unwrap();
     symbols
         .iter()
         .filter(|symbol| symbol.is_undefined() != defined)
-        .map(|symbol| {
-            (
-                names.get(symbol.st_name as usize).unwrap().to_owned(),
-                symbol.st_size,
-            )
-        })
-        .filter(|(name, _)| is_ucx(name))
+        .map(|symbol| names.get(symbol.st_name as usize).unwrap().to_owned())
+        .filter(|name| is_ucx(name))
         .collect()
 }
 

@@ -1,6 +1,5 @@
 //! Each header works by itself, in C and in C++, and its macros do what clients expect.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -108,12 +107,7 @@ fn cxx_imports_the_names_that_c_does() {
             .arg(&object),
         &source,
     );
-    assert_eq!(
-        &dynamic_symbols(&object, false)
-            .into_keys()
-            .collect::<BTreeSet<_>>(),
-        imports
-    );
+    assert_eq!(&dynamic_symbols(&object, false), imports);
 }
 
 /// Runs the checks of `macros.c` on the headers in `include`.

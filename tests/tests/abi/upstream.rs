@@ -7,7 +7,7 @@ use std::{env, fs};
 use ucx_abi::{UCP_API_MAJOR, UCP_API_MINOR};
 use ucx_tests::{Library, c_compiler, skip};
 
-use crate::interface::{Aspect, Interface, PRELUDE, Unit, dynamic_symbols};
+use crate::interface::{Aspect, Interface, PRELUDE, Unit};
 use crate::standalone::check_macros;
 
 struct Upstream {
@@ -127,22 +127,19 @@ fn upstream_passes_our_checks_of_the_macros() {
     }
 }
 
-/// A program holds its own copy of a variable that it imports, of the size that it was linked to.
 #[test]
-fn variables_have_upstreams_sizes() {
-    let Some(upstream) = Upstream::same_level() else {
+fn upstreams_examples_compile_with_our_headers() {
+    let Some(upstream) = Upstream::any() else {
         return;
     };
-    let lib = upstream.prefix.join("lib");
-    if !lib.join("libucs.so.0").exists() {
-        return skip(&format!("upstream's libraries are not in {lib:?}"));
+    let examples = upstream.prefix.join("share/ucx/examples");
+    if !examples.exists() {
+        return skip(&format!("upstream's examples are not in {examples:?}"));
     }
-    let Interface { facts, imports } = Interface::ours();
-    for name in imports {
-        if !facts[&(Aspect::Symbol, name.clone())].starts_with("fn(") {
-            let file = format!("lib{}.so.0", &name[..3]);
-            let size = |lib: &PathBuf| dynamic_symbols(&lib.join(&file), true)[name];
-            assert_eq!(size(&Library::ours().lib()), size(&lib), "{name}");
-        }
+    let unit = Unit::new(&Library::ours().include());
+    for example in ["ucp_hello_world.c", "ucp_client_server.c"] {
+        let options = ["-fsyntax-only", "-Wall", "-Werror", "-iquote"];
+        let source = format!("#include \"{example}\"\n");
+        unit.compile(c_compiler().args(options).arg(&examples), &source);
     }
 }

@@ -75,7 +75,7 @@ pub struct ucp_request_param_t {
     pub remote_datatype: ucp_datatype_t,
     /// The description of the remote side, in that layout.
     pub remote: *const c_void,
-    /// How many elements the remote side has.
+    /// The number of elements in `remote`.
     pub remote_count: usize,
 }
 
