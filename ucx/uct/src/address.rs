@@ -266,7 +266,9 @@ mod tests {
     use super::*;
 
     /// `sample()` as release 0.1.0 packed it. Every later release must read these bytes.
-    const STORED: &str = "";
+    const STORED: &str = "\
+        5558524101ab54000101efcdab89674523017369787465656e2062797465206b65790700000000000000\
+        000000f00000000001000206c0000201a00f031220010db8000000000000000000000001a10fa4c8f5cf";
 
     fn sample() -> Address {
         Address {
@@ -292,16 +294,7 @@ mod tests {
     fn the_stored_sample_still_opens() {
         let byte = |at| u8::from_str_radix(&STORED[at..at + 2], 16).unwrap();
         let stored: Vec<u8> = (0..STORED.len()).step_by(2).map(byte).collect();
-        assert_eq!(
-            Address::unpack(&stored),
-            Ok(sample()),
-            "{}",
-            sample()
-                .pack()
-                .iter()
-                .map(|b| format!("{b:02x}"))
-                .collect::<String>()
-        );
+        assert_eq!(Address::unpack(&stored), Ok(sample()));
     }
 
     #[test]

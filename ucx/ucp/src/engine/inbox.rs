@@ -249,9 +249,11 @@ impl Inbox {
             Destination::Receive(receive, result @ Ok(()), _) => *result = receive.sink.write(data),
             Destination::Receive(..) | Destination::Discard => {}
             Destination::Assembly(key) => {
-                drop(self.assemblies[*key].tail(body.left).copy_from(data))
+                self.assemblies[*key].tail(body.left).copy_from(data);
             }
-            Destination::Active(message) => drop(message.tail(body.left).copy_from(data)),
+            Destination::Active(message) => {
+                message.tail(body.left).copy_from(data);
+            }
             Destination::Region(target) => {
                 let here = *target;
                 target.address = target.address.wrapping_add(data.len() as u64);

@@ -46,7 +46,7 @@ pub(crate) struct Link {
     consumer: Consumer,
     /// Whether sends are accepted: the peer has the segment, and nothing has failed.
     writable: bool,
-    /// The last send found the ring full.
+    /// A send has found the ring full since the link was last armed.
     starved: bool,
     peer_can_sleep: bool,
     /// Ticks since a record arrived. Nothing while the ring is not polled.
@@ -149,24 +149,15 @@ impl Link {
         }
         let outward = self.memory.outward();
         let Some(offset) = self.producer.reserve(&outward, most) else {
-            self.starve();
+            self.starved = true;
             return Sent::NoRoom;
         };
         let len = fill(outward.payload_mut(offset, most)).min(most);
         self.producer.commit(&outward, kind, len);
         if self.peer_can_sleep || outward.control(Control::BellBit).load(Relaxed) != 0 {
-            self.starved = false;
             self.alert_peer();
         }
         Sent::Done
-    }
-
-    #[cold]
-    fn starve(&mut self) {
-        // Looking for room may have published a wrap record, which the peer has to pass.
-        if !std::mem::replace(&mut self.starved, true) || self.peer_can_sleep {
-            self.alert_peer();
-        }
     }
 
     #[cold]

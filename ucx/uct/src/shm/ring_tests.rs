@@ -1,1 +1,185 @@
+//! The ring against a plain queue, and under every interleaving that `loom` can find.
+//!
+//! x86 and its emulators order memory more strongly than the other CPUs do, so only the model
+//! shows that the orderings in `ring.rs` are enough.
 
+use std::cell::Cell;
+use std::collections::VecDeque;
+
+use loom::sync::Arc;
+use loom::sync::atomic::AtomicU64;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+/// A small ring for one thread.
+struct Plain {
+    words: Vec<Cell<u64>>,
+    consumed: Cell<u64>,
+}
+
+impl Plain {
+    fn new() -> Self {
+        Self {
+            words: vec![Cell::new(0); Self::CAPACITY / 8],
+            consumed: Cell::new(0),
+        }
+    }
+
+    fn payload(&self, offset: usize, len: usize) -> &[Cell<u64>] {
+        &self.words[offset / 8..][..len / 8]
+    }
+}
+
+impl RingMemory for Plain {
+    const CAPACITY: usize = 8192;
+    const WINDOW: usize = 512;
+
+    fn load_header(&self, offset: usize, _: Ordering) -> u64 {
+        self.words[offset / 8].get()
+    }
+
+    fn store_header(&self, offset: usize, word: u64, _: Ordering) {
+        self.words[offset / 8].set(word);
+    }
+
+    fn load_consumed(&self, _: Ordering) -> u64 {
+        self.consumed.get()
+    }
+
+    fn store_consumed(&self, position: u64, _: Ordering) {
+        self.consumed.set(position);
+    }
+}
+
+/// The worst payload: each word looks like the header that its place will have in the next lap.
+fn forged_header<M: RingMemory>(position: u64) -> u64 {
+    u64::from(stamp(position + M::CAPACITY as u64)) << 32 | 0x7f
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn records_arrive_whole_and_in_order(steps in prop::collection::vec((any::<bool>(), prop_oneof![0..8usize, 0..400usize]), 0..400)) {
+        let (memory, mut producer, mut consumer) = (Plain::new(), Producer::default(), Consumer::default());
+        let mut model = VecDeque::new();
+        let take = |consumer: &mut Consumer| {
+            let record = consumer.next(&memory).unwrap();
+            let seen = record.map(|record| (record.kind, memory.payload(record.offset, record.len).iter().map(Cell::get).collect::<Vec<_>>()));
+            consumer.release(&memory);
+            seen
+        };
+        for (serial, (is_send, words)) in steps.into_iter().enumerate() {
+            if !is_send {
+                prop_assert_eq!(take(&mut consumer), model.pop_front());
+                continue;
+            }
+            let mut room = producer.reserve(&memory, words * 8);
+            if room.is_none() && model.is_empty() {
+                // Only a wrap record can be in the way.
+                prop_assert_eq!(take(&mut consumer), None);
+                room = producer.reserve(&memory, words * 8);
+                prop_assert!(room.is_some(), "an empty ring has no room");
+            }
+            let Some(offset) = room else { continue };
+            let payload: Vec<_> = (1..=words as u64).map(|word| forged_header::<Plain>(producer.head + word * 8)).collect();
+            memory.payload(offset, words * 8).iter().zip(&payload).for_each(|(cell, &word)| cell.set(word));
+            producer.commit(&memory, serial as u8 & 0x3f, words * 8);
+            model.push_back((serial as u8 & 0x3f, payload));
+        }
+    }
+}
+
+#[test]
+fn a_consumer_that_keeps_up_keeps_the_producer_in_the_window() {
+    let (memory, mut producer, mut consumer) =
+        (Plain::new(), Producer::default(), Consumer::default());
+    for _ in 0..1000 {
+        assert!(producer.reserve(&memory, 8).unwrap() < Plain::WINDOW);
+        producer.commit(&memory, 1, 8);
+        assert!(consumer.next(&memory).unwrap().is_some());
+        consumer.release(&memory);
+    }
+}
+
+#[test]
+fn a_record_that_would_leave_the_ring_or_loop_is_corrupt() {
+    for rest in [(Plain::CAPACITY as u64) << 8, WRAP_KIND.into()] {
+        let memory = Plain::new();
+        memory.store_header(0, u64::from(stamp(0)) << 32 | rest, Relaxed);
+        assert_eq!(Consumer::default().next(&memory), Err(Corrupt));
+    }
+}
+
+/// Four lines, each reduced to its first word and one word of payload. `loom` fails the test if
+/// two accesses to a payload are not ordered.
+#[derive(Default)]
+struct Modelled {
+    first_words: [AtomicU64; 4],
+    payloads: [loom::cell::Cell<u8>; 4],
+    consumed: AtomicU64,
+}
+
+impl RingMemory for Modelled {
+    const CAPACITY: usize = 4 * LINE;
+    const WINDOW: usize = LINE;
+
+    fn load_header(&self, offset: usize, order: Ordering) -> u64 {
+        self.first_words[offset / LINE].load(order)
+    }
+
+    fn store_header(&self, offset: usize, word: u64, order: Ordering) {
+        self.first_words[offset / LINE].store(word, order);
+    }
+
+    fn load_consumed(&self, order: Ordering) -> u64 {
+        self.consumed.load(order)
+    }
+
+    fn store_consumed(&self, position: u64, order: Ordering) {
+        self.consumed.store(position, order);
+    }
+}
+
+#[test]
+fn every_interleaving_orders_each_payload_between_its_writes() {
+    /// The first record covers two lines with a forged header, and the last two follow a wrap.
+    const LENGTHS: [usize; 4] = [LINE, 8, 8, 8];
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(|| {
+        let memory = Arc::new(Modelled::default());
+        let shared = Arc::clone(&memory);
+        let sender = loom::thread::spawn(move || {
+            let mut producer = Producer::default();
+            for (serial, len) in (1..).zip(LENGTHS) {
+                let offset = wait_for(|| producer.reserve(&*shared, len));
+                shared.payloads[offset / LINE].set(serial);
+                if len == LINE {
+                    let forged = forged_header::<Modelled>(producer.head + LINE as u64);
+                    shared.store_header(offset + len, forged, Relaxed);
+                }
+                producer.commit(&*shared, serial, len);
+            }
+        });
+        let mut consumer = Consumer::default();
+        for (serial, len) in (1..).zip(LENGTHS) {
+            let record = wait_for(|| consumer.next(&*memory).unwrap());
+            assert_eq!((record.kind, record.len), (serial, len));
+            assert_eq!(memory.payloads[record.offset / LINE].get(), serial);
+            consumer.release(&*memory);
+        }
+        sender.join().unwrap();
+    });
+}
+
+fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(value) => return value,
+            None => loom::thread::yield_now(),
+        }
+    }
+}

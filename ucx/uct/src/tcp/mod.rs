@@ -284,6 +284,9 @@ impl Transport for Tcp {
     }
 
     fn abort(&mut self, link: Slot) {
+        if let Some(stream) = self.streams.get_mut(link) {
+            stream.is_broken = true;
+        }
         self.failed.extend(
             self.links
                 .contains_key(link)

@@ -31,7 +31,7 @@ pub(crate) struct Stream {
     /// The kernel took less than it was offered the last time.
     pub(crate) is_congested: bool,
     /// Writing has failed. Reading goes on, to the end of what the peer had sent.
-    is_broken: bool,
+    pub(crate) is_broken: bool,
     /// The poll during which a message last went out at once, and when.
     last_direct: Option<(u64, Instant)>,
     decoder: Decoder,
@@ -71,13 +71,13 @@ impl Stream {
         polls: u64,
         fill: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Sent {
+        if self.is_broken || self.outbox.len() >= OUTBOX_LIMIT {
+            return Sent::NoRoom;
+        }
         debug_assert_eq!(
             self.bulk_owed, 0,
             "a message would land inside a bulk frame"
         );
-        if self.is_broken || self.outbox.len() >= OUTBOX_LIMIT {
-            return Sent::NoRoom;
-        }
         let may_wait = match urgency {
             Urgency::Now => false,
             Urgency::MoreFollows => true,
