@@ -31,6 +31,8 @@ rpm_check_requirements() {
 }
 
 list_files() {
+    # dpkg removes /opt with the last package that has files in it.
+    mkdir -p /opt
     find /etc /opt /usr -not -type d -o -path '*ucx*' | sort
 }
 

@@ -123,10 +123,11 @@ fn cmake_accepts_exactly_the_versions_that_the_api_level_satisfies() {
         ("1.10...1.21", false),
         ("1.10...<1.22", false),
     ] {
-        let find = format!(
-            "find_package(ucx {request} REQUIRED PATHS ENV CMAKE_PREFIX_PATH NO_DEFAULT_PATH)"
-        );
+        let place = r#"PATHS "$ENV{CMAKE_PREFIX_PATH}" NO_DEFAULT_PATH"#;
+        let find = format!("find_package(ucx {request} REQUIRED {place})");
         let finished = configure(&tree, &find);
         assert_eq!(finished.succeeded(), is_satisfied, "{request}: {finished}");
+        let was_considered = finished.stderr.contains("version: 1.22.0");
+        assert!(is_satisfied || was_considered, "{request}: {finished}");
     }
 }

@@ -84,9 +84,13 @@ impl ModuleSystem {
             && described.stderr.contains("Every process of a job");
         assert!(is_described, "{described}");
 
-        fs::create_dir(folder.join("ucx")).unwrap();
-        fs::write(folder.join("ucx/1.22.0"), "#%Module1.0\n").unwrap();
-        let script = "module load ucx || exit; module load ucx-rs; echo \"loaded $LOADEDMODULES\"";
+        fs::create_dir_all(tree.beside("others/ucx")).unwrap();
+        fs::write(tree.beside("others/ucx/1.22.0"), "#%Module1.0\n").unwrap();
+        let script = r#"
+            module use "$PWD/others" && module load ucx || exit
+            module load ucx-rs
+            echo "loaded $LOADEDMODULES"
+        "#;
         let finished = self.run(tree, folder, script);
         assert!(
             finished.stdout.contains("loaded ucx/1.22.0\n"),
@@ -94,44 +98,50 @@ impl ModuleSystem {
         );
     }
 
-    fn check(&self, modulefiles: &str) {
-        let tree = Tree::moved();
-        let folder = tree.prefix.join(modulefiles);
-        self.check_load_and_unload(&tree, &folder);
-        self.check_help_and_conflict(&tree, &folder);
+    fn check(&self, tree: &Tree, folder: &Path) {
+        self.check_load_and_unload(tree, folder);
+        self.check_help_and_conflict(tree, folder);
     }
+}
+
+/// A folder outside the tree, with a link to the tree's Tcl modulefile.
+fn folder_with_link(tree: &Tree) -> PathBuf {
+    let folder = tree.beside("modulefiles");
+    fs::create_dir_all(folder.join("ucx-rs")).unwrap();
+    let modulefile = tree.prefix.join("share/modulefiles/ucx-rs").join(VERSION);
+    symlink(modulefile, folder.join("ucx-rs").join(VERSION)).unwrap();
+    folder
 }
 
 #[test]
 fn tcl_modulefile_in_environment_modules() {
     if let Some(system) = ModuleSystem::environment_modules() {
-        system.check("share/modulefiles");
+        let tree = Tree::moved();
+        system.check(&tree, &tree.prefix.join("share/modulefiles"));
     }
 }
 
 #[test]
-fn tcl_modulefile_in_lmod() {
+fn link_to_tcl_modulefile_in_environment_modules() {
+    if let Some(system) = ModuleSystem::environment_modules() {
+        let tree = Tree::moved();
+        system.check(&tree, &folder_with_link(&tree));
+    }
+}
+
+/// By a link, because Lmod cannot open any Tcl modulefile that has a space in its path.
+#[test]
+fn link_to_tcl_modulefile_in_lmod() {
     if let Some(system) = ModuleSystem::lmod() {
-        system.check("share/modulefiles");
+        let tree = Tree::moved();
+        system.check(&tree, &folder_with_link(&tree));
     }
 }
 
 #[test]
 fn lua_modulefile_in_lmod() {
     if let Some(system) = ModuleSystem::lmod() {
-        system.check("share/lmod");
+        let tree = Tree::moved();
+        system.check(&tree, &tree.prefix.join("share/lmod"));
     }
-}
-
-#[test]
-fn a_link_to_the_tcl_modulefile_finds_the_tree() {
-    let Some(system) = ModuleSystem::environment_modules() else {
-        return;
-    };
-    let tree = Tree::moved();
-    let folder = tree.beside("modulefiles");
-    fs::create_dir_all(folder.join("ucx-rs")).unwrap();
-    let modulefile = tree.prefix.join("share/modulefiles/ucx-rs").join(VERSION);
-    symlink(modulefile, folder.join("ucx-rs").join(VERSION)).unwrap();
-    system.check_load_and_unload(&tree, &folder);
 }

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
-use ucx_tests::{
-    Finished, Run, c_compiler, has_program, prefix, repository, scratch, skip, target_command,
-};
+use ucx_tests::{Finished, Run, c_compiler, has_program, prefix, repository, skip, target_command};
 
 /// A tree that is far from where it was installed, in a folder with a space in its name.
 pub struct Tree {
@@ -26,7 +24,7 @@ impl Tree {
 
     /// A place for a tree, which does not exist yet.
     pub fn absent() -> Self {
-        let folder = tempfile::tempdir_in(scratch("install")).unwrap();
+        let folder = tempfile::tempdir().unwrap();
         let prefix = folder.path().canonicalize().unwrap().join("site software");
         Self { prefix, folder }
     }
