@@ -40,6 +40,13 @@ fn filter(level: LogLevel) -> LevelFilter {
     }
 }
 
+/// A source file's name, with its folder where the name alone says nothing.
+fn short_path(path: &str) -> &str {
+    let parts = if path.ends_with("/mod.rs") { 2 } else { 1 };
+    let slash = path.rmatch_indices('/').nth(parts - 1);
+    slash.map_or(path, |(at, _)| &path[at + 1..])
+}
+
 struct Logger {
     filter: LevelFilter,
     host: String,
@@ -60,7 +67,7 @@ impl Logger {
             self.host,
             std::process::id(),
             rustix::thread::gettid().as_raw_nonzero(),
-            path.rsplit('/').next().unwrap_or(path),
+            short_path(path),
             metadata.line().unwrap_or(0),
             metadata.level().as_str(),
         );
