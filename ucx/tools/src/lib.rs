@@ -1,6 +1,6 @@
 //! What the `ucx_info` and `ucx_perftest` commands share.
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -36,7 +36,8 @@ pub fn finish(command: &str, outcome: anyhow::Result<()>) -> ExitCode {
     // A reader such as `head` has seen enough, which needs no message.
     let is_closed_output = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     if !error.downcast_ref().is_some_and(is_closed_output) {
-        eprintln!("{command}: {error:#}");
+        // One write, because a client and its server often share a terminal.
+        let _ = io::stderr().write_all(format!("{command}: {error:#}\n").as_bytes());
     }
     ExitCode::FAILURE
 }
