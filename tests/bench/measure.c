@@ -110,22 +110,18 @@ static const char *loaded_library(void)
     return info.dli_fname;
 }
 
-/* How many messages fill a round, given that `count` took `seconds`. It grows gradually. */
-static uint64_t next_count(uint64_t count, double seconds)
-{
-    double factor = ROUND_SECONDS / seconds;
-    return count * (factor < 8 ? factor : 8) + 1;
-}
-
 void measure_and_report(double (*round)(uint64_t count), uint64_t min_count)
 {
     /* The first round connects, so its time says nothing. */
     round(1);
     uint64_t count = 1;
-    for (double spent = 0; spent < 3 * ROUND_SECONDS;) {
-        double seconds = round(count);
-        spent += seconds < ROUND_SECONDS ? seconds : ROUND_SECONDS;
-        count = next_count(count, seconds);
+    /* The count never falls, or one interrupted round would make the later ones too short. */
+    for (int long_rounds = 0; long_rounds < 3;) {
+        double factor = ROUND_SECONDS / round(count);
+        if (factor > 2)
+            count *= factor < 8 ? factor : 8;
+        else
+            long_rounds++;
     }
     if (count < min_count)
         count = min_count;
