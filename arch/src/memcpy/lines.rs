@@ -89,10 +89,10 @@ pub unsafe extern "C" fn copy_aligned<M: Mover>(dst: *mut u8, src: *const u8, le
 
 /// CPUs match a load against waiting stores by the low 12 bits of the address. When the
 /// destination is just ahead of the source in those bits, a forward copy keeps hitting its own
-/// stores and stalls.
+/// stores and stalls. When they are level, backwards is also slightly faster from the L3 cache.
 #[inline(always)]
 fn loads_would_alias_stores(dst: *mut u8, src: *const u8) -> bool {
-    (1..2 * BLOCK).contains(&(dst.addr().wrapping_sub(src.addr()) % 4096))
+    dst.addr().wrapping_sub(src.addr()) % 4096 < 2 * BLOCK
 }
 
 /// # Safety
