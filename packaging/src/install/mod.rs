@@ -10,6 +10,7 @@ mod tree;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use rustix::fs::{Access, Mode, access};
 
 pub use self::layout::Layout;
 pub use self::template::{api_version, render};
@@ -90,7 +91,10 @@ pub fn run(workspace: &Workspace, options: Options) -> Result<()> {
     };
     ensure_usable(&top, &recipe.layout)?;
     let toolchain = Toolchain::new(workspace, options.arch.map_or_else(matrix::host, Ok)?)?;
-    Tree::build(&toolchain, &recipe)?.install(&top)?;
+    let tree = Tree::build(&toolchain, &recipe)?;
+    // A tree is for every user, whatever the mask of the administrator who installs it.
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    tree.install(&top)?;
     let name = &toolchain.arch.name;
     step(
         "Installed",
@@ -110,7 +114,7 @@ fn ensure_usable(top: &Path, layout: &Layout) -> Result<()> {
     let nearest = top.ancestors().find(|folder| folder.exists());
     let nearest = nearest.unwrap_or(Path::new("."));
     ensure!(
-        nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok(),
+        nearest.is_dir() && access(nearest, Access::WRITE_OK).is_ok(),
         "{} is not a folder that you may write in; choose another prefix, or use --destdir",
         nearest.display()
     );

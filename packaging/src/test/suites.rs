@@ -21,6 +21,10 @@ use crate::{dist, install};
 /// from outside, so they are always built for this machine.
 pub const LIBRARY_CRATES: [&str; 3] = ["--workspace", "--exclude=xtask", "--exclude=ucx-tests"];
 
+/// The conformance routes that the short form leaves out under emulation. The rest run every case
+/// once on each transport, with the default settings.
+const ROUTE_VARIANTS: &[&str] = &["::posix", "::tcp6", "_eager", "_rendezvous"];
+
 /// One architecture under test.
 pub struct Target<'a> {
     run: &'a Run<'a>,
@@ -92,6 +96,7 @@ impl<'a> Target<'a> {
             network: &self.run.network,
             runner,
             variables,
+            left_out: &[],
         })
     }
 
@@ -165,6 +170,9 @@ impl<'a> Target<'a> {
             .variables
             .push(("UCXRS_TEST_PREFIX", self.prefix()?.into()));
         launcher.variables.extend(self.provide_for(suite)?);
+        if suite == Suite::Conformance && cpu.is_some() && self.run.options.short {
+            launcher.left_out = ROUTE_VARIANTS;
+        }
         launcher.run(&programs)
     }
 
