@@ -2,19 +2,15 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ucx_abi::{UCS_OK, ucs_status_ptr_t, ucs_status_t};
+use ucx_abi::{ucs_status_ptr_t, ucs_status_t};
 use ucx_ucp::Outcome;
+pub(crate) use ucx_ucs::status::status_of as code;
 use ucx_ucs::{Error, Result};
 
 /// Runs `work`. A panic is a bug of ours: it is reported on stderr, and C gets `fallback`.
 #[inline(always)]
 pub(crate) fn catch<T>(fallback: T, work: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or(fallback)
-}
-
-#[inline(always)]
-pub(crate) fn code(result: Result) -> ucs_status_t {
-    result.map_or_else(Error::code, |()| UCS_OK)
 }
 
 /// For a function that returns a status.

@@ -9,6 +9,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod convert;
+mod express;
 mod guard;
 mod stream;
 mod ucm;

@@ -24,6 +24,11 @@ impl Lock {
     }
 
     #[inline(always)]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline(always)]
     pub(crate) fn enter(&self) -> Guard<'_> {
         match &self.0 {
             None => Guard(None),

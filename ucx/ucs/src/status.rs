@@ -141,6 +141,21 @@ pub fn describe(code: i8) -> &'static CStr {
     }
 }
 
+/// The C status that stands for `result`.
+#[inline(always)]
+pub fn status_of(result: Result) -> i8 {
+    result.map_or_else(Error::code, |()| 0)
+}
+
+/// The result that a C status stands for. `UCS_INPROGRESS` counts as success.
+pub fn result_of(status: i8) -> Result {
+    if status >= 0 {
+        Ok(())
+    } else {
+        Err(Error::from_code(status).unwrap_or(Error::Io))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

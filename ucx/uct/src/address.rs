@@ -128,7 +128,7 @@ impl Address {
         let tcp = self.tcp.iter().map(|address| format!("tcp {address}"));
         let offers: Vec<_> = shm.into_iter().chain(tcp).collect();
         if offers.is_empty() {
-            "nothing".to_owned()
+            "nothing to other workers".to_owned()
         } else {
             offers.join(", ")
         }

@@ -134,6 +134,17 @@ pub(crate) trait Transport {
         fill: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Sent;
 
+    #[inline(always)]
+    fn send_directly(
+        &mut self,
+        _link: Slot,
+        _kind: u8,
+        _len: usize,
+        _fill: impl FnOnce(SpanMut<'_>),
+    ) -> bool {
+        false
+    }
+
     fn send_bulk(&mut self, link: Slot, data: Span<'_>) -> usize {
         const PIECE: usize = MAX_MESSAGE / BULK_GRAIN * BULK_GRAIN;
         let piece = data.take(PIECE);

@@ -163,6 +163,20 @@ impl Network {
         with_transport!([&mut] self, link.carrier, Sent::NoRoom, |t| t.send(link.slot, kind, most, urgency, fill))
     }
 
+    /// Sends a message of exactly `len` bytes for good, if that takes nothing but a few stores.
+    /// If it returns false, nothing has happened, and [`send`](Self::send) may still succeed.
+    #[inline(always)]
+    pub fn send_directly(
+        &mut self,
+        link: LinkId,
+        kind: u8,
+        len: usize,
+        fill: impl FnOnce(SpanMut<'_>),
+    ) -> bool {
+        debug_assert!(kind <= MAX_KIND && len <= MAX_MESSAGE);
+        with_transport!([&mut] self, link.carrier, false, |t| t.send_directly(link.slot, kind, len, fill))
+    }
+
     /// Sends the start of `data` as bulk, and returns how many bytes have left for good.
     ///
     /// The rest of `data` must be the next thing sent on the link.

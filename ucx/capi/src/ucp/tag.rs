@@ -1,6 +1,7 @@
 //! Tagged messages.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{Outcome, TagSendMode};
@@ -8,7 +9,27 @@ use ucx_ucp::{Outcome, TagSendMode};
 use crate::convert::{
     CallbackKind, borrow, datatype, field, into_handle, notify, reclaim, sink, source, store,
 };
+use crate::express::{self, ONE_LINE};
 use crate::guard::{catch, operation};
+
+/// # Safety
+/// As for [`ucp_tag_send_nbx`].
+#[inline(always)]
+unsafe fn send_express(
+    most: usize,
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        !param.is_null()
+            && (*param).op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL == 0
+            && express::send(most, ep, buffer, count, datatype(param), tag)
+    }
+}
 
 /// Reports a receive that ended at once where the caller asked for that.
 ///
@@ -40,6 +61,30 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
     tag: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        if send_express(ONE_LINE, ep, buffer, count, tag, param) {
+            null_mut()
+        } else {
+            send(ep, buffer, count, tag, param)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ucp_tag_send_nbx`].
+#[inline(never)]
+unsafe extern "C" fn send(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
+    if unsafe { send_express(usize::MAX, ep, buffer, count, tag, param) } {
+        return null_mut();
+    }
     // SAFETY: the caller passes what the text above describes.
     operation(
         #[inline(always)]
@@ -78,6 +123,35 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
 /// its whole length are still reported.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_tag_recv_nbx(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        if let Ok(notify) = notify(param, CallbackKind::Tag) {
+            if let Some(request) = express::receive(
+                worker,
+                buffer,
+                count,
+                datatype(param),
+                (tag, tag_mask),
+                notify,
+            ) {
+                return request.as_ptr();
+            }
+        }
+        receive(worker, buffer, count, tag, tag_mask, param)
+    }
+}
+
+/// # Safety
+/// As for [`ucp_tag_recv_nbx`].
+#[inline(never)]
+unsafe extern "C" fn receive(
     worker: ucp_worker_h,
     buffer: *mut c_void,
     count: usize,

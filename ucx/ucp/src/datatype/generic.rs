@@ -9,6 +9,7 @@ use std::ffi::c_void;
 
 use ucx_abi::ucp_generic_dt_ops_t;
 use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 
 use super::{Gather, Scatter, Sink, Source};
@@ -113,7 +114,7 @@ impl Scatter for Cursor {
         // SAFETY: the state is not finished, and the data is readable.
         let status = unsafe { unpack(self.state, self.offset, data.as_ptr().cast(), data.len()) };
         self.offset += data.len();
-        crate::engine::result_of(status)
+        result_of(status)
     }
 }
 

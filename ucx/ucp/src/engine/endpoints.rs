@@ -64,6 +64,8 @@ pub(super) struct Path {
     pub(super) rendezvous_from: usize,
     /// The same, for a sender that blocks until its buffer is free.
     pub(super) blocking_rendezvous_from: usize,
+    /// The lower of the two.
+    pub(super) express_below: usize,
 }
 
 pub(super) struct State {
@@ -78,7 +80,7 @@ pub(super) struct State {
     peer: WorkerId,
     route: Option<Profile>,
     /// Nothing for an endpoint that was made to answer a message.
-    address: Option<Address>,
+    address: Option<Box<Address>>,
     handle: Box<Endpoint>,
 }
 
@@ -117,7 +119,7 @@ impl Endpoints {
                 params,
                 peer,
                 route,
-                address,
+                address: address.map(Box::new),
                 handle,
             }
         });
@@ -158,6 +160,7 @@ impl Endpoints {
             link,
             rendezvous_from,
             blocking_rendezvous_from,
+            express_below: rendezvous_from.min(blocking_rendezvous_from),
         })
     }
 
@@ -313,7 +316,7 @@ impl Engine {
             let device = self.network.device_of(
                 route,
                 state.path.map(|path| path.link),
-                state.address.as_ref(),
+                state.address.as_deref(),
             );
             let direct = route
                 .direct_transport

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use slotmap::SlotMap;
 use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, LinkMap, Receiver, WorkerId};
 
@@ -12,7 +13,7 @@ use super::active::ActiveMessage;
 use super::events::{Event, Events};
 use super::outbox::Outgoing;
 use super::tagged::{Arrival, Assembly, AssemblyKey};
-use super::{EndpointKey, Step, key_of, result_of};
+use super::{EndpointKey, Step, key_of};
 use crate::datatype::Sink;
 use crate::matching::{Posted, Unexpected};
 use crate::memory::Regions;
@@ -30,6 +31,13 @@ pub(super) struct Receive {
 }
 
 impl Receive {
+    /// Records the tag in the request, which is how cancelling finds the receive again.
+    #[inline(always)]
+    pub(super) fn posted(tag: u64, sink: Sink, completion: Completion) -> Self {
+        completion.set_info(tag, 0);
+        Self { sink, completion }
+    }
+
     /// Gives the buffer back, and only then says so.
     #[inline(always)]
     pub(super) fn end(self, result: Result, events: &mut Events) {
@@ -297,7 +305,9 @@ impl Receiver for Inbox {
             .then(|| Header::unpack(TAG_KIND, &mut payload))
             .flatten()
         {
-            self.on_tag(tag, payload);
+            if !self.deliver_directly(tag, payload) {
+                self.on_tag(tag, payload);
+            }
         } else if self.handle(link, kind, data).is_err() {
             self.reject(link);
         }

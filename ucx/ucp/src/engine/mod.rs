@@ -7,6 +7,7 @@ mod active;
 mod close;
 mod endpoints;
 mod events;
+mod express;
 mod flush;
 mod inbox;
 mod outbox;
@@ -15,7 +16,7 @@ mod rma;
 mod tagged;
 
 use slotmap::{Key, KeyData, SlotMap};
-use ucx_abi::{UCS_OK, ucs_status_t};
+use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, Network, WorkerId};
 
@@ -69,19 +70,10 @@ pub(crate) struct Engine {
     lost_writes: Option<Error>,
 }
 
-/// The result that a C status stands for.
-pub(crate) fn result_of(status: ucs_status_t) -> Result {
-    if status >= UCS_OK {
-        Ok(())
-    } else {
-        Err(Error::from_code(status).unwrap_or(Error::Io))
-    }
-}
-
 fn ack(send: u64, result: Result, read: usize) -> Header {
     Header::Ack {
         send,
-        status: result.map_or_else(Error::code, |()| UCS_OK),
+        status: status_of(result),
         read,
     }
 }

@@ -129,7 +129,7 @@ impl Inbox {
             .inspect(|receive| receive.completion.set_info(tag, len))
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn on_tag(&mut self, tag: u64, data: Span<'_>) {
         match self.take_posted(tag, data.len()) {
             Some(receive) => receive.fill(data, &mut self.events),
@@ -354,13 +354,10 @@ impl Engine {
             Some((tag, arrival)) => {
                 self.receive_message(Message { tag, arrival }, sink, completion)
             }
-            None => {
-                // Cancelling finds the receive by this tag.
-                completion.set_info(tag, 0);
-                self.inbox
-                    .posted
-                    .push(tag, mask, Receive { sink, completion });
-            }
+            None => self
+                .inbox
+                .posted
+                .push(tag, mask, Receive::posted(tag, sink, completion)),
         }
     }
 

@@ -6,12 +6,14 @@
 
 #![forbid(unsafe_code)]
 
+mod fifo;
 mod index;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
+use self::fifo::Fifo;
 use self::index::TagIndex;
 
 /// A queue that has grown past this many entries gives its memory back when it empties.
@@ -22,15 +24,6 @@ fn matches(tag: u64, wanted: u64, mask: u64) -> bool {
     (tag ^ wanted) & mask == 0
 }
 
-#[inline(always)]
-fn pop_front<T>(queue: &mut VecDeque<T>) -> Option<T> {
-    let front = queue.pop_front();
-    if queue.capacity() > KEPT_CAPACITY && queue.is_empty() {
-        *queue = VecDeque::new();
-    }
-    front
-}
-
 struct Wanted<T> {
     tag: u64,
     mask: u64,
@@ -39,21 +32,24 @@ struct Wanted<T> {
 
 /// Receives that no message has matched yet.
 pub(crate) struct Posted<T> {
-    in_order: VecDeque<Wanted<T>>,
+    in_order: Fifo<Wanted<T>>,
     /// Passed-over receives for one tag, each with its rank among all passed-over ones.
     exact: TagIndex<(u64, T)>,
     /// Passed-over receives with a wildcard, likewise.
     wild: VecDeque<(u64, Wanted<T>)>,
     next_rank: u64,
+    /// The number of entries in `exact` and `wild`.
+    passed_over: usize,
 }
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
         Self {
-            in_order: VecDeque::new(),
+            in_order: Fifo::default(),
             exact: TagIndex::default(),
             wild: VecDeque::new(),
             next_rank: 0,
+            passed_over: 0,
         }
     }
 }
@@ -61,23 +57,56 @@ impl<T> Default for Posted<T> {
 impl<T> Posted<T> {
     #[inline(always)]
     pub(crate) fn push(&mut self, tag: u64, mask: u64, value: T) {
-        self.in_order.push_back(Wanted { tag, mask, value });
+        self.in_order.push(Wanted { tag, mask, value });
+    }
+
+    /// Like [`push`](Self::push), unless that would allocate or `make` yields nothing.
+    #[inline(always)]
+    pub(crate) fn try_push(
+        &mut self,
+        tag: u64,
+        mask: u64,
+        make: impl FnOnce() -> Option<T>,
+    ) -> Option<()> {
+        self.in_order.try_push(
+            #[inline(always)]
+            || make().map(|value| Wanted { tag, mask, value }),
+        )
+    }
+
+    /// Takes the oldest receive of all, if `tag` matches it and it satisfies `is_wanted`.
+    #[inline(always)]
+    pub(crate) fn take_front(&mut self, tag: u64, is_wanted: impl FnOnce(&T) -> bool) -> Option<T> {
+        let is_front = self.passed_over == 0
+            && self.in_order.front().is_some_and(|front| {
+                matches(tag, front.tag, front.mask) && is_wanted(&front.value)
+            });
+        if is_front {
+            self.in_order.pop().map(|wanted| wanted.value)
+        } else {
+            None
+        }
     }
 
     /// Takes the oldest receive that a message with `tag` matches.
-    #[inline(always)]
     pub(crate) fn take(&mut self, tag: u64) -> Option<T> {
-        if self.exact.is_empty() && self.wild.is_empty() {
-            let front = self.in_order.front()?;
-            if matches(tag, front.tag, front.mask) {
-                return pop_front(&mut self.in_order).map(|wanted| wanted.value);
-            }
+        if let Some(value) = self.take_passed_over(tag) {
+            self.passed_over -= 1;
+            return Some(value);
         }
-        self.search(tag)
+        loop {
+            let wanted = self.in_order.pop()?;
+            if matches(tag, wanted.tag, wanted.mask) {
+                return Some(wanted.value);
+            }
+            self.pass_over(wanted);
+        }
     }
 
-    #[inline(never)]
-    fn search(&mut self, tag: u64) -> Option<T> {
+    fn take_passed_over(&mut self, tag: u64) -> Option<T> {
+        if self.passed_over == 0 {
+            return None;
+        }
         let exact = self
             .exact
             .with_tag(tag)
@@ -90,20 +119,12 @@ impl<T> Posted<T> {
         if let Some(at) = older_wild.position(|(_, wanted)| matches(tag, wanted.tag, wanted.mask)) {
             return self.wild.remove(at).map(|(_, wanted)| wanted.value);
         }
-        if let Some((key, _)) = exact {
-            return self.exact.remove(key).map(|(_, (_, value))| value);
-        }
-        loop {
-            let wanted = pop_front(&mut self.in_order)?;
-            if matches(tag, wanted.tag, wanted.mask) {
-                return Some(wanted.value);
-            }
-            self.pass_over(wanted);
-        }
+        self.exact.remove(exact?.0).map(|(_, (_, value))| value)
     }
 
     fn pass_over(&mut self, wanted: Wanted<T>) {
         self.next_rank += 1;
+        self.passed_over += 1;
         if wanted.mask == u64::MAX {
             self.exact.push(wanted.tag, (self.next_rank, wanted.value));
         } else {
@@ -113,7 +134,7 @@ impl<T> Posted<T> {
 
     /// Takes out the receive that was posted with `tag` and satisfies `is_it`.
     pub(crate) fn cancel(&mut self, tag: u64, is_it: impl Fn(&T) -> bool) -> Option<T> {
-        while let Some(wanted) = pop_front(&mut self.in_order) {
+        while let Some(wanted) = self.in_order.pop() {
             self.pass_over(wanted);
         }
         let exact = self
@@ -121,40 +142,49 @@ impl<T> Posted<T> {
             .with_tag(tag)
             .find(|(_, (_, value))| is_it(value))
             .map(|(key, _)| key);
-        if let Some(key) = exact {
-            return self.exact.remove(key).map(|(_, (_, value))| value);
-        }
-        let at = self
-            .wild
-            .iter()
-            .position(|(_, wanted)| is_it(&wanted.value))?;
-        self.wild.remove(at).map(|(_, wanted)| wanted.value)
+        let value = match exact {
+            Some(key) => self.exact.remove(key)?.1.1,
+            None => {
+                let at = self
+                    .wild
+                    .iter()
+                    .position(|(_, wanted)| is_it(&wanted.value))?;
+                self.wild.remove(at)?.1.value
+            }
+        };
+        self.passed_over -= 1;
+        Some(value)
     }
 }
 
 /// Messages that no receive has matched yet.
 pub(crate) struct Unexpected<T> {
-    in_order: VecDeque<(u64, T)>,
+    in_order: Fifo<(u64, T)>,
     passed_over: TagIndex<T>,
 }
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
         Self {
-            in_order: VecDeque::new(),
+            in_order: Fifo::default(),
             passed_over: TagIndex::default(),
         }
     }
 }
 
 impl<T> Unexpected<T> {
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.in_order.is_empty() && self.passed_over.is_empty()
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.in_order.len() + self.passed_over.len()
     }
 
     #[inline(always)]
     pub(crate) fn push(&mut self, tag: u64, value: T) {
-        self.in_order.push_back((tag, value));
+        self.in_order.push((tag, value));
     }
 
     /// The oldest message that matches, with its tag.
@@ -170,7 +200,7 @@ impl<T> Unexpected<T> {
     #[inline(always)]
     pub(crate) fn take(&mut self, tag: u64, mask: u64) -> Option<(u64, T)> {
         if self.passed_over.is_empty() && matches(self.in_order.front()?.0, tag, mask) {
-            return pop_front(&mut self.in_order);
+            return self.pop();
         }
         self.search(tag, mask)
     }
@@ -181,7 +211,14 @@ impl<T> Unexpected<T> {
             return self.passed_over.remove(key);
         }
         self.pass_over_until(tag, mask);
-        pop_front(&mut self.in_order)
+        self.pop()
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) -> Option<(u64, T)> {
+        let oldest = self.in_order.pop();
+        self.in_order.trim();
+        oldest
     }
 
     fn pass_over_until(&mut self, tag: u64, mask: u64) {
@@ -190,7 +227,7 @@ impl<T> Unexpected<T> {
             .front()
             .is_some_and(|front| !matches(front.0, tag, mask))
         {
-            if let Some((tag, value)) = pop_front(&mut self.in_order) {
+            if let Some((tag, value)) = self.pop() {
                 self.passed_over.push(tag, value);
             }
         }

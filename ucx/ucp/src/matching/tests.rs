@@ -30,7 +30,7 @@ proptest! {
                 }
                 _ => {
                     let oldest = model.iter().position(|&(wanted, mask, _)| wanted & mask == tag & mask);
-                    prop_assert_eq!(queue.take(tag), oldest.map(|at| model.remove(at).2));
+                    prop_assert_eq!(queue.take_front(tag, |_| action == 4).or_else(|| queue.take(tag)), oldest.map(|at| model.remove(at).2));
                 }
             }
         }

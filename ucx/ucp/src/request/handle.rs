@@ -11,8 +11,9 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicI8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use ucx_abi::{UCS_INPROGRESS, UCS_OK, ucp_tag_recv_info_t, ucs_status_t};
-use ucx_ucs::{Error, Result};
+use ucx_abi::{UCS_INPROGRESS, ucp_tag_recv_info_t, ucs_status_t};
+use ucx_ucs::Result;
+use ucx_ucs::status::status_of;
 
 use super::{Callback, Immediate, Notify, Outcome, Pool};
 
@@ -21,7 +22,7 @@ enum Stage {
     /// The call that starts the operation has not returned.
     Starting,
     /// The operation ended within that call.
-    EndedEarly(Result),
+    EndedEarly,
     /// The application holds the request.
     Held,
     /// The application has let go. The slot returns to the pool when the operation ends.
@@ -32,6 +33,7 @@ enum Stage {
 struct Header {
     status: AtomicI8,
     stage: Cell<Stage>,
+    early_result: Cell<Result>,
     /// Nothing for the application's own storage.
     pool: Option<NonNull<Pool>>,
     info: Cell<ucp_tag_recv_info_t>,
@@ -66,7 +68,7 @@ impl Request {
     #[inline(always)]
     fn header_ptr(self) -> *mut Header {
         let latest = self.0.as_ptr().cast::<Header>().wrapping_sub(1);
-        latest.map_addr(|address| address & !(align_of::<Header>() - 1))
+        (latest as usize & !(align_of::<Header>() - 1)) as *mut Header
     }
 
     #[inline(always)]
@@ -86,6 +88,7 @@ impl Request {
         let header = Header {
             status: AtomicI8::new(status),
             stage: Cell::new(Stage::Starting),
+            early_result: Cell::new(Ok(())),
             pool: pool.map(NonNull::from),
             info: Cell::default(),
             callback: Cell::new(callback),
@@ -114,6 +117,20 @@ impl Request {
     #[inline(always)]
     pub fn release(self, notify: bool) {
         let Some(pool) = self.pool() else { return };
+        let header = self.header();
+        if !pool.lock.is_shared()
+            && header.stage.get() == Stage::Held
+            && self.status() != UCS_INPROGRESS
+        {
+            header.stage.set(Stage::Released);
+            pool.put(self);
+        } else {
+            self.release_in_general(pool, notify);
+        }
+    }
+
+    #[inline(never)]
+    fn release_in_general(self, pool: &Pool, notify: bool) {
         let _guard = pool.lock.enter();
         let header = self.header();
         if header.stage.replace(Stage::Released) == Stage::Released {
@@ -133,7 +150,7 @@ impl Request {
         let orphan_pool = self
             .pool()
             .filter(|_| header.stage.get() == Stage::Released);
-        let status = result.map_or_else(Error::code, |()| UCS_OK);
+        let status = status_of(result);
         header.status.store(status, Release);
         if !callback.is_none() {
             callback.call(self.as_ptr(), status, info);
@@ -169,9 +186,11 @@ impl Starting {
         let header = request.header();
         let result = match (started, header.stage.replace(Stage::Held)) {
             (Err(refusal), _) => Err(refusal),
-            (Ok(()), Stage::EndedEarly(result)) if immediate != Immediate::Hidden => result,
-            (Ok(()), Stage::EndedEarly(result)) => {
-                request.end(result);
+            (Ok(()), Stage::EndedEarly) if immediate != Immediate::Hidden => {
+                header.early_result.get()
+            }
+            (Ok(()), Stage::EndedEarly) => {
+                request.end(header.early_result.get());
                 return Outcome::Pending(request);
             }
             (Ok(()), _) => return Outcome::Pending(request),
@@ -190,6 +209,20 @@ impl Starting {
 pub(crate) struct Completion(Request);
 
 impl Completion {
+    /// For an operation that cannot end within its call. Nothing if the pool would have to grow.
+    #[inline(always)]
+    pub(crate) fn pending(
+        pool: &Pool,
+        callback: Callback,
+        storage: Option<Request>,
+    ) -> Option<Self> {
+        let request = storage.or_else(|| pool.take_free())?;
+        request.initialise(storage.is_none().then_some(pool), UCS_INPROGRESS, callback);
+        request.header().stage.set(Stage::Held);
+        Some(Self(request))
+    }
+
+    #[inline(always)]
     pub(crate) fn request(&self) -> Request {
         self.0
     }
@@ -212,8 +245,11 @@ impl Completion {
     #[must_use]
     pub(crate) fn complete(self, result: Result) -> Option<Finished> {
         let header = self.0.header();
-        if header.stage.get() == Stage::Starting {
-            header.stage.set(Stage::EndedEarly(result));
+        if header.stage.get() == Stage::Held && header.callback.get().is_none() {
+            header.status.store(status_of(result), Release);
+        } else if header.stage.get() == Stage::Starting {
+            header.stage.set(Stage::EndedEarly);
+            header.early_result.set(result);
         } else if header.callback.get().is_none() {
             self.0.end(result);
         } else {

@@ -77,11 +77,14 @@ impl Pool {
 
     #[inline(always)]
     pub(super) fn get(&self) -> Result<Request> {
-        let Some(slot) = self.first_free.get() else {
-            return self.grow();
-        };
-        self.first_free.set(Self::next_free(slot));
-        Ok(slot)
+        self.take_free().map_or_else(|| self.grow(), Ok)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_free(&self) -> Option<Request> {
+        self.first_free
+            .get()
+            .inspect(|&slot| self.first_free.set(Self::next_free(slot)))
     }
 
     #[inline(always)]

@@ -6,10 +6,11 @@ use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 
 use ucx_abi::{self as abi, ucp_am_recv_param_t, ucp_ep_h, ucs_status_t};
+use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 
 use super::Endpoint;
-use crate::engine::{Loan, result_of};
+use crate::engine::Loan;
 
 /// What to call when an endpoint's peer fails.
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,7 @@
 //! Workers: the lock, the borrow of the engine, and the delivery of callbacks.
 
 mod endpoint;
+mod express;
 mod handlers;
 mod receiving;
 mod sending;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use ucx_abi::{self as abi, ucs_thread_mode_t};
+use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{Address, Poller};
 
@@ -20,7 +22,7 @@ pub use self::endpoint::Endpoint;
 pub use self::handlers::{AmHandler, ErrorHandler};
 pub use self::sending::TagSendMode;
 use crate::context::Context;
-use crate::engine::{ActiveMessage, Engine, Event, result_of};
+use crate::engine::{ActiveMessage, Engine, Event};
 use crate::lock::Lock;
 use crate::request::{Completion, Notify, Outcome, Pool, Request, Starting};
 

@@ -12,11 +12,12 @@ use ucx_ucs::span::{Span, SpanMut};
 
 use super::control_socket::{self, Notice};
 use super::doorbell::Doorbell;
-use super::layout::{Control, LinkMemory};
+use super::layout::{Control, Direction, LinkMemory};
+
 use super::ring::{Consumer, Corrupt, Producer};
 use super::split_copy::{Help, Read};
 use crate::address::WorkerId;
-use crate::contract::{MAX_MESSAGE, Receiver, RemoteBuffer, Sent, Traffic, deliver};
+use crate::contract::{MAX_KIND, Receiver, RemoteBuffer, Sent, Traffic, deliver};
 use crate::greeting::Greeting;
 use crate::link::LinkId;
 use crate::poller::Watched;
@@ -24,8 +25,15 @@ use crate::sys::cross_memory::Process;
 
 /// The record that asks the owner of a buffer to help with a read.
 const HELP_KIND: u8 = 0xf1;
+/// The most notices that one event takes from the control socket.
+const NOTICES_PER_EVENT: usize = 32;
 /// The most records that one poll takes from one link.
 const BATCH: usize = 32;
+/// A batch also ends after this many bytes, so that the producer gets room back in good time.
+const BATCH_BYTES: usize = 32 * 1024;
+
+/// How far ahead of a short record the producer claims the lines that it will write.
+const PREFETCH_AHEAD: usize = 16 * 64;
 
 const WAKE_FOR_RECORDS: u64 = 1;
 const WAKE_FOR_ROOM: u64 = 2;
@@ -48,6 +56,10 @@ pub(crate) struct Link {
     writable: bool,
     /// A send has found the ring full since the link was last armed.
     starved: bool,
+    /// The last poll found records.
+    is_receiving: bool,
+    /// Nothing has arrived since the last short send.
+    is_sending: bool,
     peer_can_sleep: bool,
     /// Ticks since a record arrived. Nothing while the ring is not polled.
     pub(crate) quiet_ticks: Option<u32>,
@@ -78,6 +90,8 @@ impl Link {
             consumer: Consumer::default(),
             writable: unsent.segment.is_none(),
             starved: false,
+            is_receiving: false,
+            is_sending: false,
             peer_can_sleep,
             quiet_ticks: None,
             failure: None,
@@ -120,7 +134,7 @@ impl Link {
 
     /// Reads what the control socket holds: the callee's answer, wake-ups, or its end.
     pub(crate) fn read_notices(&mut self) -> io::Result<()> {
-        for _ in 0..BATCH {
+        for _ in 0..NOTICES_PER_EVENT {
             match control_socket::receive(&self.socket)? {
                 Some(Notice::Greeting(_, mut segments)) => {
                     self.set_peer_bell(segments.pop().ok_or(io::ErrorKind::InvalidData)?)?;
@@ -153,11 +167,45 @@ impl Link {
             return Sent::NoRoom;
         };
         let len = fill(outward.payload_mut(offset, most)).min(most);
-        self.producer.commit(&outward, kind, len);
+        self.producer.commit(&outward, kind, len, most);
         if self.peer_can_sleep || outward.control(Control::BellBit).load(Relaxed) != 0 {
             self.alert_peer();
         }
         Sent::Done
+    }
+
+    /// Sends only if the peer is polling and the ring has room for certain.
+    #[inline(always)]
+    pub(crate) fn send_directly(
+        &mut self,
+        kind: u8,
+        len: usize,
+        fill: impl FnOnce(SpanMut<'_>),
+    ) -> bool {
+        let outward = self.memory.outward();
+        if !self.writable
+            || self.peer_can_sleep
+            || outward.control(Control::BellBit).load(Relaxed) != 0
+        {
+            return false;
+        }
+        let Some(offset) = self.producer.reserve_known_room::<Direction<'_>>(len) else {
+            return false;
+        };
+        let mut producer = self.producer;
+        fill(outward.payload_mut(offset, len));
+        producer.commit(&outward, kind, len, len);
+        self.producer = producer;
+        // A lone message has the memory system to itself.
+        if std::mem::replace(&mut self.is_sending, true) {
+            ucx_arch::prefetch_write(
+                outward
+                    .payload(offset, len)
+                    .as_ptr()
+                    .wrapping_add(len + PREFETCH_AHEAD),
+            );
+        }
+        true
     }
 
     #[cold]
@@ -204,8 +252,30 @@ impl Link {
         self.consumer.has_news(&self.memory.inward())
     }
 
-    /// Delivers a batch of records, and returns how many.
+    /// Whether this poll should take records.
     #[inline(always)]
+    pub(crate) fn is_due(&mut self) -> bool {
+        let has_news = self.has_news();
+        if has_news && std::mem::take(&mut self.is_sending) {
+            // This looks like a conversation. Claim the line for our next word while we read theirs.
+            ucx_arch::prefetch_write(
+                self.memory
+                    .outward()
+                    .payload(self.producer.next_offset::<Direction<'_>>(), 0)
+                    .as_ptr(),
+            );
+        } else if !has_news && self.is_receiving {
+            self.is_receiving = false;
+            self.release();
+        }
+        has_news
+    }
+
+    /// Delivers a batch of records, and returns how many.
+    ///
+    /// After a lull the batch is one record. The application is probably waiting for it, and a
+    /// look at the next line would keep it waiting.
+    #[inline(never)]
     pub(crate) fn receive(
         &mut self,
         id: LinkId,
@@ -213,31 +283,67 @@ impl Link {
         traffic: &mut Traffic,
     ) -> Result<usize, Corrupt> {
         let inward = self.memory.inward();
-        let mut count = 0;
-        while count < BATCH {
+        let batch = if std::mem::replace(&mut self.is_receiving, true) {
+            BATCH
+        } else {
+            1
+        };
+        let (mut consumer, mut left, mut bytes) = (self.consumer, batch, 0);
+        while left > 0 {
+            let Some(record) = consumer.next_short(&inward, MAX_KIND) else {
+                break;
+            };
+            receiver.on_message(id, record.kind, inward.payload(record.offset, record.len));
+            bytes += record.len;
+            left -= 1;
+        }
+        self.consumer = consumer;
+        let mut count = batch - left;
+        if count == 0 {
+            (count, bytes) = self.receive_long(id, batch, receiver)?;
+        }
+        // A lone record is released by the next poll, so that the answer to it goes first.
+        if batch > 1 {
+            self.release();
+        }
+        traffic.received += bytes as u64;
+        self.quiet_ticks = Some(0);
+        Ok(count)
+    }
+
+    #[inline(never)]
+    fn release(&mut self) {
+        self.consumer.release(&self.memory.inward());
+        if self.peer_can_sleep {
+            self.wake_peer(WAKE_FOR_ROOM);
+        }
+    }
+
+    /// Delivers records of any sort, and returns how many, and their bytes.
+    #[inline(never)]
+    fn receive_long(
+        &mut self,
+        id: LinkId,
+        batch: usize,
+        receiver: &mut impl Receiver,
+    ) -> Result<(usize, usize), Corrupt> {
+        let inward = self.memory.inward();
+        let (mut count, mut bytes) = (0, 0);
+        while count < batch && bytes < BATCH_BYTES {
             let Some(record) = self.consumer.next(&inward)? else {
                 break;
             };
-            if record.len > MAX_MESSAGE {
-                return Err(Corrupt);
-            }
             let data = inward.payload(record.offset, record.len);
             if record.kind == HELP_KIND {
                 self.help = Some(Help::unpack(data).ok_or(Corrupt)?);
             } else {
-                traffic.received += record.len as u64;
+                bytes += record.len;
                 deliver(receiver, id, record.kind, data);
             }
-            self.consumer.release(&inward);
             count += 1;
         }
-        // Once more, for a wrap record with nothing after it.
-        self.consumer.release(&inward);
-        if self.peer_can_sleep {
-            self.wake_peer(WAKE_FOR_ROOM);
-        }
-        self.quiet_ticks = Some(0);
-        Ok(count)
+
+        Ok((count, bytes))
     }
 
     pub(crate) fn expose(&self, buffer: Span<'static>) -> RemoteBuffer {

@@ -7,6 +7,7 @@ mod control_socket;
 mod doorbell;
 mod layout;
 mod link;
+
 mod ring;
 mod split_copy;
 mod switchboard;
@@ -283,7 +284,11 @@ impl Transport for SharedMemory {
             transport: NAME,
             direct_transport: direct.then_some(DIRECT_NAME),
             intra_node: true,
-            rendezvous_from: if direct { 32 * 1024 } else { RING_CAPACITY / 2 },
+            rendezvous_from: if direct {
+                RING_CAPACITY / 2
+            } else {
+                RING_CAPACITY
+            },
         }
     }
 
@@ -345,6 +350,24 @@ impl Transport for SharedMemory {
         )
     }
 
+    #[inline(always)]
+    fn send_directly(
+        &mut self,
+        link: Slot,
+        kind: u8,
+        len: usize,
+        fill: impl FnOnce(SpanMut<'_>),
+    ) -> bool {
+        let is_sent = self.links.get_mut(link).is_some_and(
+            #[inline(always)]
+            |link| link.send_directly(kind, len, fill),
+        );
+        if is_sent {
+            self.traffic.sent += len as u64;
+        }
+        is_sent
+    }
+
     fn expose(&mut self, link: Slot, buffer: Span<'static>) -> Option<RemoteBuffer> {
         self.links
             .get(link)
@@ -380,9 +403,12 @@ impl Transport for SharedMemory {
         }
         let mut work = 0;
         for &slot in &self.polled {
-            let Some(link) = self.links.get_mut(slot).filter(|link| link.has_news()) else {
+            let Some(link) = self.links.get_mut(slot) else {
                 continue;
             };
+            if !link.is_due() {
+                continue;
+            }
             match link.receive(id_of(slot), receiver, &mut self.traffic) {
                 Ok(count) => work += count,
                 Err(ring::Corrupt) => {

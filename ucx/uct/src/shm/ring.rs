@@ -1,8 +1,13 @@
 //! A single-producer, single-consumer ring of records, as positions and control words.
 //!
-//! A record starts on a cache line, with one word that holds its stamp, length and kind. The
+//! A record starts on a cache line, with one word that holds its length and kind. The
 //! consumer polls that word, so a short message costs it one cache miss, and neither side needs
 //! an atomic read-modify-write. The producer looks at the consumer's position only now and then.
+//!
+//! The consumer zeroes the first word of each line that it has read, so that only a new header is
+//! ever not zero. Writing also moves the line out of the producer's cache. The producer can then
+//! prefetch it for the next lap, which it cannot do with a line that both still share: between
+//! two of AMD's core complexes, that makes a stream of short records six times as fast.
 //!
 //! While the consumer keeps up, the producer returns to the start early. A quiet link therefore
 //! touches a few pages, and only a burst brings the rest of the ring into memory.
@@ -15,6 +20,8 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 pub(crate) const LINE: usize = 64;
 /// The bytes of a record before its payload.
 pub(crate) const HEADER: usize = 8;
+/// Set in every header, so that none is zero.
+const PRESENT: u64 = 1 << 32;
 /// The kind that tells the consumer to go on at the start.
 const WRAP_KIND: u8 = 0xff;
 /// A lap holds at least this many records before the producer may cut it short.
@@ -37,15 +44,9 @@ pub(crate) trait RingMemory {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Corrupt;
 
-/// What the header of the record at `position` must carry. It is never 0.
 #[inline(always)]
-fn stamp(position: u64) -> u32 {
-    position as u32 | 1
-}
-
-#[inline(always)]
-fn stamp_in(header: u64) -> u32 {
-    (header >> 32) as u32
+fn kind_and_len(header: u64) -> (u8, usize) {
+    (header as u8, (header as u32 >> 8) as usize)
 }
 
 #[inline(always)]
@@ -55,50 +56,80 @@ fn record_size(len: usize) -> u64 {
 
 #[inline(always)]
 fn offset_of<M: RingMemory>(position: u64) -> usize {
-    position as usize & (M::CAPACITY - 1)
+    // Positions are whole lines anyway. Saying so lets the compiler drop bounds checks.
+    position as usize & (M::CAPACITY - LINE)
 }
 
 fn next_lap<M: RingMemory>(position: u64) -> u64 {
     (position | (M::CAPACITY as u64 - 1)) + 1
 }
 
+/// Zeroes the first word of each line from `start` to `end`.
+#[inline(always)]
+fn clear<M: RingMemory>(memory: &M, mut start: u64, end: u64) {
+    while start < end {
+        memory.store_header(offset_of::<M>(start), 0, Relaxed);
+        start += LINE as u64;
+    }
+}
+
 /// The writing side. Positions count bytes since the ring was made.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Producer {
     head: u64,
-    /// Records may end here without a look at the consumer. The line after it is free as well.
+    /// Records may end here without a look at the consumer. A wrap record fits after it.
     limit: u64,
 }
 
 impl Producer {
+    /// Where the next record will be, unless the ring wraps first.
+    #[inline(always)]
+    pub(crate) fn next_offset<M: RingMemory>(&self) -> usize {
+        offset_of::<M>(self.head)
+    }
+
     /// Finds room for a payload of `len` bytes, and returns its offset in the ring.
     #[inline(always)]
     pub(crate) fn reserve<M: RingMemory>(&mut self, memory: &M, len: usize) -> Option<usize> {
-        let size = record_size(len);
-        (self.head + size <= self.limit || self.make_room(memory, size))
-            .then(|| offset_of::<M>(self.head) + HEADER)
+        self.reserve_known_room::<M>(len).or_else(|| {
+            self.make_room(memory, record_size(len));
+            self.reserve_known_room::<M>(len)
+        })
     }
 
-    /// Publishes the reserved record, whose payload is `len` bytes or fewer than reserved.
+    /// Like [`reserve`](Self::reserve), but with no look at the consumer.
     #[inline(always)]
-    pub(crate) fn commit(&mut self, memory: &impl RingMemory, kind: u8, len: usize) {
-        self.publish(memory, kind, len, self.head + record_size(len));
+    pub(crate) fn reserve_known_room<M: RingMemory>(&self, len: usize) -> Option<usize> {
+        (self.head + record_size(len) <= self.limit).then(|| offset_of::<M>(self.head) + HEADER)
+    }
+
+    /// Publishes the record, with a payload of `len` bytes of the `reserved` ones.
+    #[inline(always)]
+    pub(crate) fn commit(
+        &mut self,
+        memory: &impl RingMemory,
+        kind: u8,
+        len: usize,
+        reserved: usize,
+    ) {
+        let next = self.head + record_size(len);
+        // The rest of the reservation may have been scribbled on.
+        clear(memory, next, self.head + record_size(reserved));
+        self.publish(memory, kind, len, next);
     }
 
     #[inline(always)]
     fn publish<M: RingMemory>(&mut self, memory: &M, kind: u8, len: usize, next: u64) {
-        // An old payload may happen to look like the next header. Checking leaves that line
-        // shared between the cores, where clearing it every time would cost another miss.
-        if stamp_in(memory.load_header(offset_of::<M>(next), Relaxed)) == stamp(next) {
-            memory.store_header(offset_of::<M>(next), 0, Relaxed);
-        }
-        let header = u64::from(stamp(self.head)) << 32 | (len as u64) << 8 | u64::from(kind);
-        memory.store_header(offset_of::<M>(self.head), header, Release);
-        self.head = next;
+        let offset = offset_of::<M>(std::mem::replace(&mut self.head, next));
+        memory.store_header(
+            offset,
+            PRESENT | (len as u64) << 8 | u64::from(kind),
+            Release,
+        );
     }
 
     #[cold]
-    fn make_room<M: RingMemory>(&mut self, memory: &M, size: u64) -> bool {
+    fn make_room<M: RingMemory>(&mut self, memory: &M, size: u64) {
         let (capacity, line) = (M::CAPACITY as u64, LINE as u64);
         // A peer that lies about its position can only spoil the messages meant for it.
         let consumed = memory.load_consumed(Acquire).min(self.head);
@@ -111,7 +142,7 @@ impl Producer {
         let may_wrap = offset + size > stride && consumer_keeps_up && restart + size <= free_end;
         if must_wrap || may_wrap {
             if restart > free_end {
-                return false;
+                return;
             }
             self.publish(memory, WRAP_KIND, 0, restart);
         }
@@ -121,11 +152,10 @@ impl Producer {
         self.limit = stride_end
             .min(free_end)
             .min(next_lap::<M>(self.head) - line);
-        self.head + size <= self.limit
     }
 }
 
-/// A record that the consumer may read until it calls [`Consumer::release`].
+/// A record that the consumer may read until its next call.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Record {
     pub(crate) kind: u8,
@@ -135,16 +165,36 @@ pub(crate) struct Record {
 }
 
 /// The reading side.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Consumer {
     tail: u64,
+    /// Everything before this has been zeroed.
+    cleared: u64,
 }
 
 impl Consumer {
     /// Whether [`next`](Self::next) has anything to do.
     #[inline(always)]
     pub(crate) fn has_news<M: RingMemory>(&self, memory: &M) -> bool {
-        stamp_in(memory.load_header(offset_of::<M>(self.tail), Relaxed)) == stamp(self.tail)
+        memory.load_header(offset_of::<M>(self.tail), Relaxed) != 0
+    }
+
+    /// Like [`next`](Self::next), but only for a record of one line with a kind up to `max_kind`.
+    /// The next position then does not depend on the header, so the core can load ahead.
+    #[inline(always)]
+    pub(crate) fn next_short<M: RingMemory>(&mut self, memory: &M, max_kind: u8) -> Option<Record> {
+        let offset = offset_of::<M>(self.tail);
+        let header = memory.load_header(offset, Acquire);
+        let (kind, len) = kind_and_len(header);
+        if header == 0 || len > LINE - HEADER || kind > max_kind {
+            return None;
+        }
+        self.tail += LINE as u64;
+        Some(Record {
+            kind,
+            offset: offset + HEADER,
+            len,
+        })
     }
 
     /// Moves past the next record, if there is one, and describes it.
@@ -153,12 +203,14 @@ impl Consumer {
         loop {
             let offset = offset_of::<M>(self.tail);
             let header = memory.load_header(offset, Acquire);
-            if stamp_in(header) != stamp(self.tail) {
+            if header == 0 {
                 return Ok(None);
             }
-            let (kind, len) = (header as u8, (header as u32 >> 8) as usize);
+            let (kind, len) = kind_and_len(header);
             if kind == WRAP_KIND && offset != 0 {
+                clear(memory, self.cleared, self.tail + LINE as u64);
                 self.tail = next_lap::<M>(self.tail);
+                self.cleared = self.tail;
                 continue;
             }
             if kind == WRAP_KIND || offset + HEADER + len > M::CAPACITY {
@@ -175,7 +227,12 @@ impl Consumer {
 
     /// Gives everything that `next` has passed back to the producer.
     #[inline(always)]
-    pub(crate) fn release(&self, memory: &impl RingMemory) {
+    pub(crate) fn release(&mut self, memory: &impl RingMemory) {
+        clear(
+            memory,
+            std::mem::replace(&mut self.cleared, self.tail),
+            self.tail,
+        );
         memory.store_consumed(self.tail, Release);
     }
 }

@@ -53,11 +53,6 @@ impl RingMemory for Plain {
     }
 }
 
-/// The worst payload: each word looks like the header that its place will have in the next lap.
-fn forged_header<M: RingMemory>(position: u64) -> u64 {
-    u64::from(stamp(position + M::CAPACITY as u64)) << 32 | 0x7f
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -66,7 +61,7 @@ proptest! {
         let (memory, mut producer, mut consumer) = (Plain::new(), Producer::default(), Consumer::default());
         let mut model = VecDeque::new();
         let take = |consumer: &mut Consumer| {
-            let record = consumer.next(&memory).unwrap();
+            let record = consumer.next_short(&memory, 0x1f).or_else(|| consumer.next(&memory).unwrap());
             let seen = record.map(|record| (record.kind, memory.payload(record.offset, record.len).iter().map(Cell::get).collect::<Vec<_>>()));
             consumer.release(&memory);
             seen
@@ -76,17 +71,20 @@ proptest! {
                 prop_assert_eq!(take(&mut consumer), model.pop_front());
                 continue;
             }
-            let mut room = producer.reserve(&memory, words * 8);
+            // Some senders reserve more than they use, and leave rubbish there.
+            let reserved = words * 8 + serial % 3 * LINE;
+            let mut room = producer.reserve(&memory, reserved);
             if room.is_none() && model.is_empty() {
                 // Only a wrap record can be in the way.
                 prop_assert_eq!(take(&mut consumer), None);
-                room = producer.reserve(&memory, words * 8);
+                room = producer.reserve(&memory, reserved);
                 prop_assert!(room.is_some(), "an empty ring has no room");
             }
             let Some(offset) = room else { continue };
-            let payload: Vec<_> = (1..=words as u64).map(|word| forged_header::<Plain>(producer.head + word * 8)).collect();
+            memory.payload(offset, reserved).iter().for_each(|cell| cell.set(PRESENT));
+            let payload: Vec<_> = (1..=words as u64).map(|word| PRESENT | serial as u64 | word << 40).collect();
             memory.payload(offset, words * 8).iter().zip(&payload).for_each(|(cell, &word)| cell.set(word));
-            producer.commit(&memory, serial as u8 & 0x3f, words * 8);
+            producer.commit(&memory, serial as u8 & 0x3f, words * 8, reserved);
             model.push_back((serial as u8 & 0x3f, payload));
         }
     }
@@ -98,7 +96,7 @@ fn a_consumer_that_keeps_up_keeps_the_producer_in_the_window() {
         (Plain::new(), Producer::default(), Consumer::default());
     for _ in 0..1000 {
         assert!(producer.reserve(&memory, 8).unwrap() < Plain::WINDOW);
-        producer.commit(&memory, 1, 8);
+        producer.commit(&memory, 1, 8, 8);
         assert!(consumer.next(&memory).unwrap().is_some());
         consumer.release(&memory);
     }
@@ -108,7 +106,7 @@ fn a_consumer_that_keeps_up_keeps_the_producer_in_the_window() {
 fn a_record_that_would_leave_the_ring_or_loop_is_corrupt() {
     for rest in [(Plain::CAPACITY as u64) << 8, WRAP_KIND.into()] {
         let memory = Plain::new();
-        memory.store_header(0, u64::from(stamp(0)) << 32 | rest, Relaxed);
+        memory.store_header(0, PRESENT | rest, Relaxed);
         assert_eq!(Consumer::default().next(&memory), Err(Corrupt));
     }
 }
@@ -145,7 +143,7 @@ impl RingMemory for Modelled {
 
 #[test]
 fn every_interleaving_orders_each_payload_between_its_writes() {
-    /// The first record covers two lines with a forged header, and the last two follow a wrap.
+    /// The first record covers two lines with a payload that looks like a header, and the last two follow a wrap.
     const LENGTHS: [usize; 4] = [LINE, 8, 8, 8];
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
@@ -158,15 +156,18 @@ fn every_interleaving_orders_each_payload_between_its_writes() {
                 let offset = wait_for(|| producer.reserve(&*shared, len));
                 shared.payloads[offset / LINE].set(serial);
                 if len == LINE {
-                    let forged = forged_header::<Modelled>(producer.head + LINE as u64);
-                    shared.store_header(offset + len, forged, Relaxed);
+                    shared.store_header(offset + len, PRESENT, Relaxed);
                 }
-                producer.commit(&*shared, serial, len);
+                producer.commit(&*shared, serial, len, len);
             }
         });
         let mut consumer = Consumer::default();
         for (serial, len) in (1..).zip(LENGTHS) {
-            let record = wait_for(|| consumer.next(&*memory).unwrap());
+            let record = wait_for(|| {
+                consumer
+                    .next_short(&*memory, 0x1f)
+                    .or_else(|| consumer.next(&*memory).unwrap())
+            });
             assert_eq!((record.kind, record.len), (serial, len));
             assert_eq!(memory.payloads[record.offset / LINE].get(), serial);
             consumer.release(&*memory);

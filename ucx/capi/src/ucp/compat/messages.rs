@@ -1,6 +1,7 @@
 //! The older calls for tagged and active messages.
 
 use std::ffi::{c_uint, c_void};
+use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{AmHandler, AmOptions, Notify, Outcome, Protocol, Request, TagSendMode};
@@ -9,6 +10,7 @@ use ucx_ucs::span::Span;
 
 use super::{on_receive, on_send, or_in_progress};
 use crate::convert::{borrow, reclaim, required, sink, source};
+use crate::express::{self, ONE_LINE};
 use crate::guard::{operation, status, status_as_pointer};
 
 /// The older form of `ucp_tag_send_nbx`. `cb` runs only if a request is returned.
@@ -21,6 +23,31 @@ pub unsafe extern "C" fn ucp_tag_send_nb(
     tag: ucp_tag_t,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        if express::send(ONE_LINE, ep, buffer, count, datatype, tag) {
+            null_mut()
+        } else {
+            send(ep, buffer, count, datatype, tag, cb)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ucp_tag_send_nb`].
+#[inline(never)]
+unsafe extern "C" fn send(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+    cb: ucp_send_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
+    if unsafe { express::send(usize::MAX, ep, buffer, count, datatype, tag) } {
+        return null_mut();
+    }
     // SAFETY: the caller passes what the text above describes.
     operation(
         #[inline(always)]
@@ -78,6 +105,34 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nb(
 /// The older form of `ucp_tag_recv_nbx`. It never returns null, and `cb` may run before it returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_tag_recv_nb(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    cb: ucp_tag_recv_callback_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        match express::receive(
+            worker,
+            buffer,
+            count,
+            datatype,
+            (tag, tag_mask),
+            on_receive(cb),
+        ) {
+            Some(request) => request.as_ptr(),
+            None => receive(worker, buffer, count, datatype, tag, tag_mask, cb),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ucp_tag_recv_nb`].
+#[inline(never)]
+unsafe extern "C" fn receive(
     worker: ucp_worker_h,
     buffer: *mut c_void,
     count: usize,

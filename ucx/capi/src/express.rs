@@ -1,0 +1,69 @@
+//! Offers the common case of a tagged send or receive to the worker's express calls.
+//!
+//! The general code stays out of line, so that the common case does not pay for its registers.
+//! Nor does it pay for catching panics, which forces every argument through memory: its only
+//! assertions are bounds that it has just checked, and `extern "C"` would abort on one.
+
+use std::ffi::c_void;
+
+use ucx_abi::*;
+use ucx_ucp::{Notify, Request};
+use ucx_ucs::span::{Span, SpanMut};
+
+use crate::convert::{borrow, contiguous_len};
+
+/// A payload up to this long shares a cache line with its header, and is copied with no call.
+pub(crate) const ONE_LINE: usize = 48;
+
+#[inline(always)]
+fn plain_len(count: usize, datatype: ucp_datatype_t) -> Option<usize> {
+    (datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG)
+        .then(|| contiguous_len(datatype, count).ok())
+        .flatten()
+}
+
+/// Whether the message, if it has at most `most` bytes, was sent for good.
+///
+/// # Safety
+/// The arguments must be as for `ucp_tag_send_nb`.
+#[inline(always)]
+pub(crate) unsafe fn send(
+    most: usize,
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    tag: ucp_tag_t,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (borrow(ep), plain_len(count, datatype)) {
+            (Ok(endpoint), Some(len)) if len <= most => {
+                endpoint.send_tag_express(tag, Span::from_raw(buffer.cast(), len))
+            }
+            _ => false,
+        }
+    }
+}
+
+/// The request, if the receive was posted.
+///
+/// # Safety
+/// The arguments must be as for `ucp_tag_recv_nb`.
+#[inline(always)]
+pub(crate) unsafe fn receive(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    (tag, mask): (ucp_tag_t, ucp_tag_t),
+    notify: Notify,
+) -> Option<Request> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let buffer = SpanMut::from_raw(buffer.cast(), plain_len(count, datatype)?);
+        borrow(worker)
+            .ok()?
+            .receive_tag_express(tag, mask, buffer, notify)
+    }
+}
