@@ -129,8 +129,9 @@ impl Request {
         }
     }
 
-    #[inline(never)]
-    fn release_in_general(self, pool: &Pool, notify: bool) {
+    #[cold]
+#[inline(never)]
+fn release_in_general(self, pool: &Pool, notify: bool) {
         let _guard = pool.lock.enter();
         let header = self.header();
         if header.stage.replace(Stage::Released) == Stage::Released {

@@ -36,92 +36,71 @@ pub(crate) enum Control {
 /// A link's segment, as one of its two sides sees it.
 #[derive(Debug)]
 pub(crate) struct LinkMemory {
-    segment: Segment<SEGMENT_LEN>,
-    is_caller: bool,
+    /// The direction in which this side produces.
+    pub(crate) outward: Direction,
+    /// The direction in which this side consumes.
+    pub(crate) inward: Direction,
 }
 
 impl LinkMemory {
     /// Makes the segment of a new link, as the side that calls.
     pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
         let (segment, fd) = Segment::create("ucx-rs-link")?;
-        Ok((
-            Self {
-                segment,
-                is_caller: true,
-            },
-            fd,
-        ))
+        let [outward, inward] = Direction::both(&segment);
+        Ok((Self { outward, inward }, fd))
     }
 
     /// Maps the segment that a caller sent.
     pub(crate) fn map(fd: OwnedFd) -> io::Result<Self> {
-        Ok(Self {
-            segment: Segment::map(fd)?,
-            is_caller: false,
-        })
-    }
-
-    /// The direction in which this side produces.
-    #[inline(always)]
-    pub(crate) fn outward(&self) -> Direction<'_> {
-        Direction {
-            segment: &self.segment,
-            index: usize::from(!self.is_caller),
-        }
-    }
-
-    /// The direction in which this side consumes.
-    #[inline(always)]
-    pub(crate) fn inward(&self) -> Direction<'_> {
-        Direction {
-            segment: &self.segment,
-            index: usize::from(self.is_caller),
-        }
+        let [inward, outward] = Direction::both(&Segment::map(fd)?);
+        Ok(Self { outward, inward })
     }
 }
 
 /// One ring and its control words.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Direction<'a> {
-    segment: &'a Segment<SEGMENT_LEN>,
-    index: usize,
+#[derive(Debug)]
+pub(crate) struct Direction {
+    control: Segment<{ CONTROL_PAGE / 2 }>,
+    ring: Segment<RING_CAPACITY>,
 }
 
-impl<'a> Direction<'a> {
-    #[inline(always)]
-    pub(crate) fn control(self, word: Control) -> &'a AtomicU64 {
-        self.segment
-            .word(self.index * CONTROL_PAGE / 2 + word as usize)
+impl Direction {
+    /// The caller's direction, then the callee's.
+    fn both(segment: &Segment<SEGMENT_LEN>) -> [Self; 2] {
+        [0, 1].map(|index| Self {
+            control: segment.part(index * CONTROL_PAGE / 2),
+            ring: segment.part(CONTROL_PAGE + index * RING_CAPACITY),
+        })
     }
 
     #[inline(always)]
-    pub(crate) fn payload(self, offset: usize, len: usize) -> Span<'a> {
-        self.segment.bytes(self.ring() + offset, len)
+    pub(crate) fn control(&self, word: Control) -> &AtomicU64 {
+        self.control.word(word as usize)
     }
 
     #[inline(always)]
-    pub(crate) fn payload_mut(self, offset: usize, len: usize) -> SpanMut<'a> {
-        self.segment.bytes_mut(self.ring() + offset, len)
+    pub(crate) fn payload(&self, offset: usize, len: usize) -> Span<'_> {
+        self.ring.bytes(offset, len)
     }
 
     #[inline(always)]
-    fn ring(self) -> usize {
-        CONTROL_PAGE + self.index * RING_CAPACITY
+    pub(crate) fn payload_mut(&self, offset: usize, len: usize) -> SpanMut<'_> {
+        self.ring.bytes_mut(offset, len)
     }
 }
 
-impl RingMemory for Direction<'_> {
+impl RingMemory for Direction {
     const CAPACITY: usize = RING_CAPACITY;
     const WINDOW: usize = 16 * 1024;
 
     #[inline(always)]
     fn load_header(&self, offset: usize, order: Ordering) -> u64 {
-        self.segment.word(self.ring() + offset).load(order)
+        self.ring.word(offset).load(order)
     }
 
     #[inline(always)]
     fn store_header(&self, offset: usize, word: u64, order: Ordering) {
-        self.segment.word(self.ring() + offset).store(word, order);
+        self.ring.word(offset).store(word, order);
     }
 
     #[inline(always)]

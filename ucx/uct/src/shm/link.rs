@@ -28,7 +28,7 @@ const HELP_KIND: u8 = 0xf1;
 /// The most notices that one event takes from the control socket.
 const NOTICES_PER_EVENT: usize = 32;
 /// The most records that one poll takes from one link.
-const BATCH: usize = 32;
+pub(crate) const BATCH: usize = 32;
 /// A batch also ends after this many bytes, so that the producer gets room back in good time.
 const BATCH_BYTES: usize = 32 * 1024;
 
@@ -37,6 +37,14 @@ const PREFETCH_AHEAD: usize = 16 * 64;
 
 const WAKE_FOR_RECORDS: u64 = 1;
 const WAKE_FOR_ROOM: u64 = 2;
+
+/// What a look at the ring came to.
+pub(crate) enum Polled {
+    Nothing,
+    Delivered,
+    /// There are records, of which [`Link::receive`] should take this many.
+    Waiting(usize),
+}
 
 /// A greeting that has not left yet.
 #[derive(Debug)]
@@ -161,13 +169,13 @@ impl Link {
         if !self.writable {
             return Sent::NoRoom;
         }
-        let outward = self.memory.outward();
-        let Some(offset) = self.producer.reserve(&outward, most) else {
+        let outward = &self.memory.outward;
+        let Some(offset) = self.producer.reserve(outward, most) else {
             self.starved = true;
             return Sent::NoRoom;
         };
         let len = fill(outward.payload_mut(offset, most)).min(most);
-        self.producer.commit(&outward, kind, len, most);
+        self.producer.commit(outward, kind, len, most);
         if self.peer_can_sleep || outward.control(Control::BellBit).load(Relaxed) != 0 {
             self.alert_peer();
         }
@@ -182,19 +190,19 @@ impl Link {
         len: usize,
         fill: impl FnOnce(SpanMut<'_>),
     ) -> bool {
-        let outward = self.memory.outward();
+        let outward = &self.memory.outward;
         if !self.writable
             || self.peer_can_sleep
             || outward.control(Control::BellBit).load(Relaxed) != 0
         {
             return false;
         }
-        let Some(offset) = self.producer.reserve_known_room::<Direction<'_>>(len) else {
+        let Some(offset) = self.producer.reserve_known_room::<Direction>(len) else {
             return false;
         };
         let mut producer = self.producer;
         fill(outward.payload_mut(offset, len));
-        producer.commit(&outward, kind, len, len);
+        producer.commit(outward, kind, len, len);
         self.producer = producer;
         // A lone message has the memory system to itself.
         if std::mem::replace(&mut self.is_sending, true) {
@@ -214,11 +222,7 @@ impl Link {
             self.wake_peer(WAKE_FOR_RECORDS);
         }
         // Without a fence this can miss a peer that stops polling just now. Its sweep covers that.
-        let bit = self
-            .memory
-            .outward()
-            .control(Control::BellBit)
-            .load(Relaxed);
+        let bit = self.memory.outward.control(Control::BellBit).load(Relaxed);
         if let (Some(bell), 1..) = (&self.peer_bell, bit) {
             bell.ring(bit);
         }
@@ -228,7 +232,7 @@ impl Link {
     fn wake_peer(&self, reason: u64) {
         // Pairs with the fence after `arm`: the peer sees our change, or we see that it sleeps.
         fence(SeqCst);
-        let sleep = self.memory.outward().control(Control::Sleep);
+        let sleep = self.memory.outward.control(Control::Sleep);
         if sleep.load(Relaxed) & reason != 0 && sleep.swap(0, Relaxed) != 0 {
             control_socket::wake(&self.socket);
         }
@@ -241,7 +245,7 @@ impl Link {
         } else {
             0
         };
-        let sleep = self.memory.inward().control(Control::Sleep);
+        let sleep = self.memory.inward.control(Control::Sleep);
         if sleep.load(Relaxed) != WAKE_FOR_RECORDS | room {
             sleep.store(WAKE_FOR_RECORDS | room, Relaxed);
         }
@@ -249,71 +253,77 @@ impl Link {
 
     #[inline(always)]
     pub(crate) fn has_news(&self) -> bool {
-        self.consumer.has_news(&self.memory.inward())
+        self.consumer.has_news(&self.memory.inward)
     }
 
-    /// Whether this poll should take records.
-    #[inline(always)]
-    pub(crate) fn is_due(&mut self) -> bool {
-        let has_news = self.has_news();
-        if has_news && std::mem::take(&mut self.is_sending) {
-            // This looks like a conversation. Claim the line for our next word while we read theirs.
-            ucx_arch::prefetch_write(
-                self.memory
-                    .outward()
-                    .payload(self.producer.next_offset::<Direction<'_>>(), 0)
-                    .as_ptr(),
-            );
-        } else if !has_news && self.is_receiving {
-            self.is_receiving = false;
-            self.release();
-        }
-        has_news
-    }
-
-    /// Delivers a batch of records, and returns how many.
+    /// Delivers the record that ends a lull, if it is a short one.
     ///
-    /// After a lull the batch is one record. The application is probably waiting for it, and a
-    /// look at the next line would keep it waiting.
-    #[inline(never)]
-    pub(crate) fn receive(
+    /// The application is probably waiting for it, so everything else is left to the next poll:
+    /// a look at the following line, and giving this one back.
+    #[inline(always)]
+    pub(crate) fn poll(
         &mut self,
         id: LinkId,
         receiver: &mut impl Receiver,
         traffic: &mut Traffic,
-    ) -> Result<usize, Corrupt> {
-        let inward = self.memory.inward();
-        let batch = if std::mem::replace(&mut self.is_receiving, true) {
-            BATCH
-        } else {
-            1
+    ) -> Polled {
+        if !self.has_news() {
+            if self.is_receiving {
+                self.is_receiving = false;
+                self.release();
+            }
+            return Polled::Nothing;
+        }
+        (self.is_sending, self.quiet_ticks) = (false, Some(0));
+        if std::mem::replace(&mut self.is_receiving, true) {
+            return Polled::Waiting(BATCH);
+        }
+        let Some(record) = self.consumer.next_short(&self.memory.inward, MAX_KIND) else {
+            return Polled::Waiting(1);
         };
+        traffic.received += record.len as u64;
+        receiver.on_message(
+            id,
+            record.kind,
+            self.memory.inward.payload(record.offset, record.len),
+        );
+        Polled::Delivered
+    }
+
+    /// Delivers up to `batch` records, and returns how many.
+    #[inline(always)]
+    pub(crate) fn receive(
+        &mut self,
+        id: LinkId,
+        batch: usize,
+        receiver: &mut impl Receiver,
+        traffic: &mut Traffic,
+    ) -> Result<usize, Corrupt> {
+        let inward = &self.memory.inward;
         let (mut consumer, mut left, mut bytes) = (self.consumer, batch, 0);
         while left > 0 {
-            let Some(record) = consumer.next_short(&inward, MAX_KIND) else {
+            let Some(record) = consumer.next_short(inward, MAX_KIND) else {
                 break;
             };
-            receiver.on_message(id, record.kind, inward.payload(record.offset, record.len));
             bytes += record.len;
             left -= 1;
+            receiver.on_message(id, record.kind, inward.payload(record.offset, record.len));
         }
         self.consumer = consumer;
         let mut count = batch - left;
         if count == 0 {
             (count, bytes) = self.receive_long(id, batch, receiver)?;
         }
-        // A lone record is released by the next poll, so that the answer to it goes first.
         if batch > 1 {
             self.release();
         }
         traffic.received += bytes as u64;
-        self.quiet_ticks = Some(0);
         Ok(count)
     }
 
     #[inline(never)]
     fn release(&mut self) {
-        self.consumer.release(&self.memory.inward());
+        self.consumer.release(&self.memory.inward);
         if self.peer_can_sleep {
             self.wake_peer(WAKE_FOR_ROOM);
         }
@@ -327,10 +337,10 @@ impl Link {
         batch: usize,
         receiver: &mut impl Receiver,
     ) -> Result<(usize, usize), Corrupt> {
-        let inward = self.memory.inward();
+        let inward = &self.memory.inward;
         let (mut count, mut bytes) = (0, 0);
         while count < batch && bytes < BATCH_BYTES {
-            let Some(record) = self.consumer.next(&inward)? else {
+            let Some(record) = self.consumer.next(inward)? else {
                 break;
             };
             let data = inward.payload(record.offset, record.len);
@@ -349,7 +359,7 @@ impl Link {
     pub(crate) fn expose(&self, buffer: Span<'static>) -> RemoteBuffer {
         let key = self
             .memory
-            .outward()
+            .outward
             .control(Control::Revocations)
             .load(Relaxed);
         RemoteBuffer {
@@ -361,7 +371,7 @@ impl Link {
     /// Fails every read of what has been exposed so far. The peer then asks by message.
     pub(crate) fn revoke(&self) {
         self.memory
-            .outward()
+            .outward
             .control(Control::Revocations)
             .fetch_add(1, Relaxed);
         // The count has to be visible before the application's next write to the buffer.
@@ -387,7 +397,7 @@ impl Link {
             .filter(|read| read.into.len() >= split_from)
         {
             self.round = self.round.wrapping_add(1);
-            let help = read.share(self.memory.inward(), self.round);
+            let help = read.share(&self.memory.inward, self.round);
             // With no room to ask, this side simply takes every chunk.
             let _ = self.send(HELP_KIND, Help::LEN, |room| help.pack(room));
         }
@@ -405,8 +415,8 @@ impl Link {
             return self.help_peer();
         };
         let outcome = match self.process {
-            Some(owner) => read.step(self.memory.inward(), owner),
-            None => read.withdraw(self.memory.inward()).then_some(Ok(false)),
+            Some(owner) => read.step(&self.memory.inward, owner),
+            None => read.withdraw(&self.memory.inward).then_some(Ok(false)),
         };
         let Some(outcome) = outcome else { return };
         let (token, len) = (read.token, read.into.len() as u64);
@@ -437,7 +447,7 @@ impl Link {
         else {
             return;
         };
-        match help.step(self.memory.outward(), reader) {
+        match help.step(&self.memory.outward, reader) {
             Ok(more) => self.help = more.then_some(help),
             Err(_) => self.may_help = false,
         }
@@ -455,7 +465,7 @@ impl Drop for Link {
             tv_sec: 0,
             tv_nsec: 100_000,
         };
-        while !read.withdraw(self.memory.inward()) {
+        while !read.withdraw(&self.memory.inward) {
             let mut hang_up = [PollFd::new(&self.socket, PollFlags::empty())];
             if rustix::event::poll(&mut hang_up, Some(&pause)) == Ok(1) {
                 break;

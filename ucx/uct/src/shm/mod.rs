@@ -28,7 +28,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use self::doorbell::GROUPS;
 use self::layout::Control;
 pub(crate) use self::layout::RING_CAPACITY;
-use self::link::Link;
+use self::link::{Link, Polled};
 use self::split_copy::Read;
 use self::switchboard::Switchboard;
 use crate::address::{Address, Identity, WorkerId};
@@ -170,7 +170,7 @@ impl SharedMemory {
         // What the peer sent before it left still counts. A ring holds a bounded number of records.
         for _ in 0..RING_CAPACITY / ring::LINE {
             if link
-                .receive(id_of(slot), receiver, &mut self.traffic)
+                .receive(id_of(slot), link::BATCH, receiver, &mut self.traffic)
                 .unwrap_or(0)
                 == 0
             {
@@ -256,7 +256,7 @@ impl SharedMemory {
             excess -= 1;
             link.quiet_ticks = None;
             link.memory
-                .inward()
+                .inward
                 .control(Control::BellBit)
                 .store(1 << group_of(slot), SeqCst);
             // The next poll takes one more look, for a record that was on its way just now.
@@ -266,11 +266,36 @@ impl SharedMemory {
     }
 }
 
+#[inline(never)]
+fn take_batch(
+    link: &mut Link,
+    slot: Slot,
+    batch: usize,
+    working: &mut Vec<Slot>,
+    receiver: &mut impl Receiver,
+    traffic: &mut Traffic,
+) -> usize {
+    let count = link
+        .receive(id_of(slot), batch, receiver, traffic)
+        .unwrap_or_else(|ring::Corrupt| {
+            tracing::error!(
+                "worker {} has damaged the memory that it shares with us",
+                link.peer
+            );
+            link.fail(Error::ShmemSegment);
+            0
+        });
+    if link.is_copying() || link.failure.is_some() {
+        enlist(working, slot);
+    }
+    count
+}
+
 fn start_polling(link: &mut Link, slot: Slot, polled: &mut Vec<Slot>) {
     if link.quiet_ticks.is_none() {
         link.quiet_ticks = Some(0);
         link.memory
-            .inward()
+            .inward
             .control(Control::BellBit)
             .store(0, Relaxed);
         polled.push(slot);
@@ -406,22 +431,18 @@ impl Transport for SharedMemory {
             let Some(link) = self.links.get_mut(slot) else {
                 continue;
             };
-            if !link.is_due() {
-                continue;
-            }
-            match link.receive(id_of(slot), receiver, &mut self.traffic) {
-                Ok(count) => work += count,
-                Err(ring::Corrupt) => {
-                    tracing::error!(
-                        "worker {} has damaged the memory that it shares with us",
-                        link.peer
-                    );
-                    link.fail(Error::ShmemSegment);
-                }
-            }
-            if link.is_copying() || link.failure.is_some() {
-                enlist(&mut self.working, slot);
-            }
+            work += match link.poll(id_of(slot), receiver, &mut self.traffic) {
+                Polled::Nothing => 0,
+                Polled::Delivered => 1,
+                Polled::Waiting(batch) => take_batch(
+                    link,
+                    slot,
+                    batch,
+                    &mut self.working,
+                    receiver,
+                    &mut self.traffic,
+                ),
+            };
         }
         if !self.working.is_empty() {
             work += self.work(receiver);

@@ -82,12 +82,6 @@ pub(crate) struct Producer {
 }
 
 impl Producer {
-    /// Where the next record will be, unless the ring wraps first.
-    #[inline(always)]
-    pub(crate) fn next_offset<M: RingMemory>(&self) -> usize {
-        offset_of::<M>(self.head)
-    }
-
     /// Finds room for a payload of `len` bytes, and returns its offset in the ring.
     #[inline(always)]
     pub(crate) fn reserve<M: RingMemory>(&mut self, memory: &M, len: usize) -> Option<usize> {

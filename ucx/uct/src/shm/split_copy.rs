@@ -113,7 +113,7 @@ impl Help {
     }
 
     /// Writes one chunk to `reader`. False if none was left.
-    pub(crate) fn step(self, outward: Direction<'_>, reader: Process) -> io::Result<bool> {
+    pub(crate) fn step(self, outward: &Direction, reader: Process) -> io::Result<bool> {
         let take_last = |left: Unclaimed| Unclaimed {
             back: left.back - 1,
             ..left
@@ -158,7 +158,7 @@ impl Read {
 
     /// Opens the read to the owner, and returns the request to send there.
     /// No other read on the link may be shared at this time.
-    pub(crate) fn share(&mut self, inward: Direction<'_>, round: u32) -> Help {
+    pub(crate) fn share(&mut self, inward: &Direction, round: u32) -> Help {
         let all = Unclaimed {
             round,
             front: 0,
@@ -178,11 +178,7 @@ impl Read {
     }
 
     /// Copies one chunk. At the end, says whether the data is whole and was never revoked.
-    pub(crate) fn step(
-        &mut self,
-        inward: Direction<'_>,
-        owner: Process,
-    ) -> Option<io::Result<bool>> {
+    pub(crate) fn step(&mut self, inward: &Direction, owner: Process) -> Option<io::Result<bool>> {
         if let Some(round) = self.shared {
             let take_first = |left: Unclaimed| Unclaimed {
                 front: left.front + 1,
@@ -212,7 +208,7 @@ impl Read {
     }
 
     /// Stops the owner from taking more chunks. False while it is still writing one.
-    pub(crate) fn withdraw(&mut self, inward: Direction<'_>) -> bool {
+    pub(crate) fn withdraw(&mut self, inward: &Direction) -> bool {
         let Some(round) = self.shared else {
             return true;
         };
@@ -235,7 +231,7 @@ impl Read {
         true
     }
 
-    fn has_unclaimed(inward: Direction<'_>) -> bool {
+    fn has_unclaimed(inward: &Direction) -> bool {
         let left = Unclaimed::unpack(inward.control(Control::Unclaimed).load(Relaxed));
         left.front < left.back
     }

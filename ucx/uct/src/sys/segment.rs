@@ -8,15 +8,26 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr;
+use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
 use ucx_ucs::span::{Span, SpanMut};
 
-/// A mapping of `LEN` shared bytes, which a peer may change at any moment.
+/// Unmaps itself when the last part of it is dropped.
 #[derive(Debug)]
-pub(crate) struct Segment<const LEN: usize>(*mut u8);
+struct Mapping {
+    start: *mut u8,
+    len: usize,
+}
+
+/// `LEN` shared bytes, which a peer may change at any moment: a mapping, or a part of one.
+#[derive(Debug)]
+pub(crate) struct Segment<const LEN: usize> {
+    start: *mut u8,
+    mapping: Rc<Mapping>,
+}
 
 impl<const LEN: usize> Segment<LEN> {
     /// Makes a zeroed segment, and the descriptor by which peers map it.
@@ -40,7 +51,20 @@ impl<const LEN: usize> Segment<LEN> {
         // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
         let start =
             unsafe { rustix::mm::mmap(ptr::null_mut(), LEN, access, MapFlags::SHARED, fd, 0)? };
-        Ok(Self(start.cast()))
+        let start = start.cast();
+        Ok(Self {
+            start,
+            mapping: Rc::new(Mapping { start, len: LEN }),
+        })
+    }
+
+    /// The `PART` bytes at `offset`, which is a multiple of 8.
+    pub(crate) fn part<const PART: usize>(&self, offset: usize) -> Segment<PART> {
+        assert_eq!(offset % 8, 0);
+        Segment {
+            start: self.bytes_mut(offset, PART).as_ptr(),
+            mapping: Rc::clone(&self.mapping),
+        }
     }
 
     /// The control word at byte `offset`, rounded down to a multiple of 8.
@@ -49,7 +73,7 @@ impl<const LEN: usize> Segment<LEN> {
         assert!(offset < LEN / 8 * 8);
         // SAFETY: the word is aligned and inside the mapping, which lasts as long as `self`.
         // Any bits are a valid atomic, whoever writes them.
-        unsafe { AtomicU64::from_ptr(self.0.add(offset & !7).cast()) }
+        unsafe { AtomicU64::from_ptr(self.start.add(offset & !7).cast()) }
     }
 
     /// `len` bytes at `offset`, for reading.
@@ -57,7 +81,7 @@ impl<const LEN: usize> Segment<LEN> {
     pub(crate) fn bytes(&self, offset: usize, len: usize) -> Span<'_> {
         assert!(offset <= LEN && len <= LEN - offset);
         // SAFETY: the bytes are inside the mapping, which lasts as long as `self`.
-        unsafe { Span::from_raw(self.0.add(offset), len) }
+        unsafe { Span::from_raw(self.start.add(offset), len) }
     }
 
     /// `len` bytes at `offset`, for writing.
@@ -68,10 +92,10 @@ impl<const LEN: usize> Segment<LEN> {
     }
 }
 
-impl<const LEN: usize> Drop for Segment<LEN> {
+impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: this is our own mapping, and every view of it borrowed `self`.
-        let _ = unsafe { rustix::mm::munmap(self.0.cast(), LEN) };
+        // SAFETY: this is our own mapping, and no segment refers to it any more.
+        let _ = unsafe { rustix::mm::munmap(self.start.cast(), self.len) };
     }
 }
 
