@@ -16,6 +16,7 @@ typedef struct {
     size_t piece_count;
     unsigned starts, finishes;
     size_t unpacked;
+    size_t cuts; /* the offsets of all pieces, ORed */
     ucs_status_t unpack_status;
 
     /* The arguments that describe it to the library. */
@@ -73,6 +74,7 @@ static ucs_status_t unpack(void *state, size_t offset, const void *source, size_
     CHECK(offset + length <= data->size);
     invert(data->bytes + offset, source, length);
     data->unpacked += length;
+    data->cuts |= offset;
     return data->unpack_status;
 }
 
@@ -224,6 +226,39 @@ CASE(from_generic)
 CASE(from_a_pack_that_returns_less_than_asked)
 {
     transfer_from(STINGY_GENERIC);
+}
+
+static void with_small_sockets(UNUSED ucp_params_t *params)
+{
+    setenv("UCX_TCP_SNDBUF", "32k", 1);
+}
+
+/* MPICH's datatypes fail a receive whose pieces split a number. */
+CASE(a_message_matched_while_it_arrives_is_cut_between_numbers, .needs_processes = true,
+     .adjust = with_small_sockets, .beyond_upstream = "cuts where its fragments end")
+{
+    for (size_t size = 250000; size > 100000; size -= 10000) {
+        op_t op;
+        if (SENDER) {
+            start_send(&op, EP, 1, size, size);
+            progress_when_told();
+            finish_send(&op);
+        } else {
+            data_t data;
+            make(&data, GENERIC, blank(size), size);
+            let_the_message_begin();
+            for (size_t more = size / 10000 % 3; more > 0; more--)
+                progress();
+            start_receive_as(&op, &data);
+            tell_number(PEER, false);
+            OK(await(&op));
+            EQUAL(data.cuts % sizeof(double), 0);
+            unmake(&data);
+            verify(data.bytes, size, size);
+            discard(data.bytes);
+        }
+        BARRIER();
+    }
 }
 
 CASE(a_cancelled_generic_receive_is_finished, .beyond_upstream = "does not call finish")

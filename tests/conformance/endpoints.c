@@ -170,6 +170,36 @@ CASE(closing_waits_for_a_large_send, .beyond_upstream = "may cancel a rendezvous
     finish_send(&op);
 }
 
+/* The answer to a synchronous send waits behind a backlog that belongs to another endpoint. */
+CASE(closing_delivers_the_answers_that_the_peer_waits_for, .needs_processes = true,
+     .beyond_upstream = "gives each endpoint a connection of its own")
+{
+    static op_t backlog[600];
+    const size_t size = 16 * KIB;
+    greet();
+    if (SENDER) {
+        op_t op;
+        start_sync_send(&op, EP, 1, 8, 1);
+        hear_number_idle(PEER);
+        finish_send(&op);
+        tell_number(PEER, 0);
+        for (size_t i = 0; i < LENGTH(backlog); i++)
+            receive_message(2, size);
+        return;
+    }
+    await_arrival(1);
+    ucp_ep_h other = new_endpoint(PEER);
+    for (size_t i = 0; i < LENGTH(backlog); i++)
+        start_send(&backlog[i], other, 2, size, 2);
+    receive_message(1, 8);
+    tell_number(PEER, 0);
+    OK(close_endpoint(EP, 0));
+    hear_number_idle(PEER);
+    for (size_t i = 0; i < LENGTH(backlog); i++)
+        finish_send(&backlog[i]);
+    OK(close_endpoint(other, 0));
+}
+
 static void close_beside_an_idle_peer(void)
 {
     if (SENDER) {

@@ -154,6 +154,28 @@ WAKEUP_CASE(an_idle_worker_sleeps_until_signalled, .needs_processes = true)
     }
 }
 
+WAKEUP_CASE(a_send_that_needs_progress_wakes_an_armed_worker, .needs_processes = true,
+            .beyond_upstream = "promises events only for what was started before arming")
+{
+    op_t burst[40];
+    greet();
+    for (size_t size = 8; size <= 64 * KIB; size *= 8192) {
+        if (RECEIVER) {
+            hear_number_idle(PEER);
+            for (size_t i = 0; i < LENGTH(burst); i++)
+                receive_message(i, size);
+            continue;
+        }
+        fall_quiet();
+        for (size_t i = 0; i < LENGTH(burst); i++)
+            start_send(&burst[i], EP, i, size, i);
+        tell_number(PEER, 0);
+        CHECK(burst[LENGTH(burst) - 1].done || event_within(PATIENCE_MS));
+        for (size_t i = 0; i < LENGTH(burst); i++)
+            finish_send(&burst[i]);
+    }
+}
+
 WAKEUP_CASE(an_earlier_signal_is_not_lost, .needs_processes = true)
 {
     greet();

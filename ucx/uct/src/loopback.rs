@@ -51,7 +51,7 @@ impl Loopback {
     }
 
     #[inline]
-    fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.records.is_empty() && self.reads.is_empty() && !self.aborted
     }
 

@@ -124,6 +124,10 @@ impl Network {
 
     /// The link to `peer`, opened if there is none yet. It may take some polls to come up.
     pub fn connect(&mut self, peer: &Address) -> Result<LinkId> {
+        if self.was_armed {
+            // A sleeper has to arm the new link too.
+            self.poller.signal();
+        }
         let mut last_error = Error::Unreachable;
         for carrier in Carrier::ALL {
             match with_transport!([&mut] self, carrier, None, |t| t.reaches(peer).then(|| t.connect(peer)))
@@ -279,6 +283,21 @@ impl Network {
             && Carrier::ALL
                 .into_iter()
                 .all(|carrier| with_transport!([&mut] self, carrier, true, |t| t.arm()))
+    }
+
+    /// Whether the worker has been armed, and not polled since.
+    #[inline(always)]
+    pub fn is_armed(&self) -> bool {
+        self.was_armed
+    }
+
+    /// Whether the next poll has work that no descriptor announces.
+    pub fn has_local_work(&self) -> bool {
+        self.shm.as_ref().is_some_and(SharedMemory::is_copying)
+            || self
+                .loopback
+                .as_ref()
+                .is_some_and(|loopback| !loopback.is_idle())
     }
 
     /// What each open transport has carried.

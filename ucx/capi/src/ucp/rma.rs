@@ -16,10 +16,8 @@ use crate::guard::operation;
 /// `rkey` must be null or a live key.
 pub(super) unsafe fn remote(address: u64, rkey: ucp_rkey_h) -> Result<Remote> {
     // SAFETY: the caller's promise.
-    Ok(Remote {
-        address,
-        key: *unsafe { borrow(rkey) }?,
-    })
+    let key = *unsafe { borrow(rkey) }?;
+    Ok(Remote { address, key })
 }
 
 /// # Safety

@@ -53,6 +53,7 @@ unsafe fn report(outcome: Outcome, param: *const ucp_request_param_t) -> Outcome
 /// a request. Messages to one peer are matched in the order of their sends.
 ///
 /// A send that has completed arrives even if the sender never calls the library again.
+/// Over TCP, the worker must exist until the peer has stopped sending to it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_tag_send_nbx(
     ep: ucp_ep_h,

@@ -92,13 +92,10 @@ impl Engine {
             .channels
             .get(link)
             .map_or(0, |channel| channel.flushed_writes);
-        let mut interrupted = self.fail_channel(link, error)
+        let interrupted = self.fail_channel(link, error)
             + self.fail_awaiting(error, |awaiting| awaiting.link == link)
             + self.fail_fetches(error, |fetch| fetch.link == link);
-        interrupted += usize::from(self.inbox.bodies.get(link).is_some());
-        self.inbox.end_body(link, Err(error));
-        self.inbox.refused_writes.remove(link);
-        self.inbox.unreported.remove(link);
+
         if interrupted > 0 {
             tracing::info!("lost worker {peer} ({error}); {interrupted} operations have failed");
         }

@@ -95,7 +95,10 @@ impl Engine {
         let Some(channel) = self.outbox.channels.get(link) else {
             return self.finish(done, Ok(()));
         };
-        let is_covered = |owner: EndpointKey| endpoint.is_none_or(|endpoint| endpoint == owner);
+        // Answers belong to no endpoint, and the peer's requests cannot end until they have left.
+        let is_covered = |owner: EndpointKey| {
+            owner.is_null() || endpoint.is_none_or(|endpoint| endpoint == owner)
+        };
         let owner = endpoint.unwrap_or(EndpointKey::null());
 
         if last_write > channel.flushed_writes || self.is_fetching(link, is_covered) {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use slotmap::SlotMap;
+use slotmap::{DenseSlotMap, SlotMap};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
@@ -92,12 +92,15 @@ pub(super) struct Inbox {
     pub(super) steps: VecDeque<(LinkId, Step)>,
     pub(super) bodies: LinkMap<Body>,
     pub(super) assemblies: SlotMap<AssemblyKey, Assembly>,
-    pub(super) fetches: SlotMap<FetchKey, Fetch>,
+    /// Dense, because every flush looks through it.
+    pub(super) fetches: DenseSlotMap<FetchKey, Fetch>,
     pub(super) regions: Arc<Regions>,
     /// The first write by each peer that was refused since its last flush.
     pub(super) refused_writes: LinkMap<Error>,
     /// The first failure towards each peer that no request has reported.
     pub(super) unreported: LinkMap<Error>,
+    /// The links that have broken the protocol, and are about to be closed.
+    rejected: LinkMap<()>,
     pub(super) am_alignment: usize,
 }
 
@@ -113,10 +116,11 @@ impl Inbox {
             steps: VecDeque::new(),
             bodies: LinkMap::default(),
             assemblies: SlotMap::with_key(),
-            fetches: SlotMap::with_key(),
+            fetches: DenseSlotMap::with_key(),
             regions,
             refused_writes: LinkMap::default(),
             unreported: LinkMap::default(),
+            rejected: LinkMap::default(),
             am_alignment,
         }
     }
@@ -129,7 +133,8 @@ impl Inbox {
     #[inline(never)]
     fn handle(&mut self, link: LinkId, kind: u8, mut data: Span<'_>) -> Result<(), Violation> {
         let header = Header::unpack(kind, &mut data).ok_or(Violation)?;
-        if self.bodies.get(link).is_some() != (header == Header::Piece {}) {
+        let is_in_place = self.bodies.get(link).is_some() == (header == Header::Piece {});
+        if !is_in_place || self.rejected.get(link).is_some() {
             return Err(Violation);
         }
         match header {
@@ -175,6 +180,11 @@ impl Inbox {
 
     #[cold]
     fn reject(&mut self, link: LinkId) {
+        if self.rejected.get(link).is_some() {
+            return;
+        }
+        self.rejected.insert(link, ());
+        self.end_body(link, Err(Error::ConnectionReset));
         tracing::error!("a peer has sent a malformed message; closing the connection");
         self.steps.push_back((link, Step::Abort));
     }
@@ -283,12 +293,12 @@ impl Inbox {
     }
 
     /// Ends the link's body: whole, or cut short by an error.
-    pub(super) fn end_body(&mut self, link: LinkId, ending: Result) {
+    fn end_body(&mut self, link: LinkId, ending: Result) {
         match self.bodies.remove(link).map(|body| body.destination) {
             Some(Destination::Receive(receive, result, _)) => {
                 receive.end(result.and(ending), &mut self.events)
             }
-            Some(Destination::Assembly(key)) => self.assemblies[key].end(ending),
+            Some(Destination::Assembly(key)) => self.end_assembly(key, ending),
             Some(Destination::Active(message)) if ending.is_ok() => {
                 self.events.push(Event::Active(message))
             }
@@ -348,6 +358,11 @@ impl Receiver for Inbox {
     }
 
     fn on_link_down(&mut self, link: LinkId, peer: WorkerId, error: Error) {
+        // Now, because a new link may take this one's place before the step is taken.
+        self.end_body(link, Err(error));
+        self.refused_writes.remove(link);
+        self.unreported.remove(link);
+        self.rejected.remove(link);
         self.steps.push_back((link, Step::Down(peer, error)));
     }
 }

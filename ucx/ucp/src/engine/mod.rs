@@ -15,7 +15,7 @@ mod rendezvous;
 mod rma;
 mod tagged;
 
-use slotmap::{Key, KeyData, SlotMap};
+use slotmap::{DenseSlotMap, Key, KeyData};
 use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, Network, WorkerId};
@@ -63,7 +63,7 @@ pub(crate) struct Engine {
     outbox: Outbox,
     endpoints: Endpoints,
     /// Sends and flushes that wait for a word from their peer.
-    awaiting: SlotMap<SendKey, Awaiting>,
+    awaiting: DenseSlotMap<SendKey, Awaiting>,
     flush_groups: FlushGroups,
     loans: Loans,
     /// Why a peer went away before confirming some writes. The next worker flush reports it.
@@ -95,7 +95,7 @@ impl Engine {
             inbox: Inbox::new(context.regions.clone(), am_alignment),
             outbox: Outbox::default(),
             endpoints: Endpoints::new(&context.config),
-            awaiting: SlotMap::with_key(),
+            awaiting: DenseSlotMap::with_key(),
             flush_groups: FlushGroups::default(),
             loans: Loans::default(),
             lost_writes: None,
@@ -154,6 +154,16 @@ impl Engine {
             && self.network.arm()
             && self.resume_sending() == 0
             && !self.has_events()
+    }
+
+    /// Ends a sleep that began before this call, if the call has left work for the next progress.
+    #[inline(always)]
+    pub(crate) fn rouse_for_deferred_work(&self) {
+        if self.network.is_armed()
+            && (self.outbox.is_busy() || self.has_events() || self.network.has_local_work())
+        {
+            self.network.poller().signal();
+        }
     }
 
     /// Logs what the worker did, and what it leaves undone.

@@ -25,6 +25,8 @@ pub(super) struct Assembly {
     bytes: Result<HeapBytes>,
     /// The link on which it is still arriving.
     arriving_on: Option<LinkId>,
+    /// A receive that has matched it, and takes it when it is whole.
+    taker: Option<Receive>,
 }
 
 impl Assembly {
@@ -35,13 +37,6 @@ impl Assembly {
             .as_mut()
             .map_or(SpanMut::EMPTY, HeapBytes::span_mut);
         bytes.skip(bytes.len().saturating_sub(left))
-    }
-
-    pub(super) fn end(&mut self, ending: Result) {
-        self.arriving_on = None;
-        if let Err(error) = ending {
-            self.bytes = Err(error);
-        }
     }
 }
 
@@ -150,6 +145,7 @@ impl Inbox {
                 let key = self.assemblies.insert(Assembly {
                     bytes: HeapBytes::new(len),
                     arriving_on: Some(link),
+                    taker: None,
                 });
                 self.unexpected
                     .push(tag, OtherArrival::Long { key, len }.into());
@@ -218,9 +214,31 @@ impl Inbox {
         }
     }
 
+    pub(super) fn end_assembly(&mut self, key: AssemblyKey, ending: Result) {
+        let assembly = &mut self.assemblies[key];
+        assembly.arriving_on = None;
+        if let Err(error) = ending {
+            assembly.bytes = Err(error);
+        }
+        if let Some(receive) = assembly.taker.take() {
+            self.deliver_assembly(key, receive);
+        }
+    }
+
     /// Hands over what has arrived, and sends the rest straight to the receive.
     fn deliver_assembly(&mut self, key: AssemblyKey, mut receive: Receive) {
-        let Some(Assembly { bytes, arriving_on }) = self.assemblies.remove(key) else {
+        // What has arrived may end in the middle of a number, which MPICH's datatypes cannot take.
+        let must_wait = |assembly: &&mut Assembly| {
+            assembly.arriving_on.is_some() && receive.sink.borrowed().is_none()
+        };
+        if let Some(assembly) = self.assemblies.get_mut(key).filter(must_wait) {
+            assembly.taker = Some(receive);
+            return;
+        }
+        let Some(Assembly {
+            bytes, arriving_on, ..
+        }) = self.assemblies.remove(key)
+        else {
             return receive.end(Err(Error::InvalidParam), &mut self.events);
         };
         let body = arriving_on.and_then(|link| self.bodies.get_mut(link));

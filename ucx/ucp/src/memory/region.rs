@@ -60,8 +60,9 @@ impl Region {
             }
         })?;
         // SAFETY: the mapping lasts until `drop`, and every view of it borrows the region.
+        let bytes = unsafe { SpanMut::from_raw(start.cast(), len) };
         Ok(Self {
-            bytes: unsafe { SpanMut::from_raw(start.cast(), len) },
+            bytes,
             access,
             is_allocated: true,
         })

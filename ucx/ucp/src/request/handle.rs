@@ -84,9 +84,9 @@ impl Request {
     }
 
     #[inline(always)]
-    pub(super) fn initialise(self, pool: Option<&Pool>, status: ucs_status_t, callback: Callback) {
+    fn initialise(self, pool: Option<&Pool>, callback: Callback) {
         let header = Header {
-            status: AtomicI8::new(status),
+            status: AtomicI8::new(UCS_INPROGRESS),
             stage: Cell::new(Stage::Starting),
             early_result: Cell::new(Ok(())),
             pool: pool.map(NonNull::from),
@@ -130,8 +130,8 @@ impl Request {
     }
 
     #[cold]
-#[inline(never)]
-fn release_in_general(self, pool: &Pool, notify: bool) {
+    #[inline(never)]
+    fn release_in_general(self, pool: &Pool, notify: bool) {
         let _guard = pool.lock.enter();
         let header = self.header();
         if header.stage.replace(Stage::Released) == Stage::Released {
@@ -175,7 +175,7 @@ impl Starting {
             Some(storage) => (storage, None),
             None => (pool.get()?, Some(pool)),
         };
-        request.initialise(pool, UCS_INPROGRESS, notify.callback);
+        request.initialise(pool, notify.callback);
         Ok((Self(request), Completion(request)))
     }
 
@@ -218,7 +218,7 @@ impl Completion {
         storage: Option<Request>,
     ) -> Option<Self> {
         let request = storage.or_else(|| pool.take_free())?;
-        request.initialise(storage.is_none().then_some(pool), UCS_INPROGRESS, callback);
+        request.initialise(storage.is_none().then_some(pool), callback);
         request.header().stage.set(Stage::Held);
         Some(Self(request))
     }

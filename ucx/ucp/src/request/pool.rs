@@ -8,10 +8,10 @@ use std::marker::PhantomPinned;
 use std::pin::Pin;
 use std::ptr::NonNull;
 
-use ucx_abi::{UCS_OK, ucp_request_cleanup_callback_t, ucp_request_init_callback_t};
+use ucx_abi::{ucp_request_cleanup_callback_t, ucp_request_init_callback_t};
 use ucx_ucs::{Error, Result};
 
-use super::{Callback, Request};
+use super::Request;
 use crate::lock::Lock;
 
 /// The application's share of every pooled request.
@@ -116,12 +116,6 @@ impl Pool {
             unsafe { construct(slot.as_ptr()) };
         }
         Ok(slot)
-    }
-
-    /// A request that belongs to no operation, and reads as completed.
-    pub(crate) fn allocate(&self) -> Result<Request> {
-        self.get()
-            .inspect(|slot| slot.initialise(Some(self), UCS_OK, Callback::default()))
     }
 
     /// How many requests the application has not let go of.

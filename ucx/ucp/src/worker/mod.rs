@@ -24,7 +24,7 @@ pub use self::sending::TagSendMode;
 use crate::context::Context;
 use crate::engine::{ActiveMessage, Engine, Event};
 use crate::lock::Lock;
-use crate::request::{Completion, Notify, Outcome, Pool, Request, Starting};
+use crate::request::{Completion, Notify, Outcome, Pool, Starting};
 
 /// What an application chooses for a worker.
 #[derive(Clone, Debug, Default)]
@@ -140,7 +140,11 @@ impl Worker {
             Err(error) => return Outcome::ended(Err(error)),
         };
         let started = match self.engine() {
-            Ok(mut engine) => begin(&mut engine, completion),
+            Ok(mut engine) => {
+                let started = begin(&mut engine, completion);
+                engine.rouse_for_deferred_work();
+                started
+            }
             Err(error) => Err(error),
         };
         starting.conclude(started, notify.immediate)
@@ -254,12 +258,6 @@ impl Worker {
             engine.flush_worker(completion);
             Ok(())
         })
-    }
-
-    /// A request for the application to use as an operation's storage.
-    pub fn allocate_request(&self) -> Result<Request> {
-        let _guard = self.lock.enter();
-        self.pool.allocate()
     }
 
     /// Whether its context asked for wake-ups.

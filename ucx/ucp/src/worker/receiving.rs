@@ -80,6 +80,10 @@ impl Worker {
 
     /// Lets go of the data that a handler has kept.
     pub fn release_active(&self, data: *mut c_void) -> Result {
-        self.with_engine(|engine| engine.release_active(data, Ok(())))
+        self.with_engine(|engine| {
+            engine
+                .release_active(data, Ok(()))
+                .inspect(|()| engine.rouse_for_deferred_work())
+        })
     }
 }

@@ -33,15 +33,14 @@ impl Endpoint {
         let is_required = notify.immediate == Immediate::Required;
         let attempt = match (source.borrowed(), worker.engine()) {
             (_, Err(error)) => Err(error),
-            (Some(data), Ok(mut engine)) => at_once(
-                &mut engine,
-                data,
-                if is_required {
+            (Some(data), Ok(mut engine)) => {
+                let urgency = if is_required {
                     Urgency::Now
                 } else {
                     Urgency::Burst
-                },
-            ),
+                };
+                at_once(&mut engine, data, urgency).inspect(|_| engine.rouse_for_deferred_work())
+            }
             (None, Ok(_)) => Ok(Attempt::NotSent),
         };
         match attempt {

@@ -337,8 +337,14 @@ impl Drop for Tcp {
         loop {
             self.streams
                 .retain(|_, stream| !stream.wind_down(&mut self.scratch));
-            if self.streams.is_empty() || Instant::now() >= deadline {
-                break;
+            if self.streams.is_empty() {
+                return;
+            }
+            if Instant::now() >= deadline {
+                return tracing::warn!(
+                    "{} TCP peers have not taken this worker's last messages, and lose them if they send to it first; let them progress before destroying a worker",
+                    self.streams.len()
+                );
             }
             std::thread::sleep(Duration::from_micros(100));
         }

@@ -18,8 +18,9 @@ pub use self::rma::*;
 #[inline(always)]
 unsafe fn on_send(function: ucp_send_callback_t) -> Notify {
     // SAFETY: the caller's promise.
+    let callback = unsafe { Callback::legacy_send(function, null_mut()) };
     Notify {
-        callback: unsafe { Callback::legacy_send(function, null_mut()) },
+        callback,
         ..Notify::default()
     }
 }

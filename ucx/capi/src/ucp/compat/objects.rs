@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use ucx_abi::*;
-use ucx_ucp::{Notify, Request, Worker};
+use ucx_ucp::{Notify, Request};
 use ucx_ucs::Error;
 
 use super::on_send;
@@ -42,16 +42,10 @@ pub unsafe extern "C" fn ucp_request_release(request: *mut c_void) {
     })
 }
 
-/// Takes a request that belongs to no operation from the worker's pool, or returns null. Free it
-/// with `ucp_request_free`.
+/// Takes a request that belongs to no operation. Not supported: it returns null.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_request_alloc(worker: ucp_worker_h) -> *mut c_void {
-    // SAFETY: the caller passes what the text above describes.
-    catch(std::ptr::null_mut(), || unsafe {
-        borrow(worker)
-            .and_then(Worker::allocate_request)
-            .map_or(std::ptr::null_mut(), Request::as_ptr)
-    })
+pub extern "C" fn ucp_request_alloc(_worker: ucp_worker_h) -> *mut c_void {
+    std::ptr::null_mut()
 }
 
 /// Gives the address of a worker and its length. Release it with `ucp_worker_release_address`.
