@@ -170,9 +170,14 @@ CASE(closing_waits_for_a_large_send, .beyond_upstream = "may cancel a rendezvous
     finish_send(&op);
 }
 
+static void without_rendezvous(UNUSED ucp_params_t *params)
+{
+    setenv("UCX_RNDV_THRESH", "inf", 1);
+}
+
 /* The answer to a synchronous send waits behind a backlog that belongs to another endpoint. */
 CASE(closing_delivers_the_answers_that_the_peer_waits_for, .needs_processes = true,
-     .beyond_upstream = "gives each endpoint a connection of its own")
+     .adjust = without_rendezvous, .beyond_upstream = "gives each endpoint a connection of its own")
 {
     static op_t backlog[600];
     const size_t size = 16 * KIB;
