@@ -83,9 +83,24 @@ fn unpacked_mpich(toolchain: &Toolchain) -> Result<PathBuf> {
                 .arg(&root)
                 .run()?;
         }
+        keep_links_inside(&root)?;
         files::remove_dir(&state)
     })?;
     Ok(root)
+}
+
+/// Makes absolute links relative, since the emulator would follow them out of `root`. The dynamic
+/// loader is such a link on some architectures.
+fn keep_links_inside(root: &Path) -> Result<()> {
+    let mut find = Command::new("find");
+    find.arg(root).args(["-lname", "/*", "-printf", "%P\\n"]);
+    for link in find.read()?.lines() {
+        let up = "../".repeat(link.matches('/').count());
+        let path = root.join(link);
+        let target = Path::new(&up).join(fs::read_link(&path)?.strip_prefix("/")?);
+        files::link(&path, &target)?;
+    }
+    Ok(())
 }
 
 fn download(architecture: &str, state: &Path) -> Result<Vec<PathBuf>> {
