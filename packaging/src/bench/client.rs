@@ -123,7 +123,7 @@ impl Client {
                 command.env_remove(name);
             }
         }
-        let report = command
+        let output = command
             .env("UCX_TLS", format!("{},self", workload.transport.name()))
             .env("UCX_NET_DEVICES", "lo")
             .args(self.launcher.split_whitespace())
@@ -131,7 +131,16 @@ impl Client {
             .arg(library_path)
             .arg(&self.executable)
             .args(workload.arguments())
-            .read()?;
+            .output()
+            .context("cannot start the benchmark")?;
+        let report = String::from_utf8_lossy(&output.stdout);
+        // An MPI job that has finished may still fail to shut down.
+        ensure!(
+            output.status.success() || report.lines().any(|line| line == "finished"),
+            "the benchmark failed ({}):\n{}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr).trim_end()
+        );
 
         let loaded = resolve(Path::new(field(&report, "library")?))?;
         ensure!(

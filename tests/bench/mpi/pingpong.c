@@ -2,6 +2,8 @@
 #include "../measure.h"
 
 #include <mpi.h>
+#include <stdio.h>
+#include <unistd.h>
 
 static workload_t workload;
 static int rank;
@@ -75,6 +77,13 @@ int main(int argc, char **argv)
         for (uint64_t trips; (trips = announce(0)) != 0;)
             play_round(trips);
     }
+
+    /* On upstream's UCX over TCP, MPICH sometimes hangs in MPI_Finalize. The result still counts. */
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0)
+        puts("finished");
+    fflush(stdout);
+    alarm(3);
     MPI_Finalize();
     return 0;
 }
