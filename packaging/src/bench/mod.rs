@@ -20,6 +20,9 @@ use crate::provision::upstream;
 use crate::toolchain::Toolchain;
 use crate::workspace::Workspace;
 
+/// Enough that a few moves of the virtual CPUs do not decide the median.
+const DEFAULT_PAIRS: u16 = 21;
+
 /// The options of `cargo xtask bench`.
 #[derive(clap::Args)]
 pub struct Options {
@@ -41,7 +44,7 @@ pub struct Options {
     stream: Vec<Size>,
 
     /// Pairs of runs for each result; fewer than nine are too few to judge a target by
-    #[arg(long, value_name = "N", default_value_t = Comparison::ENOUGH_PAIRS,
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_PAIRS,
           value_parser = value_parser!(u16).range(1..))]
     pairs: u16,
 

@@ -7,6 +7,7 @@
 mod context;
 mod datatype;
 mod engine;
+mod fifo;
 mod lock;
 mod matching;
 mod memory;

@@ -1,10 +1,9 @@
 //! What the application has to be told, once the engine is no longer borrowed.
 
-use std::collections::VecDeque;
-
 use ucx_ucs::Result;
 
 use super::{ActiveMessage, EndpointKey};
+use crate::fifo::Fifo;
 use crate::request::{Completion, Finished};
 
 pub(crate) enum Event {
@@ -14,7 +13,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Default)]
-pub(super) struct Events(VecDeque<Event>);
+pub(super) struct Events(Fifo<Event>);
 
 impl Events {
     #[inline(always)]
@@ -26,12 +25,12 @@ impl Events {
 
     #[inline(always)]
     pub(super) fn push(&mut self, event: Event) {
-        self.0.push_back(event);
+        self.0.push(event);
     }
 
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<Event> {
-        self.0.pop_front()
+        self.0.pop()
     }
 
     #[inline(always)]

@@ -5,7 +5,8 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use slotmap::{Key, SlotMap};
 
-use super::{KEPT_CAPACITY, matches};
+use super::matches;
+use crate::fifo::KEPT_CAPACITY;
 
 slotmap::new_key_type! {
     pub(super) struct NodeKey;

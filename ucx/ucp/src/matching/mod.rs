@@ -6,18 +6,14 @@
 
 #![forbid(unsafe_code)]
 
-mod fifo;
 mod index;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
-use self::fifo::Fifo;
 use self::index::TagIndex;
-
-/// A queue that has grown past this many entries gives its memory back when it empties.
-const KEPT_CAPACITY: usize = 4096;
+use crate::fifo::Fifo;
 
 #[inline(always)]
 fn matches(tag: u64, wanted: u64, mask: u64) -> bool {

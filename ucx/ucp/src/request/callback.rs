@@ -72,7 +72,7 @@ impl Callback {
     }
 
     /// Gets a copy of the information, because the callback may free the request and use it after.
-    #[inline]
+    #[inline(always)]
     pub(super) fn call(self, request: *mut c_void, status: ucs_status_t, mut info: Info) {
         // SAFETY: whoever made the callback vouched for the function and its argument.
         unsafe {

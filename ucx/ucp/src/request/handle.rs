@@ -266,7 +266,7 @@ pub(crate) struct Finished(Request, Result);
 
 impl Finished {
     /// Calls the application, so the engine must not be borrowed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn announce(self) {
         self.0.end(self.1);
     }

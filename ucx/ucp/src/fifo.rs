@@ -3,9 +3,10 @@
 //! `VecDeque` pushes through a call that copies the entry from the stack in wider pieces than it
 //! was written in. The core cannot forward such a load, and stalls behind every earlier store.
 
-use super::KEPT_CAPACITY;
+/// A queue that has grown past this many entries gives its memory back when it empties.
+pub(crate) const KEPT_CAPACITY: usize = 4096;
 
-pub(super) struct Fifo<T> {
+pub(crate) struct Fifo<T> {
     /// A power of two of them, or none.
     slots: Box<[Option<T>]>,
     popped: usize,
@@ -24,12 +25,12 @@ impl<T> Default for Fifo<T> {
 
 impl<T> Fifo<T> {
     #[inline(always)]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.pushed.wrapping_sub(self.popped)
     }
 
     #[inline(always)]
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.pushed == self.popped
     }
 
@@ -39,13 +40,13 @@ impl<T> Fifo<T> {
     }
 
     #[inline(always)]
-    pub(super) fn front(&self) -> Option<&T> {
+    pub(crate) fn front(&self) -> Option<&T> {
         self.slots.get(self.index(self.popped))?.as_ref()
     }
 
     /// Pushes what `make` yields, unless the queue would have to grow.
     #[inline(always)]
-    pub(super) fn try_push(&mut self, make: impl FnOnce() -> Option<T>) -> Option<()> {
+    pub(crate) fn try_push(&mut self, make: impl FnOnce() -> Option<T>) -> Option<()> {
         let slot = self
             .slots
             .get_mut(self.index(self.pushed))
@@ -57,7 +58,7 @@ impl<T> Fifo<T> {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, value: T) {
+    pub(crate) fn push(&mut self, value: T) {
         if self.len() == self.slots.len() {
             self.grow();
         }
@@ -78,7 +79,7 @@ impl<T> Fifo<T> {
     }
 
     #[inline(always)]
-    pub(super) fn pop(&mut self) -> Option<T> {
+    pub(crate) fn pop(&mut self) -> Option<T> {
         let value = self.slots.get_mut(self.index(self.popped))?.take()?;
         self.popped = self.popped.wrapping_add(1);
         Some(value)
@@ -86,14 +87,14 @@ impl<T> Fifo<T> {
 
     /// Gives the memory back if a flood has passed.
     #[inline(always)]
-    pub(super) fn trim(&mut self) {
+    pub(crate) fn trim(&mut self) {
         if self.slots.len() > KEPT_CAPACITY && self.is_empty() {
             self.slots = Box::default();
         }
     }
 
     #[cfg(test)]
-    pub(super) fn capacity(&self) -> usize {
+    pub(crate) fn capacity(&self) -> usize {
         self.slots.len()
     }
 }
