@@ -231,6 +231,9 @@ impl Consumer {
     }
 }
 
+#[cfg(all(test, target_endian = "little"))]
+#[path = "ring_model.rs"]
+mod model;
 #[cfg(test)]
 #[path = "ring_tests.rs"]
 mod tests;
