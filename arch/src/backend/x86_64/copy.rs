@@ -29,6 +29,10 @@ pub static ROUTINES: &[&Routine] = &[&AVX2, &AVX512, &AVX2_STREAM, &AVX512_STREA
 /// vectors, and 15 times slower when the destination is a few bytes ahead of the source in a page.
 const REP_MOVSB_ABOVE: usize = 4096;
 
+/// Zen 4 moves 32 bytes a cycle with either width, and pays more for an unaligned load of 64. Past
+/// this length that outweighs AVX-512's fewer instructions.
+const AMD_AVX2_ABOVE: usize = 1024;
+
 pub fn choose(reader: Reader, len: usize) -> &'static Routine {
     let (cached, streamed) = if has(cpu::AVX512F | cpu::AVX512_VBMI2) {
         (&AVX512, &AVX512_STREAM)
@@ -41,6 +45,8 @@ pub fn choose(reader: Reader, len: usize) -> &'static Routine {
         streamed
     } else if len > REP_MOVSB_ABOVE && has(cpu::ERMS | cpu::INTEL) {
         &REP_MOVSB
+    } else if len > AMD_AVX2_ABOVE && has(cpu::AVX2) && !has(cpu::INTEL) {
+        &AVX2
     } else {
         cached
     }
