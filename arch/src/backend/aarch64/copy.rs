@@ -2,7 +2,7 @@
 //!
 //! `ldp` and `stp` of two Q registers move 32 bytes at any alignment. `stnp` adds the hint that
 //! the data need not be cached, and is ordered by barriers like any store (Arm Architecture
-//! Reference Manual, "STNP (SIMD&FP)"). SVE is chosen only where its registers are wider than
+//! Reference Manual, chapter B2). SVE is chosen only where its registers are wider than
 //! NEON's. Its predicates mask the tail, and masked bytes are not accessed and cannot fault.
 
 use core::arch::asm;

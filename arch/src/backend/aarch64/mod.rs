@@ -60,8 +60,8 @@ pub fn flush_write_combining() {
     unsafe { asm!("dsb st", options(nostack, preserves_flags)) }
 }
 
-/// Cleans the data cache and invalidates the instruction cache to the point where they meet
-/// (chapter B2, "Concurrent modification and execution of instructions").
+/// Cleans the data cache and invalidates the instruction cache to the point where they meet (chapter
+/// B2). Both reach every core, but the final `isb` empties only this core's pipeline.
 #[inline]
 pub fn flush_instruction_cache(code: &[u8]) {
     let cache_type: u64;

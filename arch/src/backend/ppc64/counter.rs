@@ -1,4 +1,4 @@
-//! The time base (Power ISA, Book II, "Time Base"), which firmware keeps equal on all cores. No
+//! The time base (Power ISA, Book II), which firmware keeps equal on all cores. No
 //! register states its rate; the kernel does, and glibc passes that on.
 
 pub use super::instructions::time_base as read;

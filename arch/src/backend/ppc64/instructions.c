@@ -14,7 +14,7 @@ void ucx_arch_isync(void)
 
 void ucx_arch_spin_hint(void)
 {
-    __asm__ volatile("or 27, 27, 27");
+    __asm__ volatile("or 1, 1, 1; or 2, 2, 2");
 }
 
 void ucx_arch_prefetch(const uint8_t *ptr)

@@ -15,11 +15,18 @@ pub fn isync() {
     unsafe { asm!("isync", options(nostack, preserves_flags)) }
 }
 
-/// The `yield` hint, which offers the core to its other hardware threads.
+/// Lowers this hardware thread's priority and restores it, as Linux does when it spins. The `yield`
+/// hint would not do: POWER8 ignores it.
 #[inline(always)]
 pub fn spin_hint() {
-    // SAFETY: the register keeps its value.
-    unsafe { asm!("or 27, 27, 27", options(nomem, nostack, preserves_flags)) }
+    // SAFETY: the registers keep their values.
+    unsafe {
+        asm!(
+            "or 1, 1, 1",
+            "or 2, 2, 2",
+            options(nomem, nostack, preserves_flags)
+        )
+    }
 }
 
 #[inline(always)]

@@ -1,11 +1,10 @@
-//! 64-bit Power, in either byte order. The baseline is POWER8 for little-endian, and any 64-bit
-//! PowerPC for big-endian.
+//! 64-bit Power, in either byte order. The baseline is POWER8 for little-endian, and PowerPC with
+//! AltiVec for big-endian.
 //!
-//! Memory is weakly ordered (Power ISA, Book II, "Storage Access Ordering" and "Memory Barrier
-//! Instructions"). `lwsync` orders every pair of accesses but a store followed by a load, so it is
-//! the load fence and the store fence; the full fence is `sync`. `lwsync` does not apply to
-//! caching-inhibited memory, and `eieio` does not order that against ordinary memory, so each bus
-//! fence is `sync`.
+//! Memory is weakly ordered (Power ISA, Book II, "Storage Access Ordering"). `lwsync` orders every
+//! pair of accesses but a store followed by a load, so it is the load fence and the store fence;
+//! the full fence is `sync`. `lwsync` does not apply to caching-inhibited memory, and `eieio` does
+//! not order that against ordinary memory, so each bus fence is `sync`.
 //!
 //! Atomics are loops of `lwarx` and `stwcx.`, or `ldarx` and `stdcx.`, with `sync` before and
 //! `lwsync` after. The reservation is on the real address, so it holds between processes.

@@ -3,7 +3,7 @@
 //! Memory is weakly ordered (RISC-V Unprivileged ISA, "RVWMO Memory Consistency Model"). A `fence`
 //! names the kinds of access that it orders before and after it: `r, rw` for the load fence,
 //! `rw, w` for the store fence and `rw, rw` for the full one. Device input and output are the
-//! separate kinds `i` and `o` ("Memory Ordering Instructions"), which the bus fences add.
+//! separate kinds `i` and `o`, which the bus fences add.
 //!
 //! Atomics are the A extension's `amo` instructions with both ordering bits, and a loop of `lr`
 //! and `sc` for compare-and-swap. The spin hint (Zihintpause) and the prefetches (Zicbop) are

@@ -1,5 +1,5 @@
-//! Copies by MVC and by the vector facility (Principles of Operation, chapter 7, "MOVE", and
-//! chapter 21, "Vector Overview and Support Instructions").
+//! Copies by MVC and by the vector facility (Principles of Operation, chapter 7, and chapter 21,
+//! "Vector Overview and Support Instructions").
 //!
 //! One `mvc` moves up to 256 bytes, a whole cache line, from memory to memory, so it takes the long
 //! copies. Vector registers take the shorter ones, where the machine has them.

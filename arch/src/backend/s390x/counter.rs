@@ -1,4 +1,4 @@
-//! The time-of-day clock (Principles of Operation, chapter 4, "Timing"), which all CPUs share.
+//! The time-of-day clock (Principles of Operation, chapter 4), which all CPUs share.
 //! `stckf` reads it without the serialisation that makes `stck` slow.
 
 use core::arch::asm;

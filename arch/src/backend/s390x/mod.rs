@@ -3,9 +3,9 @@
 //! Other CPUs see a CPU's accesses in program order, except that a fetch may pass an earlier store
 //! (z/Architecture Principles of Operation, chapter 5, "Sequence of Storage References"). So the
 //! load and store fences emit nothing, but the full fence must be an instruction: `bcr 15,0`, which
-//! completes all earlier accesses as CPUs and I/O observe them ("Serialization"). It is the bus
-//! fence too. The cheaper `bcr 14,0` serialises only from z196 on, so the compiler uses it only
-//! when it is told to build for that.
+//! completes all earlier accesses as CPUs and I/O observe them. It is the bus fence too. The
+//! cheaper `bcr 14,0` serialises only from z196 on, so the compiler uses it only when it is told to
+//! build for that.
 //!
 //! Atomics are loops on `cs` and `csg`, which are interlocked and serialise.
 
@@ -54,7 +54,8 @@ pub fn flush_write_combining() {
     }
 }
 
-/// A CPU always fetches the instructions that it has stored itself.
+/// A CPU fetches the instructions that it has stored itself at the same address (chapter 5,
+/// "Instruction Fetching").
 #[inline]
 pub fn flush_instruction_cache(_: &[u8]) {
     compiler_fence(Ordering::SeqCst);

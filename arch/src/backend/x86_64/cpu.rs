@@ -36,9 +36,10 @@ pub fn detect_features() -> u64 {
     // SAFETY: the instruction exists, as just checked, and so does register 0.
     let saved = if has_xgetbv { unsafe { _xgetbv(0) } } else { 0 };
     let saves = |state| saved & state == state;
+    let has_avx = saves(YMM_STATE) && bit(cpuid(1).ecx, 28);
     let leaf = cpuid(7);
     feature_bits([
-        (AVX2, saves(YMM_STATE) && bit(leaf.ebx, 5)),
+        (AVX2, has_avx && bit(leaf.ebx, 5)),
         (AVX512F, saves(ZMM_STATE) && bit(leaf.ebx, 16)),
         (AVX512_VBMI2, saves(ZMM_STATE) && bit(leaf.ecx, 6)),
         (ERMS, bit(leaf.ebx, 9)),
