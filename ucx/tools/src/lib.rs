@@ -1,5 +1,7 @@
 //! What the `ucx_info` and `ucx_perftest` commands share.
 
+mod manual;
+
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -9,6 +11,7 @@ use clap::error::{ContextKind, ErrorKind};
 /// Parses the command line, or exits. `missing` lists upstream's flags that the command lacks,
 /// with what each is for, so that they are refused by name and not taken for typing mistakes.
 pub fn parse_arguments<T: Parser>(missing: &[(&str, &str)]) -> T {
+    manual::generate_if_asked(T::command);
     T::try_parse().unwrap_or_else(|error| {
         let unknown = (error.kind() == ErrorKind::UnknownArgument)
             .then(|| error.get(ContextKind::InvalidArg).map(ToString::to_string))
