@@ -8,5 +8,6 @@ mod dwarf;
 mod exports;
 mod interface;
 mod rust_layout;
+mod settings;
 mod standalone;
 mod upstream;

@@ -57,6 +57,36 @@ fn settings_show_the_environment() {
 }
 
 #[test]
+fn the_most_exact_variable_wins() {
+    let variables = [
+        ("UCX_TCP_SNDBUF", "1"),
+        ("UCX_TCP_*BUF", "2"),
+        ("UCX_*BUF", "3"),
+    ];
+    let outcome = info("-F TCP_", &variables).succeeds();
+    assert!(
+        outcome
+            .stdout
+            .contains("UCX_TCP_SNDBUF=1\nUCX_TCP_RCVBUF=2\n")
+    );
+    assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn a_section_can_depend_on_each_fact_that_is_shown() {
+    let system = info("-s", &[]).succeeds().stdout;
+    let mut text = "[here]\n".to_owned();
+    for key in ["CPU vendor", "CPU model", "Product name"] {
+        let (_, rest) = system.split_once(&format!("# {key}: ")).unwrap();
+        text += &format!("{key}={}\n", rest.lines().next().unwrap());
+    }
+    let home = tempdir().unwrap();
+    write_config(home.path(), &(text + "UCX_TLS=self"));
+    let outcome = run(&mut command(INFO, &home, "-F UCX_TLS")).succeeds();
+    assert_eq!(outcome.stdout, "UCX_TLS=self\n");
+}
+
+#[test]
 fn the_documented_form_is_a_configuration_file() {
     let variables = [("UCX_TLS", "^cma"), ("UCX_LOG_FILE", "a #1.log")];
     let home = tempdir().unwrap();
@@ -114,6 +144,7 @@ fn an_unknown_name_is_reported_once() {
     for silencer in [
         ("UCX_WARN_UNUSED_ENV_VARS", "n"),
         ("UCX_LOG_LEVEL", "Error"),
+        ("UCX_LOG_FILE_FILTER", "*/tcp/*"),
     ] {
         assert_eq!(info("-c", &[variables[0], silencer]).stderr, "");
     }

@@ -1,6 +1,8 @@
 //! Services: status, configuration, logging, time and foreign memory.
 
 pub mod config;
+mod crash;
+mod glob;
 pub mod log;
 pub mod process;
 pub mod span;

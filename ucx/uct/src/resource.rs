@@ -62,7 +62,7 @@ impl Devices {
     pub fn discover(config: &Config) -> Result<Self> {
         let present = present_interfaces(config);
         let devices = Self::allowed(config, &present);
-        if config.tls.allows(tcp::NAME) {
+        if config.warn_invalid_config && config.tls.allows(tcp::NAME) {
             warn_of_missing_devices(config, &present);
         }
         if !devices.loopback && devices.shm.is_none() && devices.tcp.is_none() {

@@ -48,7 +48,9 @@ pub unsafe extern "C" fn ucp_config_release(config: *mut ucp_config_t) {
     quietly(|| unsafe { reclaim(config).map(drop) });
 }
 
-/// Changes one setting, named without `UCX_`. A name that is not known gives `UCS_ERR_NO_ELEM`.
+/// Changes the settings that `name` matches. It has no `UCX_`, and may hold the shell's wildcards.
+/// An unknown name or a bad value gives `UCS_ERR_INVALID_PARAM`, and changes nothing. `LOG_LEVEL`
+/// takes effect at once, for the whole process.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_config_modify(
     config: *mut ucp_config_t,
@@ -63,12 +65,13 @@ pub unsafe extern "C" fn ucp_config_modify(
             .ok_or(Error::InvalidParam)?;
         let (name, value) = string(name).zip(string(value)).ok_or(Error::InvalidParam)?;
         // Programs probe for names, so an unknown one is their business alone.
-        config
-            .modify(&name, &value)
-            .map_err(|error| match error.status() {
-                Error::NoElem => Error::NoElem,
-                _ => refuse(error),
-            })
+        config.modify(&name, &value).map_err(|error| {
+            if !error.is_unknown_name() {
+                return refuse(error);
+            }
+            tracing::info!("{error}");
+            error.status()
+        })
     })
 }
 

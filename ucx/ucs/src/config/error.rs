@@ -12,6 +12,7 @@ use crate::Error;
 #[error("{message}")]
 pub struct ConfigError {
     status: Error,
+    is_unknown_name: bool,
     message: String,
 }
 
@@ -21,9 +22,30 @@ impl ConfigError {
         self.status
     }
 
+    /// Whether the fault is in the name, and not in its value.
+    pub fn is_unknown_name(&self) -> bool {
+        self.is_unknown_name
+    }
+
+    fn new(status: Error, message: String) -> Self {
+        Self {
+            status,
+            is_unknown_name: false,
+            message,
+        }
+    }
+
+    pub(super) fn too_late(setting: &Setting) -> Self {
+        let name = setting.name;
+        let remedy = "set it in the environment or in ucx.conf";
+        let message = format!("UCX_{name} is fixed once the library has started; {remedy}");
+        Self::new(Error::InvalidParam, message)
+    }
+
     pub(super) fn unknown_name(name: &str) -> Self {
         Self {
-            status: Error::NoElem,
+            status: Error::InvalidParam,
+            is_unknown_name: true,
             message: format!(
                 "{} is not a setting; {}",
                 excerpt(name),
@@ -39,26 +61,22 @@ impl ConfigError {
         setting: &Setting,
         problem: Problem,
     ) -> Self {
-        let explanation = problem.explain(setting.syntax);
-        let value = excerpt(value);
-        Self {
-            status: Error::InvalidParam,
-            message: format!("{origin}{variable}={value}: {explanation}"),
+        let mut explanation = problem.explain(setting.syntax);
+        if !variable.ends_with(setting.name) {
+            explanation = format!("for UCX_{}, {explanation}", setting.name);
         }
+        let (variable, value) = (excerpt(variable), excerpt(value));
+        let message = format!("{origin}{variable}={value}: {explanation}");
+        Self::new(Error::InvalidParam, message)
     }
 
     pub(super) fn bad_line(origin: &Origin, line: &str, remedy: &str) -> Self {
-        Self {
-            status: Error::InvalidParam,
-            message: format!("{origin}cannot understand \"{}\"; {remedy}", excerpt(line)),
-        }
+        let message = format!("{origin}cannot understand \"{}\"; {remedy}", excerpt(line));
+        Self::new(Error::InvalidParam, message)
     }
 
     pub(super) fn bad_file(path: &Path, status: Error, reason: impl fmt::Display) -> Self {
-        Self {
-            status,
-            message: format!("cannot read {}: {reason}", path.display()),
-        }
+        Self::new(status, format!("cannot read {}: {reason}", path.display()))
     }
 }
 

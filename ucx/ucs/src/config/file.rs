@@ -5,16 +5,14 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::error::Origin;
+use super::machine::{self, Fact};
 use super::source::Assignment;
-use super::{ConfigError, closest, names, table};
+use super::{ConfigError, closest, names};
 use crate::Error;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// The keys with which upstream ties a section to some machines.
-const CONDITIONS: [&str; 3] = ["CPU VENDOR", "CPU MODEL", "PRODUCT NAME"];
-
-/// The assignments of a file, which need not exist.
+/// The assignments of a file that apply to this machine. The file need not exist.
 pub(super) fn read(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
@@ -35,9 +33,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
 
 pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Assignment>, ConfigError> {
     let mut assignments: Vec<Assignment> = Vec::new();
-    // A condition covers its whole section, even the lines above it.
-    let mut section_start = 0;
-    let mut conditional = false;
+    // A condition that fails skips the rest of its section.
+    let mut applies = true;
     for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
         let origin = || Origin::File {
             path: path.to_owned(),
@@ -45,21 +42,14 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Assignment>, ConfigEr
         };
         let line = line.trim_start_matches('\u{feff}').trim();
         match parse_line(line).map_err(|remedy| ConfigError::bad_line(&origin(), line, &remedy))? {
-            Line::Blank => {}
-            Line::Section => (section_start, conditional) = (assignments.len(), false),
-            Line::Condition => {
-                conditional = true;
-                for assignment in &mut assignments[section_start..] {
-                    assignment.conditional = true;
-                }
-                section_start = assignments.len();
-            }
-            Line::Assignment { variable, value } => assignments.push(Assignment {
+            Line::Section => applies = true,
+            Line::Condition(fact, pattern) => applies &= machine::holds_here(fact, pattern),
+            Line::Assignment { variable, value } if applies => assignments.push(Assignment {
                 variable,
                 value: value.to_owned(),
                 origin: origin(),
-                conditional,
             }),
+            Line::Blank | Line::Assignment { .. } => {}
         }
     }
     Ok(assignments)
@@ -68,7 +58,7 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Vec<Assignment>, ConfigEr
 enum Line<'a> {
     Blank,
     Section,
-    Condition,
+    Condition(Fact, &'a str),
     Assignment { variable: String, value: &'a str },
 }
 
@@ -86,8 +76,8 @@ fn parse_line(line: &str) -> Result<Line<'_>, String> {
     let value = unquote(&line[key.len() + 1..]).ok_or("close the quotes at the value's end")?;
     let words: Vec<_> = key.split_whitespace().collect();
     let key = words.join(" ").to_ascii_uppercase();
-    if CONDITIONS.contains(&key.as_str()) {
-        return Ok(Line::Condition);
+    if let Some(&(_, fact)) = machine::KEYS.iter().find(|(known, _)| *known == key) {
+        return Ok(Line::Condition(fact, value));
     }
     if words.len() == 1 && (key.starts_with("UCX_") || key.contains("_UCX_")) {
         let variable = key;
@@ -95,10 +85,10 @@ fn parse_line(line: &str) -> Result<Line<'_>, String> {
     }
     // Passing over a key that may be a condition would apply its section to every machine.
     let name = key.trim_start_matches("EXPORT UCX_");
-    if table::find(name).is_some() || names::is_upstream_only(name) {
+    if names::settings(name).next().is_some() || names::is_upstream(name) {
         return Err(format!("start the line with UCX_{name}"));
     }
-    Err(match closest(&key, CONDITIONS) {
+    Err(match closest(&key, machine::KEYS.map(|(key, _)| key)) {
         Some(condition) => format!("did you mean \"{}\"?", condition.to_ascii_lowercase()),
         None => malformed(),
     })

@@ -1,7 +1,9 @@
 //! Settings: one table behind `UCX_*` variables, `ucx.conf` and `ucp_config_*`.
 
+mod crash;
 mod error;
 mod file;
+mod machine;
 mod names;
 mod print;
 mod selection;
@@ -15,7 +17,9 @@ mod value;
 
 use std::path::Path;
 
+pub use crash::{CrashActions, Signal};
 pub use error::ConfigError;
+pub use machine::product_name;
 pub use print::flags;
 pub use selection::{Devices, Transports};
 pub use size::{Scoped, Size};
@@ -24,10 +28,19 @@ pub use suggest::closest;
 pub use table::{Config, SETTINGS, Setting};
 pub use value::{Family, LogLevel};
 
+use crate::log;
 use error::Origin;
 use value::Problem;
 
 const MAX_VALUE_BYTES: usize = 4096;
+
+/// These are put into effect once, when the library is first used.
+const FIXED_AT_START: [&str; 4] = [
+    "LOG_FILE",
+    "LOG_FILE_SIZE",
+    "LOG_FILE_ROTATE",
+    "ERROR_SIGNALS",
+];
 
 impl Config {
     /// Reads the [`search_path`], then `file` if it exists, then `UCX_NAME`, then
@@ -37,7 +50,7 @@ impl Config {
         assignments.extend(source::from_environment());
         let mut config = Self::default();
         let errors = source::apply(&mut config, &assignments, prefix);
-        source::report_unused(&assignments, config.warn_unused_env_vars);
+        source::report_unused(&assignments, prefix, config.warn_unused_env_vars);
         errors.into_iter().next().map_or(Ok(config), Err)
     }
 
@@ -50,16 +63,37 @@ impl Config {
         config
     }
 
-    /// Changes the setting `name`, which has no `UCX_`. After an error nothing has changed.
+    /// Changes the settings that `name` matches. It has no `UCX_`, and may hold wildcards. What
+    /// concerns the log or crashes holds for the whole process at once. After an error nothing
+    /// has changed.
     pub fn modify(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
-        match table::find(name) {
-            Some(setting) => self.assign(setting, &Origin::Process, &format!("UCX_{name}"), value),
-            None if names::is_upstream_only(name) => {
-                tracing::info!("UCX_{name} has no effect in this implementation");
-                Ok(())
-            }
-            None => Err(ConfigError::unknown_name(name)),
+        let (fixed, open): (Vec<&Setting>, Vec<_>) =
+            names::settings(name).partition(|setting| FIXED_AT_START.contains(&setting.name));
+        log::init();
+        if open.is_empty() {
+            return match fixed.first() {
+                Some(setting) => Err(ConfigError::too_late(setting)),
+                None if names::is_upstream(name) => {
+                    tracing::info!("UCX_{name} has no effect in this implementation");
+                    Ok(())
+                }
+                None => Err(ConfigError::unknown_name(name)),
+            };
         }
+        let mut changed = self.clone();
+        for setting in &open {
+            changed.assign(setting, &Origin::Process, &format!("UCX_{name}"), value)?;
+        }
+        *self = changed;
+        for setting in open {
+            match setting.name {
+                "LOG_LEVEL" => log::set_level(self.log_level),
+                "LOG_FILE_FILTER" => log::set_file_filter(&self.log_file_filter),
+                "HANDLE_ERRORS" => crate::crash::watch(self),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     fn assign(

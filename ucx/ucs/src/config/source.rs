@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use super::error::{Origin, excerpt};
-use super::{Config, ConfigError, SETTINGS, file, names, table};
+use super::{Config, ConfigError, SETTINGS, Setting, file, names};
 use crate::process;
 
 /// One `VARIABLE=value`, not yet checked.
@@ -15,8 +15,14 @@ pub(super) struct Assignment {
     pub variable: String,
     pub value: String,
     pub origin: Origin,
-    /// It is in a section for certain machines. Conditions are not evaluated, so it never applies.
-    pub conditional: bool,
+}
+
+impl Assignment {
+    /// The name after `UCX_` or `PREFIX_UCX_`. Nothing if it is for another prefix's reader.
+    fn name(&self, prefix: Option<&str>) -> Option<&str> {
+        let prefixed = || self.variable.strip_prefix(prefix?)?.strip_prefix("_UCX_");
+        prefixed().or_else(|| self.variable.strip_prefix("UCX_"))
+    }
 }
 
 /// The `ucx.conf` files that exist, the weakest first.
@@ -50,16 +56,18 @@ pub(super) fn from_files(extra: Option<&Path>) -> Result<Vec<Assignment>, Config
     Ok(assignments)
 }
 
+/// The environment has no order, so an exact name is put after the patterns that match it.
 pub(super) fn from_environment() -> Vec<Assignment> {
-    env::vars_os()
+    let mut assignments: Vec<_> = env::vars_os()
         .filter(|(variable, _)| variable.to_string_lossy().contains("UCX_"))
         .map(|(variable, value)| Assignment {
             variable: variable.to_string_lossy().into_owned(),
             value: value.to_string_lossy().into_owned(),
             origin: Origin::Process,
-            conditional: false,
         })
-        .collect()
+        .collect();
+    assignments.sort_by_cached_key(|a| (names::exactness(&a.variable), a.variable.clone()));
+    assignments
 }
 
 /// Gives each setting its strongest assignment, and returns the errors of the bad ones.
@@ -71,14 +79,11 @@ pub(super) fn apply(
     assignments: &[Assignment],
     prefix: Option<&str>,
 ) -> Vec<ConfigError> {
-    let apply_one = |setting: &table::Setting| {
-        let plain = format!("UCX_{}", setting.name);
-        let prefixed = prefix.map(|prefix| format!("{prefix}_{plain}"));
+    let apply_one = |setting: &Setting| {
         let winner = assignments
             .iter()
-            .filter(|a| !a.conditional)
-            .filter(|a| a.variable == plain || Some(&a.variable) == prefixed.as_ref())
-            .max_by_key(|a| (a.origin == Origin::Process, a.variable != plain))?;
+            .filter(|a| a.name(prefix).is_some_and(|n| names::selects(n, setting)))
+            .max_by_key(|a| (a.origin == Origin::Process, !a.variable.starts_with("UCX_")))?;
         let (origin, variable) = (&winner.origin, &winner.variable);
         config
             .assign(setting, origin, variable, &winner.value)
@@ -88,11 +93,11 @@ pub(super) fn apply(
 }
 
 /// Logs the assignments that had no effect, each once in the life of the process.
-pub(super) fn report_unused(assignments: &[Assignment], warn_unknown: bool) {
+pub(super) fn report_unused(assignments: &[Assignment], prefix: Option<&str>, warn_unknown: bool) {
     static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
     for assignment in assignments {
-        let Some(name) = assignment.variable.strip_prefix("UCX_") else {
+        let Some(name) = assignment.name(prefix) else {
             continue;
         };
         let subject = format!("{}{}", assignment.origin, excerpt(&assignment.variable));
@@ -100,16 +105,9 @@ pub(super) fn report_unused(assignments: &[Assignment], warn_unknown: bool) {
             let mut reported = REPORTED.lock().unwrap_or_else(PoisonError::into_inner);
             reported.insert(assignment.variable.clone())
         };
-        if table::find(name).is_some() {
-            if assignment.conditional && is_new() {
-                tracing::warn!(
-                    "{subject} is not applied, because its section has a condition, which this \
-                     library does not evaluate; move it to a section without one"
-                );
-            }
-        } else if assignment.conditional || name == "CONFIG_DIR" || !is_new() {
+        if names::settings(name).next().is_some() || name == "CONFIG_DIR" || !is_new() {
             continue;
-        } else if names::is_upstream_only(name) {
+        } else if names::is_upstream(name) {
             tracing::info!("{subject} has no effect in this implementation");
         } else if warn_unknown {
             tracing::warn!(

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::value::{Problem, Value};
-use super::{Devices, Family, LogLevel, Scoped, Size, Transports};
+use super::{CrashActions, Devices, Family, LogLevel, Scoped, Signal, Size, Transports};
 
 /// One row of the table.
 #[derive(Debug)]
@@ -53,11 +53,31 @@ settings! {
     LOG_LEVEL, log_level: LogLevel = "WARN";
 
     /// Where the log goes: stderr (also when empty), stdout, or a file to append to.
-    /// In a file's name, %p stands for the process id and %h for the host.
+    /// In a file's name, %p stands for the process id, %h for the host, %e for the program,
+    /// %u and %i for the user's name and id, and %t for the time in seconds.
     LOG_FILE, log_file: String = "";
+
+    /// The size at which the log file starts afresh.
+    LOG_FILE_SIZE, log_file_size: Size = "inf";
+
+    /// How many full log files to keep, as NAME.1 (the newest), NAME.2 and so on.
+    LOG_FILE_ROTATE, log_file_rotate: u32 = "0";
+
+    /// Log only the messages of the source files whose path matches this pattern.
+    LOG_FILE_FILTER, log_file_filter: String = "*";
+
+    /// What to do before an error signal ends the process: print a backtrace, or wait for
+    /// a debugger. With none, no signal is caught.
+    HANDLE_ERRORS, handle_errors: CrashActions = "none";
+
+    /// The signals to which UCX_HANDLE_ERRORS applies.
+    ERROR_SIGNALS, error_signals: Vec<Signal> = "ILL,SEGV,BUS,FPE";
 
     /// Warn about variables that start with UCX_ and name no setting.
     WARN_UNUSED_ENV_VARS, warn_unused_env_vars: bool = "y";
+
+    /// Warn about the devices in UCX_NET_DEVICES that this host lacks.
+    WARN_INVALID_CONFIG, warn_invalid_config: bool = "y";
 
     /// The transports to use, in any order: self, posix (shared memory), cma (single
     /// copy on top of posix) and tcp. sm and shm mean posix,cma; mm and sysv mean posix.
@@ -103,9 +123,4 @@ settings! {
     /// Let the later sends of a burst wait for the next progress call, where they share
     /// one system call.
     TCP_COALESCE, tcp_coalesce: bool = "y";
-}
-
-/// The setting of this name, which has no `UCX_`.
-pub(super) fn find(name: &str) -> Option<&'static Setting> {
-    SETTINGS.iter().find(|setting| setting.name == name)
 }

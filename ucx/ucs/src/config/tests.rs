@@ -11,17 +11,26 @@ use super::value::Value;
 use super::*;
 use crate::Error;
 
+/// Sets one variable, with none of the effects on the process that `modify` has.
+fn try_with(name: &str, value: &str) -> Result<Config, ConfigError> {
+    resolve(&[variable(&format!("UCX_{name}"), value)], None)
+}
+
+fn variable(variable: &str, value: &str) -> Assignment {
+    Assignment {
+        variable: variable.to_owned(),
+        value: value.to_owned(),
+        origin: Origin::Process,
+    }
+}
+
 fn with(name: &str, value: &str) -> Config {
-    let mut config = Config::default();
-    config.modify(name, value).unwrap();
-    config
+    try_with(name, value).unwrap()
 }
 
 fn refusal(name: &str, value: &str) -> String {
-    let mut config = Config::default();
-    let error = config.modify(name, value).unwrap_err();
+    let error = try_with(name, value).unwrap_err();
     assert_eq!(error.status(), Error::InvalidParam);
-    assert_eq!(config, Config::default());
     error.to_string()
 }
 
@@ -45,7 +54,6 @@ fn printed(config: &Config, flags: u32) -> String {
 fn defaults_print_as_the_table_spells_them() {
     for setting in SETTINGS {
         assert_eq!((setting.show)(&Config::default()), setting.default);
-        assert!(!names::is_upstream_only(setting.name), "{}", setting.name);
     }
 }
 
@@ -129,6 +137,8 @@ fn mistakes_name_the_variable_the_value_and_the_meaning() {
         ("TCP_AF_PRIO", "inet4", "inet"),
         ("TCP_NODELAY", "yse", "yes"),
         ("LOG_LEVEL", "debgu", "debug"),
+        ("HANDLE_ERRORS", "bt,freze", "freeze"),
+        ("ERROR_SIGNALS", "sigsgev", "SEGV"),
     ] {
         let message = refusal(name, value);
         assert!(
@@ -145,14 +155,59 @@ fn mistakes_name_the_variable_the_value_and_the_meaning() {
 
 #[test]
 fn names_outside_the_table() {
-    for name in ["IB_GID_INDEX", "MAX_RNDV_RAILS", "TCP_KEEPIDLE"] {
-        assert_eq!(with(name, "1"), Config::default());
+    let mut config = Config::default();
+    for name in "IB_GID_INDEX RC_MLX5_TM_ENABLE MM_FIFO_SIZE CUDA_IPC_CACHE IB_*_LEN".split(' ') {
+        config.modify(name, "1").unwrap();
     }
-    for (name, meant) in [("TCP_NODELY", "UCX_TCP_NODELAY?"), ("UCX_TLS", "UCX_TLS?")] {
-        let error = Config::default().modify(name, "y").unwrap_err();
-        assert_eq!(error.status(), Error::NoElem);
-        assert!(error.to_string().ends_with(meant), "{error}");
+    for (name, meant) in [
+        ("TCP_NODELY", "UCX_TCP_NODELAY?"),
+        ("NODELAY", "UCX_TCP_NODELAY?"),
+        ("UCX_TLS", "UCX_TLS?"),
+        ("tls", "UCX_TLS?"),
+        ("IB_GID_INDX", "UCX_IB_GID_INDEX?"),
+        ("ZZ*", "lists the settings"),
+        ("", "lists the settings"),
+    ] {
+        let error = config.modify(name, "y").unwrap_err();
+        assert_eq!(error.status(), Error::InvalidParam);
+        assert!(
+            error.is_unknown_name() && error.to_string().ends_with(meant),
+            "{error}"
+        );
     }
+    let error = config.modify("LOG_FILE", "log").unwrap_err();
+    assert!(error.to_string().contains("is fixed once"), "{error}");
+    assert_eq!(config, Config::default());
+}
+
+#[test]
+fn a_pattern_changes_every_match_or_none() {
+    let mut config = Config::default();
+    config.modify("TCP_[RS]??BUF", "1M").unwrap();
+    assert_eq!(
+        [config.tcp_sndbuf, config.tcp_rcvbuf],
+        [Size::Bytes(1 << 20); 2]
+    );
+    assert_eq!(
+        from_text("UCX_TCP_SNDBUF=1\nUCX_*BUF=1M").as_ref(),
+        Ok(&config)
+    );
+
+    let before = config.clone();
+    let error = config.modify("TCP_[NS]*[YF]", "n").unwrap_err().to_string();
+    assert!(
+        error.contains("for UCX_TCP_SNDBUF, this is not a size"),
+        "{error}"
+    );
+    assert_eq!(config, before);
+}
+
+#[test]
+fn signals_by_name_and_number() {
+    let signals = with("ERROR_SIGNALS", "sigsegv, Bus,8,0").error_signals;
+    assert_eq!(signals.show(), "SEGV,BUS,FPE");
+    assert_eq!(with("ERROR_SIGNALS", "").error_signals, []);
+    assert!(refusal("ERROR_SIGNALS", "9").contains("not a signal"));
 }
 
 #[test]
@@ -214,25 +269,22 @@ fn errors_in_files_give_the_line() {
 }
 
 #[test]
-fn a_conditional_section_is_never_applied() {
-    let text = "UCX_TCP_NODELAY=n\n\
-                [some]\nUCX_TLS=self\nCPU model=Milan\nUCX_RNDV_THRESH=1\nUCX_IB_SL=1\n\
-                [others]\ncpu  vendor = AMD\nUCX_TCP_NODELAY=y\n\
-                [all]\nUCX_TCP_SNDBUF=1M";
-    let mut expected = with("TCP_NODELAY", "n");
-    expected.tcp_sndbuf = Size::Bytes(1 << 20);
-    assert_eq!(from_text(text), Ok(expected));
+fn a_failed_condition_skips_the_rest_of_its_section() {
+    let cpu = ucx_arch::cpu::Identifier::of_this_machine();
+    let vendor = cpu.vendor().unwrap_or("unknown").to_lowercase();
+    let text = format!(
+        "[other]\nUCX_TCP_NODELAY=n\nCPU model=Z80\nCPU vendor=*\nUCX_TLS=wrong\n\
+         [this]\ncpu  vendor = {vendor} # ours\nProduct name=*\nUCX_TCP_SNDBUF=1\n\
+         [half]\nCPU vendor={vendor}\nProduct name=ZX81\nUCX_TCP_SNDBUF=2\n\
+         [all]\nUCX_TCP_RCVBUF=3"
+    );
+    let expected = from_text("UCX_TCP_NODELAY=n\nUCX_TCP_SNDBUF=1\nUCX_TCP_RCVBUF=3");
+    assert_eq!(from_text(&text).unwrap(), expected.unwrap());
 }
 
 #[test]
 fn the_environment_beats_files_and_a_prefix_beats_none() {
     let tls = |assignments: &[_], prefix| resolve(assignments, prefix).unwrap().tls.to_string();
-    let variable = |variable: &str, value: &str| Assignment {
-        variable: variable.to_owned(),
-        value: value.to_owned(),
-        origin: Origin::Process,
-        conditional: false,
-    };
     let mut all = file::parse(Path::new("f"), "MPI_UCX_TLS=mm\nUCX_TLS=sm").unwrap();
     assert_eq!([tls(&all, None), tls(&all, Some("MPI"))], ["sm", "mm"]);
     all.push(variable("UCX_TLS", "tcp"));
@@ -277,10 +329,8 @@ proptest! {
     #[test]
     fn what_is_accepted_prints_as_a_file_that_reads_back(value in plausible_value()) {
         for setting in SETTINGS {
-            let mut config = Config::default();
-            match config.modify(setting.name, &value) {
-                Ok(()) => prop_assert_eq!(from_text(&printed(&config, !0)), Ok(config)),
-                Err(_) => prop_assert_eq!(config, Config::default()),
+            if let Ok(config) = try_with(setting.name, &value) {
+                prop_assert_eq!(from_text(&printed(&config, !0)), Ok(config));
             }
         }
     }

@@ -60,7 +60,7 @@ pub(super) fn choose<T: Copy>(word: &str, kind: &str, choices: &[(&str, T)]) -> 
 }
 
 /// The first name of a value among its choices.
-fn name_of<T: PartialEq>(value: T, choices: &[(&'static str, T)]) -> &'static str {
+pub(super) fn name_of<T: PartialEq>(value: T, choices: &[(&'static str, T)]) -> &'static str {
     let choice = choices.iter().find(|(_, other)| *other == value);
     choice.map_or("", |&(name, _)| name)
 }
@@ -99,6 +99,19 @@ impl Value for String {
 
     fn show(&self) -> String {
         self.clone()
+    }
+}
+
+impl Value for u32 {
+    const SYNTAX: &'static str = "a whole number";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let problem = |_| Problem::new(format!("this is not a number from 0 to {}", Self::MAX));
+        text.parse().map_err(problem)
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
     }
 }
 

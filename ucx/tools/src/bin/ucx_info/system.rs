@@ -15,6 +15,12 @@ pub fn print(out: &mut dyn Write) -> io::Result<()> {
         [identifier.vendor(), identifier.model()].map(|name| name.unwrap_or("unknown"));
     writeln!(out, "# CPU vendor: {vendor}")?;
     writeln!(out, "# CPU model: {model}")?;
+    let product = ucx_ucs::config::product_name();
+    writeln!(
+        out,
+        "# Product name: {}",
+        product.as_deref().unwrap_or("unknown")
+    )?;
     writeln!(out, "# CPU identifier: {identifier}")?;
     let features: Vec<_> = cpu::features().collect();
     let features = if features.is_empty() {

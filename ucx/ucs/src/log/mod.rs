@@ -1,32 +1,51 @@
 //! The `tracing` subscriber behind `UCX_LOG_LEVEL` and `UCX_LOG_FILE`.
 
+mod sink;
+
 use std::fmt::{self, Write as _};
-use std::fs::File;
-use std::io::{self, Write as _};
-use std::sync::{Once, OnceLock};
+use std::sync::{Mutex, Once, PoisonError, RwLock};
 use std::time::SystemTime;
 
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber, span};
 
+use self::sink::Sink;
 use crate::config::{Config, LogLevel};
-use crate::process;
+use crate::{crash, glob, process};
 
-/// Starts logging, unless the program has a subscriber of its own. Later calls do nothing.
+/// The least severe level to log, and the pattern for source files. `tracing` remembers the
+/// verdict for each message, so this is read once for each.
+static SELECTION: RwLock<(LevelFilter, String)> = RwLock::new((LevelFilter::OFF, String::new()));
+
+/// Starts logging, unless the program has a subscriber of its own, and catches crashes if the
+/// settings ask for it. Later calls do nothing.
 pub fn init() {
     static INIT: Once = Once::new();
     INIT.call_once(|| {
         let config = Config::read_quietly();
+        crash::watch(&config);
+        set_level(config.log_level);
+        set_file_filter(&config.log_file_filter);
         let logger = Logger {
-            filter: filter(config.log_level),
             host: process::host_name(),
-            destination: config.log_file,
-            sink: OnceLock::new(),
+            config,
+            sink: Mutex::default(),
         };
         // This fails only where there is a subscriber already, and that one should stay.
         let _ = tracing::subscriber::set_global_default(logger);
     });
+}
+
+/// Changes the level for the whole process.
+pub fn set_level(level: LogLevel) {
+    SELECTION.write().unwrap_or_else(PoisonError::into_inner).0 = filter(level);
+    tracing::callsite::rebuild_interest_cache();
+}
+
+pub(crate) fn set_file_filter(pattern: &str) {
+    SELECTION.write().unwrap_or_else(PoisonError::into_inner).1 = pattern.to_owned();
+    tracing::callsite::rebuild_interest_cache();
 }
 
 fn filter(level: LogLevel) -> LevelFilter {
@@ -48,11 +67,10 @@ fn short_path(path: &str) -> &str {
 }
 
 struct Logger {
-    filter: LevelFilter,
+    config: Config,
     host: String,
-    destination: String,
     /// Opened by the first message, so that a silent job leaves no empty files.
-    sink: OnceLock<Sink>,
+    sink: Mutex<Option<Sink>>,
 }
 
 impl Logger {
@@ -84,17 +102,21 @@ impl Logger {
 
 impl Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.filter
+        let (level, files) = &*SELECTION.read().unwrap_or_else(PoisonError::into_inner);
+        metadata.is_event()
+            && metadata.level() <= level
+            && glob::matches(files, metadata.file().unwrap_or_default())
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.filter)
+        Some(SELECTION.read().unwrap_or_else(PoisonError::into_inner).0)
     }
 
     fn event(&self, event: &Event<'_>) {
-        self.sink
-            .get_or_init(|| Sink::open(&self.destination, &self.host))
-            .write(&self.line(event));
+        let line = self.line(event);
+        let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
+        sink.get_or_insert_with(|| Sink::open(&self.config))
+            .write(&line);
     }
 
     // Spans are never enabled.
@@ -105,44 +127,4 @@ impl Subscriber for Logger {
     fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
     fn enter(&self, _: &span::Id) {}
     fn exit(&self, _: &span::Id) {}
-}
-
-enum Sink {
-    Stdout,
-    Stderr,
-    File(File),
-}
-
-impl Sink {
-    fn open(destination: &str, host: &str) -> Self {
-        if destination.is_empty() || destination.eq_ignore_ascii_case("stderr") {
-            return Self::Stderr;
-        }
-        if destination.eq_ignore_ascii_case("stdout") {
-            return Self::Stdout;
-        }
-        let path = destination
-            .replace("%p", &std::process::id().to_string())
-            .replace("%h", host);
-        // Appending lets the ranks of a job share one file.
-        match File::options().create(true).append(true).open(&path) {
-            Ok(file) => Self::File(file),
-            Err(error) => {
-                Self::Stderr.write(&format!(
-                    "UCX  WARN  cannot open UCX_LOG_FILE {path:?}: {error}; logging to stderr\n"
-                ));
-                Self::Stderr
-            }
-        }
-    }
-
-    /// Writes a line in one call, so that those of several processes do not mix.
-    fn write(&self, line: &str) {
-        // A log that cannot be written has nowhere to say so.
-        let _ = match self {
-            Self::Stdout => io::stdout().write_all(line.as_bytes()),
-            Self::Stderr => io::stderr().write_all(line.as_bytes()),
-            Self::File(file) => (&*file).write_all(line.as_bytes()),
-        };
-    }
 }

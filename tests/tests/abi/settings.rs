@@ -1,0 +1,41 @@
+//! Our settings against upstream's.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use ucx_tests::{Run, prefix, scratch, skip, target_command};
+
+/// What a site has today must draw no warning: each of upstream's names, and its `ucx.conf`.
+#[test]
+fn upstreams_settings_are_accepted_with_their_defaults() {
+    let chosen = env::var_os("UCXRS_TEST_UPSTREAM").filter(|value| !value.is_empty());
+    let upstream = PathBuf::from(chosen.unwrap_or("/usr".into()));
+    let tool = upstream.join("bin/ucx_info");
+    if !tool.exists() {
+        return skip("upstream's UCX is not in /usr, and UCXRS_TEST_UPSTREAM does not name it");
+    }
+    let mut list = Command::new(tool);
+    list.args(["-c", "-f", "-a"]).env_clear();
+    let listing = list.finish_within(60).success().stdout;
+
+    let mut lines = BTreeSet::new();
+    for line in listing.lines() {
+        if let Some(parents) = line.strip_prefix("# inherits:") {
+            let names = parents.split(',').map(str::trim);
+            lines.extend(names.map(|name| (0, format!("{name}="))));
+        } else if line.starts_with("UCX_") {
+            lines.insert((1, line.replace(" (deprecated)", "=")));
+        }
+    }
+    assert!(lines.len() > 300, "{listing}");
+    let mut text: String = lines.into_iter().map(|(_, line)| line + "\n").collect();
+    text += &fs::read_to_string(upstream.join("etc/ucx/ucx.conf")).unwrap_or_default();
+    let folder = scratch("upstream-settings");
+    fs::write(folder.join("ucx.conf"), text).unwrap();
+
+    let mut ours = target_command(prefix().join("bin/ucx_info"));
+    ours.arg("-c").env("UCX_CONFIG_DIR", folder);
+    assert_eq!(ours.finish_within(60).success().stderr, "");
+}

@@ -1,0 +1,102 @@
+//! `UCX_HANDLE_ERRORS`: a backtrace, or a pause for a debugger, when the process crashes.
+//!
+//! The heap may be broken by then, so the handler allocates nothing and takes no lock.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::io::{Cursor, Write};
+use std::sync::OnceLock;
+use std::{fmt, mem, ptr};
+
+use crate::config::{Config, CrashActions, Signal};
+
+struct Plan {
+    actions: CrashActions,
+    host: String,
+    /// What each signal did before.
+    previous: Vec<(Signal, libc::sigaction)>,
+}
+
+static PLAN: OnceLock<Plan> = OnceLock::new();
+
+/// Catches the error signals, if the settings ask for it. Only the first such call counts.
+pub(crate) fn watch(config: &Config) {
+    if config.handle_errors == CrashActions::default() {
+        return;
+    }
+    let signals = config.error_signals.iter();
+    let plan = Plan {
+        actions: config.handle_errors,
+        host: crate::process::host_name(),
+        previous: signals.map(|&s| (s, swap_action(s, None))).collect(),
+    };
+    if PLAN.set(plan).is_err() {
+        return;
+    }
+    // The first backtrace loads the unwinder, which a signal handler must not do.
+    capture(&mut [ptr::null_mut()]);
+    // SAFETY: all zeros is a valid action, with an empty mask.
+    let mut action: libc::sigaction = unsafe { mem::zeroed() };
+    action.sa_sigaction = on_signal as *const () as usize;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+    for &signal in &config.error_signals {
+        swap_action(signal, Some(&action));
+    }
+}
+
+/// Returns the signal's action, and sets `new` if there is one.
+fn swap_action(signal: Signal, new: Option<&libc::sigaction>) -> libc::sigaction {
+    // SAFETY: the pointers are valid or null, and `new` is ours or was in force before.
+    unsafe {
+        let mut old = mem::zeroed();
+        libc::sigaction(signal.0, new.map_or(ptr::null(), ptr::from_ref), &mut old);
+        old
+    }
+}
+
+fn capture(frames: &mut [*mut c_void]) -> c_int {
+    // SAFETY: it writes at most this many addresses.
+    unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) }
+}
+
+fn say(plan: &Plan, text: fmt::Arguments<'_>) {
+    let mut line = Cursor::new([0; 256]);
+    let _ = writeln!(line, "[{}:{}] UCX  {text}", plan.host, std::process::id());
+    let length = line.position() as usize;
+    // SAFETY: that many bytes of the line exist.
+    unsafe { libc::write(libc::STDERR_FILENO, line.get_ref().as_ptr().cast(), length) };
+}
+
+extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    let Some(plan) = PLAN.get() else { return };
+    for (signal, previous) in &plan.previous {
+        swap_action(*signal, Some(previous));
+    }
+    // SAFETY: with SA_SIGINFO the kernel passes a whole record.
+    let (code, address) = unsafe { ((*info).si_code, (*info).si_addr()) };
+    let is_fault = code > 0 && matches!(number, libc::SIGSEGV | libc::SIGBUS);
+    let name = Signal(number).name();
+    match is_fault {
+        true => say(plan, format_args!("caught SIG{name} at {address:p}")),
+        false => say(plan, format_args!("caught SIG{name}")),
+    }
+    if plan.actions.backtrace {
+        let mut frames = [ptr::null_mut(); 64];
+        let count = capture(&mut frames);
+        // SAFETY: that many addresses were just written.
+        unsafe { libc::backtrace_symbols_fd(frames.as_ptr(), count, libc::STDERR_FILENO) };
+    }
+    if plan.actions.freeze {
+        let pid = std::process::id();
+        say(plan, format_args!("frozen; attach with gdb -p {pid}"));
+        loop {
+            // SAFETY: it takes nothing, and only waits.
+            unsafe { libc::pause() };
+        }
+    }
+    // A fault happens again on return, and then meets the earlier action with its own record.
+    if !is_fault {
+        // SAFETY: it takes only a number.
+        unsafe { libc::raise(number) };
+    }
+}

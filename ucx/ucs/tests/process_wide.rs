@@ -1,0 +1,100 @@
+//! The settings that change the whole process. Each test runs itself again in a child.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use ucx_ucs::config::Config;
+
+const IN_CHILD: &str = "UCXRS_TEST_CHILD";
+
+/// In the child this runs `body`, and returns nothing.
+fn child(test: &str, body: fn()) -> Option<Command> {
+    if std::env::var_os(IN_CHILD).is_some() {
+        ucx_ucs::log::init();
+        body();
+        return None;
+    }
+    let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
+    let program = std::env::current_exe().unwrap();
+    let mut words = runner.split_whitespace().chain(program.to_str());
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).args(["--exact", test]);
+    command.envs([
+        (IN_CHILD, "1"),
+        ("UCX_LOG_LEVEL", "warn"),
+        ("UCX_LOG_FILE", ""),
+    ]);
+    Some(command)
+}
+
+fn crash() {
+    let no_core = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    setrlimit(Resource::Core, no_core).unwrap();
+    std::process::abort();
+}
+
+#[test]
+fn a_modified_level_holds_at_once() {
+    let Some(mut child) = child("a_modified_level_holds_at_once", || {
+        for level in ["warn", "info", "error"] {
+            Config::default().modify("LOG_LEVEL", level).unwrap();
+            tracing::info!("at {level}");
+        }
+    }) else {
+        return;
+    };
+    let log = String::from_utf8(child.output().unwrap().stderr).unwrap();
+    assert!(
+        log.ends_with(" at info\n") && log.lines().count() == 1,
+        "{log}"
+    );
+}
+
+#[test]
+fn a_crash_is_reported_only_on_request() {
+    let Some(mut child) = child("a_crash_is_reported_only_on_request", crash) else {
+        return;
+    };
+    for (actions, signals, is_reported) in [
+        ("none", "ABRT", false),
+        ("bt", "SEGV", false),
+        ("BT", "segv,abrt", true),
+    ] {
+        child.envs([
+            ("UCX_HANDLE_ERRORS", actions),
+            ("UCX_ERROR_SIGNALS", signals),
+        ]);
+        let output = child.output().unwrap();
+        assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(log.contains("caught SIGABRT"), is_reported, "{log}");
+        assert_eq!(log.contains("[0x"), is_reported, "{log}");
+    }
+}
+
+#[test]
+fn a_frozen_process_waits() {
+    let Some(mut child) = child("a_frozen_process_waits", crash) else {
+        return;
+    };
+    child.envs([
+        ("UCX_HANDLE_ERRORS", "freeze"),
+        ("UCX_ERROR_SIGNALS", "ABRT"),
+    ]);
+    let mut child = child
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+    let advice = format!("gdb -p {}", child.id());
+    let is_advised = lines.any(|line| line.unwrap().ends_with(&advice));
+    child.kill().unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));
+    assert!(is_advised);
+}
