@@ -18,7 +18,7 @@ fn upstreams_settings_are_accepted_with_their_defaults() {
     }
     let mut list = Command::new(tool);
     list.args(["-c", "-f", "-a"]).env_clear();
-    let listing = list.finish_within(60).success().stdout;
+    let listing = list.run_within(60).success().stdout;
 
     let mut lines = BTreeSet::new();
     for line in listing.lines() {
@@ -37,5 +37,5 @@ fn upstreams_settings_are_accepted_with_their_defaults() {
 
     let mut ours = target_command(prefix().join("bin/ucx_info"));
     ours.arg("-c").env("UCX_CONFIG_DIR", folder);
-    assert_eq!(ours.finish_within(60).success().stderr, "");
+    assert_eq!(ours.run_within(60).success().stderr, "");
 }

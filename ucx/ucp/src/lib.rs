@@ -23,5 +23,5 @@ pub use engine::{
 pub use memory::{Access, Memory, Placement, RemoteKey};
 pub use request::{Callback, Immediate, Notify, Outcome, Request, RequestLayout};
 pub use ucx_arch::atomic::Op as AtomicOp;
-pub use ucx_uct::{Address, AddressError, Resource};
+pub use ucx_uct::{Address, AddressError, Poller, Resource};
 pub use worker::{AmHandler, Endpoint, ErrorHandler, TagSendMode, Worker, WorkerParams};

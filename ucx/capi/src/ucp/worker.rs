@@ -179,7 +179,7 @@ pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t {
     // SAFETY: the caller passes what the text above describes.
-    status(|| unsafe { borrow(worker).map(drop) })
+    status(|| unsafe { borrow(worker)?.fence() })
 }
 
 /// Flushes every endpoint of the worker, as `ucp_ep_flush_nbx` does one.

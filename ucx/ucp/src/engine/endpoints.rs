@@ -296,6 +296,10 @@ impl Engine {
         ))
     }
 
+    pub(crate) fn endpoint_failure(&self, key: EndpointKey) -> Option<Error> {
+        self.endpoints.states.get(key)?.failure
+    }
+
     pub(crate) fn endpoint_params(&mut self, key: EndpointKey) -> Result<&mut EndpointParams> {
         self.endpoints
             .states

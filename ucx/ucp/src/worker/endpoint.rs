@@ -8,7 +8,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::Address;
 
 use super::Worker;
-use crate::engine::{EndpointInfo, EndpointKey, EndpointParams};
+use crate::engine::{EndpointInfo, EndpointKey, EndpointParams, Engine};
 use crate::request::{Notify, Outcome};
 
 /// An endpoint. Its worker owns the original, whose address is the C handle until it is closed.
@@ -38,6 +38,12 @@ impl Endpoint {
     pub fn info(self) -> Result<EndpointInfo> {
         self.worker()
             .with_engine(|engine| engine.endpoint_info(self.key))
+    }
+
+    /// Why its peer is out of reach, if it is.
+    pub fn failure(self) -> Option<Error> {
+        let failure = |engine: &mut Engine| Ok(engine.endpoint_failure(self.key));
+        self.worker().with_engine(failure).ok()?
     }
 
     /// Changes what the application chose.

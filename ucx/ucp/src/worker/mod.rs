@@ -260,6 +260,16 @@ impl Worker {
         })
     }
 
+    /// Orders later puts, gets and atomics after earlier ones, which each link does anyway.
+    pub fn fence(&self) -> Result {
+        Ok(())
+    }
+
+    /// What a thread needs to sleep, or to end a sleep, without the worker itself.
+    pub fn shared_poller(&self) -> Option<Arc<Poller>> {
+        self.poller.clone()
+    }
+
     /// Whether its context asked for wake-ups.
     pub fn can_sleep(&self) -> bool {
         self.poller.is_some()
