@@ -1,0 +1,161 @@
+//! A peer's mapped memory: puts, gets and atomics.
+
+use std::fmt;
+
+use ucx_ucp::{self as ucp, AtomicOp, Notify, Remote, RemoteKey};
+use ucx_ucs::span::SpanMut;
+
+use super::{Extent, Word};
+use crate::state::State;
+use crate::{
+    Buffer, BufferMut, Completion, Endpoint, Request, Result, Single, Status, ThreadMode, Transfer,
+};
+
+/// A change to one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Atomic<W> {
+    /// Adds this, wrapping on overflow.
+    Add(W),
+    /// Bitwise and.
+    And(W),
+    /// Bitwise or.
+    Or(W),
+    /// Bitwise exclusive or.
+    Xor(W),
+    /// Stores this.
+    Swap(W),
+    /// Stores `new` if the word is `expected`.
+    CompareSwap {
+        /// What the word must be.
+        expected: W,
+        /// What it then becomes.
+        new: W,
+    },
+}
+
+impl<M: ThreadMode> Endpoint<M> {
+    /// The peer's memory that has this [key](crate::Memory::key).
+    pub fn remote_memory(&self, key: &[u8]) -> Result<RemoteMemory<M>> {
+        let key = RemoteKey::unpack(key.into())?;
+        let size = key.len.try_into().map_err(|_| Status::InvalidParam)?;
+        Ok(RemoteMemory {
+            endpoint: self.clone(),
+            extent: Extent {
+                start: key.start,
+                size,
+            },
+            key,
+        })
+    }
+}
+
+/// A peer's mapped memory. Offsets are in bytes. It keeps its endpoint open.
+///
+/// An access that the peer does not allow, or that comes after the memory was dropped, changes
+/// nothing. It is reported by its request, or else by the next flush.
+pub struct RemoteMemory<M: ThreadMode = Single> {
+    endpoint: Endpoint<M>,
+    extent: Extent,
+    key: RemoteKey,
+}
+
+impl<M: ThreadMode> RemoteMemory<M> {
+    /// The size in bytes.
+    pub fn size(&self) -> usize {
+        self.extent.size
+    }
+
+    /// The endpoint that carries the accesses, and flushes them.
+    pub fn endpoint(&self) -> &Endpoint<M> {
+        &self.endpoint
+    }
+
+    fn at(&self, address: u64) -> Remote {
+        Remote {
+            address,
+            key: self.key,
+        }
+    }
+
+    /// Writes the buffer there. It ends when the buffer is free; a flush tells when it is done.
+    pub fn put<B: Buffer>(&self, offset: usize, buffer: B) -> Transfer<B, M> {
+        Request::sending(self.endpoint.shared(), buffer, |state, source| {
+            let to = self.at(self.extent.address(offset, source.remaining())?);
+            Ok(self
+                .endpoint
+                .handle(state)?
+                .put(source, to, &Notify::default()))
+        })
+    }
+
+    /// Fills the buffer from there.
+    pub fn get<B: BufferMut>(&self, offset: usize, buffer: B) -> Transfer<B, M> {
+        Request::filling(
+            self.endpoint.shared(),
+            buffer,
+            |buffer, _| buffer,
+            |state, room| {
+                let sink = room.sink()?;
+                let from = self.at(self.extent.address(offset, sink.room())?);
+                Ok(self
+                    .endpoint
+                    .handle(state)?
+                    .get(sink, from, &Notify::default()))
+            },
+        )
+    }
+
+    /// Changes an aligned word. A flush tells when it is done.
+    pub fn update<W: Word>(&self, offset: usize, change: Atomic<W>) -> Completion<M> {
+        Request::bare(self.endpoint.shared(), |state| {
+            self.atomic(state, offset, change, None)
+        })
+    }
+
+    /// Changes an aligned word, and yields what it was before.
+    pub fn fetch_update<W: Word>(&self, offset: usize, change: Atomic<W>) -> Request<W, [W; 1], M> {
+        Request::filling(
+            self.endpoint.shared(),
+            [W::zeroed()],
+            |[old], _| old,
+            |state, room| self.atomic(state, offset, change, Some(room.in_one_piece()?)),
+        )
+    }
+
+    fn atomic<W: Word>(
+        &self,
+        state: &State,
+        offset: usize,
+        change: Atomic<W>,
+        result: Option<SpanMut<'static>>,
+    ) -> Result<ucp::Outcome> {
+        let (op, operand, compare) = match change {
+            Atomic::Add(operand) => (AtomicOp::Add, operand, 0),
+            Atomic::And(operand) => (AtomicOp::And, operand, 0),
+            Atomic::Or(operand) => (AtomicOp::Or, operand, 0),
+            Atomic::Xor(operand) => (AtomicOp::Xor, operand, 0),
+            Atomic::Swap(new) => (AtomicOp::Swap, new, 0),
+            Atomic::CompareSwap { expected, new } => (AtomicOp::CompareSwap, new, expected.bits()),
+        };
+        let atomic = ucp::Atomic {
+            op,
+            width: size_of::<W>() as u8,
+            operand: operand.bits(),
+            compare,
+            result,
+        };
+        let at = self.at(self.extent.word_address::<W>(offset)?);
+        Ok(self
+            .endpoint
+            .handle(state)?
+            .atomic(atomic, at, &Notify::default()))
+    }
+}
+
+impl<M: ThreadMode> fmt::Debug for RemoteMemory<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RemoteMemory")
+            .field("size", &self.size())
+            .finish()
+    }
+}

@@ -1,0 +1,250 @@
+//! Thread modes: how a worker's handles share its state, and how they wait.
+
+use std::cell::RefCell;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use ucx_abi as abi;
+use ucx_ucp::Poller;
+
+use crate::state::State;
+use crate::{Result, Status};
+
+/// Which threads may use a worker, and all that is made from it.
+pub trait ThreadMode: Sharing {}
+
+/// Only the thread that made the worker. It takes no lock.
+#[derive(Debug)]
+pub enum Single {}
+
+/// Any number of threads at once. The worker has a lock, which no thread holds while it sleeps.
+#[derive(Debug)]
+pub enum Multi {}
+
+impl ThreadMode for Single {}
+impl ThreadMode for Multi {}
+
+/// Idle progress calls before a wait sleeps, or lets another thread have the CPU.
+const SPINS: u32 = 256;
+
+pub trait Sharing: Sized + 'static {
+    const MODE: abi::ucs_thread_mode_t;
+    type Shared: Clone;
+
+    fn share(state: State) -> Result<Self::Shared>;
+
+    fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T;
+
+    /// Progresses once, and if that was idle sleeps until there may be work. It does neither if
+    /// `is_done`.
+    fn rest(
+        shared: &Self::Shared,
+        timeout: Option<Duration>,
+        is_done: impl FnMut(&mut State) -> bool,
+    ) -> Step;
+
+    /// Progresses until `is_done`. False if the time ran out first.
+    fn progress_until(
+        shared: &Self::Shared,
+        timeout: Option<Duration>,
+        mut is_done: impl FnMut(&mut State) -> bool,
+    ) -> bool {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let left = || deadline.map(|end| end.saturating_duration_since(Instant::now()));
+        let mut idle = 0;
+        loop {
+            let outcome = match idle {
+                SPINS => Self::rest(shared, left(), &mut is_done),
+                _ => Self::with(shared, |state| step(state, &mut is_done)),
+            };
+            match outcome {
+                Step::Done => return true,
+                _ if left() == Some(Duration::ZERO) => return Self::with(shared, is_done),
+                Step::Idle => idle = SPINS.min(idle + 1),
+                Step::Busy => idle = 0,
+            }
+        }
+    }
+
+    /// Progresses until `take` has something.
+    fn wait_for<T>(shared: &Self::Shared, mut take: impl FnMut(&mut State) -> Option<T>) -> T {
+        let mut found = None;
+        Self::progress_until(shared, None, |state| {
+            found = take(state);
+            found.is_some()
+        });
+        found.expect("a wait with no time limit ends only when it is done")
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Done,
+    Busy,
+    Idle,
+}
+
+#[inline]
+fn step(state: &mut State, is_done: impl FnOnce(&mut State) -> bool) -> Step {
+    if is_done(state) {
+        Step::Done
+    } else if state.progress() > 0 || !state.spent.is_empty() {
+        Step::Busy
+    } else {
+        Step::Idle
+    }
+}
+
+/// Takes a step, and arms the worker if that was idle. Then there is a poller to sleep on.
+fn step_and_arm(
+    state: &mut State,
+    mut is_done: impl FnMut(&mut State) -> bool,
+) -> (Step, Option<Arc<Poller>>) {
+    match step(state, &mut is_done) {
+        // A progress call that reports no work may still have ended an operation.
+        Step::Idle if is_done(state) => (Step::Done, None),
+        Step::Idle => {
+            let poller = state.worker.shared_poller();
+            (Step::Idle, poller.filter(|_| state.worker.arm().is_ok()))
+        }
+        other => (other, None),
+    }
+}
+
+/// Whatever ends the sleep, the caller looks again.
+fn sleep_on(descriptors: &mut [PollFd<'_>], timeout: Option<Duration>) {
+    let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+    let _ = poll(descriptors, timeout.as_ref());
+}
+
+impl Sharing for Single {
+    const MODE: abi::ucs_thread_mode_t = abi::UCS_THREAD_MODE_SINGLE;
+    type Shared = Rc<RefCell<State>>;
+
+    fn share(state: State) -> Result<Self::Shared> {
+        Ok(Rc::new(RefCell::new(state)))
+    }
+
+    #[inline]
+    fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = shared.borrow_mut();
+        let value = work(&mut state);
+        if !state.spent.is_empty() {
+            let _spent = std::mem::take(&mut state.spent);
+            drop(state);
+        }
+        value
+    }
+
+    fn rest(
+        shared: &Self::Shared,
+        timeout: Option<Duration>,
+        is_done: impl FnMut(&mut State) -> bool,
+    ) -> Step {
+        let (step, poller) = Self::with(shared, |state| step_and_arm(state, is_done));
+        match poller {
+            Some(poller) => sleep_on(&mut [PollFd::new(&*poller, PollFlags::IN)], timeout),
+            None if step == Step::Idle => std::thread::yield_now(),
+            None => {}
+        }
+        step
+    }
+}
+
+/// One waiting thread sleeps on the worker's descriptor, and the others wait for it to wake. Any
+/// other use of the worker wakes it, since that may have ended the operation that it waits for.
+pub struct Locked {
+    inner: Mutex<Inner>,
+    sleeper_woke: Condvar,
+    /// Present if the worker can sleep.
+    bell: Option<OwnedFd>,
+}
+
+struct Inner {
+    state: State,
+    has_sleeper: bool,
+    has_rung: bool,
+}
+
+impl Locked {
+    /// The application's code never runs under the lock, so its panics cannot poison it.
+    fn lock(&self) -> MutexGuard<'_, Inner> {
+        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn unlock(mut inner: MutexGuard<'_, Inner>) {
+    let _spent = std::mem::take(&mut inner.state.spent);
+    drop(inner);
+}
+
+impl Sharing for Multi {
+    /// Our lock keeps the calls apart.
+    const MODE: abi::ucs_thread_mode_t = abi::UCS_THREAD_MODE_SERIALIZED;
+    type Shared = Arc<Locked>;
+
+    fn share(state: State) -> Result<Self::Shared> {
+        let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let bell = state.worker.can_sleep().then(bell).transpose();
+        Ok(Arc::new(Locked {
+            bell: bell.map_err(|errno| Status::from_errno(errno.raw_os_error()))?,
+            inner: Mutex::new(Inner {
+                state,
+                has_sleeper: false,
+                has_rung: false,
+            }),
+            sleeper_woke: Condvar::new(),
+        }))
+    }
+
+    fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T {
+        let mut inner = shared.lock();
+        let value = work(&mut inner.state);
+        if let (Some(bell), true, false) = (&shared.bell, inner.has_sleeper, inner.has_rung) {
+            inner.has_rung = rustix::io::write(bell, &1u64.to_ne_bytes()).is_ok();
+        }
+        unlock(inner);
+        value
+    }
+
+    fn rest(
+        shared: &Self::Shared,
+        timeout: Option<Duration>,
+        mut is_done: impl FnMut(&mut State) -> bool,
+    ) -> Step {
+        let mut inner = shared.lock();
+        if inner.has_sleeper {
+            if is_done(&mut inner.state) {
+                return Step::Done;
+            }
+            drop(
+                shared
+                    .sleeper_woke
+                    .wait_timeout(inner, timeout.unwrap_or(Duration::MAX)),
+            );
+            return Step::Idle;
+        }
+        let (step, poller) = step_and_arm(&mut inner.state, is_done);
+        inner.has_sleeper = poller.is_some();
+        unlock(inner);
+        if let (Some(poller), Some(bell)) = (poller, &shared.bell) {
+            let mut descriptors = [
+                PollFd::new(&*poller, PollFlags::IN),
+                PollFd::new(bell, PollFlags::IN),
+            ];
+            sleep_on(&mut descriptors, timeout);
+            let mut inner = shared.lock();
+            if inner.has_rung {
+                let _ = rustix::io::read(bell, &mut [0; 8]);
+            }
+            (inner.has_sleeper, inner.has_rung) = (false, false);
+            shared.sleeper_woke.notify_all();
+        } else if step == Step::Idle {
+            std::thread::yield_now();
+        }
+        step
+    }
+}
