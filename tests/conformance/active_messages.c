@@ -5,12 +5,7 @@
 #define ANSWER_ID 700
 #define MAX_MESSAGES 64
 
-static void with_active_messages(ucp_params_t *params)
-{
-    params->features |= UCP_FEATURE_AM;
-}
-
-#define AM_CASE(name, ...) CASE(name, .adjust = with_active_messages, __VA_ARGS__)
+#define AM_CASE(name, ...) CASE(name, .features = UCP_FEATURE_AM, __VA_ARGS__)
 
 typedef struct {
     size_t header_length, length;
@@ -55,40 +50,15 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
     return UCS_OK;
 }
 
-static void set_handler(unsigned id, ucp_am_recv_callback_t handler, void *argument, uint32_t flags)
-{
-    ucp_am_handler_param_t params = {
-        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
-                      UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS,
-        .id = id,
-        .cb = handler,
-        .arg = argument,
-        .flags = UCP_AM_FLAG_WHOLE_MSG | flags,
-    };
-    OK(ucp_worker_set_am_recv_handler(me.worker, &params));
-}
-
 static void open_inbox(inbox_t *inbox, unsigned id, uint32_t flags)
 {
     *inbox = (inbox_t){.keep = flags & UCP_AM_FLAG_PERSISTENT_DATA};
     set_handler(id, on_message, inbox, flags);
 }
 
-static void on_fetched(void *request UNUSED, ucs_status_t status, size_t length, void *user_data)
-{
-    op_t *op = user_data;
-    CHECK(!op->done);
-    op->done = true;
-    op->status = status;
-    op->info.length = length;
-}
-
 static void start_fetch(op_t *op, void *descriptor, size_t size)
 {
-    ucp_request_param_t params = send_params(op);
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_RECV_INFO;
-    params.cb.recv_am = on_fetched;
-    params.recv_info.length = &op->info.length;
+    ucp_request_param_t params = length_params(op);
     op->buffer = blank(size);
     started(op, ucp_am_recv_data_nbx(me.worker, descriptor, op->buffer, size, &params));
 }
@@ -203,6 +173,26 @@ AM_CASE(an_oversized_header_is_refused, .beyond_upstream = "accepts one over TCP
     STATUS(send_active(EP, REQUEST_ID, max_header() + 1, 8, 0), UCS_ERR_INVALID_PARAM);
 }
 
+AM_CASE(an_id_has_sixteen_bits, .beyond_upstream = "accepts a larger one")
+{
+    inbox_t inbox;
+    ucp_am_handler_param_t params = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB,
+        .id = UINT16_MAX + 1,
+        .cb = on_message,
+    };
+    STATUS(ucp_worker_set_am_recv_handler(me.worker, &params), UCS_ERR_INVALID_PARAM);
+    if (RECEIVER)
+        open_inbox(&inbox, UINT16_MAX, 0);
+    BARRIER();
+    if (SENDER) {
+        STATUS(send_active(EP, 2 * UINT16_MAX + 1, 0, 8, 0), UCS_ERR_INVALID_PARAM);
+        OK(send_active(EP, UINT16_MAX, 0, 9, 0));
+    } else {
+        expect_message(&inbox, 0, 0, 9);
+    }
+}
+
 AM_CASE(persistent_data_outlives_later_messages)
 {
     inbox_t inbox;
@@ -298,10 +288,6 @@ static ucs_status_t on_old_message(void *argument, void *data, size_t length,
     if (flags & UCP_CB_PARAM_FLAG_DATA)
         param.recv_attr |= UCP_AM_RECV_ATTR_FLAG_DATA;
     return on_message(argument, NULL, 0, data, length, &param);
-}
-
-static void ignore_completion(void *request UNUSED, ucs_status_t status UNUSED)
-{
 }
 
 AM_CASE(the_old_calls)

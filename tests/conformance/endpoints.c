@@ -1,19 +1,6 @@
 /* Opening, flushing and closing endpoints. */
 #include "harness.h"
 
-#include <dirent.h>
-
-static size_t open_descriptors(void)
-{
-    size_t count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    CHECK(folder);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
 CASE(an_unused_endpoint_holds_no_descriptor, .unconnected = true, .needs_processes = true,
      .beyond_upstream = "opens a TCP socket for each endpoint")
 {

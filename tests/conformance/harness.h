@@ -23,6 +23,7 @@
 #define LENGTH(array) (sizeof(array) / sizeof *(array))
 #define MAX_RANKS 32
 #define EXACT UINT64_MAX /* the tag mask without wildcards */
+#define BLANK 0xee       /* every byte of a buffer that nothing has written */
 #define UNUSED __attribute__((unused))
 
 /* Cases */
@@ -39,6 +40,7 @@ typedef struct test_case {
     bool handle_errors;              /* endpoints use UCP_ERR_HANDLING_MODE_PEER */
     bool threads;                    /* the worker uses UCS_THREAD_MODE_MULTI */
     bool rank_1_dies;                /* rank 1 ends by SIGKILL */
+    uint64_t features;               /* of the context, besides tagged messages */
     void (*adjust)(ucp_params_t *);  /* changes the context's parameters */
     void (*afterwards)(void);        /* runs when the context is gone */
     const char *beyond_upstream;     /* why upstream's UCX is not held to this case */
@@ -60,6 +62,7 @@ typedef enum { SHORT_FORM, NORMAL_FORM, LONG_FORM } form_t;
 
 extern struct options {
     const char *transport; /* self, posix or tcp */
+    const char *server;    /* the IP address at which listeners listen */
     form_t form;
     bool upstream;
 } options;
@@ -95,12 +98,18 @@ extern struct endpoint_errors {
     ucs_status_t status;
 } endpoint_errors;
 
+/* The error handler. Its argument must be `&endpoint_errors`. */
+void record_error(void *argument, ucp_ep_h endpoint, ucs_status_t status);
+
 ucp_context_h new_context(const ucp_params_t *params);
 ucp_worker_h new_worker(ucp_context_h context, ucs_thread_mode_t mode);
+/* Adds what the case asks of all its endpoints, and makes one. */
+ucp_ep_h open_endpoint(ucp_worker_h worker, ucp_ep_params_t params);
 ucp_ep_h new_endpoint(int rank);
 ucs_status_t close_endpoint(ucp_ep_h endpoint, uint32_t flags);
 /* Whether ucp_ep_query names only transports of this kind: self, posix or tcp. */
 bool uses_transport(ucp_ep_h endpoint, const char *kind);
+size_t open_descriptors(void);
 
 /* Checks */
 
@@ -145,6 +154,8 @@ void meet(void);
 void fill(void *buffer, size_t size, uint64_t seed);
 /* Checks the pattern, and counts the bytes as ones that the library must have carried. */
 void verify(const void *buffer, size_t size, uint64_t seed);
+/* Counts bytes that were checked in some other way. */
+void count_verified(size_t size);
 bool is_blank(const void *buffer, size_t size);
 
 /* Buffers lie between guard bytes, at an alignment that changes from one to the next. */
@@ -183,6 +194,10 @@ extern const ucp_request_param_t no_params;
 /* These reset `op`, and return parameters whose callback completes it, exactly once. */
 ucp_request_param_t send_params(op_t *op);
 ucp_request_param_t receive_params(op_t *op);
+/* For a receive that reports only a length, in `op->info`: from a stream, or of active data. */
+ucp_request_param_t length_params(op_t *op);
+/* A callback for the old calls, which insist on one. */
+void ignore_completion(void *request, ucs_status_t status);
 /* Records what the call that was given those parameters returned. */
 void started(op_t *op, ucs_status_ptr_t result);
 /* Waits for the callback, and frees the request. */
@@ -206,6 +221,8 @@ void await_arrival(ucp_tag_t tag);
 bool nothing_has_arrived(void);
 /* Passes a message each way, so that the pair is connected. */
 void greet(void);
+
+void set_handler(unsigned id, ucp_am_recv_callback_t handler, void *argument, uint32_t flags);
 
 /*
  * Together these hold a transfer when it has barely begun: the ranks progress in turns until the

@@ -1,5 +1,5 @@
 /* Several threads at once. */
-#include "harness.h"
+#include "harness/window.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -9,12 +9,15 @@
 #define WINDOW 16
 
 /* Threads use neither `me` nor progress(), which belong to the rank's main thread. */
-typedef struct {
+typedef struct lane {
     pthread_t thread;
     ucp_worker_h worker;
     ucp_ep_h endpoint;
     ucp_tag_t outgoing_tag, incoming_tag;
     atomic_bool finished, dismissed;
+    void (*work)(struct lane *lane);
+    size_t number;
+    void *shared;
 } lane_t;
 
 static size_t lane_size(size_t index)
@@ -34,9 +37,8 @@ static void complete(ucp_worker_h worker, void *request)
     OK(status);
 }
 
-static void *exchange(void *argument)
+static void exchange(lane_t *lane)
 {
-    lane_t *lane = argument;
     for (size_t first = 0; first < scaled(50, 8) * WINDOW; first += WINDOW) {
         uint8_t *outgoing[WINDOW], *incoming[WINDOW];
         void *sends[WINDOW], *receives[WINDOW];
@@ -57,6 +59,12 @@ static void *exchange(void *argument)
             discard(outgoing[i]);
         }
     }
+}
+
+static void *run_lane(void *argument)
+{
+    lane_t *lane = argument;
+    lane->work(lane);
     lane->finished = true;
     /* The peer may still need an acknowledgement from this worker. */
     while (!lane->dismissed)
@@ -65,12 +73,14 @@ static void *exchange(void *argument)
     return NULL;
 }
 
-static void run_lanes(lane_t lanes[THREADS])
+static void run_lanes(lane_t lanes[THREADS], void (*work)(lane_t *))
 {
     for (int i = 0; i < THREADS; i++) {
+        lanes[i].work = work;
+        lanes[i].number = i;
         lanes[i].outgoing_tag = 1000 * (2 * i + me.rank);
         lanes[i].incoming_tag = 1000 * (2 * i + PEER);
-        CHECK(!pthread_create(&lanes[i].thread, NULL, exchange, &lanes[i]));
+        CHECK(!pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]));
     }
     for (int i = 0; i < THREADS; i++)
         WAIT_UNTIL(lanes[i].finished);
@@ -81,16 +91,138 @@ static void run_lanes(lane_t lanes[THREADS])
     }
 }
 
+static void share_the_worker(void (*work)(lane_t *), void *shared)
+{
+    lane_t lanes[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        lanes[i] = (lane_t){.worker = me.worker, .endpoint = EP, .shared = shared};
+    run_lanes(lanes, work);
+}
+
 CASE(four_threads_share_a_worker, .threads = true)
 {
     ucp_worker_attr_t attributes = {.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE};
     OK(ucp_worker_query(me.worker, &attributes));
     EQUAL(attributes.thread_mode, UCS_THREAD_MODE_MULTI);
 
-    lane_t lanes[THREADS];
-    for (int i = 0; i < THREADS; i++)
-        lanes[i] = (lane_t){.worker = me.worker, .endpoint = EP};
-    run_lanes(lanes);
+    share_the_worker(exchange, NULL);
+}
+
+#define NUMBERS_PER_THREAD 400
+
+/* How often each number has been received: by tag, and as an active message. */
+typedef struct {
+    atomic_uint by_tag[THREADS * NUMBERS_PER_THREAD], by_handler[THREADS * NUMBERS_PER_THREAD];
+    atomic_uint handled;
+    unsigned peer;
+} tally_t;
+
+static ucs_status_t tally_number(void *argument, const void *header, size_t header_length,
+                                 void *data UNUSED, size_t length UNUSED,
+                                 const ucp_am_recv_param_t *param UNUSED)
+{
+    tally_t *tally = argument;
+    const uint8_t *bytes = header;
+    EQUAL(header_length, 2);
+    tally->by_handler[bytes[0] << 8 | bytes[1]]++;
+    tally->handled++;
+    return UCS_OK;
+}
+
+/* Any thread may get any message, by a probe or by a wildcard receive. */
+static void compete_for_messages(lane_t *lane)
+{
+    tally_t *tally = lane->shared;
+    ucp_tag_t from_peer = (ucp_tag_t)tally->peer << 32, to_peer = (ucp_tag_t)!tally->peer << 32;
+    for (size_t i = 0; i < NUMBERS_PER_THREAD; i++) {
+        size_t number = lane->number * NUMBERS_PER_THREAD + i;
+        uint8_t header[] = {number >> 8, number}, *outgoing = filled(64, number), incoming[64];
+        void *send = ucp_tag_send_nbx(lane->endpoint, outgoing, 64, to_peer | number, &no_params);
+        complete(lane->worker, ucp_am_send_nbx(lane->endpoint, tally->peer, header, sizeof header,
+                                               NULL, 0, &no_params));
+        ucp_tag_recv_info_t info;
+        ucp_tag_message_h message =
+            ucp_tag_probe_nb(lane->worker, from_peer, 1ul << 32, true, &info);
+        ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
+        void *request =
+            message ? ucp_tag_msg_recv_nbx(lane->worker, incoming, 64, message, &params)
+                    : ucp_tag_recv_nbx(lane->worker, incoming, 64, from_peer, 1ul << 32, &params);
+        while (ucp_tag_recv_request_test(request, &info) == UCS_INPROGRESS)
+            if (!ucp_worker_progress(lane->worker))
+                sched_yield();
+        complete(lane->worker, request);
+        verify(incoming, 64, (uint32_t)info.sender_tag);
+        tally->by_tag[(uint32_t)info.sender_tag]++;
+        complete(lane->worker, send);
+        discard(outgoing);
+    }
+}
+
+CASE(every_message_reaches_exactly_one_thread, .threads = true, .features = UCP_FEATURE_AM)
+{
+    tally_t tally = {.peer = PEER};
+    set_handler(me.rank, tally_number, &tally, 0);
+    BARRIER();
+    share_the_worker(compete_for_messages, &tally);
+    WAIT_UNTIL(tally.handled >= THREADS * NUMBERS_PER_THREAD);
+    for (size_t i = 0; i < THREADS * NUMBERS_PER_THREAD; i++)
+        CHECK(tally.by_tag[i] == 1 && tally.by_handler[i] == 1);
+}
+
+enum { SLICE = 3000, ACCESSES = 100 };
+
+/* The window starts with a counter, and then has a slice for each thread. */
+static void access_memory(lane_t *lane)
+{
+    const window_t *window = lane->shared;
+    uint64_t slice = window->address + 8 + lane->number * SLICE, one = 1, old;
+    for (size_t i = 0; window->key && i < ACCESSES; i++) {
+        uint8_t *source = filled(SLICE, lane->number + i), *copy = blank(SLICE);
+        ucp_worker_h worker = lane->worker;
+        complete(worker,
+                 ucp_put_nbx(lane->endpoint, source, SLICE, slice, window->key, &no_params));
+        complete(worker, i % 2 ? ucp_ep_flush_nbx(lane->endpoint, &no_params)
+                               : ucp_worker_flush_nbx(worker, &no_params));
+        complete(worker, ucp_get_nbx(lane->endpoint, copy, SLICE, slice, window->key, &no_params));
+        complete(worker, start_atomic(window, 0, UCP_ATOMIC_OP_ADD, 8, &one, &old, no_params));
+        verify(copy, SLICE, lane->number + i);
+        discard(source);
+        discard(copy);
+    }
+}
+
+RMA_CASE(threads_share_a_key, .threads = true)
+{
+    FOR_EACH_ORIGIN(origin) {
+        window_t window = open_window(origin, 8 + THREADS * SLICE);
+        share_the_worker(access_memory, &window);
+        if (OWNER)
+            EQUAL(*(uint64_t *)window.bytes, UINT64_MAX / 255 * BLANK + THREADS * ACCESSES);
+        close_window(&window);
+    }
+}
+
+static void use_a_new_endpoint_each_time(lane_t *lane)
+{
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                              .address = lane->shared};
+    for (size_t i = 0; i < scaled(40, 10); i++) {
+        uint8_t *outgoing = filled(100, lane->outgoing_tag + i), incoming[100];
+        ucp_ep_h endpoint;
+        OK(ucp_ep_create(lane->worker, &params, &endpoint));
+        void *send = ucp_tag_send_sync_nbx(endpoint, outgoing, 100, lane->outgoing_tag, &no_params);
+        complete(lane->worker, ucp_tag_recv_nbx(lane->worker, incoming, 100, lane->incoming_tag,
+                                                EXACT, &no_params));
+        verify(incoming, 100, lane->incoming_tag + i);
+        complete(lane->worker, send);
+        complete(lane->worker, ucp_ep_close_nbx(endpoint, &no_params));
+        discard(outgoing);
+    }
+}
+
+CASE(threads_open_and_close_endpoints, .threads = true, .unconnected = true)
+{
+    share_the_worker(use_a_new_endpoint_each_time, me.addresses[PEER]);
 }
 
 static void with_shared_context(ucp_params_t *params)
@@ -116,7 +248,7 @@ CASE(four_workers_share_a_context, .adjust = with_shared_context, .needs_process
         OK(ucp_ep_create(lanes[i].worker, &params, &lanes[i].endpoint));
         free(address);
     }
-    run_lanes(lanes);
+    run_lanes(lanes, exchange);
     BARRIER();
     for (int i = 0; i < THREADS; i++)
         ucp_worker_destroy(lanes[i].worker);

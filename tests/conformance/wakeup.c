@@ -1,46 +1,11 @@
 /* Sleeping until the worker has something to do. A lost wake-up shows as a time-out. */
-#include "harness.h"
+#include "harness/sleep.h"
 
-#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/epoll.h>
 
-#define PATIENCE_MS 30000
-
-static void with_wakeup(ucp_params_t *params)
-{
-    params->features |= UCP_FEATURE_WAKEUP;
-}
-
-#define WAKEUP_CASE(name, ...) CASE(name, .adjust = with_wakeup, __VA_ARGS__)
-
-static bool event_within(int milliseconds)
-{
-    struct pollfd event = {.events = POLLIN};
-    OK(ucp_worker_get_efd(me.worker, &event.fd));
-    return poll(&event, 1, milliseconds) == 1;
-}
-
-static void sleep_on_descriptor(void)
-{
-    ucs_status_t status = ucp_worker_arm(me.worker);
-    if (status != UCS_ERR_BUSY) {
-        OK(status);
-        CHECK(event_within(PATIENCE_MS));
-    }
-}
-
-static void sleep_in_library(void)
-{
-    OK(ucp_worker_wait(me.worker));
-}
-
-static void sleep_until_done(const op_t *op, void (*sleep_once)(void))
-{
-    while (!op->done)
-        if (!ucp_worker_progress(me.worker) && !op->done)
-            sleep_once();
-}
+#define WAKEUP_CASE(name, ...) CASE(name, .features = UCP_FEATURE_WAKEUP, __VA_ARGS__)
 
 static void send_asleep(size_t size, void (*sleep_once)(void))
 {
@@ -135,14 +100,6 @@ WAKEUP_CASE(room_to_send_wakes_the_sender, .needs_processes = true)
     free(ops);
 }
 
-/* Events that were already on their way may wake the worker, but they must come to an end. */
-static void fall_quiet(void)
-{
-    do
-        progress();
-    while (HERE, ucp_worker_arm(me.worker) != UCS_OK || event_within(20));
-}
-
 WAKEUP_CASE(an_idle_worker_sleeps_until_signalled, .needs_processes = true)
 {
     greet();
@@ -209,4 +166,108 @@ WAKEUP_CASE(another_thread_ends_the_wait, .needs_processes = true)
                 sleep_in_library();
         pthread_join(thread, NULL);
     }
+}
+
+typedef struct {
+    ucp_worker_h worker;
+    atomic_size_t given, seen;
+    size_t total;
+} signals_t;
+
+/* Each signal is given just as the worker goes back to sleep, when one is easiest to lose. */
+static void *signal_again_and_again(void *argument)
+{
+    signals_t *signals = argument;
+    for (size_t i = 1; i <= signals->total; i++) {
+        signals->given = i;
+        OK(ucp_worker_signal(signals->worker));
+        while (signals->seen < i)
+            sched_yield();
+    }
+    return NULL;
+}
+
+WAKEUP_CASE(no_signal_is_lost, .needs_processes = true)
+{
+    if (RECEIVER)
+        return;
+    pthread_t thread;
+    signals_t signals = {.worker = me.worker, .total = scaled(2000, 100)};
+    CHECK(!pthread_create(&thread, NULL, signal_again_and_again, &signals));
+    while ((signals.seen = signals.given) < signals.total)
+        if (!ucp_worker_progress(me.worker))
+            (signals.seen % 2 ? sleep_in_library : sleep_on_descriptor)();
+    pthread_join(thread, NULL);
+}
+
+/* A worker that polled by a timer would wake while its peers are silent. */
+WAKEUP_CASE(nothing_wakes_a_worker_whose_peers_are_silent, .needs_processes = true, .ranks = 7)
+{
+    for (int rank = 1; rank < me.ranks; rank++) {
+        if (me.rank == 0)
+            receive_message(rank, 100000);
+        else if (me.rank == rank)
+            send_message(EP, rank, 100000);
+    }
+    BARRIER();
+    for (int rank = 1; rank < me.ranks; rank++) {
+        op_t op;
+        if (me.rank == rank) {
+            hear_number_idle(0);
+            send_message(EP, rank, 8);
+        } else if (me.rank == 0) {
+            start_receive(&op, rank, EXACT, 8);
+            fall_quiet();
+            CHECK(rank > 1 || !event_within(300));
+            tell_number(rank, 0);
+            CHECK(event_within(PATIENCE_MS));
+            sleep_until_done(&op, sleep_on_descriptor);
+            finish_receive(&op, rank, 8, rank);
+        }
+    }
+}
+
+static int event_set;
+
+static void sleep_on_event_set(void)
+{
+    struct epoll_event event;
+    if (ucp_worker_arm(me.worker) == UCS_ERR_BUSY)
+        return;
+    EQUAL(epoll_wait(event_set, &event, 1, PATIENCE_MS), 1);
+    CHECK(event.data.ptr == &event_set);
+}
+
+/* Plays ping-pong on workers that report to the application's own epoll set. */
+static void ping_pong_with_events(unsigned events)
+{
+    ucp_worker_h lasting = me.worker;
+    ucp_worker_params_t params = {
+        .field_mask = UCP_WORKER_PARAM_FIELD_EVENT_FD | UCP_WORKER_PARAM_FIELD_USER_DATA |
+                      UCP_WORKER_PARAM_FIELD_EVENTS,
+        .event_fd = event_set = epoll_create1(0),
+        .user_data = &event_set,
+        .events = events,
+    };
+    ucp_address_t *address;
+    size_t length;
+    OK(ucp_worker_create(me.context, &params, &me.worker));
+    OK(ucp_worker_get_address(me.worker, &address, &length));
+    tell(PEER, address, length);
+    ucp_worker_release_address(me.worker, address);
+    free(me.addresses[PEER]);
+    me.addresses[PEER] = hear(PEER);
+    EP = new_endpoint(PEER);
+    ping_pong(sleep_on_event_set);
+    OK(close_endpoint(EP, 0));
+    BARRIER();
+    ucp_worker_destroy(me.worker);
+    me.worker = lasting;
+    CHECK(!close(event_set));
+}
+
+WAKEUP_CASE(events_go_to_the_applications_epoll_set, .needs_processes = true, .unconnected = true)
+{
+    ping_pong_with_events(UCP_WAKEUP_RX | UCP_WAKEUP_TX);
+    ping_pong_with_events(UCP_WAKEUP_RX | UCP_WAKEUP_TX | UCP_WAKEUP_EDGE);
 }

@@ -11,6 +11,8 @@ enum Route {
     Loopback,
     SingleCopy,
     TwoCopies,
+    /// TCP is allowed too, and a connection that begins there must move to shared memory.
+    SameHost,
     Tcp4,
     Tcp6,
 }
@@ -19,7 +21,7 @@ impl Route {
     fn transport(self) -> &'static str {
         match self {
             Self::Loopback => "self",
-            Self::SingleCopy | Self::TwoCopies => "posix",
+            Self::SingleCopy | Self::TwoCopies | Self::SameHost => "posix",
             Self::Tcp4 | Self::Tcp6 => "tcp",
         }
     }
@@ -29,6 +31,7 @@ impl Route {
             Self::Loopback => &[("UCX_TLS", "self")],
             Self::SingleCopy => &[("UCX_TLS", "posix,cma")],
             Self::TwoCopies => &[("UCX_TLS", "posix")],
+            Self::SameHost => &[("UCX_TLS", "posix,cma,tcp")],
             Self::Tcp4 => &[("UCX_TLS", "tcp"), ("UCX_TCP_AF_PRIO", "inet")],
             Self::Tcp6 => &[("UCX_TLS", "tcp"), ("UCX_TCP_AF_PRIO", "inet6")],
         }
@@ -39,6 +42,9 @@ fn run(topic: &str, route: Route, threshold: Option<&str>) {
     let suite = Conformance::get();
     let mut command = suite.command(route.transport());
     command.arg(topic).envs(route.settings().iter().copied());
+    if route == Route::Tcp6 {
+        command.args(["--server", "::1"]);
+    }
     command.envs(threshold.map(|threshold| ("UCX_RNDV_THRESH", threshold)));
 
     // Without a namespace the harness still keeps to the loopback interface.
@@ -67,6 +73,7 @@ fn check_kernel_counters(namespace: &Namespace, route: Route, payload: u64) {
     let as_expected = match route {
         Route::Tcp4 => all >= payload && over_ipv6 == 0,
         Route::Tcp6 => over_ipv6 >= payload,
+        Route::SameHost => all < payload / 4,
         _ => all == 0,
     };
     assert!(
@@ -82,7 +89,7 @@ fn check_traffic_log(outcome: &Outcome, route: Route, wants_single_copy: bool) {
     for other in ["self", "posix", "tcp"] {
         let is_unused = Traffic::over(other, log).workers == 0;
         assert!(
-            is_unused || other == route.transport(),
+            is_unused || other == route.transport() || (route, other) == (Route::SameHost, "tcp"),
             "{other} was used\n{log}"
         );
     }
@@ -132,14 +139,32 @@ macro_rules! routes_between_processes {
 macro_rules! topics {
     (
         on_every_route: $($topic:ident)*;
+        at_one_threshold: $($plain:ident)*;
         between_processes: $($remote:ident)*;
+        by_socket_address: $($served:ident)*;
         in_one_process: $($local:ident)*;
     ) => {
-        const TOPICS: &[&str] = &[$(stringify!($topic),)* $(stringify!($remote),)* $(stringify!($local),)*];
+        const TOPICS: &[&str] = &[
+            $(stringify!($topic),)* $(stringify!($plain),)* $(stringify!($remote),)*
+            $(stringify!($served),)* $(stringify!($local),)*
+        ];
 
         $(mod $topic {
             route!($topic, Loopback: loopback, loopback_rendezvous, loopback_eager);
             routes_between_processes!($topic);
+        })*
+
+        $(mod $plain {
+            route!($plain, Loopback: loopback);
+            route!($plain, SingleCopy: cma);
+            route!($plain, TwoCopies: posix);
+            route!($plain, Tcp4: tcp4);
+        })*
+
+        $(mod $served {
+            route!($served, SameHost: same_host, same_host_rendezvous, same_host_eager);
+            route!($served, Tcp4: tcp4, tcp4_rendezvous, tcp4_eager);
+            route!($served, Tcp6: tcp6);
         })*
 
         $(mod $remote {
@@ -157,7 +182,9 @@ topics! {
     on_every_route:
         active_messages addresses callbacks cancel datatypes endpoints legacy load matching
         one_sided probe requests sizes threads truncation wakeup;
-    between_processes: failures;
+    at_one_threshold: atomics protection;
+    between_processes: failures wakeup_causes;
+    by_socket_address: ;
     in_one_process: configuration memory_events;
 }
 

@@ -3,7 +3,6 @@
 
 #include <stdatomic.h>
 
-#define BLANK 0xee
 #define GUARD 64
 /* A prime, so that a block which lands a power of two away does not match. */
 #define PERIOD 65521
@@ -60,6 +59,11 @@ void verify(const void *buffer, size_t size, uint64_t seed)
         fail("byte %zu of %zu is %#x%s, not %#x", offset + i, size, actual[i],
              actual[i] == BLANK ? " (never written)" : "", expected[i]);
     }
+    verified += size;
+}
+
+void count_verified(size_t size)
+{
     verified += size;
 }
 

@@ -17,9 +17,10 @@ static const char usage[] =
     "  --short, --long             the quick and the exhaustive form\n"
     "  --upstream                  leave out what only ucx-rs promises\n"
     "  --rank 0|1 --socket PATH    be one rank, and meet the other at this Unix socket\n"
+    "  --server ADDRESS            the IP address of rank 1, for listeners; by default 127.0.0.1\n"
     "  --list                      print every case\n";
 
-struct options options = {.transport = "posix", .form = NORMAL_FORM};
+struct options options = {.transport = "posix", .server = "127.0.0.1", .form = NORMAL_FORM};
 const test_case_t *current_case;
 
 static test_case_t *cases, **last_case = &cases;
@@ -166,6 +167,10 @@ static bool run_case(const test_case_t *test)
         printf("skip %s: upstream %s\n", full_name(test), test->beyond_upstream);
         return true;
     }
+    if (options.upstream && test->handle_errors && loopback()) {
+        printf("skip %s: upstream handles no errors over self\n", full_name(test));
+        return true;
+    }
     double start = now();
     bool passed = only_rank < 0 ? run_all_ranks() : run_one_rank();
     printf("%s %s (%.2f s)\n", passed ? "pass" : "FAIL", full_name(test), now() - start);
@@ -197,7 +202,8 @@ static void parse_options(int argc, char **argv)
         {"transport", required_argument, NULL, 't'}, {"short", no_argument, NULL, 's'},
         {"long", no_argument, NULL, 'l'},            {"upstream", no_argument, NULL, 'u'},
         {"rank", required_argument, NULL, 'r'},      {"socket", required_argument, NULL, 'S'},
-        {"list", no_argument, NULL, 'L'},            {0},
+        {"list", no_argument, NULL, 'L'},            {"server", required_argument, NULL, 'a'},
+        {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         switch (option) {
@@ -224,6 +230,9 @@ static void parse_options(int argc, char **argv)
             if (strlen(optarg) >= sizeof meeting_place.sun_path)
                 refuse("the socket's path is too long");
             strcpy(meeting_place.sun_path, optarg);
+            break;
+        case 'a':
+            options.server = optarg;
             break;
         case 'L':
             for (const test_case_t *test = cases; test; test = test->next)

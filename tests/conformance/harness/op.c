@@ -43,6 +43,26 @@ ucp_request_param_t receive_params(op_t *op)
     return params;
 }
 
+static void on_length(void *request, ucs_status_t status, size_t length, void *user_data)
+{
+    on_sent(request, status, user_data);
+    if (status == UCS_OK)
+        ((op_t *)user_data)->info.length = length;
+}
+
+ucp_request_param_t length_params(op_t *op)
+{
+    ucp_request_param_t params = send_params(op);
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_RECV_INFO;
+    params.cb.recv_stream = on_length;
+    params.recv_info.length = &op->info.length;
+    return params;
+}
+
+void ignore_completion(void *request UNUSED, ucs_status_t status UNUSED)
+{
+}
+
 void started(op_t *op, ucs_status_ptr_t result)
 {
     if (UCS_PTR_IS_PTR(result)) {
@@ -158,6 +178,19 @@ void greet(void)
     receive_message(GREETING + PEER, 8);
     finish_send(&op);
     meet();
+}
+
+void set_handler(unsigned id, ucp_am_recv_callback_t handler, void *argument, uint32_t flags)
+{
+    ucp_am_handler_param_t params = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                      UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS,
+        .id = id,
+        .cb = handler,
+        .arg = argument,
+        .flags = UCP_AM_FLAG_WHOLE_MSG | flags,
+    };
+    OK(ucp_worker_set_am_recv_handler(me.worker, &params));
 }
 
 void progress_when_told(void)

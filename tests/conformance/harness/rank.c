@@ -1,6 +1,7 @@
 /* The life of a rank: set up, run the case, take down. */
 #include "internal.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <ucontext.h>
 
@@ -44,26 +45,39 @@ ucp_worker_h new_worker(ucp_context_h context, ucs_thread_mode_t mode)
     return worker;
 }
 
-static void record_error(void *argument, ucp_ep_h endpoint, ucs_status_t status)
+void record_error(void *argument, ucp_ep_h endpoint, ucs_status_t status)
 {
     if (argument != &endpoint_errors)
         fail("the error handler got the wrong argument");
     endpoint_errors = (struct endpoint_errors){endpoint_errors.count + 1, endpoint, status};
 }
 
+ucp_ep_h open_endpoint(ucp_worker_h worker, ucp_ep_params_t params)
+{
+    if (current_case->handle_errors) {
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+        params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    }
+    if (current_case->handle_errors && !params.err_handler.cb)
+        params.err_handler = (ucp_err_handler_t){record_error, &endpoint_errors};
+    if (params.err_handler.cb)
+        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    /* The two ranks share a worker, and yet each must read what the other writes. */
+    if (loopback() && current_case->features & UCP_FEATURE_STREAM) {
+        params.field_mask |= UCP_EP_PARAM_FIELD_FLAGS;
+        params.flags |= UCP_EP_PARAMS_FLAGS_NO_LOOPBACK;
+    }
+    ucp_ep_h endpoint;
+    OK(ucp_ep_create(worker, &params, &endpoint));
+    return endpoint;
+}
+
 ucp_ep_h new_endpoint(int rank)
 {
-    ucp_ep_params_t params = {
+    return open_endpoint(me.worker, (ucp_ep_params_t){
         .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
         .address = me.addresses[rank],
-        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {record_error, &endpoint_errors},
-    };
-    if (current_case->handle_errors)
-        params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    ucp_ep_h endpoint;
-    OK(ucp_ep_create(me.worker, &params, &endpoint));
-    return endpoint;
+    });
 }
 
 ucs_status_t close_endpoint(ucp_ep_h endpoint, uint32_t flags)
@@ -91,11 +105,22 @@ bool uses_transport(ucp_ep_h endpoint, const char *kind)
     return attributes.transports.num_entries > 0;
 }
 
+size_t open_descriptors(void)
+{
+    size_t count = 0;
+    DIR *folder = opendir("/proc/self/fd");
+    CHECK(folder);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
 static void create_worker(void)
 {
     ucp_params_t params = {
         .field_mask = UCP_PARAM_FIELD_FEATURES,
-        .features = UCP_FEATURE_TAG,
+        .features = UCP_FEATURE_TAG | current_case->features,
     };
     if (current_case->adjust)
         current_case->adjust(&params);

@@ -1,0 +1,111 @@
+/* Mapping memory, passing its key around, and using it. */
+#include "window.h"
+
+ucp_mem_h map_memory(void *bytes, size_t size, unsigned flags)
+{
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+        .address = bytes,
+        .length = size,
+        .flags = flags,
+    };
+    ucp_mem_h handle;
+    check_status(ucp_mem_map(me.context, &params, &handle), UCS_OK, "ucp_mem_map");
+    return handle;
+}
+
+ucp_mem_attr_t query_memory(ucp_mem_h handle)
+{
+    ucp_mem_attr_t attributes = {
+        .field_mask =
+            UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH | UCP_MEM_ATTR_FIELD_MEM_TYPE,
+        .mem_type = UCS_MEMORY_TYPE_UNKNOWN,
+    };
+    check_status(ucp_mem_query(handle, &attributes), UCS_OK, "ucp_mem_query");
+    return attributes;
+}
+
+window_t share_window(ucp_mem_h handle)
+{
+    if (!OWNER) {
+        window_t window = {.endpoint = EP};
+        void *packed = hear(0);
+        OK(ucp_ep_rkey_unpack(EP, packed, &window.key));
+        free(packed);
+        window.address = hear_number(0);
+        return window;
+    }
+    window_t window = {.handle = handle, .bytes = query_memory(handle).address};
+    void *packed;
+    size_t length;
+    OK(ucp_rkey_pack(me.context, handle, &packed, &length));
+    for (int rank = 1; rank < me.ranks; rank++) {
+        tell(rank, packed, length);
+        tell_number(rank, (uintptr_t)window.bytes);
+    }
+    ucp_rkey_buffer_release(packed);
+    return window;
+}
+
+window_t open_window(origin_t origin, size_t size)
+{
+    if (!OWNER)
+        return share_window(NULL);
+    ucp_mem_h handle = origin == ALLOCATED ? map_memory(NULL, size, UCP_MEM_MAP_ALLOCATE)
+                                          : map_memory(malloc(size), size, 0);
+    ucp_mem_attr_t mapped = query_memory(handle);
+    CHECK(mapped.address && mapped.length >= size);
+    memset(mapped.address, BLANK, size);
+    window_t window = share_window(handle);
+    window.frees_bytes = origin == REGISTERED;
+    return window;
+}
+
+void close_window(window_t *window)
+{
+    if (!OWNER)
+        ucp_rkey_destroy(window->key);
+    BARRIER();
+    if (OWNER)
+        OK(ucp_mem_unmap(me.context, window->handle));
+    if (window->frees_bytes)
+        free(window->bytes);
+}
+
+ucs_status_t flush(const window_t *window)
+{
+    return await_request(ucp_ep_flush_nbx(window->endpoint, &no_params));
+}
+
+ucs_status_t put(const window_t *window, int64_t offset, const void *data, size_t size)
+{
+    return await_request(ucp_put_nbx(window->endpoint, data, size, window->address + offset,
+                                     window->key, &no_params));
+}
+
+ucs_status_t get(const window_t *window, int64_t offset, void *data, size_t size)
+{
+    return await_request(ucp_get_nbx(window->endpoint, data, size, window->address + offset,
+                                     window->key, &no_params));
+}
+
+ucs_status_ptr_t start_atomic(const window_t *window, int64_t offset, ucp_atomic_op_t operation,
+                              size_t width, const void *operand, void *reply,
+                              ucp_request_param_t params)
+{
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    params.op_attr_mask |= reply ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0;
+    params.datatype = ucp_dt_make_contig(width);
+    params.reply_buffer = reply;
+    return ucp_atomic_op_nbx(window->endpoint, operation, operand, 1, window->address + offset,
+                             window->key, &params);
+}
+
+uint64_t fetch_and_add(const window_t *window, int64_t offset, uint64_t addend)
+{
+    uint64_t old;
+    void *request = start_atomic(window, offset, UCP_ATOMIC_OP_ADD, 8, &addend, &old, no_params);
+    check_status(await_request(request), UCS_OK, "an atomic addition");
+    return old;
+}
