@@ -39,6 +39,9 @@ const INSTALL_PACKAGES: &[Package] = &[
 const ABI_PACKAGES: &[Package] =
     &[Package::by_family("g++", "gcc-c++", "gcc-c++").providing("g++")];
 
+const BINDGEN_PACKAGES: &[Package] =
+    &[Package::by_family("bindgen", "bindgen-cli", "rust-bindgen").providing("bindgen")];
+
 const MPI_PACKAGES: &[Package] = &[
     Package::by_family("openmpi-bin", "openmpi", "openmpi4"),
     Package::by_family("libopenmpi-dev", "openmpi-devel", "openmpi4-devel"),
@@ -86,7 +89,7 @@ impl Suite {
     /// use without the others.
     pub fn packages(self) -> &'static [&'static [Package<'static>]] {
         match self {
-            Self::Abi => &[ABI_PACKAGES],
+            Self::Abi => &[ABI_PACKAGES, BINDGEN_PACKAGES],
             Self::Install => &[INSTALL_PACKAGES, MODULE_PACKAGES],
             Self::Mpi => &[MPI_PACKAGES, NETPIPE_PACKAGES, MODULE_PACKAGES],
             _ => &[],

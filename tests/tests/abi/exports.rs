@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ucx_tests::Library;
 
-use crate::interface::{Interface, dynamic_symbols};
+use crate::interface::{dynamic_symbols, imports};
 
 fn exports(library: &str) -> BTreeSet<String> {
     let path = Library::ours().lib().join(format!("lib{library}.so.0"));
@@ -12,8 +12,8 @@ fn exports(library: &str) -> BTreeSet<String> {
 }
 
 fn declared(prefix: &str) -> BTreeSet<String> {
-    let imports = Interface::ours().imports.iter();
-    imports
+    imports()
+        .iter()
         .filter(|name| name.starts_with(prefix))
         .cloned()
         .collect()

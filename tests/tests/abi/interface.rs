@@ -1,4 +1,4 @@
-//! What a set of headers declares, according to the C compiler.
+//! What a set of headers declares, according to `bindgen` and the C compiler.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -9,9 +9,9 @@ use std::sync::OnceLock;
 use elf::ElfBytes;
 use elf::endian::AnyEndian;
 use tempfile::TempDir;
-use ucx_tests::{Finished, Library, Run, c_compiler};
+use ucx_tests::{Finished, Library, Run, c_compiler, has_program, skip};
 
-use crate::dwarf;
+use crate::bindings;
 
 /// The headers that include all the others.
 pub const PRELUDE: &str = "\
@@ -26,11 +26,14 @@ pub const PROBE: &str = "probe_";
 /// What a fact is about. Its subject is a name, or a path such as `ucp_request_param_t.cb.send`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Aspect {
-    /// The type of a function or a variable.
-    Symbol,
+    /// The signature of a function that a library provides.
+    Function,
+    /// The type of any function or variable, by way of a probe: `bindgen` leaves inline functions
+    /// out.
+    Probe,
     /// What a typedef stands for.
     Typedef,
-    /// The size of a structure, a union or an enumeration.
+    /// The size and the alignment of a structure or a union; the integer type of an enumeration.
     Size,
     /// The offset and the type of a field.
     Field,
@@ -44,45 +47,30 @@ pub type Facts = BTreeMap<(Aspect, String), String>;
 
 pub struct Interface {
     pub facts: Facts,
-    /// The functions and variables that a library must provide.
-    pub imports: BTreeSet<String>,
 }
 
 impl Interface {
-    /// The interface of the installed headers of ucx-rs.
-    pub fn ours() -> &'static Self {
+    /// The interface of the installed headers of ucx-rs. Without `bindgen` the test is skipped.
+    pub fn ours() -> Option<&'static Self> {
         static OURS: OnceLock<Interface> = OnceLock::new();
-        OURS.get_or_init(|| Self::of(&Library::ours().include(), PRELUDE))
+        has_bindgen().then(|| OURS.get_or_init(|| Self::of(&Library::ours().include(), PRELUDE)))
     }
 
     /// What `source` declares under UCX's names, with the headers in `include`.
     pub fn of(include: &Path, source: &str) -> Self {
         let unit = Unit::new(include);
-        let preprocess = |option| {
-            unit.compile(c_compiler().args(["-E", option]), source)
-                .stdout
+        let header = unit.path("probe.h");
+        // Its address, and what it decays to, which shows whether an array's elements are constant.
+        let declaration = |name: &str| {
+            format!("extern void (*{PROBE}{name})(__typeof__(&{name}), __typeof__((0, {name})));\n")
         };
+        fs::write(&header, unit.probe(source, declaration)).unwrap();
 
-        let mut probe = source.to_owned();
-        for name in symbols(&preprocess("-P")) {
-            probe += &format!("__typeof__({name}) *{PROBE}{name} = &{name};\n");
-        }
-        // Linking resolves the relocations in the debugging information.
-        let object = unit.path("probe.so");
-        let options = [
-            "-g",
-            "-gz=none",
-            "-fno-eliminate-unused-debug-types",
-            "-fPIC",
-            "-shared",
-        ];
-        unit.compile(c_compiler().args(options).arg("-o").arg(&object), &probe);
-
-        let mut facts = dwarf::facts(&fs::read(&object).unwrap());
-        facts.extend(preprocess("-dM").lines().filter_map(macro_fact));
+        let mut facts = bindings::facts(&header, include);
+        let macros = unit.compile(c_compiler().args(["-E", "-dM"]), source);
+        facts.extend(macros.stdout.lines().filter_map(macro_fact));
         facts.retain(|(_, subject), _| is_ucx(subject));
-        let imports = dynamic_symbols(&object, false);
-        Self { facts, imports }
+        Self { facts }
     }
 
     /// The subjects of the facts of one kind.
@@ -93,6 +81,30 @@ impl Interface {
             .filter(move |(aspect, _)| *aspect == wanted);
         keys.map(|(_, subject)| subject.as_str())
     }
+}
+
+fn has_bindgen() -> bool {
+    let found = has_program("bindgen");
+    if !found {
+        skip("bindgen is not installed");
+    }
+    found
+}
+
+/// The functions and variables that a client of our headers may import.
+pub fn imports() -> &'static BTreeSet<String> {
+    static IMPORTS: OnceLock<BTreeSet<String>> = OnceLock::new();
+    IMPORTS.get_or_init(|| {
+        let unit = Unit::new(&Library::ours().include());
+        let object = unit.path("probe.so");
+        unit.compile(
+            c_compiler().args(["-fPIC", "-shared", "-o"]).arg(&object),
+            &unit.probe(PRELUDE, |name| {
+                format!("const void *{PROBE}{name} = &{name};\n")
+            }),
+        );
+        dynamic_symbols(&object, false)
+    })
 }
 
 /// A temporary source file, and the headers that it is compiled with.
@@ -112,6 +124,12 @@ impl Unit {
     /// A place for the compiler's output.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// `source`, followed by a line for each of its functions and variables.
+    fn probe(&self, source: &str, line: impl Fn(&str) -> String) -> String {
+        let code = self.compile(c_compiler().args(["-E", "-P"]), source).stdout;
+        source.to_owned() + &symbols(&code).into_iter().map(line).collect::<String>()
     }
 
     /// Runs `compiler` on `source`, and asserts that it succeeds.
@@ -186,12 +204,16 @@ fn macro_fact(line: &str) -> Option<((Aspect, String), String)> {
 /// The comparisons are only as good as this: every kind of drift must change the facts.
 #[test]
 fn every_change_to_a_declaration_is_noticed() {
+    if !has_bindgen() {
+        return;
+    }
     let source = "
         #define UCP_M(a) a
         typedef enum ucp_e { UCP_A = -1 } ucp_e_t;
         typedef struct ucp_s { char c; union { short m[2]; } u; } ucp_s_t;
         typedef int (*ucp_cb_t)(long);
         extern const char *ucp_names[];
+        static inline short ucp_inline(void) { return 0; }
         void ucp_f(ucp_e_t e, const ucp_s_t *s, double d);";
     let facts = |source: &str| Interface::of(Path::new("."), source).facts;
     let original = facts(source);
@@ -206,6 +228,7 @@ fn every_change_to_a_declaration_is_noticed() {
         ("m[2]", "m[3]"),
         ("(long)", "(long, ...)"),
         ("const char *ucp_names", "const char *const ucp_names"),
+        ("inline short", "inline int"),
         ("void ucp_f", "int ucp_f"),
         ("ucp_e_t e", "int e"),
         ("const ucp_s_t *s", "ucp_s_t *s"),

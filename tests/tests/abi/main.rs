@@ -1,10 +1,10 @@
 //! The C interface: the installed headers against the compiler, upstream's headers, the Rust
 //! types and the libraries.
 //!
-//! The compiler itself describes the headers, in the debugging information of a probe. Nothing
-//! but `macros.c` is run, so all this works for any target that has a C compiler.
+//! `bindgen` describes both sets of headers. It is the distribution's program rather than a crate
+//! of this workspace, so no build of the library needs it.
 
-mod dwarf;
+mod bindings;
 mod exports;
 mod interface;
 mod rust_layout;

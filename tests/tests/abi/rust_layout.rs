@@ -135,8 +135,11 @@ fn rust_and_c_lay_the_types_out_alike() {
 
 #[test]
 fn every_field_is_compared() {
+    let Some(ours) = Interface::ours() else {
+        return;
+    };
     let listed = layouts().fields;
-    let fields = Interface::ours().subjects(Aspect::Field);
+    let fields = ours.subjects(Aspect::Field);
     let missing: Vec<_> = fields.filter(|field| !listed.contains(*field)).collect();
     assert!(missing.is_empty(), "add these to `layouts`: {missing:#?}");
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use ucx_tests::{Library, Run, c_compiler, has_program, skip, target_command};
 
-use crate::interface::{Interface, PRELUDE, Unit, dynamic_symbols};
+use crate::interface::{PRELUDE, Unit, dynamic_symbols, imports};
 
 const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-pedantic", "-Werror"];
 const C99: [&str; 2] = ["-xc", "-std=c99"];
@@ -93,7 +93,7 @@ fn cxx_imports_the_names_that_c_does() {
     if !installed("g++") {
         return;
     }
-    let imports = &Interface::ours().imports;
+    let imports = imports();
     let mut source = PRELUDE.to_owned();
     for name in imports {
         source += &format!("auto use_{name} = &{name};\n");

@@ -15,10 +15,11 @@ struct Upstream {
     /// The major and the minor number of its API.
     level: (u32, u32),
     interface: Interface,
+    ours: &'static Interface,
 }
 
 impl Upstream {
-    fn find() -> Option<Self> {
+    fn find(ours: &'static Interface) -> Option<Self> {
         let chosen = env::var_os("UCXRS_TEST_UPSTREAM").filter(|value| !value.is_empty());
         let prefix = PathBuf::from(chosen.clone().unwrap_or("/usr".into()));
         let include = prefix.join("include");
@@ -41,13 +42,15 @@ impl Upstream {
             prefix,
             level: (numbers[0], numbers[1]),
             interface: Interface::of(&include, PRELUDE),
+            ours,
         })
     }
 
     /// Any release of upstream; without one the test is skipped.
     fn any() -> Option<&'static Self> {
         static FOUND: OnceLock<Option<Upstream>> = OnceLock::new();
-        let found = FOUND.get_or_init(Self::find).as_ref();
+        let ours = Interface::ours()?;
+        let found = FOUND.get_or_init(|| Self::find(ours)).as_ref();
         if found.is_none() {
             skip("upstream's UCX is not in /usr, and UCXRS_TEST_UPSTREAM does not name it");
         }
@@ -70,7 +73,7 @@ impl Upstream {
     /// Asserts that it agrees with each of our facts that `matters`, given its own.
     fn assert_agrees(&self, matters: impl Fn(Aspect, &str, Option<&String>) -> bool) {
         let mut differences = String::new();
-        for (key @ (aspect, subject), ours) in &Interface::ours().facts {
+        for (key @ (aspect, subject), ours) in &self.ours.facts {
             let theirs = self.interface.facts.get(key);
             if theirs != Some(ours) && matters(*aspect, subject, theirs) {
                 let theirs = theirs.map_or("nothing", String::as_str);
@@ -112,12 +115,19 @@ fn we_lack_nothing_of_ucp() {
     let Some(upstream) = Upstream::same_level() else {
         return;
     };
-    let ours = Interface::ours();
     let missing: Vec<_> = (upstream.interface.facts.keys())
         .filter(|(_, subject)| subject.to_lowercase().starts_with("ucp_"))
-        .filter(|key| !ours.facts.contains_key(key))
+        .filter(|key| !upstream.ours.facts.contains_key(key))
         .collect();
     assert!(missing.is_empty(), "missing: {missing:#?}");
+
+    for interface in [upstream.ours, &upstream.interface] {
+        let functions = interface.subjects(Aspect::Function);
+        assert_eq!(
+            functions.filter(|name| name.starts_with("ucp_")).count(),
+            114
+        );
+    }
 }
 
 #[test]
