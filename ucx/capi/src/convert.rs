@@ -9,8 +9,8 @@ use std::ffi::{CStr, c_char, c_void};
 
 use ucx_abi::*;
 use ucx_ucp::{
-    Callback, Context, Endpoint, GenericType, Immediate, Memory, Notify, RemoteKey, Request, Sink,
-    Source, Worker,
+    Callback, Context, Endpoint, GenericType, Immediate, Memory, Notify, RemoteMemory, Request,
+    Sink, Source, Worker,
 };
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
@@ -56,8 +56,10 @@ handles! {
     ucp_worker => Worker,
     ucp_ep => Endpoint,
     ucp_mem => Memory,
-    ucp_rkey => RemoteKey,
+    ucp_rkey => RemoteMemory,
     ucp_recv_desc => ucx_ucp::Message,
+    ucp_listener => ucx_ucp::Listener,
+    ucp_conn_request => ucx_ucp::Caller,
 }
 
 /// Gives `value` to C.
@@ -153,6 +155,25 @@ pub(crate) unsafe fn datatype(param: *const ucp_request_param_t) -> ucp_datatype
 pub(crate) unsafe fn flags(param: *const ucp_request_param_t) -> u32 {
     // SAFETY: the caller's promise.
     unsafe { field!(param.flags if UCP_OP_ATTR_FIELD_FLAGS in op_attr_mask) }.unwrap_or(0)
+}
+
+/// Where this process sees `buffer`, which may be an address in memory that `param->memh` imports.
+///
+/// # Safety
+/// `param` must be a valid parameter block.
+#[inline(always)]
+pub(crate) unsafe fn located(
+    buffer: *const c_void,
+    param: *const ucp_request_param_t,
+) -> *mut c_void {
+    // SAFETY: the caller's promise.
+    let memory = unsafe {
+        field!(param.memh if UCP_OP_ATTR_FIELD_MEMH in op_attr_mask)
+            .and_then(|memh| borrow(memh).ok())
+    };
+    memory.map_or(buffer.cast_mut(), |memory| {
+        memory.locate(buffer.cast_mut().cast()).cast()
+    })
 }
 
 /// Which member of the parameter block's callback union an operation uses.

@@ -11,7 +11,8 @@
 mod convert;
 mod express;
 mod guard;
-mod stream;
+mod print;
+mod socket_address;
 mod ucm;
 mod ucp;
 mod ucs;

@@ -20,7 +20,9 @@ impl Features {
         | abi::UCP_FEATURE_AMO32
         | abi::UCP_FEATURE_AMO64
         | abi::UCP_FEATURE_WAKEUP
-        | abi::UCP_FEATURE_AM;
+        | abi::UCP_FEATURE_STREAM
+        | abi::UCP_FEATURE_AM
+        | abi::UCP_FEATURE_EXPORTED_MEMH;
 
     pub(crate) fn has(self, feature: u64) -> bool {
         self.0 & feature != 0
@@ -84,6 +86,8 @@ impl Context {
 
     /// Opens memory to peers until the result is dropped.
     pub fn map(&self, placement: Placement, access: Access) -> Result<Memory> {
-        Memory::map(&self.regions, placement, access)
+        let may_share = self.devices.shares_memory()
+            || self.params.features.has(abi::UCP_FEATURE_EXPORTED_MEMH);
+        Memory::map(&self.regions, placement, access, may_share)
     }
 }

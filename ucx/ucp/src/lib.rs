@@ -12,16 +12,21 @@ mod lock;
 mod matching;
 mod memory;
 mod request;
+mod selection;
 mod wire;
 mod worker;
 
 pub use context::{Context, ContextParams, Features};
 pub use datatype::{GenericType, Sink, Source};
 pub use engine::{
-    AmOptions, Atomic, EndpointInfo, EndpointParams, MAX_AM_HEADER, Message, Protocol, Remote,
+    AmOptions, Atomic, Call, EndpointInfo, EndpointParams, MAX_AM_HEADER, Message, Protocol,
+    Remote, SocketEnds, StreamGoal,
 };
-pub use memory::{Access, Memory, Placement, RemoteKey};
+pub use memory::{Access, Memory, Placement, RemoteKey, RemoteMemory};
 pub use request::{Callback, Immediate, Notify, Outcome, Request, RequestLayout};
+pub use selection::ProtocolTable;
 pub use ucx_arch::atomic::Op as AtomicOp;
-pub use ucx_uct::{Address, AddressError, Poller, Resource};
-pub use worker::{AmHandler, Endpoint, ErrorHandler, TagSendMode, Worker, WorkerParams};
+pub use ucx_uct::{Address, AddressError, Caller, Poller, Resource};
+pub use worker::{
+    AmHandler, ClientHandler, Endpoint, ErrorHandler, Listener, TagSendMode, Worker, WorkerParams,
+};

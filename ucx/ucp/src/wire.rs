@@ -9,7 +9,7 @@
 use ucx_ucs::span::{Span, SpanMut};
 
 trait Field: Sized {
-    const LEN: usize;
+    fn len(&self) -> usize;
     fn put(self, room: &mut SpanMut<'_>);
     fn get(data: &mut Span<'_>) -> Option<Self>;
 }
@@ -17,7 +17,10 @@ trait Field: Sized {
 macro_rules! integer_fields {
     ($($integer:ty),*) => {$(
         impl Field for $integer {
-            const LEN: usize = size_of::<Self>();
+            #[inline(always)]
+            fn len(&self) -> usize {
+                size_of::<Self>()
+            }
 
             #[inline(always)]
             fn put(self, room: &mut SpanMut<'_>) {
@@ -36,7 +39,10 @@ integer_fields!(i8, u8, u16, u64);
 
 /// A length takes 64 bits, and one that this host cannot address is malformed.
 impl Field for usize {
-    const LEN: usize = 8;
+    #[inline(always)]
+    fn len(&self) -> usize {
+        8
+    }
 
     #[inline(always)]
     fn put(self, room: &mut SpanMut<'_>) {
@@ -49,19 +55,49 @@ impl Field for usize {
     }
 }
 
+/// A byte that is 1 if the field follows, and 0 if not.
+impl<T: Field> Field for Option<T> {
+    #[inline(always)]
+    fn len(&self) -> usize {
+        1 + self.as_ref().map_or(0, T::len)
+    }
+
+    #[inline(always)]
+    fn put(self, room: &mut SpanMut<'_>) {
+        u8::from(self.is_some()).put(room);
+        if let Some(field) = self {
+            field.put(room);
+        }
+    }
+
+    #[inline(always)]
+    fn get(data: &mut Span<'_>) -> Option<Self> {
+        match u8::get(data)? {
+            0 => Some(None),
+            1 => T::get(data).map(Some),
+            _ => None,
+        }
+    }
+}
+
 macro_rules! records {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty),* })*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub(crate) struct $name { $(pub(crate) $field: $type),* }
 
         impl Field for $name {
-            const LEN: usize = 0 $(+ <$type>::LEN)*;
+            #[inline(always)]
+            fn len(&self) -> usize {
+                0 $(+ self.$field.len())*
+            }
 
+            #[inline(always)]
             fn put(self, room: &mut SpanMut<'_>) {
                 $(self.$field.put(room);)*
             }
 
+            #[inline(always)]
             fn get(data: &mut Span<'_>) -> Option<Self> {
                 Some(Self { $($field: Field::get(data)?),* })
             }
@@ -74,8 +110,11 @@ records! {
     /// is not 0, the receiver may read it directly, at `location` and with `key`.
     Offer { send: u64, len: usize, is_exposed: u8, location: u64, key: u64 }
     /// Whom an active message is for. The application's header comes before the data.
-    /// `reply_to` is the sending worker if it wants a reply, and otherwise 0.
-    Envelope { handler: u16, header_len: u16, reply_to: u64 }
+    /// `reply_to` is the endpoint on which the sender wants a reply, if it wants one.
+    Envelope { handler: u16, header_len: u16, reply_to: Option<Party> }
+    /// An endpoint of the receiver's: its `number`th to `worker`, or with worker 0, the one that
+    /// has this number from a client.
+    Party { worker: u64, number: u64 }
     /// A place in mapped memory.
     Target { region: u64, address: u64 }
 }
@@ -93,7 +132,7 @@ macro_rules! headers {
 
             #[inline(always)]
             pub(crate) fn packed_len(&self) -> usize {
-                match self { $(Self::$name { .. } => 0 $(+ <$type>::LEN)*),* }
+                match self { $(Self::$name { $($field),* } => 0 $(+ $field.len())*),* }
             }
 
             /// Writes the header, and moves `room` past it.
@@ -129,8 +168,9 @@ headers! {
     AmOffer = 6 { envelope: Envelope, offer: Offer }
     /// Ends a send or a flush. `read` bytes were read directly.
     Ack = 7 { send: u64, status: i8, read: usize }
-    /// Asks for offered data. It is answered by `Data` or `Refuse`.
-    Pull = 8 { send: u64, fetch: u64 }
+    /// Asks for offered data. It is answered by `Data` or `Refuse`, or by stripes if `pass` is
+    /// not 0.
+    Pull = 8 { send: u64, fetch: u64, pass: u64 }
     /// The data that was asked for.
     Data = 9 { fetch: u64, len: usize }
     /// Says why there is no data.
@@ -147,6 +187,12 @@ headers! {
     Fetched = 15 { fetch: u64, value: u64 }
     /// Asks for an `Ack` once everything before it has been carried out.
     Flush = 16 { send: u64 }
+    /// Part of the data that was asked for, on any link. The whole is answered by `Ack`.
+    Stripe = 17 { fetch: u64, pass: u64, offset: usize, len: usize }
+    /// Bytes of a stream.
+    Stream = 18 { to: Party, len: usize }
+    /// The partner of a client's or a server's endpoint has been closed.
+    Goodbye = 19 { to: Party }
 }
 
 /// The kind of [`Header::Tag`], which the receiver looks for before anything else.
@@ -183,7 +229,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn whatever_unpacks_packs_to_the_same_bytes(kind in 0..20u8, bytes in prop::collection::vec(any::<u8>(), 0..64)) {
+        fn whatever_unpacks_packs_to_the_same_bytes(kind in 0..24u8, bytes in prop::collection::vec(any::<u8>(), 0..64)) {
             let mut rest = Span::from(&bytes[..]);
             if let Some(header) = Header::unpack(kind, &mut rest) {
                 prop_assert_eq!(header.kind(), kind);

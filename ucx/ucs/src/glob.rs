@@ -9,7 +9,7 @@ pub(crate) fn is_pattern(text: &str) -> bool {
 }
 
 /// Whether `pattern` matches the whole of `text`.
-pub(crate) fn matches(pattern: &str, text: &str) -> bool {
+pub fn matches(pattern: &str, text: &str) -> bool {
     let (Ok(pattern), Ok(text)) = (CString::new(pattern), CString::new(text)) else {
         return false;
     };

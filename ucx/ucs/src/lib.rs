@@ -2,7 +2,7 @@
 
 pub mod config;
 mod crash;
-mod glob;
+pub mod glob;
 pub mod log;
 pub mod process;
 pub mod span;

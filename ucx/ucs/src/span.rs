@@ -135,6 +135,12 @@ impl SpanMut<'_> {
         len
     }
 
+    /// Appends what has been written here to `vec`.
+    pub fn append_to(self, vec: &mut Vec<u8>) {
+        // SAFETY: writable bytes are readable, and the view ends with this call.
+        unsafe { Span::from_raw(self.start, self.len) }.append_to(vec);
+    }
+
     /// Writes `bytes` at the start and moves past them.
     ///
     /// # Panics

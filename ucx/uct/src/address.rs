@@ -12,7 +12,6 @@ const MAGIC: [u8; 4] = *b"UXRA";
 const FORMAT: u8 = 1;
 const FIXED_LEN: usize = Address::PREFIX_LEN + 42;
 const CHECKSUM_LEN: usize = 4;
-const MAX_LEN: usize = 4096;
 
 const FLAG_CAN_SLEEP: u8 = 1;
 
@@ -23,6 +22,11 @@ const SECTION_TCP6: u8 = 3;
 /// The random, public name of a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkerId(pub u64);
+
+impl WorkerId {
+    /// Stands for a worker that has not said who it is.
+    pub const UNKNOWN: Self = Self(0);
+}
 
 impl fmt::Display for WorkerId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -107,6 +111,7 @@ pub enum AddressError {
 impl Address {
     /// How many bytes [`packed_len`](Self::packed_len) needs.
     pub const PREFIX_LEN: usize = 8;
+    pub(crate) const MAX_PACKED_LEN: usize = 4096;
 
     /// The worker's name.
     pub fn worker(&self) -> WorkerId {
@@ -186,7 +191,7 @@ impl Address {
         } else if format != FORMAT {
             Err(AddressError::Format(format))
         } else if check != length_check(low, high)
-            || !(FIXED_LEN + CHECKSUM_LEN..=MAX_LEN).contains(&len)
+            || !(FIXED_LEN + CHECKSUM_LEN..=Self::MAX_PACKED_LEN).contains(&len)
         {
             Err(AddressError::Damaged)
         } else {
@@ -262,16 +267,9 @@ fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_LEN] {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// `sample()` as release 0.1.0 packed it. Every later release must read these bytes.
-    const STORED: &str = "\
-        5558524101ab54000101efcdab89674523017369787465656e2062797465206b65790700000000000000\
-        000000f00000000001000206c0000201a00f031220010db8000000000000000000000001a10fa4c8f5cf";
-
-    fn sample() -> Address {
-        Address {
+impl Address {
+    pub(crate) fn sample() -> Self {
+        Self {
             identity: Identity {
                 id: WorkerId(0x0123_4567_89ab_cdef),
                 secret: Secret(*b"sixteen byte key"),
@@ -289,24 +287,34 @@ mod tests {
             ],
         }
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `sample()` as release 0.1.0 packed it. Every later release must read these bytes.
+    const STORED: &str = "\
+        5558524101ab54000101efcdab89674523017369787465656e2062797465206b65790700000000000000\
+        000000f00000000001000206c0000201a00f031220010db8000000000000000000000001a10fa4c8f5cf";
 
     #[test]
     fn the_stored_sample_still_opens() {
         let byte = |at| u8::from_str_radix(&STORED[at..at + 2], 16).unwrap();
         let stored: Vec<u8> = (0..STORED.len()).step_by(2).map(byte).collect();
-        assert_eq!(Address::unpack(&stored), Ok(sample()));
+        assert_eq!(Address::unpack(&stored), Ok(Address::sample()));
     }
 
     #[test]
     fn packing_loses_nothing() {
-        for address in [sample(), sample().network_only()] {
+        for address in [Address::sample(), Address::sample().network_only()] {
             assert_eq!(Address::unpack(&address.pack()), Ok(address));
         }
     }
 
     #[test]
     fn every_flipped_bit_and_every_cut_is_refused() {
-        let packed = sample().pack();
+        let packed = Address::sample().pack();
         for at in 0..packed.len() {
             assert!(Address::unpack(&packed[..at]).is_err());
             for bit in 0..8 {
@@ -319,7 +327,7 @@ mod tests {
 
     #[test]
     fn a_damaged_length_is_noticed_before_it_is_used() {
-        let mut prefix = *sample().pack().first_chunk::<8>().unwrap();
+        let mut prefix = *Address::sample().pack().first_chunk::<8>().unwrap();
         prefix[7] ^= 4;
         assert_eq!(Address::packed_len(prefix), Err(AddressError::Damaged));
     }
@@ -329,7 +337,7 @@ mod tests {
         assert_eq!(Address::unpack(&[0; 64]), Err(AddressError::Foreign));
         let later = Address {
             wire_version: 9,
-            ..sample()
+            ..Address::sample()
         };
         let unpacked = Address::unpack(&later.pack()).unwrap();
         assert_eq!(

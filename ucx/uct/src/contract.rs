@@ -8,6 +8,8 @@ use ucx_ucs::span::{Span, SpanMut};
 
 use crate::address::{Address, WorkerId};
 use crate::link::{LinkId, Slot};
+use crate::lobby::{Caller, ListenerId};
+use crate::resource::ResourceKind;
 
 /// The longest message: 16 KiB and room for a protocol header. Longer data travels as bulk.
 pub const MAX_MESSAGE: usize = 16 * 1024 + 56;
@@ -57,23 +59,41 @@ pub struct RemoteBuffer {
     pub key: u64,
 }
 
+/// What one way of moving data takes. These are estimates, for choosing between ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cost {
+    /// The time for the first byte, in nanoseconds.
+    pub latency: u32,
+    /// The speed of the rest, in megabytes a second.
+    pub bandwidth: u32,
+}
+
 /// What the protocols need to know about a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Profile {
     /// The transport's name, as in `UCX_TLS`.
     pub transport: &'static str,
-    /// The transport that serves direct reads, if there is one.
-    pub direct_transport: Option<&'static str>,
-    /// Whether the route never leaves the host.
-    pub intra_node: bool,
-    /// The size from which a rendezvous costs less than sending at once.
-    pub rendezvous_from: usize,
+    /// What messages and bulk data cost.
+    pub messages: Cost,
+    /// The transport that serves direct reads, if there is one, and what they cost.
+    pub direct: Option<(&'static str, Cost)>,
+    /// How far it reaches.
+    pub kind: ResourceKind,
+}
+
+/// The device that a link uses.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lane {
+    /// Its name.
+    pub device: String,
+    /// Its speed in megabytes a second, or the transport's where it reports none.
+    pub bandwidth: u32,
 }
 
 /// The bytes that a transport has carried, protocol headers included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
-    /// Bytes sent, or read directly by a peer.
+    /// Bytes sent, read directly by a peer, or loaded and stored in a peer's memory.
     pub sent: u64,
     /// Bytes received in any way.
     pub received: u64,
@@ -100,7 +120,17 @@ pub trait Receiver {
 
     /// The link is gone, after everything that arrived on it was delivered. Its unfinished
     /// reads are dropped, and their buffers are no longer written.
-    fn on_link_down(&mut self, link: LinkId, peer: WorkerId, error: Error);
+    ///
+    /// `lost` is the peer, unless the link was one of its own beside the one that workers share.
+    fn on_link_down(&mut self, link: LinkId, lost: Option<WorkerId>, error: Error);
+
+    /// A client has called a listener.
+    fn on_caller(&mut self, _listener: ListenerId, caller: Caller) {
+        caller.reject();
+    }
+
+    /// A client and a server have agreed on the link `to`, and the provisional `from` is gone.
+    fn on_link_moved(&mut self, _from: LinkId, _to: LinkId, _peer: Address) {}
 }
 
 /// Hands over a record of either sort.

@@ -12,8 +12,10 @@ const MAGIC: [u8; 4] = *b"UXRG";
 pub(crate) struct Greeting {
     pub(crate) from: WorkerId,
     pub(crate) can_sleep: bool,
-    to: WorkerId,
-    secret: Secret,
+    /// The connection is a further one, beside that which the two workers share.
+    pub(crate) is_rail: bool,
+    pub(crate) to: WorkerId,
+    pub(crate) secret: Secret,
 }
 
 impl Greeting {
@@ -23,6 +25,7 @@ impl Greeting {
         Self {
             from: from.id,
             can_sleep: from.can_sleep,
+            is_rail: false,
             to: to.id,
             secret: to.secret,
         }
@@ -32,6 +35,7 @@ impl Greeting {
         Self {
             from: from.id,
             can_sleep: from.can_sleep,
+            is_rail: false,
             to,
             secret: Secret([0; 16]),
         }
@@ -43,18 +47,22 @@ impl Greeting {
     }
 
     pub(crate) fn pack(&self) -> Vec<u8> {
-        let flags = [WIRE_VERSION, self.can_sleep.into()];
+        let flags = [
+            WIRE_VERSION,
+            u8::from(self.can_sleep) | u8::from(self.is_rail) << 1,
+        ];
         let (from, to) = (self.from.0.to_le_bytes(), self.to.0.to_le_bytes());
         [&MAGIC[..], &flags, &from, &to, &self.secret.0].concat()
     }
 
     /// Nothing if the bytes are not a greeting of our wire version.
     pub(crate) fn unpack(mut bytes: &[u8]) -> Option<Self> {
-        let (MAGIC, [WIRE_VERSION, can_sleep]) = (pop(&mut bytes)?, pop(&mut bytes)?) else {
+        let (MAGIC, [WIRE_VERSION, flags]) = (pop(&mut bytes)?, pop(&mut bytes)?) else {
             return None;
         };
         Some(Self {
-            can_sleep: can_sleep != 0,
+            can_sleep: flags & 1 != 0,
+            is_rail: flags & 2 != 0,
             from: WorkerId(u64::from_le_bytes(pop(&mut bytes)?)),
             to: WorkerId(u64::from_le_bytes(pop(&mut bytes)?)),
             secret: Secret(pop(&mut bytes)?),

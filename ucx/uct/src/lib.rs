@@ -9,6 +9,7 @@ mod contract;
 mod greeting;
 mod link;
 mod listener;
+mod lobby;
 mod loopback;
 mod network;
 mod poller;
@@ -19,12 +20,15 @@ mod tcp;
 
 pub use address::{Address, AddressError, WorkerId};
 pub use contract::{
-    MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Urgency,
+    Cost, Lane, MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic,
+    Urgency,
 };
 pub use link::{LinkId, LinkMap};
+pub use lobby::{Caller, ListenerId};
 pub use network::Network;
 pub use poller::Poller;
 pub use resource::{Devices, Resource, ResourceKind, resources};
+pub use sys::shared_file::{Attachment, SharedFile, Ticket};
 
 /// The version of everything that passes between processes. Peers must agree on it exactly.
-pub const WIRE_VERSION: u8 = 1;
+pub const WIRE_VERSION: u8 = 2;

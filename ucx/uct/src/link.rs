@@ -14,11 +14,12 @@ pub(crate) enum Carrier {
     Loopback,
     Shm,
     Tcp,
+    Lobby,
 }
 
 impl Carrier {
     /// The best first.
-    pub(crate) const ALL: [Self; 3] = [Self::Loopback, Self::Shm, Self::Tcp];
+    pub(crate) const ALL: [Self; 4] = [Self::Loopback, Self::Shm, Self::Tcp, Self::Lobby];
 }
 
 /// A link of some transport. A name that outlives its link refers to nothing.
@@ -26,6 +27,13 @@ impl Carrier {
 pub struct LinkId {
     pub(crate) carrier: Carrier,
     pub(crate) slot: Slot,
+}
+
+impl LinkId {
+    /// Whether it only stands in for a link that a client and a server have yet to agree on.
+    pub fn is_provisional(self) -> bool {
+        self.carrier == Carrier::Lobby
+    }
 }
 
 /// A value for each link, found without hashing.

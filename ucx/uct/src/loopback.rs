@@ -6,9 +6,10 @@ use ucx_ucs::span::{Span, SpanMut, append_with};
 
 use crate::address::{Address, WorkerId};
 use crate::contract::{
-    Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
+    Cost, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
 };
 use crate::link::{Carrier, LinkId, Slot};
+use crate::resource::ResourceKind;
 
 /// Senders wait for a poll once this much is queued, which keeps the queue in the cache.
 const QUEUE_LIMIT: usize = 128 * 1024;
@@ -84,7 +85,7 @@ impl Loopback {
         if std::mem::take(&mut self.aborted) {
             self.links.clear();
             self.exposed.clear();
-            receiver.on_link_down(link, self.worker, Error::ConnectionReset);
+            receiver.on_link_down(link, Some(self.worker), Error::ConnectionReset);
         }
         work
     }
@@ -98,9 +99,18 @@ impl Transport for Loopback {
     fn profile(&self) -> Profile {
         Profile {
             transport: NAME,
-            direct_transport: Some(NAME),
-            intra_node: true,
-            rendezvous_from: 8 * 1024 + 1,
+            messages: Cost {
+                latency: 100,
+                bandwidth: 20_000,
+            },
+            direct: Some((
+                NAME,
+                Cost {
+                    latency: 600,
+                    bandwidth: 40_000,
+                },
+            )),
+            kind: ResourceKind::Loopback,
         }
     }
 

@@ -155,6 +155,11 @@ impl Watched {
         self.fd.as_raw_fd()
     }
 
+    /// Takes the socket out of the poller.
+    pub(crate) fn into_fd(self) -> io::Result<OwnedFd> {
+        self.fd.try_clone()
+    }
+
     /// Chooses whether room to write counts as readiness.
     pub(crate) fn want_write(&mut self, wanted: bool) {
         if std::mem::replace(&mut self.wants_write, wanted) != wanted {

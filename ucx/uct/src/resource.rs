@@ -94,6 +94,11 @@ impl Devices {
         }
     }
 
+    /// Whether other processes of the host may share memory with this one.
+    pub fn shares_memory(&self) -> bool {
+        self.shm.is_some()
+    }
+
     /// Describes each transport on each device.
     pub fn resources(&self) -> Vec<Resource> {
         let max_message = || {

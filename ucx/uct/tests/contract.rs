@@ -48,7 +48,7 @@ impl Receiver for Log {
         self.reads.push((token, succeeded));
     }
 
-    fn on_link_down(&mut self, link: LinkId, _: WorkerId, _: Error) {
+    fn on_link_down(&mut self, link: LinkId, _: Option<WorkerId>, _: Error) {
         self.down.push(link);
     }
 }
@@ -200,14 +200,7 @@ fn a_direct_read_is_right_or_says_that_it_failed(transports: &str) {
     let mut job = Job::new(transports);
     let (back, last) = (job.greet(), job.networks.len() - 1);
     let Some(exposed) = job.networks[0].expose(job.link, from) else {
-        return assert_eq!(
-            job.networks[0]
-                .describe(job.link)
-                .unwrap()
-                .1
-                .direct_transport,
-            None
-        );
+        return assert_eq!(job.networks[0].describe(job.link).unwrap().1.direct, None);
     };
     assert!(job.networks[last].read(back, into, exposed, 7));
     job.run_until(|job| !job.received().reads.is_empty());

@@ -67,7 +67,7 @@ impl<B> Memory<B> {
 
     /// What a peer needs to [reach](crate::Endpoint::remote_memory) it.
     pub fn key(&self) -> Vec<u8> {
-        self.mapping().key().pack().to_vec()
+        self.mapping().key().pack()
     }
 
     /// The means to read and write it here.

@@ -38,13 +38,14 @@ impl<M: ThreadMode> Endpoint<M> {
     pub fn remote_memory(&self, key: &[u8]) -> Result<RemoteMemory<M>> {
         let key = RemoteKey::unpack(key.into())?;
         let size = key.len.try_into().map_err(|_| Status::InvalidParam)?;
+        let memory = M::with(self.shared(), |state| self.handle(state)?.unpack_key(key))?;
         Ok(RemoteMemory {
             endpoint: self.clone(),
             extent: Extent {
                 start: key.start,
                 size,
             },
-            key,
+            memory,
         })
     }
 }
@@ -56,7 +57,7 @@ impl<M: ThreadMode> Endpoint<M> {
 pub struct RemoteMemory<M: ThreadMode = Single> {
     endpoint: Endpoint<M>,
     extent: Extent,
-    key: RemoteKey,
+    memory: ucp::RemoteMemory,
 }
 
 impl<M: ThreadMode> RemoteMemory<M> {
@@ -70,10 +71,10 @@ impl<M: ThreadMode> RemoteMemory<M> {
         &self.endpoint
     }
 
-    fn at(&self, address: u64) -> Remote {
+    fn at(&self, address: u64) -> Remote<'_> {
         Remote {
             address,
-            key: self.key,
+            memory: &self.memory,
         }
     }
 

@@ -8,7 +8,7 @@ use ucx_ucs::Error;
 use ucx_ucs::span::Span;
 
 use crate::convert::{
-    CallbackKind, borrow, datatype, field, flags, notify, required, sink, source, store,
+    CallbackKind, borrow, datatype, field, flags, located, notify, required, sink, source, store,
 };
 use crate::guard::{operation, quietly, status};
 
@@ -61,7 +61,11 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
                 (true, true) => return Err(Error::InvalidParam),
             },
         };
-        Ok(borrow(ep)?.send_active(&options, source(buffer, count, datatype(param))?, &notify))
+        Ok(borrow(ep)?.send_active(
+            &options,
+            source(located(buffer, param), count, datatype(param))?,
+            &notify,
+        ))
     })
 }
 
@@ -78,8 +82,11 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
     // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Length)?);
-        let outcome =
-            worker.receive_active(data_desc, sink(buffer, count, datatype(param))?, &notify);
+        let outcome = worker.receive_active(
+            data_desc,
+            sink(located(buffer, param), count, datatype(param))?,
+            &notify,
+        );
         if let (Outcome::Ended(_, info), Some(out)) = (
             outcome,
             field!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO in op_attr_mask),

@@ -9,7 +9,7 @@ use ucx_ucs::{Error, Result};
 
 use crate::convert::{borrow, into_handle, reclaim, required, string};
 use crate::guard::{quietly, status};
-use crate::stream::print_to;
+use crate::print::print_to;
 use std::path::Path;
 
 /// Logs why a setting was refused, and returns the matching status.

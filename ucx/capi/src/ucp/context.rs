@@ -11,7 +11,7 @@ use crate::convert::{
     answer, borrow, entity_name, field, into_handle, reclaim, required, store, string,
 };
 use crate::guard::{quietly, status};
-use crate::stream::print_to;
+use crate::print::print_to;
 
 const API_LEVEL: &CStr = c"1.22.0";
 

@@ -1,22 +1,21 @@
 //! Endpoints.
 
-use std::ffi::{c_char, c_uint};
+use std::collections::BTreeSet;
+use std::ffi::{CString, c_char, c_uint};
+use std::sync::{Mutex, PoisonError};
 
 use libc::FILE;
 use ucx_abi::*;
-use ucx_ucp::{EndpointParams, ErrorHandler};
+use ucx_ucp::{Call, EndpointParams, ErrorHandler};
 use ucx_ucs::Error;
-
-use std::collections::BTreeSet;
-use std::ffi::CString;
-use std::sync::{Mutex, PoisonError};
 
 use super::worker::read_address;
 use crate::convert::{
-    CallbackKind, answer, borrow, entity_name, field, flags, notify, required, string,
+    CallbackKind, answer, borrow, entity_name, field, flags, notify, reclaim, required, string,
 };
 use crate::guard::{operation, quietly, status};
-use crate::stream::print_to;
+use crate::print::print_to;
+use crate::socket_address;
 
 /// Applies the fields that may also be changed later.
 ///
@@ -26,7 +25,11 @@ pub(super) unsafe fn apply_params(chosen: &mut EndpointParams, params: *const uc
     // SAFETY: the caller's promise.
     unsafe {
         if let Some(handler) = field!(params.err_handler if UCP_EP_PARAM_FIELD_ERR_HANDLER) {
-            chosen.error_handler = ErrorHandler::new(handler);
+            // UCX keeps the two in one place, and programs rely on that.
+            let arg =
+                field!(params.user_data if UCP_EP_PARAM_FIELD_USER_DATA).unwrap_or(handler.arg);
+            chosen.error_handler = ErrorHandler::new(ucp_err_handler_t { arg, ..handler });
+            chosen.user_data = arg;
         }
         if let Some(mode) = field!(params.err_mode if UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE) {
             chosen.reports_peer_failure = mode != UCP_ERR_HANDLING_MODE_NONE;
@@ -77,9 +80,15 @@ unsafe fn fill_transports(list: *mut ucp_transports_t, lanes: &[(&str, String)])
     }
 }
 
-/// Creates an endpoint to the worker at `params->address`. Nothing is connected until it first
-/// sends. It is `UCS_ERR_UNREACHABLE` if the two share no transport. Socket addresses and
-/// connection requests are not supported.
+/// Creates an endpoint, on which operations can start at once. One field names the peer:
+///
+/// `address` is a worker's. Nothing is connected until the first send. It is `UCS_ERR_UNREACHABLE`
+/// if the two share no transport.
+///
+/// `sockaddr` is a listener's. The endpoint fails later, with `UCS_ERR_NOT_CONNECTED` if nobody
+/// listens there and `UCS_ERR_REJECTED` if the server refuses.
+///
+/// `conn_request` is a client of any worker's listener, and is used up whatever the result.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_create(
     worker: ucp_worker_h,
@@ -89,28 +98,45 @@ pub unsafe extern "C" fn ucp_ep_create(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(ep_p))?;
-        if (*params).field_mask & (UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_CONN_REQUEST)
-            != 0
-        {
-            return Err(Error::Unsupported);
-        }
-        let address = field!(params.address if UCP_EP_PARAM_FIELD_REMOTE_ADDRESS)
-            .ok_or(Error::InvalidParam)?;
-        let mut chosen = EndpointParams::default();
+        let worker = borrow(worker)?;
+        let has = |flag| field!(params.flags if UCP_EP_PARAM_FIELD_FLAGS).unwrap_or(0) & flag != 0;
+        let mut chosen = EndpointParams {
+            avoids_loopback: has(UCP_EP_PARAMS_FLAGS_NO_LOOPBACK),
+            ..EndpointParams::default()
+        };
         apply_params(&mut chosen, params);
-        ep_p.write(
-            borrow(worker)?
-                .create_endpoint(read_address(address)?, chosen)?
-                .as_ptr()
-                .cast(),
-        );
+        let endpoint = match (
+            field!(params.sockaddr if UCP_EP_PARAM_FIELD_SOCK_ADDR),
+            field!(params.conn_request if UCP_EP_PARAM_FIELD_CONN_REQUEST),
+            field!(params.address if UCP_EP_PARAM_FIELD_REMOTE_ADDRESS),
+        ) {
+            (Some(server), ..) if has(UCP_EP_PARAMS_FLAGS_CLIENT_SERVER) => {
+                let local = field!(params.local_sockaddr if UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR);
+                let call = Call {
+                    server: socket_address::read(server)?,
+                    local: local.map(|local| socket_address::read(local)).transpose()?,
+                    sends_client_id: has(UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID),
+                };
+                worker.call(call, chosen)
+            }
+            (_, Some(request), _) => worker.accept(*reclaim(request)?, chosen),
+            (_, _, Some(address)) => worker.create_endpoint(read_address(address)?, chosen),
+            _ => {
+                tracing::error!(
+                    "an endpoint needs an address, a conn_request, or a sockaddr with UCP_EP_PARAMS_FLAGS_CLIENT_SERVER"
+                );
+                Err(Error::InvalidParam)
+            }
+        };
+        ep_p.write(endpoint?.as_ptr().cast());
         Ok(())
     })
 }
 
 /// Closes an endpoint, whose handle is gone when this returns. It flushes first; with nothing
 /// outstanding it never waits for the peer. With `UCP_EP_CLOSE_FLAG_FORCE` it cancels what is
-/// outstanding instead.
+/// outstanding instead. The partner of a client's or a server's endpoint then fails with
+/// `UCS_ERR_CONNECTION_RESET`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_close_nbx(
     ep: ucp_ep_h,
@@ -139,7 +165,7 @@ pub unsafe extern "C" fn ucp_ep_flush_nbx(
 }
 
 /// Fills the fields that `attr->field_mask` selects. Asking for a socket address gives
-/// `UCS_ERR_NOT_CONNECTED`.
+/// `UCS_ERR_NOT_CONNECTED`, unless the endpoint is a client's or a server's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) -> ucs_status_t {
     // SAFETY: the caller passes what the text above describes.
@@ -152,16 +178,32 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
         if (*attr).field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS != 0 {
             fill_transports(&raw mut (*attr).transports, &info.lanes);
         }
-        match (*attr).field_mask
-            & (UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)
-        {
-            0 => Ok(()),
-            _ => Err(Error::NotConnected),
-        }
+        let ends = info.sockets.ok_or(Error::NotConnected);
+        answer!(attr.local_sockaddr if UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR => socket_address::storage(ends?.local));
+        answer!(attr.remote_sockaddr if UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR => socket_address::storage(ends?.remote));
+        Ok(())
     })
 }
 
-/// Prints the peer of an endpoint, its transports, and the size from which it uses rendezvous.
+/// Estimates the seconds that a tagged message takes, by the model that chooses the protocols.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_ep_evaluate_perf(
+    ep: ucp_ep_h,
+    param: *const ucp_ep_evaluate_perf_param_t,
+    attr: *mut ucp_ep_evaluate_perf_attr_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(param).and(required(attr))?;
+        let len = field!(param.message_size if UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE)
+            .ok_or(Error::InvalidParam)?;
+        let time = borrow(ep)?.estimate(len)?;
+        answer!(attr.estimated_time if UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME => time.as_secs_f64());
+        Ok(())
+    })
+}
+
+/// Prints the peer of an endpoint, its lanes, and the protocols that it uses, with the reasons.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
     // SAFETY: the caller passes what the text above describes.
@@ -176,10 +218,14 @@ pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
                     format!("lane[{index}]:")
                 )?;
             }
-            match info.rendezvous_from {
-                usize::MAX => writeln!(out, "#{:>25} never\n#", "rendezvous:"),
-                size => writeln!(out, "#{:>25} from {size} bytes\n#", "rendezvous:"),
+            for table in &info.protocols {
+                writeln!(out, "#")?;
+                table
+                    .to_string()
+                    .lines()
+                    .try_for_each(|line| writeln!(out, "# {line}"))?;
             }
+            writeln!(out, "#")
         })
     });
 }

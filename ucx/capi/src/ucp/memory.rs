@@ -1,36 +1,89 @@
 //! Mapped memory and remote keys.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
+use libc::FILE;
 use ucx_abi::*;
-use ucx_ucp::{Access, Placement, RemoteKey};
+use ucx_ucp::{Access, Context, Placement, RemoteKey};
+use ucx_ucs::config::Size;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
-use crate::convert::{answer, borrow, field, into_handle, malloc_copy, reclaim, required, store};
-use crate::guard::{code, quietly, status};
+use crate::convert::{
+    answer, borrow, field, into_handle, malloc_copy, reclaim, required, store, string,
+};
+use crate::guard::{quietly, status};
+use crate::print::print_to;
 
-/// Packs the key of `memh` for the application to release.
+/// Packs a key for the application to release.
 ///
 /// # Safety
-/// `memh` must be a live handle, and the other two writable.
+/// Both pointers must be null or writable.
 pub(super) unsafe fn pack_key(
-    memh: ucp_mem_h,
+    key: RemoteKey,
     buffer_p: *mut *mut c_void,
     size_p: *mut usize,
 ) -> Result {
     required(buffer_p)?;
+    let packed = key.pack();
     // SAFETY: the caller's promise.
     unsafe {
-        buffer_p.write(malloc_copy(&borrow(memh)?.key().pack())?);
-        store(size_p, RemoteKey::PACKED_LEN);
+        buffer_p.write(malloc_copy(&packed)?);
+        store(size_p, packed.len());
     }
     Ok(())
 }
 
-/// Opens host memory to peers, or with `UCP_MEM_MAP_ALLOCATE` allocates some. Peers reach it only
-/// while one of the context's workers that they are connected to is progressed. Other memory types
-/// and exported handles are not supported.
+/// # Safety
+/// `packed` must be null, or a key that this or another library has packed.
+unsafe fn read_key(packed: *const c_void) -> Result<RemoteKey> {
+    required(packed)?;
+    // SAFETY: a key may be shorter, but `unpack` reads no further than the key goes.
+    RemoteKey::unpack(unsafe { Span::from_raw(packed.cast(), RemoteKey::MAX_PACKED_LEN) })
+}
+
+/// # Safety
+/// `params` must be a valid parameter block.
+unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
+    // SAFETY: the caller's promise, which covers the memory that the block names.
+    unsafe {
+        if let Some(packed) =
+            field!(params.exported_memh_buffer if UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER)
+                .filter(|packed| !packed.is_null())
+        {
+            return read_key(packed).map(Placement::Exported);
+        }
+        let len =
+            field!(params.length if UCP_MEM_MAP_PARAM_FIELD_LENGTH).ok_or(Error::InvalidParam)?;
+        let address = field!(params.address if UCP_MEM_MAP_PARAM_FIELD_ADDRESS)
+            .unwrap_or(std::ptr::null_mut());
+        let has =
+            |flag| field!(params.flags if UCP_MEM_MAP_PARAM_FIELD_FLAGS).unwrap_or(0) & flag != 0;
+        let (allocates, is_fixed) = (has(UCP_MEM_MAP_ALLOCATE), has(UCP_MEM_MAP_FIXED));
+        let lacks_address = address.is_null() && (is_fixed || (!allocates && len > 0));
+        if lacks_address
+            || (is_fixed && !allocates)
+            || (has(UCP_MEM_MAP_LOCK) && has(UCP_MEM_MAP_NONBLOCK))
+        {
+            return Err(Error::InvalidParam);
+        }
+        Ok(if allocates && len > 0 {
+            Placement::Allocate {
+                len,
+                address: address.addr(),
+                is_fixed,
+            }
+        } else {
+            Placement::Existing(SpanMut::from_raw(address.cast(), len))
+        })
+    }
+}
+
+/// Opens host memory to peers, or with `UCP_MEM_MAP_ALLOCATE` allocates some. Peers on this host
+/// reach allocated memory by themselves; all other access waits for the worker to be progressed.
+///
+/// With `exported_memh_buffer` it maps another process's memory instead. That keeps the addresses of
+/// its exporter, which any operation accepts as its buffer if `param->memh` is the new handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_map(
     context: ucp_context_h,
@@ -43,38 +96,16 @@ pub unsafe extern "C" fn ucp_mem_map(
         let memory_type = field!(params.memory_type if UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE)
             .unwrap_or(UCS_MEMORY_TYPE_HOST);
         let is_host = matches!(memory_type, UCS_MEMORY_TYPE_HOST | UCS_MEMORY_TYPE_UNKNOWN);
-        if !is_host || (*params).field_mask & UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER != 0 {
+        if !is_host {
             return Err(Error::Unsupported);
         }
-        let len =
-            field!(params.length if UCP_MEM_MAP_PARAM_FIELD_LENGTH).ok_or(Error::InvalidParam)?;
-        let address = field!(params.address if UCP_MEM_MAP_PARAM_FIELD_ADDRESS)
-            .unwrap_or(std::ptr::null_mut());
-        let map_flags = field!(params.flags if UCP_MEM_MAP_PARAM_FIELD_FLAGS).unwrap_or(0);
-        let (allocates, is_fixed) = (
-            map_flags & UCP_MEM_MAP_ALLOCATE != 0,
-            map_flags & UCP_MEM_MAP_FIXED != 0,
-        );
-        let lacks_address = address.is_null() && (is_fixed || (!allocates && len > 0));
-        if lacks_address || (is_fixed && !allocates) {
-            return Err(Error::InvalidParam);
-        }
-        let placement = if allocates && len > 0 {
-            Placement::Allocate {
-                len,
-                address: address.addr(),
-                is_fixed,
-            }
-        } else {
-            Placement::Existing(SpanMut::from_raw(address.cast(), len))
-        };
         let rights = field!(params.prot if UCP_MEM_MAP_PARAM_FIELD_PROT).unwrap_or(!0);
         let access = Access {
             read: rights & UCP_MEM_MAP_PROT_REMOTE_READ != 0,
             write: rights & UCP_MEM_MAP_PROT_REMOTE_WRITE != 0,
         };
         memh_p.write(into_handle(Box::new(
-            borrow(context)?.map(placement, access)?,
+            borrow(context)?.map(placement(params)?, access)?,
         )));
         Ok(())
     })
@@ -102,8 +133,7 @@ pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_
     })
 }
 
-/// Checks that a range lies in mapped memory. The advice itself is about registration, which no
-/// transport here needs.
+/// Checks that a range lies in mapped memory, and for `UCP_MADV_WILLNEED` brings in its pages.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_advise(
     _context: ucp_context_h,
@@ -113,20 +143,20 @@ pub unsafe extern "C" fn ucp_mem_advise(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params)?;
-        let key = borrow(memh)?.key();
-        let offset = field!(params.address if UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS)
-            .and_then(|address| (address as u64).checked_sub(key.start));
-        let end = offset
-            .zip(field!(params.length if UCP_MEM_ADVISE_PARAM_FIELD_LENGTH))
-            .and_then(|(offset, len)| offset.checked_add(len as u64));
-        end.filter(|&end| end <= key.len)
-            .map(drop)
-            .ok_or(Error::InvalidParam)
+        let (Some(address), Some(len), Some(advice @ (UCP_MADV_NORMAL | UCP_MADV_WILLNEED))) = (
+            field!(params.address if UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS),
+            field!(params.length if UCP_MEM_ADVISE_PARAM_FIELD_LENGTH),
+            field!(params.advice if UCP_MEM_ADVISE_PARAM_FIELD_ADVICE),
+        ) else {
+            return Err(Error::InvalidParam);
+        };
+        borrow(memh)?.advise(address as u64, len, advice == UCP_MADV_WILLNEED)
     })
 }
 
 /// Packs the remote key of mapped memory. Release it with `ucp_memh_buffer_release`.
-/// `UCP_MEMH_PACK_FLAG_EXPORT` is not supported.
+/// With `UCP_MEMH_PACK_FLAG_EXPORT` it packs allocated memory for the `ucp_mem_map` of another
+/// process of this host.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_memh_pack(
     memh: ucp_mem_h,
@@ -140,8 +170,8 @@ pub unsafe extern "C" fn ucp_memh_pack(
         match field!(params.flags if UCP_MEMH_PACK_PARAM_FIELD_FLAGS).unwrap_or(0)
             & UCP_MEMH_PACK_FLAG_EXPORT
         {
-            0 => pack_key(memh, buffer_p, buffer_size_p),
-            _ => Err(Error::Unsupported),
+            0 => pack_key(borrow(memh)?.key(), buffer_p, buffer_size_p),
+            _ => pack_key(borrow(memh)?.export()?, buffer_p, buffer_size_p),
         }
     })
 }
@@ -161,15 +191,15 @@ pub unsafe extern "C" fn ucp_memh_buffer_release(
 /// Reads a packed key, for use on endpoints to the context that packed it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_rkey_unpack(
-    _ep: ucp_ep_h,
+    ep: ucp_ep_h,
     rkey_buffer: *const c_void,
     rkey_p: *mut ucp_rkey_h,
 ) -> ucs_status_t {
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
-        required(rkey_buffer).and(required(rkey_p))?;
-        let key = RemoteKey::unpack(Span::from_raw(rkey_buffer.cast(), RemoteKey::PACKED_LEN))?;
-        rkey_p.write(into_handle(Box::new(key)));
+        required(rkey_p)?;
+        let memory = borrow(ep)?.unpack_key(read_key(rkey_buffer)?)?;
+        rkey_p.write(into_handle(Box::new(memory)));
         Ok(())
     })
 }
@@ -197,18 +227,84 @@ pub unsafe extern "C" fn ucp_rkey_compare(
         if (*params).field_mask != 0 {
             return Err(Error::InvalidParam);
         }
-        result.write(borrow(rkey1)?.cmp(borrow(rkey2)?) as c_int);
+        result.write(borrow(rkey1)?.key().cmp(&borrow(rkey2)?.key()) as c_int);
         Ok(())
     })
 }
 
-/// Would give a pointer to a peer's memory. No peer's memory is mapped here, so it returns
-/// `UCS_ERR_UNREACHABLE`; use put and get instead.
+/// Gives a pointer to the peer's `raddr`, good until the key is destroyed or the peer unmaps the
+/// memory. It is `UCS_ERR_UNREACHABLE` unless the memory is this context's own, or was allocated by
+/// `ucp_mem_map` on this host.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucp_rkey_ptr(
-    _rkey: ucp_rkey_h,
-    _raddr: u64,
-    _addr_p: *mut *mut c_void,
+pub unsafe extern "C" fn ucp_rkey_ptr(
+    rkey: ucp_rkey_h,
+    raddr: u64,
+    addr_p: *mut *mut c_void,
 ) -> ucs_status_t {
-    code(Err(Error::Unreachable))
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(addr_p)?;
+        addr_p.write(borrow(rkey)?.pointer(raddr)?.cast());
+        Ok(())
+    })
+}
+
+/// Allocates memory as `ucp_mem_map` would, prints what that gave, and frees it. `mem_spec` is a
+/// size such as `1m`, and may go on with a comma and a memory type.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_mem_print_info(
+    mem_spec: *const c_char,
+    context: ucp_context_h,
+    stream: *mut FILE,
+) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe {
+        let (spec, context) = (
+            string(mem_spec).ok_or(Error::InvalidParam)?,
+            borrow(context)?,
+        );
+        print_to(stream, |out| {
+            writeln!(
+                out,
+                "#\n# UCP memory allocation\n#\n#  {}\n#",
+                try_allocation(context, &spec)
+            )
+        })
+    });
+}
+
+fn try_allocation(context: &Context, spec: &str) -> String {
+    let (size, memory_type) = spec.split_once(',').unwrap_or((spec, "host"));
+    if !memory_type.trim().eq_ignore_ascii_case("host") {
+        return format!(
+            "cannot allocate {memory_type:?} memory; this library has only host memory"
+        );
+    }
+    let Some(len) = Size::parse_bytes(size) else {
+        return format!("{size:?} is no size; write it like 32768 or 1m");
+    };
+    let placement = Placement::Allocate {
+        len,
+        address: 0,
+        is_fixed: false,
+    };
+    match context.map(
+        placement,
+        Access {
+            read: true,
+            write: true,
+        },
+    ) {
+        Ok(memory) => format!(
+            "allocated {len} bytes at address {:#x} with {}\n#  rkey size: {}",
+            memory.key().start,
+            if memory.is_shared() {
+                "memfd, which peers on this host map"
+            } else {
+                "mmap, which peers reach by messages"
+            },
+            memory.key().pack().len()
+        ),
+        Err(error) => format!("cannot allocate {len} bytes: {error}"),
+    }
 }

@@ -7,21 +7,24 @@ use ucx_ucp::{Atomic, AtomicOp, Notify, Outcome, Remote};
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 
+use super::scatter_list;
 use crate::convert::{
-    CallbackKind, borrow, contiguous_len, datatype, field, notify, required, sink, source,
+    CallbackKind, borrow, contiguous_len, datatype, field, located, notify, required, sink, source,
 };
 use crate::guard::operation;
 
 /// # Safety
-/// `rkey` must be null or a live key.
-pub(super) unsafe fn remote(address: u64, rkey: ucp_rkey_h) -> Result<Remote> {
+/// `rkey` must be null or a key that outlives the result.
+#[inline(always)]
+pub(super) unsafe fn remote<'a>(address: u64, rkey: ucp_rkey_h) -> Result<Remote<'a>> {
     // SAFETY: the caller's promise.
-    let key = *unsafe { borrow(rkey) }?;
-    Ok(Remote { address, key })
+    let memory = unsafe { borrow(rkey) }?;
+    Ok(Remote { address, memory })
 }
 
 /// # Safety
 /// The arguments must be as for `ucp_put_nbx`.
+#[inline(always)]
 pub(super) unsafe fn put(
     ep: ucp_ep_h,
     data: ucx_ucp::Source,
@@ -41,6 +44,7 @@ pub(super) unsafe fn put(
 
 /// # Safety
 /// The arguments must be as for `ucp_get_nbx`.
+#[inline(always)]
 pub(super) unsafe fn get(
     ep: ucp_ep_h,
     room: ucx_ucp::Sink,
@@ -60,6 +64,7 @@ pub(super) unsafe fn get(
 
 /// # Safety
 /// `word` must hold `width` bytes, if that is 4 or 8.
+#[inline(always)]
 unsafe fn read_word(word: *const c_void, width: usize) -> Result<u64> {
     required(word)?;
     // SAFETY: the caller's promise.
@@ -76,6 +81,7 @@ unsafe fn read_word(word: *const c_void, width: usize) -> Result<u64> {
 ///
 /// # Safety
 /// `result` must be null, or hold `width` bytes until the operation has ended.
+#[inline(always)]
 pub(super) unsafe fn atomic(
     opcode: ucp_atomic_op_t,
     value: u64,
@@ -109,6 +115,8 @@ pub(super) unsafe fn atomic(
 
 /// Writes `count` elements to the peer's memory at `remote_addr`. It completes when the buffer is
 /// free; a flush tells when the data is there, or that the peer refused it.
+///
+/// With the datatype `ucp_dt_make_sgl()`, `buffer` and `param->remote` are lists of `count` elements.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_put_nbx(
     ep: ucp_ep_h,
@@ -119,16 +127,22 @@ pub unsafe extern "C" fn ucp_put_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(|| unsafe {
-        let notify = notify(param, CallbackKind::Send)?;
-        put(
-            ep,
-            source(buffer, count, datatype(param))?,
-            remote_addr,
-            rkey,
-            &notify,
-        )
-    })
+    operation(
+        #[inline(always)]
+        || unsafe {
+            let notify = notify(param, CallbackKind::Send)?;
+            if datatype(param) == UCP_DATATYPE_SGL {
+                return Ok(borrow(ep)?.put_each(scatter_list::puts(buffer, count, param)?, &notify));
+            }
+            put(
+                ep,
+                source(located(buffer, param), count, datatype(param))?,
+                remote_addr,
+                rkey,
+                &notify,
+            )
+        },
+    )
 }
 
 /// Reads `count` elements from the peer's memory at `remote_addr`. It completes when they are in
@@ -143,16 +157,19 @@ pub unsafe extern "C" fn ucp_get_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(|| unsafe {
-        let notify = notify(param, CallbackKind::Send)?;
-        get(
-            ep,
-            sink(buffer, count, datatype(param))?,
-            remote_addr,
-            rkey,
-            &notify,
-        )
-    })
+    operation(
+        #[inline(always)]
+        || unsafe {
+            let notify = notify(param, CallbackKind::Send)?;
+            get(
+                ep,
+                sink(located(buffer, param), count, datatype(param))?,
+                remote_addr,
+                rkey,
+                &notify,
+            )
+        },
+    )
 }
 
 /// Applies `opcode` with the operand in `buffer` to one aligned word of the peer's. `count` is 1,
@@ -170,15 +187,19 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(|| unsafe {
-        let notify = notify(param, CallbackKind::Send)?;
-        if count != 1 || datatype(param) & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
-            return Err(Error::InvalidParam);
-        }
-        let width = contiguous_len(datatype(param), 1)?;
-        let result = field!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER in op_attr_mask)
-            .unwrap_or(std::ptr::null_mut());
-        let change = atomic(opcode, read_word(buffer, width)?, width, result)?;
-        Ok(borrow(ep)?.atomic(change, remote(remote_addr, rkey)?, &notify))
-    })
+    operation(
+        #[inline(always)]
+        || unsafe {
+            let notify = notify(param, CallbackKind::Send)?;
+            if count != 1 || datatype(param) & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
+                return Err(Error::InvalidParam);
+            }
+            let width = contiguous_len(datatype(param), 1)?;
+            let result =
+                field!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER in op_attr_mask)
+                    .unwrap_or(std::ptr::null_mut());
+            let change = atomic(opcode, read_word(buffer, width)?, width, result)?;
+            Ok(borrow(ep)?.atomic(change, remote(remote_addr, rkey)?, &notify))
+        },
+    )
 }

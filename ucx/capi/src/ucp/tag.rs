@@ -7,7 +7,8 @@ use ucx_abi::*;
 use ucx_ucp::{Outcome, TagSendMode};
 
 use crate::convert::{
-    CallbackKind, borrow, datatype, field, into_handle, notify, reclaim, sink, source, store,
+    CallbackKind, borrow, datatype, field, into_handle, located, notify, reclaim, sink, source,
+    store,
 };
 use crate::express::{self, ONE_LINE};
 use crate::guard::{catch, operation};
@@ -26,7 +27,7 @@ unsafe fn send_express(
     // SAFETY: the caller's promise.
     unsafe {
         !param.is_null()
-            && (*param).op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL == 0
+            && (*param).op_attr_mask & (UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMH) == 0
             && express::send(most, ep, buffer, count, datatype(param), tag)
     }
 }
@@ -95,7 +96,12 @@ unsafe extern "C" fn send(
                 0 => TagSendMode::Overlapped,
                 _ => TagSendMode::Blocking,
             };
-            Ok(endpoint.send_tag(tag, source(buffer, count, datatype(param))?, mode, &notify))
+            Ok(endpoint.send_tag(
+                tag,
+                source(located(buffer, param), count, datatype(param))?,
+                mode,
+                &notify,
+            ))
         },
     )
 }
@@ -113,7 +119,11 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
     // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
-        Ok(borrow(ep)?.send_tag_sync(tag, source(buffer, count, datatype(param))?, &notify))
+        Ok(borrow(ep)?.send_tag_sync(
+            tag,
+            source(located(buffer, param), count, datatype(param))?,
+            &notify,
+        ))
     })
 }
 
@@ -133,7 +143,8 @@ pub unsafe extern "C" fn ucp_tag_recv_nbx(
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
     unsafe {
-        if let Ok(notify) = notify(param, CallbackKind::Tag) {
+        let is_plain = |_: &_| (*param).op_attr_mask & UCP_OP_ATTR_FIELD_MEMH == 0;
+        if let Some(notify) = notify(param, CallbackKind::Tag).ok().filter(is_plain) {
             if let Some(request) = express::receive(
                 worker,
                 buffer,
@@ -165,7 +176,7 @@ unsafe extern "C" fn receive(
         #[inline(always)]
         || unsafe {
             let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
-            let room = sink(buffer, count, datatype(param))?;
+            let room = sink(located(buffer, param), count, datatype(param))?;
             Ok(report(
                 worker.receive_tag(tag, tag_mask, room, &notify),
                 param,
@@ -214,7 +225,7 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
     // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
-        let room = sink(buffer, count, datatype(param))?;
+        let room = sink(located(buffer, param), count, datatype(param))?;
         Ok(report(
             worker.receive_message(*reclaim(message)?, room, &notify),
             param,

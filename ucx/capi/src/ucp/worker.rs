@@ -12,7 +12,7 @@ use crate::convert::{
     required, string,
 };
 use crate::guard::{catch, operation, quietly, status};
-use crate::stream::print_to;
+use crate::print::print_to;
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 
@@ -59,6 +59,7 @@ pub unsafe extern "C" fn ucp_worker_create(
             am_alignment: field!(params.am_alignment if UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT)
                 .unwrap_or(0),
             ignores_leaks: worker_flags & UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK != 0,
+            client_id: field!(params.client_id if UCP_WORKER_PARAM_FIELD_CLIENT_ID).unwrap_or(0),
         };
         let worker = Worker::new(borrow(context)?, chosen)?;
         if let Some(set @ 0..) = field!(params.event_fd if UCP_WORKER_PARAM_FIELD_EVENT_FD)
@@ -174,8 +175,8 @@ pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     })
 }
 
-/// Orders later puts, gets and atomics after earlier ones. Each endpoint carries them out in order
-/// anyway.
+/// Orders each endpoint's later puts, gets and atomics after its earlier ones, without waiting.
+/// With `UCX_FENCE_MODE=strong` it flushes the worker instead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t {
     // SAFETY: the caller passes what the text above describes.

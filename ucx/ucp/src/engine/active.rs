@@ -5,14 +5,14 @@ use std::ffi::c_void;
 use rustc_hash::FxHashMap;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
-use ucx_uct::{LinkId, Urgency, WorkerId};
+use ucx_uct::{LinkId, Urgency};
 
 use super::inbox::{Destination, Inbox, Receive, Violation};
 use super::outbox::{Attempt, Done, Outgoing};
 use super::{EndpointKey, Engine, Event, ack};
 use crate::datatype::{Sink, Source};
 use crate::request::Completion;
-use crate::wire::{Envelope, Header, Offer};
+use crate::wire::{Envelope, Header, Offer, Party};
 
 /// The longest header of an active message.
 pub const MAX_AM_HEADER: usize = 8192;
@@ -74,7 +74,7 @@ impl Content {
 /// An active message on its way to the handler.
 pub(crate) struct ActiveMessage {
     pub(crate) handler: u16,
-    pub(crate) reply_to: Option<WorkerId>,
+    pub(crate) reply_to: Option<Party>,
     header: Vec<u8>,
     content: Content,
 }
@@ -125,7 +125,7 @@ impl Inbox {
         let mut header = Vec::new();
         data.take(header_len).append_to(&mut header);
         *data = data.skip(header_len);
-        let reply_to = (envelope.reply_to != 0).then_some(WorkerId(envelope.reply_to));
+
         let content = Content::new(link, len, self.am_alignment, offer).inspect_err(|_| {
             tracing::error!(
                 "dropping an active message: no memory for its {len} bytes; send it by rendezvous"
@@ -134,7 +134,7 @@ impl Inbox {
         Ok(content.ok().map(|content| {
             Box::new(ActiveMessage {
                 handler: envelope.handler,
-                reply_to,
+                reply_to: envelope.reply_to,
                 header,
                 content,
             })
@@ -189,9 +189,9 @@ impl Engine {
         }
         let path = self.path(endpoint)?;
         let reply_to = if options.wants_reply {
-            self.network.address().worker().0
+            Some(self.endpoints.state(endpoint)?.pair.partner)
         } else {
-            0
+            None
         };
         let is_eager = match options.protocol {
             Protocol::Automatic => len < path.rendezvous_from.max(1),

@@ -4,6 +4,7 @@ use slotmap::Key;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, WorkerId};
 
+use super::endpoints::Path;
 use super::inbox::{Destination, Fetch, Purpose};
 use super::outbox::{Done, Outgoing};
 use super::{EndpointKey, Engine, Event};
@@ -13,44 +14,69 @@ use crate::wire::Header;
 impl Engine {
     /// Flushes the endpoint and forgets it. Its offers stay open, since the link does.
     pub(crate) fn close(&mut self, endpoint: EndpointKey, completion: Completion) -> Result {
-        let flushing = self.flush_endpoint(endpoint, completion);
-        self.endpoints.remove(endpoint);
-        flushing
+        self.close_stream(endpoint);
+        let state = self.endpoints.state(endpoint)?;
+        let Some(meeting) = &mut state.meeting else {
+            let flushing = self.flush_endpoint(endpoint, Done::Request(completion));
+            self.part(endpoint);
+            return flushing;
+        };
+        (meeting.is_closing, state.params.error_handler) = (true, None);
+        self.flush_endpoint(endpoint, Done::Close(endpoint, completion))
+            .inspect_err(|_| self.part(endpoint))
+    }
+
+    /// Cancels the endpoint's stream receives, and drops what has arrived or will arrive for it.
+    fn close_stream(&mut self, endpoint: EndpointKey) {
+        let entry = self
+            .endpoints
+            .states
+            .get(endpoint)
+            .and_then(|state| self.inbox.directory.entries.remove(&state.pair.name));
+        if let Some(mut stream) = entry.and_then(|entry| entry.stream) {
+            self.inbox.streams.unlist(&mut stream);
+            stream.fail_receives(Error::Canceled, &mut self.inbox.events);
+        }
     }
 
     /// Cancels everything that the endpoint has outstanding, and forgets it.
     /// Returns the callbacks that this makes due; other events keep their place.
     pub(crate) fn close_by_force(&mut self, endpoint: EndpointKey) -> Vec<Event> {
         let earlier = std::mem::take(&mut self.inbox.events);
-        if let Some(path) = self
-            .endpoints
-            .states
-            .get(endpoint)
-            .and_then(|state| state.path)
-        {
-            self.cancel_all(path.link, endpoint);
-        }
-        self.endpoints.remove(endpoint);
+        self.close_stream(endpoint);
+        self.cancel_all(endpoint, Error::Canceled);
+        self.part(endpoint);
         let mut cancelled = std::mem::replace(&mut self.inbox.events, earlier);
         std::iter::from_fn(|| cancelled.pop()).collect()
     }
 
-    fn cancel_all(&mut self, link: LinkId, endpoint: EndpointKey) {
-        self.cancel_queued(link, endpoint);
-        self.fail_awaiting(Error::Canceled, |awaiting| awaiting.owner == endpoint);
+    /// Ends the endpoint's sends, gets and flushes, and leaves its link as it is.
+    pub(super) fn cancel_all(&mut self, endpoint: EndpointKey, error: Error) {
+        let Some(Path { link, .. }) = self
+            .endpoints
+            .states
+            .get(endpoint)
+            .and_then(|state| state.path)
+        else {
+            return;
+        };
+        for lane in self.rails_of(link).into_iter().chain([link]) {
+            self.cancel_queued(lane, endpoint, error);
+        }
+        self.fail_awaiting(error, |awaiting| awaiting.owner == endpoint);
         self.fail_fetches(
-            Error::Canceled,
+            error,
             |fetch| matches!(fetch.purpose, Purpose::Remote(owner) if owner == endpoint),
         );
         let body = self.inbox.bodies.get_mut(link);
         if let Some(body) = body.filter(|body| matches!(body.destination, Destination::Receive(_, _, Some(owner)) if owner == endpoint)) {
             if let Destination::Receive(receive, ..) = std::mem::replace(&mut body.destination, Destination::Discard) {
-                receive.end(Err(Error::Canceled), &mut self.inbox.events);
+                receive.end(Err(error), &mut self.inbox.events);
             }
         }
     }
 
-    fn cancel_queued(&mut self, link: LinkId, endpoint: EndpointKey) {
+    fn cancel_queued(&mut self, link: LinkId, endpoint: EndpointKey, error: Error) {
         let Some(channel) = self.outbox.channels.get_mut(link) else {
             return;
         };
@@ -82,11 +108,11 @@ impl Engine {
             self.fail_channel(link, Error::ConnectionReset);
         }
         for done in cancelled {
-            self.finish(done, Err(Error::Canceled));
+            self.finish(done, Err(error));
         }
     }
 
-    pub(super) fn on_link_down(&mut self, link: LinkId, peer: WorkerId, error: Error) {
+    pub(super) fn on_link_down(&mut self, link: LinkId, lost: Option<WorkerId>, error: Error) {
         let flushed_writes = self
             .outbox
             .channels
@@ -96,10 +122,11 @@ impl Engine {
             + self.fail_awaiting(error, |awaiting| awaiting.link == link)
             + self.fail_fetches(error, |fetch| fetch.link == link);
 
-        if interrupted > 0 {
+        if let (Some(peer), 1..) = (lost, interrupted) {
             tracing::info!("lost worker {peer} ({error}); {interrupted} operations have failed");
         }
-        self.fail_endpoints(link, peer, flushed_writes, error);
+        self.drop_rails(link);
+        self.fail_endpoints(link, lost, flushed_writes, error);
     }
 
     /// Fails all that is queued or leaving, and returns how many requests that concerned.

@@ -1,18 +1,24 @@
 //! Endpoints: the application's names for peers.
 //!
-//! An endpoint owns no connection. It finds the link to its peer when it first sends, shares it
-//! with the other endpoints to that peer, and leaves it open when it is closed.
+//! An endpoint that is made from an address owns no connection. It finds the link to its peer when
+//! it first sends, shares it with the other endpoints to that peer, and leaves it open when it is
+//! closed. `meeting.rs` has the endpoints of clients and servers.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SlotMap;
-use ucx_ucs::config::{Config, Scoped, Size};
 use ucx_ucs::{Error, Result};
-use ucx_uct::{Address, LinkId, Profile, WorkerId};
+use ucx_uct::{Address, LinkId, LinkMap, Profile, ResourceKind, WorkerId};
 
+use super::direct::Ordering;
+use super::meeting::Meeting;
+use super::pairing::Pair;
 use super::{Engine, Event};
+use crate::memory::{RemoteKey, RemoteMemory};
+use crate::selection::MemoryType;
+use crate::wire::Party;
 use crate::worker::{Endpoint, ErrorHandler, Worker};
 
 slotmap::new_key_type! {
@@ -27,6 +33,8 @@ pub struct EndpointParams {
     pub error_handler: Option<ErrorHandler>,
     /// Whether a flush should report a failed peer even if nothing was lost.
     pub reports_peer_failure: bool,
+    /// Whether an endpoint to its own worker pairs with the next such one, and not with itself.
+    pub avoids_loopback: bool,
     /// The application's own value.
     pub user_data: *mut c_void,
     /// A name for queries.
@@ -38,23 +46,11 @@ impl Default for EndpointParams {
         Self {
             error_handler: None,
             reports_peer_failure: false,
+            avoids_loopback: false,
             user_data: std::ptr::null_mut(),
             name: None,
         }
     }
-}
-
-/// What there is to know about an endpoint.
-#[derive(Clone, Debug)]
-pub struct EndpointInfo {
-    /// What the application chose.
-    pub params: EndpointParams,
-    /// The peer's name.
-    pub peer: WorkerId,
-    /// Each transport in use, or about to be, with its device.
-    pub lanes: Vec<(&'static str, String)>,
-    /// The size from which messages go by rendezvous.
-    pub rendezvous_from: usize,
 }
 
 /// How to send on an endpoint.
@@ -76,100 +72,92 @@ pub(super) struct State {
     pub(super) last_write: u64,
     /// The peer failed before it had confirmed all of them.
     pub(super) has_lost_writes: bool,
+    pub(super) ordering: Ordering,
     pub(super) params: EndpointParams,
-    peer: WorkerId,
-    route: Option<Profile>,
-    /// Nothing for an endpoint that was made to answer a message.
-    address: Option<Box<Address>>,
+    pub(super) pair: Pair,
+    pub(super) peer: WorkerId,
+    pub(super) route: Option<Profile>,
+    /// Nothing for an endpoint that was made to answer a message, or has yet to meet its peer.
+    pub(super) address: Option<Box<Address>>,
+    pub(super) meeting: Option<Box<Meeting>>,
     handle: Box<Endpoint>,
 }
 
+impl State {
+    pub(super) fn handle(&self) -> NonNull<Endpoint> {
+        NonNull::from(&*self.handle)
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Endpoints {
     pub(super) states: SlotMap<EndpointKey, State>,
-    by_peer: FxHashMap<WorkerId, Vec<EndpointKey>>,
-    rendezvous_from: Scoped<Size>,
-    blocking_rendezvous_from: Size,
+    by_peer: FxHashMap<WorkerId, FxHashSet<EndpointKey>>,
+    /// The endpoint of each link that has one to itself. It may have been closed.
+    pub(super) owners: LinkMap<EndpointKey>,
 }
 
 impl Endpoints {
-    pub(super) fn new(config: &Config) -> Self {
-        Self {
-            states: SlotMap::with_key(),
-            by_peer: FxHashMap::default(),
-            rendezvous_from: config.rndv_thresh,
-            blocking_rendezvous_from: config.rndv_send_nbr_thresh,
-        }
+    #[inline(always)]
+    pub(super) fn state(&mut self, key: EndpointKey) -> Result<&mut State> {
+        self.states.get_mut(key).ok_or(Error::InvalidParam)
     }
 
-    fn insert(
-        &mut self,
-        worker: &Worker,
-        peer: WorkerId,
-        route: Option<Profile>,
-        address: Option<Address>,
-        params: EndpointParams,
-    ) -> EndpointKey {
-        let key = self.states.insert_with_key(|key| {
-            let handle = Box::new(Endpoint::new(worker, key));
-            State {
-                path: None,
-                failure: None,
-                last_write: 0,
-                has_lost_writes: false,
-                params,
-                peer,
-                route,
-                address: address.map(Box::new),
-                handle,
-            }
-        });
-        self.by_peer.entry(peer).or_default().push(key);
-        key
-    }
-
-    pub(super) fn remove(&mut self, key: EndpointKey) {
-        let Some(state) = self.states.remove(key) else {
-            return;
-        };
-        if let Some(siblings) = self.by_peer.get_mut(&state.peer) {
-            if let Some(at) = siblings.iter().position(|&other| other == key) {
-                siblings.swap_remove(at);
-            }
-            if siblings.is_empty() {
-                self.by_peer.remove(&state.peer);
-            }
-        }
-    }
-
-    fn threshold(&self, route: &Profile) -> Size {
-        if route.intra_node {
-            self.rendezvous_from.intra
-        } else {
-            self.rendezvous_from.inter
-        }
-    }
-
-    fn bind(&mut self, key: EndpointKey, link: LinkId, route: Profile) -> Path {
-        let threshold = self.threshold(&route);
-        let rendezvous_from = threshold.or(route.rendezvous_from);
-        let blocking_rendezvous_from =
-            threshold.or(self.blocking_rendezvous_from.or(route.rendezvous_from));
+    /// Records who an endpoint's peer is.
+    pub(super) fn introduce(&mut self, key: EndpointKey, address: Address) {
+        self.leave_peer(key);
+        self.by_peer
+            .entry(address.worker())
+            .or_default()
+            .insert(key);
         let state = &mut self.states[key];
-        state.route = Some(route);
-        *state.path.insert(Path {
-            link,
-            rendezvous_from,
-            blocking_rendezvous_from,
-            express_below: rendezvous_from.min(blocking_rendezvous_from),
-        })
+        (state.peer, state.address) = (address.worker(), Some(Box::new(address)));
     }
 
-    fn handle(&self, key: EndpointKey) -> NonNull<Endpoint> {
-        NonNull::from(&*self.states[key].handle)
+    fn leave_peer(&mut self, key: EndpointKey) -> Option<()> {
+        let peer = self.states.get(key)?.peer;
+        let siblings = self.by_peer.get_mut(&peer)?;
+        siblings.remove(&key);
+        siblings
+            .is_empty()
+            .then(|| drop(self.by_peer.remove(&peer)))
+    }
+
+    pub(super) fn remove(&mut self, key: EndpointKey) -> Option<State> {
+        self.leave_peer(key);
+        self.states.remove(key)
     }
 }
 
 impl Engine {
+    pub(super) fn add_endpoint(
+        &mut self,
+        worker: &Worker,
+        peer: WorkerId,
+        pair: Pair,
+        params: EndpointParams,
+    ) -> EndpointKey {
+        let key = self.endpoints.states.insert_with_key(|key| State {
+            path: None,
+            failure: None,
+            last_write: 0,
+            has_lost_writes: false,
+            ordering: Ordering::default(),
+            params,
+            pair,
+            peer,
+            route: None,
+            address: None,
+            meeting: None,
+            handle: Box::new(Endpoint::new(worker, key)),
+        });
+        self.endpoints.by_peer.entry(peer).or_default().insert(key);
+        let entry = self.inbox.directory.entries.entry(pair.name).or_default();
+        entry.endpoint = key;
+        self.inbox.streams.list(entry);
+        key
+    }
+
     /// Checks that the peer is within reach, but connects nothing.
     pub(crate) fn create_endpoint(
         &mut self,
@@ -177,44 +165,73 @@ impl Engine {
         address: Address,
         params: EndpointParams,
     ) -> Result<NonNull<Endpoint>> {
+        let (own, peer) = (self.network.address().worker(), address.worker());
         let Some(route) = self.network.route(&address) else {
             tracing::error!(
-                "no route to worker {}: it offers {}, and this worker has {}. Shared memory needs the same host and network namespace; check UCX_TLS and UCX_NET_DEVICES on both sides",
-                address.worker(),
+                "no route to worker {peer}: it offers {}, and this worker has {}. Shared memory needs the same host and network namespace; check UCX_TLS and UCX_NET_DEVICES on both sides",
                 address.offers(),
                 self.network.address().offers(),
             );
             return Err(Error::Unreachable);
         };
-        let key =
-            self.endpoints
-                .insert(worker, address.worker(), Some(route), Some(address), params);
-        Ok(self.endpoints.handle(key))
+        let pair = self
+            .inbox
+            .directory
+            .next_pair(own, peer, params.avoids_loopback);
+        let key = match self.inbox.directory.endpoint(pair.name) {
+            // It was made already, to answer its partner.
+            Some(key) => {
+                let state = &mut self.endpoints.states[key];
+                (state.params, state.failure) = (params, None);
+                key
+            }
+            None => self.add_endpoint(worker, peer, pair, params),
+        };
+        self.endpoints.introduce(key, address);
+        self.endpoints.states[key].route.get_or_insert(route);
+        self.announce_protocols(key);
+        Ok(self.endpoints.states[key].handle())
     }
 
-    /// An endpoint on which to answer `peer`: the application's own if it has one.
+    /// The endpoint on which to answer a message that said `name`, made if need be. Nothing if it
+    /// was a client's or a server's, and has been closed.
     pub(crate) fn reply_endpoint(
         &mut self,
         worker: &Worker,
-        peer: WorkerId,
+        name: Party,
         link: LinkId,
-    ) -> NonNull<Endpoint> {
-        let known = self
-            .endpoints
-            .by_peer
-            .get(&peer)
-            .and_then(|keys| keys.first().copied());
-        let key = known.unwrap_or_else(|| {
-            let key = self
-                .endpoints
-                .insert(worker, peer, None, None, EndpointParams::default());
-            match self.network.describe(link) {
-                Some((_, route)) => drop(self.endpoints.bind(key, link, route)),
-                None => self.endpoints.states[key].failure = Some(Error::ConnectionReset),
+    ) -> Option<NonNull<Endpoint>> {
+        let key = self.inbox.directory.endpoint(name).or_else(|| {
+            let peer = Some(WorkerId(name.worker)).filter(|&peer| peer != WorkerId::UNKNOWN)?;
+            let pair = Pair::answering(self.network.address().worker(), name);
+            let key = self.add_endpoint(worker, peer, pair, EndpointParams::default());
+            if self.bind(key, link).is_err() {
+                self.endpoints.states[key].failure = Some(Error::ConnectionReset);
             }
-            key
+            Some(key)
+        })?;
+        Some(self.endpoints.states[key].handle())
+    }
+
+    pub(super) fn bind(&mut self, key: EndpointKey, link: LinkId) -> Result<Path> {
+        let (_, route) = self.network.describe(link).ok_or(Error::Unreachable)?;
+        let [rendezvous_from, blocking_rendezvous_from] = [false, true].map(|is_blocking| {
+            self.policy
+                .threshold(&route, MemoryType::Host, is_blocking)
+                .len
         });
-        self.endpoints.handle(key)
+        let path = Path {
+            link,
+            rendezvous_from,
+            blocking_rendezvous_from,
+            express_below: rendezvous_from.min(blocking_rendezvous_from),
+        };
+        let state = &mut self.endpoints.states[key];
+        (state.route, state.path) = (Some(route), Some(path));
+        if !link.is_provisional() {
+            self.announce_protocols(key);
+        }
+        Ok(path)
     }
 
     /// How to send on the endpoint, which connects it if this is its first use.
@@ -228,7 +245,7 @@ impl Engine {
 
     #[cold]
     fn connect(&mut self, key: EndpointKey) -> Result<Path> {
-        let state = self.endpoints.states.get(key).ok_or(Error::InvalidParam)?;
+        let state = self.endpoints.state(key)?;
         if let Some(failure) = state.failure {
             return Err(failure);
         }
@@ -236,38 +253,32 @@ impl Engine {
         let link = self
             .network
             .connect(state.address.as_ref().ok_or(Error::NotConnected)?);
-        match link
-            .and_then(|link| Ok((link, self.network.describe(link).ok_or(Error::Unreachable)?)))
-        {
-            Ok((link, (_, route))) => Ok(self.endpoints.bind(key, link, route)),
-            Err(error) => {
-                if !is_handled {
-                    tracing::error!(
-                        "cannot connect to worker {peer}: {error}; UCX_LOG_LEVEL=info shows what was tried"
-                    );
-                }
-                self.fail_endpoint(key, error);
-                Err(error)
+        link.and_then(|link| self.bind(key, link)).inspect_err(|&error| {
+            if !is_handled {
+                tracing::error!(
+                    "cannot connect to worker {peer}: {error}; UCX_LOG_LEVEL=info shows what was tried"
+                );
             }
-        }
+            self.fail_endpoint(key, error);
+        })
     }
 
-    /// Fails the endpoints that used `link`, and those to its peer that have yet to connect.
+    /// Fails the endpoints that used `link`, and those to a `lost` peer that have yet to connect.
     pub(super) fn fail_endpoints(
         &mut self,
         link: LinkId,
-        peer: WorkerId,
+        lost: Option<WorkerId>,
         flushed_writes: u64,
         error: Error,
     ) {
-        for key in self
-            .endpoints
-            .by_peer
-            .get(&peer)
-            .cloned()
-            .unwrap_or_default()
-        {
-            let state = &mut self.endpoints.states[key];
+        let to_peer = lost.and_then(|peer| self.endpoints.by_peer.get(&peer));
+        let mut keys: Vec<_> = to_peer.into_iter().flatten().copied().collect();
+        keys.extend(self.endpoints.owners.remove(link));
+        keys.sort_unstable();
+        for key in keys {
+            let Some(state) = self.endpoints.states.get_mut(key) else {
+                continue;
+            };
             if state.path.is_none_or(|path| path.link == link) {
                 state.has_lost_writes |= state.path.is_some() && state.last_write > flushed_writes;
                 self.fail_endpoint(key, error);
@@ -275,12 +286,21 @@ impl Engine {
         }
     }
 
-    fn fail_endpoint(&mut self, key: EndpointKey, error: Error) {
-        let state = &mut self.endpoints.states[key];
-        if state.failure.is_none() {
-            (state.path, state.failure) = (None, Some(error));
-            self.inbox.events.push(Event::EndpointFailed(key));
+    pub(super) fn fail_endpoint(&mut self, key: EndpointKey, error: Error) {
+        let Some(state) = self
+            .endpoints
+            .states
+            .get_mut(key)
+            .filter(|state| state.failure.is_none())
+        else {
+            return;
+        };
+        (state.path, state.failure) = (None, Some(error));
+        let entry = self.inbox.directory.entries.get_mut(&state.pair.name);
+        if let Some(stream) = entry.and_then(|entry| entry.stream.as_mut()) {
+            stream.fail_receives(error, &mut self.inbox.events);
         }
+        self.inbox.events.push(Event::EndpointFailed(key));
     }
 
     /// What to call for a failure, unless the endpoint has been closed since.
@@ -289,11 +309,7 @@ impl Engine {
         key: EndpointKey,
     ) -> Option<(ErrorHandler, NonNull<Endpoint>, Error)> {
         let state = self.endpoints.states.get(key)?;
-        Some((
-            state.params.error_handler?,
-            self.endpoints.handle(key),
-            state.failure?,
-        ))
+        Some((state.params.error_handler?, state.handle(), state.failure?))
     }
 
     pub(crate) fn endpoint_failure(&self, key: EndpointKey) -> Option<Error> {
@@ -301,38 +317,24 @@ impl Engine {
     }
 
     pub(crate) fn endpoint_params(&mut self, key: EndpointKey) -> Result<&mut EndpointParams> {
-        self.endpoints
-            .states
-            .get_mut(key)
-            .map(|state| &mut state.params)
-            .ok_or(Error::InvalidParam)
+        Ok(&mut self.endpoints.state(key)?.params)
     }
 
-    pub(crate) fn endpoint_info(&self, key: EndpointKey) -> Result<EndpointInfo> {
-        let state = self.endpoints.states.get(key).ok_or(Error::InvalidParam)?;
-        let mut info = EndpointInfo {
-            params: state.params.clone(),
-            peer: state.peer,
-            lanes: Vec::new(),
-            rendezvous_from: usize::MAX,
-        };
-        if let Some(route) = &state.route {
-            let device = self.network.device_of(
-                route,
-                state.path.map(|path| path.link),
-                state.address.as_deref(),
-            );
-            let direct = route
-                .direct_transport
-                .filter(|&direct| direct != route.transport);
-            info.lanes.extend(
-                [route.transport]
-                    .into_iter()
-                    .chain(direct)
-                    .map(|transport| (transport, device.to_owned())),
-            );
-            info.rendezvous_from = self.endpoints.threshold(route).or(route.rendezvous_from);
-        }
-        Ok(info)
+    pub(crate) fn unpack_key(
+        &mut self,
+        endpoint: EndpointKey,
+        key: RemoteKey,
+    ) -> Result<RemoteMemory> {
+        Ok(
+            match self
+                .endpoints
+                .state(endpoint)?
+                .route
+                .map(|route| route.kind)
+            {
+                None | Some(ResourceKind::Network) => key.into(),
+                Some(_) => RemoteMemory::nearby(key, &self.inbox.regions),
+            },
+        )
     }
 }

@@ -1,6 +1,7 @@
 //! What the application has to be told, once the engine is no longer borrowed.
 
 use ucx_ucs::Result;
+use ucx_uct::{Caller, ListenerId};
 
 use super::{ActiveMessage, EndpointKey};
 use crate::fifo::Fifo;
@@ -10,6 +11,7 @@ pub(crate) enum Event {
     Finished(Finished),
     Active(Box<ActiveMessage>),
     EndpointFailed(EndpointKey),
+    Called(ListenerId, Box<Caller>),
 }
 
 #[derive(Default)]

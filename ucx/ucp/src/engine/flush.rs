@@ -4,8 +4,8 @@
 //! peer. It does not wait for a tagged message to be received. With nothing of that kind
 //! outstanding it ends at once, and never involves the peer.
 
-use slotmap::{Key, SlotMap};
-use ucx_ucs::{Error, Result};
+use slotmap::Key;
+use ucx_ucs::Result;
 use ucx_uct::LinkId;
 
 use super::inbox::{Body, Destination, Purpose};
@@ -16,31 +16,18 @@ use crate::datatype::Source;
 use crate::request::Completion;
 use crate::wire::Header;
 
-slotmap::new_key_type! {
-    pub(super) struct GroupKey;
+/// Whether a flush of one endpoint, or of all, waits for something of `owner`'s. Answers belong to
+/// no endpoint, and the peer's requests cannot end until they have left.
+fn covers(endpoint: Option<EndpointKey>, owner: EndpointKey) -> bool {
+    owner.is_null() || endpoint.is_none_or(|endpoint| endpoint == owner)
 }
-
-/// A worker's flush, which has one share for each link.
-pub(super) struct Group {
-    shares_left: usize,
-    result: Result,
-    completion: Completion,
-}
-
-pub(super) type FlushGroups = SlotMap<GroupKey, Group>;
 
 impl Engine {
-    pub(crate) fn flush_endpoint(
-        &mut self,
-        endpoint: EndpointKey,
-        completion: Completion,
-    ) -> Result {
-        let Some(state) = self.endpoints.states.get(endpoint) else {
-            return Err(Error::InvalidParam);
-        };
-        let done = Done::Request(completion);
+    pub(crate) fn flush_endpoint(&mut self, endpoint: EndpointKey, done: Done) -> Result {
+        self.publish_stores();
+        let state = self.endpoints.state(endpoint)?;
         match (state.path, state.failure) {
-            (Some(path), _) => self.flush_link(path.link, Some(endpoint), state.last_write, done),
+            (Some(path), _) => self.flush_link(path.link, Some(endpoint), done),
             // A peer that has simply finished first is no error, unless the caller wants to know.
             (None, Some(error)) if state.params.reports_peer_failure || state.has_lost_writes => {
                 return Err(error);
@@ -51,75 +38,29 @@ impl Engine {
     }
 
     pub(crate) fn flush_worker(&mut self, completion: Completion) {
+        self.publish_stores();
+        let group = self.start_group(Done::Request(completion));
+        let links: Vec<_> = self.outbox.channels.iter().map(|(link, _)| link).collect();
+        for link in links {
+            let share = self.add_share(group);
+            self.flush_link(link, None, share);
+        }
         let result = self.lost_writes.take().map_or(Ok(()), Err);
-        let group = self.flush_groups.insert(Group {
-            shares_left: 1,
-            result,
-            completion,
-        });
-        let links: Vec<_> = self
-            .outbox
-            .channels
-            .iter()
-            .map(|(link, channel)| (link, channel.writes))
-            .collect();
-        self.flush_groups[group].shares_left += links.len();
-        for (link, writes) in links {
-            self.flush_link(link, None, writes, Done::Group(group));
-        }
-        self.finish_share(group, Ok(()));
-    }
-
-    pub(super) fn finish_share(&mut self, key: GroupKey, result: Result) {
-        let group = &mut self.flush_groups[key];
-        group.result = group.result.and(result);
-        group.shares_left -= 1;
-        if let Some(group) = (group.shares_left == 0)
-            .then(|| self.flush_groups.remove(key))
-            .flatten()
-        {
-            self.inbox.events.complete(group.completion, group.result);
-        }
+        self.finish_share(group, result);
     }
 
     /// Flushes the operations of one endpoint, or of all.
-    fn flush_link(
-        &mut self,
-        link: LinkId,
-        endpoint: Option<EndpointKey>,
-        last_write: u64,
-        done: Done,
-    ) {
+    fn flush_link(&mut self, link: LinkId, endpoint: Option<EndpointKey>, done: Done) {
         let _ = self.network.flush(link);
         self.collect_departed(link);
         let Some(channel) = self.outbox.channels.get(link) else {
             return self.finish(done, Ok(()));
         };
-        // Answers belong to no endpoint, and the peer's requests cannot end until they have left.
-        let is_covered = |owner: EndpointKey| {
-            owner.is_null() || endpoint.is_none_or(|endpoint| endpoint == owner)
-        };
+        let is_covered = |owner| covers(endpoint, owner);
         let owner = endpoint.unwrap_or(EndpointKey::null());
 
-        if last_write > channel.flushed_writes || self.is_fetching(link, is_covered) {
-            let what = Awaited::Flush {
-                writes: channel.writes,
-            };
-            let key = self.awaiting.insert(Awaiting {
-                link,
-                owner,
-                done,
-                what,
-            });
-            self.send(
-                link,
-                Outgoing::new(
-                    Header::Flush { send: id_of(key) },
-                    Source::EMPTY,
-                    owner,
-                    Done::Nobody,
-                ),
-            );
+        if self.has_unconfirmed(link, endpoint) {
+            self.ask_for_confirmation(link, owner, done);
         } else if channel
             .queue
             .iter()
@@ -145,7 +86,39 @@ impl Engine {
         }
     }
 
-    fn is_fetching(&self, link: LinkId, is_covered: impl Fn(EndpointKey) -> bool) -> bool {
+    pub(super) fn ask_for_confirmation(&mut self, link: LinkId, owner: EndpointKey, done: Done) {
+        let writes = self
+            .outbox
+            .channels
+            .get(link)
+            .map_or(0, |channel| channel.writes);
+        let key = self.awaiting.insert(Awaiting {
+            link,
+            owner,
+            done,
+            what: Awaited::Flush { writes },
+        });
+        self.send(
+            link,
+            Outgoing::new(
+                Header::Flush { send: id_of(key) },
+                Source::EMPTY,
+                owner,
+                Done::Nobody,
+            ),
+        );
+    }
+
+    /// Whether one endpoint, or any, has puts, gets or atomics that are not known to be done.
+    pub(super) fn has_unconfirmed(&self, link: LinkId, endpoint: Option<EndpointKey>) -> bool {
+        let Some(channel) = self.outbox.channels.get(link) else {
+            return false;
+        };
+        let state = endpoint.and_then(|key| self.endpoints.states.get(key));
+        if state.map_or(channel.writes, |state| state.last_write) > channel.flushed_writes {
+            return true;
+        }
+        let is_covered = |owner| covers(endpoint, owner);
         let is_arriving = matches!(self.inbox.bodies.get(link), Some(Body { destination: Destination::Receive(_, _, Some(owner)), .. }) if is_covered(*owner));
         let mut fetches = self
             .inbox

@@ -1,24 +1,27 @@
 //! Receiving: what each message means, and where the body that follows it goes.
 
 use std::collections::VecDeque;
+use std::hash::RandomState;
 use std::sync::Arc;
 
 use slotmap::{DenseSlotMap, SlotMap};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::{LinkId, LinkMap, Receiver, WorkerId};
+use ucx_uct::{Address, Caller, LinkId, LinkMap, ListenerId, Receiver, WorkerId};
 
 use super::active::ActiveMessage;
 use super::events::{Event, Events};
 use super::outbox::Outgoing;
+use super::pairing::Directory;
+use super::stream::Streams;
 use super::tagged::{Arrival, Assembly, AssemblyKey};
-use super::{EndpointKey, Step, key_of};
+use super::{EndpointKey, Step, ack, key_of};
 use crate::datatype::Sink;
 use crate::matching::{Posted, Unexpected};
 use crate::memory::Regions;
 use crate::request::Completion;
-use crate::wire::{Header, Offer, TAG_KIND, Target};
+use crate::wire::{Header, Offer, Party, TAG_KIND, Target};
 
 slotmap::new_key_type! {
     pub(super) struct FetchKey;
@@ -57,7 +60,12 @@ impl Receive {
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
     /// The peer offered it. It may be read directly until that has been tried.
-    Offer { offer: Offer, is_reading: bool },
+    Offer {
+        offer: Offer,
+        is_reading: bool,
+        /// How many bytes have come in stripes.
+        striped: usize,
+    },
     /// This endpoint gets it, or fetches it atomically.
     Remote(EndpointKey),
 }
@@ -76,6 +84,13 @@ pub(super) enum Destination {
     Assembly(AssemblyKey),
     Active(Box<ActiveMessage>),
     Region(Target),
+    Stream(Party),
+    /// The `len` bytes before the offset `end` in the buffer of a fetch.
+    Stripe {
+        fetch: FetchKey,
+        end: usize,
+        len: usize,
+    },
     Discard,
 }
 
@@ -95,6 +110,9 @@ pub(super) struct Inbox {
     /// Dense, because every flush looks through it.
     pub(super) fetches: DenseSlotMap<FetchKey, Fetch>,
     pub(super) regions: Arc<Regions>,
+    pub(super) directory: Directory,
+    pub(super) streams: Streams,
+    pub(super) pass_maker: RandomState,
     /// The first write by each peer that was refused since its last flush.
     pub(super) refused_writes: LinkMap<Error>,
     /// The first failure towards each peer that no request has reported.
@@ -118,6 +136,9 @@ impl Inbox {
             assemblies: SlotMap::with_key(),
             fetches: DenseSlotMap::with_key(),
             regions,
+            directory: Directory::default(),
+            streams: Streams::default(),
+            pass_maker: RandomState::new(),
             refused_writes: LinkMap::default(),
             unreported: LinkMap::default(),
             rejected: LinkMap::default(),
@@ -154,9 +175,9 @@ impl Inbox {
                     read,
                 },
             )),
-            Header::Pull { send, fetch } => {
-                self.steps.push_back((link, Step::Pulled { send, fetch }))
-            }
+            Header::Pull { send, fetch, pass } => self
+                .steps
+                .push_back((link, Step::Pulled { send, fetch, pass })),
             Header::Data { fetch, len } => return self.on_data(link, fetch, len, data),
             Header::Refuse { fetch, status } => {
                 self.on_refusal(link, fetch, result_of(status).err().ok_or(Violation)?)
@@ -174,6 +195,14 @@ impl Inbox {
             } => self.on_atomic(link, target, (op, width), (operand, compare), fetch),
             Header::Fetched { fetch, value } => self.on_fetched(link, fetch, value),
             Header::Flush { send } => self.on_flush(link, send),
+            Header::Stripe {
+                fetch,
+                pass,
+                offset,
+                len,
+            } => return self.on_stripe(link, (fetch, pass), (offset, len), data),
+            Header::Stream { to, len } => return self.on_stream(link, to, len, data),
+            Header::Goodbye { to } => self.steps.push_back((link, Step::Goodbye(to))),
         }
         Ok(())
     }
@@ -230,13 +259,22 @@ impl Inbox {
         else {
             return;
         };
-        if matches!(purpose, Purpose::Remote(_))
-            && receive.completion.is_unwatched()
-            && self.unreported.get(link).is_none()
-        {
-            self.unreported.insert(link, error);
+        match purpose {
+            Purpose::Remote(_) if receive.completion.is_unwatched() => {
+                self.leave_for_flush(link, error)
+            }
+            Purpose::Remote(_) => {}
+            // The sender of stripes waits for this.
+            Purpose::Offer { offer, .. } => self.reply(link, ack(offer.send, Err(error), 0)),
         }
         receive.end(Err(error), &mut self.events);
+    }
+
+    /// Keeps a failure that no request reports, for the next flush.
+    pub(super) fn leave_for_flush(&mut self, link: LinkId, error: Error) {
+        if self.unreported.get(link).is_none() {
+            self.unreported.insert(link, error);
+        }
     }
 
     /// Directs the next `len` bytes of the link, of which `first` came with their header.
@@ -277,6 +315,14 @@ impl Inbox {
                 target.address = target.address.wrapping_add(data.len() as u64);
                 self.write_region(link, here, data);
             }
+            Destination::Stream(to) => {
+                if let Some(stream) = self.directory.stream(*to) {
+                    stream.take_in(data, &mut self.events);
+                }
+            }
+            Destination::Stripe { .. } => {
+                self.bulk_target(link).map(|room| room.copy_from(data));
+            }
         }
         self.advance_body(link, data.len());
         Ok(())
@@ -302,6 +348,8 @@ impl Inbox {
             Some(Destination::Active(message)) if ending.is_ok() => {
                 self.events.push(Event::Active(message))
             }
+            Some(Destination::Stream(to)) => self.end_stream_send(to, Span::EMPTY),
+            Some(Destination::Stripe { fetch, len, .. }) => self.end_stripe(fetch, len, ending),
             _ => {}
         }
     }
@@ -338,17 +386,27 @@ impl Receiver for Inbox {
             }
             Destination::Assembly(key) => Some(self.assemblies[*key].tail(body.left)),
             Destination::Active(message) => Some(message.tail(body.left)),
+            Destination::Stream(to) => Some(self.directory.stream(*to)?.target()?.take(body.left)),
+            Destination::Stripe { fetch, end, .. } => Some(
+                self.fetches
+                    .get(*fetch)?
+                    .stripe_room()?
+                    .take(*end)
+                    .skip(*end - body.left),
+            ),
             _ => None,
         }
     }
 
     fn on_bulk_placed(&mut self, link: LinkId, len: usize) {
-        if let Some(Body {
-            destination: Destination::Receive(receive, ..),
-            ..
-        }) = self.bodies.get_mut(link)
-        {
-            receive.sink.advance(len);
+        match self.bodies.get_mut(link).map(|body| &mut body.destination) {
+            Some(Destination::Receive(receive, ..)) => receive.sink.advance(len),
+            Some(Destination::Stream(to)) => {
+                if let Some(stream) = self.directory.stream(*to) {
+                    stream.placed(len, &mut self.events);
+                }
+            }
+            _ => {}
         }
         self.advance_body(link, len);
     }
@@ -357,12 +415,21 @@ impl Receiver for Inbox {
         self.on_offer_read(link, key_of(token), succeeded);
     }
 
-    fn on_link_down(&mut self, link: LinkId, peer: WorkerId, error: Error) {
+    fn on_link_down(&mut self, link: LinkId, lost: Option<WorkerId>, error: Error) {
         // Now, because a new link may take this one's place before the step is taken.
         self.end_body(link, Err(error));
         self.refused_writes.remove(link);
         self.unreported.remove(link);
         self.rejected.remove(link);
-        self.steps.push_back((link, Step::Down(peer, error)));
+        self.steps.push_back((link, Step::Down(lost, error)));
+    }
+
+    fn on_caller(&mut self, listener: ListenerId, caller: Caller) {
+        self.events.push(Event::Called(listener, Box::new(caller)));
+    }
+
+    fn on_link_moved(&mut self, from: LinkId, to: LinkId, peer: Address) {
+        self.steps
+            .push_back((from, Step::Moved(to, Box::new(peer))));
     }
 }

@@ -5,37 +5,50 @@
 
 mod active;
 mod close;
+mod describe;
+mod direct;
 mod endpoints;
 mod events;
 mod express;
 mod flush;
+mod group;
 mod inbox;
+mod meeting;
 mod outbox;
+mod pairing;
 mod rendezvous;
 mod rma;
+mod stream;
+mod striping;
 mod tagged;
 
 use slotmap::{DenseSlotMap, Key, KeyData};
 use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::{LinkId, Network, WorkerId};
+use ucx_uct::{Address, LinkId, Network, WorkerId};
 
 use self::active::Loans;
 pub(crate) use self::active::{ActiveMessage, Loan};
 pub use self::active::{AmOptions, MAX_AM_HEADER, Protocol};
+use self::describe::Announcer;
+pub use self::describe::EndpointInfo;
 pub(crate) use self::endpoints::EndpointKey;
+pub use self::endpoints::EndpointParams;
 use self::endpoints::Endpoints;
-pub use self::endpoints::{EndpointInfo, EndpointParams};
 pub(crate) use self::events::Event;
-use self::flush::FlushGroups;
+use self::group::Groups;
 use self::inbox::{FetchKey, Inbox};
-pub(crate) use self::outbox::Attempt;
+pub use self::meeting::{Call, SocketEnds};
+pub(crate) use self::outbox::{Attempt, Done};
 use self::outbox::{Outbox, Outgoing};
 use self::rendezvous::{Awaiting, SendKey};
 pub use self::rma::{Atomic, Remote};
+pub use self::stream::StreamGoal;
+use self::striping::Rails;
 pub use self::tagged::Message;
 use crate::context::Context;
-use crate::wire::Header;
+use crate::selection::Policy;
+use crate::wire::{Header, Party};
 
 /// What the inbox leaves for the engine to do on a link.
 enum Step {
@@ -50,10 +63,13 @@ enum Step {
     Pulled {
         send: u64,
         fetch: u64,
+        pass: u64,
     },
+    Goodbye(Party),
+    Moved(LinkId, Box<Address>),
     /// The peer has broken the protocol.
     Abort,
-    Down(WorkerId, Error),
+    Down(Option<WorkerId>, Error),
 }
 
 pub(crate) struct Engine {
@@ -64,7 +80,11 @@ pub(crate) struct Engine {
     endpoints: Endpoints,
     /// Sends and flushes that wait for a word from their peer.
     awaiting: DenseSlotMap<SendKey, Awaiting>,
-    flush_groups: FlushGroups,
+    groups: Groups,
+    rails: Rails,
+    policy: Policy,
+    announcer: Announcer,
+    fences: u64,
     loans: Loans,
     /// Why a peer went away before confirming some writes. The next worker flush reports it.
     lost_writes: Option<Error>,
@@ -94,9 +114,13 @@ impl Engine {
             network: Network::open(&context.devices, can_sleep)?,
             inbox: Inbox::new(context.regions.clone(), am_alignment),
             outbox: Outbox::default(),
-            endpoints: Endpoints::new(&context.config),
+            endpoints: Endpoints::default(),
             awaiting: DenseSlotMap::with_key(),
-            flush_groups: FlushGroups::default(),
+            groups: Groups::default(),
+            rails: Rails::default(),
+            policy: Policy::new(&context.config),
+            announcer: Announcer::new(&context.config),
+            fences: 0,
             loans: Loans::default(),
             lost_writes: None,
         })
@@ -104,6 +128,10 @@ impl Engine {
 
     pub(crate) fn network(&self) -> &Network {
         &self.network
+    }
+
+    pub(crate) fn network_mut(&mut self) -> &mut Network {
+        &mut self.network
     }
 
     /// Does a bounded amount of work, and returns how much.
@@ -130,7 +158,9 @@ impl Engine {
             Step::Send(outgoing) => self.send(link, outgoing),
             Step::Fetch(key) => self.fetch_offer(link, key),
             Step::Acked { send, result, read } => self.on_ack(link, send, result, read),
-            Step::Pulled { send, fetch } => self.on_pull(link, send, fetch),
+            Step::Pulled { send, fetch, pass } => self.on_pull(link, send, fetch, pass),
+            Step::Goodbye(to) => self.on_goodbye(link, to),
+            Step::Moved(to, peer) => self.on_link_moved(link, to, *peer),
             Step::Abort => self.network.abort(link),
             Step::Down(peer, error) => self.on_link_down(link, peer, error),
         }

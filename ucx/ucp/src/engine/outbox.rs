@@ -11,7 +11,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, LinkMap, MAX_MESSAGE, Mark, Network, Sent, Urgency};
 
-use super::flush::GroupKey;
+use super::group::GroupKey;
 use super::{EndpointKey, Engine};
 use crate::datatype::Source;
 use crate::request::Completion;
@@ -24,12 +24,15 @@ const BYTES_PER_TURN: usize = 4 << 20;
 
 /// Who learns that something is over.
 #[derive(Default)]
-pub(super) enum Done {
+pub(crate) enum Done {
     #[default]
     Nobody,
     Request(Completion),
-    /// One link's share of a worker's flush.
     Group(GroupKey),
+    /// The flush of a client's or a server's endpoint, which is then closed.
+    Close(EndpointKey, Completion),
+    /// A flush of the engine's own.
+    Probe(LinkId),
 }
 
 /// A message and its data, or with no header, just a place in the queue.
@@ -140,6 +143,7 @@ pub(super) struct Channel {
     pub(super) queue: VecDeque<Outgoing>,
     pub(super) leaving: VecDeque<Leaving>,
     is_listed: bool,
+    pub(super) is_probing: bool,
     /// How many puts and atomics that get no answer were issued, and how many a flush has covered.
     pub(super) writes: u64,
     pub(super) flushed_writes: u64,
@@ -297,6 +301,11 @@ impl Engine {
             Done::Nobody => {}
             Done::Request(completion) => self.inbox.events.complete(completion, result),
             Done::Group(key) => self.finish_share(key, result),
+            Done::Close(key, completion) => {
+                self.part(key);
+                self.inbox.events.complete(completion, result);
+            }
+            Done::Probe(link) => self.end_probe(link, result),
         }
     }
 

@@ -25,6 +25,8 @@ pub(super) enum Awaited {
         source: Source,
         exposed: Option<RemoteBuffer>,
     },
+    /// The peer's word that it has all the stripes for this fetch.
+    Stripes { fetch: u64 },
     /// The peer's word that it has carried out this many writes.
     Flush { writes: u64 },
 }
@@ -45,14 +47,25 @@ impl Inbox {
             purpose: Purpose::Offer {
                 offer,
                 is_reading: false,
+                striped: 0,
             },
         });
         self.steps.push_back((link, Step::Fetch(key)));
     }
 
+    fn pull(&self, offer: Offer, key: FetchKey) -> Header {
+        Header::Pull {
+            send: offer.send,
+            fetch: id_of(key),
+            pass: self.pass_of(key),
+        }
+    }
+
     pub(super) fn on_offer_read(&mut self, link: LinkId, key: FetchKey, succeeded: bool) {
         let Some(Fetch {
-            purpose: Purpose::Offer { offer, is_reading },
+            purpose: Purpose::Offer {
+                offer, is_reading, ..
+            },
             ..
         }) = self.fetches.get_mut(key)
         else {
@@ -61,13 +74,7 @@ impl Inbox {
         *is_reading = false;
         let offer = *offer;
         if !succeeded {
-            return self.reply(
-                link,
-                Header::Pull {
-                    send: offer.send,
-                    fetch: id_of(key),
-                },
-            );
+            return self.reply(link, self.pull(offer, key));
         }
         let Some(Fetch { receive, .. }) = self.fetches.remove(key) else {
             return;
@@ -123,7 +130,9 @@ impl Engine {
     pub(super) fn fetch_offer(&mut self, link: LinkId, key: FetchKey) {
         let Some(Fetch {
             receive,
-            purpose: Purpose::Offer { offer, is_reading },
+            purpose: Purpose::Offer {
+                offer, is_reading, ..
+            },
             ..
         }) = self.inbox.fetches.get_mut(key)
         else {
@@ -144,10 +153,8 @@ impl Engine {
                 return;
             }
         }
-        let pull = Header::Pull {
-            send: offer.send,
-            fetch: id_of(key),
-        };
+        let offer = *offer;
+        let pull = self.inbox.pull(offer, key);
         if self.network.describe(link).is_some() {
             self.send(link, Outgoing::control(pull));
         } else if let Some(fetch) = self.inbox.fetches.remove(key) {
@@ -184,12 +191,15 @@ impl Engine {
                 .release(link, buffer, read.min(source.remaining())),
             Awaited::Taker { source, .. } => drop(source),
             Awaited::Flush { writes } => result = self.on_flushed(link, writes, result),
-            Awaited::Match => {}
+            Awaited::Match | Awaited::Stripes { .. } => {}
         }
         self.finish(done, result);
     }
 
-    pub(super) fn on_pull(&mut self, link: LinkId, send: u64, fetch: u64) {
+    pub(super) fn on_pull(&mut self, link: LinkId, send: u64, fetch: u64, pass: u64) {
+        if pass != 0 && self.send_in_stripes(link, send, fetch, pass).is_some() {
+            return;
+        }
         let outgoing =
             match self.take_awaiting(link, send, |what| matches!(what, Awaited::Taker { .. })) {
                 Some(Awaiting {
@@ -235,12 +245,13 @@ impl Engine {
             else {
                 continue;
             };
-            if let Awaited::Taker {
-                exposed: Some(buffer),
-                ..
-            } = what
-            {
-                self.network.revoke(link, buffer);
+            match what {
+                Awaited::Taker {
+                    exposed: Some(buffer),
+                    ..
+                } => self.network.revoke(link, buffer),
+                Awaited::Stripes { fetch } => self.send(link, Outgoing::withdrawal(fetch)),
+                _ => {}
             }
             drop(what);
             self.finish(done, Err(error));

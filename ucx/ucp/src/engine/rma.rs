@@ -1,6 +1,8 @@
-//! Puts, gets and atomics, carried by messages and done by the worker that owns the memory.
+//! Puts, gets and atomics, carried by messages and done by the worker that owns the memory,
+//! unless `direct.rs` can do them here.
 
 use slotmap::Key;
+use ucx_arch::Reader;
 use ucx_arch::atomic::Op;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
@@ -10,7 +12,7 @@ use super::inbox::{Destination, Fetch, Inbox, Purpose, Receive, Violation};
 use super::outbox::{Attempt, Done, Outgoing};
 use super::{EndpointKey, Engine, Step, ack, id_of};
 use crate::datatype::{Sink, Source};
-use crate::memory::{Access, RemoteKey};
+use crate::memory::{Access, RemoteMemory, Window};
 use crate::request::Completion;
 use crate::wire::{Header, Target};
 
@@ -19,17 +21,17 @@ const OPS: [Op; 6] = [Op::Add, Op::Swap, Op::CompareSwap, Op::And, Op::Or, Op::X
 
 /// A place in a peer's mapped memory.
 #[derive(Clone, Copy, Debug)]
-pub struct Remote {
+pub struct Remote<'a> {
     /// The peer's address.
     pub address: u64,
-    /// The key of the region that holds it.
-    pub key: RemoteKey,
+    /// The region that holds it.
+    pub memory: &'a RemoteMemory,
 }
 
-impl Remote {
+impl Remote<'_> {
     fn target(self) -> Target {
         Target {
-            region: self.key.region,
+            region: self.memory.key().region,
             address: self.address,
         }
     }
@@ -50,6 +52,15 @@ pub struct Atomic {
     pub result: Option<SpanMut<'static>>,
 }
 
+/// Fills a buffer of 4 or 8 bytes.
+#[inline(always)]
+fn store_word(mut buffer: SpanMut<'_>, value: u64) {
+    match buffer.len() {
+        4 => buffer.push((value as u32).to_ne_bytes()),
+        _ => buffer.push(value.to_ne_bytes()),
+    }
+}
+
 impl Inbox {
     fn refuse_write(&mut self, link: LinkId, error: Error) {
         if self.refused_writes.get(link).is_none() {
@@ -61,7 +72,7 @@ impl Inbox {
         let written = self
             .regions
             .access(target, data.len(), Access::WRITE, |window| {
-                window.write(data);
+                window.0.copy_from(data);
                 Ok(())
             });
         written.unwrap_or_else(|error| self.refuse_write(link, error));
@@ -150,13 +161,14 @@ impl Inbox {
         let Some(Fetch { receive, .. }) = self.take_fetch(link, fetch) else {
             return;
         };
-        let (narrow, wide) = ((value as u32).to_ne_bytes(), value.to_ne_bytes());
-        let bytes = if receive.sink.room() == narrow.len() {
-            &narrow[..]
-        } else {
-            &wide[..]
-        };
-        receive.fill(bytes.into(), &mut self.events);
+        if let Some(buffer) = receive
+            .sink
+            .borrowed()
+            .filter(|buffer| matches!(buffer.len(), 4 | 8))
+        {
+            store_word(buffer, value);
+        }
+        receive.end(Ok(()), &mut self.events);
     }
 
     pub(super) fn on_flush(&mut self, link: LinkId, send: u64) {
@@ -168,32 +180,48 @@ impl Inbox {
 impl Engine {
     /// Counts a write that gets no answer, so that the next flush asks about it.
     fn count_write(&mut self, endpoint: EndpointKey, link: LinkId) {
+        self.note_message(endpoint, link);
         if let Some(channel) = self.outbox.channel(&self.network, link) {
             channel.writes += 1;
             self.endpoints.states[endpoint].last_write = channel.writes;
         }
     }
 
+    #[inline(always)]
     pub(crate) fn put_at_once(
         &mut self,
         endpoint: EndpointKey,
         data: Span<'_>,
-        to: Remote,
+        to: Remote<'_>,
+        urgency: Urgency,
+    ) -> Result<Attempt> {
+        let store = |window: Window<'_>| {
+            window.0.copy_for(Reader::OtherCore, data);
+            Ok(())
+        };
+        match self.directly(endpoint, to, data.len(), Access::WRITE, store) {
+            Some(result) => result.map(|()| Attempt::Sent),
+            None => self.send_put_at_once(endpoint, data, to, urgency),
+        }
+    }
+
+    #[inline(never)]
+    fn send_put_at_once(
+        &mut self,
+        endpoint: EndpointKey,
+        data: Span<'_>,
+        to: Remote<'_>,
         urgency: Urgency,
     ) -> Result<Attempt> {
         let link = self.path(endpoint)?.link;
-        let attempt = self.send_at_once(
-            link,
-            Header::Put {
-                target: to.target(),
-                len: data.len(),
-            },
-            Span::EMPTY,
-            data,
-            urgency,
-        );
+        let header = Header::Put {
+            target: to.target(),
+            len: data.len(),
+        };
+        let attempt = self.send_at_once(link, header, Span::EMPTY, data, urgency);
         if !matches!(attempt, Attempt::NotSent) {
             self.count_write(endpoint, link);
+            self.probe_if_held(endpoint, link, to);
         }
         Ok(attempt)
     }
@@ -201,30 +229,64 @@ impl Engine {
     pub(crate) fn put(
         &mut self,
         endpoint: EndpointKey,
-        source: Source,
-        to: Remote,
-        completion: Completion,
+        mut source: Source,
+        to: Remote<'_>,
+        done: Done,
     ) -> Result {
-        let link = self.path(endpoint)?.link;
-        let header = Header::Put {
-            target: to.target(),
-            len: source.remaining(),
+        let (link, len) = (self.path(endpoint)?.link, source.remaining());
+        let store = |window: Window<'_>| {
+            (source.pack_all(window.0) == len)
+                .then_some(())
+                .ok_or(Error::InvalidParam)
         };
+        if let Some(result) = self.directly(endpoint, to, len, Access::WRITE, store) {
+            drop(source);
+            self.finish(done, result);
+            return Ok(());
+        }
         self.count_write(endpoint, link);
         self.send(
             link,
-            Outgoing::new(header, source, endpoint, Done::Request(completion)),
+            Outgoing::new(
+                Header::Put {
+                    target: to.target(),
+                    len,
+                },
+                source,
+                endpoint,
+                done,
+            ),
         );
+        self.probe_if_held(endpoint, link, to);
+        Ok(())
+    }
+
+    pub(crate) fn put_each(
+        &mut self,
+        endpoint: EndpointKey,
+        puts: Vec<(Source, Remote<'_>)>,
+        completion: Completion,
+    ) -> Result {
+        let group = self.start_group(Done::Request(completion));
+        for (source, to) in puts {
+            let share = self.add_share(group);
+            if let Err(error) = self.put(endpoint, source, to, share) {
+                self.finish_share(group, Err(error));
+            }
+        }
+        self.finish_share(group, Ok(()));
         Ok(())
     }
 
     fn ask(
         &mut self,
         endpoint: EndpointKey,
+        at: Remote<'_>,
         receive: Receive,
         question: impl FnOnce(u64) -> Header,
     ) -> Result {
         let link = self.path(endpoint)?.link;
+        self.note_message(endpoint, link);
         // A flush looks only at links that have a channel.
         self.outbox.channel(&self.network, link);
         let key = self.inbox.fetches.insert(Fetch {
@@ -236,31 +298,84 @@ impl Engine {
             link,
             Outgoing::new(question(id_of(key)), Source::EMPTY, endpoint, Done::Nobody),
         );
+        self.probe_if_held(endpoint, link, at);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_at_once(
+        &mut self,
+        endpoint: EndpointKey,
+        buffer: SpanMut<'_>,
+        from: Remote<'_>,
+    ) -> Result<Attempt> {
+        let load = |window: Window<'_>| {
+            buffer.copy_from(window.read());
+            Ok(())
+        };
+        Attempt::of(self.directly(endpoint, from, buffer.len(), Access::READ, load))
     }
 
     pub(crate) fn get(
         &mut self,
         endpoint: EndpointKey,
-        sink: Sink,
-        from: Remote,
+        mut sink: Sink,
+        from: Remote<'_>,
         completion: Completion,
     ) -> Result {
         let len = sink.room();
-        self.ask(endpoint, Receive { sink, completion }, |fetch| {
-            Header::Get {
-                target: from.target(),
-                len,
-                fetch,
-            }
+        let loaded = self.directly(endpoint, from, len, Access::READ, |window| {
+            sink.write(window.read())
+        });
+        let receive = Receive { sink, completion };
+        if let Some(result) = loaded {
+            receive.end(result, &mut self.inbox.events);
+            return Ok(());
+        }
+        self.ask(endpoint, from, receive, |fetch| Header::Get {
+            target: from.target(),
+            len,
+            fetch,
         })
     }
 
+    #[inline(always)]
+    pub(crate) fn atomic_at_once(
+        &mut self,
+        endpoint: EndpointKey,
+        atomic: Atomic,
+        at: Remote<'_>,
+    ) -> Result<Attempt> {
+        let width = atomic.width;
+        if !matches!(width, 4 | 8) || at.address & u64::from(width - 1) != 0 {
+            return Err(refuse_word(width, at.address));
+        }
+        let wanted = Access {
+            read: atomic.result.is_some(),
+            write: true,
+        };
+        Attempt::of(self.directly(
+            endpoint,
+            at,
+            width.into(),
+            wanted,
+            #[inline(always)]
+            |window| {
+                let old = window.apply(atomic.op, atomic.operand, atomic.compare)?;
+                if let Some(result) = atomic.result {
+                    store_word(result, old);
+                }
+                Ok(())
+            },
+        ))
+    }
+
+    /// For an operation that [`atomic_at_once`](Self::atomic_at_once) has checked.
     pub(crate) fn atomic(
         &mut self,
         endpoint: EndpointKey,
         atomic: Atomic,
-        at: Remote,
+        at: Remote<'_>,
         completion: Completion,
     ) -> Result {
         let Atomic {
@@ -270,13 +385,6 @@ impl Engine {
             compare,
             result,
         } = atomic;
-        if !matches!(width, 4 | 8) || at.address % u64::from(width) != 0 {
-            tracing::error!(
-                "an atomic operation needs an aligned word of 4 or 8 bytes, not {width} bytes at {:#x}",
-                at.address
-            );
-            return Err(Error::InvalidParam);
-        }
         let op = OPS
             .iter()
             .position(|&known| known == op)
@@ -292,6 +400,7 @@ impl Engine {
         if let Some(result) = result {
             return self.ask(
                 endpoint,
+                at,
                 Receive {
                     sink: Sink::contiguous(result),
                     completion,
@@ -310,6 +419,22 @@ impl Engine {
                 Done::Request(completion),
             ),
         );
+        self.probe_if_held(endpoint, link, at);
         Ok(())
     }
+}
+
+impl Attempt {
+    #[inline(always)]
+    fn of(direct_access: Option<Result>) -> Result<Self> {
+        direct_access.map_or(Ok(Self::NotSent), |result| result.map(|()| Self::Sent))
+    }
+}
+
+#[cold]
+fn refuse_word(width: u8, address: u64) -> Error {
+    tracing::error!(
+        "an atomic operation needs an aligned word of 4 or 8 bytes, not {width} bytes at {address:#x}"
+    );
+    Error::InvalidParam
 }

@@ -1,12 +1,16 @@
 //! Memory that peers may put to, get from and change atomically.
 //!
-//! The owner carries out every access itself, after checking it against the table of regions.
-//! So an access out of range, or with the key of an unmapped region, touches nothing.
+//! Every access is checked: by the owner against its table of regions, or by a peer against its own
+//! mapping of the region. So one that is out of range, or whose region is gone, touches nothing.
 
 mod key;
 mod region;
+mod remote;
+mod window;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
@@ -15,7 +19,8 @@ use ucx_ucs::{Error, Result};
 
 pub use self::key::RemoteKey;
 use self::region::Region;
-pub(crate) use self::region::Window;
+pub use self::remote::RemoteMemory;
+pub(crate) use self::window::Window;
 use crate::wire::Target;
 
 /// Which memory to map.
@@ -32,10 +37,12 @@ pub enum Placement {
         /// Whether no other address will do.
         is_fixed: bool,
     },
+    /// Another process's, by the key that [`Memory::export`] gave. It keeps that process's addresses.
+    Exported(RemoteKey),
 }
 
 /// What peers may do with mapped memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Access {
     /// They may get.
     pub read: bool,
@@ -44,6 +51,10 @@ pub struct Access {
 }
 
 impl Access {
+    const NONE: Self = Self {
+        read: false,
+        write: false,
+    };
     pub(crate) const READ: Self = Self {
         read: true,
         write: false,
@@ -52,29 +63,38 @@ impl Access {
         read: false,
         write: true,
     };
-}
 
-#[derive(Debug)]
-struct Table {
-    regions: FxHashMap<u64, Region>,
-    /// Starts at random, so that a key used on the wrong peer finds nothing there.
-    next_id: u64,
+    #[inline(always)]
+    fn covers(self, wanted: Self) -> bool {
+        (self.read || !wanted.read) && (self.write || !wanted.write)
+    }
 }
 
 /// The mapped memory of a context. Its workers reach it from any thread.
 #[derive(Debug)]
-pub(crate) struct Regions(RwLock<Table>);
+pub(crate) struct Regions {
+    table: RwLock<FxHashMap<u64, Region>>,
+    /// Starts at random, so that a key used on the wrong peer finds nothing there. It is odd.
+    next_id: AtomicU64,
+}
 
 impl Default for Regions {
     fn default() -> Self {
-        Self(RwLock::new(Table {
-            regions: FxHashMap::default(),
-            next_id: RandomState::new().hash_one(0),
-        }))
+        Self {
+            table: RwLock::default(),
+            next_id: AtomicU64::new(RandomState::new().hash_one(0) | 1),
+        }
     }
 }
 
 impl Regions {
+    fn holds(&self, id: u64) -> bool {
+        self.table
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains_key(&id)
+    }
+
     /// Lends `len` bytes at `target`, which cannot be unmapped meanwhile.
     pub(crate) fn access<T>(
         &self,
@@ -83,11 +103,8 @@ impl Regions {
         wanted: Access,
         work: impl FnOnce(Window<'_>) -> Result<T>,
     ) -> Result<T> {
-        let table = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let region = table
-            .regions
-            .get(&target.region)
-            .ok_or(Error::InvalidAddr)?;
+        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
+        let region = table.get(&target.region).ok_or(Error::InvalidAddr)?;
         work(region.window(target.address, len, wanted)?)
     }
 }
@@ -97,6 +114,8 @@ impl Regions {
 pub struct Memory {
     regions: Arc<Regions>,
     key: RemoteKey,
+    /// Where this process sees the first byte.
+    local_start: usize,
 }
 
 impl Memory {
@@ -104,19 +123,26 @@ impl Memory {
         regions: &Arc<Regions>,
         placement: Placement,
         access: Access,
+        may_share: bool,
     ) -> Result<Self> {
-        let region = Region::new(placement, access)?;
-        let mut table = regions.0.write().unwrap_or_else(PoisonError::into_inner);
-        table.next_id = table.next_id.wrapping_add(1);
+        let id = regions.next_id.fetch_add(2, Relaxed);
+        let region = Region::new(placement, access, may_share.then_some(id))?;
         let key = RemoteKey {
-            region: table.next_id,
-            start: region.start(),
-            len: region.len() as u64,
+            region: id,
+            start: region.start,
+            len: region.bytes().len() as u64,
+            sharing: region.ticket().map(|ticket| (ticket, access)),
         };
-        table.regions.insert(key.region, region);
+        let local_start = region.bytes().as_ptr().expose_provenance();
+        regions
+            .table
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(id, region);
         Ok(Self {
             regions: Arc::clone(regions),
             key,
+            local_start,
         })
     }
 
@@ -124,15 +150,57 @@ impl Memory {
     pub fn key(&self) -> RemoteKey {
         self.key
     }
+
+    /// Whether other processes of the host can map it.
+    pub fn is_shared(&self) -> bool {
+        self.key.sharing.is_some()
+    }
+
+    /// What another process of the host needs to map the memory as its own.
+    pub fn export(&self) -> Result<RemoteKey> {
+        if !self.is_shared() {
+            tracing::error!(
+                "only memory from UCP_MEM_MAP_ALLOCATE can be exported, by a context with UCP_FEATURE_EXPORTED_MEMH"
+            );
+            return Err(Error::Unsupported);
+        }
+        Ok(self.key)
+    }
+
+    /// Where this process sees `address`, which is elsewhere only within imported memory.
+    #[inline(always)]
+    pub fn locate(&self, address: *mut u8) -> *mut u8 {
+        match (address as u64).checked_sub(self.key.start) {
+            Some(offset) if offset < self.key.len => {
+                std::ptr::with_exposed_provenance_mut(self.local_start + offset as usize)
+            }
+            _ => address,
+        }
+    }
+
+    /// Checks that a range lies in the memory, and brings in its pages if it `is_needed_soon`.
+    pub fn advise(&self, address: u64, len: usize, is_needed_soon: bool) -> Result {
+        let target = Target {
+            region: self.key.region,
+            address,
+        };
+        self.regions
+            .access(target, len, Access::NONE, |window| {
+                if is_needed_soon {
+                    region::prefault(window);
+                }
+                Ok(())
+            })
+            .map_err(|_| Error::InvalidParam)
+    }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
         self.regions
-            .0
+            .table
             .write()
             .unwrap_or_else(PoisonError::into_inner)
-            .regions
             .remove(&self.key.region);
     }
 }

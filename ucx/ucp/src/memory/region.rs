@@ -1,45 +1,20 @@
-//! One range of mapped memory, and checked views into it.
+//! One range of mapped memory, and where it comes from.
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU32, AtomicU64};
-
-use rustix::mm::{self, MapFlags, ProtFlags};
-use ucx_arch::atomic::{self, Op};
-use ucx_ucs::span::{Span, SpanMut};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
+use ucx_uct::{Attachment, SharedFile, Ticket};
 
-use super::{Access, Placement};
+use super::{Access, Placement, RemoteKey, Window};
 
+/// Pages that we have mapped.
 #[derive(Debug)]
-pub(super) struct Region {
-    bytes: SpanMut<'static>,
-    access: Access,
-    is_allocated: bool,
-}
+struct Allocation(SpanMut<'static>);
 
-// SAFETY: the bytes are only copied or changed atomically, which any thread may do. Ordering
-// conflicting accesses is the application's job, as it is with a network adapter.
-unsafe impl Send for Region {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Region {}
-
-impl Region {
-    pub(super) fn new(placement: Placement, access: Access) -> Result<Self> {
-        let (len, address, is_fixed) = match placement {
-            Placement::Existing(bytes) => {
-                return Ok(Self {
-                    bytes,
-                    access,
-                    is_allocated: false,
-                });
-            }
-            Placement::Allocate {
-                len,
-                address,
-                is_fixed,
-            } => (len, address, is_fixed),
-        };
+impl Allocation {
+    fn new(len: usize, address: usize, is_fixed: bool) -> Result<Self> {
         let mut flags = MapFlags::PRIVATE;
         flags.set(MapFlags::FIXED_NOREPLACE, is_fixed);
         // SAFETY: neither flag lets the kernel replace an existing mapping.
@@ -60,79 +35,125 @@ impl Region {
             }
         })?;
         // SAFETY: the mapping lasts until `drop`, and every view of it borrows the region.
-        let bytes = unsafe { SpanMut::from_raw(start.cast(), len) };
-        Ok(Self {
-            bytes,
+        Ok(Self(unsafe { SpanMut::from_raw(start.cast(), len) }))
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: this is our own mapping, and no view of it is left.
+        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
+
+#[derive(Debug)]
+enum Backing {
+    Existing(SpanMut<'static>),
+    /// With the file by which other processes map it, if they can.
+    Allocated(Option<SharedFile>, Allocation),
+    Imported(Attachment),
+}
+
+#[derive(Debug)]
+pub(super) struct Region {
+    backing: Backing,
+    /// The address by which the first byte goes. For imported memory, that is its exporter's.
+    pub(super) start: u64,
+    access: Access,
+}
+
+// SAFETY: the bytes are only copied or changed atomically, which any thread may do. Ordering
+// conflicting accesses is the application's job, as it is with a network adapter.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// With `shared_as`, new memory is offered to the host's other processes under that id.
+    pub(super) fn new(
+        placement: Placement,
+        access: Access,
+        shared_as: Option<u64>,
+    ) -> Result<Self> {
+        let backing = match placement {
+            Placement::Existing(bytes) => Backing::Existing(bytes),
+            Placement::Exported(key) => return Self::import(key, access),
+            Placement::Allocate {
+                len,
+                address,
+                is_fixed,
+            } => {
+                // Private pages first: unlike a file's, they are refused if there are too many.
+                let pages = Allocation::new(len, address, is_fixed)?;
+                let file = shared_as.and_then(|id| {
+                    // SAFETY: the pages are ours, and fresh.
+                    unsafe { SharedFile::replace(pages.0, id) }
+                        .inspect_err(|error| {
+                            tracing::info!("peers will reach {len} bytes by messages only: {error}")
+                        })
+                        .ok()
+                });
+                Backing::Allocated(file, pages)
+            }
+        };
+        let mut region = Self {
+            backing,
+            start: 0,
             access,
-            is_allocated: true,
+        };
+        region.start = region.bytes().as_ptr() as u64;
+        Ok(region)
+    }
+
+    fn import(key: RemoteKey, access: Access) -> Result<Self> {
+        let attached = key.attach().ok_or_else(|| {
+            tracing::error!("this is a remote key; pack the handle with UCP_MEMH_PACK_FLAG_EXPORT");
+            Error::InvalidParam
+        })?;
+        let (attachment, _) = attached.map_err(|error| {
+            tracing::error!(
+                "cannot map exported memory: {error}; it must still be mapped, by a process of the same host, user and PID namespace"
+            );
+            Error::Unreachable
+        })?;
+        Ok(Self {
+            backing: Backing::Imported(attachment),
+            start: key.start,
+            access,
         })
     }
 
-    pub(super) fn start(&self) -> u64 {
-        self.bytes.as_ptr() as u64
+    pub(super) fn bytes(&self) -> SpanMut<'_> {
+        match &self.backing {
+            Backing::Existing(bytes) | Backing::Allocated(_, Allocation(bytes)) => *bytes,
+            Backing::Imported(attachment) => attachment.bytes(),
+        }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.bytes.len()
+    pub(super) fn ticket(&self) -> Option<Ticket> {
+        match &self.backing {
+            Backing::Allocated(file, _) => file.as_ref().map(SharedFile::ticket),
+            _ => None,
+        }
     }
 
     pub(super) fn window(&self, address: u64, len: usize, wanted: Access) -> Result<Window<'_>> {
-        if (wanted.read && !self.access.read) || (wanted.write && !self.access.write) {
+        if !self.access.covers(wanted) {
             return Err(Error::Rejected);
         }
-        let offset = address
-            .checked_sub(self.start())
-            .and_then(|offset| usize::try_from(offset).ok());
-        match offset {
-            Some(offset) if offset <= self.len() && len <= self.len() - offset => {
-                Ok(Window(self.bytes.skip(offset).take(len)))
-            }
-            _ => Err(Error::InvalidAddr),
-        }
+        Window::within(self.bytes(), self.start, address, len)
     }
 }
 
-impl Drop for Region {
-    fn drop(&mut self) {
-        if self.is_allocated {
-            // SAFETY: this is our own mapping, and no view of it is left.
-            let _ = unsafe { mm::munmap(self.bytes.as_ptr().cast(), self.bytes.len()) };
-        }
-    }
-}
-
-/// Bytes that are known to lie in a region.
-pub(crate) struct Window<'a>(SpanMut<'a>);
-
-impl<'a> Window<'a> {
-    pub(crate) fn write(self, data: Span<'_>) {
-        self.0.copy_from(data);
-    }
-
-    pub(crate) fn read(self) -> Span<'a> {
-        // SAFETY: the bytes are accessible for `'a`, and the writable view is used up.
-        unsafe { Span::from_raw(self.0.as_ptr(), self.0.len()) }
-    }
-
-    /// Applies `op` to the window as one aligned word of 4 or 8 bytes, and returns the old value.
-    pub(crate) fn apply(self, op: Op, operand: u64, compare: u64) -> Result<u64> {
-        let word = self.0.as_ptr();
-        match self.0.len() {
-            4 if word.addr() % 4 == 0 => {
-                // SAFETY: the word is accessible and aligned.
-                let word = unsafe { AtomicU32::from_ptr(word.cast()) };
-                Ok(atomic::apply32(word, op, operand as u32, compare as u32).into())
-            }
-            // SAFETY: the word is accessible and aligned.
-            8 if word.addr() % 8 == 0 => Ok(atomic::apply64(
-                unsafe { AtomicU64::from_ptr(word.cast()) },
-                op,
-                operand,
-                compare,
-            )),
-            _ => Err(Error::InvalidParam),
-        }
-    }
+/// Asks the kernel to bring in the pages of `window` now, and not at their first use.
+pub(super) fn prefault(window: Window<'_>) {
+    let before = window.as_ptr().addr() % rustix::param::page_size();
+    let (start, len) = (
+        window.as_ptr().wrapping_sub(before),
+        before + window.0.len(),
+    );
+    // SAFETY: this advice changes no byte. It fails on read-only pages and old kernels, harmlessly.
+    let _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxPopulateWrite) };
 }
 
 #[cfg(test)]
@@ -141,18 +162,15 @@ mod tests {
 
     #[test]
     fn a_window_never_leaves_its_region_or_its_rights() {
-        let region = Region::new(
-            Placement::Allocate {
-                len: 100,
-                address: 0,
-                is_fixed: false,
-            },
-            Access::READ,
-        )
-        .unwrap();
+        let placement = Placement::Allocate {
+            len: 100,
+            address: 0,
+            is_fixed: false,
+        };
+        let region = Region::new(placement, Access::READ, None).unwrap();
         let refusal = |offset: i64, len, wanted| {
             region
-                .window(region.start().wrapping_add_signed(offset), len, wanted)
+                .window(region.start.wrapping_add_signed(offset), len, wanted)
                 .err()
         };
         assert_eq!(refusal(0, 100, Access::READ), None);

@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 
 use ucx_abi::{
     ucp_am_recv_data_nbx_callback_t, ucp_send_callback_t, ucp_send_nbx_callback_t,
-    ucp_tag_recv_callback_t, ucp_tag_recv_info_t, ucp_tag_recv_nbx_callback_t, ucs_status_t,
+    ucp_stream_recv_callback_t, ucp_tag_recv_callback_t, ucp_tag_recv_info_t,
+    ucp_tag_recv_nbx_callback_t, ucs_status_t,
 };
 
 type Info = ucp_tag_recv_info_t;
@@ -20,6 +21,7 @@ enum Function {
     Length(unsafe extern "C" fn(*mut c_void, ucs_status_t, usize, *mut c_void)),
     LegacySend(unsafe extern "C" fn(*mut c_void, ucs_status_t)),
     LegacyTag(unsafe extern "C" fn(*mut c_void, ucs_status_t, *mut Info)),
+    LegacyLength(unsafe extern "C" fn(*mut c_void, ucs_status_t, usize)),
 }
 
 /// A C function to call when an operation ends, if any.
@@ -64,6 +66,8 @@ impl Callback {
         legacy_send(ucp_send_callback_t) => LegacySend;
         /// For a tagged receive by the older calls, which pass no `user_data`.
         legacy_tag(ucp_tag_recv_callback_t) => LegacyTag;
+        /// For a stream receive by the older call, which passes no `user_data`.
+        legacy_length(ucp_stream_recv_callback_t) => LegacyLength;
     }
 
     #[inline(always)]
@@ -85,6 +89,7 @@ impl Callback {
                 }
                 Function::LegacySend(function) => function(request, status),
                 Function::LegacyTag(function) => function(request, status, &mut info),
+                Function::LegacyLength(function) => function(request, status, info.length),
             }
         }
     }

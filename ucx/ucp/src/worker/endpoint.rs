@@ -3,12 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
+use std::time::Duration;
 
 use ucx_ucs::{Error, Result};
 use ucx_uct::Address;
 
 use super::Worker;
-use crate::engine::{EndpointInfo, EndpointKey, EndpointParams, Engine};
+use crate::engine::{Done, EndpointInfo, EndpointKey, EndpointParams, Engine};
 use crate::request::{Notify, Outcome};
 
 /// An endpoint. Its worker owns the original, whose address is the C handle until it is closed.
@@ -46,6 +47,12 @@ impl Endpoint {
         self.worker().with_engine(failure).ok()?
     }
 
+    /// How long a tagged message of `len` bytes should take, by the cost model.
+    pub fn estimate(self, len: usize) -> Result<Duration> {
+        self.worker()
+            .with_engine(|engine| engine.estimate(self.key, len))
+    }
+
     /// Changes what the application chose.
     pub fn modify(self, change: impl FnOnce(&mut EndpointParams)) -> Result {
         self.worker()
@@ -55,7 +62,7 @@ impl Endpoint {
     /// Waits for its sends to leave, and for its puts, gets and atomics to be done.
     pub fn flush(self, notify: &Notify) -> Outcome {
         self.worker().start(notify, |engine, completion| {
-            engine.flush_endpoint(self.key, completion)
+            engine.flush_endpoint(self.key, Done::Request(completion))
         })
     }
 

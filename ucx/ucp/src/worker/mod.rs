@@ -3,8 +3,11 @@
 mod endpoint;
 mod express;
 mod handlers;
+mod listener;
 mod receiving;
+mod remote;
 mod sending;
+mod stream;
 
 use std::cell::{RefCell, RefMut};
 use std::marker::PhantomPinned;
@@ -14,12 +17,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use ucx_abi::{self as abi, ucs_thread_mode_t};
+use ucx_ucs::config::FenceMode;
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::{Address, Poller};
+use ucx_uct::{Address, ListenerId, Poller};
 
 pub use self::endpoint::Endpoint;
 pub use self::handlers::{AmHandler, ErrorHandler};
+pub use self::listener::{ClientHandler, Listener};
 pub use self::sending::TagSendMode;
 use crate::context::Context;
 use crate::engine::{ActiveMessage, Engine, Event};
@@ -37,6 +42,8 @@ pub struct WorkerParams {
     pub am_alignment: usize,
     /// Whether to keep quiet about requests that are never freed.
     pub ignores_leaks: bool,
+    /// What it tells the servers that it calls, where an endpoint asks for that.
+    pub client_id: u64,
 }
 
 /// One line of communication: its transports, its matching queues and its requests.
@@ -46,6 +53,8 @@ pub struct Worker {
     engine: RefCell<Engine>,
     pool: Pin<Box<Pool>>,
     am_handlers: RefCell<FxHashMap<u16, AmHandler>>,
+    listeners: RefCell<FxHashMap<ListenerId, Box<Listener>>>,
+    has_strong_fences: bool,
     /// Present if the context asked for wake-ups. It needs no lock.
     poller: Option<Arc<Poller>>,
     address: Address,
@@ -84,6 +93,8 @@ impl Worker {
             poller: can_sleep.then(|| Arc::clone(engine.network().poller())),
             engine: RefCell::new(engine),
             am_handlers: RefCell::default(),
+            listeners: RefCell::default(),
+            has_strong_fences: context.config.fence_mode == FenceMode::Strong,
             address,
             name,
             params,
@@ -216,6 +227,7 @@ impl Worker {
         match event {
             Event::Finished(finished) => finished.announce(),
             Event::Active(message) => drop(self.deliver_active(*message)),
+            Event::Called(listener, caller) => self.deliver_caller(listener, caller),
             Event::EndpointFailed(key) => {
                 if let Some((handler, endpoint, error)) = self
                     .engine()
@@ -233,10 +245,14 @@ impl Worker {
         let (id, link, reply_to) = (message.handler, message.link(), message.reply_to);
         let handler = self.am_handlers.borrow().get(&id).copied();
         let mut engine = self.engine()?;
-        let reply_endpoint = reply_to.map(|peer| engine.reply_endpoint(self, peer, link));
+        let reply_endpoint = reply_to.and_then(|name| engine.reply_endpoint(self, name, link));
         let loan = engine.lend(message);
         drop(engine);
         let verdict = match handler {
+            // The handler would need an endpoint that has been closed.
+            _ if reply_to.is_some() && reply_endpoint.is_none() => {
+                Some(Err(Error::ConnectionReset))
+            }
             Some(handler) => handler.call(&loan, reply_endpoint),
             None => {
                 tracing::warn!(
@@ -258,11 +274,6 @@ impl Worker {
             engine.flush_worker(completion);
             Ok(())
         })
-    }
-
-    /// Orders later puts, gets and atomics after earlier ones, which each link does anyway.
-    pub fn fence(&self) -> Result {
-        Ok(())
     }
 
     /// What a thread needs to sleep, or to end a sleep, without the worker itself.

@@ -5,8 +5,8 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::Urgency;
 
 use super::Endpoint;
-use crate::datatype::{Sink, Source};
-use crate::engine::{AmOptions, Atomic, Attempt, Engine, Remote};
+use crate::datatype::Source;
+use crate::engine::{AmOptions, Attempt, Engine};
 use crate::request::{Completion, Immediate, Notify, Outcome};
 
 /// What the sender of a tagged message waits for.
@@ -21,27 +21,27 @@ pub enum TagSendMode {
 impl Endpoint {
     /// Tries `at_once`, which needs no request, and falls back on `in_general`.
     #[inline(always)]
-    fn send(
+    pub(super) fn attempt(
         self,
-        source: Source,
         notify: &Notify,
-        at_once: impl FnOnce(&mut Engine, Span<'_>, Urgency) -> Result<Attempt>,
-        in_general: impl FnOnce(&mut Engine, Source, Completion) -> Result,
+        at_once: impl FnOnce(&mut Engine, Urgency) -> Result<Attempt>,
+        in_general: impl FnOnce(&mut Engine, Completion) -> Result,
     ) -> Outcome {
         let worker = self.worker();
         let _guard = worker.lock.enter();
         let is_required = notify.immediate == Immediate::Required;
-        let attempt = match (source.borrowed(), worker.engine()) {
-            (_, Err(error)) => Err(error),
-            (Some(data), Ok(mut engine)) => {
-                let urgency = if is_required {
-                    Urgency::Now
-                } else {
-                    Urgency::Burst
-                };
-                at_once(&mut engine, data, urgency).inspect(|_| engine.rouse_for_deferred_work())
+        let urgency = if is_required {
+            Urgency::Now
+        } else {
+            Urgency::Burst
+        };
+        let attempt = match worker.engine() {
+            Ok(mut engine) => {
+                let attempt = at_once(&mut engine, urgency);
+                engine.rouse_for_deferred_work();
+                attempt
             }
-            (None, Ok(_)) => Ok(Attempt::NotSent),
+            Err(error) => Err(error),
         };
         match attempt {
             Ok(Attempt::Sent)
@@ -52,7 +52,7 @@ impl Endpoint {
             _ => worker.start_locked(notify, |engine, completion| {
                 match attempt? {
                     Attempt::NotSent if is_required => return Err(Error::NoResource),
-                    Attempt::NotSent => return in_general(engine, source, completion),
+                    Attempt::NotSent => return in_general(engine, completion),
                     // The data is copied, which is all that this caller can be told.
                     _ if is_required => engine.follow(Attempt::Sent, self.key, completion),
                     attempt => engine.follow(attempt, self.key, completion),
@@ -62,17 +62,25 @@ impl Endpoint {
         }
     }
 
-    /// Starts an operation that cannot end within the call.
-    fn start_round_trip(
+    /// The same for data that goes at once only if it is one plain buffer.
+    #[inline(always)]
+    pub(super) fn send(
         self,
+        source: Source,
         notify: &Notify,
-        begin: impl FnOnce(&mut Engine, Completion) -> Result,
+        at_once: impl FnOnce(&mut Engine, Span<'_>, Urgency) -> Result<Attempt>,
+        in_general: impl FnOnce(&mut Engine, Source, Completion) -> Result,
     ) -> Outcome {
-        self.worker()
-            .start(notify, |engine, completion| match notify.immediate {
-                Immediate::Required => Err(Error::NoResource),
-                _ => begin(engine, completion),
-            })
+        let buffer = source.borrowed();
+        self.attempt(
+            notify,
+            #[inline(always)]
+            |engine, urgency| match buffer {
+                Some(data) => at_once(engine, data, urgency),
+                None => Ok(Attempt::NotSent),
+            },
+            |engine, completion| in_general(engine, source, completion),
+        )
     }
 
     /// Sends a tagged message.
@@ -94,9 +102,11 @@ impl Endpoint {
 
     /// Sends a tagged message, and ends only when a receive has matched it.
     pub fn send_tag_sync(self, tag: u64, source: Source, notify: &Notify) -> Outcome {
-        self.start_round_trip(notify, |engine, completion| {
-            engine.send_tag_sync(self.key, tag, source, completion)
-        })
+        self.attempt(
+            notify,
+            |_, _| Ok(Attempt::NotSent),
+            |engine, completion| engine.send_tag_sync(self.key, tag, source, completion),
+        )
     }
 
     /// Sends an active message.
@@ -107,30 +117,6 @@ impl Endpoint {
             |engine, data, urgency| engine.send_active_at_once(self.key, options, data, urgency),
             |engine, source, completion| engine.send_active(self.key, options, source, completion),
         )
-    }
-
-    /// Writes the peer's memory. It ends when the source is free; a flush tells when it is done.
-    pub fn put(self, source: Source, to: Remote, notify: &Notify) -> Outcome {
-        self.send(
-            source,
-            notify,
-            |engine, data, urgency| engine.put_at_once(self.key, data, to, urgency),
-            |engine, source, completion| engine.put(self.key, source, to, completion),
-        )
-    }
-
-    /// Reads the peer's memory.
-    pub fn get(self, sink: Sink, from: Remote, notify: &Notify) -> Outcome {
-        self.start_round_trip(notify, |engine, completion| {
-            engine.get(self.key, sink, from, completion)
-        })
-    }
-
-    /// Changes one word of the peer's memory.
-    pub fn atomic(self, atomic: Atomic, at: Remote, notify: &Notify) -> Outcome {
-        self.start_round_trip(notify, |engine, completion| {
-            engine.atomic(self.key, atomic, at, completion)
-        })
     }
 
     /// Reports an operation that has no bytes to move, and so needs no peer.

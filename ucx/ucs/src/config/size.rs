@@ -30,6 +30,14 @@ impl Size {
         }
     }
 
+    /// The bytes that `text` stands for, as a setting would read it. Nothing for `auto`.
+    pub fn parse_bytes(text: &str) -> Option<usize> {
+        match Self::parse(text.trim()) {
+            Ok(Self::Bytes(bytes)) => Some(bytes),
+            _ => None,
+        }
+    }
+
     /// Whether the library chooses.
     pub const fn is_auto(self) -> bool {
         matches!(self, Self::Auto)

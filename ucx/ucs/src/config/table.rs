@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::value::{Problem, Value};
-use super::{CrashActions, Devices, Family, LogLevel, Scoped, Signal, Size, Transports};
+use super::{CrashActions, Devices, Family, FenceMode, LogLevel, Scoped, Signal, Size, Transports};
 
 /// One row of the table.
 #[derive(Debug)]
@@ -93,6 +93,23 @@ settings! {
     /// The rendezvous threshold of sends that ask for fast local completion, as blocking
     /// MPI sends do. It applies where UCX_RNDV_THRESH is auto.
     RNDV_SEND_NBR_THRESH, rndv_send_nbr_thresh: Size = "256K";
+
+    /// The most network devices that one rendezvous is striped over.
+    MAX_RNDV_RAILS, max_rndv_rails: u32 = "2";
+
+    /// A rendezvous is striped over one device for each this many bytes, at most.
+    MIN_RNDV_CHUNK_SIZE, min_rndv_chunk_size: Size = "16K";
+
+    /// A device that is more than this many times slower than the fastest gets no stripes.
+    MULTI_LANE_MAX_RATIO, multi_lane_max_ratio: f64 = "4";
+
+    /// Log the protocols that are chosen, and why: y, n, auto (at the debug level), or a
+    /// pattern for the operations, such as *tag*.
+    PROTO_INFO, proto_info: String = "auto";
+
+    /// A weak fence orders the puts, gets and atomics of each endpoint, and never waits.
+    /// A strong one orders those of all endpoints, by flushing the worker.
+    FENCE_MODE, fence_mode: FenceMode = "weak";
 
     /// The message size from which the sender and the receiver each copy a part of a
     /// single-copy transfer. inf leaves all of it to the receiver.

@@ -115,6 +115,19 @@ impl Value for u32 {
     }
 }
 
+impl Value for f64 {
+    const SYNTAX: &'static str = "a number";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let number = text.parse().ok().filter(|number: &Self| *number >= 0.0);
+        number.ok_or_else(|| Problem::new("this is not a number of 0 or more, such as 1.5"))
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
 const BOOLEANS: &[(&str, bool)] = &[
     ("y", true),
     ("n", false),
@@ -184,6 +197,34 @@ impl Value for LogLevel {
 
     fn show(&self) -> String {
         name_of(*self, LOG_LEVELS).to_ascii_uppercase()
+    }
+}
+
+/// What a fence orders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FenceMode {
+    /// The operations of each endpoint.
+    Weak,
+    /// Those of the whole worker.
+    Strong,
+}
+
+const FENCE_MODES: &[(&str, FenceMode)] = &[
+    ("weak", FenceMode::Weak),
+    ("strong", FenceMode::Strong),
+    ("auto", FenceMode::Weak),
+    ("ep_based", FenceMode::Weak),
+];
+
+impl Value for FenceMode {
+    const SYNTAX: &'static str = "weak or strong; auto and ep_based mean weak";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        choose(text, "a fence mode", FENCE_MODES)
+    }
+
+    fn show(&self) -> String {
+        name_of(*self, FENCE_MODES).to_owned()
     }
 }
 

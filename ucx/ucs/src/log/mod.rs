@@ -43,6 +43,19 @@ pub fn set_level(level: LogLevel) {
     tracing::callsite::rebuild_interest_cache();
 }
 
+/// Writes lines that the user has asked for to the log, whatever its level.
+pub fn print(text: &str) {
+    let is_written = tracing::dispatcher::get_default(|current| {
+        current
+            .downcast_ref::<Logger>()
+            .map(|logger| logger.write(text))
+            .is_some()
+    });
+    if !is_written {
+        tracing::info!("{text}");
+    }
+}
+
 pub(crate) fn set_file_filter(pattern: &str) {
     SELECTION.write().unwrap_or_else(PoisonError::into_inner).1 = pattern.to_owned();
     tracing::callsite::rebuild_interest_cache();
@@ -74,6 +87,12 @@ struct Logger {
 }
 
 impl Logger {
+    fn write(&self, text: &str) {
+        let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
+        sink.get_or_insert_with(|| Sink::open(&self.config))
+            .write(text);
+    }
+
     fn line(&self, event: &Event<'_>) -> String {
         let metadata = event.metadata();
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -113,10 +132,7 @@ impl Subscriber for Logger {
     }
 
     fn event(&self, event: &Event<'_>) {
-        let line = self.line(event);
-        let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
-        sink.get_or_insert_with(|| Sink::open(&self.config))
-            .write(&line);
+        self.write(&self.line(event));
     }
 
     // Spans are never enabled.

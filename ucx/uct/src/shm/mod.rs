@@ -32,9 +32,10 @@ use self::link::{Link, Polled};
 use self::split_copy::Read;
 use self::switchboard::Switchboard;
 use crate::address::{Address, Identity, WorkerId};
-use crate::contract::{Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency};
+use crate::contract::{Cost, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency};
 use crate::link::{Carrier, LinkId, Slot};
 use crate::poller::Poller;
+use crate::resource::ResourceKind;
 use crate::sys::{cross_memory, host};
 
 pub(crate) const NAME: &str = "posix";
@@ -190,7 +191,7 @@ impl SharedMemory {
         }
         let peer = link.peer;
         drop(link);
-        receiver.on_link_down(id_of(slot), peer, error);
+        receiver.on_link_down(id_of(slot), Some(peer), error);
     }
 
     /// Starts polling the links of `group` that have records waiting.
@@ -304,16 +305,18 @@ fn start_polling(link: &mut Link, slot: Slot, polled: &mut Vec<Slot>) {
 
 impl Transport for SharedMemory {
     fn profile(&self) -> Profile {
-        let direct = self.settings.direct_reads;
+        let direct = Cost {
+            latency: 2000,
+            bandwidth: 18_000,
+        };
         Profile {
             transport: NAME,
-            direct_transport: direct.then_some(DIRECT_NAME),
-            intra_node: true,
-            rendezvous_from: if direct {
-                RING_CAPACITY / 2
-            } else {
-                RING_CAPACITY
+            messages: Cost {
+                latency: 150,
+                bandwidth: 10_000,
             },
+            direct: self.settings.direct_reads.then_some((DIRECT_NAME, direct)),
+            kind: ResourceKind::IntraNode,
         }
     }
 
@@ -461,7 +464,17 @@ impl Transport for SharedMemory {
         }
         match link.read_notices() {
             Ok(()) => start_polling(link, slot, &mut self.polled),
-            Err(error) => self.fail(slot, error.into()),
+            // The two may have a link each way. Both have to be drained before either is reported.
+            Err(error) => {
+                let (peer, error) = (link.peer, error.into());
+                let slots: Vec<_> = self
+                    .links
+                    .iter()
+                    .filter(|(_, link)| link.peer == peer)
+                    .map(|(slot, _)| slot)
+                    .collect();
+                slots.into_iter().for_each(|slot| self.fail(slot, error));
+            }
         }
         0
     }

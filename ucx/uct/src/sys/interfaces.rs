@@ -15,6 +15,13 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
+    /// The speed of the device in megabytes a second, if it reports one.
+    pub(crate) fn speed(&self) -> Option<u32> {
+        let text = std::fs::read_to_string(format!("/sys/class/net/{}/speed", self.name)).ok()?;
+        let megabits: u32 = text.trim().parse().ok()?;
+        Some(megabits / 8).filter(|&speed| speed > 0)
+    }
+
     /// Whether `other` is on this address's subnet.
     pub(crate) fn is_neighbour(&self, other: IpAddr) -> bool {
         let bits = |ip: IpAddr| match ip {

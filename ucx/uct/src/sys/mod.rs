@@ -4,4 +4,5 @@ pub(crate) mod cross_memory;
 pub(crate) mod host;
 pub(crate) mod interfaces;
 pub(crate) mod segment;
+pub(crate) mod shared_file;
 pub(crate) mod socket;

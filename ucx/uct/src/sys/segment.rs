@@ -15,6 +15,26 @@ use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
 use ucx_ucs::span::{Span, SpanMut};
 
+/// An anonymous file of `len` zeroes, whose length nobody can change.
+pub(super) fn create_sealed(name: &str, len: usize) -> io::Result<OwnedFd> {
+    let fd = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    rustix::fs::ftruncate(&fd, len as u64)?;
+    rustix::fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(fd)
+}
+
+/// Checks that a file is and stays `len` bytes long.
+pub(super) fn check_sealed(fd: impl AsFd, len: usize) -> io::Result<()> {
+    let sealed = rustix::fs::fcntl_get_seals(&fd)?.contains(SealFlags::SHRINK);
+    if !sealed || rustix::fs::fstat(&fd)?.st_size as u64 != len as u64 {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "not one of our segments",
+        ));
+    }
+    Ok(())
+}
+
 /// Unmaps itself when the last part of it is dropped.
 #[derive(Debug)]
 struct Mapping {
@@ -32,21 +52,13 @@ pub(crate) struct Segment<const LEN: usize> {
 impl<const LEN: usize> Segment<LEN> {
     /// Makes a zeroed segment, and the descriptor by which peers map it.
     pub(crate) fn create(name: &str) -> io::Result<(Self, OwnedFd)> {
-        let fd = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::fs::ftruncate(&fd, LEN as u64)?;
-        rustix::fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        let fd = create_sealed(name, LEN)?;
         Ok((Self::map(&fd)?, fd))
     }
 
     /// Maps a segment, after checking that it is and stays long enough.
     pub(crate) fn map(fd: impl AsFd) -> io::Result<Self> {
-        let sealed = rustix::fs::fcntl_get_seals(&fd)?.contains(SealFlags::SHRINK);
-        if !sealed || rustix::fs::fstat(&fd)?.st_size as u64 != LEN as u64 {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "not one of our segments",
-            ));
-        }
+        check_sealed(&fd, LEN)?;
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
         let start =

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 
 use ucx_ucs::span::{Span, SpanMut};
@@ -66,6 +67,13 @@ pub(crate) fn receive(
         Some(0) => Err(io::Error::from_raw_os_error(libc::ECONNRESET)),
         len => Ok(len.unwrap_or(0)),
     }
+}
+
+/// The address at the other end of a TCP socket.
+pub(crate) fn remote_address(socket: impl AsFd) -> io::Result<SocketAddr> {
+    Ok(rustix::net::getpeername(socket)?
+        .ok_or(io::ErrorKind::NotConnected)?
+        .try_into()?)
 }
 
 /// The process and user at the other end of a Unix socket, as our namespaces see them.

@@ -2,14 +2,15 @@
 
 mod frame;
 mod handshake;
+mod rails;
 mod routes;
 mod settings;
 mod stream;
 mod switchboard;
 
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::RawFd;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -18,15 +19,28 @@ use slotmap::{SecondaryMap, SlotMap};
 use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::{Settings, local_address, new_socket};
 use self::stream::Stream;
 use self::switchboard::{Outcome, Switchboard};
 use crate::address::{Address, Identity, WorkerId};
-use crate::contract::{Mark, Profile, Receiver, Sent, Traffic, Transport, Urgency};
+use crate::contract::{Cost, Lane, Mark, Profile, Receiver, Sent, Traffic, Transport, Urgency};
 use crate::link::{Carrier, LinkId, Slot};
-use crate::poller::Poller;
+use crate::poller::{Poller, Watched};
+use crate::resource::ResourceKind;
+use crate::sys::interfaces::Interface;
+use crate::sys::socket;
 
 pub(crate) const NAME: &str = "tcp";
+
+pub(crate) const PROFILE: Profile = Profile {
+    transport: NAME,
+    messages: Cost {
+        latency: 7000,
+        bandwidth: 3000,
+    },
+    direct: None,
+    kind: ResourceKind::Network,
+};
 
 /// The size of the buffer that all connections read into.
 const SCRATCH: usize = 64 * 1024;
@@ -78,18 +92,81 @@ impl Tcp {
         self.switchboard.addresses.clone()
     }
 
-    /// The device that a link uses, or that a call to `peer` would try first.
-    pub(crate) fn device_of(&self, link: Option<Slot>, peer: Option<&Address>) -> &str {
-        let stream = link.and_then(|slot| self.streams.get(slot));
-        let used = stream.and_then(|stream| settings::local_address(&stream.socket).ok());
-        let ip = used
-            .map(|address| address.ip())
-            .or_else(|| self.switchboard.routes(peer?).first()?.from);
+    /// The device of a link that is up.
+    pub(crate) fn lane(&self, link: Slot) -> Option<Lane> {
+        Some(
+            self.lane_at(
+                local_address(&self.streams.get(link)?.socket)
+                    .ok()
+                    .map(|address| address.ip()),
+            ),
+        )
+    }
+
+    /// The device that a call to `peer` would try first.
+    pub(crate) fn first_lane(&self, peer: Option<&Address>) -> Lane {
+        self.lane_at(peer.and_then(|peer| self.switchboard.routes(peer).first()?.from))
+    }
+
+    fn lane_at(&self, ip: Option<IpAddr>) -> Lane {
         let interfaces = &self.switchboard.settings.interfaces;
-        interfaces
+        let interface = interfaces
             .iter()
-            .find(|interface| Some(interface.ip) == ip)
-            .map_or("routed", |interface| &interface.name)
+            .find(|interface| Some(interface.ip) == ip.map(|ip| ip.to_canonical()));
+        Lane {
+            device: interface
+                .map_or("routed", |interface| &interface.name)
+                .to_owned(),
+            bandwidth: interface.map_or(PROFILE.messages.bandwidth, speed_of),
+        }
+    }
+
+    /// Nothing if `link` is not up yet.
+    pub(crate) fn open_rails(
+        &mut self,
+        link: Slot,
+        peer: &Address,
+        most: usize,
+    ) -> Option<Vec<Slot>> {
+        let socket = &self.streams.get(link)?.socket;
+        let ends = [local_address(socket), socket::remote_address(socket)];
+        let [from, to] = ends.map(|end| Some(end.ok()?.ip().to_canonical()));
+        let Settings {
+            interfaces,
+            own_addresses,
+            ..
+        } = &self.switchboard.settings;
+        let routes = rails::choose((from?, to?), &peer.tcp, interfaces, own_addresses, speed_of);
+        let call = |route| {
+            let slot = self.links.insert(peer.worker());
+            self.switchboard.call_rail(slot, peer, route);
+            slot
+        };
+        let slots = routes.into_iter().take(most).map(call).collect();
+        self.settle();
+        Some(slots)
+    }
+
+    pub(crate) fn is_shared(&self, link: Slot) -> bool {
+        self.links
+            .get(link)
+            .is_some_and(|peer| self.by_peer.get(peer) == Some(&link))
+    }
+
+    /// Makes a link of its own from a socket that is connected to `peer`.
+    pub(crate) fn adopt(&mut self, peer: WorkerId, socket: OwnedFd) -> io::Result<Slot> {
+        self.switchboard.settings.tune(&socket)?;
+        let socket = Watched::new(socket, &self.switchboard.poller, Carrier::Tcp)?;
+        Ok(self.add_stream(None, peer, socket))
+    }
+
+    fn add_stream(&mut self, link: Option<Slot>, peer: WorkerId, socket: Watched) -> Slot {
+        let slot = link.unwrap_or_else(|| self.links.insert(peer));
+        self.by_socket.insert(socket.raw(), slot);
+        self.streams.insert(slot, Stream::new(socket));
+        self.open.push(slot);
+        self.scratch.resize(SCRATCH, 0);
+        slot
     }
 
     /// Whether every poll has to ask the poller, not only the periodic one.
@@ -108,13 +185,10 @@ impl Tcp {
             count += 1;
             match outcome {
                 Outcome::Connected { link, peer, socket } => {
-                    let slot = link.unwrap_or_else(|| self.links.insert(peer));
+                    let slot = self.add_stream(link, peer, socket);
                     self.by_peer.entry(peer).or_insert(slot);
-                    self.by_socket.insert(socket.raw(), slot);
-                    self.streams.insert(slot, Stream::new(socket));
-                    self.open.push(slot);
-                    self.scratch.resize(SCRATCH, 0);
                 }
+                Outcome::Rail { link, peer, socket } => drop(self.add_stream(link, peer, socket)),
                 Outcome::Unreachable(slot) => self.failed.push((slot, Error::Unreachable)),
             }
         }
@@ -151,6 +225,7 @@ impl Tcp {
 
     #[cold]
     fn remove(&mut self, slot: Slot, error: Error, receiver: &mut impl Receiver) {
+        let is_shared = self.is_shared(slot);
         let Some(peer) = self.links.remove(slot) else {
             return;
         };
@@ -158,7 +233,8 @@ impl Tcp {
             self.by_socket.remove(&stream.socket.raw());
             self.open.retain(|&other| other != slot);
         }
-        if self.by_peer.get(&peer) == Some(&slot) {
+
+        if is_shared {
             self.by_peer.remove(&peer);
         }
         self.switchboard.hang_up(slot);
@@ -167,7 +243,7 @@ impl Tcp {
                 carrier: Carrier::Tcp,
                 slot,
             },
-            peer,
+            is_shared.then_some(peer),
             error,
         );
         self.settle();
@@ -210,14 +286,13 @@ impl Tcp {
     }
 }
 
+fn speed_of(interface: &Interface) -> u32 {
+    interface.speed().unwrap_or(PROFILE.messages.bandwidth)
+}
+
 impl Transport for Tcp {
     fn profile(&self) -> Profile {
-        Profile {
-            transport: NAME,
-            direct_transport: None,
-            intra_node: false,
-            rendezvous_from: 256 * 1024,
-        }
+        PROFILE
     }
 
     fn reaches(&self, peer: &Address) -> bool {

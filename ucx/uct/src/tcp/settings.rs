@@ -83,25 +83,20 @@ impl Settings {
 
     /// A socket for the family of `ip`. Accepted sockets inherit their listener's options.
     pub(crate) fn socket(&self, ip: IpAddr) -> io::Result<OwnedFd> {
-        let family = if ip.is_ipv4() {
-            AddressFamily::INET
-        } else {
-            AddressFamily::INET6
-        };
-        let socket = net::socket_with(
-            family,
-            SocketType::STREAM,
-            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-            None,
-        )?;
-        sockopt::set_tcp_nodelay(&socket, self.nodelay)?;
+        let socket = new_socket(ip)?;
+        self.tune(&socket)?;
+        Ok(socket)
+    }
+
+    pub(crate) fn tune(&self, socket: &OwnedFd) -> io::Result<()> {
+        sockopt::set_tcp_nodelay(socket, self.nodelay)?;
         if let Some(size) = self.send_buffer {
-            sockopt::set_socket_send_buffer_size(&socket, size)?;
+            sockopt::set_socket_send_buffer_size(socket, size)?;
         }
         if let Some(size) = self.receive_buffer {
-            sockopt::set_socket_recv_buffer_size(&socket, size)?;
+            sockopt::set_socket_recv_buffer_size(socket, size)?;
         }
-        Ok(socket)
+        Ok(())
     }
 
     /// Listens at `ip`, on the first free port of the range.
@@ -120,6 +115,21 @@ impl Settings {
         }
         Err(Errno::ADDRINUSE.into())
     }
+}
+
+pub(crate) fn new_socket(ip: IpAddr) -> io::Result<OwnedFd> {
+    let family = if ip.is_ipv4() {
+        AddressFamily::INET
+    } else {
+        AddressFamily::INET6
+    };
+    let socket = net::socket_with(
+        family,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )?;
+    Ok(socket)
 }
 
 pub(crate) fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {

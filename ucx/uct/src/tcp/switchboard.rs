@@ -30,6 +30,12 @@ pub(crate) enum Outcome {
         peer: WorkerId,
         socket: Watched,
     },
+    /// The same for a further connection, which the two workers do not share.
+    Rail {
+        link: Option<Slot>,
+        peer: WorkerId,
+        socket: Watched,
+    },
     Unreachable(Slot),
 }
 
@@ -38,9 +44,10 @@ pub(crate) struct Switchboard {
     pub(crate) settings: Settings,
     pub(crate) addresses: Vec<SocketAddr>,
     identity: Identity,
-    poller: Arc<Poller>,
+    pub(crate) poller: Arc<Poller>,
     listeners: Vec<Listener>,
     outgoing: FxHashMap<WorkerId, (Slot, Call)>,
+    rails: Vec<(Slot, WorkerId, Call)>,
     /// Accepted sockets whose caller has not finished its greeting.
     silent: FxHashMap<RawFd, Hearing>,
     /// Callers that have greeted, and wait for an answer.
@@ -82,6 +89,7 @@ impl Switchboard {
             poller: Arc::clone(poller),
             listeners,
             outgoing: FxHashMap::default(),
+            rails: Vec::new(),
             silent: FxHashMap::default(),
             waiting: Vec::new(),
             outcomes: Vec::new(),
@@ -108,7 +116,39 @@ impl Switchboard {
         self.advance(peer.worker());
     }
 
+    pub(crate) fn call_rail(&mut self, link: Slot, peer: &Address, route: Route) {
+        let greeting = Greeting {
+            is_rail: true,
+            ..Greeting::call(&self.identity, &peer.identity)
+        };
+        self.rails.push((
+            link,
+            peer.worker(),
+            Call::new(greeting, peer.worker(), vec![route]),
+        ));
+        self.advance_rail(self.rails.len() - 1);
+    }
+
+    fn advance_rail(&mut self, index: usize) {
+        let (link, peer, ref mut call) = self.rails[index];
+        self.outcomes
+            .push(match call.advance(&self.settings, &self.poller) {
+                Ok(None) => return,
+                Ok(Some(socket)) => Outcome::Rail {
+                    link: Some(link),
+                    peer,
+                    socket,
+                },
+                Err(failure) => {
+                    tracing::info!("going on without a further lane to worker {peer} ({failure})");
+                    Outcome::Unreachable(link)
+                }
+            });
+        self.rails.swap_remove(index);
+    }
+
     pub(crate) fn hang_up(&mut self, link: Slot) {
+        self.rails.retain(|(caller, ..)| *caller != link);
         self.outgoing.retain(|_, (caller, _)| *caller != link);
     }
 
@@ -191,6 +231,8 @@ impl Switchboard {
             self.hear(hearing);
         } else if let Some((&peer, _)) = self.outgoing.iter().find(|(_, (_, call))| call.owns(fd)) {
             self.advance(peer);
+        } else if let Some(index) = self.rails.iter().position(|(.., call)| call.owns(fd)) {
+            self.advance_rail(index);
         } else {
             self.waiting
                 .retain(|(_, socket)| socket.raw() != fd || still_waits(socket));
@@ -201,6 +243,18 @@ impl Switchboard {
         match hearing.listen() {
             Ok(None) => {
                 self.silent.insert(hearing.socket.raw(), hearing);
+            }
+            Ok(Some(call)) if call.is_rail && call.is_call_to(&self.identity) => {
+                let (peer, socket) = (call.from, hearing.socket);
+                if handshake::greet(&socket, &Greeting::answer(&self.identity, peer))
+                    .unwrap_or(false)
+                {
+                    self.outcomes.push(Outcome::Rail {
+                        link: None,
+                        peer,
+                        socket,
+                    });
+                }
             }
             Ok(Some(call)) if call.is_call_to(&self.identity) => {
                 self.waiting.push((call.from, hearing.socket))

@@ -5,13 +5,12 @@ use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{AmHandler, AmOptions, Notify, Outcome, Protocol, Request, TagSendMode};
-use ucx_ucs::Error;
 use ucx_ucs::span::Span;
 
 use super::{on_receive, on_send, or_in_progress};
 use crate::convert::{borrow, reclaim, required, sink, source};
 use crate::express::{self, ONE_LINE};
-use crate::guard::{operation, status, status_as_pointer};
+use crate::guard::{operation, status};
 
 /// The older form of `ucp_tag_send_nbx`. `cb` runs only if a request is returned.
 #[unsafe(no_mangle)]
@@ -239,29 +238,39 @@ pub unsafe extern "C" fn ucp_am_send_nb(
     })
 }
 
-/// Sends on a stream. Not supported: it returns `UCS_ERR_UNSUPPORTED`.
+/// The older form of `ucp_stream_send_nbx`.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucp_stream_send_nb(
-    _ep: ucp_ep_h,
-    _buffer: *const c_void,
-    _count: usize,
-    _datatype: ucp_datatype_t,
-    _cb: ucp_send_callback_t,
+pub unsafe extern "C" fn ucp_stream_send_nb(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    cb: ucp_send_callback_t,
     _flags: c_uint,
 ) -> ucs_status_ptr_t {
-    status_as_pointer(Err(Error::Unsupported))
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        Ok(borrow(ep)?.send_stream(source(buffer, count, datatype)?, &on_send(cb)))
+    })
 }
 
-/// Receives from a stream. Not supported: it returns `UCS_ERR_UNSUPPORTED`.
+/// The older form of `ucp_stream_recv_nbx`.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucp_stream_recv_nb(
-    _ep: ucp_ep_h,
-    _buffer: *mut c_void,
-    _count: usize,
-    _datatype: ucp_datatype_t,
-    _cb: ucp_stream_recv_callback_t,
-    _length: *mut usize,
-    _flags: c_uint,
+pub unsafe extern "C" fn ucp_stream_recv_nb(
+    ep: ucp_ep_h,
+    buffer: *mut c_void,
+    count: usize,
+    datatype: ucp_datatype_t,
+    cb: ucp_stream_recv_callback_t,
+    length: *mut usize,
+    flags: c_uint,
 ) -> ucs_status_ptr_t {
-    status_as_pointer(Err(Error::Unsupported))
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = ucx_ucp::Notify {
+            callback: ucx_ucp::Callback::legacy_length(cb, std::ptr::null_mut()),
+            ..Default::default()
+        };
+        crate::ucp::stream::receive(ep, (buffer, count, datatype), length, flags, &notify)
+    })
 }

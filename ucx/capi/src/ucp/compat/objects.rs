@@ -42,7 +42,7 @@ pub unsafe extern "C" fn ucp_request_release(request: *mut c_void) {
     })
 }
 
-/// Takes a request that belongs to no operation. Not supported: it returns null.
+/// Returns null, as it does in UCX. Pass storage of your own in `param->request` instead.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucp_request_alloc(_worker: ucp_worker_h) -> *mut c_void {
     std::ptr::null_mut()
@@ -164,7 +164,7 @@ pub unsafe extern "C" fn ucp_rkey_pack(
     size_p: *mut usize,
 ) -> ucs_status_t {
     // SAFETY: the caller passes what the text above describes.
-    status(|| unsafe { pack_key(memh, rkey_buffer_p, size_p) })
+    status(|| unsafe { pack_key(borrow(memh)?.key(), rkey_buffer_p, size_p) })
 }
 
 /// Frees a packed key.

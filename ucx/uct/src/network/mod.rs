@@ -1,5 +1,7 @@
 //! A worker's transports behind one statically dispatched interface.
 
+mod meeting;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +12,14 @@ use ucx_ucs::{Error, Result};
 use crate::WIRE_VERSION;
 use crate::address::{Address, WorkerId};
 use crate::contract::{
-    MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency,
+    Lane, MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport,
+    Urgency,
 };
 use crate::link::{Carrier, LinkId};
+use crate::lobby::Lobby;
 use crate::loopback::Loopback;
 use crate::poller::Poller;
-use crate::resource::Devices;
+use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind};
 use crate::shm::SharedMemory;
 use crate::sys::host;
 use crate::tcp::Tcp;
@@ -32,6 +36,7 @@ macro_rules! with_transport {
             Carrier::Shm => match $($borrow)+ $network.shm { Some($transport) => $body, None => $absent },
             Carrier::Tcp => match $($borrow)+ $network.tcp { Some($transport) => $body, None => $absent },
             Carrier::Loopback => match $($borrow)+ $network.loopback { Some($transport) => $body, None => $absent },
+            Carrier::Lobby => match $($borrow)+ $network.lobby { Some($transport) => $body, None => $absent },
         }
     };
 }
@@ -42,6 +47,8 @@ pub struct Network {
     shm: Option<SharedMemory>,
     tcp: Option<Tcp>,
     loopback: Option<Loopback>,
+    /// Made by the first listener or client.
+    lobby: Option<Lobby>,
     poller: Arc<Poller>,
     address: Address,
     metronome: Metronome,
@@ -97,6 +104,7 @@ impl Network {
             shm,
             tcp,
             loopback,
+            lobby: None,
             poller,
             address,
             metronome,
@@ -124,12 +132,16 @@ impl Network {
 
     /// The link to `peer`, opened if there is none yet. It may take some polls to come up.
     pub fn connect(&mut self, peer: &Address) -> Result<LinkId> {
+        self.connect_by(&Carrier::ALL, peer)
+    }
+
+    fn connect_by(&mut self, carriers: &[Carrier], peer: &Address) -> Result<LinkId> {
         if self.was_armed {
             // A sleeper has to arm the new link too.
             self.poller.signal();
         }
         let mut last_error = Error::Unreachable;
-        for carrier in Carrier::ALL {
+        for &carrier in carriers {
             match with_transport!([&mut] self, carrier, None, |t| t.reaches(peer).then(|| t.connect(peer)))
             {
                 Some(Ok(slot)) => return Ok(LinkId { carrier, slot }),
@@ -145,11 +157,53 @@ impl Network {
         with_transport!([&] self, link.carrier, None, |t| Some((t.peer_of(link.slot)?, t.profile())))
     }
 
-    /// The local device that a route uses, or will try first.
-    pub fn device_of(&self, route: &Profile, link: Option<LinkId>, peer: Option<&Address>) -> &str {
+    /// The device of a link that is up.
+    pub fn lane(&self, link: LinkId) -> Option<Lane> {
+        match link.carrier {
+            Carrier::Tcp => self.tcp.as_ref()?.lane(link.slot),
+            Carrier::Lobby => None,
+            _ => Some(self.first_lane(&self.describe(link)?.1, None)),
+        }
+    }
+
+    /// The device that a route to `peer` will try first.
+    pub fn first_lane(&self, route: &Profile, peer: Option<&Address>) -> Lane {
         match &self.tcp {
-            Some(tcp) if !route.intra_node => tcp.device_of(link.map(|link| link.slot), peer),
-            _ => crate::resource::MEMORY_DEVICE,
+            Some(tcp) if route.kind == ResourceKind::Network => tcp.first_lane(peer),
+            _ => Lane {
+                device: MEMORY_DEVICE.to_owned(),
+                bandwidth: route.messages.bandwidth,
+            },
+        }
+    }
+
+    /// Opens up to `most` links to the peer of `link`, each through another device. They may take
+    /// some polls to come up. Nothing if it is too early to tell, because `link` itself is not up.
+    pub fn open_rails(&mut self, link: LinkId, peer: &Address, most: usize) -> Option<Vec<LinkId>> {
+        match link.carrier {
+            Carrier::Tcp => {
+                let slots = self.tcp.as_mut()?.open_rails(link.slot, peer, most)?;
+                Some(
+                    slots
+                        .into_iter()
+                        .map(|slot| LinkId { slot, ..link })
+                        .collect(),
+                )
+            }
+            Carrier::Lobby => None,
+            _ => Some(Vec::new()),
+        }
+    }
+
+    /// Whether [`connect`](Self::connect) may give out the link. If not, whoever asked for it has to
+    /// end it.
+    pub fn is_shared(&self, link: LinkId) -> bool {
+        match link.carrier {
+            Carrier::Tcp => self
+                .tcp
+                .as_ref()
+                .is_some_and(|tcp| tcp.is_shared(link.slot)),
+            carrier => carrier != Carrier::Lobby,
         }
     }
 
@@ -209,6 +263,12 @@ impl Network {
             t.traffic().sent += len as u64;
             t.release(link.slot, buffer);
         });
+    }
+
+    /// Counts bytes of the peer's memory that were reached with no message.
+    #[inline(always)]
+    pub fn count_access(&mut self, link: LinkId, len: usize) {
+        with_transport!([&mut] self, link.carrier, (), |t| t.traffic().sent += len as u64);
     }
 
     /// Ends an exposure early. A read that overlaps or follows this call is reported as failed.
@@ -272,7 +332,7 @@ impl Network {
                 with_transport!([&mut] self, carrier, (), |t| t.tick());
             }
         }
-        work
+        work + self.settle_lobby(receiver)
     }
 
     /// Arranges for new work, or room on a full link, to make the poller readable.

@@ -1,0 +1,110 @@
+//! The two lists of a put whose datatype is `ucp_dt_make_sgl()`.
+
+use std::ffi::c_void;
+
+use ucx_abi::*;
+use ucx_ucp::{Remote, Source};
+use ucx_ucs::span::Span;
+use ucx_ucs::{Error, Result};
+
+use super::rma::remote;
+use crate::convert::{borrow, field};
+
+fn refuse(what: &str) -> Error {
+    tracing::error!("a put with ucp_dt_make_sgl() needs {what}");
+    Error::InvalidParam
+}
+
+/// # Safety
+/// `array` must be null, or have more than `index` entries.
+unsafe fn entry<T: Copy>(array: Option<*const T>, index: usize) -> Option<T> {
+    // SAFETY: the caller's promise.
+    array
+        .filter(|array| !array.is_null())
+        .map(|array| unsafe { *array.add(index) })
+}
+
+/// A put for each element that has bytes. The blocks of a strided one land side by side.
+///
+/// # Safety
+/// The arguments must be as for `ucp_put_nbx`, and the keys outlive the result.
+pub(super) unsafe fn puts<'a>(
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> Result<Vec<(Source, Remote<'a>)>> {
+    // SAFETY: the caller's promise covers each selected field, and what it points to.
+    unsafe {
+        let local = buffer.cast::<ucp_dt_local_sgl_t>();
+        let far = field!(param.remote if UCP_OP_ATTR_FIELD_REMOTE in op_attr_mask)
+            .map_or(std::ptr::null(), |list| list.cast::<ucp_dt_remote_sgl_t>());
+        let far_type =
+            field!(param.remote_datatype if UCP_OP_ATTR_FIELD_REMOTE_DATATYPE in op_attr_mask);
+        let far_count =
+            field!(param.remote_count if UCP_OP_ATTR_FIELD_REMOTE_COUNT in op_attr_mask);
+        if local.is_null()
+            || far.is_null()
+            || far_type != Some(UCP_DATATYPE_SGL)
+            || far_count != Some(count)
+        {
+            return Err(refuse("a local and a remote list with the same count"));
+        }
+        let mut puts = Vec::new();
+        for index in 0..count {
+            let (Some(mut start), Some(len), Some(address), Some(key)) = (
+                entry(
+                    field!(local.buffers if UCP_DT_LOCAL_SGL_FIELD_BUFFERS),
+                    index,
+                ),
+                entry(
+                    field!(local.lengths if UCP_DT_LOCAL_SGL_FIELD_LENGTHS),
+                    index,
+                ),
+                entry(
+                    field!(far.remote_addrs if UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS),
+                    index,
+                ),
+                entry(field!(far.rkeys if UCP_DT_REMOTE_SGL_FIELD_RKEYS), index),
+            ) else {
+                return Err(refuse("buffers, lengths, remote_addrs and rkeys"));
+            };
+            if let Some(Ok(memory)) =
+                entry(field!(local.memhs if UCP_DT_LOCAL_SGL_FIELD_MEMHS), index)
+                    .map(|memh| borrow(memh))
+            {
+                start = memory.locate(start.cast()).cast();
+            }
+            let blocks =
+                entry(field!(local.counts if UCP_DT_LOCAL_SGL_FIELD_COUNTS), index).unwrap_or(1);
+            let stride = entry(
+                field!(local.strides if UCP_DT_LOCAL_SGL_FIELD_STRIDES),
+                index,
+            )
+            .unwrap_or(0);
+            let total = len.checked_mul(blocks).ok_or(Error::InvalidParam)?;
+            if entry(
+                field!(far.lengths if UCP_DT_REMOTE_SGL_FIELD_LENGTHS),
+                index,
+            )
+            .is_some_and(|far_len| far_len != total)
+            {
+                return Err(refuse(
+                    "the same number of bytes on both sides of each element",
+                ));
+            }
+            if total > 0 {
+                let block = |block: usize| {
+                    Span::from_raw(
+                        start.cast::<u8>().wrapping_add(block.wrapping_mul(stride)),
+                        len,
+                    )
+                };
+                puts.push((
+                    Source::iov((0..blocks).map(block).collect())?,
+                    remote(address, key)?,
+                ));
+            }
+        }
+        Ok(puts)
+    }
+}

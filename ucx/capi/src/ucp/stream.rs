@@ -1,0 +1,153 @@
+//! Streams.
+
+use std::ffi::{c_uint, c_void};
+use std::ptr::null_mut;
+
+use ucx_abi::*;
+use ucx_ucp::{Notify, Outcome, Request, StreamGoal};
+use ucx_ucs::{Error, Result};
+
+use super::request::status_of;
+use crate::convert::{
+    CallbackKind, borrow, contiguous_len, datatype, flags, located, notify, required, sink, source,
+    store,
+};
+use crate::guard::{catch, code, operation, quietly, status_as_pointer};
+
+/// # Safety
+/// The arguments must be as for `ucp_stream_recv_nb`.
+pub(super) unsafe fn receive(
+    ep: ucp_ep_h,
+    (buffer, count, datatype): (*mut c_void, usize, ucp_datatype_t),
+    length: *mut usize,
+    flags: u32,
+    notify: &Notify,
+) -> Result<Outcome> {
+    let goal = match datatype & UCP_DATATYPE_CLASS_MASK {
+        _ if flags & UCP_STREAM_RECV_FLAG_WAITALL != 0 => StreamGoal::Full,
+        UCP_DATATYPE_CONTIG => StreamGoal::Elements(contiguous_len(datatype, 1)?),
+        _ => StreamGoal::Elements(1),
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let outcome = borrow(ep)?.receive_stream(sink(buffer, count, datatype)?, goal, notify);
+        if let Outcome::Ended(_, info) = outcome {
+            store(length, info.length);
+        }
+        Ok(outcome)
+    }
+}
+
+/// Appends `count` elements to the stream towards the endpoint's partner. The result is that of
+/// `ucp_tag_send_nbx`. It never waits for a receive.
+///
+/// The partner of the nth endpoint from one worker to another is the nth in the other direction,
+/// and that of a client's endpoint is the one that the server made for it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_stream_send_nbx(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        Ok(borrow(ep)?.send_stream(
+            source(located(buffer, param), count, datatype(param))?,
+            &notify,
+        ))
+    })
+}
+
+/// Receives at least one whole element from the stream and at most `count`, or with
+/// `UCP_STREAM_RECV_FLAG_WAITALL` all of them. Returns null if `*length` bytes are in the buffer
+/// already, an error, or else a request. What arrived before the peer failed can still be received.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_stream_recv_nbx(
+    ep: ucp_ep_h,
+    buffer: *mut c_void,
+    count: usize,
+    length: *mut usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Length)?;
+        receive(
+            ep,
+            (located(buffer, param), count, datatype(param)),
+            length,
+            flags(param),
+            &notify,
+        )
+    })
+}
+
+/// Lends the next `*length` bytes of the stream until `ucp_stream_data_release`. Returns null if
+/// none have arrived, or an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_stream_recv_data_nb(
+    ep: ucp_ep_h,
+    length: *mut usize,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller passes what the text above describes.
+    catch(Err(Error::Io), || unsafe {
+        let bytes = borrow(ep)?.borrow_stream_bytes()?;
+        Ok(bytes.map_or(null_mut(), |bytes| {
+            store(length, bytes.len());
+            bytes.as_ptr().cast()
+        }))
+    })
+    .unwrap_or_else(|error| status_as_pointer(Err(error)))
+}
+
+/// Gives back bytes that `ucp_stream_recv_data_nb` has lent.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_stream_data_release(ep: ucp_ep_h, data: *mut c_void) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe { borrow(ep)?.release_stream_bytes(data) });
+}
+
+/// Like `ucp_request_check_status`. Once the receive has ended, it also stores how many bytes it got.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_stream_recv_request_test(
+    request: *mut c_void,
+    length_p: *mut usize,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        let state = status_of(request);
+        if let Some(request) = Request::from_ptr(request).filter(|_| state != UCS_INPROGRESS) {
+            store(length_p, request.info().length);
+        }
+        state
+    }
+}
+
+/// Lists up to `max_eps` endpoints on which bytes have arrived since they were last listed, and
+/// still wait. Returns how many, or a negative status. It does not progress.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucp_stream_worker_poll(
+    worker: ucp_worker_h,
+    poll_eps: *mut ucp_stream_poll_ep_t,
+    max_eps: usize,
+    _flags: c_uint,
+) -> isize {
+    // SAFETY: the caller passes what the text above describes.
+    catch(Err(Error::Io), || unsafe {
+        for index in 0..max_eps {
+            required(poll_eps)?;
+            let Some((endpoint, user_data)) = borrow(worker)?.next_ready_stream()? else {
+                return Ok(index);
+            };
+            poll_eps.add(index).write(ucp_stream_poll_ep_t {
+                ep: endpoint.as_ptr().cast(),
+                user_data,
+                ..Default::default()
+            });
+        }
+        Ok(max_eps)
+    })
+    .map_or_else(|error| code(Err(error)).into(), |count| count as isize)
+}

@@ -1,0 +1,121 @@
+//! What an endpoint uses, and why.
+
+use std::time::Duration;
+
+use ucx_ucs::config::Config;
+use ucx_ucs::{Result, glob, log};
+use ucx_uct::{Lane, Profile, WorkerId};
+
+use super::meeting::SocketEnds;
+use super::{EndpointKey, EndpointParams, Engine};
+use crate::selection::{MemoryType, ProtocolTable};
+
+/// What there is to know about an endpoint.
+#[derive(Clone, Debug)]
+pub struct EndpointInfo {
+    /// What the application chose.
+    pub params: EndpointParams,
+    /// The peer's name.
+    pub peer: WorkerId,
+    /// Each transport in use, or about to be, with its device.
+    pub lanes: Vec<(&'static str, String)>,
+    /// The size from which messages go by rendezvous.
+    pub rendezvous_from: usize,
+    /// The protocols of each kind of operation.
+    pub protocols: Vec<ProtocolTable>,
+    /// The addresses at which it met its peer, if it is a client's or a server's.
+    pub sockets: Option<SocketEnds>,
+}
+
+/// Prints each table that `UCX_PROTO_INFO` selects, once for each worker.
+pub(super) struct Announcer {
+    pattern: Option<String>,
+    printed: Vec<ProtocolTable>,
+}
+
+impl Announcer {
+    pub(super) fn new(config: &Config) -> Self {
+        let pattern = match config.proto_info.to_ascii_lowercase().as_str() {
+            "" | "n" | "no" | "off" | "0" => None,
+            "auto" => tracing::enabled!(tracing::Level::DEBUG).then(|| "*".to_owned()),
+            "y" | "yes" | "on" | "1" | "used" => Some("*".to_owned()),
+            pattern => Some(pattern.to_owned()),
+        };
+        Self {
+            pattern,
+            printed: Vec::new(),
+        }
+    }
+}
+
+impl Engine {
+    /// The endpoint's route and its lanes. Nothing if it never had a route.
+    fn lanes(&mut self, key: EndpointKey) -> Option<(Profile, Vec<Lane>)> {
+        let state = self.endpoints.states.get(key)?;
+        let (route, path) = (state.route?, state.path);
+        let up = path
+            .map(|path| self.lanes_of(path.link))
+            .unwrap_or_default();
+        let mut lanes: Vec<_> = up.into_iter().map(|(_, lane)| lane).collect();
+        if lanes.is_empty() {
+            lanes.push(
+                self.network
+                    .first_lane(&route, self.endpoints.states[key].address.as_deref()),
+            );
+        }
+        Some((route, lanes))
+    }
+
+    pub(super) fn announce_protocols(&mut self, key: EndpointKey) {
+        let Some((route, lanes)) = self
+            .announcer
+            .pattern
+            .is_some()
+            .then(|| self.lanes(key))
+            .flatten()
+        else {
+            return;
+        };
+        let Announcer { pattern, printed } = &mut self.announcer;
+        for table in self.policy.tables(&route, MemoryType::Host, &lanes) {
+            let is_selected = pattern
+                .as_ref()
+                .is_some_and(|pattern| glob::matches(pattern, &table.title));
+            if is_selected && !printed.contains(&table) {
+                log::print(&table.to_string());
+                printed.push(table);
+            }
+        }
+    }
+
+    pub(crate) fn endpoint_info(&mut self, key: EndpointKey) -> Result<EndpointInfo> {
+        let state = self.endpoints.state(key)?;
+        let mut info = EndpointInfo {
+            params: state.params.clone(),
+            peer: state.peer,
+            lanes: Vec::new(),
+            rendezvous_from: usize::MAX,
+            protocols: Vec::new(),
+            sockets: state.meeting.as_ref().map(|meeting| meeting.ends),
+        };
+        if let Some((route, lanes)) = self.lanes(key) {
+            let direct = route
+                .direct
+                .map(|(name, _)| name)
+                .filter(|&name| name != route.transport);
+            for transport in [route.transport].into_iter().chain(direct) {
+                info.lanes
+                    .extend(lanes.iter().map(|lane| (transport, lane.device.clone())));
+            }
+            info.rendezvous_from = self.policy.threshold(&route, MemoryType::Host, false).len;
+            info.protocols = self.policy.tables(&route, MemoryType::Host, &lanes);
+        }
+        Ok(info)
+    }
+
+    pub(crate) fn estimate(&mut self, key: EndpointKey, len: usize) -> Result<Duration> {
+        let (route, lanes) = self.lanes(key).ok_or(ucx_ucs::Error::NotConnected)?;
+        let speeds: Vec<_> = lanes.iter().map(|lane| lane.bandwidth).collect();
+        Ok(self.policy.estimate(&route, MemoryType::Host, &speeds, len))
+    }
+}

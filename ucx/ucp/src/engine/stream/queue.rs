@@ -1,0 +1,206 @@
+//! The receiving end of one stream: bytes that wait for receives, or receives that wait for bytes.
+
+#![forbid(unsafe_code)]
+
+use std::collections::VecDeque;
+
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::{Error, Result};
+
+use crate::engine::events::Events;
+use crate::engine::inbox::Receive;
+
+/// Short sends share a chunk of this size.
+const CHUNK: usize = 4096;
+
+/// When a receive from a stream ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamGoal {
+    /// When its buffer is full.
+    Full,
+    /// As soon as it has some whole elements of this many bytes.
+    Elements(usize),
+}
+
+impl StreamGoal {
+    /// The fewest bytes that end a receive with this much room.
+    fn least(self, room: usize) -> usize {
+        match self {
+            Self::Full => room,
+            Self::Elements(size) => size.max(1).min(room),
+        }
+    }
+}
+
+struct Reading {
+    receive: Receive,
+    goal: StreamGoal,
+    /// The whole buffer, if it is a plain one.
+    buffer: Option<SpanMut<'static>>,
+    filled: usize,
+}
+
+impl Reading {
+    fn end(self, result: Result, events: &mut Events) {
+        self.receive.completion.set_info(0, self.filled);
+        self.receive.end(result, events);
+    }
+}
+
+/// Bytes that have arrived.
+pub(in crate::engine) struct Chunk {
+    bytes: Vec<u8>,
+    taken: usize,
+}
+
+impl Chunk {
+    pub(super) fn rest(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.taken..]
+    }
+}
+
+/// One of its two queues is always empty.
+#[derive(Default)]
+pub(in crate::engine) struct Stream {
+    readings: VecDeque<Reading>,
+    chunks: VecDeque<Chunk>,
+    buffered: usize,
+    /// There was no memory for some bytes, so those after them mean nothing.
+    pub(super) has_gap: bool,
+    /// Its place among the streams that a poll will report.
+    pub(super) listing: Option<u64>,
+}
+
+impl Stream {
+    pub(super) fn has_bytes(&self) -> bool {
+        self.buffered > 0
+    }
+
+    /// Whether a receive would end at once.
+    pub(super) fn satisfies(&self, room: usize, goal: StreamGoal) -> bool {
+        self.readings.is_empty() && self.buffered >= goal.least(room)
+    }
+
+    pub(super) fn post(&mut self, receive: Receive, goal: StreamGoal, events: &mut Events) {
+        self.readings.push_back(Reading {
+            buffer: receive.sink.borrowed(),
+            receive,
+            goal,
+            filled: 0,
+        });
+        while !self.readings.is_empty() {
+            let Some(mut chunk) = self.chunks.pop_front() else {
+                break;
+            };
+            let taken = self.feed(Span::from(&*chunk.rest()), events);
+            chunk.taken += taken;
+            self.buffered -= taken;
+            if !chunk.rest().is_empty() {
+                self.chunks.push_front(chunk);
+            }
+        }
+        self.pause(events);
+    }
+
+    /// Gives receives as much of `data` as they take, and returns how much that was.
+    fn feed(&mut self, data: Span<'_>, events: &mut Events) -> usize {
+        let mut taken = 0;
+        while let Some(reading) = self.readings.front_mut().filter(|_| taken < data.len()) {
+            let piece = data.skip(taken).take(reading.receive.sink.room());
+            let result = reading.receive.sink.write(piece);
+            taken += piece.len();
+            self.count(piece.len(), result, events);
+        }
+        taken
+    }
+
+    /// Counts bytes that went to the oldest receive, and ends it if it takes no more.
+    fn count(&mut self, len: usize, result: Result, events: &mut Events) {
+        let Some(reading) = self.readings.front_mut() else {
+            return;
+        };
+        reading.filled += len;
+        if result.is_err() || reading.receive.sink.room() == 0 {
+            self.readings
+                .pop_front()
+                .into_iter()
+                .for_each(|reading| reading.end(result, events));
+        }
+    }
+
+    pub(in crate::engine) fn take_in(&mut self, data: Span<'_>, events: &mut Events) {
+        let rest = data.skip(self.feed(data, events));
+        if rest.is_empty() || self.has_gap {
+            return;
+        }
+        self.buffered += rest.len();
+        match self.chunks.back_mut() {
+            Some(Chunk { bytes, .. }) if bytes.capacity() - bytes.len() >= rest.len() => {
+                rest.append_to(bytes)
+            }
+            _ => {
+                let mut bytes = Vec::new();
+                if bytes.try_reserve_exact(rest.len().max(CHUNK)).is_err() {
+                    tracing::error!("no memory for the bytes of a stream; receive them sooner");
+                    (self.has_gap, self.buffered) = (true, self.buffered - rest.len());
+                    return;
+                }
+                rest.append_to(&mut bytes);
+                self.chunks.push_back(Chunk { bytes, taken: 0 });
+            }
+        }
+    }
+
+    /// Where the next bytes can be put directly.
+    pub(in crate::engine) fn target(&self) -> Option<SpanMut<'static>> {
+        self.readings.front()?.receive.sink.borrowed()
+    }
+
+    /// The first `len` bytes of the [`target`](Self::target) have been filled.
+    pub(in crate::engine) fn placed(&mut self, len: usize, events: &mut Events) {
+        if let Some(reading) = self.readings.front_mut() {
+            reading.receive.sink.advance(len);
+        }
+        self.count(len, Ok(()), events);
+    }
+
+    /// No more bytes are to be had for now. Ends the receives that can do with what they have.
+    pub(super) fn pause(&mut self, events: &mut Events) {
+        let is_content = |reading: &Reading| {
+            reading.filled
+                >= reading
+                    .goal
+                    .least(reading.filled + reading.receive.sink.room())
+        };
+        while self.readings.front().is_some_and(is_content) {
+            let Some(mut reading) = self.readings.pop_front() else {
+                break;
+            };
+            // The start of an element goes back into the stream.
+            let mut spare = Vec::new();
+            if let (StreamGoal::Elements(size @ 2..), Some(buffer)) = (reading.goal, reading.buffer)
+            {
+                let whole = reading.filled / size * size;
+                buffer
+                    .take(reading.filled)
+                    .skip(whole)
+                    .append_to(&mut spare);
+                reading.filled = whole;
+            }
+            reading.end(Ok(()), events);
+            self.take_in(Span::from(&spare[..]), events);
+        }
+    }
+
+    pub(super) fn take_chunk(&mut self) -> Option<Chunk> {
+        let mut chunk = self.chunks.pop_front()?;
+        self.buffered -= chunk.rest().len();
+        Some(chunk)
+    }
+
+    pub(in crate::engine) fn fail_receives(&mut self, error: Error, events: &mut Events) {
+        for reading in self.readings.drain(..) {
+            reading.end(Err(error), events);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Puts, gets and atomics, and what orders them.
+
+use ucx_ucs::{Error, Result};
+
+use super::{Endpoint, Worker};
+use crate::datatype::{Sink, Source};
+use crate::engine::{Atomic, Attempt, Done, Remote};
+use crate::memory::{RemoteKey, RemoteMemory};
+use crate::request::{Immediate, Notify, Outcome};
+
+impl Endpoint {
+    /// Prepares a key of the peer's for use, which maps the memory here if that can be done.
+    pub fn unpack_key(self, key: RemoteKey) -> Result<RemoteMemory> {
+        self.worker()
+            .with_engine(|engine| engine.unpack_key(self.key, key))
+    }
+
+    /// Writes the peer's memory. It ends when the source is free; a flush tells when it is done.
+    #[inline(always)]
+    pub fn put(self, source: Source, to: Remote<'_>, notify: &Notify) -> Outcome {
+        self.send(
+            source,
+            notify,
+            #[inline(always)]
+            |engine, data, urgency| engine.put_at_once(self.key, data, to, urgency),
+            |engine, source, completion| {
+                engine.put(self.key, source, to, Done::Request(completion))
+            },
+        )
+    }
+
+    /// Several puts with one request.
+    pub fn put_each(self, puts: Vec<(Source, Remote<'_>)>, notify: &Notify) -> Outcome {
+        self.worker()
+            .start(notify, |engine, completion| match notify.immediate {
+                Immediate::Required => Err(Error::NoResource),
+                _ => engine.put_each(self.key, puts, completion),
+            })
+    }
+
+    /// Reads the peer's memory.
+    #[inline(always)]
+    pub fn get(self, sink: Sink, from: Remote<'_>, notify: &Notify) -> Outcome {
+        let buffer = sink.borrowed();
+        self.attempt(
+            notify,
+            #[inline(always)]
+            |engine, _| {
+                buffer.map_or(Ok(Attempt::NotSent), |buffer| {
+                    engine.get_at_once(self.key, buffer, from)
+                })
+            },
+            |engine, completion| engine.get(self.key, sink, from, completion),
+        )
+    }
+
+    /// Changes one word of the peer's memory.
+    #[inline(always)]
+    pub fn atomic(self, atomic: Atomic, at: Remote<'_>, notify: &Notify) -> Outcome {
+        self.attempt(
+            notify,
+            #[inline(always)]
+            |engine, _| engine.atomic_at_once(self.key, atomic, at),
+            |engine, completion| engine.atomic(self.key, atomic, at, completion),
+        )
+    }
+}
+
+impl Worker {
+    /// Orders each endpoint's later puts, gets and atomics after its earlier ones. A strong fence
+    /// orders those of different endpoints too, by progressing until the earlier ones are done.
+    pub fn fence(&self) -> Result {
+        if self.has_strong_fences {
+            return self.block_on(self.flush(&Notify::default()));
+        }
+        self.with_engine(|engine| {
+            engine.fence();
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,365 @@
+//! Clients and servers that meet at a socket address.
+//!
+//! The lobby's links carry nothing. Each stands in for the real one until the two sides have
+//! agreed on it, so that sends can queue meanwhile. Then it *moves*: to a link within the host if
+//! there is one, and otherwise to the very socket on which they met.
+
+mod line;
+mod note;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{OwnedFd, RawFd};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use rustix::io::Errno;
+use rustix::net::{self, sockopt};
+use slotmap::SlotMap;
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::{Error, Result};
+
+pub use self::line::Caller;
+use self::line::{Line, say};
+use self::note::Note;
+use crate::address::{Address, WorkerId};
+use crate::contract::{Profile, Receiver, Sent, Traffic, Transport, Urgency};
+use crate::link::{Carrier, Slot};
+use crate::listener::Listener;
+use crate::poller::{Poller, Watched};
+use crate::sys::{host, socket};
+use crate::tcp;
+
+slotmap::new_key_type! {
+    /// A socket address on which a worker listens.
+    pub struct ListenerId;
+}
+
+#[derive(Debug)]
+enum Stage {
+    /// A client whose socket is still connecting.
+    Dialling(Box<Note>),
+    /// A client that waits for the decision.
+    Asking,
+    /// A server that waits for this client to confirm.
+    Accepting(Box<Address>),
+}
+
+#[derive(Debug)]
+struct Meeting {
+    line: Line,
+    remote: SocketAddr,
+    stage: Stage,
+}
+
+/// A socket on which the other side has said its part.
+#[derive(Debug)]
+pub(crate) struct Agreement {
+    pub(crate) peer: Address,
+    /// The client's choice of a link within the host. Nothing if that choice is ours to make.
+    pub(crate) is_local: Option<bool>,
+    socket: Watched,
+}
+
+impl Agreement {
+    /// Tells the server the choice, if it was ours, and gives up the socket.
+    pub(crate) fn conclude(self, is_local: bool) -> io::Result<OwnedFd> {
+        if self.is_local.is_none() {
+            say(&self.socket, &Note::Confirm { is_local })?;
+        }
+        self.socket.into_fd()
+    }
+}
+
+/// What the network has to act on.
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Called(ListenerId, Caller),
+    Ended(Slot, Result<Agreement>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Lobby {
+    poller: Arc<Poller>,
+    listeners: SlotMap<ListenerId, Listener>,
+    /// Accepted sockets whose request is not whole yet.
+    strangers: FxHashMap<RawFd, (ListenerId, Line)>,
+    /// Nothing for a link whose outcome waits to be taken.
+    links: SlotMap<Slot, Option<Meeting>>,
+    by_socket: FxHashMap<RawFd, Slot>,
+    outcomes: Vec<Outcome>,
+    /// It stays at nothing.
+    traffic: Traffic,
+}
+
+impl Lobby {
+    pub(crate) fn new(poller: &Arc<Poller>) -> Self {
+        Self {
+            poller: Arc::clone(poller),
+            listeners: SlotMap::with_key(),
+            strangers: FxHashMap::default(),
+            links: SlotMap::with_key(),
+            by_socket: FxHashMap::default(),
+            outcomes: Vec::new(),
+            traffic: Traffic::default(),
+        }
+    }
+
+    pub(crate) fn listen(&mut self, at: SocketAddr) -> Result<(ListenerId, SocketAddr)> {
+        let open = || {
+            let socket = bound_socket(at)?;
+            net::listen(&socket, i32::MAX)?;
+            let address = tcp::local_address(&socket)?;
+            io::Result::Ok((
+                Listener::new(socket, &self.poller, Carrier::Lobby)?,
+                address,
+            ))
+        };
+        let (listener, address) = open().map_err(|error| refusal("listen at", at, &error))?;
+        Ok((self.listeners.insert(listener), address))
+    }
+
+    pub(crate) fn stop_listening(&mut self, id: ListenerId) {
+        self.listeners.remove(id);
+        self.strangers.retain(|_, (listener, _)| *listener != id);
+    }
+
+    /// Starts a call, and returns its link and our end's address.
+    pub(crate) fn call(
+        &mut self,
+        (from, to): (Option<SocketAddr>, SocketAddr),
+        client: &Address,
+        pairing: u64,
+        client_id: Option<u64>,
+    ) -> Result<(Slot, SocketAddr)> {
+        let socket = match from {
+            Some(from) => bound_socket(from).map_err(|error| refusal("connect from", from, &error)),
+            None => tcp::new_socket(to.ip()).map_err(|error| refusal("connect to", to, &error)),
+        }?;
+        let started = net::connect(&socket, &to);
+        let local = tcp::local_address(&socket)?;
+        let request = Note::Request {
+            pairing,
+            client_id,
+            client: client.clone(),
+        };
+        let slot = self.add(socket, to, Stage::Dialling(Box::new(request)))?;
+        match started {
+            Ok(()) | Err(Errno::INPROGRESS) => self.advance(slot),
+            Err(error) => self.end(slot, Err(error.into())),
+        }
+        Ok((slot, local))
+    }
+
+    pub(crate) fn accept(&mut self, caller: Caller, server: &Address) -> Result<Slot> {
+        let answered = say(&caller.socket, &Note::Accept(server.clone()));
+        let stage = Stage::Accepting(Box::new(caller.client));
+        let slot = self.add(caller.socket, caller.remote, stage)?;
+        if let Err(error) = answered {
+            self.end(slot, Err(error));
+        }
+        Ok(slot)
+    }
+
+    fn add(&mut self, socket: OwnedFd, remote: SocketAddr, stage: Stage) -> io::Result<Slot> {
+        let line = Line::new(Watched::new(socket, &self.poller, Carrier::Lobby)?);
+        let fd = line.socket.raw();
+        let slot = self.links.insert(Some(Meeting {
+            line,
+            remote,
+            stage,
+        }));
+        self.by_socket.insert(fd, slot);
+        Ok(slot)
+    }
+
+    fn advance(&mut self, slot: Slot) {
+        let Some(Some(Meeting { line, stage, .. })) = self.links.get_mut(slot) else {
+            return;
+        };
+        let heard = match stage {
+            Stage::Dialling(request) => say(&line.socket, request).map(|is_sent| {
+                line.socket.want_write(!is_sent);
+                if is_sent {
+                    *stage = Stage::Asking;
+                }
+                None
+            }),
+            _ => line.listen(),
+        };
+        if let Some(last_word) = heard.transpose() {
+            self.end(slot, last_word);
+        }
+    }
+
+    fn end(&mut self, slot: Slot, last_word: io::Result<Note>) {
+        let Some(Meeting {
+            line,
+            remote,
+            stage,
+        }) = self.links.get_mut(slot).and_then(Option::take)
+        else {
+            return;
+        };
+        self.by_socket.remove(&line.socket.raw());
+        let agreement = |peer, is_local| Agreement {
+            peer,
+            is_local,
+            socket: line.socket,
+        };
+        let outcome = match (stage, last_word) {
+            (Stage::Asking, Ok(Note::Accept(server))) => Ok(agreement(server, None)),
+            (Stage::Asking, Ok(Note::Reject)) => Err(Error::Rejected),
+            (Stage::Accepting(client), Ok(Note::Confirm { is_local })) => {
+                Ok(agreement(*client, Some(is_local)))
+            }
+            (Stage::Asking, Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::error!("cannot use the server at {remote}: {error}");
+                Err(Error::Unreachable)
+            }
+            (Stage::Dialling(_), Err(error)) => {
+                tracing::info!("cannot connect to {remote}: {error}");
+                Err(match error.kind() {
+                    io::ErrorKind::ConnectionRefused => Error::NotConnected,
+                    _ => Error::Unreachable,
+                })
+            }
+            _ => Err(Error::ConnectionReset),
+        };
+        self.outcomes.push(Outcome::Ended(slot, outcome));
+    }
+
+    fn hear_stranger(&mut self, listener: ListenerId, mut line: Line) -> io::Result<()> {
+        let heard = line.listen().inspect_err(|_| {
+            // The answer's version tells a client of another release what is wrong.
+            let _ = say(&line.socket, &Note::Reject);
+        });
+        match heard? {
+            None => drop(self.strangers.insert(line.socket.raw(), (listener, line))),
+            Some(Note::Request {
+                pairing,
+                client_id,
+                client,
+            }) => {
+                let caller = Caller {
+                    client,
+                    pairing,
+                    client_id,
+                    local: tcp::local_address(&line.socket)?,
+                    remote: socket::remote_address(&line.socket)?,
+                    socket: line.socket.into_fd()?,
+                };
+                self.outcomes.push(Outcome::Called(listener, caller));
+            }
+            Some(_) => return Err(io::ErrorKind::InvalidData.into()),
+        }
+        Ok(())
+    }
+
+    /// Takes the outcomes, oldest first. Their links are gone from then on.
+    pub(crate) fn take_outcomes(&mut self) -> Vec<Outcome> {
+        for outcome in &self.outcomes {
+            if let Outcome::Ended(slot, _) = outcome {
+                self.links.remove(*slot);
+            }
+        }
+        std::mem::take(&mut self.outcomes)
+    }
+}
+
+fn bound_socket(at: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = tcp::new_socket(at.ip())?;
+    // It lets a server restart at once. Linux still refuses a port on which another listens.
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &at)?;
+    Ok(socket)
+}
+
+fn refusal(action: &str, address: SocketAddr, error: &io::Error) -> Error {
+    match error.kind() {
+        // Programs try ports in turn, so this is no news.
+        io::ErrorKind::AddrInUse => {
+            tracing::info!("cannot {action} {address}: the port is in use; choose another, or 0");
+            Error::Busy
+        }
+        kind => {
+            tracing::error!("cannot {action} {address}: {}", host::explain(error));
+            match kind {
+                io::ErrorKind::AddrNotAvailable => Error::InvalidAddr,
+                _ => Error::Io,
+            }
+        }
+    }
+}
+
+impl Transport for Lobby {
+    fn profile(&self) -> Profile {
+        tcp::PROFILE
+    }
+
+    fn reaches(&self, _peer: &Address) -> bool {
+        false
+    }
+
+    fn connect(&mut self, _peer: &Address) -> Result<Slot> {
+        Err(Error::Unreachable)
+    }
+
+    fn peer_of(&self, link: Slot) -> Option<WorkerId> {
+        self.links.contains_key(link).then_some(WorkerId::UNKNOWN)
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        _: Slot,
+        _: u8,
+        _: usize,
+        _: Urgency,
+        _: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        Sent::NoRoom
+    }
+
+    fn abort(&mut self, link: Slot) {
+        if let Some(Some(meeting)) = self.links.get_mut(link) {
+            meeting.stage = Stage::Asking;
+        }
+        self.end(link, Err(io::ErrorKind::ConnectionAborted.into()));
+    }
+
+    fn poll(&mut self, _receiver: &mut impl Receiver) -> usize {
+        0
+    }
+
+    fn on_ready(&mut self, fd: RawFd, _receiver: &mut impl Receiver) -> usize {
+        if let Some(&slot) = self.by_socket.get(&fd) {
+            self.advance(slot);
+            return 0;
+        }
+        let mut lines = Vec::from_iter(self.strangers.remove(&fd));
+        for (id, listener) in self
+            .listeners
+            .iter_mut()
+            .filter(|(_, listener)| listener.socket.raw() == fd)
+        {
+            lines.extend(
+                std::iter::from_fn(|| listener.accept()).map(|socket| (id, Line::new(socket))),
+            );
+        }
+        for (listener, line) in lines {
+            if let Err(error) = self.hear_stranger(listener, line) {
+                tracing::debug!("dropped a stranger's call: {error}");
+            }
+        }
+        0
+    }
+
+    fn arm(&mut self) -> bool {
+        self.outcomes.is_empty()
+    }
+
+    fn traffic(&mut self) -> &mut Traffic {
+        &mut self.traffic
+    }
+}

@@ -1,0 +1,247 @@
+//! Memory that another process of the host can map with no help from its owner.
+//!
+//! The owner keeps an anonymous, sealed file open, and a peer opens it through `/proc`, which the
+//! kernel allows to the same user. A word after the data says whether the owner still offers it.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use rustix::fs::{self, Mode, OFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
+use ucx_ucs::span::SpanMut;
+
+use super::segment::{check_sealed, create_sealed};
+use crate::address::pop;
+
+/// The largest page. The word has one to itself, so that the owner need not map it.
+const PAGE: usize = 64 * 1024;
+/// These files take at most one in this many of the process's descriptors.
+const DESCRIPTOR_SHARE: u64 = 4;
+
+static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
+
+fn word_offset(len: usize) -> io::Result<usize> {
+    len.checked_next_multiple_of(PAGE)
+        .filter(|&offset| offset < isize::MAX as usize)
+        .ok_or(io::ErrorKind::InvalidInput.into())
+}
+
+/// Where a peer finds a shared file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    process: u32,
+    descriptor: u32,
+    inode: u64,
+}
+
+impl Ticket {
+    /// The length of the packed form.
+    pub const PACKED_LEN: usize = 16;
+
+    /// The packed form.
+    pub fn pack(&self) -> Vec<u8> {
+        [
+            &self.process.to_le_bytes()[..],
+            &self.descriptor.to_le_bytes(),
+            &self.inode.to_le_bytes(),
+        ]
+        .concat()
+    }
+
+    /// Reads the packed form.
+    pub fn unpack(bytes: [u8; Self::PACKED_LEN]) -> Option<Self> {
+        let rest = &mut &bytes[..];
+        Some(Self {
+            process: u32::from_le_bytes(pop(rest)?),
+            descriptor: u32::from_le_bytes(pop(rest)?),
+            inode: u64::from_le_bytes(pop(rest)?),
+        })
+    }
+}
+
+/// The owner's side. Dropping it withdraws the offer, and leaves all mappings as they are.
+#[derive(Debug)]
+pub struct SharedFile {
+    file: OwnedFd,
+    word_offset: u64,
+    ticket: Ticket,
+}
+
+impl SharedFile {
+    /// Puts a zeroed file in the place of `pages`. Peers must name it by `id`, which is not 0.
+    ///
+    /// # Safety
+    /// `pages` must be a mapping of the caller's own, whose contents are of no use.
+    pub unsafe fn replace(pages: SpanMut<'_>, id: u64) -> io::Result<Self> {
+        let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTOR_SHARE;
+        if OPEN_FILES.load(Relaxed) as u64 >= allowed {
+            return Err(rustix::io::Errno::MFILE.into());
+        }
+        let offset = word_offset(pages.len())?;
+        let file = create_sealed("ucx-rs-memory", offset + 8)?;
+        rustix::io::pwrite(&file, &id.to_ne_bytes(), offset as u64)?;
+        let ticket = Ticket {
+            process: std::process::id(),
+            descriptor: file.as_raw_fd() as u32,
+            inode: fs::fstat(&file)?.st_ino,
+        };
+        let (access, flags) = (
+            ProtFlags::READ | ProtFlags::WRITE,
+            MapFlags::SHARED | MapFlags::FIXED,
+        );
+        // SAFETY: the caller has given up these pages.
+        unsafe { mm::mmap(pages.as_ptr().cast(), pages.len(), access, flags, &file, 0)? };
+        OPEN_FILES.fetch_add(1, Relaxed);
+        Ok(Self {
+            file,
+            word_offset: offset as u64,
+            ticket,
+        })
+    }
+
+    /// Where peers find it.
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+}
+
+impl Drop for SharedFile {
+    fn drop(&mut self) {
+        // A forked child drops only its copy. The page exists, so the write cannot fail.
+        if self.ticket.process == std::process::id() {
+            let _ = rustix::io::pwrite(&self.file, &[0; 8], self.word_offset);
+        }
+        OPEN_FILES.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A peer's mapping of a shared file. It stays accessible whatever the owner does.
+#[derive(Debug)]
+pub struct Attachment {
+    bytes: SpanMut<'static>,
+    word_offset: usize,
+    id: u64,
+}
+
+// SAFETY: the mapping belongs to no thread, and its bytes are only copied or changed atomically.
+unsafe impl Send for Attachment {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Attachment {}
+
+impl Attachment {
+    /// Maps the `len` bytes that the owner offers as `id`.
+    pub fn open(ticket: Ticket, id: u64, len: usize) -> io::Result<Self> {
+        // On another host or in another PID namespace the path leads to some other file, which
+        // must not be opened: that alone can rewind a tape.
+        let path = format!("/proc/{}/fd/{}", ticket.process, ticket.descriptor);
+        let place = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let found = fs::fstat(&place)?;
+        if found.st_ino != ticket.inode || !fs::FileType::from_raw_mode(found.st_mode).is_file() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let path = format!("/proc/self/fd/{}", place.as_raw_fd());
+        let file = fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+        let word_offset = word_offset(len)?;
+        check_sealed(&file, word_offset + 8)?;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses the address, and the mapping lasts until `drop`.
+        let bytes = unsafe {
+            let start = mm::mmap(
+                std::ptr::null_mut(),
+                word_offset + 8,
+                access,
+                MapFlags::SHARED,
+                file,
+                0,
+            )?;
+            SpanMut::from_raw(start.cast(), len)
+        };
+        let attachment = Self {
+            bytes,
+            word_offset,
+            id,
+        };
+        match attachment.is_offered() {
+            true => Ok(attachment),
+            false => Err(io::ErrorKind::NotFound.into()),
+        }
+    }
+
+    /// The data.
+    #[inline(always)]
+    pub fn bytes(&self) -> SpanMut<'_> {
+        self.bytes
+    }
+
+    /// Whether the owner still offers the memory.
+    #[inline(always)]
+    pub fn is_offered(&self) -> bool {
+        // SAFETY: the word is aligned and inside the mapping, and any bits are a valid atomic.
+        let word = unsafe { AtomicU64::from_ptr(self.bytes.as_ptr().add(self.word_offset).cast()) };
+        self.id != 0 && word.load(Acquire) == self.id
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        // SAFETY: this is our own mapping, and every view of it borrows `self`.
+        let _ = unsafe { mm::munmap(self.bytes.as_ptr().cast(), self.word_offset + 8) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ucx_ucs::span::Span;
+
+    use super::*;
+
+    fn shared(id: u64) -> (SharedFile, SpanMut<'static>) {
+        // SAFETY: the mapping is fresh, and is never unmapped.
+        unsafe {
+            let start = mm::mmap_anonymous(
+                std::ptr::null_mut(),
+                100,
+                ProtFlags::READ,
+                MapFlags::PRIVATE,
+            );
+            let pages = SpanMut::from_raw(start.unwrap().cast(), 100);
+            (SharedFile::replace(pages, id).unwrap(), pages)
+        }
+    }
+
+    #[test]
+    fn a_peer_sees_the_bytes_and_the_withdrawal() {
+        let (file, pages) = shared(7);
+        let attachment = Attachment::open(file.ticket(), 7, 100).unwrap();
+        attachment.bytes().copy_from(Span::from(&[42][..]));
+        // SAFETY: the page is mapped.
+        assert_eq!(unsafe { pages.as_ptr().read_volatile() }, 42);
+        drop(file);
+        assert!(!attachment.is_offered());
+    }
+
+    #[test]
+    fn another_file_name_or_length_is_refused() {
+        let (file, _) = shared(7);
+        let ticket = file.ticket();
+        assert!(Attachment::open(ticket, 8, 100).is_err());
+        assert!(Attachment::open(ticket, 7, PAGE + 1).is_err());
+        assert!(Attachment::open(ticket, 7, usize::MAX).is_err());
+        assert!(
+            Attachment::open(
+                Ticket {
+                    descriptor: 2,
+                    ..ticket
+                },
+                7,
+                100
+            )
+            .is_err()
+        );
+    }
+}

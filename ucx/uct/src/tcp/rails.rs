@@ -1,0 +1,97 @@
+//! Choosing further devices towards a peer, for long messages to be striped over.
+
+#![forbid(unsafe_code)]
+
+use std::net::{IpAddr, SocketAddr};
+
+use super::routes::Route;
+use crate::sys::interfaces::Interface;
+
+/// Routes that share no device of ours, and no address of the peer's, with each other or with the
+/// connection between the two addresses of `first`. The fastest come first.
+pub(crate) fn choose(
+    first: (IpAddr, IpAddr),
+    offered: &[SocketAddr],
+    interfaces: &[Interface],
+    own_addresses: &[IpAddr],
+    speed_of: impl Fn(&Interface) -> u32,
+) -> Vec<Route> {
+    // Within a host every address leads to the loopback device.
+    let leaves = |ip: IpAddr| !ip.is_loopback() && !own_addresses.contains(&ip);
+    if !leaves(first.1) {
+        return Vec::new();
+    }
+    let first_device = interfaces.iter().find(|interface| interface.ip == first.0);
+    // One family only, since a device of the peer's has an address of each.
+    let mut spare: Vec<_> = interfaces
+        .iter()
+        .filter(|interface| {
+            interface.ip.is_ipv4() == first.0.is_ipv4() && Some(*interface) != first_device
+        })
+        .collect();
+    spare.sort_by_cached_key(|interface| std::cmp::Reverse(speed_of(interface)));
+    let mut unused: Vec<_> = offered
+        .iter()
+        .filter(|to| to.ip() != first.1 && leaves(to.ip()))
+        .collect();
+    spare
+        .into_iter()
+        .filter_map(|interface| {
+            let index = unused
+                .iter()
+                .position(|to| interface.is_neighbour(to.ip()))?;
+            Some(Route {
+                to: *unused.remove(index),
+                from: Some(interface.ip),
+            })
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The first of each list is in use, and a device is as fast as its third byte.
+    fn rails(own: &[&str], offered: &[&str]) -> Vec<String> {
+        let own: Vec<IpAddr> = own.iter().map(|ip| ip.parse().unwrap()).collect();
+        let interface = |&ip: &IpAddr| Interface {
+            name: ip.to_string(),
+            ip,
+            netmask: [255, 255, 255, 0].into(),
+        };
+        let interfaces: Vec<_> = own.iter().map(interface).collect();
+        let offered: Vec<_> = offered
+            .iter()
+            .map(|ip| SocketAddr::new(ip.parse().unwrap(), 1))
+            .collect();
+        let speed =
+            |interface: &Interface| interface.name.split('.').nth(2).unwrap().parse().unwrap();
+        choose(
+            (own[0], offered[0].ip()),
+            &offered,
+            &interfaces,
+            &own,
+            speed,
+        )
+        .iter()
+        .map(|route| format!("{}>{}", route.from.unwrap(), route.to.ip()))
+        .collect()
+    }
+
+    #[test]
+    fn each_device_serves_once_and_the_fastest_first() {
+        let own = ["10.0.1.1", "10.0.1.3", "10.0.2.1", "10.0.3.1", "127.0.0.1"];
+        let offered = ["10.0.1.2", "10.0.1.4", "10.0.1.6", "10.0.2.2", "127.0.0.1"];
+        assert_eq!(
+            rails(&own, &offered),
+            ["10.0.2.1>10.0.2.2", "10.0.1.3>10.0.1.4"]
+        );
+    }
+
+    #[test]
+    fn a_peer_on_this_host_gets_none() {
+        let own = ["10.0.1.1", "10.0.2.1"];
+        assert!(rails(&own, &own).is_empty());
+    }
+}
