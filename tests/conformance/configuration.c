@@ -216,6 +216,31 @@ BARE_CASE(a_peer_without_a_common_transport_is_unreachable)
     expect_route("self", false, NULL);
 }
 
+/* What a message between two workers logs when UCX_PROTO_INFO has this value. */
+static const char *protocols_logged(const char *value)
+{
+    static capture_t errors;
+    setenv("UCX_PROTO_INFO", value, true);
+    start_capture(&errors, STDERR_FILENO);
+    expect_route("tcp", false, "tcp");
+    end_capture(&errors);
+    note("UCX_PROTO_INFO=%s", value);
+    return errors.text;
+}
+
+BARE_CASE(the_chosen_protocols_are_logged_on_request, .beyond_upstream = "words them otherwise")
+{
+    EQUAL(strlen(protocols_logged("n")), 0);
+    const char *log = protocols_logged("y");
+    CHECK(strstr(log, "ucp_tag_send") && strstr(log, "ucp_put") && strstr(log, "tcp/lo"));
+    CHECK(strstr(log, "eager costs") && !strstr(log, "UCX_RNDV_THRESH"));
+
+    setenv("UCX_RNDV_THRESH", "5000", true);
+    log = protocols_logged("*tag*");
+    CHECK(strstr(log, "0..4999") && strstr(log, "5000..inf") && strstr(log, "UCX_RNDV_THRESH"));
+    CHECK(!strstr(log, "ucp_put"));
+}
+
 BARE_CASE(the_library_is_a_quiet_guest, .beyond_upstream = "installs signal handlers")
 {
     capture_t output;

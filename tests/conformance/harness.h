@@ -63,6 +63,7 @@ typedef enum { SHORT_FORM, NORMAL_FORM, LONG_FORM } form_t;
 extern struct options {
     const char *transport; /* self, posix or tcp */
     const char *server;    /* the IP address at which listeners listen */
+    unsigned lanes;        /* how many network devices must carry a long message */
     form_t form;
     bool upstream;
 } options;

@@ -1,4 +1,5 @@
 /* Several threads at once. */
+#include "harness/stream.h"
 #include "harness/window.h"
 
 #include <pthread.h>
@@ -167,6 +168,31 @@ CASE(every_message_reaches_exactly_one_thread, .threads = true, .features = UCP_
     WAIT_UNTIL(tally.handled >= THREADS * NUMBERS_PER_THREAD);
     for (size_t i = 0; i < THREADS * NUMBERS_PER_THREAD; i++)
         CHECK(tally.by_tag[i] == 1 && tally.by_handler[i] == 1);
+}
+
+static void converse(lane_t *lane)
+{
+    for (size_t i = 0; i < scaled(200, 50); i++) {
+        size_t size = lane_size(i) + 1, length;
+        uint8_t *outgoing = filled(size, lane->outgoing_tag + i), *incoming = blank(size);
+        ucp_request_param_t all = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = WAITALL};
+        void *write = ucp_stream_send_nbx(lane->endpoint, outgoing, size, &no_params);
+        complete(lane->worker, ucp_stream_recv_nbx(lane->endpoint, incoming, size, &length, &all));
+        verify(incoming, size, lane->incoming_tag + i);
+        complete(lane->worker, write);
+        discard(outgoing);
+        discard(incoming);
+    }
+}
+
+CASE(each_thread_has_a_stream, .threads = true, .features = UCP_FEATURE_STREAM, .unconnected = true)
+{
+    lane_t lanes[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        lanes[i] = (lane_t){.worker = me.worker, .endpoint = paired_endpoint(NULL)};
+    run_lanes(lanes, converse);
+    for (int i = 0; i < THREADS; i++)
+        OK(close_endpoint(lanes[i].endpoint, 0));
 }
 
 enum { SLICE = 3000, ACCESSES = 100 };

@@ -1,6 +1,6 @@
 //! Building and running the C program of `tests/conformance`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -37,7 +37,17 @@ impl Conformance {
     /// A command that runs the chosen form of the suite, and insists on `transport`. The caller
     /// adds `UCX_TLS` and the topics.
     pub fn command(&self, transport: &str) -> Command {
-        let mut command = self.library.command(&self.executable);
+        self.command_under(&[], transport)
+    }
+
+    /// The same, started by `tool`: a program and its options.
+    pub fn command_under(&self, tool: &[&str], transport: &str) -> Command {
+        let mut words = tool
+            .iter()
+            .map(Path::new)
+            .chain([self.executable.as_path()]);
+        let mut command = self.library.command(words.next().expect("the last word"));
+        command.args(words);
         command.args(["--transport", transport]);
         command.args(short().then_some("--short"));
         command.args(long().then_some("--long"));

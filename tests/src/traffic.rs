@@ -29,12 +29,13 @@ impl Traffic {
         total
     }
 
-    /// Asserts that, by `log`, ucx-rs received at least `payload` bytes over `transport`.
+    /// Asserts that, by `log`, ucx-rs moved at least `payload` bytes over `transport`. Either count
+    /// may fall short: a sender may have died, and a direct access has no receiver.
     #[track_caller]
     pub fn assert_carried(transport: &str, payload: u64, log: &str) -> Self {
         let traffic = Self::over(transport, log);
         assert!(
-            traffic.workers > 0 && traffic.received >= payload,
+            traffic.workers > 0 && traffic.sent.max(traffic.received) >= payload,
             "{payload} bytes were checked, but {transport} shows {traffic:?}\n{log}"
         );
         traffic

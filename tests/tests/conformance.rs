@@ -180,11 +180,12 @@ macro_rules! topics {
 
 topics! {
     on_every_route:
-        active_messages addresses callbacks cancel datatypes endpoints legacy load matching
-        one_sided probe requests sizes threads truncation wakeup;
-    at_one_threshold: atomics protection;
+        active_messages addresses callback_kinds callbacks cancel datatypes endpoints legacy load
+        matching one_sided probe requests sizes threads truncation wakeup;
+    at_one_threshold:
+        atomics information memory protection scatter_lists stream_endpoints streams;
     between_processes: failures wakeup_causes;
-    by_socket_address: ;
+    by_socket_address: connections listener_callbacks listeners;
     in_one_process: configuration memory_events;
 }
 
@@ -207,5 +208,6 @@ fn every_topic_is_run() {
         .lines()
         .filter_map(|case| case.split('.').next())
         .collect();
-    assert_eq!(topics, TOPICS.iter().copied().collect());
+    // That one needs two hosts, which `network.rs` makes.
+    assert_eq!(topics, TOPICS.iter().copied().chain(["stripes"]).collect());
 }

@@ -5,6 +5,10 @@ use ucx_tests::{Conformance, Namespace, Outcome, Run, Traffic, skip};
 
 const LINKS: [&str; 2] = ["first", "second"];
 
+/// The address of rank 1 on the first link, in each family.
+const SERVER_V4: &str = "--server=192.0.2.2";
+const SERVER_V6: &str = "--server=2001:db8::2";
+
 /// More than neighbour discovery and the like can put on an unused link.
 const NOISE_BYTES: u64 = 16 << 10;
 
@@ -39,14 +43,14 @@ impl Hosts {
         Ok(Self([left, right]))
     }
 
-    /// Runs `topics` with one rank on each host, and returns the bytes that were checked.
-    fn run(&self, topics: &[&str], settings: &[(&str, &str)]) -> u64 {
+    /// Runs the suite with one rank on each host, and returns the bytes that were checked.
+    fn run(&self, arguments: &[&str], settings: &[(&str, &str)]) -> u64 {
         let suite = Conformance::get();
         let folder = tempfile::tempdir().unwrap();
         let ranks = [0, 1].map(|rank| {
             let mut command = suite.command("tcp");
             command.args(["--rank", &rank.to_string(), "--socket"]);
-            command.arg(folder.path().join("socket")).args(topics);
+            command.arg(folder.path().join("socket")).args(arguments);
             command.env("UCX_TLS", "tcp").envs(settings.iter().copied());
             self.0[rank].enter(&command).start()
         });
@@ -64,12 +68,12 @@ impl Hosts {
     }
 }
 
-fn over_one_link(family: Family, topics: &[&str], settings: &[(&str, &str)]) {
+fn over_one_link(family: Family, arguments: &[&str], settings: &[(&str, &str)]) {
     let hosts = match Hosts::new(&LINKS[..1], family) {
         Ok(hosts) => hosts,
         Err(reason) => return skip(&reason),
     };
-    let payload = hosts.run(topics, settings);
+    let payload = hosts.run(arguments, settings);
     let carried = hosts.bytes_over(LINKS[0]);
     assert!(
         carried >= payload,
@@ -95,6 +99,8 @@ fn the_protocols_work_between_hosts() {
         "truncation",
         "active_messages",
         "endpoints",
+        "streams",
+        "one_sided",
     ];
     over_one_link(Family::V4, &topics, &[("UCX_NET_DEVICES", "all")]);
 }
@@ -105,7 +111,8 @@ fn tcp_is_chosen_where_shared_memory_cannot_reach() {
         return skip("upstream's shared memory crosses network namespaces");
     }
     let settings = [("UCX_TLS", "all"), ("UCX_NET_DEVICES", "all")];
-    over_one_link(Family::V4, &["matching"], &settings);
+    let arguments = [SERVER_V4, "matching", "memory", "listeners", "connections"];
+    over_one_link(Family::V4, &arguments, &settings);
 }
 
 #[test]
@@ -121,5 +128,32 @@ fn net_devices_chooses_between_two_links() {
             used >= payload && unused < NOISE_BYTES,
             "of {payload} bytes, {chosen} carried {used} and {other} {unused}"
         );
+    }
+}
+
+/// Runs the topic `stripes` over two links, and returns the share of the payload that each carried.
+fn shares(family: Family, server: &str, rails: &str) -> Option<[f64; 2]> {
+    let hosts = Hosts::new(&LINKS, family);
+    let hosts = hosts.inspect_err(|reason| skip(reason)).ok()?;
+    let payload = hosts.run(
+        &[server, "--lanes", rails, "stripes"],
+        &[("UCX_NET_DEVICES", "all"), ("UCX_MAX_RNDV_RAILS", rails)],
+    );
+    Some(LINKS.map(|link| hosts.bytes_over(link) as f64 / payload as f64))
+}
+
+#[test]
+fn long_messages_are_striped_over_two_links() {
+    for (family, server) in [(Family::V4, SERVER_V4), (Family::V6, SERVER_V6)] {
+        if let Some(shares) = shares(family, server, "2") {
+            assert!(shares.iter().all(|&share| share > 0.3), "{shares:?}");
+        }
+    }
+}
+
+#[test]
+fn one_rail_keeps_to_one_link() {
+    if let Some(shares) = shares(Family::V4, SERVER_V4, "1") {
+        assert!(shares.iter().any(|&share| share < 0.001), "{shares:?}");
     }
 }

@@ -18,9 +18,15 @@ static const char usage[] =
     "  --upstream                  leave out what only ucx-rs promises\n"
     "  --rank 0|1 --socket PATH    be one rank, and meet the other at this Unix socket\n"
     "  --server ADDRESS            the IP address of rank 1, for listeners; by default 127.0.0.1\n"
+    "  --lanes N                   how many links the topic `stripes` must use; by default 1\n"
     "  --list                      print every case\n";
 
-struct options options = {.transport = "posix", .server = "127.0.0.1", .form = NORMAL_FORM};
+struct options options = {
+    .transport = "posix",
+    .server = "127.0.0.1",
+    .lanes = 1,
+    .form = NORMAL_FORM,
+};
 const test_case_t *current_case;
 
 static test_case_t *cases, **last_case = &cases;
@@ -203,7 +209,7 @@ static void parse_options(int argc, char **argv)
         {"long", no_argument, NULL, 'l'},            {"upstream", no_argument, NULL, 'u'},
         {"rank", required_argument, NULL, 'r'},      {"socket", required_argument, NULL, 'S'},
         {"list", no_argument, NULL, 'L'},            {"server", required_argument, NULL, 'a'},
-        {0},
+        {"lanes", required_argument, NULL, 'n'},     {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         switch (option) {
@@ -233,6 +239,11 @@ static void parse_options(int argc, char **argv)
             break;
         case 'a':
             options.server = optarg;
+            break;
+        case 'n':
+            if (atoi(optarg) < 1)
+                refuse("there is at least one lane");
+            options.lanes = atoi(optarg);
             break;
         case 'L':
             for (const test_case_t *test = cases; test; test = test->next)

@@ -1,0 +1,373 @@
+/* The life of a connection that was made by socket address. */
+#include "harness/server.h"
+#include "harness/stream.h"
+#include "harness/window.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#define CONNECTION_CASE(name, ...)                                                             \
+    CASE(name, .features = UCP_FEATURE_STREAM | UCP_FEATURE_AM | ONE_SIDED, BY_SOCKET_ADDRESS, \
+         __VA_ARGS__)
+
+static ucp_ep_h connect_once(void)
+{
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    ucp_ep_h endpoint = connect_pair(&server);
+    stop_server(&server);
+    return endpoint;
+}
+
+static ucs_status_t keep_reply_endpoint(void *argument, const void *header UNUSED,
+                                        size_t header_length UNUSED, void *data UNUSED,
+                                        size_t length UNUSED, const ucp_am_recv_param_t *param)
+{
+    CHECK(param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP);
+    *(ucp_ep_h *)argument = param->reply_ep;
+    return UCS_OK;
+}
+
+/* Returns the bytes of tagged messages and of the stream that went each way. */
+static size_t use_every_protocol(void)
+{
+    size_t total = 0;
+    FOR_EACH_SAMPLE(size) {
+        op_t op;
+        start_sync_send(&op, EP, me.rank, size, me.rank);
+        receive_message(PEER, size);
+        finish_send(&op);
+        write_pattern(EP, size + 1, me.rank);
+        read_pattern(EP, size + 1, PEER);
+        total += 2 * size + 1;
+    }
+
+    ucp_ep_h reply_endpoint = NULL;
+    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                  .flags = UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_EAGER};
+    set_handler(1, keep_reply_endpoint, &reply_endpoint, 0);
+    BARRIER();
+    OK(await_request(ucp_am_send_nbx(EP, 1, NULL, 0, "hello", 5, &params)));
+    WAIT_UNTIL(reply_endpoint);
+    CHECK(reply_endpoint == EP);
+
+    FOR_EACH_ORIGIN(origin) {
+        window_t window = open_window(origin, 8);
+        if (!OWNER) {
+            uint64_t value = 40;
+            OK(put(&window, 0, &value, 8));
+            OK(flush(&window));
+            value = 0;
+            OK(get(&window, 0, &value, 8));
+            EQUAL(value, 40);
+            /* Upstream has no atomics on an endpoint that handles errors. */
+            CHECK(options.upstream || fetch_and_add(&window, 0, 2) == 40);
+        }
+        close_window(&window);
+    }
+    return total;
+}
+
+/* Where both shared memory and TCP are allowed, the connection has moved to shared memory. */
+CONNECTION_CASE(every_protocol_works_on_the_nearest_transport)
+{
+    EP = connect_once();
+    use_every_protocol();
+    /* Upstream names the connection's own socket too. */
+    CHECK(uses_transport(EP, options.transport) || options.upstream);
+    hang_up(EP);
+}
+
+static ucp_ep_attr_t places_of(ucp_ep_h endpoint, ucs_status_t expected)
+{
+    ucp_ep_attr_t attributes = {.field_mask = UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR |
+                                              UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR};
+    STATUS(ucp_ep_query(endpoint, &attributes), expected);
+    return attributes;
+}
+
+CONNECTION_CASE(both_ends_know_both_addresses)
+{
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    EP = connect_pair(&server);
+    greet();
+    ucp_ep_attr_t own = places_of(EP, UCS_OK);
+    place_t place = server_place(server.port);
+    const void *of_server = SERVER ? &own.local_sockaddr : &own.remote_sockaddr;
+    CHECK(same_host(of_server, &place) && port_of(of_server) == server.port);
+    tell_number(PEER, port_of(&own.local_sockaddr));
+    EQUAL(port_of(&own.remote_sockaddr), hear_number(PEER));
+    hang_up(EP);
+    stop_server(&server);
+
+    EP = new_endpoint(PEER);
+    places_of(EP, UCS_ERR_NOT_CONNECTED);
+}
+
+static int bound_socket(place_t *place)
+{
+    socklen_t length = socket_address(place).addrlen;
+    int descriptor = socket(place->any.sa_family, SOCK_STREAM, 0);
+    CHECK(!bind(descriptor, &place->any, length) && !getsockname(descriptor, &place->any, &length));
+    return descriptor;
+}
+
+/* The loopback address of the server's family. */
+static place_t local_place(void)
+{
+    if (server_place(0).any.sa_family == AF_INET)
+        return (place_t){.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
+    return (place_t){.v6 = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT}};
+}
+
+CONNECTION_CASE(a_client_chooses_its_own_address)
+{
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    place_t own = local_place(), place = server_place(server.port);
+    if (CLIENT) {
+        ucp_ep_params_t params = calling(&place);
+        /* A server on another host cannot be reached from a loopback address. */
+        bool binds = same_host(&own, &place);
+        close(bound_socket(&own));
+        params.field_mask |= binds ? UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR : 0;
+        params.local_sockaddr = socket_address(&own);
+        tell_number(PEER, binds ? port_of(&own) : 0);
+        EP = open_endpoint(me.worker, params);
+        greet();
+    } else {
+        uint16_t port = hear_number(PEER);
+        EP = accept_call(await_request_number(&server, 0));
+        greet();
+        ucp_ep_attr_t places = places_of(EP, UCS_OK);
+        CHECK(!port || port_of(&places.remote_sockaddr) == port);
+    }
+    hang_up(EP);
+    stop_server(&server);
+}
+
+/* Each end starts as soon as it has an endpoint, and the server is slow to accept. */
+CONNECTION_CASE(sends_from_before_the_connection_keep_their_order)
+{
+    size_t count = 2 * sample_count();
+    op_t sends[count], writes[count];
+    uint8_t *bytes = filled(100 * count, me.rank);
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    if (SERVER) {
+        await_request_number(&server, 0);
+        settle();
+        CHECK(nothing_has_arrived());
+    }
+    EP = CLIENT ? call(server.port) : accept_call(server.requests[0]);
+    for (size_t i = 0; i < count; i++) {
+        start_send(&sends[i], EP, me.rank, sample_size(i), i);
+        start_write(&writes[i], EP, bytes + 100 * i, 100);
+        if (i >= count / 2)
+            settle();
+    }
+    read_pattern(EP, 100 * count, PEER);
+    for (size_t i = 0; i < count; i++) {
+        op_t op;
+        start_receive(&op, PEER, EXACT, sample_size(i));
+        finish_receive(&op, PEER, sample_size(i), i);
+    }
+    for (size_t i = 0; i < count; i++) {
+        finish_send(&sends[i]);
+        OK(await(&writes[i]));
+    }
+    hang_up(EP);
+    stop_server(&server);
+    discard(bytes);
+}
+
+/* The closing end writes just before, and the other end has a read waiting for more than that. */
+static void close_from(int rank, uint32_t flags)
+{
+    note("rank %d closes with flags %u", rank, flags);
+    op_t first, second;
+    uint8_t *bytes = blank(200000), more;
+    EP = connect_once();
+    greet();
+    if (me.rank == rank) {
+        BARRIER();
+        if (!flags)
+            write_pattern(EP, 200000, 1);
+        OK(close_endpoint(EP, flags));
+        settle();
+        EQUAL(endpoint_errors.count, 0);
+    } else {
+        if (!flags)
+            start_read(&first, EP, bytes, 200000, WAITALL);
+        start_read(&second, EP, &more, 1, WAITALL);
+        BARRIER();
+        STATUS(await_error(EP), UCS_ERR_CONNECTION_RESET);
+        if (!flags) {
+            OK(await(&first));
+            verify(bytes, 200000, 1);
+        }
+        CHECK(UCS_STATUS_IS_ERR(await(&second)));
+        CHECK(UCS_STATUS_IS_ERR(await_request(ucp_tag_send_nbx(EP, &more, 1, 1, &no_params))));
+        close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
+    }
+    BARRIER();
+    discard(bytes);
+}
+
+CONNECTION_CASE(a_close_reaches_the_peer_after_the_data)
+{
+    close_from(0, 0);
+    close_from(1, 0);
+}
+
+CONNECTION_CASE(a_forced_close_reaches_the_peer)
+{
+    close_from(0, UCP_EP_CLOSE_FLAG_FORCE);
+    close_from(1, UCP_EP_CLOSE_FLAG_FORCE);
+}
+
+CONNECTION_CASE(both_ends_close_at_once)
+{
+    for (int round = 0; round < 5; round++) {
+        EP = connect_once();
+        greet();
+        tell_number(PEER, 0);
+        hear_number_idle(PEER);
+        ucs_status_t status = close_endpoint(EP, 0);
+        CHECK(status == UCS_OK || status == UCS_ERR_CONNECTION_RESET);
+        BARRIER();
+    }
+}
+
+CONNECTION_CASE(closing_one_connection_leaves_the_others)
+{
+    ucp_ep_h first = connect_once(), by_address = new_endpoint(PEER);
+    EP = connect_once();
+    greet();
+    hang_up(first);
+    write_pattern(EP, 70000, me.rank);
+    read_pattern(EP, 70000, PEER);
+    hang_up(EP);
+    EP = by_address;
+    greet();
+    EQUAL(endpoint_errors.count, 0);
+}
+
+CONNECTION_CASE(user_data_becomes_the_argument_of_the_error_handler)
+{
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    if (CLIENT) {
+        EP = call(server.port);
+    } else {
+        ucp_ep_params_t params = accepting(await_request_number(&server, 0));
+        params.field_mask |= UCP_EP_PARAM_FIELD_USER_DATA;
+        params.user_data = &endpoint_errors;
+        params.err_handler = (ucp_err_handler_t){record_error, NULL};
+        EP = open_endpoint(me.worker, params);
+    }
+    greet();
+    hang_up(EP);
+    stop_server(&server);
+}
+
+CONNECTION_CASE(a_killed_server_is_reported, .rank_1_dies = true)
+{
+    EP = connect_once();
+    greet();
+    if (SERVER)
+        raise(SIGKILL);
+    CHECK(UCS_STATUS_IS_ERR(await_error(EP)));
+    close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
+}
+
+CONNECTION_CASE(a_destroyed_worker_ends_its_connections_and_its_listener,
+                .beyond_upstream = "leaves the listener open")
+{
+    server_t server;
+    ucp_worker_h lasting = me.worker;
+    if (SERVER)
+        me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+    start_server(&server, (ucp_listener_params_t){0});
+    ucp_ep_h endpoint = connect_pair(&server);
+    if (SERVER) {
+        ucp_worker_destroy(me.worker);
+        me.worker = lasting;
+    }
+    BARRIER();
+    for (int attempt = 0; CLIENT && attempt < 2; attempt++) {
+        if (attempt)
+            endpoint = call(server.port);
+        CHECK(UCS_STATUS_IS_ERR(await_error(endpoint)));
+        close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+    }
+}
+
+/* Like `ssh -L`, but it takes only one connection. */
+typedef struct {
+    int listener;
+    place_t server;
+    int sockets[2];
+    atomic_size_t forwarded;
+} forwarder_t;
+
+static void copy_until_the_end(forwarder_t *forwarder, int from)
+{
+    /* An odd size, so that frames are cut at odd places. */
+    char bytes[10007];
+    for (ssize_t length; (length = recv(forwarder->sockets[from], bytes, sizeof bytes, 0)) > 0;) {
+        forwarder->forwarded += length;
+        if (send(forwarder->sockets[!from], bytes, length, MSG_NOSIGNAL) != length)
+            break;
+    }
+    shutdown(forwarder->sockets[!from], SHUT_WR);
+}
+
+static void *forward_answers(void *forwarder)
+{
+    copy_until_the_end(forwarder, 1);
+    return NULL;
+}
+
+static void *forward(void *argument)
+{
+    forwarder_t *forwarder = argument;
+    pthread_t answers;
+    int *sockets = forwarder->sockets;
+    sockets[0] = accept(forwarder->listener, NULL, NULL);
+    close(forwarder->listener);
+    sockets[1] = socket(forwarder->server.any.sa_family, SOCK_STREAM, 0);
+    CHECK(!connect(sockets[1], &forwarder->server.any, socket_address(&forwarder->server).addrlen));
+    CHECK(!pthread_create(&answers, NULL, forward_answers, forwarder));
+    copy_until_the_end(forwarder, 0);
+    pthread_join(answers, NULL);
+    close(sockets[0]);
+    close(sockets[1]);
+    return NULL;
+}
+
+CONNECTION_CASE(one_forwarded_connection_is_enough,
+                .beyond_upstream = "opens more connections, to the worker's own ports")
+{
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    if (SERVER) {
+        EP = accept_call(await_request_number(&server, 0));
+        stop_server(&server);
+        use_every_protocol();
+        return hang_up(EP);
+    }
+    pthread_t thread;
+    place_t entrance = local_place();
+    forwarder_t forwarder = {.listener = bound_socket(&entrance),
+                             .server = server_place(server.port)};
+    CHECK(!listen(forwarder.listener, 1) && !pthread_create(&thread, NULL, forward, &forwarder));
+    EP = open_endpoint(me.worker, calling(&entrance));
+    size_t each_way = use_every_protocol();
+    CHECK(uses_transport(EP, options.transport));
+    EQUAL(forwarder.forwarded >= 2 * each_way, !strcmp(options.transport, "tcp"));
+    hang_up(EP);
+    WAIT_UNTIL(!pthread_tryjoin_np(thread, NULL));
+}
