@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,8 +14,10 @@
 
 #define MAX_SIZE (1ull << 30)
 #define MAX_ROUNDS 64
-#define ROUND_SECONDS 0.008
-#define RUN_SECONDS 0.1
+#define ROUNDS 6
+#define HUGE_BYTES (1 << 20)
+#define RUN_MILLISECONDS 12
+#define LIMIT_SECONDS 3
 #define PATTERN_STEP 0x9e3779b97f4a7c15ull
 
 void die(const char *format, ...)
@@ -27,21 +30,52 @@ void die(const char *format, ...)
     _exit(1);
 }
 
-workload_t parse_workload(int argc, char **argv)
+static unsigned setting(const char *variable, unsigned otherwise)
 {
-    workload_t workload = {
-        .stream = argc > 1 && !strcmp(argv[1], "stream"),
-        .touch = argc == 4 && !strcmp(argv[3], "touch"),
-    };
-    if (argc != 3 + workload.touch || (!workload.stream && strcmp(argv[1], "latency")))
-        die("usage: %s latency|stream BYTES [touch]", argv[0]);
+    const char *text = getenv(variable);
+    if (text && atoi(text) <= 0)
+        die("%s must be a positive number", variable);
+    return text ? (unsigned)atoi(text) : otherwise;
+}
 
-    char *end;
-    unsigned long long size = strtoull(argv[2], &end, 10);
-    if (end == argv[2] || *end || size > MAX_SIZE)
-        die("'%s' is not a number of bytes from 0 to %llu", argv[2], MAX_SIZE);
-    workload.size = size;
-    return workload;
+static size_t parse_size(const char *text, char **end)
+{
+    unsigned long long size = strtoull(text, end, 10);
+    int shift = **end == 'K' ? 10 : **end == 'M' ? 20 : 0;
+    if (*end == text || size > MAX_SIZE >> shift)
+        die("'%s' is not a size up to 1024M, such as 8 or 4K", text);
+    *end += shift != 0;
+    return size << shift;
+}
+
+void for_each_work(const char *text, void (*measure)(const work_t *))
+{
+    char copy[256], *rest = copy;
+    snprintf(copy, sizeof copy, "%s", text);
+    char *api = strsep(&rest, ":"), *pattern = strsep(&rest, ":"), *sizes = strsep(&rest, ":");
+    if (!sizes)
+        die("'%s' is not API:PATTERN:SIZES[:touch][:own][:brief]", text);
+
+    work_t work = {0};
+    snprintf(work.test, sizeof work.test, "%s:%s", api, pattern);
+    for (char *flag; (flag = strsep(&rest, ":"));) {
+        if (!strcmp(flag, "touch"))
+            work.touch = true;
+        else if (!strcmp(flag, "own"))
+            work.own = true;
+        else if (!strcmp(flag, "brief"))
+            work.brief = true;
+        else
+            die("'%s' is not touch, own or brief", flag);
+    }
+    for (char *range, *end; (range = strsep(&sizes, ","));) {
+        work.size = parse_size(range, &end);
+        size_t last = strncmp(end, "..", 2) ? work.size : parse_size(end + 2, &end);
+        if (*end || last < work.size)
+            die("'%s' is not a size, or a range such as 1..64M", range);
+        for (; work.size <= last; work.size = work.size ? 2 * work.size : 1)
+            measure(&work);
+    }
 }
 
 void pin(int side)
@@ -101,40 +135,61 @@ static int compare(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static const char *loaded_library(void)
+double median(double *values, int count)
+{
+    qsort(values, count, sizeof *values, compare);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+double time_rounds(const work_t *work, double (*round)(uint64_t count), uint64_t warm_up,
+                   uint64_t least)
+{
+    double run_seconds = setting("BENCH_MILLISECONDS", RUN_MILLISECONDS) * 1e-3;
+    /* This round may connect and fault pages in, so its time says nothing. */
+    round(warm_up);
+
+    double times[MAX_ROUNDS], spent = 0;
+    int rounds = 0;
+    for (uint64_t count = least; spent < run_seconds && rounds < MAX_ROUNDS;) {
+        double seconds = round(count), factor = run_seconds / ROUNDS / seconds;
+        if (factor > 2) {
+            /* Earlier rounds of this length were long only because they were interrupted. */
+            count *= factor < 8 ? factor : 8;
+            spent = rounds = 0;
+        } else {
+            /* One interruption must not end the run, unless the messages are huge. */
+            bool huge = work->size >= HUGE_BYTES;
+            spent += huge || seconds < run_seconds / 3 ? seconds : run_seconds / 3;
+            times[rounds++] = seconds / count;
+        }
+    }
+    return median(times, rounds);
+}
+
+static void give_up(int signal)
+{
+    static const char message[] = "timed out\n";
+    _exit(write(STDERR_FILENO, message, sizeof message - 1) < 0 ? signal : 1);
+}
+
+void expect_progress(unsigned multiple_of_limit)
+{
+    signal(SIGALRM, give_up);
+    alarm(multiple_of_limit * setting("BENCH_LIMIT_SECONDS", LIMIT_SECONDS));
+}
+
+void report_library(void)
 {
     void *library = dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD);
     Dl_info info;
     if (!library || !dladdr(dlsym(library, "ucp_worker_progress"), &info))
         die("libucp.so.0 is not loaded");
-    return info.dli_fname;
+    printf("library %s\n", info.dli_fname);
+    fflush(stdout);
 }
 
-void measure_and_report(double (*round)(uint64_t count), uint64_t min_count)
+void report(const work_t *work, double seconds)
 {
-    /* The first round connects, so its time says nothing. */
-    round(1);
-    uint64_t count = 1;
-    /* The count never falls, or one interrupted round would make the later ones too short. */
-    for (int long_rounds = 0; long_rounds < 3;) {
-        double factor = ROUND_SECONDS / round(count);
-        if (factor > 2)
-            count *= factor < 8 ? factor : 8;
-        else
-            long_rounds++;
-    }
-    if (count < min_count)
-        count = min_count;
-
-    /* The median leaves out rounds in which a process lost its processor. */
-    double times[MAX_ROUNDS];
-    int rounds = 0;
-    for (double spent = 0; spent < RUN_SECONDS && rounds < MAX_ROUNDS; rounds++) {
-        double seconds = round(count);
-        spent += seconds;
-        times[rounds] = seconds / count;
-    }
-    qsort(times, rounds, sizeof *times, compare);
-    printf("library %s\n", loaded_library());
-    printf("nanoseconds %.3f\n", (times[(rounds - 1) / 2] + times[rounds / 2]) / 2 * 1e9);
+    printf("result %s:%zu%s%s%s %.3f", work->test, work->size, work->touch ? ":touch" : "",
+           work->own ? ":own" : "", work->brief ? ":brief" : "", seconds * 1e9);
 }

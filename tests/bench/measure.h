@@ -1,4 +1,4 @@
-/* What the UCP and MPI benchmarks share: arguments, pinning, data and timing. */
+/* What the benchmark's programs share: arguments, pinning, data and timing. */
 #ifndef MEASURE_H
 #define MEASURE_H
 
@@ -6,15 +6,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define WINDOW 32
+
+/* One figure to measure. It is written API:PATTERN:SIZE[:touch][:own][:brief]. */
 typedef struct {
-    bool stream; /* one-way traffic, as opposed to a ping-pong */
-    bool touch;  /* the sender writes, and the receiver checks, every message */
+    char test[32]; /* API:PATTERN */
     size_t size;
-} workload_t;
+    bool touch; /* the sender writes, and the receiver checks, every message */
+    bool own;   /* one-sided access goes to the application's memory, not the library's */
+    bool brief; /* a stream of huge messages may be shorter than its window */
+} work_t;
 
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-workload_t parse_workload(int argc, char **argv);
+/* Calls `measure` for each size of `text`, whose SIZE may be a list such as 8,4K,1M..64M. */
+void for_each_work(const char *text, void (*measure)(const work_t *));
 
 /* Binds the process to the first (side 0) or second of the processors it may use. */
 void pin(int side);
@@ -28,11 +34,23 @@ void verify(const void *buffer, size_t size, uint64_t seed);
 
 double now(void);
 
+/* Sorts the values. */
+double median(double *values, int count);
+
 /*
- * Warms up, then calls `round` with at least `min_count` messages at a time for about a tenth
- * of a second. `round` returns its duration in seconds. Prints the median time of one message,
- * and the file that provides UCP.
+ * The median time of one message, in seconds. `round` passes `count` messages and returns how long
+ * that took. It is called with `warm_up` messages first, and then with at least `least`.
  */
-void measure_and_report(double (*round)(uint64_t count), uint64_t min_count);
+double time_rounds(const work_t *work, double (*round)(uint64_t count), uint64_t warm_up,
+                   uint64_t least);
+
+/* Ends the process if it does not call this again soon. Zero calls that off. */
+void expect_progress(unsigned multiple_of_limit);
+
+/* Prints the file that provides UCP. */
+void report_library(void);
+
+/* Prints the work, and the nanoseconds of one message. The caller ends the line. */
+void report(const work_t *work, double seconds);
 
 #endif

@@ -1,27 +1,28 @@
-/* The latency workload of ../tag.c, through MPI. Run it with two ranks that are not bound. */
+/* mpi:latency:SIZES[:touch], which unlike NetPIPE can touch the data. Run two unbound ranks. */
 #include "../measure.h"
 
 #include <mpi.h>
 #include <stdio.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <string.h>
 
-static workload_t workload;
+static work_t work;
 static int rank;
 static void *outgoing, *incoming;
 static uint64_t seed;
 
 static void send_one(void)
 {
-    if (workload.touch)
-        fill(outgoing, workload.size, seed);
-    MPI_Send(outgoing, workload.size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD);
+    if (work.touch)
+        fill(outgoing, work.size, seed);
+    MPI_Send(outgoing, work.size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD);
 }
 
 static void receive_one(void)
 {
-    MPI_Recv(incoming, workload.size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    if (workload.touch)
-        verify(incoming, workload.size, seed);
+    MPI_Recv(incoming, work.size, MPI_BYTE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (work.touch)
+        verify(incoming, work.size, seed);
 }
 
 /* Every rank learns rank 0's number of round trips; zero ends the run. */
@@ -33,12 +34,12 @@ static uint64_t announce(uint64_t trips)
 
 static double play_round(uint64_t trips)
 {
-    fill(outgoing, workload.size, ++seed);
+    fill(outgoing, work.size, ++seed);
     MPI_Barrier(MPI_COMM_WORLD);
 
     double start = now();
     for (uint64_t i = 0; i < trips; i++) {
-        seed += workload.touch;
+        seed += work.touch;
         if (rank == 0)
             send_one();
         receive_one();
@@ -47,43 +48,52 @@ static double play_round(uint64_t trips)
     }
     double seconds = now() - start;
 
-    verify(incoming, workload.size, seed);
+    verify(incoming, work.size, seed);
     return seconds;
 }
 
-static double lead_round(uint64_t count)
+static double lead_round(uint64_t trips)
 {
-    uint64_t trips = announce((count + 1) / 2);
-    return play_round(trips) * count / (2 * trips);
+    expect_progress(1);
+    return play_round(announce(trips)) / 2;
 }
 
-int main(int argc, char **argv)
+static void measure(const work_t *next)
 {
-    int ranks;
-    MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    workload = parse_workload(argc, argv);
-    if (ranks != 2 || workload.stream)
-        die("this program measures latency between two ranks");
-
-    pin(rank);
-    outgoing = allocate(workload.size);
-    incoming = allocate(workload.size);
+    work = *next;
+    if (strcmp(work.test, "mpi:latency"))
+        die("this program measures only mpi:latency");
+    outgoing = allocate(work.size);
+    incoming = allocate(work.size);
     if (rank == 0) {
-        measure_and_report(lead_round, 2);
+        report(&work, time_rounds(&work, lead_round, 1, 1));
+        putchar('\n');
+        fflush(stdout);
         announce(0);
     } else {
         for (uint64_t trips; (trips = announce(0)) != 0;)
             play_round(trips);
     }
+    free(outgoing);
+    free(incoming);
+}
 
-    /* On upstream's UCX over TCP, MPICH sometimes hangs in MPI_Finalize. The result still counts. */
-    MPI_Barrier(MPI_COMM_WORLD);
+int main(int argc, char **argv)
+{
+    int ranks;
+    expect_progress(2);
+    MPI_Init(&argc, &argv);
+    expect_progress(0);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (ranks != 2)
+        die("this program needs two ranks");
+
+    pin(rank);
     if (rank == 0)
-        puts("finished");
-    fflush(stdout);
-    alarm(3);
+        report_library();
+    for (int i = 1; i < argc; i++)
+        for_each_work(argv[i], measure);
     MPI_Finalize();
     return 0;
 }
