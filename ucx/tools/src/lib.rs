@@ -12,23 +12,20 @@ use clap::error::{ContextKind, ErrorKind};
 /// with what each is for, so that they are refused by name and not taken for typing mistakes.
 pub fn parse_arguments<T: Parser>(missing: &[(&str, &str)]) -> T {
     manual::generate_if_asked(T::command);
-    T::try_parse().unwrap_or_else(|error| {
-        let unknown = (error.kind() == ErrorKind::UnknownArgument)
-            .then(|| error.get(ContextKind::InvalidArg).map(ToString::to_string))
-            .flatten();
-        match missing
-            .iter()
-            .find(|(flag, _)| Some(*flag) == unknown.as_deref())
-        {
-            Some((flag, purpose)) => {
-                let message = format!("{flag} ({purpose}) is not implemented in ucx-rs");
-                T::command()
-                    .error(ErrorKind::UnknownArgument, message)
-                    .exit()
-            }
-            None => error.exit(),
-        }
+    T::try_parse().unwrap_or_else(|error| match explain_missing(&error, missing) {
+        Some(message) => T::command()
+            .error(ErrorKind::UnknownArgument, message)
+            .exit(),
+        None => error.exit(),
     })
+}
+
+/// The refusal, if `error` is about one of the `missing` flags.
+pub fn explain_missing(error: &clap::Error, missing: &[(&str, &str)]) -> Option<String> {
+    let unknown = error.get(ContextKind::InvalidArg)?.to_string();
+    let (flag, purpose) = missing.iter().find(|(flag, _)| *flag == unknown)?;
+    (error.kind() == ErrorKind::UnknownArgument)
+        .then(|| format!("{flag} ({purpose}) is not implemented in ucx-rs"))
 }
 
 /// Reports how a command ended.

@@ -2,10 +2,11 @@
 
 mod support;
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::{ChildStdout, Command};
 
+use serde_json::Value;
 use support::{Outcome, Running, run};
 use tempfile::{TempDir, tempdir};
 
@@ -26,7 +27,7 @@ struct Server {
 impl Server {
     fn start(home: &TempDir, transports: &str) -> Self {
         let mut command = perftest(home, transports, "--bind 127.0.0.1 -p 0");
-        let mut process = Running::start(command.env("UCX_LOG_LEVEL", "info"));
+        let mut process = Running::start(&mut command);
         let mut output = BufReader::new(process.child().stdout.take().unwrap());
         let port = line_starting(&mut output, "Listening on port ")
             .parse()
@@ -52,59 +53,237 @@ fn line_starting(output: &mut impl BufRead, start: &str) -> String {
         .expect(start)
 }
 
-/// Checks the last CSV row: its count, and that its three overall figures agree.
-#[track_caller]
-fn check_result(outcome: Outcome, iterations: f64, size: f64) {
-    let out = outcome.succeeds().stdout;
-    assert!(
-        out.starts_with("iterations,50.0_percentile_lat,avg_lat,"),
-        "{out}"
-    );
-    let cells = out.lines().last().unwrap().split(',');
-    let row: Vec<f64> = cells.map(|cell| cell.parse().unwrap()).collect();
-    let [count, _, _, usec, _, megabytes, _, rate] = row[..] else {
-        panic!("{out}")
-    };
-    assert_eq!(count, iterations);
-    let agree = |a: f64, b: f64, rounding: f64| (a - b).abs() <= rounding + 0.05 * b;
-    assert!(agree(1e6 / usec, rate, 1.0), "{out}");
-    assert!(
-        agree(megabytes * f64::from(1 << 20), rate * size, size + 11_000.0),
-        "{out}"
-    );
+/// A name, which is the message size, and flags.
+const CASES: &str = "\
+    8 -t tag_lat
+    0 -t tag_lat -s 0 -U -M multi
+    65536 -t tag_sync_lat -s 64K -w 0 -E sleep
+    1048576 -t tag_bw -s 1M -O 4 -z -B
+    100000 -t tag_bw -s 100000 -C -U -e
+    70001 -t tag_bw -s 1000:70,0,1 -D iov,contig
+    8 -t tag_sync_bw -s 3,5 -D iov -i 64 -I
+    1 -t ucp_put_lat -s 1
+    40000 -t ucp_put_lat -s 20000:2,0 -D iov -i 30000 -E sleep
+    300000 -t ucp_put_bw -s 300000
+    0 -t ucp_put_bw -s 0
+    8 -t ucp_get -E sleep
+    300000 -t ucp_get -s 100000:3 -O 4 -D iov -z
+    8 -t ucp_add
+    4 -t ucp_add -s 4 -O 8
+    8 -t ucp_fadd -O 8
+    4 -t ucp_swap -s 4
+    8 -t ucp_cswap -O 3
+    8 -t stream_lat
+    5000 -t stream_lat -s 5000 -r recv_data -E sleep
+    300000 -t stream_bw -s 100000:3 -O 4 -D iov
+    77 -t stream_bw -s 77 -r recv_data -O 16
+    8 -t ucp_am_lat -H 16
+    1048576 -t ucp_am_lat -s 1M -E sleep
+    3000 -t ucp_am_bw -s 1000:3 -y -D iov
+    1048576 -t ucp_am_bw -s 1M -H 8 -O 4";
+
+/// Runs every case, with and without validation.
+fn all_cases(home: &TempDir) -> &'static str {
+    write(home, "cases", CASES);
+    write(home, "modes", "plain\nchecked --validate");
+    "-b cases -b modes -n 30 -v -f -X"
 }
 
-/// Flags, and the message size that they give.
-const CASES: [(&str, f64); 7] = [
-    ("-t tag_lat", 8.0),
-    ("-t tag_lat -s 0 -U -M multi", 0.0),
-    ("-t tag_sync_lat -s 64K -w 0", 65536.0),
-    ("-t tag_bw -s 1M -O 4", 1_048_576.0),
-    ("-t tag_bw -s 100000 -C -U", 100_000.0),
-    ("-t tag_bw -s 1000:70,0,1 -D iov,contig", 70_001.0),
-    ("-t tag_sync_bw -s 3,5 -D iov", 8.0),
-];
+fn write(home: &TempDir, name: &str, text: impl AsRef<[u8]>) {
+    std::fs::write(home.path().join(name), text).unwrap();
+}
+
+/// Checks each CSV row: its count, its transport, and that its three overall figures agree.
+#[track_caller]
+fn check_cases(outcome: Outcome, transport: &str) {
+    let out = outcome.succeeds().stdout;
+    let titles = "cases,modes,iterations,50.0_percentile_lat,avg_lat,overall_lat,avg_bw,";
+    assert!(out.starts_with(titles), "{out}");
+    assert_eq!(out.lines().count(), 1 + 2 * CASES.lines().count(), "{out}");
+    for line in out.lines().skip(1) {
+        let row: Vec<f64> = line.split(',').flat_map(str::parse).collect();
+        let [size, count, _, _, usec, _, megabytes, _, rate] = row[..] else {
+            panic!("{line}")
+        };
+        assert!(
+            count == 30.0 && line.contains(&format!(",{transport}/")),
+            "{line}"
+        );
+        let agree = |a: f64, b: f64, rounding: f64| (a - b).abs() <= rounding + 0.05 * b;
+        assert!(agree(1e6 / rate, usec, 0.001 + usec / rate), "{line}");
+        assert!(
+            agree(megabytes * f64::from(1 << 20), rate * size, size + 11_000.0),
+            "{line}"
+        );
+    }
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
 
 #[test]
 fn every_test_runs_within_one_process() {
     let home = tempdir().unwrap();
-    for (flags, size) in CASES {
-        let arguments = format!("-l -v -n 50 {flags}");
-        check_result(run(&mut perftest(&home, "self", &arguments)), 50.0, size);
-    }
+    let arguments = format!("-l {}", all_cases(&home));
+    check_cases(run(&mut perftest(&home, "self", &arguments)), "self");
 }
 
 #[test]
 fn every_test_runs_between_two_processes() {
     let home = tempdir().unwrap();
     for (transports, carrier) in [("sm", "posix"), ("tcp", "tcp")] {
-        for (flags, size) in CASES {
-            let server = Server::start(&home, transports);
-            let client = server.client(&home, transports, &format!("-v -n 50 {flags}"));
-            check_result(client.finish(), 50.0, size);
-            let log = server.process.finish().succeeds().stderr;
-            assert!(log.contains(&format!("traffic over {carrier}: ")), "{log}");
-        }
+        let server = Server::start(&home, transports);
+        check_cases(
+            server.client(&home, transports, all_cases(&home)).finish(),
+            carrier,
+        );
+        server.process.finish().succeeds();
+    }
+}
+
+#[test]
+fn one_command_sweeps_sizes_on_two_processes_and_their_threads() {
+    let home = tempdir().unwrap();
+    let arguments = "--local -t tag_bw --sweep 1K:64K:8 -n 20 -T 2 --json --percentiles 99.99";
+    let outcome = run(perftest(&home, "sm", arguments).env("UCX_LOG_LEVEL", "info")).succeeds();
+    let results = json_lines(&outcome.stdout);
+    let sizes: Vec<_> = results
+        .iter()
+        .map(|result| &result["message_bytes"])
+        .collect();
+    assert_eq!(sizes, [1024, 8192, 65536]);
+    for result in &results {
+        assert!(
+            result["threads"] == 2 && result["iterations"] == 20,
+            "{result}"
+        );
+        let time = |rank| result["percentile_usec"][rank].as_f64().unwrap();
+        assert!(["0", "50", "99", "99.99", "100"].map(time).is_sorted() && time("100") > 0.0);
+    }
+    // Each worker logs its traffic, after the host, the process and the thread.
+    let workers = outcome
+        .stderr
+        .lines()
+        .filter(|line| line.contains("traffic over posix"));
+    let mut processes: Vec<_> = workers.map(|line| line.split(':').nth(1)).collect();
+    assert_eq!(processes.len(), 3 * 2 * 2, "{}", outcome.stderr);
+    processes.sort_unstable();
+    processes.dedup();
+    assert_eq!(processes.len(), 2);
+}
+
+#[test]
+fn a_passive_server_needs_shared_memory() {
+    let home = tempdir().unwrap();
+    write(
+        &home,
+        "tests",
+        "put -t ucp_put_bw\nget -t ucp_get\nfadd -t ucp_fadd",
+    );
+    let passive = |transports| {
+        run(&mut perftest(
+            &home,
+            transports,
+            "--local -b tests -n 50 -o",
+        ))
+    };
+    assert_eq!(passive("sm").succeeds().stdout.matches("Final:").count(), 3);
+    passive("tcp").fails_with(1, "put: -o needs shared memory");
+}
+
+/// A relay tells the server to expect numbered messages from a client that sends plain ones.
+#[test]
+fn validation_notices_wrong_data() {
+    let home = tempdir().unwrap();
+    for test in ["tag_bw", "ucp_am_bw", "stream_bw", "stream_bw -r recv_data"] {
+        let server = Server::start(&home, "sm");
+        let relay = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = relay.local_addr().unwrap().port();
+        let arguments = format!("127.0.0.1 -p {port} -n 9 -t {test} -C -U -y -z");
+        let client = Running::start(&mut perftest(&home, "sm", &arguments));
+        let near = &relay.accept().unwrap().0;
+        let far = &TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut { far }, &mut { near }));
+            let mut chunk = [0; 4096];
+            while let Ok(len @ 1..) = { near }.read(&mut chunk) {
+                if let Some(at) = chunk[..len].windows(11).position(|it| it == b"-C -U -y -z") {
+                    chunk[at..at + 11].copy_from_slice(b"--validate ");
+                }
+                let _ = { far }.write_all(&chunk[..len]);
+            }
+            let _ = far.shutdown(Shutdown::Write);
+        });
+        server
+            .process
+            .finish()
+            .fails_with(1, "the data received differs");
+        client.finish().fails_with(1, "ucx_perftest: ");
+    }
+}
+
+#[test]
+fn a_batch_reads_the_same_however_it_was_typed() {
+    let home = tempdir().unwrap();
+    for text in [
+        "one -t tag_lat -s 1K\ntwo -n 7",
+        "\u{feff}one -t tag_lat -s 1K\r\ntwo -n 7\r\n",
+        "# -x\r\r\t one\u{a0}-t  TAG_LAT -s1kb # -s 9\rtwo -n 7 -M Single",
+    ] {
+        write(&home, "batch", text);
+        let mut command = perftest(&home, "self", "-l -t tag_bw -s 3 -n 5 -b batch --json");
+        let results = json_lines(&run(&mut command).succeeds().stdout);
+        let facts = |it: &Value| {
+            format!(
+                "{} {} {} {}",
+                it["names"], it["test"], it["message_bytes"], it["iterations"]
+            )
+        };
+        let facts: Vec<_> = results.iter().map(facts).collect();
+        assert_eq!(
+            facts,
+            [r#"["one"] "tag_lat" 1024 5"#, r#"["two"] "tag_bw" 3 7"#]
+        );
+    }
+}
+
+#[test]
+fn a_batch_skips_what_cannot_run_and_refuses_a_mistake() {
+    let home = tempdir().unwrap();
+    let batch = |text: &[u8]| {
+        write(&home, "batch", text);
+        run(&mut perftest(&home, "self", "-l -n 5 -b batch"))
+    };
+    let outcome =
+        batch(b"a -t tag_lat -m cuda\nb -t put_bw\nc -x posix\nd -t ucp_add -s 3\ne -t tag_bw");
+    assert!(outcome.stdout.contains("\n+e-------------+"), "{outcome:?}");
+    for reason in [
+        "a: cuda memory is not",
+        "b: the UCT test put_bw",
+        "c: -x (",
+        "d: ucp_add needs",
+    ] {
+        assert!(outcome.stderr.contains(reason), "{outcome:?}");
+    }
+    outcome.fails_with(1, "4 of 5 tests were skipped");
+
+    for (text, message) in [
+        (
+            &b"a -t tag_lat\r\nb -t tag_lta"[..],
+            "batch:2: invalid value 'tag_lta'",
+        ),
+        (b"-t tag_lat", "batch:1: start the line with a name"),
+        (b"a -t tag_lat -p 1", "batch:1: unexpected argument '-p'"),
+        (b"# nothing", "has no tests"),
+        (b"\xff\xfea\0", "save it as UTF-8"),
+        (&b"a\n".repeat(10_001), "the limit is 10000"),
+    ] {
+        let outcome = batch(text);
+        assert_eq!(outcome.stdout, "");
+        outcome.fails_with(1, message);
     }
 }
 
@@ -137,6 +316,9 @@ fn the_death_of_either_side_ends_the_other() {
         ("sm", "tag_bw", false),
         ("tcp", "tag_bw -s 1M", true),
         ("tcp", "tag_lat", false),
+        ("sm", "ucp_put_lat -T 2", true),
+        ("sm", "ucp_am_lat -E sleep", false),
+        ("tcp", "ucp_fadd", false),
     ] {
         let server = Server::start(&home, transports);
         let mut client =
@@ -182,7 +364,19 @@ fn bad_requests_are_refused_with_the_cause() {
     let port_in_use = format!("--bind 127.0.0.1 -p {}", taken.local_addr().unwrap().port());
     for (arguments, code, message) in [
         ("-l", 2, "-t <TEST>"),
-        ("-l -t ucp_put_bw", 2, "possible values: tag_lat, tag_bw"),
+        ("-l -t nothing", 2, "possible values: tag_lat, tag_bw"),
+        ("-l -t put_bw", 2, "the UCT test put_bw is not implemented"),
+        (
+            "-l -t tag_bw -m host,cuda",
+            2,
+            "cuda memory is not implemented",
+        ),
+        ("-l -t tag_bw -T 257", 2, "from 1 to 256 threads"),
+        ("-l --local -t tag_bw", 2, "cannot be used with"),
+        ("-l -t ucp_fadd -s 3", 1, "needs -s 4 or -s 8"),
+        ("-l -t tag_bw -s 8,8 -i 4", 1, "would overlap"),
+        ("--local -t ucp_am_bw -H 1M", 1, "a header has at most"),
+        ("-l -b absent", 1, "cannot read absent"),
         (
             "-l -t tag_lat -x posix",
             2,
@@ -198,4 +392,21 @@ fn bad_requests_are_refused_with_the_cause() {
         run(&mut perftest(&home, "self", arguments)).fails_with(code, message);
     }
     run(&mut perftest(&home, "tpc", "-l -t tag_lat")).fails_with(1, "UCX_TLS=tpc");
+    let quiet = run(&mut perftest(&home, "tpc", "-l -t tag_lat -q"));
+    assert_eq!((quiet.code, &quiet.stderr[..]), (Some(1), ""));
+}
+
+#[test]
+fn the_help_describes_the_command_and_only_the_tests_that_exist() {
+    let help = run(&mut perftest(&tempdir().unwrap(), "self", "-h"))
+        .succeeds()
+        .stdout;
+    assert!(
+        help.starts_with("Measures latency and bandwidth."),
+        "{help}"
+    );
+    assert!(
+        help.contains("ucp_cswap") && !help.contains("add_mr"),
+        "{help}"
+    );
 }

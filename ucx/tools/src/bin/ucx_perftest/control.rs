@@ -1,33 +1,60 @@
-//! The TCP connection over which client and server agree on a test and watch each other.
+//! The connection over which client and server agree on tests and watch each other.
 //!
-//! Each side opens with [`GREETING`]. A frame is a kind byte, a little-endian 32-bit length and
-//! that many bytes.
+//! Each side opens with [`GREETING`]. A frame is a kind byte, the number of the thread that it is
+//! for, a little-endian 32-bit length and that many bytes.
 
-use std::io::{self, Read, Write};
+use std::collections::VecDeque;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rustix::net::sockopt;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
 
-const GREETING: &[u8] = b"ucx-rs perftest 1\n";
+const GREETING: &[u8] = b"ucx-rs perftest 2\n";
 const DATA: u8 = 0;
 const FAILURE: u8 = 1;
-const MAX_BUFFERED_BYTES: usize = 1 << 20;
+const MAX_BUFFERED_BYTES: usize = 16 << 20;
+const MAX_FRAMES: usize = 4096;
 
 /// How long the peer may take over a step that involves no work.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The longest sleep. Another thread may take the frame, or the failure, that would have ended it.
+const NAP: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 50_000_000,
+};
+
+/// Sleeps until one of the descriptors is readable, or for a moment. False if none is.
+pub fn nap<const N: usize>(descriptors: [BorrowedFd<'_>; N]) -> bool {
+    let mut watched = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    matches!(poll(&mut watched, Some(&NAP)), Ok(1..))
+}
+
+/// All threads of a side share it.
 pub struct Control {
-    stream: TcpStream,
-    inbox: Vec<u8>,
-    closed: bool,
+    socket: OwnedFd,
+    inbox: Mutex<Inbox>,
+    sending: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    bytes: Vec<u8>,
+    is_greeted: bool,
+    frames: VecDeque<(u8, Vec<u8>)>,
+    /// Why no more will come.
+    end: Option<String>,
 }
 
 impl Control {
     pub fn accept(listener: TcpListener) -> Result<(Self, SocketAddr)> {
         let (stream, client) = listener.accept().context("cannot accept a client")?;
-        Ok((Self::greet(stream)?, client))
+        Ok((Self::over_tcp(stream)?, client))
     }
 
     pub fn connect(host: &str, port: u16, only_ipv6: bool) -> Result<Self> {
@@ -36,7 +63,7 @@ impl Control {
         let mut failure = anyhow!("{host} has no IPv6 address");
         for address in addresses.filter(|address| address.is_ipv6() || !only_ipv6) {
             match TcpStream::connect_timeout(&address, PATIENCE) {
-                Ok(stream) => return Self::greet(stream),
+                Ok(stream) => return Self::over_tcp(stream),
                 Err(error) => {
                     failure =
                         anyhow!("cannot connect to {address}: {error}; is the server running?");
@@ -46,33 +73,38 @@ impl Control {
         Err(failure)
     }
 
-    fn greet(mut stream: TcpStream) -> Result<Self> {
+    fn over_tcp(stream: TcpStream) -> Result<Self> {
         stream.set_nodelay(true)?;
         // A host that vanishes closes nothing; these notice within half a minute.
         sockopt::set_socket_keepalive(&stream, true)?;
         sockopt::set_tcp_keepidle(&stream, PATIENCE)?;
         sockopt::set_tcp_keepintvl(&stream, PATIENCE)?;
         sockopt::set_tcp_user_timeout(&stream, 3 * PATIENCE.as_millis() as u32)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-
-        let mut greeting = [0; GREETING.len()];
-        let exchanged = stream
-            .write_all(GREETING)
-            .and_then(|()| stream.read_exact(&mut greeting));
-        ensure!(
-            exchanged.is_ok() && greeting == GREETING,
-            "the peer does not speak this protocol; run ucx-rs's ucx_perftest on both sides"
-        );
-        stream.set_nonblocking(true)?;
-        Ok(Self {
-            stream,
-            inbox: Vec::new(),
-            closed: false,
-        })
+        Self::greet(stream.into())
     }
 
-    pub fn send(&mut self, body: &[u8]) -> Result<()> {
-        self.send_frame(DATA, body).or_else(|error| {
+    pub fn greet(socket: OwnedFd) -> Result<Self> {
+        let control = Self {
+            socket,
+            inbox: Mutex::default(),
+            sending: Mutex::default(),
+        };
+        let start = Instant::now();
+        let mut is_alive = control.write(GREETING).is_ok();
+        while !control.look(|inbox| inbox.is_greeted) {
+            ensure!(
+                is_alive && start.elapsed() < PATIENCE,
+                "the peer does not speak this protocol; run the same release of ucx-rs's \
+                 ucx_perftest on both sides"
+            );
+            nap([control.as_fd()]);
+            is_alive = control.check().is_ok();
+        }
+        Ok(control)
+    }
+
+    pub fn send(&self, thread: u8, body: &[u8]) -> Result<()> {
+        self.send_frame(DATA, thread, body).or_else(|error| {
             // The peer may have said why it left.
             self.check()?;
             bail!("cannot reach the peer: {error}")
@@ -80,72 +112,116 @@ impl Control {
     }
 
     /// Tells the peer why this side gives up, if it is still there.
-    pub fn report_failure(&mut self, error: &anyhow::Error) {
-        let _ = self.send_frame(FAILURE, format!("{error:#}").as_bytes());
+    pub fn report_failure(&self, error: &anyhow::Error) {
+        let _ = self.send_frame(FAILURE, 0, format!("{error:#}").as_bytes());
     }
 
-    fn send_frame(&mut self, kind: u8, body: &[u8]) -> io::Result<()> {
-        let frame = [&[kind][..], &(body.len() as u32).to_le_bytes(), body].concat();
-        self.stream.set_nonblocking(false)?;
-        let sent = self.stream.write_all(&frame);
-        self.stream.set_nonblocking(true).and(sent)
+    fn send_frame(&self, kind: u8, thread: u8, body: &[u8]) -> Result<(), Errno> {
+        self.write(
+            &[
+                &[kind, thread][..],
+                &(body.len() as u32).to_le_bytes(),
+                body,
+            ]
+            .concat(),
+        )
     }
 
-    /// Waits for a frame that the peer sends without delay.
-    pub fn receive_promptly(&mut self) -> Result<Vec<u8>> {
+    fn write(&self, mut bytes: &[u8]) -> Result<(), Errno> {
+        let _turn = self.sending.lock();
+        while !bytes.is_empty() {
+            bytes = &bytes[send(&self.socket, bytes, SendFlags::NOSIGNAL)?..];
+        }
+        Ok(())
+    }
+
+    /// Waits for the first thread's next frame. With `is_prompt` the peer has no reason to delay it.
+    pub fn receive(&self, is_prompt: bool) -> Result<Vec<u8>> {
         let start = Instant::now();
-        self.receive(|| {
-            ensure!(start.elapsed() < PATIENCE, "the peer does not answer");
-            std::thread::sleep(Duration::from_millis(1));
-            Ok(())
-        })
-    }
-
-    /// Waits for a frame, calling `meanwhile` over and over.
-    pub fn receive(&mut self, mut meanwhile: impl FnMut() -> Result<()>) -> Result<Vec<u8>> {
         loop {
-            let health = self.check();
-            // What the peer sent before it left still counts.
-            if let Some((DATA, body, rest)) = split_frame(&self.inbox) {
-                let body = body.to_vec();
-                self.inbox = rest.to_vec();
+            if let Some(body) = self.try_receive(0)? {
                 return Ok(body);
             }
-            health?;
-            meanwhile()?;
+            ensure!(
+                !is_prompt || start.elapsed() < PATIENCE,
+                "the peer does not answer"
+            );
+            nap([self.as_fd()]);
         }
+    }
+
+    /// The next frame for `thread`. What the peer sent before it left still counts.
+    pub fn try_receive(&self, thread: u8) -> Result<Option<Vec<u8>>> {
+        self.look(
+            |inbox| match inbox.frames.iter().position(|frame| frame.0 == thread) {
+                Some(at) => Ok(inbox.frames.remove(at).map(|(_, body)| body)),
+                None => inbox.health().map(|()| None),
+            },
+        )
     }
 
     /// Fails if the peer has failed or gone. It never waits.
-    pub fn check(&mut self) -> Result<()> {
-        if !self.closed {
-            let room = MAX_BUFFERED_BYTES - self.inbox.len();
-            let read = (&self.stream)
-                .take(room as u64)
-                .read_to_end(&mut self.inbox);
-            self.closed = !read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+    pub fn check(&self) -> Result<()> {
+        self.look(|inbox| inbox.health())
+    }
+
+    /// Takes in what has arrived, and then looks at it.
+    fn look<T>(&self, look: impl FnOnce(&mut Inbox) -> T) -> T {
+        let mut inbox = self.inbox.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut chunk = [0; 1024];
+        while inbox.end.is_none() {
+            inbox.end = match recv(&self.socket, &mut chunk, RecvFlags::DONTWAIT) {
+                Ok((len @ 1.., _)) => inbox.take_in(&chunk[..len]).err(),
+                Err(Errno::AGAIN | Errno::INTR) => break,
+                _ => Some("the peer went away before the test ended".to_owned()),
+            };
         }
-        let mut unread = &self.inbox[..];
-        while let Some((kind, body, rest)) = split_frame(unread) {
+        look(&mut inbox)
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl Inbox {
+    fn health(&self) -> Result<()> {
+        self.end
+            .clone()
+            .map_or(Ok(()), |reason| Err(anyhow!(reason)))
+    }
+
+    fn take_in(&mut self, bytes: &[u8]) -> Result<(), String> {
+        self.bytes.extend(bytes);
+        if !self.is_greeted {
+            match self.bytes.strip_prefix(GREETING) {
+                Some(rest) => (self.bytes, self.is_greeted) = (rest.to_vec(), true),
+                None if GREETING.starts_with(&self.bytes) => return Ok(()),
+                None => return Err("the peer is a stranger".to_owned()),
+            }
+        }
+        while let Some(([kind, thread], body, rest)) = split_frame(&self.bytes) {
             if kind != DATA {
                 let reason = String::from_utf8_lossy(body).replace(char::is_control, " ");
-                bail!("the peer failed: {reason}");
+                return Err(format!("the peer failed: {reason}"));
             }
-            unread = rest;
+            self.frames.push_back((thread, body.to_vec()));
+            self.bytes = rest.to_vec();
         }
-        ensure!(
-            self.inbox.len() < MAX_BUFFERED_BYTES,
-            "the peer sent too much"
-        );
-        ensure!(!self.closed, "the peer went away before the test ended");
+        let unread: usize = self.frames.iter().map(|(_, body)| body.len()).sum();
+        if unread + self.bytes.len() > MAX_BUFFERED_BYTES || self.frames.len() > MAX_FRAMES {
+            return Err("the peer sent too much".to_owned());
+        }
         Ok(())
     }
 }
 
-/// The kind and body of the first frame, and what follows it.
-fn split_frame(bytes: &[u8]) -> Option<(u8, &[u8], &[u8])> {
-    let (&kind, rest) = bytes.split_first()?;
+/// The kind and thread of the first frame, its body, and what follows it.
+fn split_frame(bytes: &[u8]) -> Option<([u8; 2], &[u8], &[u8])> {
+    let (&start, rest) = bytes.split_first_chunk()?;
     let (length, rest) = rest.split_first_chunk()?;
     let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    Some((kind, body, rest))
+    Some((start, body, rest))
 }

@@ -1,10 +1,10 @@
 //! `ucx_perftest`: latency and bandwidth between two processes, or within one.
 
-mod buffer;
 mod control;
-mod meter;
+mod local;
+mod measure;
 mod options;
-mod report;
+mod pattern;
 mod traffic;
 mod ucp;
 
@@ -12,19 +12,21 @@ use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use ucx_ucs::config::Config;
+use ucx_ucs::config::{Config, LogLevel};
 
 use control::Control;
-use meter::Meter;
-use options::{Options, Plan};
-use report::Report;
-use traffic::Role;
+use measure::Report;
+use options::{Job, Options, Plan, Schedule};
 
 fn main() -> ExitCode {
-    let options = ucx_tools::parse_arguments(options::MISSING);
+    let options: Options = ucx_tools::parse_arguments(options::MISSING);
     ucx_ucs::log::init();
+    if options.format.quiet {
+        ucx_ucs::log::set_level(LogLevel::Fatal);
+        return ExitCode::from(u8::from(run(&options).is_err()));
+    }
     ucx_tools::finish("ucx_perftest", run(&options))
 }
 
@@ -32,10 +34,17 @@ fn run(options: &Options) -> Result<()> {
     // A server would otherwise find a bad setting only once a client has come.
     Config::read(None, None)?;
     pin(&options.cpus)?;
+    if options.server.is_none() && !options.loopback && !options.local {
+        return run_server(options);
+    }
+    let schedule = Schedule::new(options)?;
     match &options.server {
-        Some(server) => run_client(options, server),
-        None if options.loopback => run_loopback(options),
-        None => run_server(options),
+        Some(server) => {
+            let control = Control::connect(server, options.port, options.ipv6)?;
+            run_client(options, &schedule, Some(&control))
+        }
+        None if options.loopback => run_client(options, &schedule, None),
+        None => run_both(options, &schedule),
     }
 }
 
@@ -54,24 +63,48 @@ fn pin(cpus: &[u16]) -> Result<()> {
     }
 }
 
-fn run_loopback(options: &Options) -> Result<()> {
-    let (plan, report) = (&options.plan, Report::new(options.format));
-    report.print_plan(plan, false)?;
-    report.print_columns(plan)?;
-    let mut meter = Meter::new(plan, 1, report);
-    traffic::run(plan, Role::Loopback, None, Some(&mut meter))?;
-    Ok(meter.print_result()?)
+fn run_both(options: &Options, schedule: &Schedule) -> Result<()> {
+    // A lone CPU stays with both.
+    let (first, second) = options.cpus.split_at(options.cpus.len().div_ceil(2));
+    local::run(
+        |socket| pin(second).and_then(|()| serve(&Control::greet(socket)?, |_| Ok(()))),
+        |socket| {
+            pin(first).and_then(|()| run_client(options, schedule, Some(&Control::greet(socket)?)))
+        },
+    )
 }
 
-fn run_client(options: &Options, server: &str) -> Result<()> {
-    let (plan, report) = (&options.plan, Report::new(options.format));
-    let mut control = Control::connect(server, options.port, options.ipv6)?;
-    control.send(plan.encode().as_bytes())?;
-    report.print_columns(plan)?;
-    let mut meter = Meter::new(plan, if plan.is_ping_pong() { 2 } else { 1 }, report);
-    traffic::run(plan, Role::Client, Some(&mut control), Some(&mut meter))
-        .inspect_err(|error| control.report_failure(error))?;
-    Ok(meter.print_result()?)
+/// Without a connection, this process is the server too.
+fn run_client(options: &Options, schedule: &Schedule, control: Option<&Control>) -> Result<()> {
+    let mut format = options.format.clone();
+    format.final_only |= options.sweep.is_some();
+    let mut report = Report::new(format);
+    // Between two commands, the server describes the test.
+    if let ([Job { plan: Ok(plan), .. }], None) = (&schedule.jobs[..], &options.server) {
+        report.print_plan(plan, false)?;
+    }
+    report.print_columns(schedule)?;
+
+    for Job { names, plan } in &schedule.jobs {
+        match plan {
+            Ok(plan) => {
+                report.begin(names)?;
+                let measured =
+                    traffic::measure(plan, control, &report).map_err(|error| match &names[..] {
+                        [] => error,
+                        _ => error.context(names.join("/")),
+                    })?;
+                report.print_final(plan, &measured)?;
+            }
+            Err(_) if options.format.quiet => {}
+            Err(reason) => writeln!(io::stderr(), "skipping {}: {reason}", names.join("/"))?,
+        }
+    }
+    // An empty frame stands for the end.
+    control.map_or(Ok(()), |control| control.send(0, &[]))?;
+    let (all, run) = (schedule.jobs.len(), schedule.plans().count());
+    ensure!(run == all, "{} of {all} tests were skipped", all - run);
+    Ok(())
 }
 
 fn run_server(options: &Options) -> Result<()> {
@@ -91,15 +124,27 @@ fn run_server(options: &Options) -> Result<()> {
         )?;
     }
     writeln!(io::stdout(), "Waiting for connection...")?;
-    let (mut control, client) = Control::accept(listener)?;
+    let (control, client) = Control::accept(listener)?;
     writeln!(io::stdout(), "Accepted connection from {client}")?;
-    serve(&mut control, Report::new(options.format))
-        .inspect_err(|error| control.report_failure(error))
+    let report = Report::new(options.format.clone());
+    serve(&control, |plan| report.print_plan(plan, true))
 }
 
-fn serve(control: &mut Control, report: Report) -> Result<()> {
-    let plan = Plan::decode(&String::from_utf8_lossy(&control.receive_promptly()?))
-        .context("the client asks for a test that this server does not know")?;
-    report.print_plan(&plan, true)?;
-    traffic::run(&plan, Role::Server, Some(control), None)
+fn serve(control: &Control, announce: impl Fn(&Plan) -> io::Result<()>) -> Result<()> {
+    let mut request = control.receive(true)?;
+    while !request.is_empty() {
+        let plan = Plan::decode(&String::from_utf8_lossy(&request))
+            .map_err(anyhow::Error::from)
+            .and_then(|plan| {
+                plan.check()
+                    .map(|()| plan)
+                    .map_err(|reason| anyhow!(reason))
+            })
+            .context("the client asks for a test that this server does not know")
+            .inspect_err(|error| control.report_failure(error))?;
+        announce(&plan)?;
+        traffic::serve(&plan, control)?;
+        request = control.receive(false)?;
+    }
+    Ok(())
 }

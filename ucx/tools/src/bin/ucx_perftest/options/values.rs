@@ -1,0 +1,156 @@
+//! The values of flags.
+
+use std::{fmt, iter};
+
+use clap::ValueEnum;
+use ucx_ucs::config::Size;
+
+use super::Layout;
+
+pub const MAX_BYTES: usize = 4 << 30;
+const TOO_LARGE: &str = "a message has at most 4G bytes";
+const MAX_PIECES: usize = 1024;
+const MAX_THREADS: u16 = 256;
+
+/// A value that upstream has and we lack. A batch skips its line, where a mistake stops it.
+#[derive(Debug)]
+pub struct Unsupported(pub String);
+
+impl fmt::Display for Unsupported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is not implemented in ucx-rs", self.0)
+    }
+}
+
+impl std::error::Error for Unsupported {}
+
+type Refusal = Box<dyn std::error::Error + Send + Sync>;
+
+fn is_among(word: &str, words: &str) -> bool {
+    words
+        .split(' ')
+        .any(|known| known.eq_ignore_ascii_case(word))
+}
+
+pub fn parse_bytes(text: &str) -> Result<usize, String> {
+    match text.trim().parse()? {
+        Size::Bytes(bytes @ ..=MAX_BYTES) => Ok(bytes),
+        Size::Bytes(_) => Err(TOO_LARGE.to_owned()),
+        Size::Auto => Err("give a number of bytes".to_owned()),
+    }
+}
+
+/// The sizes of a message's consecutive pieces.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pieces(pub Vec<usize>);
+
+pub fn parse_pieces(text: &str) -> Result<Pieces, String> {
+    let mut pieces = Vec::new();
+    for item in text.split(',') {
+        let (size, count) = item.split_once(':').unwrap_or((item, "1"));
+        let size = parse_bytes(size)?;
+        match count.trim().parse() {
+            Ok(count) if (1..=MAX_PIECES - pieces.len()).contains(&count) => {
+                pieces.extend(std::iter::repeat_n(size, count));
+            }
+            _ => return Err(format!("a message has from 1 to {MAX_PIECES} pieces")),
+        }
+    }
+    match pieces.iter().sum::<usize>() {
+        0..=MAX_BYTES => Ok(Pieces(pieces)),
+        _ => Err(TOO_LARGE.to_owned()),
+    }
+}
+
+/// The sizes of a sweep, in rising order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sweep(pub Vec<usize>);
+
+pub fn parse_sweep(text: &str) -> Result<Sweep, String> {
+    let (from, to, factor) = match text.split(':').collect::<Vec<_>>()[..] {
+        [from, to] => (from, to, "2"),
+        [from, to, factor] => (from, to, factor),
+        _ => return Err("give the first and the last size, as in 8:4M".to_owned()),
+    };
+    let (from, to) = (parse_bytes(from)?, parse_bytes(to)?);
+    let Ok(factor @ 2..) = factor.trim().parse::<usize>() else {
+        return Err("the factor is a whole number from 2".to_owned());
+    };
+    if from > to {
+        return Err("give the smaller size first".to_owned());
+    }
+    let next = |&size: &usize| (size < to).then(|| size.saturating_mul(factor).clamp(1, to));
+    Ok(Sweep(iter::successors(Some(from), next).collect()))
+}
+
+pub fn parse_layouts(text: &str) -> Result<(Layout, Layout), Refusal> {
+    let layout = |name| match Layout::from_str(name, true) {
+        Ok(layout) => Ok(layout),
+        Err(_) if is_among(name, "short shortiov bcopy zcopy") => {
+            Err(Refusal::from(Unsupported(format!("the UCT layout {name}"))))
+        }
+        Err(_) => Err("the layouts are contig and iov".into()),
+    };
+    let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
+    Ok((layout(sender)?, layout(receiver)?))
+}
+
+/// The only kind of memory that there is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HostMemory;
+
+pub fn parse_memory_types(text: &str) -> Result<HostMemory, Refusal> {
+    let others = "cuda cuda-managed rocm rocm-managed rdma ze-host ze-device ze-managed gaudi";
+    match text.splitn(2, ',').find(|name| !is_among(name, "host")) {
+        None => Ok(HostMemory),
+        Some(name) if is_among(name, others) => Err(Unsupported(format!("{name} memory")).into()),
+        Some(_) => Err("the only memory type is host".into()),
+    }
+}
+
+pub fn parse_threads(text: &str) -> Result<u16, Refusal> {
+    match text.parse() {
+        Ok(threads @ 1..=MAX_THREADS) => Ok(threads),
+        _ if text.contains(':') => Err(Unsupported("a count of device blocks".to_owned()).into()),
+        _ => Err(format!("a test has from 1 to {MAX_THREADS} threads").into()),
+    }
+}
+
+pub fn parse_rank(text: &str) -> Result<f64, &'static str> {
+    let rank = text
+        .parse()
+        .ok()
+        .filter(|rank| (0.0..=100.0).contains(rank));
+    rank.ok_or("a percentile lies between 0 and 100")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        assert_eq!(parse_pieces("1k:2,0,5"), Ok(Pieces(vec![1024, 1024, 0, 5])));
+        for text in [
+            "",
+            "auto",
+            "inf,inf",
+            "5G",
+            "1:0",
+            "1:1024,1",
+            "1:99999999999",
+        ] {
+            assert!(parse_pieces(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_sweep_has_both_of_its_ends() {
+        assert_eq!(parse_sweep("0:5"), Ok(Sweep(vec![0, 1, 2, 4, 5])));
+        assert_eq!(parse_sweep("1k:16K:4"), Ok(Sweep(vec![1024, 4096, 16384])));
+        assert_eq!(parse_sweep("8:8"), Ok(Sweep(vec![8])));
+        for text in ["8", "9:8", "1:8:1", "1:8:", "1:inf", "1:2:3:4"] {
+            assert!(parse_sweep(text).is_err(), "{text}");
+        }
+    }
+}

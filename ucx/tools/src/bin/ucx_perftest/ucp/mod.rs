@@ -1,0 +1,203 @@
+//! The C API behind a safe interface. The tool measures the very calls that an MPI makes.
+#![allow(unsafe_code)]
+
+mod active;
+mod buffer;
+mod endpoint;
+mod memory;
+mod request;
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::os::fd::BorrowedFd;
+use std::ptr;
+use std::rc::Rc;
+
+use anyhow::{Context as _, Result};
+use ucx_abi::*;
+use ucx_capi::*;
+use ucx_ucs::Error;
+
+pub use self::active::Arrival;
+use self::active::Inbox;
+use self::buffer::Buffer;
+pub use self::endpoint::Endpoint;
+use self::memory::Mapping;
+pub use self::memory::{Remote, Target};
+pub use self::request::{Request, Started};
+use crate::options::{Operation, Plan, ThreadMode, WaitMode};
+
+/// A handle and the function that releases it.
+struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and is paired with the function meant for it.
+        unsafe { (self.1)(self.0) }
+    }
+}
+
+fn check(status: ucs_status_t) -> Result<(), Error> {
+    match status {
+        UCS_OK => Ok(()),
+        code => Err(Error::from_code(code).unwrap_or(Error::Io)),
+    }
+}
+
+/// # Safety
+/// The bytes must exist during `'a`, and have no reference that is not of cells.
+unsafe fn cells<'a>(start: *const c_void, len: usize) -> &'a [Cell<u8>] {
+    match len {
+        0 => &[],
+        // SAFETY: the caller's promise.
+        _ => unsafe { std::slice::from_raw_parts(start.cast(), len) },
+    }
+}
+
+pub struct Context(Owned<ucp_context>);
+
+// SAFETY: with several threads, it is made with `mt_workers_shared`.
+unsafe impl Sync for Context {}
+
+impl Context {
+    pub fn new(plan: &Plan) -> Result<Self> {
+        let operation = match plan.test().operation {
+            Operation::Tag | Operation::TagSync => 0,
+            Operation::Stream => UCP_FEATURE_STREAM,
+            Operation::Active => UCP_FEATURE_AM,
+            Operation::Put | Operation::Get => UCP_FEATURE_RMA,
+            _ => UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64,
+        };
+        let wakeup = match plan.wakeup || plan.wait_mode == WaitMode::Sleep {
+            true => UCP_FEATURE_WAKEUP,
+            false => 0,
+        };
+        let params = ucp_params_t {
+            field_mask: UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+            features: UCP_FEATURE_TAG | operation | wakeup,
+            mt_workers_shared: (plan.threads > 1).into(),
+            ..Default::default()
+        };
+        let (major, minor, mut context) = (UCP_API_MAJOR, UCP_API_MINOR, ptr::null_mut());
+        // SAFETY: the pointers are valid, and a null configuration means the environment's.
+        check(unsafe { ucp_init_version(major, minor, &params, ptr::null(), &mut context) })
+            .context("cannot initialise UCP")?;
+        Ok(Self(Owned(context, ucp_cleanup)))
+    }
+}
+
+/// A worker, and the only memory that its operations touch.
+pub struct Worker<'c> {
+    // Dropped in this order, so the buffers outlive every operation, finished or not.
+    handle: Owned<ucp_worker>,
+    _mappings: Vec<Mapping<'c>>,
+    /// What the peer's puts, gets and atomics reach, in a test that has them.
+    pub target: Option<Target<'c>>,
+    pub inbox: Rc<Inbox>,
+    pub outgoing: Buffer,
+    pub incoming: Rc<Buffer>,
+}
+
+impl<'c> Worker<'c> {
+    pub fn new(context: &'c Context, plan: &Plan) -> Result<Self> {
+        let mut outgoing = Buffer::new(plan, plan.layouts.0)?;
+        let mut incoming = Buffer::new(plan, plan.layouts.1)?;
+        let mut mappings = Vec::new();
+        if plan.passes_handles {
+            mappings.extend(Mapping::attach(context, plan, &mut outgoing)?);
+            mappings.extend(Mapping::attach(context, plan, &mut incoming)?);
+        }
+        let incoming = Rc::new(incoming);
+        let needs_target = plan.test().operation.needs_mapped_memory();
+        let target = needs_target
+            .then(|| Target::new(context, plan))
+            .transpose()?;
+
+        let params = ucp_worker_params_t {
+            field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+            thread_mode: match plan.thread_mode {
+                ThreadMode::Single => UCS_THREAD_MODE_SINGLE,
+                ThreadMode::Serialized => UCS_THREAD_MODE_SERIALIZED,
+                ThreadMode::Multi => UCS_THREAD_MODE_MULTI,
+            },
+            ..Default::default()
+        };
+        let mut worker = ptr::null_mut();
+        // SAFETY: the context is live and the pointers are valid.
+        check(unsafe { ucp_worker_create(context.0.0, &params, &mut worker) })
+            .context("cannot create a worker")?;
+        let worker = Self {
+            handle: Owned(worker, ucp_worker_destroy),
+            _mappings: mappings,
+            target,
+            inbox: Rc::new(Inbox::new(plan, &incoming)),
+            outgoing,
+            incoming,
+        };
+        if plan.test().operation == Operation::Active {
+            worker.open_inbox(plan)?;
+        }
+        Ok(worker)
+    }
+
+    pub fn address(&self) -> Result<Vec<u8>> {
+        let (mut address, mut length) = (ptr::null_mut(), 0);
+        // SAFETY: the worker is live; the address has `length` bytes until it is released.
+        unsafe {
+            check(ucp_worker_get_address(
+                self.handle.0,
+                &mut address,
+                &mut length,
+            ))
+            .context("cannot get the worker's address")?;
+            let bytes = std::slice::from_raw_parts(address.cast::<u8>(), length).to_vec();
+            ucp_worker_release_address(self.handle.0, address);
+            Ok(bytes)
+        }
+    }
+
+    /// Whether anything happened.
+    pub fn progress(&self) -> bool {
+        // SAFETY: the worker is live.
+        unsafe { ucp_worker_progress(self.handle.0) != 0 }
+    }
+
+    /// The descriptor to sleep on, unless there is work to do first.
+    pub fn arm(&self) -> Result<Option<BorrowedFd<'_>>, Error> {
+        let mut descriptor = -1;
+        // SAFETY: the worker is live, and owns the descriptor for as long as it is.
+        unsafe {
+            check(ucp_worker_get_efd(self.handle.0, &mut descriptor))?;
+            match check(ucp_worker_arm(self.handle.0)) {
+                Err(Error::Busy) => Ok(None),
+                armed => armed.map(|()| Some(BorrowedFd::borrow_raw(descriptor))),
+            }
+        }
+    }
+
+    pub fn fence(&self) -> Result<(), Error> {
+        // SAFETY: the worker is live.
+        check(unsafe { ucp_worker_fence(self.handle.0) })
+    }
+
+    /// Whether a matching message has arrived. It stays where it is.
+    pub fn probe(&self, tag: u64, mask: u64) -> bool {
+        let mut info = ucp_tag_recv_info_t::default();
+        // SAFETY: the worker is live and the pointer is valid.
+        !unsafe { ucp_tag_probe_nb(self.handle.0, tag, mask, 0, &mut info) }.is_null()
+    }
+
+    pub fn receive_tag(&self, number: u64, tag: u64, mask: u64) -> Started<'_> {
+        let ((buffer, count), param) = (self.incoming.arguments(number), &self.incoming.param);
+        // SAFETY: the buffer outlives the worker, and is made of cells.
+        Request::from(unsafe { ucp_tag_recv_nbx(self.handle.0, buffer, count, tag, mask, param) })
+    }
+
+    pub fn receive_signal(&self, tag: u64) -> Started<'_> {
+        let param = ucp_request_param_t::default();
+        // SAFETY: the worker is live, and an empty message needs no buffer.
+        Request::from(unsafe {
+            ucp_tag_recv_nbx(self.handle.0, ptr::null_mut(), 0, tag, !0, &param)
+        })
+    }
+}
