@@ -78,6 +78,8 @@ impl ContextBuilder {
         }
         let mut features = abi::UCP_FEATURE_TAG
             | abi::UCP_FEATURE_AM
+            | abi::UCP_FEATURE_STREAM
+            | abi::UCP_FEATURE_EXPORTED_MEMH
             | abi::UCP_FEATURE_RMA
             | abi::UCP_FEATURE_AMO32
             | abi::UCP_FEATURE_AMO64;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ucx_ucp::{self as ucp, Address, EndpointParams, Notify};
+use ucx_ucp::{self as ucp, Address, EndpointParams, Notify, SocketEnds};
 
 use crate::state::{Confined, State};
 use crate::{Completion, Error, Request, Result, Single, Status, ThreadMode, Worker};
@@ -92,6 +92,13 @@ impl<M: ThreadMode> Endpoint<M> {
     /// Each transport in use, or about to be, with its device.
     pub fn transports(&self) -> Result<Vec<(&'static str, String)>> {
         Ok(M::with(self.shared(), |state| self.handle(state)?.info())?.lanes)
+    }
+
+    /// Where a client and a server met. Nothing for any other endpoint.
+    pub fn socket_addresses(&self) -> Option<SocketEnds> {
+        M::with(self.shared(), |state| self.handle(state)?.info())
+            .ok()?
+            .sockets
     }
 
     /// Why the peer is out of reach, once progress has found that it is.

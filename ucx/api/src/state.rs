@@ -45,6 +45,7 @@ pub struct State {
     /// First, so that it has stopped all transfers when the rest is dropped.
     pub(crate) worker: Pin<Box<ucp::Worker>>,
     pub(crate) mailboxes: Mailboxes,
+    pub(crate) has_client_id: bool,
     orphans: Orphans,
     pub(crate) spent: Spent,
 }
@@ -65,9 +66,10 @@ impl Drop for Orphans {
 }
 
 impl State {
-    pub(crate) fn new(worker: Pin<Box<ucp::Worker>>) -> Self {
+    pub(crate) fn new(worker: Pin<Box<ucp::Worker>>, has_client_id: bool) -> Self {
         Self {
             worker,
+            has_client_id,
             mailboxes: Mailboxes::default(),
             orphans: Orphans(VecDeque::new()),
             spent: Vec::new(),

@@ -18,14 +18,24 @@ pub struct Worker<M: ThreadMode = Single>(pub(crate) M::Shared);
 impl<M: ThreadMode> Worker<M> {
     /// Opens the context's devices.
     pub fn new(context: &Context) -> Result<Self> {
+        Self::open(context, None)
+    }
+
+    /// The same, for a worker that tells this id to the servers that it [dials](Self::dial).
+    pub fn with_client_id(context: &Context, id: u64) -> Result<Self> {
+        Self::open(context, Some(id))
+    }
+
+    fn open(context: &Context, client_id: Option<u64>) -> Result<Self> {
         let params = WorkerParams {
             thread_mode: M::MODE,
             // A dropped request stays with the worker until its operation has ended.
             ignores_leaks: true,
+            client_id: client_id.unwrap_or(0),
             ..WorkerParams::default()
         };
         let worker = ucp::Worker::new(&context.0, params)?;
-        Ok(Self(M::share(State::new(worker))?))
+        Ok(Self(M::share(State::new(worker, client_id.is_some()))?))
     }
 
     /// How peers reach this worker. Get the bytes to them by any means.
@@ -44,7 +54,8 @@ impl<M: ThreadMode> Worker<M> {
         Request::bare(&self.0, |state| Ok(state.worker.flush(&Notify::default())))
     }
 
-    /// Orders each endpoint's later puts, gets and atomics after its earlier ones.
+    /// Orders each endpoint's later puts, gets and atomics after its earlier ones. With
+    /// `UCX_FENCE_MODE=strong` it waits until those of all endpoints are done.
     pub fn fence(&self) -> Result {
         Ok(M::with(&self.0, |state| state.worker.fence())?)
     }

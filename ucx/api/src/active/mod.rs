@@ -137,8 +137,8 @@ impl<M: ThreadMode> ActiveMessage<M> {
         }
     }
 
-    /// The way back, if the sender asked for a reply. Where this worker has an endpoint to the
-    /// sender it is that one, and works while that is open. Dropping it closes nothing.
+    /// The way back, if the sender asked for a reply. It is the partner of the sender's endpoint,
+    /// which this worker may have made itself, so dropping it closes nothing.
     pub fn reply_endpoint(&self) -> Option<Endpoint<M>> {
         let handle = self.arrival.reply?;
         Some(Endpoint::new(&self.worker, handle, false))

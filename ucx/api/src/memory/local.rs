@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use ucx_ucp::{self as ucp, Placement};
+use ucx_ucp::{self as ucp, Placement, RemoteKey};
 
 use super::{Extent, View};
 use crate::loan::Loan;
@@ -32,11 +32,26 @@ impl From<Access> for ucp::Access {
 impl Context {
     /// Maps `size` new bytes of zeroes, which start on a page.
     pub fn allocate(&self, size: usize, access: Access) -> Result<Memory> {
-        let placement = Placement::Allocate {
-            len: size,
-            address: 0,
-            is_fixed: false,
-        };
+        self.map_pages(
+            Placement::Allocate {
+                len: size,
+                address: 0,
+                is_fixed: false,
+            },
+            access,
+        )
+    }
+
+    /// Maps the memory that another process has [exported](Memory::export) as this one's own. It
+    /// stays whatever that process does.
+    pub fn import(&self, exported: &[u8], access: Access) -> Result<Memory> {
+        self.map_pages(
+            Placement::Exported(RemoteKey::unpack(exported.into())?),
+            access,
+        )
+    }
+
+    fn map_pages(&self, placement: Placement, access: Access) -> Result<Memory> {
         let mapping = self.0.map(placement, access.into())?;
         Ok(Memory(Some((mapping, Loan::new(())))))
     }
@@ -56,8 +71,9 @@ impl Context {
     }
 }
 
-/// Memory that is open to the peers that hold its key, until it is dropped. Some worker of its
-/// context must progress for them to reach it. Any thread may use it.
+/// Memory that is open to the peers that hold its key, until it is dropped. Peers on this host
+/// reach allocated memory by themselves; all other access waits for the worker to be progressed.
+/// Any thread may use it.
 pub struct Memory<B = ()>(Option<(ucp::Memory, Loan<B>)>);
 
 impl<B> Memory<B> {
@@ -70,13 +86,20 @@ impl<B> Memory<B> {
         self.mapping().key().pack()
     }
 
+    /// What another process of this host needs to [import](Context::import) it. It works for
+    /// allocated memory, if `UCX_TLS` allows shared memory.
+    pub fn export(&self) -> Result<Vec<u8>> {
+        Ok(self.mapping().export()?.pack())
+    }
+
     /// The means to read and write it here.
     pub fn view(&self) -> View<'_> {
         let key = self.mapping().key();
+        let start = self.mapping().locate(key.start as *mut u8) as u64;
         // SAFETY: the bytes stay mapped while they are borrowed, and no one else may refer to them.
         unsafe {
             View::new(Extent {
-                start: key.start,
+                start,
                 size: key.len as usize,
             })
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use ucx_ucp::{self as ucp, AtomicOp, Notify, Remote, RemoteKey};
 use ucx_ucs::span::SpanMut;
 
-use super::{Extent, Word};
+use super::{Extent, View, Word};
 use crate::state::State;
 use crate::{
     Buffer, BufferMut, Completion, Endpoint, Request, Result, Single, Status, ThreadMode, Transfer,
@@ -37,8 +37,8 @@ impl<M: ThreadMode> Endpoint<M> {
     /// The peer's memory that has this [key](crate::Memory::key).
     pub fn remote_memory(&self, key: &[u8]) -> Result<RemoteMemory<M>> {
         let key = RemoteKey::unpack(key.into())?;
-        let size = key.len.try_into().map_err(|_| Status::InvalidParam)?;
         let memory = M::with(self.shared(), |state| self.handle(state)?.unpack_key(key))?;
+        let size = key.len.try_into().map_err(|_| Status::InvalidParam)?;
         Ok(RemoteMemory {
             endpoint: self.clone(),
             extent: Extent {
@@ -69,6 +69,14 @@ impl<M: ThreadMode> RemoteMemory<M> {
     /// The endpoint that carries the accesses, and flushes them.
     pub fn endpoint(&self) -> &Endpoint<M> {
         &self.endpoint
+    }
+
+    /// Loads and stores, with no operation. It needs memory that another context of this host has
+    /// allocated with [`Access::ReadWrite`](crate::Access). The view stays safe to use after its
+    /// owner has dropped the memory.
+    pub fn view(&self) -> Option<View<'_>> {
+        let (bytes, allowed) = self.memory.attached()?;
+        (allowed.read && allowed.write).then(|| View::of_mapping(bytes))
     }
 
     fn at(&self, address: u64) -> Remote<'_> {

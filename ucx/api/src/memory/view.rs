@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use ucx_ucs::span::SpanMut;
 
 use super::{Extent, Word};
 use crate::Result;
@@ -31,6 +32,15 @@ impl<'a> View<'a> {
             extent,
             memory: PhantomData,
         }
+    }
+
+    pub(super) fn of_mapping(bytes: SpanMut<'a>) -> Self {
+        let extent = Extent {
+            start: bytes.as_ptr() as u64,
+            size: bytes.len(),
+        };
+        // SAFETY: a span is accessible during `'a`, and excludes plain references.
+        unsafe { Self::new(extent) }
     }
 
     /// The size in bytes.

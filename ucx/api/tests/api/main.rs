@@ -4,6 +4,7 @@
 mod active;
 mod lifetimes;
 mod memory;
+mod streams;
 mod tags;
 mod threads;
 

@@ -132,6 +132,38 @@ fn a_bad_access_changes_nothing_and_says_why() {
 }
 
 #[test]
+fn shared_pages_outlive_their_owner() {
+    let (ours, theirs) = (context("sm"), context("sm"));
+    let owner = theirs.worker().unwrap();
+    let endpoint = ours.worker().unwrap().connect(&owner.address()).unwrap();
+    let memory = theirs.allocate(16, Access::ReadWrite).unwrap();
+    let remote = endpoint.remote_memory(&memory.key()).unwrap();
+    let imported = ours
+        .import(&memory.export().unwrap(), Access::Read)
+        .unwrap();
+    let views = [remote.view().unwrap(), imported.view()];
+    views[0].store(0, 3_u64).unwrap();
+    views[1].store(8, 4_u64).unwrap();
+    assert_eq!(
+        [0, 8].map(|offset| memory.view().load(offset)),
+        [Ok(3_u64), Ok(4)]
+    );
+    drop(memory);
+    assert_eq!([views[0].load(8), views[1].load(0)], [Ok(4_u64), Ok(3)]);
+
+    let has_view = |key: Vec<u8>| endpoint.remote_memory(&key).unwrap().view().is_some();
+    assert!(!has_view(
+        theirs.allocate(8, Access::Read).as_ref().unwrap().key()
+    ));
+    // Its owner could free this from under a view.
+    assert!(!has_view(
+        ours.allocate(8, Access::ReadWrite).as_ref().unwrap().key()
+    ));
+    let heap = theirs.map([0_u8; 8], Access::ReadWrite).unwrap();
+    assert!(!has_view(heap.key()) && heap.export() == Err(Status::Unsupported.into()));
+}
+
+#[test]
 fn a_view_copies_at_every_alignment() {
     let context = context("self");
     for (offset, len) in (0..9).flat_map(|offset| (0..26).map(move |len| (offset, len))) {

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 use ucx_uct::Attachment;
 
@@ -60,6 +61,14 @@ impl RemoteMemory {
     #[inline(always)]
     pub fn is_in_view(&self) -> bool {
         self.view.is_some()
+    }
+
+    /// Our own mapping of the memory, which lasts as long as this does, and what its owner allows.
+    pub fn attached(&self) -> Option<(SpanMut<'_>, Access)> {
+        match self.view.as_ref()? {
+            View::Attached(attachment, allowed) => Some((attachment.bytes(), *allowed)),
+            View::Own(_) => None,
+        }
     }
 
     /// Where this process sees the owner's `address`. The pointer is good for as long as both this
