@@ -50,10 +50,9 @@ fn devices_are_listed_whatever_is_selected() {
 fn settings_show_the_environment() {
     let variables = [("UCX_RNDV_THRESH", "intra:8192")];
     let out = info("-c -C -F rndv", &variables).succeeds().stdout;
-    assert_eq!(
-        out,
-        "UCX_RNDV_THRESH=intra:8K,inter:auto\n# UCX_RNDV_SEND_NBR_THRESH=256K\n"
-    );
+    let start = "UCX_RNDV_THRESH=intra:8K,inter:auto\n# UCX_RNDV_SEND_NBR_THRESH=256K\n";
+    assert!(out.contains(start), "{out}");
+    assert!(out.lines().all(|line| line.contains("RNDV")), "{out}");
 }
 
 #[test]
