@@ -14,6 +14,8 @@ pub mod fence;
 pub mod memcpy;
 mod memo;
 mod os;
+pub mod patch;
+pub mod syscall;
 
 pub use memcpy::{Reader, copy, copy_for};
 

@@ -68,3 +68,20 @@ pub mod copy {
         &LIBC
     }
 }
+
+/// No function has a site, so there is nothing to encode.
+pub mod patch {
+    use crate::patch::{Code, Site};
+
+    pub fn site(_address: usize, _start: &[u8; 16], _st_other: u8) -> Option<Site> {
+        None
+    }
+
+    pub fn jump(_distance: i64) -> Code {
+        Code::EMPTY
+    }
+
+    pub fn stub(_function: u64) -> Code {
+        Code::EMPTY
+    }
+}

@@ -15,6 +15,7 @@ use core::arch::asm;
 pub mod copy;
 pub mod counter;
 pub mod cpu;
+pub mod patch;
 
 pub const NAME: &str = "aarch64";
 pub const CACHE_LINE: usize = 64;

@@ -14,6 +14,7 @@ pub mod counter;
 pub mod cpu;
 #[cfg_attr(not(has_inline_asm), path = "instructions_from_c.rs")]
 mod instructions;
+pub mod patch;
 
 pub use instructions::{
     prefetch, prefetch_write, spin_hint, sync as bus_load_fence, sync as bus_store_fence,

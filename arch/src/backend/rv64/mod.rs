@@ -14,6 +14,7 @@ use core::arch::asm;
 pub mod copy;
 pub mod counter;
 pub mod cpu;
+pub mod patch;
 
 pub const NAME: &str = "rv64";
 pub const CACHE_LINE: usize = 64;

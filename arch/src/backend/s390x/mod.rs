@@ -15,6 +15,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 pub mod copy;
 pub mod counter;
 pub mod cpu;
+pub mod patch;
 
 pub use {serialize as bus_load_fence, serialize as bus_store_fence};
 

@@ -15,6 +15,7 @@ use core::sync::atomic::{Ordering, compiler_fence};
 pub mod copy;
 pub mod counter;
 pub mod cpu;
+pub mod patch;
 
 pub const NAME: &str = "x86_64";
 pub const CACHE_LINE: usize = 64;
