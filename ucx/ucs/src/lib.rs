@@ -5,6 +5,7 @@ mod crash;
 pub mod glob;
 pub mod log;
 pub mod process;
+pub mod rcache;
 pub mod span;
 pub mod status;
 pub mod time;

@@ -13,6 +13,12 @@ pub fn host_name() -> String {
     name.split('.').next().unwrap_or_default().to_owned()
 }
 
+/// The size of a page. It never allocates, so a hook in the allocator may ask.
+pub fn page_size() -> usize {
+    // SAFETY: getauxval only reads the vector that the kernel gave the process.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
 /// The file that holds this code: the shared library, or a program that links it statically.
 pub fn library_path() -> Option<PathBuf> {
     let ours = object_at(library_path as *const c_void);
