@@ -112,9 +112,13 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// Declares a parameter, without the underscore that marks it as unused in Rust.
+    /// Declares a parameter, without the underscore that marks it as unused in Rust. Stable Rust
+    /// cannot define a variadic function, so a last parameter named `variadic_*` stands for `...`.
     pub fn parameter(&self, name: Option<&syn::Ident>, ty: &Type) -> Result<String> {
         let name = name.map(ToString::to_string).unwrap_or_default();
+        if name.starts_with("variadic_") {
+            return Ok("...".to_owned());
+        }
         self.declare(ty, name.trim_start_matches('_'))
     }
 

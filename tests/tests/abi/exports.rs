@@ -43,3 +43,11 @@ fn libucp_exports_nothing_undeclared() {
 fn ucp_has_all_its_functions() {
     assert_eq!(declared("ucp_").len(), 114);
 }
+
+#[test]
+fn ucm_has_all_its_functions_and_its_one_variable() {
+    let mut symbols = declared("ucm_");
+    assert_eq!(exports("ucm"), symbols);
+    assert!(symbols.remove("ucm_global_opts"));
+    assert_eq!(symbols.len(), 26);
+}

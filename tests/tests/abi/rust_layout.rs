@@ -58,6 +58,7 @@ macro_rules! layouts {
 fn layouts() -> Layouts {
     layouts! {
         ucm_event_type_t;
+        ucm_mmap_hook_mode_t;
         ucp_atomic_fetch_op_t;
         ucp_atomic_op_t;
         ucp_atomic_post_op_t;
@@ -65,6 +66,10 @@ fn layouts() -> Layouts {
         ucs_status_ptr_t;
         ucs_status_t;
 
+        ucm_global_config_t: log_level, enable_events, mmap_hook_mode, enable_malloc_hooks,
+            enable_malloc_reloc, cuda_hook_modes, enable_dynamic_mmap_thresh, alloc_alignment,
+            dlopen_process_rpath, module_unload_prevent_mode, bistro_force_far_jump,
+            bistro_grace_duration;
         ucm_event_t: mmap, mmap.result, mmap.address, mmap.size, mmap.prot, mmap.flags,
             mmap.fd, mmap.offset, munmap, munmap.result, munmap.address, munmap.size, mremap,
             mremap.result, mremap.address, mremap.old_size, mremap.new_size, mremap.flags,

@@ -111,12 +111,15 @@ fn what_we_share_with_any_release_is_the_same() {
 }
 
 #[test]
-fn we_lack_nothing_of_ucp() {
+fn we_lack_nothing_of_ucp_or_ucm() {
     let Some(upstream) = Upstream::same_level() else {
         return;
     };
     let missing: Vec<_> = (upstream.interface.facts.keys())
-        .filter(|(_, subject)| subject.to_lowercase().starts_with("ucp_"))
+        .filter(|(_, subject)| {
+            let subject = subject.to_lowercase();
+            subject.starts_with("ucp_") || subject.starts_with("ucm_")
+        })
         .filter(|key| !upstream.ours.facts.contains_key(key))
         .collect();
     assert!(missing.is_empty(), "missing: {missing:#?}");

@@ -120,6 +120,9 @@ impl<'a> Job<'a> {
             command.env_remove(inherited);
         }
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        command.run_within(240).success()
+        let finished = command.run_within(240).success();
+        let log = &finished.stderr;
+        assert!(!log.contains("memory hooks"), "no job needs them\n{log}");
+        finished
     }
 }

@@ -1,10 +1,10 @@
 //! Memory events.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::{c_int, c_uint, c_void};
 
 use libc::{intptr_t, off_t};
 
-use crate::{ucs_memory_type_t, ucs_sys_device_t};
+use crate::{ucs_log_level_t, ucs_memory_type_t, ucs_sys_device_t};
 
 c_enum! {
     /// Changes to the address space, and flags for subscribing to them.
@@ -40,6 +40,61 @@ c_enum! {
         /// Also report the allocations made before subscribing.
         UCM_EVENT_FLAG_EXISTING_ALLOC = 1 << 25,
     } ucm_event_type_t;
+
+    /// How memory calls are hooked.
+    typedef enum ucm_mmap_hook_mode: c_uint {
+        /// Not at all.
+        UCM_MMAP_HOOK_NONE = 0,
+        /// In the dynamic linker's tables.
+        UCM_MMAP_HOOK_RELOC = 1,
+        /// In the C library's code.
+        UCM_MMAP_HOOK_BISTRO = 2,
+        /// The number of modes.
+        UCM_MMAP_HOOK_LAST = 3,
+    } ucm_mmap_hook_mode_t;
+
+    /// How a module with hooks is kept loaded. This library always stays loaded.
+    typedef enum ucm_module_unload_prevent_mode: c_uint {
+        /// By opening it again with `RTLD_LAZY`.
+        UCM_UNLOAD_PREVENT_MODE_LAZY = 0,
+        /// By opening it again with `RTLD_NOW`.
+        UCM_UNLOAD_PREVENT_MODE_NOW = 1,
+        /// It is not.
+        UCM_UNLOAD_PREVENT_MODE_NONE = 2,
+        /// The number of modes.
+        UCM_UNLOAD_PREVENT_MODE_LAST = 3,
+    } ucm_module_unload_prevent_mode_t;
+}
+
+/// Options for the whole process.
+#[doc(alias = "ucm_global_config")]
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ucm_global_config_t {
+    /// No effect: `UCX_LOG_LEVEL` applies.
+    pub log_level: ucs_log_level_t,
+    /// Zero forbids hooks.
+    pub enable_events: c_int,
+    /// How memory calls are hooked.
+    pub mmap_hook_mode: ucm_mmap_hook_mode_t,
+    /// No effect: the allocator is never replaced.
+    pub enable_malloc_hooks: c_int,
+    /// No effect, for the same reason.
+    pub enable_malloc_reloc: c_int,
+    /// No effect: accelerator memory has no hooks.
+    pub cuda_hook_modes: u64,
+    /// No effect: the allocator is never replaced.
+    pub enable_dynamic_mmap_thresh: c_int,
+    /// No effect, for the same reason.
+    pub alloc_alignment: usize,
+    /// No effect: `dlopen` is not hooked.
+    pub dlopen_process_rpath: c_int,
+    /// No effect: the library always stays loaded.
+    pub module_unload_prevent_mode: c_int,
+    /// No effect: the jump is always a short one.
+    pub bistro_force_far_jump: c_int,
+    /// No effect: patching waits for the other threads instead.
+    pub bistro_grace_duration: f64,
 }
 
 /// The details of an event. Its type says which member is valid.
@@ -211,6 +266,7 @@ pub type ucm_event_callback_t = Option<
 >;
 
 zeroed_default!(
+    ucm_global_config_t,
     ucm_event_t,
     ucm_event_mmap,
     ucm_event_munmap,

@@ -9,10 +9,10 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError, RwLock};
 
-use ucx_abi::{ucm_event_t, ucm_event_vm};
+use ucx_abi::ucm_event_t;
 use ucx_ucs::{Error, Result};
 
-use crate::Events;
+use crate::{Events, errno, probe};
 
 /// How many handlers there can be at a time.
 pub const MAX_HANDLERS: usize = 32;
@@ -53,6 +53,9 @@ static SLOTS: [Slot; MAX_HANDLERS] = [const {
     }
 }; MAX_HANDLERS];
 
+/// The events of all slots together.
+static SUBSCRIBED: AtomicI32 = AtomicI32::new(0);
+
 /// Held while the table changes. Reports never take it.
 static CHANGING: Mutex<()> = Mutex::new(());
 
@@ -76,6 +79,7 @@ pub fn add(events: Events, priority: i32, handler: Handler) -> Result {
     let slot = free.ok_or(Error::ExceedsLimit)?;
     slot.set(Some((priority, handler)));
     slot.events.store(events, SeqCst);
+    SUBSCRIBED.fetch_or(events, SeqCst);
     Ok(())
 }
 
@@ -86,31 +90,43 @@ pub fn remove(events: Events, handler: Handler) {
             slot.set(None);
         }
     }
+    let remaining = SLOTS.iter().map(|slot| slot.events.load(SeqCst));
+    SUBSCRIBED.store(remaining.fold(0, |all, events| all | events), SeqCst);
 }
 
 /// The events that have a handler.
 pub fn subscribed() -> Events {
-    SLOTS
-        .iter()
-        .fold(0, |all, slot| all | slot.events.load(SeqCst))
+    SUBSCRIBED.load(SeqCst)
 }
 
-pub fn dispatch(event: Events, address: *mut c_void, size: usize) {
-    let mut entered = SLOTS.each_ref().map(|slot| {
+/// Calls the handlers of `event`, and `original` after those whose priority is negative.
+pub fn dispatch_around(
+    event: Events,
+    details: &mut ucm_event_t,
+    original: impl FnOnce(&mut ucm_event_t),
+) {
+    probe::note(event);
+    if subscribed() & event == 0 {
+        return original(details);
+    }
+    let entered = SLOTS.each_ref().map(|slot| {
         let wanted = || slot.events.load(SeqCst) & event != 0;
         // The slot may change hands between the first look and entering it.
         wanted().then(|| slot.entry.try_read().ok().filter(|_| wanted()))?
     });
+    let mut handlers = entered.each_ref().map(|entry| *entry.as_deref()?);
     // The stable sort would allocate.
-    entered
-        .sort_unstable_by_key(|entry| entry.as_ref().and_then(|e| e.map(|(priority, _)| priority)));
+    handlers.sort_unstable_by_key(|entry| entry.map(|(priority, _)| priority));
+    let late = handlers.partition_point(|entry| entry.is_none_or(|(priority, _)| priority < 0));
 
-    let mut details = ucm_event_t::default();
-    // Both kinds of event have this layout.
-    details.vm_mapped = ucm_event_vm { address, size };
-    for (_, handler) in entered.iter().flatten().filter_map(|entry| **entry) {
-        let arg = std::ptr::with_exposed_provenance_mut(handler.arg);
-        // SAFETY: promised to `Handler::new`; the guard in `entered` keeps it subscribed.
-        unsafe { (handler.callback)(event, &mut details, arg) };
-    }
+    let call = |handlers: &[Option<(i32, Handler)>], details: &mut ucm_event_t| {
+        for (_, handler) in handlers.iter().flatten() {
+            let arg = std::ptr::with_exposed_provenance_mut(handler.arg);
+            // SAFETY: promised to `Handler::new`; the guard in `entered` keeps it subscribed.
+            errno::preserved(|| unsafe { (handler.callback)(event, details, arg) });
+        }
+    };
+    call(&handlers[..late], details);
+    original(details);
+    call(&handlers[late..], details);
 }

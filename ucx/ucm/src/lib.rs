@@ -1,27 +1,36 @@
 //! Memory events: telling handlers that the address space changes.
 //!
-//! No call is intercepted. The only events are those that the program declares external and
-//! then reports itself, as Open MPI does from its own hooks.
+//! A program may declare events external and report them itself, as Open MPI does from its own
+//! hooks. Nothing is hooked until a handler asks for an event that is not external.
 
+pub mod calls;
+mod errno;
 mod handlers;
+mod hooks;
+mod kernel;
 mod probe;
+mod segments;
+mod watch;
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use ucx_abi::{
-    UCM_EVENT_FLAG_EXISTING_ALLOC, UCM_EVENT_FLAG_NO_INSTALL, UCM_EVENT_VM_MAPPED,
-    UCM_EVENT_VM_UNMAPPED, ucm_event_type_t,
+    UCM_EVENT_BRK, UCM_EVENT_FLAG_EXISTING_ALLOC, UCM_EVENT_FLAG_NO_INSTALL, UCM_EVENT_VM_MAPPED,
+    UCM_EVENT_VM_UNMAPPED, ucm_event_t, ucm_event_type_t, ucm_event_vm,
 };
 use ucx_ucs::{Error, Result};
 
 pub use handlers::{Handler, MAX_HANDLERS};
+pub use hooks::choose_mode;
+pub use kernel::Kernel;
+pub use watch::unmap_log;
 
 /// A set of `UCM_EVENT_*` bits.
 pub type Events = ucm_event_type_t;
 
-/// The events that a program has a way to report.
-const REPORTABLE: Events = UCM_EVENT_VM_MAPPED | UCM_EVENT_VM_UNMAPPED;
+/// The events about host memory: one for each call, and the two about ranges.
+const REPORTABLE: Events = (2 * UCM_EVENT_BRK - 1) | UCM_EVENT_VM_MAPPED | UCM_EVENT_VM_UNMAPPED;
 const FLAGS: Events = UCM_EVENT_FLAG_NO_INSTALL | UCM_EVENT_FLAG_EXISTING_ALLOC;
 
 static EXTERNAL: AtomicI32 = AtomicI32::new(0);
@@ -34,6 +43,9 @@ pub fn set_external(events: Events) {
 /// Records that the program no longer reports these events.
 pub fn unset_external(events: Events) {
     EXTERNAL.fetch_and(!events, Relaxed);
+    if events & UCM_EVENT_VM_UNMAPPED != 0 {
+        watch::lose_external_events();
+    }
 }
 
 /// The events that the program has promised to report.
@@ -43,13 +55,16 @@ pub fn external() -> Events {
 
 /// Calls `handler` on each of `events`, before the handlers with a higher `priority`.
 ///
-/// An event that is not external would need a hook, and is [`Error::Unsupported`], unless
-/// `UCM_EVENT_FLAG_NO_INSTALL` says that the caller expects none.
+/// An event that is not external needs the hooks, unless `UCM_EVENT_FLAG_NO_INSTALL` says that the
+/// caller expects none. Where they cannot be had, the error is [`Error::Unsupported`].
 pub fn subscribe(events: Events, priority: i32, handler: Handler) -> Result {
     let expects_hooks = events & UCM_EVENT_FLAG_NO_INSTALL == 0;
     let events = events & !FLAGS;
     if expects_hooks && events & !external() != 0 {
-        return Err(Error::Unsupported);
+        if events & !REPORTABLE != 0 {
+            return Err(Error::Unsupported);
+        }
+        hooks::install()?;
     }
     handlers::add(events, priority, handler)
 }
@@ -66,7 +81,7 @@ pub fn unsubscribe(events: Events, handler: Handler) {
 /// handler passes: nothing depends on it, and [`subscribe`] refuses what it cannot deliver.
 pub fn verify(events: Events) -> Result {
     let awaited = events & handlers::subscribed();
-    if awaited != 0 && awaited & !probe::reported_events()? != 0 {
+    if awaited != 0 && awaited & !probe::arriving_events(awaited)? != 0 {
         return Err(Error::Unsupported);
     }
     Ok(())
@@ -83,8 +98,8 @@ pub fn report_unmapped(address: *mut c_void, size: usize) {
 }
 
 fn report(event: Events, address: *mut c_void, size: usize) {
-    if handlers::subscribed() & event != 0 {
-        probe::note(event);
-        handlers::dispatch(event, address, size);
-    }
+    let mut details = ucm_event_t::default();
+    // Both kinds of event have this layout.
+    details.vm_mapped = ucm_event_vm { address, size };
+    handlers::dispatch_around(event, &mut details, |_| {});
 }

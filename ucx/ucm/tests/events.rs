@@ -9,11 +9,12 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Barrier, Mutex, MutexGuard, PoisonError};
 
 use ucx_abi::{
-    UCM_EVENT_FLAG_NO_INSTALL as NO_INSTALL, UCM_EVENT_MMAP, UCM_EVENT_VM_MAPPED as MAPPED,
-    UCM_EVENT_VM_UNMAPPED as UNMAPPED, ucm_event_t,
+    UCM_EVENT_FLAG_NO_INSTALL as NO_INSTALL, UCM_EVENT_MEM_TYPE_FREE,
+    UCM_EVENT_VM_MAPPED as MAPPED, UCM_EVENT_VM_UNMAPPED as UNMAPPED, ucm_event_t,
 };
 use ucx_ucm::{Handler, MAX_HANDLERS, report_mapped, report_unmapped, subscribe, unsubscribe};
 use ucx_ucs::Error;
+use ucx_ucs::config::HookMode;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -67,17 +68,18 @@ fn recorder(digit: usize) -> Handler {
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    ucx_ucm::choose_mode(HookMode::None);
     ucx_ucm::unset_external(!0);
     CALLS.set(0);
     turn
 }
 
 #[test]
-fn only_external_events_can_be_had() {
+fn without_hooks_only_external_events_can_be_had() {
     let _turn = turn();
     assert_eq!(subscribe(UNMAPPED, 0, recorder(1)), Err(Error::Unsupported));
-    ucx_ucm::set_external(UNMAPPED | UCM_EVENT_MMAP);
-    for events in [UCM_EVENT_MMAP, MAPPED | UNMAPPED] {
+    ucx_ucm::set_external(UNMAPPED | UCM_EVENT_MEM_TYPE_FREE);
+    for events in [UCM_EVENT_MEM_TYPE_FREE, MAPPED | UNMAPPED] {
         assert_eq!(subscribe(events, 0, recorder(1)), Err(Error::Unsupported));
     }
     assert_eq!(subscribe(UNMAPPED, 0, recorder(1)), Ok(()));

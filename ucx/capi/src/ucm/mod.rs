@@ -1,6 +1,9 @@
 //! Memory events.
 #![allow(unsafe_code)]
 
+mod calls;
+mod options;
+
 use std::ffi::{c_int, c_void};
 
 use ucx_abi::{UCS_ERR_IO_ERROR, UCS_OK, ucm_event_callback_t, ucs_status_t};
@@ -15,10 +18,12 @@ fn status_of(operation: impl FnOnce() -> Result) -> ucs_status_t {
     })
 }
 
-/// Calls `cb` with `arg` on each of `events`. Handlers of lower `priority` run first.
+/// Calls `cb` with `arg` on each of `events`. Handlers of lower `priority` run first, and those of
+/// negative priority before the call itself: they may change its arguments, or supply its result.
 ///
-/// The library intercepts no call, so this returns `UCS_ERR_UNSUPPORTED` unless the events are
-/// external or `UCM_EVENT_FLAG_NO_INSTALL` is among them. There can be 32 handlers at a time.
+/// This installs the hooks, unless the events are external or `UCM_EVENT_FLAG_NO_INSTALL` is among
+/// them. If it cannot, it logs why and returns `UCS_ERR_UNSUPPORTED`. There can be 32 handlers at a
+/// time.
 ///
 /// # Safety
 /// Until the handler is removed, any thread may call `cb` with `arg`.
@@ -32,6 +37,7 @@ pub unsafe extern "C" fn ucm_set_event_handler(
     status_of(|| {
         // SAFETY: the caller makes the same promise.
         let handler = unsafe { Handler::new(cb.ok_or(Error::InvalidParam)?, arg) };
+        options::notice_changes();
         ucx_ucm::subscribe(events, priority, handler)
     })
 }
@@ -53,7 +59,8 @@ pub extern "C" fn ucm_unset_event_handler(
     catch((), || ucx_ucm::unsubscribe(events, handler));
 }
 
-/// Promises that the program reports `events` itself, by `ucm_vm_mmap` and `ucm_vm_munmap`.
+/// Promises that the program reports `events` itself, by calls such as `ucm_vm_munmap` and
+/// `ucm_mmap`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucm_set_external_event(events: c_int) {
     ucx_ucm::set_external(events);
@@ -65,10 +72,10 @@ pub extern "C" fn ucm_unset_external_event(events: c_int) {
     ucx_ucm::unset_external(events);
 }
 
-/// Checks, by mapping and unmapping a page, that no handler would miss one of `events`.
+/// Checks, by making the calls that cause them, that no handler would miss one of `events`.
 ///
 /// Returns `UCS_ERR_UNSUPPORTED` if one would. An event without a handler passes, since nothing
-/// depends on it: the library itself caches no registration.
+/// depends on it. No hook is installed.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucm_test_events(events: c_int) -> ucs_status_t {
     status_of(|| ucx_ucm::verify(events))

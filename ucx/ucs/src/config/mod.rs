@@ -26,7 +26,7 @@ pub use size::{Scoped, Size};
 pub use source::search_path;
 pub use suggest::closest;
 pub use table::{Config, SETTINGS, Setting};
-pub use value::{Family, FenceMode, LogLevel};
+pub use value::{Family, FenceMode, HookMode, LogLevel};
 
 use crate::log;
 use error::Origin;

@@ -3,7 +3,9 @@
 use std::ops::RangeInclusive;
 
 use super::value::{Problem, Value};
-use super::{CrashActions, Devices, Family, FenceMode, LogLevel, Scoped, Signal, Size, Transports};
+use super::{
+    CrashActions, Devices, Family, FenceMode, HookMode, LogLevel, Scoped, Signal, Size, Transports,
+};
 
 /// One row of the table.
 #[derive(Debug)]
@@ -140,4 +142,11 @@ settings! {
     /// Let the later sends of a burst wait for the next progress call, where they share
     /// one system call.
     TCP_COALESCE, tcp_coalesce: bool = "y";
+
+    /// Allow hooks for memory events. n is the same as UCX_MEM_MMAP_HOOK_MODE=none.
+    MEM_EVENTS, mem_events: bool = "y";
+
+    /// How memory calls are hooked, once something asks for their events: bistro patches
+    /// the C library's code, and reloc the dynamic linker's tables.
+    MEM_MMAP_HOOK_MODE, mem_mmap_hook_mode: HookMode = "bistro";
 }

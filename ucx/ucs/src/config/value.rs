@@ -228,6 +228,35 @@ impl Value for FenceMode {
     }
 }
 
+/// How memory calls are hooked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookMode {
+    /// Not at all.
+    None,
+    /// In the dynamic linker's tables.
+    Reloc,
+    /// In the C library's code.
+    Bistro,
+}
+
+const HOOK_MODES: &[(&str, HookMode)] = &[
+    ("none", HookMode::None),
+    ("reloc", HookMode::Reloc),
+    ("bistro", HookMode::Bistro),
+];
+
+impl Value for HookMode {
+    const SYNTAX: &'static str = "none, reloc or bistro";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        choose(text, "a hook mode", HOOK_MODES)
+    }
+
+    fn show(&self) -> String {
+        name_of(*self, HOOK_MODES).to_owned()
+    }
+}
+
 /// An IP address family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
