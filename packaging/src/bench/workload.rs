@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::mpi::Mpi;
+
 /// The largest message that the benchmark accepts.
 const MAX_SIZE: u64 = 1 << 30;
 
@@ -32,13 +34,53 @@ impl Transport {
     }
 }
 
+/// The part of UCP that carries the traffic.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Api {
+    /// Tagged messages
+    Tag,
+    /// Active messages
+    Am,
+    /// Byte streams
+    Stream,
+    /// One-sided writes
+    Put,
+    /// One-sided reads
+    Get,
+    /// Fetch-and-add, which has only the latency of 8 bytes
+    Fadd,
+}
+
+impl Api {
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tag => "tag",
+            Self::Am => "am",
+            Self::Stream => "stream",
+            Self::Put => "put",
+            Self::Get => "get",
+            Self::Fadd => "fadd",
+        }
+    }
+
+    /// Whether it reaches mapped memory.
+    pub fn is_one_sided(self) -> bool {
+        matches!(self, Self::Put | Self::Get | Self::Fadd)
+    }
+}
+
 /// The pattern of the traffic.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
-    /// A ping-pong; a message takes half a round trip.
+    /// Half the round trip of a ping-pong, or the whole of a get or a fetch-and-add.
     Latency,
     /// One direction, with 32 messages in flight.
     Stream,
+    /// Receives in random order. The size counts the unexpected messages.
+    Matching,
+    /// From `ucp_init` to the first reply.
+    Start,
 }
 
 /// The bytes in a message.
@@ -74,49 +116,120 @@ impl fmt::Display for Size {
     }
 }
 
+/// What the hardware, or the kernel alone, needs for a message.
+pub enum Limit {
+    /// One cache line passes between the processors.
+    CacheLine,
+    /// A test of the client that uses no library: its name, and its argument.
+    Bare(&'static str, String),
+}
+
 /// One row of the report.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Workload {
     pub transport: Transport,
+    /// The MPI library above UCP, if any.
+    pub mpi: Option<&'static Mpi>,
+    pub api: Api,
     pub kind: Kind,
     pub size: Size,
     /// Whether the sender writes, and the receiver reads, every message.
     pub touch: bool,
+    /// Whether one-sided access goes to memory that the application allocated.
+    pub own: bool,
+    /// Whether a stream of huge messages may be shorter than its window.
+    pub brief: bool,
 }
 
 impl Workload {
-    /// The arguments of the benchmark's programs.
-    pub fn arguments(&self) -> Vec<String> {
-        let kind = match self.kind {
+    /// The argument of the benchmark's programs.
+    pub fn argument(&self) -> String {
+        let api = match self.api {
+            _ if self.mpi.is_some() => "mpi",
+            Api::Stream => "bytes",
+            api => api.name(),
+        };
+        self.argument_for(api, self.kind) + if self.own { ":own" } else { "" }
+    }
+
+    fn argument_for(&self, api: &str, kind: Kind) -> String {
+        let pattern = match kind {
             Kind::Latency => "latency",
             Kind::Stream => "stream",
+            Kind::Matching => "unexpected",
+            Kind::Start => "start",
         };
-        let mut arguments = vec![kind.to_owned(), self.size.0.to_string()];
-        arguments.extend(self.touch.then(|| "touch".to_owned()));
-        arguments
+        let touch = if self.touch { ":touch" } else { "" };
+        let brief = if self.brief { ":brief" } else { "" };
+        format!("{api}:{pattern}:{}{touch}{brief}", self.size.0)
     }
 
     /// The ratio to upstream's speed that the project holds itself to, if any.
     pub fn target(&self) -> Option<f64> {
-        if self.transport != Transport::Shm || self.touch {
-            return None;
-        }
-        match (self.kind, self.size.0) {
-            (Kind::Latency, 8) | (Kind::Stream, 0x10_0000) => Some(1.0),
-            (Kind::Stream, 8) => Some(1.5),
-            _ => None,
+        use Transport::{Posix, Shm, Tcp};
+
+        let plain = !self.touch && !self.own && self.mpi.is_none();
+        Some(match (self.transport, self.api, self.kind, self.size.0) {
+            (Posix, ..) => return None,
+            _ if !plain => 1.0,
+            (Shm, Api::Tag, Kind::Latency, 8) => 1.15,
+            (Shm, Api::Tag, Kind::Latency, 256) => 1.2,
+            (Shm, Api::Tag, Kind::Latency, 4096) => 1.1,
+            (Shm, Api::Tag, Kind::Stream, 8) => 2.0,
+            (Shm, Api::Tag, Kind::Stream, 0x10_0000) => 1.5,
+            (Shm, Api::Tag, Kind::Stream, 0x100_0000) => 1.7,
+            (Shm, Api::Fadd, ..) | (Shm, _, Kind::Matching, _) => 1.2,
+            (Shm, _, Kind::Start, _) => 3.0,
+            (Tcp, Api::Tag, Kind::Latency, 8) => 1.05,
+            (Tcp, Api::Tag, Kind::Stream, 8) => 4.0,
+            (Tcp, Api::Tag, Kind::Stream, 0x10_0000) => 1.1,
+            _ => 1.0,
+        })
+    }
+
+    /// The limit that the row can be compared with, if there is one.
+    pub fn limit(&self) -> Option<Limit> {
+        let is_round_trip = self.kind == Kind::Latency
+            && (matches!(self.api, Api::Get | Api::Fadd) || self.api == Api::Put && self.touch);
+        let bare = |name, kind| Some(Limit::Bare(name, self.argument_for(name, kind)));
+        match (self.transport, self.kind) {
+            (_, Kind::Matching | Kind::Start) => None,
+            _ if is_round_trip => None,
+            (Transport::Tcp, kind) => bare("socket", kind),
+            (_, Kind::Latency) if self.size.0 <= 4 << 10 => Some(Limit::CacheLine),
+            _ if self.size.0 < BANDWIDTH_FROM => None,
+            _ => bare("memcpy", Kind::Stream),
         }
     }
 
     /// The time of one message, in the unit that suits the workload.
     pub fn figure(&self, nanoseconds: f64) -> String {
         match self.kind {
-            Kind::Latency if nanoseconds < 1e4 => format!("{nanoseconds:.0} ns"),
-            Kind::Latency => format!("{:.1} us", nanoseconds / 1e3),
             Kind::Stream if self.size.0 < BANDWIDTH_FROM => {
-                format!("{:.2} Mmsg/s", 1e3 / nanoseconds)
+                format!("{:.2} M/s", 1e3 / nanoseconds)
             }
             Kind::Stream => format!("{:.2} GB/s", self.size.0 as f64 / nanoseconds),
+            _ => duration(nanoseconds),
         }
+    }
+
+    /// The API, or the MPI library and its client.
+    pub fn carrier(&self) -> String {
+        match self.mpi {
+            Some(mpi) if self.touch => mpi.name.to_owned(),
+            Some(mpi) => format!("{} NetPIPE", mpi.name),
+            None => self.api.name().to_owned(),
+        }
+    }
+}
+
+/// A time, in a unit that keeps the number short.
+pub fn duration(nanoseconds: f64) -> String {
+    match nanoseconds {
+        ..1e2 => format!("{nanoseconds:.1} ns"),
+        1e2..1e4 => format!("{nanoseconds:.0} ns"),
+        1e4..1e6 => format!("{:.1} µs", nanoseconds / 1e3),
+        _ => format!("{:.2} ms", nanoseconds / 1e6),
     }
 }
 
@@ -126,8 +239,10 @@ impl fmt::Display for Workload {
             Kind::Latency => "latency",
             Kind::Stream if self.size.0 < BANDWIDTH_FROM => "rate",
             Kind::Stream => "bandwidth",
+            Kind::Matching => return write!(f, "tag matching among {}", self.size.0),
+            Kind::Start => return write!(f, "start to first reply"),
         };
-        write!(f, "{quantity} {}", self.size)
+        write!(f, "{} {quantity} {}", self.carrier(), self.size)
     }
 }
 

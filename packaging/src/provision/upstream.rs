@@ -41,8 +41,7 @@ pub fn locate(workspace: &Workspace) -> Result<Upstream> {
         Ok(prefix) => inspect(&prefix),
         Err(reason) => {
             step("Note", format!("{reason:#}"));
-            system::ensure_installed(workspace, "compare with UCX", &DISTRIBUTION_PACKAGES)?;
-            let upstream = inspect(Path::new("/usr"))?;
+            let upstream = distribution(workspace)?;
             step(
                 "Using",
                 format!("the distribution's UCX {}", upstream.version),
@@ -50,6 +49,12 @@ pub fn locate(workspace: &Workspace) -> Result<Upstream> {
             Ok(upstream)
         }
     }
+}
+
+/// The distribution's UCX, which is installed if it is missing.
+pub fn distribution(workspace: &Workspace) -> Result<Upstream> {
+    system::ensure_installed(workspace, "compare with UCX", &DISTRIBUTION_PACKAGES)?;
+    inspect(Path::new("/usr"))
 }
 
 fn inspect(prefix: &Path) -> Result<Upstream> {

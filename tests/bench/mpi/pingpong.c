@@ -1,4 +1,4 @@
-/* mpi:latency:SIZES[:touch], which unlike NetPIPE can touch the data. Run two unbound ranks. */
+/* mpi:latency:SIZES[:touch], which unlike NetPIPE can touch the data. Run two pinned ranks. */
 #include "../measure.h"
 
 #include <mpi.h>
@@ -89,7 +89,6 @@ int main(int argc, char **argv)
     if (ranks != 2)
         die("this program needs two ranks");
 
-    pin(rank);
     if (rank == 0)
         report_library();
     for (int i = 1; i < argc; i++)

@@ -1,0 +1,56 @@
+//! The implementations of UCX that are compared.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::provision::upstream::Upstream;
+
+/// One implementation, known by the folder of its `libucp.so.0`.
+#[derive(PartialEq)]
+pub struct Library {
+    pub name: String,
+    folder: PathBuf,
+}
+
+impl Library {
+    /// The ucx-rs that is installed in `prefix`.
+    pub fn ours(prefix: &Path) -> Result<Self> {
+        let file = resolve(&prefix.join("lib/libucx_rs.so.0"))?;
+        Ok(Self {
+            name: "ucx-rs".to_owned(),
+            folder: file.parent().unwrap_or(&file).to_owned(),
+        })
+    }
+
+    /// A release of upstream's.
+    pub fn theirs(upstream: &Upstream) -> Result<Self> {
+        Ok(Self {
+            name: format!("UCX {}", upstream.version),
+            folder: resolve(&upstream.lib_dir)?,
+        })
+    }
+
+    /// The argument of `env` that makes a program load it.
+    pub fn assignment(&self) -> OsString {
+        let mut assignment = OsString::from("LD_LIBRARY_PATH=");
+        assignment.push(&self.folder);
+        assignment
+    }
+
+    /// Fails unless `file`, which a program loaded, is part of it.
+    pub fn ensure_owns(&self, file: &str) -> Result<()> {
+        ensure!(
+            resolve(Path::new(file))?.parent() == Some(&self.folder),
+            "the benchmark loaded {file}, and not the library in {}; is LD_PRELOAD set?",
+            self.folder.display()
+        );
+        Ok(())
+    }
+}
+
+fn resolve(path: &Path) -> Result<PathBuf> {
+    path.canonicalize()
+        .with_context(|| format!("cannot find {}", path.display()))
+}

@@ -1,0 +1,154 @@
+//! Latency and bandwidth against size, as SVG.
+
+use super::comparison::range;
+use super::library::Library;
+use super::speed::Row;
+use super::workload::{Kind, Size, Transport, Workload};
+
+const WIDTH: f64 = 640.0;
+const HEIGHT: f64 = 360.0;
+const LEFT: f64 = 70.0;
+const RIGHT: f64 = WIDTH - 30.0;
+const TOP: f64 = 62.0;
+const BOTTOM: f64 = HEIGHT - 32.0;
+
+/// Fewer sizes than this make no curve.
+const LEAST_SIZES: usize = 3;
+
+/// Mid tones, which show on light and dark pages. The dashes serve those who see no colour.
+const INK: &str = "#7d8590";
+const LIBRARY_PENS: [&str; 3] = [
+    r##"stroke="#e8590c" stroke-width="2.5""##,
+    r##"stroke="#2f81f7" stroke-width="1.5""##,
+    r##"stroke="#2da44e" stroke-width="1.5" stroke-dasharray="7 3""##,
+];
+const LIMIT_PEN: &str = r##"stroke="#7d8590" stroke-width="1.5" stroke-dasharray="2 3""##;
+
+struct Curve<'a> {
+    name: &'a str,
+    pen: &'a str,
+    /// Bytes, and nanoseconds or bytes a second.
+    points: Vec<(f64, f64)>,
+}
+
+/// A name and a picture for each run of rows that differ only in size.
+pub fn draw_all(libraries: &[Library], rows: &[Row]) -> Vec<(String, String)> {
+    let sizeless = |row: &Row| Workload {
+        size: Size(0),
+        ..row.workload
+    };
+    let series = rows.chunk_by(|a, b| sizeless(a) == sizeless(b));
+    let long_enough = series.filter(|rows| rows.len() >= LEAST_SIZES);
+    long_enough
+        .filter_map(|rows| draw(libraries, rows))
+        .collect()
+}
+
+fn draw(libraries: &[Library], rows: &[Row]) -> Option<(String, String)> {
+    let workload = &rows[0].workload;
+    let (quantity, units) = match workload.kind {
+        Kind::Stream => ("bandwidth", ["B/s", "kB/s", "MB/s", "GB/s"]),
+        _ => ("latency", ["ns", "µs", "ms", "s"]),
+    };
+    let curve = |name, pen, time: &dyn Fn(&Row) -> Option<f64>| {
+        let sized = rows.iter().filter(|row| row.workload.size.0 > 0);
+        let points = sized.filter_map(|row| {
+            let bytes = row.workload.size.0 as f64;
+            Some(match workload.kind {
+                Kind::Stream => (bytes, bytes / time(row)? * 1e9),
+                _ => (bytes, time(row)?),
+            })
+        });
+        let mut points: Vec<_> = points.collect();
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Curve { name, pen, points }
+    };
+
+    let mut curves = Vec::new();
+    for (index, (library, pen)) in libraries.iter().zip(LIBRARY_PENS).enumerate() {
+        curves.push(curve(&library.name, pen, &|row| row.comparison.time(index)));
+    }
+    let (over, limit) = match (workload.transport, workload.kind) {
+        (Transport::Tcp, _) => ("TCP on loopback", "bare socket"),
+        (_, Kind::Stream) => ("shared memory", "memcpy"),
+        _ => ("shared memory", "cache line, memcpy"),
+    };
+    curves.push(curve(limit, LIMIT_PEN, &|row| Some(row.limit()?.1)));
+    curves.retain(|curve| !curve.points.is_empty());
+
+    let carrier = workload.carrier();
+    let name = format!("{carrier}-{quantity}-{}", workload.transport.name());
+    let touched = if workload.touch { ", touched" } else { "" };
+    let title = format!("{carrier} {quantity} over {over}{touched}");
+    let picture = (!curves.is_empty()).then(|| svg(&title, units, &curves))?;
+    Some((name.to_lowercase().replace(' ', "-"), picture))
+}
+
+/// Both axes are logarithmic. Each unit is a thousand times the one before.
+fn svg(title: &str, units: [&str; 4], curves: &[Curve]) -> String {
+    let points = || curves.iter().flat_map(|curve| &curve.points);
+    let powers = |(lowest, highest): (f64, f64), log: fn(f64) -> f64| {
+        let first = log(lowest).floor() as i32;
+        (first, (log(highest).ceil() as i32).max(first + 1))
+    };
+    let across = powers(range(points().map(|point| point.0)), f64::log2);
+    let up = powers(range(points().map(|point| point.1)), f64::log10);
+    let share = |power, (first, last)| (power - f64::from(first)) / f64::from(last - first);
+    let x = |power: f64| LEFT + share(power, across) * (RIGHT - LEFT);
+    let y = |power: f64| BOTTOM - share(power, up) * (BOTTOM - TOP);
+    let text = |x: f64, y: f64, anchor: &str, text: &str| {
+        format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{text}</text>"#)
+    };
+    let path = |steps: String, pen: &str| format!(r#"<path d="{steps}" fill="none" {pen}/>"#);
+    let grid = format!(r#"stroke="{INK}" stroke-opacity="0.25""#);
+
+    let mut parts = vec![
+        format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="12" fill="{INK}">"#
+        ),
+        format!("<title>{title}</title>"),
+        format!(r#"<text x="{LEFT}" y="20" font-size="15" font-weight="bold">{title}</text>"#),
+    ];
+    let stride = (across.1 - across.0) as usize / 10 + 1;
+    for power in (across.0..=across.1).rev().step_by(stride) {
+        let x = x(power.into());
+        parts.push(path(format!("M{x:.1} {TOP}V{BOTTOM}"), &grid));
+        let size = Size(1 << power).to_string();
+        parts.push(text(x, BOTTOM + 18.0, "middle", &size));
+    }
+    for power in up.0..=up.1 {
+        let (y, unit) = (y(power.into()), (power / 3).clamp(0, 3));
+        let label = format!("{} {}", 10f64.powi(power - 3 * unit), units[unit as usize]);
+        parts.push(path(format!("M{LEFT} {y:.1}H{RIGHT}"), &grid));
+        parts.push(text(LEFT - 6.0, y + 4.0, "end", &label));
+    }
+    // Ours is drawn last, on top.
+    for (index, curve) in curves.iter().enumerate().rev() {
+        let position =
+            |&(size, value): &(f64, f64)| format!("{:.1},{:.1}", x(size.log2()), y(value.log10()));
+        let steps: Vec<_> = curve.points.iter().map(position).collect();
+        parts.push(path(format!("M{}", steps.join(" ")), curve.pen));
+        let left = LEFT + 125.0 * index as f64;
+        parts.push(path(format!("M{left} 42h26"), curve.pen));
+        parts.push(text(left + 32.0, 46.0, "start", curve.name));
+    }
+    parts.join("\n") + "\n</svg>\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_curve_spans_logarithmic_axes() {
+        let curve = Curve {
+            name: "ours",
+            pen: LIMIT_PEN,
+            points: vec![(1.0, 100.0), (32.0, 1000.0), (1024.0, 10_000.0)],
+        };
+        let picture = svg("title", ["ns", "µs", "ms", "s"], &[curve]);
+        for part in ["M70.0,328.0 340.0,195.0 610.0,62.0", ">10 µs<", ">1 KiB<"] {
+            assert!(picture.contains(part), "{part} is not in {picture}");
+        }
+    }
+}

@@ -1,0 +1,24 @@
+/* Many local processes, each with a worker. They may outnumber the processors. */
+#ifndef JOB_H
+#define JOB_H
+
+#include "../session.h"
+
+#define MAX_RANKS 256
+
+extern int rank;
+
+/* Forks, opens a session in each process and publishes its address. */
+void start_job(int ranks);
+void end_job(void);
+const void *address_of(int rank);
+
+/* These progress the worker, and yield the processor, while they wait. */
+void wait_for(void *request);
+void barrier(void);
+double mean_of_ranks(double mine);
+
+/* Rank 0 calls `measure` while the others sleep. */
+double alone(double (*measure)(void));
+
+#endif
