@@ -2,7 +2,6 @@
 #include "job.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -13,6 +12,7 @@
 #include <unistd.h>
 
 #define ADDRESS_BYTES 2048
+#define NAP_MICROSECONDS 1000
 
 static struct {
     _Atomic uint64_t arrivals;
@@ -60,8 +60,8 @@ const void *address_of(int other)
 
 static void idle(void)
 {
-    if (!ucp_worker_progress(worker))
-        sched_yield();
+    if (!ucp_worker_progress(worker) && size > 2)
+        usleep(NAP_MICROSECONDS);
 }
 
 void wait_for(void *request)

@@ -13,7 +13,7 @@ void start_job(int ranks);
 void end_job(void);
 const void *address_of(int rank);
 
-/* These progress the worker, and yield the processor, while they wait. */
+/* These progress the worker while they wait, and take naps if there are more than two ranks. */
 void wait_for(void *request);
 void barrier(void);
 double mean_of_ranks(double mine);
