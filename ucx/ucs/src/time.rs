@@ -4,7 +4,12 @@ use std::time::{Duration, Instant};
 
 use ucx_arch::clock;
 
-/// Comes due about once a period, at the cost of one read of the CPU's counter for each question.
+/// In a spin loop, this many questions in a row are answered without a look at the counter.
+const SKIPPED: u32 = 15;
+/// It is a spin loop if they all come within this fraction of a period.
+const SPIN_FRACTION: u64 = 16;
+
+/// Comes due about once a period. A question costs at most one read of the CPU's counter.
 ///
 /// It learns the counter's rate from the intervals it has seen, so start-up calibrates nothing.
 #[derive(Debug)]
@@ -13,6 +18,9 @@ pub struct Metronome {
     period_ticks: u64,
     last_ticks: u64,
     last_time: Instant,
+    /// The ticks from `last_ticks` to the last read.
+    last_read: u64,
+    skips_left: u32,
 }
 
 impl Metronome {
@@ -23,19 +31,44 @@ impl Metronome {
             period_ticks: 0,
             last_ticks: clock::ticks(),
             last_time: Instant::now(),
+            last_read: 0,
+            skips_left: 0,
         }
     }
 
-    /// Whether a period has passed since it last said so.
-    #[inline]
+    /// Makes the next question look at the counter.
+    #[inline(always)]
+    pub fn be_exact(&mut self) {
+        self.skips_left = 0;
+    }
+
+    /// Whether a period has passed since it last said so. After a spin loop it may be a few
+    /// questions late.
+    #[inline(always)]
     pub fn is_due(&mut self) -> bool {
+        match self.skips_left.checked_sub(1) {
+            Some(left) => {
+                self.skips_left = left;
+                false
+            }
+            None => self.read_counter(),
+        }
+    }
+
+    #[inline(never)]
+    fn read_counter(&mut self) -> bool {
         // A counter that steps back, as after a migration, reads as a long interval: due.
         let ticks = clock::ticks().wrapping_sub(self.last_ticks);
-        if ticks < self.period_ticks {
-            return false;
+        if ticks >= self.period_ticks {
+            self.restart(ticks);
+            return true;
         }
-        self.restart(ticks);
-        true
+        if ticks.wrapping_sub(std::mem::replace(&mut self.last_read, ticks))
+            < self.period_ticks / SPIN_FRACTION
+        {
+            self.skips_left = SKIPPED;
+        }
+        false
     }
 
     #[cold]
@@ -48,6 +81,7 @@ impl Metronome {
         self.period_ticks = u64::try_from(estimate).map_or(ceiling, |ticks| ticks.min(ceiling));
         self.last_ticks = self.last_ticks.wrapping_add(ticks);
         self.last_time = now;
+        self.last_read = 0;
     }
 }
 
@@ -62,6 +96,16 @@ mod tests {
             assert!(metronome.is_due());
             std::thread::sleep(Duration::from_millis(2));
         }
+    }
+
+    #[test]
+    fn a_pause_after_a_spin_loop_is_noticed_within_a_few_questions() {
+        let mut metronome = Metronome::new(Duration::from_micros(100));
+        for _ in 0..100_000 {
+            metronome.is_due();
+        }
+        std::thread::sleep(Duration::from_millis(2));
+        assert!((0..=SKIPPED).any(|_| metronome.is_due()));
     }
 
     #[test]

@@ -47,26 +47,29 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(|| unsafe {
-        let notify = notify(param, CallbackKind::Send)?;
-        let has = |flag| flags(param) & flag != 0;
-        let options = AmOptions {
-            handler: id.try_into().map_err(|_| Error::InvalidParam)?,
-            header: Span::from_raw(header.cast(), header_length),
-            wants_reply: has(UCP_AM_SEND_FLAG_REPLY),
-            protocol: match (has(UCP_AM_SEND_FLAG_EAGER), has(UCP_AM_SEND_FLAG_RNDV)) {
-                (false, false) => Protocol::Automatic,
-                (true, false) => Protocol::Eager,
-                (false, true) => Protocol::Rendezvous,
-                (true, true) => return Err(Error::InvalidParam),
-            },
-        };
-        Ok(borrow(ep)?.send_active(
-            &options,
-            source(located(buffer, param), count, datatype(param))?,
-            &notify,
-        ))
-    })
+    operation(
+        #[inline(always)]
+        || unsafe {
+            let notify = notify(param, CallbackKind::Send)?;
+            let has = |flag| flags(param) & flag != 0;
+            let options = AmOptions {
+                handler: id.try_into().map_err(|_| Error::InvalidParam)?,
+                header: Span::from_raw(header.cast(), header_length),
+                wants_reply: has(UCP_AM_SEND_FLAG_REPLY),
+                protocol: match (has(UCP_AM_SEND_FLAG_EAGER), has(UCP_AM_SEND_FLAG_RNDV)) {
+                    (false, false) => Protocol::Automatic,
+                    (true, false) => Protocol::Eager,
+                    (false, true) => Protocol::Rendezvous,
+                    (true, true) => return Err(Error::InvalidParam),
+                },
+            };
+            Ok(borrow(ep)?.send_active(
+                &options,
+                source(located(buffer, param), count, datatype(param))?,
+                &notify,
+            ))
+        },
+    )
 }
 
 /// Receives the data that a handler was given or offered, and releases `data_desc`. Returns null if

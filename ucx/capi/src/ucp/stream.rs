@@ -51,13 +51,16 @@ pub unsafe extern "C" fn ucp_stream_send_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(|| unsafe {
-        let notify = notify(param, CallbackKind::Send)?;
-        Ok(borrow(ep)?.send_stream(
-            source(located(buffer, param), count, datatype(param))?,
-            &notify,
-        ))
-    })
+    operation(
+        #[inline(always)]
+        || unsafe {
+            let notify = notify(param, CallbackKind::Send)?;
+            Ok(borrow(ep)?.send_stream(
+                source(located(buffer, param), count, datatype(param))?,
+                &notify,
+            ))
+        },
+    )
 }
 
 /// Receives at least one whole element from the stream and at most `count`, or with

@@ -8,6 +8,7 @@ use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 pub use self::generic::GenericType;
+use crate::memory::Reading;
 
 /// Data that is not one plain buffer of the caller's.
 trait Gather {
@@ -28,6 +29,7 @@ trait Scatter {
 enum Origin {
     Borrowed(Span<'static>),
     Owned { bytes: HeapBytes, taken: usize },
+    Mapped(Reading),
     Gathered(Box<dyn Gather>),
 }
 
@@ -56,15 +58,22 @@ impl Source {
         Self(Origin::Gathered(Box::new(gather)))
     }
 
+    pub(crate) fn mapped(reading: Reading) -> Self {
+        Self(Origin::Mapped(reading))
+    }
+
     pub(crate) fn owned(bytes: HeapBytes) -> Self {
         Self(Origin::Owned { bytes, taken: 0 })
     }
 
     /// How many bytes are left.
+    #[inline]
     pub fn remaining(&self) -> usize {
         match &self.0 {
+            Origin::Borrowed(buffer) => buffer.len(),
+            Origin::Owned { bytes, taken } => bytes.span().len() - taken,
+            Origin::Mapped(reading) => reading.remaining(),
             Origin::Gathered(gather) => gather.remaining(),
-            _ => self.in_one_piece().map_or(0, Span::len),
         }
     }
 
@@ -77,21 +86,17 @@ impl Source {
         }
     }
 
-    /// The rest, if it needs no packing.
-    pub(crate) fn in_one_piece(&self) -> Option<Span<'_>> {
-        match &self.0 {
-            Origin::Borrowed(buffer) => Some(*buffer),
-            Origin::Owned { bytes, taken } => Some(bytes.span().skip(*taken)),
-            Origin::Gathered(_) => None,
-        }
-    }
-
-    /// Moves past bytes that were taken from [`in_one_piece`](Self::in_one_piece).
-    pub(crate) fn advance(&mut self, len: usize) {
+    /// Offers the rest to `take`, which says how much of it it took. Nothing if it needs packing.
+    pub(crate) fn offer(&mut self, take: impl FnOnce(Span<'_>) -> usize) -> Option<usize> {
         match &mut self.0 {
-            Origin::Borrowed(buffer) => *buffer = buffer.skip(len),
-            Origin::Owned { taken, .. } => *taken += len,
-            Origin::Gathered(_) => {}
+            Origin::Borrowed(buffer) => {
+                Some(take(*buffer)).inspect(|&len| *buffer = buffer.skip(len))
+            }
+            Origin::Owned { bytes, taken } => {
+                Some(take(bytes.span().skip(*taken))).inspect(|len| *taken += len)
+            }
+            Origin::Mapped(reading) => reading.offer(take),
+            Origin::Gathered(_) => None,
         }
     }
 
@@ -100,11 +105,8 @@ impl Source {
         if let Origin::Gathered(gather) = &mut self.0 {
             return gather.pack(room);
         }
-        let len = self
-            .in_one_piece()
-            .map_or(0, |rest| room.copy_for(Reader::OtherCore, rest));
-        self.advance(len);
-        len
+        self.offer(|rest| room.copy_for(Reader::OtherCore, rest))
+            .unwrap_or(0)
     }
 
     /// Packs until nothing is left, or until the datatype yields no more.

@@ -10,7 +10,7 @@ use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{Address, Caller, LinkId, LinkMap, ListenerId, Receiver, WorkerId};
 
-use super::active::ActiveMessage;
+use super::active::{ActiveMessage, Spares};
 use super::events::{Event, Events};
 use super::outbox::Outgoing;
 use super::pairing::Directory;
@@ -119,7 +119,7 @@ pub(super) struct Inbox {
     pub(super) unreported: LinkMap<Error>,
     /// The links that have broken the protocol, and are about to be closed.
     rejected: LinkMap<()>,
-    pub(super) am_alignment: usize,
+    pub(super) spare_messages: Spares,
 }
 
 /// The peer has sent something that no correct peer sends.
@@ -142,7 +142,7 @@ impl Inbox {
             refused_writes: LinkMap::default(),
             unreported: LinkMap::default(),
             rejected: LinkMap::default(),
-            am_alignment,
+            spare_messages: Spares::new(am_alignment),
         }
     }
 

@@ -106,9 +106,7 @@ impl Outgoing {
     }
 
     fn transmit_piece(&mut self, network: &mut Network, link: LinkId) -> Result<usize> {
-        if let Some(rest) = self.source.in_one_piece() {
-            let taken = network.send_bulk(link, rest);
-            self.source.advance(taken);
+        if let Some(taken) = self.source.offer(|rest| network.send_bulk(link, rest)) {
             return Ok(taken);
         }
         let (most, mut packed) = (self.source.remaining().min(PIECE), 0);

@@ -6,7 +6,7 @@ use ucx_arch::Reader;
 use ucx_arch::atomic::Op;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
-use ucx_uct::{LinkId, Urgency};
+use ucx_uct::{LinkId, MAX_MESSAGE, Urgency};
 
 use super::inbox::{Destination, Fetch, Inbox, Purpose, Receive, Violation};
 use super::outbox::{Attempt, Done, Outgoing};
@@ -100,14 +100,18 @@ impl Inbox {
     }
 
     pub(super) fn on_get(&mut self, link: LinkId, target: Target, len: usize, fetch: u64) {
-        // Copied now, because a later put or an unmap may come before the answer has left.
-        match self.regions.access(target, len, Access::READ, |window| {
-            HeapBytes::copy_of(window.read())
-        }) {
-            Ok(bytes) => {
+        // A later put or an unmap may come before the answer has left.
+        let source = match len {
+            ..=MAX_MESSAGE => self.regions.access(target, len, Access::READ, |window| {
+                HeapBytes::copy_of(window.read()).map(Source::owned)
+            }),
+            _ => self.regions.read(target, len).map(Source::mapped),
+        };
+        match source {
+            Ok(source) => {
                 let answer = Outgoing::new(
                     Header::Data { fetch, len },
-                    Source::owned(bytes),
+                    source,
                     EndpointKey::null(),
                     Done::Nobody,
                 );

@@ -4,6 +4,7 @@
 //! mapping of the region. So one that is out of range, or whose region is gone, touches nothing.
 
 mod key;
+mod reading;
 mod region;
 mod remote;
 mod window;
@@ -18,6 +19,7 @@ use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 
 pub use self::key::RemoteKey;
+pub(crate) use self::reading::Reading;
 use self::region::Region;
 pub use self::remote::RemoteMemory;
 pub(crate) use self::window::Window;
@@ -106,6 +108,15 @@ impl Regions {
         let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
         let region = table.get(&target.region).ok_or(Error::InvalidAddr)?;
         work(region.window(target.address, len, wanted)?)
+    }
+
+    /// The bytes at `target` as they are now, to be sent without a copy.
+    pub(crate) fn read(&self, target: Target, len: usize) -> Result<Reading> {
+        let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
+        table
+            .get(&target.region)
+            .ok_or(Error::InvalidAddr)?
+            .read(target.address, len)
     }
 }
 

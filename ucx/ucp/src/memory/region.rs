@@ -7,6 +7,7 @@ use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{Attachment, SharedFile, Ticket};
 
+use super::reading::{Reading, Readings};
 use super::{Access, Placement, RemoteKey, Window};
 
 /// Pages that we have mapped.
@@ -60,6 +61,7 @@ pub(super) struct Region {
     /// The address by which the first byte goes. For imported memory, that is its exporter's.
     pub(super) start: u64,
     access: Access,
+    readings: Readings,
 }
 
 // SAFETY: the bytes are only copied or changed atomically, which any thread may do. Ordering
@@ -100,6 +102,7 @@ impl Region {
             backing,
             start: 0,
             access,
+            readings: Readings::default(),
         };
         region.start = region.bytes().as_ptr() as u64;
         Ok(region)
@@ -120,6 +123,7 @@ impl Region {
             backing: Backing::Imported(attachment),
             start: key.start,
             access,
+            readings: Readings::default(),
         })
     }
 
@@ -141,7 +145,23 @@ impl Region {
         if !self.access.covers(wanted) {
             return Err(Error::Rejected);
         }
-        Window::within(self.bytes(), self.start, address, len)
+        let window = Window::within(self.bytes(), self.start, address, len)?;
+        if wanted.write {
+            self.readings.preserve(Window(window.0).read());
+        }
+        Ok(window)
+    }
+
+    pub(super) fn read(&self, address: u64, len: usize) -> Result<Reading> {
+        let bytes = self.window(address, len, Access::READ)?.read();
+        // SAFETY: the bytes last until `drop`, which preserves them all.
+        Ok(unsafe { self.readings.start(bytes) })
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.readings.preserve(Window(self.bytes()).read());
     }
 }
 

@@ -86,6 +86,7 @@ impl AmHandler {
     }
 
     /// Returns the handler's verdict, or nothing if it keeps the data.
+    #[inline(always)]
     pub(super) fn call(
         self,
         loan: &Loan,
@@ -113,8 +114,8 @@ impl AmHandler {
                 unsafe {
                     function(
                         self.argument,
-                        loan.header.as_ptr().cast(),
-                        loan.header.len(),
+                        loan.header,
+                        loan.header_len,
                         loan.data,
                         loan.len,
                         &param,

@@ -226,7 +226,7 @@ impl Worker {
     fn deliver(&self, event: Event) {
         match event {
             Event::Finished(finished) => finished.announce(),
-            Event::Active(message) => drop(self.deliver_active(*message)),
+            Event::Active(message) => drop(self.deliver_active(message)),
             Event::Called(listener, caller) => self.deliver_caller(listener, caller),
             Event::EndpointFailed(key) => {
                 if let Some((handler, endpoint, error)) = self
@@ -241,8 +241,12 @@ impl Worker {
     }
 
     #[inline(never)]
-    fn deliver_active(&self, message: ActiveMessage) -> Result {
-        let (id, link, reply_to) = (message.handler, message.link(), message.reply_to);
+    fn deliver_active(&self, message: Box<ActiveMessage>) -> Result {
+        let (id, link, reply_to) = (
+            message.envelope.handler,
+            message.link,
+            message.envelope.reply_to,
+        );
         let handler = self.am_handlers.borrow().get(&id).copied();
         let mut engine = self.engine()?;
         let reply_endpoint = reply_to.and_then(|name| engine.reply_endpoint(self, name, link));
@@ -262,9 +266,7 @@ impl Worker {
                 Some(Ok(()))
             }
         };
-        if let Some(verdict) = verdict {
-            self.engine()?.reclaim(&loan, verdict);
-        }
+        self.engine()?.end_loan(verdict);
         Ok(())
     }
 

@@ -82,7 +82,7 @@ impl Worker {
     pub fn release_active(&self, data: *mut c_void) -> Result {
         self.with_engine(|engine| {
             engine
-                .release_active(data, Ok(()))
+                .release_active(data)
                 .inspect(|()| engine.rouse_for_deferred_work())
         })
     }

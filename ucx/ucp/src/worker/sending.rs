@@ -110,10 +110,12 @@ impl Endpoint {
     }
 
     /// Sends an active message.
+    #[inline(always)]
     pub fn send_active(self, options: &AmOptions<'_>, source: Source, notify: &Notify) -> Outcome {
         self.send(
             source,
             notify,
+            #[inline(always)]
             |engine, data, urgency| engine.send_active_at_once(self.key, options, data, urgency),
             |engine, source, completion| engine.send_active(self.key, options, source, completion),
         )

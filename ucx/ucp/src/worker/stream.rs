@@ -12,6 +12,7 @@ use crate::request::{Immediate, Notify, Outcome};
 
 impl Endpoint {
     /// Appends to the stream towards the endpoint's partner.
+    #[inline(always)]
     pub fn send_stream(self, source: Source, notify: &Notify) -> Outcome {
         if source.remaining() == 0 {
             return self.do_nothing(notify);
@@ -19,6 +20,7 @@ impl Endpoint {
         self.send(
             source,
             notify,
+            #[inline(always)]
             |engine, data, urgency| engine.send_stream_at_once(self.key, data, urgency),
             |engine, source, completion| engine.send_stream(self.key, source, completion),
         )

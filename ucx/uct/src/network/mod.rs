@@ -26,8 +26,6 @@ use crate::tcp::Tcp;
 
 /// How often a worker with no busy sockets asks the kernel about new and dead peers.
 const TICK: Duration = Duration::from_micros(100);
-/// A poll that follows one with work skips the clock, but not this many times in a row.
-const BUSY_POLLS_PER_CLOCK_READ: u32 = 32;
 
 /// Evaluates `$body` with the transport for `$carrier`, or `$absent` if it is not in use.
 macro_rules! with_transport {
@@ -52,7 +50,7 @@ pub struct Network {
     poller: Arc<Poller>,
     address: Address,
     metronome: Metronome,
-    busy_polls: u32,
+
     /// The worker was armed, so the poller may hold the reason why it woke.
     was_armed: bool,
 }
@@ -108,7 +106,7 @@ impl Network {
             poller,
             address,
             metronome,
-            busy_polls: 0,
+
             was_armed: false,
         })
     }
@@ -297,9 +295,10 @@ impl Network {
     pub fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
         let mut work = 0;
         // A direct copy names its peer by process id, so it needs fresh news of dead peers.
-        let skip_clock = self.busy_polls % BUSY_POLLS_PER_CLOCK_READ != 0
-            && !self.shm.as_ref().is_some_and(SharedMemory::is_copying);
-        let tick = (!skip_clock && self.metronome.is_due()) || self.was_armed;
+        if self.shm.as_ref().is_some_and(SharedMemory::is_copying) {
+            self.metronome.be_exact();
+        }
+        let tick = self.metronome.is_due() || self.was_armed;
         if tick || self.tcp.as_ref().is_some_and(Tcp::needs_events) {
             work += self.handle_events(tick, receiver);
         }
@@ -312,11 +311,6 @@ impl Network {
         if let Some(loopback) = &mut self.loopback {
             work += loopback.poll(receiver);
         }
-        self.busy_polls = if work == 0 {
-            0
-        } else {
-            self.busy_polls.wrapping_add(1)
-        };
         work
     }
 

@@ -88,12 +88,14 @@ impl Inbox {
 }
 
 impl Engine {
+    #[inline(always)]
     fn stream_header(&mut self, endpoint: EndpointKey, len: usize) -> Result<(LinkId, Header)> {
         let link = self.path(endpoint)?.link;
         let to = self.endpoints.state(endpoint)?.pair.partner;
         Ok((link, Header::Stream { to, len }))
     }
 
+    #[inline(always)]
     pub(crate) fn send_stream_at_once(
         &mut self,
         endpoint: EndpointKey,

@@ -1,0 +1,115 @@
+//! The memory of an active message that has arrived.
+
+use std::ffi::c_void;
+
+use ucx_ucs::Result;
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
+use ucx_uct::{LinkId, MAX_MESSAGE};
+
+use crate::wire::{Envelope, Offer};
+
+/// All shorter messages get this much storage, so that any can reuse another's.
+const LEAST_STORAGE: usize = 256;
+/// Enough for one poll's batch from two links.
+const MOST_SPARES: usize = 64;
+
+/// A header, and data or the offer of it. The data's address is the application's handle.
+pub(crate) struct ActiveMessage {
+    pub(crate) envelope: Envelope,
+    pub(crate) link: LinkId,
+    pub(crate) len: usize,
+    pub(crate) offer: Option<Offer>,
+    storage: HeapBytes,
+    /// Where the data starts: after the header, and aligned as the worker asked.
+    start: usize,
+}
+
+impl ActiveMessage {
+    #[inline(always)]
+    pub(crate) fn header(&self) -> Span<'_> {
+        self.storage.span().take(self.envelope.header_len.into())
+    }
+
+    pub(crate) fn data(&self) -> Span<'_> {
+        self.storage.span().skip(self.start).take(self.len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn handle(&mut self) -> *mut c_void {
+        self.tail(self.len).as_ptr().cast()
+    }
+
+    /// Where the last `left` bytes go.
+    #[inline(always)]
+    pub(in crate::engine) fn tail(&mut self, left: usize) -> SpanMut<'_> {
+        self.storage
+            .span_mut()
+            .skip(self.start + (self.len - left))
+            .take(left)
+    }
+}
+
+/// Makes messages from the memory of earlier ones, so that a stream of them allocates nothing.
+pub(in crate::engine) struct Spares {
+    #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
+    messages: Vec<Box<ActiveMessage>>,
+    alignment: usize,
+}
+
+impl Spares {
+    pub(in crate::engine) fn new(alignment: usize) -> Self {
+        Self {
+            messages: Vec::new(),
+            alignment,
+        }
+    }
+
+    /// A message with this header, and room for the data unless that is only offered.
+    #[inline(always)]
+    pub(super) fn make(
+        &mut self,
+        link: LinkId,
+        (envelope, header): (Envelope, Span<'_>),
+        len: usize,
+        offer: Option<Offer>,
+    ) -> Result<Box<ActiveMessage>> {
+        let stored = if offer.is_some() { 0 } else { len };
+        // The padding also keeps the handle inside the storage, and so unique.
+        let needed = stored
+            .saturating_add(header.len() + self.alignment)
+            .max(LEAST_STORAGE);
+        let mut message = match self.messages.pop() {
+            Some(mut spare) => {
+                (spare.envelope, spare.link, spare.len, spare.offer) = (envelope, link, len, offer);
+                spare
+            }
+            None => Box::new(ActiveMessage {
+                envelope,
+                link,
+                len,
+                offer,
+                storage: HeapBytes::default(),
+                start: 0,
+            }),
+        };
+        // The application may keep the data, so it gets no more than twice the memory it needs.
+        if !(needed..=needed.saturating_mul(2)).contains(&message.storage.span().len()) {
+            message.storage = HeapBytes::new(needed)?;
+        }
+        let storage = message.storage.span_mut();
+        if !header.is_empty() {
+            storage.copy_from(header);
+        }
+        let padding =
+            (storage.as_ptr().addr() + header.len()).wrapping_neg() & (self.alignment - 1);
+        message.start = header.len() + padding;
+        Ok(message)
+    }
+
+    #[inline(always)]
+    pub(super) fn keep(&mut self, message: Box<ActiveMessage>) {
+        if self.messages.len() < MOST_SPARES && message.storage.span().len() <= 2 * MAX_MESSAGE {
+            self.messages.push(message);
+        }
+    }
+}
