@@ -89,18 +89,67 @@ CASE(a_matched_receive_is_not_cancelled)
     }
 }
 
-CASE(a_send_is_not_cancelled)
+#define SEND_CASE(name) CASE(name, .beyond_upstream = "cannot cancel a send")
+
+SEND_CASE(an_unmatched_send_is_cancelled)
 {
     FOR_EACH_SAMPLE(size) {
         if (SENDER) {
             op_t op;
             start_sync_send(&op, EP, 1, size, 1);
             ucp_request_cancel(me.worker, op.request);
-            BARRIER();
-            finish_send(&op);
+            STATUS(await(&op), UCS_ERR_CANCELED);
+            discard(op.buffer);
+        }
+        BARRIER();
+        CHECK(nothing_has_arrived());
+        BARRIER();
+    }
+    greet();
+}
+
+SEND_CASE(a_matched_send_is_not_cancelled)
+{
+    greet();
+    FOR_EACH_SAMPLE(size) {
+        op_t op;
+        if (RECEIVER)
+            start_receive(&op, 1, EXACT, size);
+        BARRIER();
+        if (RECEIVER) {
+            finish_receive(&op, 1, size, 1);
+            continue;
+        }
+        start_sync_send(&op, EP, 1, size, 1);
+        ucp_request_cancel(me.worker, op.request);
+        finish_send(&op);
+    }
+}
+
+/* Enough to fill the link, so that some sends are queued, some half sent and some gone. */
+SEND_CASE(a_send_is_either_cancelled_or_delivered)
+{
+    enum { COUNT = 200 };
+    uint64_t random = 7;
+    op_t ops[COUNT];
+    greet();
+    for (int i = 0; SENDER && i < COUNT; i++)
+        start_send(&ops[i], EP, 100 + i, random_size(&random, MIB), 100 + i);
+    for (int i = 0; SENDER && i < COUNT; i++)
+        if (ops[i].request)
+            ucp_request_cancel(me.worker, ops[i].request);
+    for (int i = 0; i < COUNT; i++) {
+        if (SENDER) {
+            ucs_status_t status = await(&ops[i]);
+            CHECK(status == UCS_OK || status == UCS_ERR_CANCELED);
+            discard(ops[i].buffer);
+            tell_number(PEER, status == UCS_OK ? ops[i].size : SIZE_MAX);
         } else {
-            BARRIER();
-            receive_message(1, size);
+            size_t size = hear_number(PEER);
+            if (size != SIZE_MAX)
+                receive_message(100 + i, size);
         }
     }
+    greet();
+    CHECK(SENDER || nothing_has_arrived());
 }

@@ -371,3 +371,86 @@ CONNECTION_CASE(one_forwarded_connection_is_enough,
     hang_up(EP);
     WAIT_UNTIL(!pthread_tryjoin_np(thread, NULL));
 }
+
+CONNECTION_CASE(a_matched_rendezvous_outlasts_both_closes,
+                .beyond_upstream = "cancels a rendezvous when its endpoint is closed")
+{
+    enum { SIZE = 8 * MIB };
+    ucp_ep_h endpoint = connect_once();
+    op_t op;
+    if (SERVER)
+        start_receive(&op, 1, EXACT, SIZE);
+    BARRIER();
+    if (CLIENT)
+        start_send(&op, endpoint, 1, SIZE, 1);
+    else
+        STATUS(await_error(endpoint), UCS_ERR_CONNECTION_RESET);
+    close_endpoint(endpoint, 0);
+    if (CLIENT)
+        finish_send(&op);
+    else
+        finish_receive(&op, 1, SIZE, 1);
+}
+
+CONNECTION_CASE(a_forced_close_needs_nothing_from_the_partner,
+                .beyond_upstream = "keeps other descriptors")
+{
+    ucp_ep_h endpoint = connect_once();
+    OK(await_request(ucp_ep_flush_nbx(endpoint, &no_params)));
+    bool owns_socket = uses_transport(endpoint, "tcp");
+    BARRIER();
+    if (CLIENT) {
+        size_t before = open_descriptors();
+        OK(close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE));
+        WAIT_UNTIL(!owns_socket || open_descriptors() < before);
+        tell_number(PEER, 0);
+    } else {
+        hear_number_idle(PEER);
+        STATUS(await_error(endpoint), UCS_ERR_CONNECTION_RESET);
+        close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+    }
+}
+
+CONNECTION_CASE(a_flush_tells_a_client_that_it_was_rejected)
+{
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    if (CLIENT) {
+        ucp_ep_h endpoint = call(server.port);
+        STATUS(await_request(ucp_ep_flush_nbx(endpoint, &no_params)), UCS_ERR_REJECTED);
+        close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+    } else {
+        OK(ucp_listener_reject(server.listener, await_request_number(&server, 0)));
+    }
+    stop_server(&server);
+}
+
+CONNECTION_CASE(a_send_that_arrived_succeeds_though_the_partner_has_closed,
+                .beyond_upstream = "may need the sender to progress")
+{
+    static const size_t sizes[] = {8, 8, 20 * KIB};
+    ucp_ep_h endpoint = connect_once();
+    OK(await_request(ucp_ep_flush_nbx(endpoint, &no_params)));
+    BARRIER();
+    if (SERVER) {
+        hear_number_idle(PEER);
+        for (size_t i = 0; i < LENGTH(sizes); i++)
+            read_pattern(endpoint, sizes[i], i);
+        OK(close_endpoint(endpoint, 0));
+        tell_number(PEER, 0);
+        return;
+    }
+    op_t ops[LENGTH(sizes)];
+    uint8_t *buffers[LENGTH(sizes)];
+    for (size_t i = 0; i < LENGTH(sizes); i++)
+        buffers[i] = filled(sizes[i], i);
+    for (size_t i = 0; i < LENGTH(sizes); i++)
+        start_write(&ops[i], endpoint, buffers[i], sizes[i]);
+    tell_number(PEER, 0);
+    hear_number_idle(PEER);
+    for (size_t i = 0; i < LENGTH(sizes); i++) {
+        OK(await(&ops[i]));
+        discard(buffers[i]);
+    }
+    close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+}

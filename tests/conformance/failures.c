@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #include <signal.h>
+#include <sys/wait.h>
 
 static size_t parting_size(size_t index)
 {
@@ -220,4 +221,34 @@ CASE(the_survivors_go_on, WITH_A_DEATH, .ranks = 3)
         }
         send_message(me.endpoints[2], 2, size);
     }
+}
+
+CASE(a_forked_child_leaves_its_parents_connections_alone, .needs_processes = true,
+     .features = UCP_FEATURE_WAKEUP, .beyond_upstream = "closes them")
+{
+    greet();
+    pid_t child = fork();
+    if (!child) {
+        ucp_worker_destroy(me.worker);
+        ucp_cleanup(me.context);
+        ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+        ucp_context_h context = new_context(&params);
+        ucp_worker_destroy(new_worker(context, UCS_THREAD_MODE_SINGLE));
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    BARRIER();
+    if (SENDER) {
+        settle();
+        send_message(EP, 1, 64);
+        send_message(EP, 2, MIB);
+        return;
+    }
+    /* Only a sleeper depends on the descriptors that the child has dropped. */
+    while (nothing_has_arrived())
+        if (!ucp_worker_progress(me.worker))
+            OK(ucp_worker_wait(me.worker));
+    receive_message(1, 64);
+    receive_message(2, MIB);
 }

@@ -282,3 +282,48 @@ PROTECTION_CASE(bytes_that_are_no_key)
         CHECK(UCS_STATUS_IS_ERR(ucp_mem_map(me.context, &params, &handle)));
     }
 }
+
+PROTECTION_CASE(another_endpoints_flush_does_not_swallow_the_error)
+{
+    window_t window = open_window(REGISTERED, SIZE);
+    if (!OWNER) {
+        window_t other = window;
+        other.endpoint = new_endpoint(0);
+        uint8_t byte = BLANK;
+        OK(put(&window, SIZE, &byte, 1));
+        OK(put(&other, 0, &byte, 1));
+        flush(&other);
+        CHECK(is_reported(&window, UCS_OK));
+        OK(close_endpoint(other.endpoint, 0));
+    }
+    close_window(&window);
+}
+
+PROTECTION_CASE(unmapping_in_the_middle_of_a_get, .needs_processes = true)
+{
+    enum { LONG = 32 * MIB };
+    window_t window = open_window(REGISTERED, LONG);
+    greet();
+    if (OWNER) {
+        fill(window.bytes, LONG, 5);
+        tell_number(PEER, 0);
+        /* The message follows the get, so the answer has begun, and is too long to have left. */
+        receive_message(1, 8);
+        OK(ucp_mem_unmap(me.context, window.handle));
+        memset(window.bytes, 0, LONG);
+        tell_number(PEER, 0);
+    } else {
+        uint8_t *copy = blank(LONG);
+        hear_number(PEER);
+        void *request = ucp_get_nbx(EP, copy, LONG, window.address, window.key, &no_params);
+        send_message(EP, 1, 8);
+        hear_number(PEER);
+        OK(await_request(request));
+        verify(copy, LONG, 5);
+        discard(copy);
+        ucp_rkey_destroy(window.key);
+    }
+    BARRIER();
+    if (window.frees_bytes)
+        free(window.bytes);
+}

@@ -1,4 +1,4 @@
-//! Offers the common case of a tagged send or receive to the worker's express calls.
+//! Offers the common case of each short operation to the worker's express calls.
 //!
 //! The general code stays out of line, so that the common case does not pay for its registers.
 //! Nor does it pay for catching panics, which forces every argument through memory: its only
@@ -10,7 +10,7 @@ use ucx_abi::*;
 use ucx_ucp::{Notify, Request};
 use ucx_ucs::span::{Span, SpanMut};
 
-use crate::convert::{borrow, contiguous_len};
+use crate::convert::{borrow, contiguous_len, datatype};
 
 /// A payload up to this long shares a cache line with its header, and is copied with no call.
 pub(crate) const ONE_LINE: usize = 48;
@@ -20,6 +20,26 @@ fn plain_len(count: usize, datatype: ucp_datatype_t) -> Option<usize> {
     (datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG)
         .then(|| contiguous_len(datatype, count).ok())
         .flatten()
+}
+
+/// The bytes of an operation that wants nothing but to end at once, on a plain buffer.
+///
+/// # Safety
+/// `param` must be null or a valid parameter block.
+#[inline(always)]
+pub(crate) unsafe fn ordinary_len(
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> Option<usize> {
+    const SPECIAL: u32 =
+        UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FIELD_REQUEST;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if param.is_null() || (*param).op_attr_mask & SPECIAL != 0 {
+            return None;
+        }
+        plain_len(count, datatype(param))
+    }
 }
 
 /// Whether the message, if it has at most `most` bytes, was sent for good.

@@ -4,7 +4,7 @@
 //! was written in. The core cannot forward such a load, and stalls behind every earlier store.
 
 /// A queue that has grown past this many entries gives its memory back when it empties.
-pub(crate) const KEPT_CAPACITY: usize = 4096;
+pub(crate) const KEPT_CAPACITY: usize = 32 * 1024;
 
 pub(crate) struct Fifo<T> {
     /// A power of two of them, or none.
@@ -59,10 +59,17 @@ impl<T> Fifo<T> {
 
     #[inline(always)]
     pub(crate) fn push(&mut self, value: T) {
+        self.push_with(|| value);
+    }
+
+    /// Builds the entry in its slot. One that is built first has to be kept on the stack in case
+    /// growing unwinds.
+    #[inline(always)]
+    pub(crate) fn push_with(&mut self, make: impl FnOnce() -> T) {
         if self.len() == self.slots.len() {
             self.grow();
         }
-        self.try_push(|| Some(value));
+        self.try_push(|| Some(make()));
     }
 
     #[cold]

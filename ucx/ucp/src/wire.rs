@@ -6,7 +6,9 @@
 
 #![forbid(unsafe_code)]
 
+use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
+use ucx_uct::POLLED_PREFIX;
 
 trait Field: Sized {
     fn len(&self) -> usize;
@@ -193,10 +195,33 @@ headers! {
     Stream = 18 { to: Party, len: usize }
     /// The partner of a client's or a server's endpoint has been closed.
     Goodbye = 19 { to: Party }
+    /// Asks to drop a tagged message that waits for its match. If that works, `Ack` says so.
+    Cancel = 20 { tag: u64, send: u64 }
 }
 
-/// The kind of [`Header::Tag`], which the receiver looks for before anything else.
+impl Header {
+    /// Writes a whole message: the header, `preamble` and `data`, which together fill `room`.
+    #[inline(always)]
+    pub(crate) fn pack_with(&self, mut room: SpanMut<'_>, preamble: Span<'_>, mut data: Span<'_>) {
+        let fixed = self.packed_len() + preamble.len();
+        let early = POLLED_PREFIX.saturating_sub(fixed);
+        if data.len() > early {
+            room.skip(fixed + early)
+                .copy_for(Reader::OtherCore, data.skip(early));
+            data = data.take(early);
+        }
+        self.pack(&mut room);
+        if !preamble.is_empty() {
+            room = room.skip(room.copy_from(preamble));
+        }
+        room.copy_for(Reader::OtherCore, data);
+    }
+}
+
+// The kinds that the receiver looks for before anything else.
 pub(crate) const TAG_KIND: u8 = 1;
+pub(crate) const AM_KIND: u8 = 5;
+pub(crate) const STREAM_KIND: u8 = 18;
 
 #[cfg(test)]
 mod tests {
@@ -222,7 +247,15 @@ mod tests {
             packed(ack),
             [2, 1, 0, 0, 0, 0, 0, 0, 0xf7, 3, 0, 0, 0, 0, 0, 0, 0]
         );
-        assert_eq!(Header::Tag { tag: 0 }.kind(), TAG_KIND);
+        let zeroes = |kind| Header::unpack(kind, &mut Span::from(&[0; 32][..]));
+        assert!(matches!(
+            [TAG_KIND, AM_KIND, STREAM_KIND].map(zeroes),
+            [
+                Some(Header::Tag { .. }),
+                Some(Header::Am { .. }),
+                Some(Header::Stream { .. })
+            ]
+        ));
     }
 
     proptest! {

@@ -14,6 +14,10 @@ use crate::resource::ResourceKind;
 /// The longest message: 16 KiB and room for a protocol header. Longer data travels as bulk.
 pub const MAX_MESSAGE: usize = 16 * 1024 + 56;
 
+/// The receiver may be polling the cache line of a message's first this many bytes, and takes it
+/// back after each store. So they are best written last.
+pub const POLLED_PREFIX: usize = 56;
+
 /// The highest message kind that the layer above may use. The rest belong to the transports.
 pub const MAX_KIND: u8 = 0xef;
 

@@ -15,13 +15,14 @@ mod network;
 mod poller;
 mod resource;
 mod shm;
+mod silent;
 mod sys;
 mod tcp;
 
 pub use address::{Address, AddressError, WorkerId};
 pub use contract::{
-    Cost, Lane, MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic,
-    Urgency,
+    Cost, Lane, MAX_KIND, MAX_MESSAGE, Mark, POLLED_PREFIX, Profile, Receiver, RemoteBuffer, Sent,
+    Traffic, Urgency,
 };
 pub use link::{LinkId, LinkMap};
 pub use lobby::{Caller, ListenerId};

@@ -26,6 +26,7 @@ pub struct Poller {
     epoll: OwnedFd,
     /// Only a worker that can sleep pays for these.
     wakers: Option<Wakers>,
+    process: u32,
 }
 
 #[derive(Debug)]
@@ -37,10 +38,12 @@ struct Wakers {
 impl Poller {
     pub(crate) fn new(can_sleep: bool) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let process = std::process::id();
         if !can_sleep {
             return Ok(Self {
                 epoll,
                 wakers: None,
+                process,
             });
         }
         let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
@@ -52,7 +55,13 @@ impl Poller {
         Ok(Self {
             epoll,
             wakers: Some(Wakers { signal, alarm }),
+            process,
         })
+    }
+
+    /// Whether this is a forked child's copy. All that it refers to is still the parent's.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
     }
 
     /// Wakes whoever sleeps on the poller, or else the next one to try. Any thread may call it.
@@ -155,6 +164,10 @@ impl Watched {
         self.fd.as_raw_fd()
     }
 
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.poller.is_inherited()
+    }
+
     /// Takes the socket out of the poller.
     pub(crate) fn into_fd(self) -> io::Result<OwnedFd> {
         self.fd.try_clone()
@@ -185,6 +198,8 @@ impl AsFd for Watched {
 impl Drop for Watched {
     fn drop(&mut self) {
         // Closing is not enough while a forked child holds a copy of the descriptor.
-        let _ = epoll::delete(&self.poller.epoll, &self.fd);
+        if !self.is_inherited() {
+            let _ = epoll::delete(&self.poller.epoll, &self.fd);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Active messages.
 
 use std::ffi::{c_uint, c_void};
+use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{AmHandler, AmOptions, Outcome, Protocol};
@@ -10,6 +11,7 @@ use ucx_ucs::span::Span;
 use crate::convert::{
     CallbackKind, borrow, datatype, field, flags, located, notify, required, sink, source, store,
 };
+use crate::express::ordinary_len;
 use crate::guard::{operation, quietly, status};
 
 /// Sets the handler of the active messages with `param->id`, from 0 to 65535. A null callback
@@ -47,29 +49,58 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(
-        #[inline(always)]
-        || unsafe {
-            let notify = notify(param, CallbackKind::Send)?;
+    unsafe {
+        if let (Some(len), Ok(endpoint), Ok(handler)) =
+            (ordinary_len(count, param), borrow(ep), id.try_into())
+        {
+            let (header, data) = (
+                Span::from_raw(header.cast(), header_length),
+                Span::from_raw(buffer.cast(), len),
+            );
             let has = |flag| flags(param) & flag != 0;
-            let options = AmOptions {
-                handler: id.try_into().map_err(|_| Error::InvalidParam)?,
-                header: Span::from_raw(header.cast(), header_length),
-                wants_reply: has(UCP_AM_SEND_FLAG_REPLY),
-                protocol: match (has(UCP_AM_SEND_FLAG_EAGER), has(UCP_AM_SEND_FLAG_RNDV)) {
-                    (false, false) => Protocol::Automatic,
-                    (true, false) => Protocol::Eager,
-                    (false, true) => Protocol::Rendezvous,
-                    (true, true) => return Err(Error::InvalidParam),
-                },
-            };
-            Ok(borrow(ep)?.send_active(
-                &options,
-                source(located(buffer, param), count, datatype(param))?,
-                &notify,
-            ))
-        },
-    )
+            if !has(UCP_AM_SEND_FLAG_RNDV)
+                && endpoint.send_active_express(handler, header, has(UCP_AM_SEND_FLAG_REPLY), data)
+            {
+                return null_mut();
+            }
+        }
+        send_in_general(ep, id, header, header_length, buffer, count, param)
+    }
+}
+
+/// # Safety
+/// As for [`ucp_am_send_nbx`].
+#[inline(never)]
+unsafe extern "C" fn send_in_general(
+    ep: ucp_ep_h,
+    id: c_uint,
+    header: *const c_void,
+    header_length: usize,
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        let has = |flag| flags(param) & flag != 0;
+        let options = AmOptions {
+            handler: id.try_into().map_err(|_| Error::InvalidParam)?,
+            header: Span::from_raw(header.cast(), header_length),
+            wants_reply: has(UCP_AM_SEND_FLAG_REPLY),
+            protocol: match (has(UCP_AM_SEND_FLAG_EAGER), has(UCP_AM_SEND_FLAG_RNDV)) {
+                (false, false) => Protocol::Automatic,
+                (true, false) => Protocol::Eager,
+                (false, true) => Protocol::Rendezvous,
+                (true, true) => return Err(Error::InvalidParam),
+            },
+        };
+        Ok(borrow(ep)?.send_active(
+            &options,
+            source(located(buffer, param), count, datatype(param))?,
+            &notify,
+        ))
+    })
 }
 
 /// Receives the data that a handler was given or offered, and releases `data_desc`. Returns null if

@@ -1,16 +1,18 @@
 //! Puts, gets and atomics.
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{Atomic, AtomicOp, Notify, Outcome, Remote};
-use ucx_ucs::span::SpanMut;
+use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::scatter_list;
 use crate::convert::{
     CallbackKind, borrow, contiguous_len, datatype, field, located, notify, required, sink, source,
 };
+use crate::express::ordinary_len;
 use crate::guard::operation;
 
 /// # Safety
@@ -77,6 +79,15 @@ unsafe fn read_word(word: *const c_void, width: usize) -> Result<u64> {
     }
 }
 
+/// # Safety
+/// `param` must be a valid parameter block.
+#[inline(always)]
+unsafe fn reply_buffer(param: *const ucp_request_param_t) -> *mut c_void {
+    // SAFETY: the caller's promise.
+    unsafe { field!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER in op_attr_mask) }
+        .unwrap_or(null_mut())
+}
+
 /// Describes an operation. A compare-and-swap expects `value`, and stores what `result` holds.
 ///
 /// # Safety
@@ -127,22 +138,45 @@ pub unsafe extern "C" fn ucp_put_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(
-        #[inline(always)]
-        || unsafe {
-            let notify = notify(param, CallbackKind::Send)?;
-            if datatype(param) == UCP_DATATYPE_SGL {
-                return Ok(borrow(ep)?.put_each(scatter_list::puts(buffer, count, param)?, &notify));
+    unsafe {
+        if let (Some(len), Ok(endpoint), Ok(at)) = (
+            ordinary_len(count, param),
+            borrow(ep),
+            remote(remote_addr, rkey),
+        ) {
+            if endpoint.put_express(Span::from_raw(buffer.cast(), len), at) {
+                return null_mut();
             }
-            put(
-                ep,
-                source(located(buffer, param), count, datatype(param))?,
-                remote_addr,
-                rkey,
-                &notify,
-            )
-        },
-    )
+        }
+        put_in_general(ep, buffer, count, remote_addr, rkey, param)
+    }
+}
+
+/// # Safety
+/// As for [`ucp_put_nbx`].
+#[inline(never)]
+unsafe extern "C" fn put_in_general(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        if datatype(param) == UCP_DATATYPE_SGL {
+            return Ok(borrow(ep)?.put_each(scatter_list::puts(buffer, count, param)?, &notify));
+        }
+        put(
+            ep,
+            source(located(buffer, param), count, datatype(param))?,
+            remote_addr,
+            rkey,
+            &notify,
+        )
+    })
 }
 
 /// Reads `count` elements from the peer's memory at `remote_addr`. It completes when they are in
@@ -157,19 +191,66 @@ pub unsafe extern "C" fn ucp_get_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(
-        #[inline(always)]
-        || unsafe {
-            let notify = notify(param, CallbackKind::Send)?;
-            get(
-                ep,
-                sink(located(buffer, param), count, datatype(param))?,
-                remote_addr,
-                rkey,
-                &notify,
-            )
-        },
-    )
+    unsafe {
+        if let (Some(len), Ok(endpoint), Ok(at)) = (
+            ordinary_len(count, param),
+            borrow(ep),
+            remote(remote_addr, rkey),
+        ) {
+            if endpoint.get_express(SpanMut::from_raw(buffer.cast(), len), at) {
+                return null_mut();
+            }
+        }
+        get_in_general(ep, buffer, count, remote_addr, rkey, param)
+    }
+}
+
+/// # Safety
+/// As for [`ucp_get_nbx`].
+#[inline(never)]
+unsafe extern "C" fn get_in_general(
+    ep: ucp_ep_h,
+    buffer: *mut c_void,
+    count: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        get(
+            ep,
+            sink(located(buffer, param), count, datatype(param))?,
+            remote_addr,
+            rkey,
+            &notify,
+        )
+    })
+}
+
+/// Whether the operation was done. The commonest, a 64-bit add, gets a copy of this to itself.
+///
+/// # Safety
+/// As for [`ucp_atomic_op_nbx`].
+#[inline(always)]
+unsafe fn atomic_express(
+    ep: ucp_ep_h,
+    (opcode, width): (ucp_atomic_op_t, usize),
+    buffer: *const c_void,
+    at: Result<Remote<'_>>,
+    param: *const ucp_request_param_t,
+) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (Ok(endpoint), Ok(value), Ok(at)) = (borrow(ep), read_word(buffer, width), at) else {
+            return false;
+        };
+        match atomic(opcode, value, width, reply_buffer(param)) {
+            Ok(change) => endpoint.atomic_express(change, at),
+            Err(_) => false,
+        }
+    }
 }
 
 /// Applies `opcode` with the operand in `buffer` to one aligned word of the peer's. `count` is 1,
@@ -187,19 +268,61 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(
-        #[inline(always)]
-        || unsafe {
-            let notify = notify(param, CallbackKind::Send)?;
-            if count != 1 || datatype(param) & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
-                return Err(Error::InvalidParam);
+    unsafe {
+        if let (Some(8), 1, UCP_ATOMIC_OP_ADD) = (ordinary_len(1, param), count, opcode) {
+            if atomic_express(
+                ep,
+                (UCP_ATOMIC_OP_ADD, 8),
+                buffer,
+                remote(remote_addr, rkey),
+                param,
+            ) {
+                return null_mut();
             }
-            let width = contiguous_len(datatype(param), 1)?;
-            let result =
-                field!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER in op_attr_mask)
-                    .unwrap_or(std::ptr::null_mut());
-            let change = atomic(opcode, read_word(buffer, width)?, width, result)?;
-            Ok(borrow(ep)?.atomic(change, remote(remote_addr, rkey)?, &notify))
-        },
-    )
+        }
+        atomic_in_general(ep, opcode, buffer, count, remote_addr, rkey, param)
+    }
+}
+
+/// # Safety
+/// As for [`ucp_atomic_op_nbx`].
+#[inline(never)]
+unsafe extern "C" fn atomic_in_general(
+    ep: ucp_ep_h,
+    opcode: ucp_atomic_op_t,
+    buffer: *const c_void,
+    count: usize,
+    remote_addr: u64,
+    rkey: ucp_rkey_h,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let (Some(width @ (4 | 8)), 1) = (ordinary_len(1, param), count) {
+            if atomic_express(
+                ep,
+                (opcode, width),
+                buffer,
+                remote(remote_addr, rkey),
+                param,
+            ) {
+                return null_mut();
+            }
+        }
+    }
+    // SAFETY: the caller's promise.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        if count != 1 || datatype(param) & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {
+            return Err(Error::InvalidParam);
+        }
+        let width = contiguous_len(datatype(param), 1)?;
+        let change = atomic(
+            opcode,
+            read_word(located(buffer, param), width)?,
+            width,
+            located(reply_buffer(param), param),
+        )?;
+        Ok(borrow(ep)?.atomic(change, remote(remote_addr, rkey)?, &notify))
+    })
 }

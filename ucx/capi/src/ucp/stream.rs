@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{Notify, Outcome, Request, StreamGoal};
+use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
 
 use super::request::status_of;
@@ -12,6 +13,7 @@ use crate::convert::{
     CallbackKind, borrow, contiguous_len, datatype, flags, located, notify, required, sink, source,
     store,
 };
+use crate::express::ordinary_len;
 use crate::guard::{catch, code, operation, quietly, status_as_pointer};
 
 /// # Safety
@@ -51,16 +53,33 @@ pub unsafe extern "C" fn ucp_stream_send_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    operation(
-        #[inline(always)]
-        || unsafe {
-            let notify = notify(param, CallbackKind::Send)?;
-            Ok(borrow(ep)?.send_stream(
-                source(located(buffer, param), count, datatype(param))?,
-                &notify,
-            ))
-        },
-    )
+    unsafe {
+        if let (Some(len), Ok(endpoint)) = (ordinary_len(count, param), borrow(ep)) {
+            if endpoint.send_stream_express(Span::from_raw(buffer.cast(), len)) {
+                return null_mut();
+            }
+        }
+        send_in_general(ep, buffer, count, param)
+    }
+}
+
+/// # Safety
+/// As for [`ucp_stream_send_nbx`].
+#[inline(never)]
+unsafe extern "C" fn send_in_general(
+    ep: ucp_ep_h,
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
+    operation(|| unsafe {
+        let notify = notify(param, CallbackKind::Send)?;
+        Ok(borrow(ep)?.send_stream(
+            source(located(buffer, param), count, datatype(param))?,
+            &notify,
+        ))
+    })
 }
 
 /// Receives at least one whole element from the stream and at most `count`, or with

@@ -7,7 +7,7 @@ use ucx_uct::{LinkId, WorkerId};
 use super::endpoints::Path;
 use super::inbox::{Destination, Fetch, Purpose};
 use super::outbox::{Done, Outgoing};
-use super::{EndpointKey, Engine, Event};
+use super::{EndpointKey, Engine};
 use crate::request::Completion;
 use crate::wire::Header;
 
@@ -17,17 +17,17 @@ impl Engine {
         self.close_stream(endpoint);
         let state = self.endpoints.state(endpoint)?;
         let Some(meeting) = &mut state.meeting else {
-            let flushing = self.flush_endpoint(endpoint, Done::Request(completion));
-            self.part(endpoint);
+            let flushing = self.start_flush(endpoint, Done::Flush(endpoint, completion));
+            self.part(endpoint, false);
             return flushing;
         };
         (meeting.is_closing, state.params.error_handler) = (true, None);
-        self.flush_endpoint(endpoint, Done::Close(endpoint, completion))
-            .inspect_err(|_| self.part(endpoint))
+        self.start_flush(endpoint, Done::Close(endpoint, completion))
+            .inspect_err(|_| self.part(endpoint, false))
     }
 
     /// Cancels the endpoint's stream receives, and drops what has arrived or will arrive for it.
-    fn close_stream(&mut self, endpoint: EndpointKey) {
+    pub(crate) fn close_stream(&mut self, endpoint: EndpointKey) {
         let entry = self
             .endpoints
             .states
@@ -40,14 +40,11 @@ impl Engine {
     }
 
     /// Cancels everything that the endpoint has outstanding, and forgets it.
-    /// Returns the callbacks that this makes due; other events keep their place.
-    pub(crate) fn close_by_force(&mut self, endpoint: EndpointKey) -> Vec<Event> {
-        let earlier = std::mem::take(&mut self.inbox.events);
+    pub(crate) fn close_by_force(&mut self, endpoint: EndpointKey) {
         self.close_stream(endpoint);
         self.cancel_all(endpoint, Error::Canceled);
-        self.part(endpoint);
-        let mut cancelled = std::mem::replace(&mut self.inbox.events, earlier);
-        std::iter::from_fn(|| cancelled.pop()).collect()
+        self.inbox.unreported.remove(&endpoint);
+        self.part(endpoint, true);
     }
 
     /// Ends the endpoint's sends, gets and flushes, and leaves its link as it is.
@@ -77,6 +74,7 @@ impl Engine {
     }
 
     fn cancel_queued(&mut self, link: LinkId, endpoint: EndpointKey, error: Error) {
+        self.collect_departed(link);
         let Some(channel) = self.outbox.channels.get_mut(link) else {
             return;
         };

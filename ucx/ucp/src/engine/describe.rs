@@ -8,7 +8,7 @@ use ucx_uct::{Lane, Profile, WorkerId};
 
 use super::meeting::SocketEnds;
 use super::{EndpointKey, EndpointParams, Engine};
-use crate::selection::{MemoryType, ProtocolTable};
+use crate::selection::{MemoryType, Operation, ProtocolTable};
 
 /// What there is to know about an endpoint.
 #[derive(Clone, Debug)]
@@ -107,7 +107,10 @@ impl Engine {
                 info.lanes
                     .extend(lanes.iter().map(|lane| (transport, lane.device.clone())));
             }
-            info.rendezvous_from = self.policy.threshold(&route, MemoryType::Host, false).len;
+            info.rendezvous_from = self
+                .policy
+                .threshold(&route, MemoryType::Host, Operation::Tagged)
+                .len;
             info.protocols = self.policy.tables(&route, MemoryType::Host, &lanes);
         }
         Ok(info)

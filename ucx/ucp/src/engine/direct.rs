@@ -24,6 +24,13 @@ pub(super) struct Ordering {
     is_held: bool,
 }
 
+impl Ordering {
+    #[inline(always)]
+    pub(super) fn may_be_held(&self, fences: u64) -> bool {
+        self.has_messages && (self.is_held || self.fences != fences)
+    }
+}
+
 impl Engine {
     pub(crate) fn fence(&mut self) {
         self.fences += 1;
@@ -38,9 +45,10 @@ impl Engine {
     /// Whether the endpoint's next operation has to queue behind those that went as messages.
     #[inline(always)]
     fn is_held(&mut self, endpoint: EndpointKey, link: LinkId) -> bool {
-        let ordering = &self.endpoints.states[endpoint].ordering;
-        let may_be = ordering.is_held || (ordering.has_messages && ordering.fences != self.fences);
-        may_be && self.review_hold(endpoint, link)
+        self.endpoints.states[endpoint]
+            .ordering
+            .may_be_held(self.fences)
+            && self.review_hold(endpoint, link)
     }
 
     #[cold]
@@ -87,10 +95,9 @@ impl Engine {
         }
     }
 
-    pub(super) fn end_probe(&mut self, link: LinkId, result: Result) {
+    pub(super) fn end_probe(&mut self, link: LinkId) {
         if let Some(channel) = self.outbox.channels.get_mut(link) {
             channel.is_probing = false;
-            result.unwrap_or_else(|error| self.inbox.leave_for_flush(link, error));
         }
     }
 

@@ -17,7 +17,7 @@ use super::meeting::Meeting;
 use super::pairing::Pair;
 use super::{Engine, Event};
 use crate::memory::{RemoteKey, RemoteMemory};
-use crate::selection::MemoryType;
+use crate::selection::{MemoryType, Operation};
 use crate::wire::Party;
 use crate::worker::{Endpoint, ErrorHandler, Worker};
 
@@ -57,11 +57,17 @@ impl Default for EndpointParams {
 #[derive(Clone, Copy)]
 pub(super) struct Path {
     pub(super) link: LinkId,
-    pub(super) rendezvous_from: usize,
-    /// The same, for a sender that blocks until its buffer is free.
-    pub(super) blocking_rendezvous_from: usize,
-    /// The lower of the two.
+    /// The length from which each kind of operation goes by rendezvous.
+    thresholds: [usize; 3],
+    /// The lowest of them.
     pub(super) express_below: usize,
+}
+
+impl Path {
+    #[inline(always)]
+    pub(super) fn is_eager(self, operation: Operation, len: usize) -> bool {
+        len < self.thresholds[operation as usize]
+    }
 }
 
 pub(super) struct State {
@@ -182,7 +188,7 @@ impl Engine {
             // It was made already, to answer its partner.
             Some(key) => {
                 let state = &mut self.endpoints.states[key];
-                (state.params, state.failure) = (params, None);
+                (state.params, state.pair, state.failure) = (params, pair, None);
                 key
             }
             None => self.add_endpoint(worker, peer, pair, params),
@@ -195,6 +201,7 @@ impl Engine {
 
     /// The endpoint on which to answer a message that said `name`, made if need be. Nothing if it
     /// was a client's or a server's, and has been closed.
+    #[inline(never)]
     pub(crate) fn reply_endpoint(
         &mut self,
         worker: &Worker,
@@ -215,16 +222,16 @@ impl Engine {
 
     pub(super) fn bind(&mut self, key: EndpointKey, link: LinkId) -> Result<Path> {
         let (_, route) = self.network.describe(link).ok_or(Error::Unreachable)?;
-        let [rendezvous_from, blocking_rendezvous_from] = [false, true].map(|is_blocking| {
-            self.policy
-                .threshold(&route, MemoryType::Host, is_blocking)
-                .len
-        });
+        let thresholds =
+            [Operation::Tagged, Operation::Blocking, Operation::Active].map(|operation| {
+                self.policy
+                    .threshold(&route, MemoryType::Host, operation)
+                    .len
+            });
         let path = Path {
             link,
-            rendezvous_from,
-            blocking_rendezvous_from,
-            express_below: rendezvous_from.min(blocking_rendezvous_from),
+            thresholds,
+            express_below: thresholds.into_iter().fold(usize::MAX, usize::min),
         };
         let state = &mut self.endpoints.states[key];
         (state.route, state.path) = (Some(route), Some(path));
@@ -304,6 +311,7 @@ impl Engine {
     }
 
     /// What to call for a failure, unless the endpoint has been closed since.
+    #[cold]
     pub(crate) fn failure_report(
         &self,
         key: EndpointKey,
@@ -325,16 +333,15 @@ impl Engine {
         endpoint: EndpointKey,
         key: RemoteKey,
     ) -> Result<RemoteMemory> {
-        Ok(
-            match self
-                .endpoints
-                .state(endpoint)?
-                .route
-                .map(|route| route.kind)
-            {
-                None | Some(ResourceKind::Network) => key.into(),
-                Some(_) => RemoteMemory::nearby(key, &self.inbox.regions),
-            },
-        )
+        let state = self.endpoints.state(endpoint)?;
+        let may_be_near = state
+            .route
+            .is_some_and(|route| route.kind != ResourceKind::Network)
+            || state.path.is_some_and(|path| path.link.is_provisional());
+        Ok(if may_be_near {
+            RemoteMemory::nearby(key, &self.inbox.regions)
+        } else {
+            key.into()
+        })
     }
 }

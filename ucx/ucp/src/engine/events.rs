@@ -21,13 +21,18 @@ impl Events {
     #[inline(always)]
     pub(super) fn complete(&mut self, completion: Completion, result: Result) {
         if let Some(finished) = completion.complete(result) {
-            self.push(Event::Finished(finished));
+            self.0.push_with(|| Event::Finished(finished));
         }
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, event: Event) {
         self.0.push(event);
+    }
+
+    #[inline(always)]
+    pub(super) fn push_active(&mut self, message: Box<ActiveMessage>) {
+        self.0.push_with(|| Event::Active(message));
     }
 
     #[inline(always)]

@@ -1,34 +1,37 @@
 //! The engine's side of the express calls; `worker/express.rs` says why they exist.
 
-use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_uct::MAX_MESSAGE;
 
 use super::inbox::{Inbox, Receive};
-use super::{EndpointKey, Engine};
+use super::{EndpointKey, Engine, Remote};
 use crate::datatype::Sink;
+use crate::memory::{Access, Window};
 use crate::request::{Completion, Request};
-use crate::wire::Header;
+use crate::wire::{Header, Party};
 
 impl Engine {
+    /// Sends the header that `make_header` gives for the endpoint's partner, and what follows it.
     #[inline(always)]
-    pub(crate) fn send_tag_directly(
+    pub(crate) fn send_directly(
         &mut self,
         endpoint: EndpointKey,
-        tag: u64,
+        make_header: impl FnOnce(Party) -> Header,
+        preamble: Span<'_>,
         data: Span<'_>,
     ) -> bool {
-        let header = Header::Tag { tag };
-        let Some(path) = self
+        let Some((Some(path), partner)) = self
             .endpoints
             .states
             .get(endpoint)
-            .and_then(|state| state.path)
+            .map(|state| (state.path, state.pair.partner))
         else {
             return false;
         };
+        let header = make_header(partner);
+        let fixed = header.packed_len() + preamble.len();
         if data.len() >= path.express_below
-            || data.len() > MAX_MESSAGE - header.packed_len()
+            || data.len() > MAX_MESSAGE - fixed
             || self.outbox.is_busy()
         {
             return false;
@@ -36,13 +39,29 @@ impl Engine {
         self.network.send_directly(
             path.link,
             header.kind(),
-            header.packed_len() + data.len(),
+            fixed + data.len(),
             #[inline(always)]
-            |mut room: SpanMut<'_>| {
-                header.pack(&mut room);
-                room.copy_for(Reader::OtherCore, data);
-            },
+            |room| header.pack_with(room, preamble, data),
         )
+    }
+
+    /// The peer's bytes, if they are mapped here and nothing has to be waited for.
+    #[inline(always)]
+    pub(crate) fn reach_directly<'a>(
+        &mut self,
+        endpoint: EndpointKey,
+        at: Remote<'a>,
+        len: usize,
+        wanted: Access,
+    ) -> Option<Window<'a>> {
+        let window = at.memory.window(at.address, len, wanted)?;
+        let state = self.endpoints.states.get(endpoint)?;
+        let link = state
+            .path
+            .filter(|_| !state.ordering.may_be_held(self.fences))?
+            .link;
+        self.network.count_access(link, len);
+        Some(window)
     }
 
     /// Posts a receive if no message is waiting, and if that needs no allocation.

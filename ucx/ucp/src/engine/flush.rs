@@ -23,7 +23,23 @@ fn covers(endpoint: Option<EndpointKey>, owner: EndpointKey) -> bool {
 }
 
 impl Engine {
-    pub(crate) fn flush_endpoint(&mut self, endpoint: EndpointKey, done: Done) -> Result {
+    pub(crate) fn flush_endpoint(
+        &mut self,
+        endpoint: EndpointKey,
+        completion: Completion,
+    ) -> Result {
+        let done = Done::Flush(endpoint, completion);
+        match self.endpoints.state(endpoint)?.path {
+            // Clients flush to learn whether they are connected.
+            Some(path) if path.link.is_provisional() => {
+                self.ask_for_confirmation(path.link, endpoint, done)
+            }
+            _ => return self.start_flush(endpoint, done),
+        }
+        Ok(())
+    }
+
+    pub(super) fn start_flush(&mut self, endpoint: EndpointKey, done: Done) -> Result {
         self.publish_stores();
         let state = self.endpoints.state(endpoint)?;
         match (state.path, state.failure) {
@@ -39,7 +55,7 @@ impl Engine {
 
     pub(crate) fn flush_worker(&mut self, completion: Completion) {
         self.publish_stores();
-        let group = self.start_group(Done::Request(completion));
+        let group = self.start_group(Done::Flush(EndpointKey::null(), completion));
         let links: Vec<_> = self.outbox.channels.iter().map(|(link, _)| link).collect();
         for link in links {
             let share = self.add_share(group);
@@ -81,8 +97,7 @@ impl Engine {
                 },
             );
         } else {
-            let result = self.on_flushed(link, 0, Ok(()));
-            self.finish(done, result);
+            self.finish(done, Ok(()));
         }
     }
 
@@ -130,11 +145,30 @@ impl Engine {
                 .any(|fetch| matches!(fetch.purpose, Purpose::Remote(owner) if is_covered(owner)))
     }
 
-    /// Records that the peer has done `writes`, and adds any failure that nobody has heard of.
-    pub(super) fn on_flushed(&mut self, link: LinkId, writes: u64, result: Result) -> Result {
-        if let Some(channel) = self.outbox.channels.get_mut(link) {
-            channel.flushed_writes = channel.flushed_writes.max(writes);
+    /// Records that the peer has done `writes`. It does not say whose it refused, so every endpoint
+    /// that has some among them hears of it.
+    pub(super) fn on_flushed(&mut self, link: LinkId, writes: u64, result: Result) {
+        let Some(channel) = self.outbox.channels.get_mut(link) else {
+            return;
+        };
+        let earlier = channel.flushed_writes;
+        channel.flushed_writes = earlier.max(writes);
+        let Err(error) = result else { return };
+        for (key, state) in &self.endpoints.states {
+            if state.path.is_some_and(|path| path.link == link) && state.last_write > earlier {
+                self.inbox.unreported.entry(key).or_insert(error);
+            }
         }
-        result.and(self.inbox.unreported.remove(link).map_or(Ok(()), Err))
+    }
+
+    /// Takes the failure that nobody has heard of: an endpoint's, or with the null key, anyone's.
+    pub(super) fn take_unreported(&mut self, endpoint: EndpointKey) -> Result {
+        let unreported = &mut self.inbox.unreported;
+        match unreported.is_empty() {
+            true => None,
+            false if endpoint.is_null() => unreported.drain().map(|(_, error)| error).next(),
+            false => unreported.remove(&endpoint),
+        }
+        .map_or(Ok(()), Err)
     }
 }

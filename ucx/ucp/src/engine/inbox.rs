@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::hash::RandomState;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use slotmap::{DenseSlotMap, SlotMap};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
@@ -21,7 +22,7 @@ use crate::datatype::Sink;
 use crate::matching::{Posted, Unexpected};
 use crate::memory::Regions;
 use crate::request::Completion;
-use crate::wire::{Header, Offer, Party, TAG_KIND, Target};
+use crate::wire::{AM_KIND, Header, Offer, Party, STREAM_KIND, TAG_KIND, Target};
 
 slotmap::new_key_type! {
     pub(super) struct FetchKey;
@@ -115,8 +116,8 @@ pub(super) struct Inbox {
     pub(super) pass_maker: RandomState,
     /// The first write by each peer that was refused since its last flush.
     pub(super) refused_writes: LinkMap<Error>,
-    /// The first failure towards each peer that no request has reported.
-    pub(super) unreported: LinkMap<Error>,
+    /// The first failure of each endpoint's that no request has reported.
+    pub(super) unreported: FxHashMap<EndpointKey, Error>,
     /// The links that have broken the protocol, and are about to be closed.
     rejected: LinkMap<()>,
     pub(super) spare_messages: Spares,
@@ -140,7 +141,7 @@ impl Inbox {
             streams: Streams::default(),
             pass_maker: RandomState::new(),
             refused_writes: LinkMap::default(),
-            unreported: LinkMap::default(),
+            unreported: FxHashMap::default(),
             rejected: LinkMap::default(),
             spare_messages: Spares::new(am_alignment),
         }
@@ -151,10 +152,34 @@ impl Inbox {
             .push_back((link, Step::Send(Outgoing::control(header))));
     }
 
+    /// The kinds that carry short messages get a copy of the code each, with no jump table in it.
+    #[inline(always)]
+    fn handle(&mut self, link: LinkId, kind: u8, data: Span<'_>) -> Result<(), Violation> {
+        match kind {
+            AM_KIND => self.handle_only::<AM_KIND>(link, data),
+            STREAM_KIND => self.handle_only::<STREAM_KIND>(link, data),
+            _ => self.handle_any(link, kind, data),
+        }
+    }
+
     #[inline(never)]
-    fn handle(&mut self, link: LinkId, kind: u8, mut data: Span<'_>) -> Result<(), Violation> {
+    fn handle_only<const KIND: u8>(
+        &mut self,
+        link: LinkId,
+        data: Span<'_>,
+    ) -> Result<(), Violation> {
+        self.interpret(link, KIND, data)
+    }
+
+    #[inline(never)]
+    fn handle_any(&mut self, link: LinkId, kind: u8, data: Span<'_>) -> Result<(), Violation> {
+        self.interpret(link, kind, data)
+    }
+
+    #[inline(always)]
+    fn interpret(&mut self, link: LinkId, kind: u8, mut data: Span<'_>) -> Result<(), Violation> {
         let header = Header::unpack(kind, &mut data).ok_or(Violation)?;
-        let is_in_place = self.bodies.get(link).is_some() == (header == Header::Piece {});
+        let is_in_place = self.bodies.get(link).is_some() == matches!(header, Header::Piece {});
         if !is_in_place || self.rejected.get(link).is_some() {
             return Err(Violation);
         }
@@ -202,6 +227,7 @@ impl Inbox {
                 len,
             } => return self.on_stripe(link, (fetch, pass), (offset, len), data),
             Header::Stream { to, len } => return self.on_stream(link, to, len, data),
+            Header::Cancel { tag, send } => self.on_cancel(link, tag, send),
             Header::Goodbye { to } => self.steps.push_back((link, Step::Goodbye(to))),
         }
         Ok(())
@@ -260,21 +286,14 @@ impl Inbox {
             return;
         };
         match purpose {
-            Purpose::Remote(_) if receive.completion.is_unwatched() => {
-                self.leave_for_flush(link, error)
+            Purpose::Remote(owner) if receive.completion.is_unwatched() => {
+                self.unreported.entry(owner).or_insert(error);
             }
             Purpose::Remote(_) => {}
             // The sender of stripes waits for this.
             Purpose::Offer { offer, .. } => self.reply(link, ack(offer.send, Err(error), 0)),
         }
         receive.end(Err(error), &mut self.events);
-    }
-
-    /// Keeps a failure that no request reports, for the next flush.
-    pub(super) fn leave_for_flush(&mut self, link: LinkId, error: Error) {
-        if self.unreported.get(link).is_none() {
-            self.unreported.insert(link, error);
-        }
     }
 
     /// Directs the next `len` bytes of the link, of which `first` came with their header.
@@ -346,7 +365,7 @@ impl Inbox {
             }
             Some(Destination::Assembly(key)) => self.end_assembly(key, ending),
             Some(Destination::Active(message)) if ending.is_ok() => {
-                self.events.push(Event::Active(message))
+                self.events.push_active(message)
             }
             Some(Destination::Stream(to)) => self.end_stream_send(to, Span::EMPTY),
             Some(Destination::Stripe { fetch, len, .. }) => self.end_stripe(fetch, len, ending),
@@ -419,7 +438,7 @@ impl Receiver for Inbox {
         // Now, because a new link may take this one's place before the step is taken.
         self.end_body(link, Err(error));
         self.refused_writes.remove(link);
-        self.unreported.remove(link);
+
         self.rejected.remove(link);
         self.steps.push_back((link, Step::Down(lost, error)));
     }

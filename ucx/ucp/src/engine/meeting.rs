@@ -166,7 +166,7 @@ impl Engine {
     }
 
     /// Forgets an endpoint that has been closed, and tells its partner if it has one to tell.
-    pub(super) fn part(&mut self, key: EndpointKey) {
+    pub(super) fn part(&mut self, key: EndpointKey, is_forced: bool) {
         let Some((meeting, to)) = self
             .endpoints
             .remove(key)
@@ -174,14 +174,44 @@ impl Engine {
         else {
             return;
         };
+        let (link, is_own) = (meeting.link, !self.network.is_shared(meeting.link));
         // A server that has answered cannot just hang up: its client may be past the socket.
-        let is_over =
-            meeting.partner_has_left || (meeting.is_client && meeting.link.is_provisional());
-        if !is_over {
-            self.send(meeting.link, Outgoing::control(Header::Goodbye { to }));
-        } else if !self.network.is_shared(meeting.link) {
-            self.network.abort(meeting.link);
+        let hangs_up = if link.is_provisional() {
+            meeting.is_client || meeting.partner_has_left
+        } else {
+            is_own && is_forced
+        };
+        if hangs_up {
+            // Nobody is left to hear of its writes.
+            self.on_flushed(link, u64::MAX, Ok(()));
+            self.network.abort(link);
+        } else if !meeting.partner_has_left {
+            self.send(link, Outgoing::control(Header::Goodbye { to }));
+        } else if is_own {
+            self.parting.push(link);
+            self.end_parted_links();
         }
+    }
+
+    /// Ends the links of closed pairs, except those with a matched rendezvous under way.
+    #[cold]
+    pub(super) fn end_parted_links(&mut self) -> usize {
+        let mut parting = std::mem::take(&mut self.parting);
+        let before = parting.len();
+        parting.retain(|&link| {
+            let is_in_use = self.inbox.fetches.values().any(|fetch| fetch.link == link)
+                || self.inbox.bodies.get(link).is_some()
+                || !self.outbox.is_clear(link)
+                || self.awaiting.values().any(|awaiting| {
+                    awaiting.link == link && matches!(awaiting.what, Awaited::Stripes { .. })
+                });
+            if !is_in_use {
+                self.network.abort(link);
+            }
+            is_in_use
+        });
+        self.parting = parting;
+        before - self.parting.len()
     }
 
     pub(super) fn on_goodbye(&mut self, link: LinkId, to: Party) {
@@ -190,13 +220,19 @@ impl Engine {
             return;
         };
         let Some(state) = self.endpoints.states.get_mut(key) else {
-            return self.network.abort(link);
+            return self.parting.push(link);
         };
         let Some(meeting) = &mut state.meeting else {
             return;
         };
         meeting.partner_has_left = true;
         if !meeting.is_closing {
+            let confirmed = self
+                .outbox
+                .channels
+                .get(meeting.link)
+                .map_or(0, |channel| channel.flushed_writes);
+            state.has_lost_writes |= state.last_write > confirmed;
             self.cancel_all(key, Error::ConnectionReset);
             self.fail_endpoint(key, Error::ConnectionReset);
         }

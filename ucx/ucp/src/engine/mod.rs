@@ -4,6 +4,7 @@
 //! It leaves [`Step`]s, which the engine takes in order once the poll is over.
 
 mod active;
+mod cancel;
 mod close;
 mod describe;
 mod direct;
@@ -82,6 +83,8 @@ pub(crate) struct Engine {
     awaiting: DenseSlotMap<SendKey, Awaiting>,
     groups: Groups,
     rails: Rails,
+    /// The links whose two endpoints are closed, while they finish a transfer.
+    parting: Vec<LinkId>,
     policy: Policy,
     announcer: Announcer,
     fences: u64,
@@ -118,6 +121,7 @@ impl Engine {
             awaiting: DenseSlotMap::with_key(),
             groups: Groups::default(),
             rails: Rails::default(),
+            parting: Vec::new(),
             policy: Policy::new(&context.config),
             announcer: Announcer::new(&context.config),
             fences: 0,
@@ -137,10 +141,19 @@ impl Engine {
     /// Does a bounded amount of work, and returns how much.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> usize {
-        let mut work = self.network.poll(&mut self.inbox);
+        // What left since the last call must not fail with a link that goes down in this one.
+        let mut work = if self.outbox.is_busy() {
+            self.collect_all_departed()
+        } else {
+            0
+        };
+        work += self.network.poll(&mut self.inbox);
         self.take_steps();
         if self.outbox.is_busy() {
             work += self.resume_sending();
+        }
+        if !self.parting.is_empty() {
+            work += self.end_parted_links();
         }
         work
     }
@@ -174,6 +187,14 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn next_event(&mut self) -> Option<Event> {
         self.inbox.events.pop()
+    }
+
+    /// Returns the events that `work` gives rise to. Earlier ones keep their place.
+    pub(crate) fn set_aside_events(&mut self, work: impl FnOnce(&mut Self)) -> Vec<Event> {
+        let earlier = std::mem::take(&mut self.inbox.events);
+        work(self);
+        let mut new = std::mem::replace(&mut self.inbox.events, earlier);
+        std::iter::from_fn(|| new.pop()).collect()
     }
 
     /// Prepares to sleep. False if there is something to do first.

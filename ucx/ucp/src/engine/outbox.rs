@@ -6,8 +6,7 @@
 use std::collections::VecDeque;
 
 use slotmap::Key;
-use ucx_arch::Reader;
-use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, LinkMap, MAX_MESSAGE, Mark, Network, Sent, Urgency};
 
@@ -29,7 +28,9 @@ pub(crate) enum Done {
     Nobody,
     Request(Completion),
     Group(GroupKey),
-    /// The flush of a client's or a server's endpoint, which is then closed.
+    /// The flush of an endpoint, or with the null key, of the worker.
+    Flush(EndpointKey, Completion),
+    /// The flush of an endpoint that is then forgotten.
     Close(EndpointKey, Completion),
     /// A flush of the engine's own.
     Probe(LinkId),
@@ -177,8 +178,16 @@ impl Outbox {
         self.channels.get_mut(link)
     }
 
+    /// Takes the first message that satisfies `is_it` out of its queue.
+    pub(super) fn take_queued(&mut self, is_it: impl Fn(&Outgoing) -> bool) -> Option<Outgoing> {
+        self.busy.iter().find_map(|&link| {
+            let queue = &mut self.channels.get_mut(link)?.queue;
+            queue.remove(queue.iter().position(&is_it)?)
+        })
+    }
+
     #[inline(always)]
-    fn is_clear(&self, link: LinkId) -> bool {
+    pub(super) fn is_clear(&self, link: LinkId) -> bool {
         !self.is_busy()
             || self
                 .channels
@@ -218,12 +227,8 @@ impl Engine {
             len,
             urgency,
             #[inline(always)]
-            |mut room: SpanMut<'_>| {
-                header.pack(&mut room);
-                if !preamble.is_empty() {
-                    room = room.skip(room.copy_from(preamble));
-                }
-                room.copy_for(Reader::OtherCore, data);
+            |room| {
+                header.pack_with(room, preamble, data);
                 len
             },
         );
@@ -299,11 +304,15 @@ impl Engine {
             Done::Nobody => {}
             Done::Request(completion) => self.inbox.events.complete(completion, result),
             Done::Group(key) => self.finish_share(key, result),
-            Done::Close(key, completion) => {
-                self.part(key);
+            Done::Flush(key, completion) => {
+                let result = result.and(self.take_unreported(key));
                 self.inbox.events.complete(completion, result);
             }
-            Done::Probe(link) => self.end_probe(link, result),
+            Done::Close(key, completion) => {
+                self.part(key, false);
+                self.finish(Done::Flush(key, completion), result);
+            }
+            Done::Probe(link) => self.end_probe(link),
         }
     }
 
@@ -343,6 +352,13 @@ impl Engine {
             finished += 1;
         }
         finished.max(usize::from(turn < BYTES_PER_TURN))
+    }
+
+    #[inline(never)]
+    pub(super) fn collect_all_departed(&mut self) -> usize {
+        (0..self.outbox.busy.len())
+            .map(|index| self.collect_departed(self.outbox.busy[index]))
+            .sum()
     }
 
     pub(super) fn collect_departed(&mut self, link: LinkId) -> usize {

@@ -178,7 +178,7 @@ impl Engine {
             .flatten()
     }
 
-    pub(super) fn on_ack(&mut self, link: LinkId, send: u64, mut result: Result, read: usize) {
+    pub(super) fn on_ack(&mut self, link: LinkId, send: u64, result: Result, read: usize) {
         let Some(Awaiting { done, what, .. }) = self.take_awaiting(link, send, |_| true) else {
             return;
         };
@@ -190,7 +190,7 @@ impl Engine {
                 .network
                 .release(link, buffer, read.min(source.remaining())),
             Awaited::Taker { source, .. } => drop(source),
-            Awaited::Flush { writes } => result = self.on_flushed(link, writes, result),
+            Awaited::Flush { writes } => self.on_flushed(link, writes, result),
             Awaited::Match | Awaited::Stripes { .. } => {}
         }
         self.finish(done, result);

@@ -52,6 +52,25 @@ pub struct Atomic {
     pub result: Option<SpanMut<'static>>,
 }
 
+impl Atomic {
+    #[inline(always)]
+    pub(crate) fn access(&self) -> Access {
+        Access {
+            read: self.result.is_some(),
+            write: true,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn apply(self, word: Window<'_>) -> Result {
+        let old = word.apply(self.op, self.operand, self.compare)?;
+        if let Some(result) = self.result {
+            store_word(result, old);
+        }
+        Ok(())
+    }
+}
+
 /// Fills a buffer of 4 or 8 bytes.
 #[inline(always)]
 fn store_word(mut buffer: SpanMut<'_>, value: u64) {
@@ -191,7 +210,6 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn put_at_once(
         &mut self,
         endpoint: EndpointKey,
@@ -203,20 +221,9 @@ impl Engine {
             window.0.copy_for(Reader::OtherCore, data);
             Ok(())
         };
-        match self.directly(endpoint, to, data.len(), Access::WRITE, store) {
-            Some(result) => result.map(|()| Attempt::Sent),
-            None => self.send_put_at_once(endpoint, data, to, urgency),
+        if let Some(result) = self.directly(endpoint, to, data.len(), Access::WRITE, store) {
+            return result.map(|()| Attempt::Sent);
         }
-    }
-
-    #[inline(never)]
-    fn send_put_at_once(
-        &mut self,
-        endpoint: EndpointKey,
-        data: Span<'_>,
-        to: Remote<'_>,
-        urgency: Urgency,
-    ) -> Result<Attempt> {
         let link = self.path(endpoint)?.link;
         let header = Header::Put {
             target: to.target(),
@@ -306,7 +313,6 @@ impl Engine {
         Ok(())
     }
 
-    #[inline(always)]
     pub(crate) fn get_at_once(
         &mut self,
         endpoint: EndpointKey,
@@ -343,7 +349,6 @@ impl Engine {
         })
     }
 
-    #[inline(always)]
     pub(crate) fn atomic_at_once(
         &mut self,
         endpoint: EndpointKey,
@@ -354,24 +359,11 @@ impl Engine {
         if !matches!(width, 4 | 8) || at.address & u64::from(width - 1) != 0 {
             return Err(refuse_word(width, at.address));
         }
-        let wanted = Access {
-            read: atomic.result.is_some(),
-            write: true,
-        };
-        Attempt::of(self.directly(
-            endpoint,
-            at,
-            width.into(),
-            wanted,
-            #[inline(always)]
-            |window| {
-                let old = window.apply(atomic.op, atomic.operand, atomic.compare)?;
-                if let Some(result) = atomic.result {
-                    store_word(result, old);
-                }
-                Ok(())
-            },
-        ))
+        Attempt::of(
+            self.directly(endpoint, at, width.into(), atomic.access(), |window| {
+                atomic.apply(window)
+            }),
+        )
     }
 
     /// For an operation that [`atomic_at_once`](Self::atomic_at_once) has checked.

@@ -4,13 +4,13 @@ use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, MAX_MESSAGE, Urgency};
 
-use super::endpoints::Path;
 use super::inbox::{Destination, Inbox, Receive, Violation};
 use super::outbox::{Attempt, Done, Outgoing};
 use super::rendezvous::{Awaited, Awaiting};
 use super::{EndpointKey, Engine, ack, id_of};
 use crate::datatype::{Sink, Source};
-use crate::request::{Completion, Finished, Request};
+use crate::request::Completion;
+use crate::selection::Operation;
 use crate::wire::{Header, Offer};
 
 /// Early messages up to this long need no allocation.
@@ -255,17 +255,6 @@ impl Inbox {
     }
 }
 
-impl Path {
-    #[inline(always)]
-    fn is_eager(self, len: usize, is_blocking: bool) -> bool {
-        len < if is_blocking {
-            self.blocking_rendezvous_from
-        } else {
-            self.rendezvous_from
-        }
-    }
-}
-
 impl Engine {
     #[inline(always)]
     pub(crate) fn send_tag_at_once(
@@ -273,11 +262,11 @@ impl Engine {
         endpoint: EndpointKey,
         tag: u64,
         data: Span<'_>,
-        is_blocking: bool,
+        operation: Operation,
         urgency: Urgency,
     ) -> Result<Attempt> {
         let path = self.path(endpoint)?;
-        if !path.is_eager(data.len(), is_blocking) {
+        if !path.is_eager(operation, data.len()) {
             return Ok(Attempt::NotSent);
         }
         Ok(self.send_at_once(path.link, Header::Tag { tag }, Span::EMPTY, data, urgency))
@@ -288,11 +277,12 @@ impl Engine {
         endpoint: EndpointKey,
         tag: u64,
         source: Source,
-        is_blocking: bool,
+        operation: Operation,
         completion: Completion,
     ) -> Result {
+        completion.set_info(tag, 0);
         let (path, len) = (self.path(endpoint)?, source.remaining());
-        if !path.is_eager(len, is_blocking) {
+        if !path.is_eager(operation, len) {
             self.offer_tag(path.link, endpoint, tag, source, completion);
             return Ok(());
         }
@@ -317,11 +307,12 @@ impl Engine {
         source: Source,
         completion: Completion,
     ) -> Result {
+        completion.set_info(tag, 0);
         let path = self.path(endpoint)?;
         let link = path.link;
         if let Some(data) = source
             .borrowed()
-            .filter(|data| path.is_eager(data.len(), false))
+            .filter(|data| path.is_eager(Operation::Tagged, data.len()))
         {
             let key = self.awaiting.insert(Awaiting {
                 link,
@@ -410,14 +401,5 @@ impl Engine {
             .unexpected
             .take(tag, mask)
             .map(|(tag, arrival)| Message { tag, arrival })
-    }
-
-    /// Cancels a receive that is not matched yet, and returns its callback if that is due.
-    pub(crate) fn cancel(&mut self, request: Request) -> Option<Finished> {
-        let is_it = |receive: &Receive| receive.completion.request() == request;
-        let Receive { sink, completion } =
-            self.inbox.posted.cancel(request.info().sender_tag, is_it)?;
-        drop(sink);
-        completion.complete(Err(Error::Canceled))
     }
 }

@@ -210,6 +210,18 @@ impl<T> Unexpected<T> {
         self.pop()
     }
 
+    /// Takes out the message that has exactly `tag` and satisfies `is_it`.
+    pub(crate) fn cancel(&mut self, tag: u64, is_it: impl Fn(&T) -> bool) -> Option<T> {
+        while let Some((tag, value)) = self.pop() {
+            self.passed_over.push(tag, value);
+        }
+        let (key, _) = self
+            .passed_over
+            .with_tag(tag)
+            .find(|(_, value)| is_it(value))?;
+        self.passed_over.remove(key).map(|(_, value)| value)
+    }
+
     #[inline(always)]
     fn pop(&mut self) -> Option<(u64, T)> {
         let oldest = self.in_order.pop();

@@ -81,6 +81,17 @@ impl RemoteMemory {
             .unwrap_or(Err(Error::InvalidAddr))
     }
 
+    /// Like [`access`](Self::access), for another process's memory only. If the owner unmaps that
+    /// meanwhile, the window shows pages that only we still have.
+    #[inline(always)]
+    pub(crate) fn window(&self, address: u64, len: usize, wanted: Access) -> Option<Window<'_>> {
+        let Some(View::Attached(attachment, allowed)) = &self.view else {
+            return None;
+        };
+        let window = Window::within(attachment.bytes(), self.key.start, address, len).ok()?;
+        (allowed.covers(wanted) && attachment.is_offered()).then_some(window)
+    }
+
     /// Lends `len` bytes. Nothing if they are out of view, out of range, forbidden or unmapped.
     #[inline(always)]
     pub(crate) fn access<T>(
@@ -91,12 +102,7 @@ impl RemoteMemory {
         work: impl FnOnce(Window<'_>) -> Result<T>,
     ) -> Option<Result<T>> {
         match self.view.as_ref()? {
-            View::Attached(attachment, allowed) => {
-                let window =
-                    Window::within(attachment.bytes(), self.key.start, address, len).ok()?;
-                // If the owner unmaps it meanwhile, this touches pages that only we still have.
-                (allowed.covers(wanted) && attachment.is_offered()).then(|| work(window))
-            }
+            View::Attached(..) => self.window(address, len, wanted).map(work),
             View::Own(regions) => {
                 let target = Target {
                     region: self.key.region,

@@ -8,8 +8,26 @@ use ucx_uct::{Cost, Profile, ResourceKind};
 /// rarely in step; a worker's own receive comes within a few calls.
 const RECEIVER_DELAY: f64 = 17_000.0;
 const OWN_DELAY: f64 = 1000.0;
-/// The share of eager messages that are expected before their receive, and so are copied again.
-const EARLY_SHARE: f64 = 0.5;
+
+/// The kinds of message that have two protocols to choose from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Tagged,
+    /// The sender waits for its buffer, so it prefers a copy for longer.
+    Blocking,
+    Active,
+}
+
+impl Operation {
+    /// The share of eager messages that pass through a buffer of the receiving worker's. A tagged
+    /// one does if it comes before its receive.
+    fn staged_share(self) -> f64 {
+        match self {
+            Self::Tagged | Self::Blocking => 0.5,
+            Self::Active => 1.0,
+        }
+    }
+}
 
 /// The kind of memory that data is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +70,11 @@ impl From<Cost> for Line {
 }
 
 impl Line {
-    pub(super) fn eager(route: &Profile, memory: MemoryType) -> Self {
+    pub(super) fn eager(operation: Operation, route: &Profile, memory: MemoryType) -> Self {
         let (wire, copy) = (Self::from(route.messages), Self::from(memory.staging()));
         Self {
-            fixed: wire.fixed + EARLY_SHARE * copy.fixed,
-            per_byte: wire.per_byte + EARLY_SHARE * copy.per_byte,
+            fixed: wire.fixed + operation.staged_share() * copy.fixed,
+            per_byte: wire.per_byte + operation.staged_share() * copy.per_byte,
         }
     }
 

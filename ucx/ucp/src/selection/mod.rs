@@ -11,7 +11,7 @@ use ucx_ucs::config::{Config, Scoped, Size};
 use ucx_uct::{Cost, Profile, ResourceKind};
 
 use self::cost::Line;
-pub(crate) use self::cost::MemoryType;
+pub(crate) use self::cost::{MemoryType, Operation};
 pub use self::report::ProtocolTable;
 
 /// Stripes start on a multiple of this.
@@ -53,12 +53,11 @@ impl Policy {
         }
     }
 
-    /// A sender that `is_blocking` waits for its buffer, so it prefers a copy for longer.
     pub(crate) fn threshold(
         &self,
         route: &Profile,
         memory: MemoryType,
-        is_blocking: bool,
+        operation: Operation,
     ) -> Threshold {
         let chosen = match route.kind {
             ResourceKind::Network => self.rendezvous_from.inter,
@@ -71,10 +70,10 @@ impl Policy {
         if !chosen.is_auto() {
             return set(chosen, "UCX_RNDV_THRESH");
         }
-        if is_blocking && !self.blocking_rendezvous_from.is_auto() {
+        if operation == Operation::Blocking && !self.blocking_rendezvous_from.is_auto() {
             return set(self.blocking_rendezvous_from, "UCX_RNDV_SEND_NBR_THRESH");
         }
-        let crossing = Line::eager(route, memory).overtaken_by(Line::rendezvous(route));
+        let crossing = Line::eager(operation, route, memory).overtaken_by(Line::rendezvous(route));
         Threshold {
             // The costs are rough, and a round threshold is easier to reason about.
             len: crossing.map_or(usize::MAX, |len| 1 << len.max(1).ilog2()),
@@ -123,9 +122,9 @@ impl Policy {
             },
             ..*route
         };
-        let nanoseconds = if len < self.threshold(route, memory, false).len {
+        let nanoseconds = if len < self.threshold(route, memory, Operation::Tagged).len {
             let first = speeds.first().map_or(*route, |&speed| at_speed(speed));
-            Line::eager(&first, memory).at(len)
+            Line::eager(Operation::Tagged, &first, memory).at(len)
         } else {
             let stripes = speeds.iter().zip(self.share_out(len, speeds));
             let times = stripes.map(|(&speed, share)| Line::rendezvous(&at_speed(speed)).at(share));
@@ -161,8 +160,8 @@ mod tests {
         Policy::new(&config)
     }
 
-    fn threshold(policy: Policy, route: &Profile, is_blocking: bool) -> usize {
-        policy.threshold(route, MemoryType::Host, is_blocking).len
+    fn threshold(policy: Policy, route: &Profile, operation: Operation) -> usize {
+        policy.threshold(route, MemoryType::Host, operation).len
     }
 
     #[test]
@@ -177,20 +176,27 @@ mod tests {
             )),
             ..WIRE
         };
-        assert_eq!(threshold(policy(&[]), &WIRE, false), 256 * 1024);
+        assert_eq!(threshold(policy(&[]), &WIRE, Operation::Tagged), 256 * 1024);
+        assert_eq!(threshold(policy(&[]), &WIRE, Operation::Active), 128 * 1024);
         assert_eq!(
-            threshold(policy(&[]), &with_direct(10_000), false),
+            threshold(policy(&[]), &with_direct(10_000), Operation::Tagged),
             16 * 1024
         );
-        assert_eq!(threshold(policy(&[]), &with_direct(500), false), usize::MAX);
+        assert_eq!(
+            threshold(policy(&[]), &with_direct(500), Operation::Tagged),
+            usize::MAX
+        );
     }
 
     #[test]
     fn settings_overrule_the_model() {
         let blocking = ("RNDV_SEND_NBR_THRESH", "1000");
-        assert_eq!(threshold(policy(&[blocking]), &WIRE, true), 1000);
+        assert_eq!(
+            threshold(policy(&[blocking]), &WIRE, Operation::Blocking),
+            1000
+        );
         let both = policy(&[blocking, ("RNDV_THRESH", "intra:5,inter:7")]);
-        assert_eq!(threshold(both, &WIRE, true), 7);
+        assert_eq!(threshold(both, &WIRE, Operation::Blocking), 7);
     }
 
     #[test]

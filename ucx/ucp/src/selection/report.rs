@@ -5,7 +5,7 @@ use std::fmt;
 use ucx_uct::{Lane, MAX_MESSAGE, Profile, ResourceKind};
 
 use super::cost::Line;
-use super::{MemoryType, Policy, Reason, Threshold};
+use super::{MemoryType, Operation, Policy, Reason, Threshold};
 use crate::wire::Header;
 
 /// The protocols of one kind of operation on one route.
@@ -43,8 +43,8 @@ impl Policy {
             rows,
             why,
         };
-        let by_length = |operation, is_blocking| {
-            let threshold = self.threshold(route, memory, is_blocking);
+        let by_length = |title, operation| {
+            let threshold = self.threshold(route, memory, operation);
             let whole = MAX_MESSAGE - Header::Tag { tag: 0 }.packed_len() + 1;
             let (rendezvous, rendezvous_lanes) = match route.direct {
                 Some((direct, _)) => (
@@ -72,7 +72,11 @@ impl Policy {
                     ]
                 },
             );
-            table(operation, rows.collect(), explain(threshold, route, memory))
+            table(
+                title,
+                rows.collect(),
+                explain(threshold, operation, route, memory),
+            )
         };
         let row =
             |what: &str, protocol: &str| [what.to_owned(), protocol.to_owned(), plain.clone()];
@@ -84,11 +88,12 @@ impl Policy {
             ];
         }
         vec![
+            by_length("tagged message by ucp_tag_send*", Operation::Tagged),
             by_length(
-                "tagged or active message by ucp_tag_send* or ucp_am_send*",
-                false,
+                "tagged message by ucp_tag_send* with fast completion",
+                Operation::Blocking,
             ),
-            by_length("tagged message by ucp_tag_send* with fast completion", true),
+            by_length("active message by ucp_am_send*", Operation::Active),
             table(
                 "stream data by ucp_stream_send*",
                 vec![row("0..inf", "eager")],
@@ -121,7 +126,12 @@ impl Policy {
     }
 }
 
-fn explain(threshold: Threshold, route: &Profile, memory: MemoryType) -> Vec<String> {
+fn explain(
+    threshold: Threshold,
+    operation: Operation,
+    route: &Profile,
+    memory: MemoryType,
+) -> Vec<String> {
     let verdict = match threshold.reason {
         Reason::Setting(name) => return vec![format!("{name} sets the threshold")],
         Reason::Cost(Some(len)) => {
@@ -129,7 +139,10 @@ fn explain(threshold: Threshold, route: &Profile, memory: MemoryType) -> Vec<Str
         }
         Reason::Cost(None) => "rendezvous is never the cheaper".to_owned(),
     };
-    let (eager, rendezvous) = (Line::eager(route, memory), Line::rendezvous(route));
+    let (eager, rendezvous) = (
+        Line::eager(operation, route, memory),
+        Line::rendezvous(route),
+    );
     vec![
         format!("eager costs {eager}, rendezvous {rendezvous}"),
         verdict,

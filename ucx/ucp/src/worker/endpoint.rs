@@ -9,7 +9,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::Address;
 
 use super::Worker;
-use crate::engine::{Done, EndpointInfo, EndpointKey, EndpointParams, Engine};
+use crate::engine::{EndpointInfo, EndpointKey, EndpointParams, Engine};
 use crate::request::{Notify, Outcome};
 
 /// An endpoint. Its worker owns the original, whose address is the C handle until it is closed.
@@ -62,14 +62,20 @@ impl Endpoint {
     /// Waits for its sends to leave, and for its puts, gets and atomics to be done.
     pub fn flush(self, notify: &Notify) -> Outcome {
         self.worker().start(notify, |engine, completion| {
-            engine.flush_endpoint(self.key, Done::Request(completion))
+            engine.flush_endpoint(self.key, completion)
         })
     }
 
-    /// Flushes and closes it. The handle is gone when this returns.
+    /// Flushes and closes it. The handle is gone when this returns, and its stream receives have
+    /// ended as cancelled.
     pub fn close(self, notify: &Notify) -> Outcome {
-        self.worker().start(notify, |engine, completion| {
-            engine.close(self.key, completion)
+        let worker = self.worker();
+        let _guard = worker.lock.enter();
+        let cancelled = worker.call_back_after(|engine| {
+            engine.set_aside_events(|engine| engine.close_stream(self.key))
+        });
+        worker.start(notify, |engine, completion| {
+            cancelled.and_then(|()| engine.close(self.key, completion))
         })
     }
 
@@ -77,16 +83,10 @@ impl Endpoint {
     pub fn close_by_force(self, notify: &Notify) -> Outcome {
         let worker = self.worker();
         let _guard = worker.lock.enter();
-        match worker
-            .engine()
-            .map(|mut engine| engine.close_by_force(self.key))
-        {
-            Ok(cancelled) => cancelled
-                .into_iter()
-                .for_each(|event| worker.deliver(event)),
-            Err(error) => return Outcome::ended(Err(error)),
-        }
-        worker.end_at_once(Ok(()), notify)
+        let closed = worker.call_back_after(|engine| {
+            engine.set_aside_events(|engine| engine.close_by_force(self.key))
+        });
+        worker.end_at_once(closed, notify)
     }
 
     /// Progresses the worker until `outcome` has ended, and frees its request.

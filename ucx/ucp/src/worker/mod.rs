@@ -52,7 +52,8 @@ pub struct Worker {
     /// Before the pool, so that it is dropped while the requests that it refers to exist.
     engine: RefCell<Engine>,
     pool: Pin<Box<Pool>>,
-    am_handlers: RefCell<FxHashMap<u16, AmHandler>>,
+    /// By their numbers, up to the highest that was set.
+    am_handlers: RefCell<Vec<Option<AmHandler>>>,
     listeners: RefCell<FxHashMap<ListenerId, Box<Listener>>>,
     has_strong_fences: bool,
     /// Present if the context asked for wake-ups. It needs no lock.
@@ -137,6 +138,14 @@ impl Worker {
     fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
         let _guard = self.lock.enter();
         work(&mut *self.engine()?)
+    }
+
+    /// Delivers the events that `work` returns, once the engine is free again.
+    fn call_back_after(&self, work: impl FnOnce(&mut Engine) -> Vec<Event>) -> Result {
+        let _guard = self.lock.enter();
+        let events = work(&mut *self.engine()?);
+        events.into_iter().for_each(|event| self.deliver(event));
+        Ok(())
     }
 
     /// Starts an operation that has a request. The caller holds the lock.
@@ -240,14 +249,19 @@ impl Worker {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn deliver_active(&self, message: Box<ActiveMessage>) -> Result {
         let (id, link, reply_to) = (
             message.envelope.handler,
             message.link,
             message.envelope.reply_to,
         );
-        let handler = self.am_handlers.borrow().get(&id).copied();
+        let handler = self
+            .am_handlers
+            .borrow()
+            .get(usize::from(id))
+            .copied()
+            .flatten();
         let mut engine = self.engine()?;
         let reply_endpoint = reply_to.and_then(|name| engine.reply_endpoint(self, name, link));
         let loan = engine.lend(message);
@@ -259,15 +273,20 @@ impl Worker {
             }
             Some(handler) => handler.call(&loan, reply_endpoint),
             None => {
-                tracing::warn!(
-                    "dropping an active message: worker {} has no handler {id}",
-                    self.name
-                );
+                self.report_missing_handler(id);
                 Some(Ok(()))
             }
         };
         self.engine()?.end_loan(verdict);
         Ok(())
+    }
+
+    #[cold]
+    fn report_missing_handler(&self, id: u16) {
+        tracing::warn!(
+            "dropping an active message: worker {} has no handler {id}",
+            self.name
+        );
     }
 
     /// Waits for every link's sends to leave, and for all puts, gets and atomics to be done.

@@ -47,17 +47,12 @@ impl Worker {
         })
     }
 
-    /// Cancels a tagged receive that is not matched yet. Any other operation goes on.
+    /// Cancels a tagged receive or send that is not matched yet. Any other operation goes on.
+    /// A send that has reached its receiver ends when that has decided.
     pub fn cancel(&self, request: Request) {
         let _guard = self.lock.enter();
         if request.status() == UCS_INPROGRESS {
-            if let Some(finished) = self
-                .engine()
-                .ok()
-                .and_then(|mut engine| engine.cancel(request))
-            {
-                finished.announce();
-            }
+            let _ = self.call_back_after(|engine| engine.cancel(request));
         }
     }
 
@@ -65,10 +60,9 @@ impl Worker {
     pub fn set_am_handler(&self, id: u16, handler: Option<AmHandler>) {
         let _guard = self.lock.enter();
         let mut handlers = self.am_handlers.borrow_mut();
-        match handler {
-            Some(handler) => handlers.insert(id, handler),
-            None => handlers.remove(&id),
-        };
+        let len = handlers.len().max(usize::from(id) + 1);
+        handlers.resize(len, None);
+        handlers[usize::from(id)] = handler;
     }
 
     /// Receives the data that a handler was given or offered, and lets go of it.

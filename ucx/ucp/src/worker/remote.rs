@@ -16,12 +16,10 @@ impl Endpoint {
     }
 
     /// Writes the peer's memory. It ends when the source is free; a flush tells when it is done.
-    #[inline(always)]
     pub fn put(self, source: Source, to: Remote<'_>, notify: &Notify) -> Outcome {
         self.send(
             source,
             notify,
-            #[inline(always)]
             |engine, data, urgency| engine.put_at_once(self.key, data, to, urgency),
             |engine, source, completion| {
                 engine.put(self.key, source, to, Done::Request(completion))
@@ -39,12 +37,10 @@ impl Endpoint {
     }
 
     /// Reads the peer's memory.
-    #[inline(always)]
     pub fn get(self, sink: Sink, from: Remote<'_>, notify: &Notify) -> Outcome {
         let buffer = sink.borrowed();
         self.attempt(
             notify,
-            #[inline(always)]
             |engine, _| {
                 buffer.map_or(Ok(Attempt::NotSent), |buffer| {
                     engine.get_at_once(self.key, buffer, from)
@@ -55,11 +51,9 @@ impl Endpoint {
     }
 
     /// Changes one word of the peer's memory.
-    #[inline(always)]
     pub fn atomic(self, atomic: Atomic, at: Remote<'_>, notify: &Notify) -> Outcome {
         self.attempt(
             notify,
-            #[inline(always)]
             |engine, _| engine.atomic_at_once(self.key, atomic, at),
             |engine, completion| engine.atomic(self.key, atomic, at, completion),
         )

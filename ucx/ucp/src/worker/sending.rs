@@ -8,6 +8,7 @@ use super::Endpoint;
 use crate::datatype::Source;
 use crate::engine::{AmOptions, Attempt, Engine};
 use crate::request::{Completion, Immediate, Notify, Outcome};
+use crate::selection::Operation;
 
 /// What the sender of a tagged message waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,16 +87,19 @@ impl Endpoint {
     /// Sends a tagged message.
     #[inline(always)]
     pub fn send_tag(self, tag: u64, source: Source, mode: TagSendMode, notify: &Notify) -> Outcome {
-        let is_blocking = mode == TagSendMode::Blocking;
+        let operation = match mode {
+            TagSendMode::Overlapped => Operation::Tagged,
+            TagSendMode::Blocking => Operation::Blocking,
+        };
         self.send(
             source,
             notify,
             #[inline(always)]
             |engine, data, urgency| {
-                engine.send_tag_at_once(self.key, tag, data, is_blocking, urgency)
+                engine.send_tag_at_once(self.key, tag, data, operation, urgency)
             },
             |engine, source, completion| {
-                engine.send_tag(self.key, tag, source, is_blocking, completion)
+                engine.send_tag(self.key, tag, source, operation, completion)
             },
         )
     }

@@ -27,6 +27,7 @@ use crate::contract::{Profile, Receiver, Sent, Traffic, Transport, Urgency};
 use crate::link::{Carrier, Slot};
 use crate::listener::Listener;
 use crate::poller::{Poller, Watched};
+use crate::silent::Silent;
 use crate::sys::{host, socket};
 use crate::tcp;
 
@@ -83,7 +84,7 @@ pub(crate) struct Lobby {
     poller: Arc<Poller>,
     listeners: SlotMap<ListenerId, Listener>,
     /// Accepted sockets whose request is not whole yet.
-    strangers: FxHashMap<RawFd, (ListenerId, Line)>,
+    strangers: Silent<(ListenerId, Line)>,
     /// Nothing for a link whose outcome waits to be taken.
     links: SlotMap<Slot, Option<Meeting>>,
     by_socket: FxHashMap<RawFd, Slot>,
@@ -97,7 +98,7 @@ impl Lobby {
         Self {
             poller: Arc::clone(poller),
             listeners: SlotMap::with_key(),
-            strangers: FxHashMap::default(),
+            strangers: Silent::default(),
             links: SlotMap::with_key(),
             by_socket: FxHashMap::default(),
             outcomes: Vec::new(),
@@ -121,7 +122,7 @@ impl Lobby {
 
     pub(crate) fn stop_listening(&mut self, id: ListenerId) {
         self.listeners.remove(id);
-        self.strangers.retain(|_, (listener, _)| *listener != id);
+        self.strangers.retain(|(listener, _)| *listener != id);
     }
 
     /// Starts a call, and returns its link and our end's address.
@@ -229,13 +230,21 @@ impl Lobby {
         self.outcomes.push(Outcome::Ended(slot, outcome));
     }
 
+    fn accept_stranger(&mut self, fd: RawFd) -> Option<(ListenerId, Line)> {
+        let (id, listener) = self
+            .listeners
+            .iter_mut()
+            .find(|(_, listener)| listener.socket.raw() == fd)?;
+        Some((id, Line::new(listener.accept()?)))
+    }
+
     fn hear_stranger(&mut self, listener: ListenerId, mut line: Line) -> io::Result<()> {
         let heard = line.listen().inspect_err(|_| {
             // The answer's version tells a client of another release what is wrong.
             let _ = say(&line.socket, &Note::Reject);
         });
         match heard? {
-            None => drop(self.strangers.insert(line.socket.raw(), (listener, line))),
+            None => self.strangers.insert(line.socket.raw(), (listener, line)),
             Some(Note::Request {
                 pairing,
                 client_id,
@@ -337,17 +346,8 @@ impl Transport for Lobby {
             self.advance(slot);
             return 0;
         }
-        let mut lines = Vec::from_iter(self.strangers.remove(&fd));
-        for (id, listener) in self
-            .listeners
-            .iter_mut()
-            .filter(|(_, listener)| listener.socket.raw() == fd)
-        {
-            lines.extend(
-                std::iter::from_fn(|| listener.accept()).map(|socket| (id, Line::new(socket))),
-            );
-        }
-        for (listener, line) in lines {
+        let mut next = self.strangers.remove(fd);
+        while let Some((listener, line)) = next.take().or_else(|| self.accept_stranger(fd)) {
             if let Err(error) = self.hear_stranger(listener, line) {
                 tracing::debug!("dropped a stranger's call: {error}");
             }

@@ -50,6 +50,8 @@ pub struct Network {
     poller: Arc<Poller>,
     address: Address,
     metronome: Metronome,
+    /// The bytes of peers' memory that were loaded and stored, by the carrier of their link.
+    accessed: [u64; Carrier::ALL.len()],
 
     /// The worker was armed, so the poller may hold the reason why it woke.
     was_armed: bool,
@@ -106,7 +108,7 @@ impl Network {
             poller,
             address,
             metronome,
-
+            accessed: Default::default(),
             was_armed: false,
         })
     }
@@ -266,7 +268,7 @@ impl Network {
     /// Counts bytes of the peer's memory that were reached with no message.
     #[inline(always)]
     pub fn count_access(&mut self, link: LinkId, len: usize) {
-        with_transport!([&mut] self, link.carrier, (), |t| t.traffic().sent += len as u64);
+        self.accessed[link.carrier as usize] += len as u64;
     }
 
     /// Ends an exposure early. A read that overlaps or follows this call is reported as failed.
@@ -356,9 +358,20 @@ impl Network {
 
     /// What each open transport has carried.
     pub fn traffic(&mut self) -> Vec<(&'static str, Traffic)> {
-        Carrier::ALL
+        let accessed = self.accessed;
+        let of = |carrier: Carrier| {
+            let (name, traffic) = with_transport!([&mut] self, carrier, None, |t| Some((t.profile().transport, *t.traffic())))?;
+            Some((
+                name,
+                Traffic {
+                    sent: traffic.sent + accessed[carrier as usize],
+                    ..traffic
+                },
+            ))
+        };
+        [Carrier::Loopback, Carrier::Shm, Carrier::Tcp]
             .into_iter()
-            .filter_map(|carrier| with_transport!([&mut] self, carrier, None, |t| Some((t.profile().transport, *t.traffic()))))
+            .filter_map(of)
             .collect()
     }
 }

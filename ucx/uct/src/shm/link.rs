@@ -279,6 +279,26 @@ impl Link {
             return Polled::Waiting(BATCH);
         }
         let Some(record) = self.consumer.next_short(&self.memory.inward, MAX_KIND) else {
+            return self.poll_long(id, receiver, traffic);
+        };
+        traffic.received += record.len as u64;
+        receiver.on_message(
+            id,
+            record.kind,
+            self.memory.inward.payload(record.offset, record.len),
+        );
+        Polled::Delivered
+    }
+
+    /// The same for a message of several lines.
+    #[inline(never)]
+    fn poll_long(
+        &mut self,
+        id: LinkId,
+        receiver: &mut impl Receiver,
+        traffic: &mut Traffic,
+    ) -> Polled {
+        let Some(record) = self.consumer.next_plain(&self.memory.inward, MAX_KIND) else {
             return Polled::Waiting(1);
         };
         traffic.received += record.len as u64;
@@ -456,6 +476,9 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
+        if self.socket.is_inherited() {
+            return;
+        }
         self.revoke();
         // The application gets its buffer back, so a peer that is writing there has to finish or die.
         let Some(read) = self.reads.front_mut() else {

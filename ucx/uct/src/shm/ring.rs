@@ -191,6 +191,18 @@ impl Consumer {
         })
     }
 
+    /// Like [`next`](Self::next), but only for a sound record with a kind up to `max_kind`.
+    #[inline(always)]
+    pub(crate) fn next_plain<M: RingMemory>(&mut self, memory: &M, max_kind: u8) -> Option<Record> {
+        let mut ahead = *self;
+        let (kind, _) = kind_and_len(memory.load_header(offset_of::<M>(self.tail), Relaxed));
+        let record = (kind <= max_kind).then(|| ahead.next(memory).ok())???;
+        (record.kind <= max_kind).then(|| {
+            *self = ahead;
+            record
+        })
+    }
+
     /// Moves past the next record, if there is one, and describes it.
     #[inline(always)]
     pub(crate) fn next<M: RingMemory>(&mut self, memory: &M) -> Result<Option<Record>, Corrupt> {

@@ -4,6 +4,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::address::{Identity, Locality, Secret, WorkerId};
@@ -35,10 +36,18 @@ fn locality() -> Locality {
     }
 }
 
+/// The most descriptors that something optional may hold: a quarter of the process's limit.
+pub(crate) fn descriptor_share() -> usize {
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |limit| limit as usize / 4)
+}
+
 /// The error's text, with the remedy where a limit is the cause.
 pub(crate) fn explain(error: &io::Error) -> String {
     match Errno::from_io_error(error) {
         Some(Errno::MFILE) => format!("{error}; raise the limit with `ulimit -n`"),
+        Some(Errno::FBIG) => format!("{error}; raise the limit with `ulimit -f`"),
         Some(Errno::ADDRINUSE) => format!("{error}; widen UCX_TCP_PORT_RANGE"),
         _ => error.to_string(),
     }

@@ -13,10 +13,18 @@ use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 use ucx_ucs::span::{Span, SpanMut};
 
 /// An anonymous file of `len` zeroes, whose length nobody can change.
 pub(super) fn create_sealed(name: &str, len: usize) -> io::Result<OwnedFd> {
+    // Going past the limit would raise SIGXFSZ.
+    if getrlimit(Resource::Fsize)
+        .current
+        .is_some_and(|limit| len as u64 > limit)
+    {
+        return Err(rustix::io::Errno::FBIG.into());
+    }
     let fd = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     rustix::fs::ftruncate(&fd, len as u64)?;
     rustix::fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;

@@ -12,16 +12,14 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
-use rustix::process::{Resource, getrlimit};
 use ucx_ucs::span::SpanMut;
 
+use super::host;
 use super::segment::{check_sealed, create_sealed};
 use crate::address::pop;
 
 /// The largest page. The word has one to itself, so that the owner need not map it.
 const PAGE: usize = 64 * 1024;
-/// These files take at most one in this many of the process's descriptors.
-const DESCRIPTOR_SHARE: u64 = 4;
 
 static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
 
@@ -78,8 +76,7 @@ impl SharedFile {
     /// # Safety
     /// `pages` must be a mapping of the caller's own, whose contents are of no use.
     pub unsafe fn replace(pages: SpanMut<'_>, id: u64) -> io::Result<Self> {
-        let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTOR_SHARE;
-        if OPEN_FILES.load(Relaxed) as u64 >= allowed {
+        if OPEN_FILES.load(Relaxed) >= host::descriptor_share() {
             return Err(rustix::io::Errno::MFILE.into());
         }
         let offset = word_offset(pages.len())?;

@@ -237,6 +237,7 @@ impl Tcp {
         if is_shared {
             self.by_peer.remove(&peer);
         }
+        self.failed.retain(|&(other, _)| other != slot);
         self.switchboard.hang_up(slot);
         receiver.on_link_down(
             LinkId {
@@ -361,6 +362,8 @@ impl Transport for Tcp {
     fn abort(&mut self, link: Slot) {
         if let Some(stream) = self.streams.get_mut(link) {
             stream.is_broken = true;
+            // The peer learns of it even if this worker is never polled again.
+            let _ = rustix::net::shutdown(&stream.socket, rustix::net::Shutdown::Write);
         }
         self.failed.extend(
             self.links
@@ -408,6 +411,9 @@ impl Transport for Tcp {
 
 impl Drop for Tcp {
     fn drop(&mut self) {
+        if self.switchboard.poller.is_inherited() {
+            return;
+        }
         let deadline = Instant::now() + LINGER;
         loop {
             self.streams

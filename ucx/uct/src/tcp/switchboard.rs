@@ -19,6 +19,7 @@ use crate::greeting::Greeting;
 use crate::link::{Carrier, Slot};
 use crate::listener::Listener;
 use crate::poller::{Poller, Watched};
+use crate::silent::Silent;
 use crate::sys::socket;
 
 /// How a call has ended.
@@ -49,7 +50,7 @@ pub(crate) struct Switchboard {
     outgoing: FxHashMap<WorkerId, (Slot, Call)>,
     rails: Vec<(Slot, WorkerId, Call)>,
     /// Accepted sockets whose caller has not finished its greeting.
-    silent: FxHashMap<RawFd, Hearing>,
+    silent: Silent<Hearing>,
     /// Callers that have greeted, and wait for an answer.
     waiting: Vec<(WorkerId, Watched)>,
     outcomes: Vec<Outcome>,
@@ -90,7 +91,7 @@ impl Switchboard {
             listeners,
             outgoing: FxHashMap::default(),
             rails: Vec::new(),
-            silent: FxHashMap::default(),
+            silent: Silent::default(),
             waiting: Vec::new(),
             outcomes: Vec::new(),
         })
@@ -218,16 +219,15 @@ impl Switchboard {
     }
 
     pub(crate) fn on_ready(&mut self, fd: RawFd) {
-        if let Some(listener) = self
+        if let Some(index) = self
             .listeners
-            .iter_mut()
-            .find(|listener| listener.socket.raw() == fd)
+            .iter()
+            .position(|listener| listener.socket.raw() == fd)
         {
-            let sockets: Vec<_> = std::iter::from_fn(|| listener.accept()).collect();
-            sockets
-                .into_iter()
-                .for_each(|socket| self.hear(Hearing::new(socket)));
-        } else if let Some(hearing) = self.silent.remove(&fd) {
+            while let Some(socket) = self.listeners[index].accept() {
+                self.hear(Hearing::new(socket));
+            }
+        } else if let Some(hearing) = self.silent.remove(fd) {
             self.hear(hearing);
         } else if let Some((&peer, _)) = self.outgoing.iter().find(|(_, (_, call))| call.owns(fd)) {
             self.advance(peer);

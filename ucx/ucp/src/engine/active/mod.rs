@@ -13,9 +13,10 @@ pub(crate) use self::message::ActiveMessage;
 pub(super) use self::message::Spares;
 use super::inbox::{Destination, Inbox, Violation};
 use super::outbox::{Attempt, Done, Outgoing};
-use super::{EndpointKey, Engine, Event, ack};
+use super::{EndpointKey, Engine, ack};
 use crate::datatype::Source;
 use crate::request::Completion;
+use crate::selection::Operation;
 use crate::wire::{Envelope, Header, Offer};
 
 /// The longest header of an active message.
@@ -87,7 +88,7 @@ impl Inbox {
         match self.open_envelope(link, envelope, len, None, &mut data)? {
             Some(mut message) if data.len() == len => {
                 message.tail(len).copy_from(data);
-                self.events.push(Event::Active(message));
+                self.events.push_active(message);
                 Ok(())
             }
             message => self.start_body(
@@ -107,7 +108,7 @@ impl Inbox {
         mut data: Span<'_>,
     ) -> Result<(), Violation> {
         match self.open_envelope(link, envelope, offer.len, Some(offer), &mut data)? {
-            Some(message) => self.events.push(Event::Active(message)),
+            Some(message) => self.events.push_active(message),
             None => self.reply(link, ack(offer.send, Err(Error::NoMemory), 0)),
         }
         Ok(())
@@ -142,7 +143,7 @@ impl Engine {
             None
         };
         let is_eager = match options.protocol {
-            Protocol::Automatic => len < path.rendezvous_from.max(1),
+            Protocol::Automatic => len == 0 || path.is_eager(Operation::Active, len),
             forced => forced == Protocol::Eager,
         };
         Ok((

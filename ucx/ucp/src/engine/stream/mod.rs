@@ -141,18 +141,24 @@ impl Engine {
         may_wait: bool,
         completion: Completion,
     ) -> Result {
-        if !self.stream_of(endpoint)?.satisfies(sink.room(), goal) {
-            self.expect_bytes(endpoint)?;
-            if !may_wait {
-                return Err(Error::NoResource);
-            }
-        }
-        let name = self.endpoints.state(endpoint)?.pair.name;
-        let stream = self
+        let state = self.endpoints.state(endpoint)?;
+        let (name, is_connected) = (state.pair.name, state.path.is_some());
+        let mut stream = self
             .inbox
             .directory
             .stream(name)
             .ok_or(Error::InvalidParam)?;
+        if (!is_connected || stream.has_gap || !may_wait) && !stream.satisfies(sink.room(), goal) {
+            self.expect_bytes(endpoint)?;
+            if !may_wait {
+                return Err(Error::NoResource);
+            }
+            stream = self
+                .inbox
+                .directory
+                .stream(name)
+                .ok_or(Error::InvalidParam)?;
+        }
         stream.post(Receive { sink, completion }, goal, &mut self.inbox.events);
         Ok(())
     }
