@@ -179,9 +179,13 @@ pub(crate) trait Transport {
         false
     }
 
+    /// The most bulk data to put in one record, so that several records are on their way at once.
+    fn longest_piece(&self, _link: Slot) -> usize {
+        MAX_MESSAGE
+    }
+
     fn send_bulk(&mut self, link: Slot, data: Span<'_>) -> usize {
-        const PIECE: usize = MAX_MESSAGE / BULK_GRAIN * BULK_GRAIN;
-        let piece = data.take(PIECE);
+        let piece = data.take(self.longest_piece(link).min(MAX_MESSAGE) / BULK_GRAIN * BULK_GRAIN);
         let fill = |room: SpanMut<'_>| room.copy_for(Reader::OtherCore, piece);
         match self.send(link, BULK_KIND, piece.len(), Urgency::Now, fill) {
             Sent::NoRoom => 0,

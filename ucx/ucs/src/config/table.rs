@@ -113,6 +113,10 @@ settings! {
     /// A strong one orders those of all endpoints, by flushing the worker.
     FENCE_MODE, fence_mode: FenceMode = "weak";
 
+    /// The shared memory that a worker's sends to all its peers may bring into use. Each peer
+    /// gets an equal part, but at least 20K and at most 256K.
+    SHM_RING_BUDGET, shm_ring_budget: Size = "2M";
+
     /// The message size from which the sender and the receiver each copy a part of a
     /// single-copy transfer. inf leaves all of it to the receiver.
     CMA_SPLIT_THRESH, cma_split_thresh: Size = "auto";

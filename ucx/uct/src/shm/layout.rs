@@ -62,6 +62,8 @@ impl LinkMemory {
 pub(crate) struct Direction {
     control: Segment<{ CONTROL_PAGE / 2 }>,
     ring: Segment<RING_CAPACITY>,
+    /// How much of the ring this side brings into memory, as its producer.
+    pub(crate) reach: usize,
 }
 
 impl Direction {
@@ -70,6 +72,7 @@ impl Direction {
         [0, 1].map(|index| Self {
             control: segment.part(index * CONTROL_PAGE / 2),
             ring: segment.part(CONTROL_PAGE + index * RING_CAPACITY),
+            reach: RING_CAPACITY,
         })
     }
 
@@ -92,6 +95,10 @@ impl Direction {
 impl RingMemory for Direction {
     const CAPACITY: usize = RING_CAPACITY;
     const WINDOW: usize = 16 * 1024;
+
+    fn reach(&self) -> usize {
+        self.reach
+    }
 
     #[inline(always)]
     fn load_header(&self, offset: usize, order: Ordering) -> u64 {

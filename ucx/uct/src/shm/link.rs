@@ -29,8 +29,8 @@ const HELP_KIND: u8 = 0xf1;
 const NOTICES_PER_EVENT: usize = 32;
 /// The most records that one poll takes from one link.
 pub(crate) const BATCH: usize = 32;
-/// A batch also ends after this many bytes, so that the producer gets room back in good time.
-const BATCH_BYTES: usize = 32 * 1024;
+/// A batch also ends after this part of a ring, so that the producer gets room back in good time.
+pub(crate) const BATCHES_PER_RING: usize = 8;
 
 /// How far ahead of a short record the producer claims the lines that it will write.
 const PREFETCH_AHEAD: usize = 16 * 64;
@@ -359,7 +359,9 @@ impl Link {
     ) -> Result<(usize, usize), Corrupt> {
         let inward = &self.memory.inward;
         let (mut count, mut bytes) = (0, 0);
-        while count < batch && bytes < BATCH_BYTES {
+        // The peer probably uses as much of its ring as we do of ours.
+        let most_bytes = self.memory.outward.reach / BATCHES_PER_RING;
+        while count < batch && bytes < most_bytes {
             let Some(record) = self.consumer.next(inward)? else {
                 break;
             };

@@ -42,11 +42,13 @@ pub(crate) const NAME: &str = "posix";
 pub(crate) const DIRECT_NAME: &str = "cma";
 
 /// This many rings are polled however quiet they are, which costs less than the doorbell.
-const ALWAYS_POLLED: usize = 4;
+const ALWAYS_POLLED: usize = 2;
 /// Any further ring is left to the doorbell after this many ticks without a record.
 const QUIET_TICKS: u32 = 10;
 /// How many doorbell groups each tick checks for a ring that was missed.
 const GROUPS_PER_SWEEP: usize = 8;
+/// However many links there are, each may use this much of its ring: the longest record, in pages.
+const LEAST_REACH: usize = 20 * 1024;
 const GREETING_RETRY: Duration = Duration::from_millis(1);
 
 /// The part of the configuration that concerns shared memory.
@@ -55,6 +57,8 @@ pub(crate) struct Settings {
     pub(crate) direct_reads: bool,
     /// The length from which both sides share a direct read.
     pub(crate) split_from: usize,
+    /// How much of their rings all of a worker's links may use together.
+    ring_budget: usize,
     allow_ptrace: bool,
 }
 
@@ -68,6 +72,7 @@ impl Settings {
         Self {
             direct_reads: config.tls.allows(DIRECT_NAME),
             split_from: config.cma_split_thresh.or(automatic),
+            ring_budget: config.shm_ring_budget.or(2 << 20),
             allow_ptrace: config.cma_allow_ptrace,
         }
     }
@@ -148,8 +153,17 @@ impl SharedMemory {
         self.groups[group_of(slot)].push(slot);
         self.greeting.extend(is_greeting.then_some(slot));
         self.working.extend(has_failed.then_some(slot));
+        self.share_out_rings();
         start_polling(&mut self.links[slot], slot, &mut self.polled);
         slot
+    }
+
+    /// Keeps the memory of a host from growing with the square of its processes.
+    fn share_out_rings(&mut self) {
+        let share = self.settings.ring_budget / self.links.len().max(1) / 4096 * 4096;
+        for link in self.links.values_mut() {
+            link.memory.outward.reach = share.clamp(LEAST_REACH, RING_CAPACITY);
+        }
     }
 
     fn accept(&mut self) -> usize {
@@ -191,6 +205,7 @@ impl SharedMemory {
         }
         let peer = link.peer;
         drop(link);
+        self.share_out_rings();
         receiver.on_link_down(id_of(slot), Some(peer), error);
     }
 
@@ -394,6 +409,13 @@ impl Transport for SharedMemory {
             self.traffic.sent += len as u64;
         }
         is_sent
+    }
+
+    fn longest_piece(&self, link: Slot) -> usize {
+        self.links
+            .get(link)
+            .map_or(0, |link| link.memory.outward.reach / link::BATCHES_PER_RING)
+            .max(4096)
     }
 
     fn expose(&mut self, link: Slot, buffer: Span<'static>) -> Option<RemoteBuffer> {

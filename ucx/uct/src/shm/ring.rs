@@ -34,6 +34,11 @@ pub(crate) trait RingMemory {
     /// How much of the ring a quiet link uses.
     const WINDOW: usize;
 
+    /// How much of the ring the producer may use. It can change at any time.
+    fn reach(&self) -> usize {
+        Self::CAPACITY
+    }
+
     fn load_header(&self, offset: usize, order: Ordering) -> u64;
     fn store_header(&self, offset: usize, word: u64, order: Ordering);
     fn load_consumed(&self, order: Ordering) -> u64;
@@ -131,7 +136,8 @@ impl Producer {
         let stride = (M::WINDOW as u64).max(size * RECORDS_PER_SHORT_LAP as u64);
 
         let (offset, restart) = (offset_of::<M>(self.head) as u64, next_lap::<M>(self.head));
-        let must_wrap = self.head + size > restart - line;
+        let reach = (memory.reach() as u64).max(size + line);
+        let must_wrap = offset + size > reach - line;
         let consumer_keeps_up = self.head - consumed <= offset / 4;
         let may_wrap = offset + size > stride && consumer_keeps_up && restart + size <= free_end;
         if must_wrap || may_wrap {
@@ -145,7 +151,7 @@ impl Producer {
         let stride_end = self.head - offset + (offset + size).next_multiple_of(stride);
         self.limit = stride_end
             .min(free_end)
-            .min(next_lap::<M>(self.head) - line);
+            .min(self.head - offset + reach - line);
     }
 }
 

@@ -12,6 +12,7 @@ use super::*;
 struct Plain {
     words: Vec<Cell<u64>>,
     consumed: Cell<u64>,
+    reach: Cell<usize>,
 }
 
 impl Plain {
@@ -19,6 +20,7 @@ impl Plain {
         Self {
             words: vec![Cell::new(0); Self::CAPACITY / 8],
             consumed: Cell::new(0),
+            reach: Cell::new(Self::CAPACITY),
         }
     }
 
@@ -30,6 +32,10 @@ impl Plain {
 impl RingMemory for Plain {
     const CAPACITY: usize = 8192;
     const WINDOW: usize = 512;
+
+    fn reach(&self) -> usize {
+        self.reach.get()
+    }
 
     fn load_header(&self, offset: usize, _: Ordering) -> u64 {
         self.words[offset / 8].get()
@@ -62,6 +68,9 @@ proptest! {
             seen
         };
         for (serial, (is_send, words)) in steps.into_iter().enumerate() {
+            if serial % 16 == 15 {
+                memory.reach.set(Plain::CAPACITY >> (words % 4));
+            }
             if !is_send {
                 prop_assert_eq!(take(&mut consumer), model.pop_front());
                 continue;
@@ -95,6 +104,24 @@ fn a_consumer_that_keeps_up_keeps_the_producer_in_the_window() {
         assert!(consumer.next(&memory).unwrap().is_some());
         consumer.release(&memory);
     }
+}
+
+#[test]
+fn a_burst_stays_within_the_reach() {
+    let (memory, mut producer, mut consumer) =
+        (Plain::new(), Producer::default(), Consumer::default());
+    memory.reach.set(2048);
+    let mut sent = 0;
+    for _ in 0..100 {
+        while let Some(offset) = producer.reserve(&memory, 300) {
+            assert!(offset + 300 <= 2048);
+            producer.commit(&memory, 1, 300, 300);
+            sent += 1;
+        }
+        consumer.next(&memory).unwrap();
+        consumer.release(&memory);
+    }
+    assert!(sent >= 100, "{sent}");
 }
 
 #[test]
