@@ -13,7 +13,7 @@ const TOP: f64 = 62.0;
 const BOTTOM: f64 = HEIGHT - 32.0;
 
 /// Fewer sizes than this make no curve.
-const LEAST_SIZES: usize = 3;
+const LEAST_SIZES: usize = 5;
 
 /// Mid tones, which show on light and dark pages. The dashes serve those who see no colour.
 const INK: &str = "#7d8590";

@@ -17,6 +17,7 @@
 #define LAST_TAG UINT64_MAX
 #define SETTLING_SECONDS 0.1
 #define REPEATS 5
+#define REPEATING_SECONDS 1
 
 static int count;
 
@@ -141,9 +142,10 @@ static void endpoints(void)
 {
     start_job(2);
     ucp_ep_h *all = allocate(count * sizeof *all);
-    double times[REPEATS];
-    for (int repeat = 0; repeat < REPEATS; repeat++) {
-        barrier();
+    double times[REPEATS], begin = now();
+    int repeats = 0;
+    barrier();
+    do {
         double start = now();
         for (int i = 0; rank == 0 && i < count; i++)
             all[i] = create_endpoint(address_of(1));
@@ -155,9 +157,9 @@ static void endpoints(void)
         }
         if (rank == 0)
             close_all(all);
-        times[repeat] = (now() - start) / count;
-    }
-    print("each", median(times, REPEATS) * 1e9);
+        times[repeats++] = (now() - start) / count;
+    } while (mean_of_ranks(now() - begin) < REPEATING_SECONDS && repeats < REPEATS);
+    print("each", median(times, repeats) * 1e9);
 }
 
 static void send_unexpected(ucp_ep_h endpoint)
@@ -208,7 +210,7 @@ int main(int argc, char **argv)
     if (!measure || (count = atoi(argv[2])) <= 0)
         die("usage: scale peers|endpoints|unexpected COUNT");
     report_library();
-    expect_progress(10);
+    expect_progress(5);
     measure();
     end_job();
     return 0;
