@@ -22,7 +22,7 @@ jobs:
       - uses: actions/checkout@v4
       - id: list
         shell: bash
-        run: cargo xtask matrix | jq -Rnr '"parts=" + (["lint", inputs] | tojson)' >>"$GITHUB_OUTPUT"
+        run: cargo xtask matrix | jq -Rnr '"parts=" + (["lint", "oldest", inputs] | tojson)' >>"$GITHUB_OUTPUT"
 
   run:
     name: ${{ matrix.part }}

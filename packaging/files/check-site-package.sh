@@ -1,12 +1,12 @@
 #!/bin/bash
 # Takes a site package through its life, inside a throw-away system that has upstream's UCX.
-# Usage: check-site-package.sh deb|rpm VERSION, with package.FORMAT and exchange in /check.
+# Usage: check-site-package.sh deb|rpm VERSION-RELEASE FILE, with parts of the sources in /check.
 set -eo pipefail
 
 format=$1
-name=ucx-rs-site-$2
-prefix=/opt/ucx-rs/$2
-package=/check/package.$format
+name=ucx-rs-site-${2%-*}
+prefix=/opt/ucx-rs/${2%-*}
+package=$3
 
 fail() {
     echo "$name.$format: $*" >&2
@@ -43,6 +43,7 @@ expect_library() {
 }
 
 ip link set lo up
+gcc /check/packaging/files/exchange.c -lucp -o /check/exchange
 list_files >/check/before
 
 relations=$("${format}_relations")

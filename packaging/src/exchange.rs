@@ -11,7 +11,8 @@ use crate::namespace::Network;
 use crate::process::{Run, describe, start_error};
 use crate::toolchain::Toolchain;
 
-const SOURCE: &str = "packaging/files/exchange.c";
+/// The program's source, in the source tree.
+pub const SOURCE: &str = "packaging/files/exchange.c";
 
 /// A way for bytes to travel between two processes.
 #[derive(Clone, Copy)]
@@ -64,23 +65,64 @@ impl Transport {
     }
 }
 
+/// How the program gets the library.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Linking {
+    /// From a relocatable tree, whose libraries find each other.
+    Tree,
+    /// From libraries that are meant for the loader's default path.
+    System,
+    Static,
+}
+
 /// The C program that does the exchange, bound to one tree.
 pub struct Client {
     command_line: Vec<OsString>,
-    libraries: PathBuf,
+    /// Where the implementation must be loaded from, unless the program holds it.
+    libraries: Option<PathBuf>,
 }
 
 impl Client {
     /// Compiles the program, as `program`, against the tree at `prefix`.
     pub fn build(toolchain: &Toolchain, prefix: &Path, program: &Path) -> Result<Self> {
-        let libraries = prefix.join("lib").canonicalize()?;
-        let mut cc = compile_command(toolchain, prefix, program);
-        cc.args(["-Xlinker", "-rpath", "-Xlinker"])
+        Self::link(
+            toolchain,
+            prefix,
+            &prefix.join("lib"),
+            Linking::Tree,
+            program,
+        )
+    }
+
+    /// The same for any layout.
+    pub fn link(
+        toolchain: &Toolchain,
+        prefix: &Path,
+        libraries: &Path,
+        linking: Linking,
+        program: &Path,
+    ) -> Result<Self> {
+        let libraries = libraries.canonicalize()?;
+        let mut cc = toolchain.cc();
+        cc.arg(toolchain.workspace.root.join(SOURCE))
+            .args(["-O2", "-o"])
+            .arg(program)
+            .arg("-I")
+            .arg(prefix.join("include"))
+            .arg("-L")
             .arg(&libraries)
+            .args(["-Xlinker", "-rpath", "-Xlinker"])
+            .arg(&libraries)
+            .args(match linking {
+                Linking::Tree => &["-lucp"][..],
+                // The old kind of search path also serves the libraries' own lookups.
+                Linking::System => &["-lucp", "-Wl,--disable-new-dtags"],
+                Linking::Static => &["-l:libucp.a", "-lpthread", "-ldl", "-lm"],
+            })
             .run()?;
         Ok(Self {
             command_line: toolchain.runner()?.command_line(program),
-            libraries,
+            libraries: (linking != Linking::Static).then_some(libraries),
         })
     }
 
@@ -90,25 +132,12 @@ impl Client {
         job.args(&self.command_line[1..]).args(&peer.command_line);
         transport.select(&mut job);
         let printed = transport.carry(&mut job)?;
-        let expected = format!("checked bytes through {}/", self.libraries.display());
-        ensure!(
-            printed.contains(&expected),
-            "the library did not come from {}:\n{printed}",
-            self.libraries.display()
-        );
+        if let Some(folder) = self.libraries.as_deref().map(Path::display) {
+            ensure!(
+                printed.contains(&format!("checked bytes through {folder}/")),
+                "the library did not come from {folder}:\n{printed}"
+            );
+        }
         Ok(())
     }
-}
-
-/// The command that compiles the program, leaving the choice of library to the dynamic loader.
-pub fn compile_command(toolchain: &Toolchain, prefix: &Path, program: &Path) -> Command {
-    let mut cc = toolchain.cc();
-    cc.arg(toolchain.workspace.root.join(SOURCE))
-        .args(["-O2", "-I"])
-        .arg(prefix.join("include"))
-        .arg("-L")
-        .arg(prefix.join("lib"))
-        .args(["-lucp", "-o"])
-        .arg(program);
-    cc
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -19,6 +19,68 @@ pub fn read_text(path: &Path) -> Result<String> {
     fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// What a folder holds, in order of name, without what is hidden.
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths: Vec<_> = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .with_context(|| format!("cannot list {}", folder.display()))?;
+    paths.retain(|path| !name(path).starts_with('.'));
+    paths.sort();
+    Ok(paths)
+}
+
+/// The same for a folder that may not exist, and only the names that end in `suffix`.
+pub fn ending_in(folder: &Path, suffix: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = if folder.is_dir() {
+        list(folder)?
+    } else {
+        Vec::new()
+    };
+    paths.retain(|path| name(path).ends_with(suffix));
+    Ok(paths)
+}
+
+/// Every file and link under a folder that is not hidden, relative to it and in order.
+pub fn walk(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for path in list(folder)? {
+        let relative = path.strip_prefix(folder)?;
+        if path.is_dir() && !path.is_symlink() {
+            found.extend(walk(&path)?.iter().map(|inner| relative.join(inner)));
+        } else {
+            found.push(relative.to_owned());
+        }
+    }
+    Ok(found)
+}
+
+/// The last part of a path.
+pub fn name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default();
+    name.to_string_lossy().into_owned()
+}
+
+/// Copies a file or a link as [`write_with_mode`] would write it. A program stays one.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    if let Ok(target) = fs::read_link(from) {
+        return link(to, &target);
+    }
+    let contents = read(from)?;
+    let is_program = from.metadata()?.permissions().mode() & 0o100 != 0;
+    write_with_mode(to, &contents, if is_program { 0o755 } else { 0o644 })
+}
+
+/// Copies what [`walk`] finds.
+pub fn copy_dir(from: &Path, to: &Path) -> Result<()> {
+    let copy_one = |path: &PathBuf| copy(&from.join(path), &to.join(path));
+    walk(from)?.iter().try_for_each(copy_one)
+}
+
+/// Removes a file, if it exists.
+pub fn remove(path: &Path) -> Result<()> {
+    unless_absent(fs::remove_file(path), path)
+}
+
 /// Makes a folder and its parents.
 pub fn create_dir(path: &Path) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("cannot create the folder {}", path.display()))
@@ -26,7 +88,11 @@ pub fn create_dir(path: &Path) -> Result<()> {
 
 /// Removes a folder with its contents, if it exists.
 pub fn remove_dir(path: &Path) -> Result<()> {
-    match fs::remove_dir_all(path) {
+    unless_absent(fs::remove_dir_all(path), path)
+}
+
+fn unless_absent(removal: std::io::Result<()>, path: &Path) -> Result<()> {
+    match removal {
         Err(error) if error.kind() != ErrorKind::NotFound => {
             Err(error).with_context(|| format!("cannot remove {}", path.display()))
         }

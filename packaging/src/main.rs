@@ -7,13 +7,18 @@ mod exchange;
 mod files;
 mod headers;
 mod install;
+mod interrupt;
 mod matrix;
 mod namespace;
+mod patches;
 mod process;
 mod provision;
+mod recipes;
+mod sources;
 mod table;
 mod test;
 mod toolchain;
+mod verify;
 mod workspace;
 
 use std::process::ExitCode;
@@ -39,8 +44,18 @@ struct Cli {
 enum Task {
     /// Make packages, and pass data through each of them
     Dist(dist::Options),
+    /// Check a folder of built packages
+    Verify(verify::Options),
     /// Install one relocatable tree
     Install(install::Options),
+    /// Make the current sources loadable as the module ucx-rs/dev
+    Develop(install::develop::Options),
+    /// Lay out the files of a distribution's packages, as debian/ and spec/ do
+    Stage(install::stage::Options),
+    /// Bring debian/ and spec/ up to date with the version and the manifest
+    Recipes,
+    /// Say whether each patch applies, needed a refresh or is already merged
+    Patches(patches::Options),
     /// Run the tests, on this machine or under emulation
     Test(test::Options),
     /// Measure this library beside upstream's UCX
@@ -53,6 +68,8 @@ enum Task {
 
 fn main() -> ExitCode {
     run(Cli::parse()).unwrap_or_else(|error| {
+        // An interrupted program fails in its own way, which is not the cause.
+        let error = interrupt::check().err().unwrap_or(error);
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
     })
@@ -61,7 +78,12 @@ fn main() -> ExitCode {
 fn run(cli: Cli) -> Result<ExitCode> {
     let workspace = Workspace::locate(cli.yes)?;
     match cli.task {
-        Task::Dist(options) => dist::run(&workspace, options),
+        Task::Dist(options) => dist::run(&workspace, &options),
+        Task::Verify(options) => return verify::run(&workspace, &options),
+        Task::Develop(options) => install::develop::run(&workspace, &options),
+        Task::Stage(options) => install::stage::run(&workspace, &options),
+        Task::Recipes => recipes::run(&workspace),
+        Task::Patches(options) => patches::run(&workspace, &options),
         Task::Install(options) => install::run(&workspace, options),
         Task::Test(options) => return test::run(&workspace, &options),
         Task::Bench(options) => bench::run(&workspace, &options),

@@ -9,6 +9,8 @@ use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use crate::interrupt;
+
 /// Ways to run a command to its end.
 pub trait Run {
     /// Runs with the output on the terminal, and fails unless the command succeeds.
@@ -23,12 +25,14 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
+        interrupt::check()?;
         let status = self.status().map_err(|error| start_error(self, error))?;
         ensure!(status.success(), "`{}` failed ({status})", describe(self));
         Ok(())
     }
 
     fn read(&mut self) -> Result<String> {
+        interrupt::check()?;
         let Output {
             status,
             stdout,

@@ -1,31 +1,35 @@
 //! `cargo xtask dist`: packages, each tried before it is handed over.
 
-mod deb;
-mod requirements;
-mod rpm;
+mod debhelper;
+mod output;
+mod rpmbuild;
+mod sbom;
+mod signing;
 mod site;
+mod source;
 mod tarball;
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::env;
+use std::hash::Hash;
+use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
+use rustix::fs::Mode;
 
-pub use self::site::{Container, SitePackage};
-use crate::exchange::{Client, Transport};
-use crate::files;
-use crate::matrix::ArchList;
+pub use self::output::CHECKSUMS;
+use self::output::Output;
+pub use self::signing::PUBLIC_KEY;
+use self::signing::Signer;
+use crate::install::{self, Binaries, Layout, Manifest, Tree};
+use crate::matrix::{self, Arch, ArchList};
 use crate::namespace::Network;
-use crate::process::{Run, step};
-use crate::provision::system::{self, Package};
-use crate::table::Table;
-use crate::toolchain::Toolchain;
+use crate::process::step;
+use crate::provision::system::{self, Family};
+use crate::recipes::{self, Recipe};
+use crate::toolchain::{PACKAGE_PROFILE, Toolchain};
 use crate::workspace::{VERSION, Workspace};
-
-/// The one program that unpacks every kind of package.
-const UNPACKER: Package =
-    Package::by_family("libarchive-tools", "bsdtar", "bsdtar").providing("bsdtar");
+use crate::{files, interrupt, patches, sources, verify};
 
 /// The options of `cargo xtask dist`.
 #[derive(clap::Args)]
@@ -33,14 +37,17 @@ pub struct Options {
     #[command(flatten)]
     arch: ArchList,
 
-    /// What to make
-    #[arg(
-        long,
-        value_delimiter = ',',
-        value_name = "F,..",
-        default_value = "site"
-    )]
+    /// What to make [default: everything; DEBs for /usr only on Debian's family]
+    #[arg(long, value_delimiter = ',', value_name = "F,..")]
     format: Vec<Format>,
+
+    /// Hardware modules to package, or `all`
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    modules: Vec<String>,
+
+    /// Sign the RPMs, the source packages, the indexes and the checksums with this GnuPG key
+    #[arg(long, value_name = "KEY")]
+    sign: Option<String>,
 
     /// Where the packages go [default: dist/ in the source tree]
     #[arg(long, value_name = "DIR")]
@@ -51,90 +58,239 @@ pub struct Options {
 enum Format {
     /// The tree under /opt, as a tarball, a DEB and an RPM
     Site,
-    /// DEBs that replace a distribution's UCX (not built yet)
+    /// DEBs that replace a distribution's UCX
     Deb,
-    /// RPMs that replace a distribution's UCX (not built yet)
+    /// RPMs that replace a distribution's UCX, for Fedora's family and for SUSE
     Rpm,
-    /// Source packages (not built yet)
+    /// Source packages, for the same distributions as the other formats or else for all
     Src,
 }
 
-/// Runs the command.
-pub fn run(workspace: &Workspace, options: Options) -> Result<()> {
-    ensure!(
-        options.format.iter().all(|format| *format == Format::Site),
-        "the formats deb, rpm and src, which replace a distribution's UCX, are not built yet; \
-         `--format site` makes a tarball, a DEB and an RPM that install beside it"
-    );
-    let architectures = options.arch.resolve()?;
-    let out = options.out.unwrap_or_else(|| workspace.root.join("dist"));
-    files::create_dir(&out)?;
-    let network = Network::isolated(workspace);
+impl Options {
+    fn has(&self, format: Format) -> bool {
+        self.format.is_empty() || self.format.contains(&format)
+    }
 
-    let mut summary = Table::new(["Architecture", "Package", "Size", "Data passed"], 2..3);
-    for arch in architectures {
-        let toolchain = Toolchain::new(workspace, arch)?;
-        let package = checked_site_package(&toolchain, &network)?;
-        for container in Container::ALL {
-            let bytes = files::read(&package.file(container))?;
-            let path = out.join(container.file_name(&toolchain.arch));
-            files::write(&path, &bytes)?;
-            summary.add([
-                toolchain.arch.name.clone(),
-                path.strip_prefix(&workspace.root)
-                    .unwrap_or(&path)
-                    .display()
-                    .to_string(),
-                format!("{:.1} MB", bytes.len() as f64 / 1e6),
-                if toolchain.is_native {
-                    "yes"
-                } else {
-                    "yes, emulated"
-                }
-                .to_owned(),
-            ]);
+    /// The families that get binary packages, and those that get source packages.
+    fn families(&self) -> [Vec<Family>; 2] {
+        let mut possible = Family::ALL.to_vec();
+        if Family::of_host() != Some(Family::Debian) && !self.format.contains(&Format::Deb) {
+            possible.retain(|family| *family != Family::Debian);
+        }
+        let mut binary = possible.clone();
+        binary.retain(|family| match family {
+            Family::Debian => self.has(Format::Deb),
+            Family::Fedora | Family::Suse => self.has(Format::Rpm),
+        });
+        let source = match (self.has(Format::Src), binary.is_empty()) {
+            (false, _) => Vec::new(),
+            (true, true) => possible,
+            (true, false) => binary.clone(),
+        };
+        [binary, source]
+    }
+}
+
+/// What all the packages of one run share.
+struct Job<'a> {
+    workspace: &'a Workspace,
+    network: Network,
+    modules: &'a [String],
+    /// See [`install::Recipe::host_profile`].
+    host_profile: &'a str,
+    /// The time to record for everything, in seconds since 1970.
+    epoch: u32,
+}
+
+/// Runs the command.
+pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    // All that can be refused is, before anything is compiled or written.
+    let architectures = options.arch.resolve()?;
+    Manifest::of(&workspace.root)?.choose(&options.modules)?;
+    patches::series(&workspace.root)?;
+    let [binary_families, source_families] = options.families();
+    let mut tools = vec![verify::UNPACKER];
+    for family in binary_families.iter().chain(&source_families) {
+        tools.extend(match family {
+            Family::Debian => debhelper::TOOLS,
+            Family::Fedora | Family::Suse => rpmbuild::TOOLS,
+        });
+    }
+    system::ensure_installed(workspace, "make packages", &tools)?;
+    let signer = options
+        .sign
+        .as_deref()
+        .map(|key| Signer::new(workspace, key))
+        .transpose()?;
+    let has_host = architectures.contains(&matrix::host()?);
+    let job = Job {
+        workspace,
+        network: Network::isolated(workspace),
+        modules: &options.modules,
+        host_profile: if has_host { PACKAGE_PROFILE } else { "dev" },
+        epoch: sources::epoch(&workspace.root)?,
+    };
+    let out = options
+        .out
+        .clone()
+        .unwrap_or_else(|| workspace.root.join("dist"));
+    let mut output = Output::new(workspace, path::absolute(out)?, signer)?;
+
+    let _turn = files::lock(&workspace.scratch("dist"))?;
+    interrupt::defer()?;
+    // The packers record the modes of what they make.
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    for family in source_families {
+        output.add("source", Some(family), &source::package(&job, family)?, "")?;
+    }
+    if options.has(Format::Site) || !binary_families.is_empty() {
+        for (index, arch) in architectures.iter().enumerate() {
+            step(
+                "Packaging",
+                format!("{} ({} of {})", arch.name, index + 1, architectures.len()),
+            );
+            job.package(
+                arch,
+                options.has(Format::Site),
+                &binary_families,
+                &mut output,
+            )?;
         }
     }
-    let modulefile = out.join("modulefiles/ucx-rs").join(VERSION);
-    files::write(&modulefile, site::modulefile(workspace)?)?;
-    print!("\n{summary}");
-    Ok(())
+    output.finish(job.epoch)
 }
 
-/// Builds the site package, then unpacks each form of it and passes data through that.
-pub fn checked_site_package(toolchain: &Toolchain, network: &Network) -> Result<SitePackage> {
-    system::ensure_installed(toolchain.workspace, "unpack the packages", &[UNPACKER])?;
-    let package = SitePackage::build(toolchain)?;
-    for container in Container::ALL {
-        let name = container.file_name(&toolchain.arch);
-        step("Checking", &name);
-        let root = tempfile::tempdir_in(toolchain.scratch(""))?;
-        unpack(&package.file(container), container, root.path())
-            .and_then(|()| pass_data(toolchain, root.path(), network))
-            .with_context(|| format!("{name} does not work"))?;
+impl Job<'_> {
+    /// One compilation feeds every format, but for the families that have patches.
+    fn package(
+        &self,
+        arch: &Arch,
+        with_site: bool,
+        families: &[Family],
+        output: &mut Output,
+    ) -> Result<()> {
+        let toolchain = Toolchain::new(self.workspace, arch.clone())?;
+        let passed = if toolchain.is_native {
+            "yes"
+        } else {
+            "yes, emulated"
+        };
+        let mut unpatched = Vec::new();
+        for &family in families {
+            let Some(workspace) = patches::patched(self.workspace, family)? else {
+                unpatched.push(family);
+                continue;
+            };
+            let toolchain = Toolchain::new(&workspace, arch.clone())?;
+            let folder = self.system_packages(&self.compile(&toolchain, output)?, family)?;
+            output.add(&arch.name, Some(family), &folder, passed)?;
+        }
+        if !with_site && unpatched.is_empty() {
+            return Ok(());
+        }
+        let binaries = self.compile(&toolchain, output)?;
+        if with_site {
+            output.add(&arch.name, None, &site::package(self, &binaries)?, passed)?;
+            let modulefile = Path::new("modulefiles/ucx-rs").join(VERSION);
+            output.write(&modulefile, site::modulefile(self.workspace)?)?;
+        }
+        unpatched.into_iter().try_for_each(|family| {
+            let folder = self.system_packages(&binaries, family)?;
+            output.add(&arch.name, Some(family), &folder, passed)
+        })
     }
-    Ok(package)
-}
 
-fn unpack(package: &Path, container: Container, root: &Path) -> Result<()> {
-    let extract = |archive: &Path| {
-        let mut bsdtar = Command::new("bsdtar");
-        bsdtar.arg("-xf").arg(archive).arg("-C").arg(root).run()
-    };
-    extract(package)?;
-    match container {
-        Container::Deb => extract(&root.join(deb::PAYLOAD)),
-        Container::Tarball | Container::Rpm => Ok(()),
+    fn compile<'t>(&'t self, toolchain: &'t Toolchain, output: &Output) -> Result<Binaries<'t>> {
+        let recipe = install::Recipe {
+            modules: self.modules,
+            host_profile: self.host_profile,
+            ..install::Recipe::new(PACKAGE_PROFILE)
+        };
+        let binaries = Binaries::build(toolchain, &recipe)?;
+        let name = format!("sbom/ucx-rs-{VERSION}-{}.cdx.json", toolchain.arch.name);
+        output.write(Path::new(&name), sbom::describe(&binaries, self.epoch)?)?;
+        Ok(binaries)
     }
-}
 
-fn pass_data(toolchain: &Toolchain, root: &Path, network: &Network) -> Result<()> {
-    let client = Client::build(
-        toolchain,
-        &root.join(site::prefix()),
-        &root.join("exchange"),
-    )?;
-    [Transport::SharedMemory, Transport::Tcp]
-        .into_iter()
-        .try_for_each(|transport| client.exchange(&client, transport, network))
+    /// Packs with the family's own recipe, which is told to compile nothing.
+    fn system_packages(&self, binaries: &Binaries, family: Family) -> Result<PathBuf> {
+        let toolchain = binaries.toolchain;
+        let libdir = match family {
+            Family::Debian => format!("lib/{}", toolchain.arch.gnu),
+            Family::Fedora | Family::Suse => "lib64".to_owned(),
+        };
+        let layout = install::Recipe {
+            layout: Layout::system(Path::new(&libdir))?,
+            ..install::Recipe::new(PACKAGE_PROFILE)
+        };
+        let tree = Tree::lay_out(binaries, &layout)?;
+        let mut recipe = self.recipe(family)?;
+        let releases = binaries.crates()?.iter().map(|linked| &linked.release);
+        rpmbuild::declare_crates(&mut recipe, family, releases)?;
+        let is_built = |name: &str| binaries.modules.iter().any(|module| module.name == name);
+        let modules = Manifest::of(&self.workspace.root)?.modules.into_iter();
+        let switches: Vec<_> = modules
+            .map(|module| (is_built(&module.name), module))
+            .collect();
+        self.pack_once(
+            toolchain,
+            family.id(),
+            (tree.digest()?, &recipe),
+            |folder| {
+                step(
+                    "Packing",
+                    format!("{} packages for {}", family.id(), toolchain.arch.name),
+                );
+                match family {
+                    Family::Debian => {
+                        debhelper::binary(self, toolchain, &recipe, &tree, &switches, folder)
+                    }
+                    _ => rpmbuild::binary(self, toolchain, &recipe, &tree, &switches, folder),
+                }
+            },
+        )
+    }
+
+    fn recipe(&self, family: Family) -> Result<Recipe> {
+        let mut recipe = Recipe::of(&self.workspace.root, family, self.epoch)?;
+        if family == Family::Debian {
+            recipe.name_maintainer()?;
+        }
+        Ok(recipe)
+    }
+
+    /// Calls `pack` on an empty folder, and passes data through the packages that it leaves there,
+    /// unless both have been done for the same `inputs`.
+    fn pack_once(
+        &self,
+        toolchain: &Toolchain,
+        name: &str,
+        inputs: impl Hash,
+        pack: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let folder = toolchain.scratch("packages").join(name);
+        files::make_once(&folder, &self.digest(inputs)?, || {
+            pack(&folder)?;
+            verify::Packages::find(&folder)?
+                .sets
+                .iter()
+                .try_for_each(|set| {
+                    step("Checking", set);
+                    verify::pass_data(toolchain, set, &self.network)
+                        .with_context(|| format!("{set} does not work"))
+                })
+        })?;
+        Ok(folder)
+    }
+
+    /// `inputs`, together with what every package depends on.
+    fn digest(&self, inputs: impl Hash) -> Result<String> {
+        let this_program = files::identity(&env::current_exe()?)?;
+        Ok(files::digest((
+            inputs,
+            self.epoch,
+            recipes::maintainer(),
+            this_program,
+        )))
+    }
 }

@@ -1,27 +1,19 @@
-//! The site package as a tarball.
+//! Tarballs that depend on nothing but the files' names and contents.
 
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 
-use super::site::{self, Stage};
 use crate::process::Run;
 
-/// Packs the prefix alone, so that unpacking in `/` leaves the mode of `/opt` as it is.
-pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
+/// Packs `member` of `folder`, without the folders above it, and gives everything the time `epoch`.
+pub fn pack(folder: &Path, member: &Path, epoch: u32, output: &Path) -> Result<()> {
     Command::new("tar")
-        .current_dir(stage.folder.join(Stage::ROOT))
+        .current_dir(folder)
         .args(["--create", "--use-compress-program=gzip -9n", "--sort=name"])
-        .args([
-            "--owner=0",
-            "--group=0",
-            "--numeric-owner",
-            "--mode=go=rX,a-s",
-        ])
-        .arg(format!("--mtime=@{}", stage.epoch))
-        .arg("--file")
-        .arg(output)
-        .arg(site::prefix())
+        .args(["--owner=0", "--group=0", "--numeric-owner"])
+        .args(["--mode=go=rX,a-s", &format!("--mtime=@{epoch}"), "--file"])
+        .args([output, member])
         .run()
 }

@@ -4,15 +4,21 @@ use std::path::{Component, Path};
 
 use anyhow::{Context, Result, ensure};
 
+use super::manifest::Destination;
+
 /// Where things go under the prefix.
 pub struct Layout {
     libdir: String,
+    /// What kind of place the prefix is.
+    pub destination: Destination,
 }
 
 impl Default for Layout {
     fn default() -> Self {
-        let libdir = "lib".to_owned();
-        Self { libdir }
+        Self {
+            libdir: "lib".to_owned(),
+            destination: Destination::Tree,
+        }
     }
 }
 
@@ -39,7 +45,18 @@ impl Layout {
             libdir.chars().all(is_plain),
             "--libdir {libdir:?} may hold only letters, digits and + - . / _"
         );
-        Ok(Self { libdir })
+        Ok(Self {
+            libdir,
+            ..Self::default()
+        })
+    }
+
+    /// The layout of a distribution's packages, whose prefix is `/usr`.
+    pub fn system(libdir: &Path) -> Result<Self> {
+        Ok(Self {
+            destination: Destination::System,
+            ..Self::new(Path::new("/usr"), libdir)?
+        })
     }
 
     /// The folder of the libraries, relative to the prefix.

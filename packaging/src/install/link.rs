@@ -11,9 +11,10 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::manifest::Destination;
 use crate::elf::{Linkage, Symbol};
 use crate::files;
-use crate::headers::{self, Library};
+use crate::headers::{Export, Library};
 use crate::process::{Run, step};
 use crate::toolchain::{Toolchain, words};
 
@@ -28,12 +29,25 @@ pub fn soname(name: &str) -> String {
     format!("lib{name}.so.0")
 }
 
+/// Whether `soname` is the dynamic loader or a library that every program may count on.
+pub fn is_c_runtime(soname: &str) -> bool {
+    let name = soname.split(".so").next().unwrap_or(soname);
+    let is_listed = |name| SYSTEM_LIBRARIES.contains(&name);
+    name.starts_with("ld") || name.strip_prefix("lib").is_some_and(is_listed)
+}
+
 /// Makes all five libraries in `folder`, unless they are up to date.
-pub fn libraries(toolchain: &Toolchain, archive: &Path, folder: &Path) -> Result<()> {
-    let exports = headers::exports(&toolchain.workspace.root)?;
+pub fn libraries(
+    toolchain: &Toolchain,
+    archive: &Path,
+    exports: &[Export],
+    destination: Destination,
+    folder: &Path,
+) -> Result<()> {
     let linker = Linker {
         toolchain,
-        flags: [words("CFLAGS"), words("LDFLAGS")].concat(),
+        flags: ["CPPFLAGS", "CFLAGS", "LDFLAGS"].map(words).concat(),
+        destination,
         folder,
     };
     let inputs = files::digest((
@@ -62,6 +76,7 @@ pub fn libraries(toolchain: &Toolchain, archive: &Path, folder: &Path) -> Result
 struct Linker<'a> {
     toolchain: &'a Toolchain<'a>,
     flags: Vec<String>,
+    destination: Destination,
     folder: &'a Path,
 }
 
@@ -95,10 +110,15 @@ impl Linker<'_> {
     fn filter(&self, library: &str, placeholders: &str) -> Result<()> {
         let source = format!("{library}.c");
         files::write(&self.folder.join(&source), placeholders)?;
+        let folder = self.folder.canonicalize()?;
+        let is_movable = self.destination == Destination::Tree;
         self.shared_library(&soname(library))
             .args(["-fPIC", "-fvisibility=default", "-fno-lto", "-w", &source])
             .arg(format!("-Wl,--filter={IMPLEMENTATION}"))
-            .arg("-Wl,-rpath,$ORIGIN")
+            .args(is_movable.then_some("-Wl,-rpath,$ORIGIN"))
+            // Distributions' tools expect debugging information and the C library in every library.
+            .arg(format!("-ffile-prefix-map={}=.", folder.display()))
+            .args(["-g", "-Wl,--no-as-needed", "-lc"])
             .run()?;
         self.inspect(&soname(library), &[IMPLEMENTATION]).map(drop)
     }
@@ -116,13 +136,8 @@ impl Linker<'_> {
     fn inspect(&self, soname: &str, filtees: &[&str]) -> Result<Linkage> {
         let linkage = Linkage::of(&self.folder.join(soname))?;
         for needed in &linkage.needed {
-            let name = needed.split(".so").next().unwrap_or(needed);
-            let is_system = name.starts_with("ld")
-                || SYSTEM_LIBRARIES
-                    .iter()
-                    .any(|system| name == format!("lib{system}"));
             ensure!(
-                is_system,
+                is_c_runtime(needed),
                 "{soname} needs {needed}, which is no part of the C runtime; check LDFLAGS"
             );
         }

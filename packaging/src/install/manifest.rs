@@ -1,26 +1,65 @@
 //! The contents of `manifest.toml`, which explains the fields.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
+use crate::files;
+
+/// Everything that can be installed.
 #[derive(Deserialize)]
-struct Manifest {
-    subpackage: Vec<Subpackage>,
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    #[serde(rename = "subpackage")]
+    pub subpackages: Vec<Subpackage>,
+    #[serde(default, rename = "module")]
+    pub modules: Vec<Module>,
 }
 
 /// Files that are packaged together.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Subpackage {
     pub name: String,
-    module: Option<String>,
+    pub only: Option<Destination>,
     pub files: Vec<Entry>,
 }
 
+/// What kind of place files are laid out for.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Destination {
+    /// A prefix that may be moved.
+    Tree,
+    /// A distribution's `/usr`.
+    System,
+}
+
+/// Support for some hardware, in a loadable file of its own.
+#[derive(Clone, Deserialize, Hash)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Module {
+    pub name: String,
+    #[serde(rename = "crate")]
+    pub package: String,
+    pub summary: String,
+    #[serde(default)]
+    pub default: bool,
+    #[serde(default)]
+    pub build_needs: BuildNeeds,
+}
+
+/// The build dependencies of a module.
+#[derive(Clone, Default, Deserialize, Hash)]
+#[serde(default, deny_unknown_fields)]
+pub struct BuildNeeds {
+    pub debian: Vec<String>,
+    pub rpm: Vec<String>,
+}
+
 /// One installed file, or one folder of them.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Entry {
     pub to: String,
     #[serde(flatten)]
@@ -28,74 +67,157 @@ pub struct Entry {
 }
 
 /// Where an entry's contents come from.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Source {
     Library(String),
-    Tool(String),
     Generated(Generator),
+    Manual(String),
     Copy(PathBuf),
     Config(PathBuf),
     Template(PathBuf),
     Link(PathBuf),
+    #[serde(skip)]
+    Module(Module),
+    /// A template that also has the marks `@MODULE@` and `@SUMMARY@`.
+    #[serde(skip)]
+    ModuleTemplate(Module, PathBuf),
 }
 
 /// A part of this program that writes files.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Generator {
     Headers,
+    Archive,
+    Notices,
+    Tools,
 }
 
-/// The subpackages of a tree that has the given hardware modules.
-pub fn subpackages(modules: &[String]) -> Result<Vec<Subpackage>> {
-    select(include_str!("../../manifest.toml"), modules)
-}
-
-fn select(manifest: &str, modules: &[String]) -> Result<Vec<Subpackage>> {
-    let manifest: Manifest = toml::from_str(manifest).context("manifest.toml is invalid")?;
-    let mut subpackages = manifest.subpackage;
-    let known: Vec<_> = subpackages
-        .iter()
-        .filter_map(|sub| sub.module.clone())
-        .collect();
-    if let Some(unknown) = modules
-        .iter()
-        .find(|name| *name != "all" && !known.contains(name))
-    {
-        match known.as_slice() {
-            [] => bail!("there is no module `{unknown}`: this version has no hardware modules"),
-            _ => bail!(
-                "there is no module `{unknown}`; choose from {}",
-                known.join(", ")
-            ),
-        }
+impl Manifest {
+    /// Reads the manifest of the sources at `root`.
+    pub fn of(root: &Path) -> Result<Self> {
+        let path = root.join("packaging/manifest.toml");
+        Self::parse(&files::read_text(&path)?)
+            .with_context(|| format!("{} is invalid", path.display()))
     }
-    let is_wanted = |module: &String| modules.iter().any(|name| name == "all" || name == module);
-    subpackages.retain(|sub| sub.module.as_ref().is_none_or(is_wanted));
-    Ok(subpackages)
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let manifest: Self = toml::from_str(text)?;
+        let mut taken: Vec<_> = manifest.subpackages.iter().map(|sub| &*sub.name).collect();
+        taken.extend(["all", "debuginfo", "site", "utils"]);
+        for module in &manifest.modules {
+            module.check()?;
+            let name = &*module.name;
+            ensure!(!taken.contains(&name), "the name `{name}` is taken");
+            taken.push(name);
+        }
+        Ok(manifest)
+    }
+
+    /// The modules that `--modules` names.
+    pub fn choose(&self, names: &[String]) -> Result<Vec<Module>> {
+        let known: Vec<_> = self.modules.iter().map(|module| &*module.name).collect();
+        let is_unknown = |name: &&String| *name != "all" && !known.contains(&name.as_str());
+        match (names.iter().find(is_unknown), known.join(", ")) {
+            (None, _) => {}
+            (Some(name), known) if known.is_empty() => {
+                bail!("there is no module `{name}`: this version has no hardware modules")
+            }
+            (Some(name), known) => bail!("there is no module `{name}`; choose from {known}"),
+        }
+        let is_wanted = |module: &&Module| names.iter().any(|n| n == "all" || *n == module.name);
+        Ok(self.modules.iter().filter(is_wanted).cloned().collect())
+    }
+}
+
+impl Module {
+    /// These texts go into Tcl, Lua, control files and specs, which share no quoting.
+    fn check(&self) -> Result<()> {
+        let is_made_of = |text: &str, others: &str| {
+            let is_allowed = |c: char| c.is_ascii_alphanumeric() || others.contains(c);
+            !text.is_empty() && text.chars().all(is_allowed)
+        };
+        let name = &self.name;
+        ensure!(
+            is_made_of(name, "") && *name == name.to_lowercase(),
+            "the module name {name:?} may hold only lower-case letters and digits"
+        );
+        let needs = self.build_needs.debian.iter().chain(&self.build_needs.rpm);
+        for text in needs.chain([&self.summary]) {
+            ensure!(
+                is_made_of(text, " ()+,-./=>_|"),
+                "{text:?}, of the module {name}, may hold only letters, digits, spaces and \
+                 ( ) + , - . / = > _ |"
+            );
+        }
+        Ok(())
+    }
+
+    /// The name of its loadable file.
+    pub fn file_name(&self) -> String {
+        format!("libuct_{}.so.0", self.name)
+    }
+
+    /// Its file, and its add-on modulefiles.
+    pub fn subpackages(&self) -> [Subpackage; 2] {
+        let name = &self.name;
+        let file = Entry {
+            to: format!("@LIBDIR@/ucx/{}", self.file_name()),
+            source: Source::Module(self.clone()),
+        };
+        let modulefile = |folder: &str, suffix: &str, template: &str| Entry {
+            to: format!("share/{folder}/ucx-rs-{name}/@VERSION@{suffix}"),
+            source: Source::ModuleTemplate(self.clone(), template.into()),
+        };
+        let modulefiles = vec![
+            modulefile("modulefiles", "", "modulefiles/add-on.tcl.in"),
+            modulefile("lmod", ".lua", "modulefiles/add-on.lua.in"),
+        ];
+        [(None, vec![file]), (Some(Destination::Tree), modulefiles)].map(|(only, files)| {
+            let name = name.clone();
+            Subpackage { name, only, files }
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn names(modules: &[&str]) -> Result<Vec<String>> {
-        let manifest = r#"subpackage = [
-            { name = "runtime", files = [] },
-            { name = "ib", module = "ib", files = [] },
-            { name = "cuda", module = "cuda", files = [] },
-        ]"#;
-        let modules: Vec<_> = modules.iter().map(|&name| name.to_owned()).collect();
-        let chosen = select(manifest, &modules)?;
-        Ok(chosen.into_iter().map(|sub| sub.name).collect())
+    fn with_modules(modules: &[(&str, &str)]) -> Result<Manifest> {
+        let entries = modules.iter().map(|(name, summary)| {
+            format!("[[module]]\nname = {name:?}\ncrate = \"c\"\nsummary = {summary:?}\n")
+        });
+        let core = "subpackage = [{ name = \"runtime\", files = [] }]\n".to_owned();
+        Manifest::parse(&entries.fold(core, |text, entry| text + &entry))
+    }
+
+    fn chosen(names: &[&str]) -> Result<Vec<String>> {
+        let names: Vec<_> = names.iter().map(|&name| name.to_owned()).collect();
+        let modules = with_modules(&[("ib", "RDMA"), ("cuda", "GPUs")])?.choose(&names)?;
+        Ok(modules.into_iter().map(|module| module.name).collect())
     }
 
     #[test]
     fn modules_are_installed_on_request_only() {
-        assert_eq!(names(&[]).unwrap(), ["runtime"]);
-        assert_eq!(names(&["cuda"]).unwrap(), ["runtime", "cuda"]);
-        assert_eq!(names(&["all"]).unwrap(), ["runtime", "ib", "cuda"]);
-        assert!(names(&["id"]).unwrap_err().to_string().contains("ib, cuda"));
+        assert!(chosen(&[]).unwrap().is_empty());
+        assert_eq!(chosen(&["cuda"]).unwrap(), ["cuda"]);
+        assert_eq!(chosen(&["all"]).unwrap(), ["ib", "cuda"]);
+        let message = chosen(&["id"]).unwrap_err().to_string();
+        assert!(message.contains("ib, cuda"));
+    }
+
+    #[test]
+    fn a_module_that_would_break_a_recipe_is_refused() {
+        for (bad, complaint) in [
+            (("runtime", "RDMA"), "is taken"),
+            (("i b", "RDMA"), "lower-case"),
+            (("ib", "%(id)"), "may hold only"),
+            (("ib", "[exit]"), "may hold only"),
+        ] {
+            let message = with_modules(&[bad]).err().unwrap().to_string();
+            assert!(message.contains(complaint), "{message}");
+        }
     }
 }

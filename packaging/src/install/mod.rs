@@ -1,9 +1,13 @@
 //! `cargo xtask install`: one relocatable tree.
 
+mod archive;
 mod binaries;
+pub mod crates;
+pub mod develop;
 mod layout;
 mod link;
 mod manifest;
+pub mod stage;
 mod template;
 mod tree;
 
@@ -12,7 +16,10 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Result, ensure};
 use rustix::fs::{Access, Mode, access};
 
+pub use self::binaries::{Binaries, GPU_DRIVERS};
 pub use self::layout::Layout;
+pub use self::link::{IMPLEMENTATION, is_c_runtime};
+pub use self::manifest::{Manifest, Module};
 pub use self::template::{api_version, render};
 pub use self::tree::{Contents, Item, Tree};
 use crate::matrix::{self, Arch};
@@ -27,13 +34,8 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     prefix: PathBuf,
 
-    /// x86_64, aarch64, ppc64le, ppc64, riscv64 or s390x [default: this machine's]
-    #[arg(long, value_name = "A", value_parser = matrix::named)]
-    arch: Option<Arch>,
-
-    /// Hardware modules to add, or `all`
-    #[arg(long, value_delimiter = ',', value_name = "LIST")]
-    modules: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
 
     /// Put the files under DIR/PREFIX, as package builders do
     #[arg(long, value_name = "DIR")]
@@ -50,14 +52,46 @@ pub struct Options {
     /// Leave the debugging information out
     #[arg(long)]
     strip: bool,
+
+    /// Add the static library
+    #[arg(long = "static")]
+    with_static: bool,
+
+    /// Install the modules alone, with modulefiles that add them to another tree
+    #[arg(long, requires = "modules")]
+    add_on: bool,
+}
+
+/// The options that choose what to compile.
+#[derive(clap::Args)]
+struct Selection {
+    /// x86_64, aarch64, ppc64le, ppc64, riscv64 or s390x [default: this machine's]
+    #[arg(long, value_name = "A", value_parser = matrix::named)]
+    arch: Option<Arch>,
+
+    /// Hardware modules to add, or `all`
+    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    modules: Vec<String>,
+}
+
+impl Selection {
+    fn toolchain<'w>(&self, workspace: &'w Workspace) -> Result<Toolchain<'w>> {
+        Toolchain::new(workspace, self.arch.clone().map_or_else(matrix::host, Ok)?)
+    }
 }
 
 /// What to put into a tree.
 pub struct Recipe<'a> {
     /// The Cargo profile.
     pub profile: &'a str,
+    /// In a cross build, the profile of this machine's tools, which write the manuals.
+    pub host_profile: &'a str,
     /// Whether to leave the debugging information out.
     pub strip: bool,
+    /// Whether a relocatable tree gets the static library.
+    pub with_static: bool,
+    /// Whether to leave out all but the hardware modules.
+    pub add_on: bool,
     /// The hardware modules to add.
     pub modules: &'a [String],
     /// Where things go under the prefix.
@@ -69,7 +103,10 @@ impl<'a> Recipe<'a> {
     pub fn new(profile: &'a str) -> Self {
         Self {
             profile,
+            host_profile: "dev",
             strip: false,
+            with_static: false,
+            add_on: false,
             modules: &[],
             layout: Layout::default(),
         }
@@ -80,17 +117,19 @@ impl<'a> Recipe<'a> {
 pub fn run(workspace: &Workspace, options: Options) -> Result<()> {
     let prefix = path::absolute(&options.prefix)?;
     let recipe = Recipe {
-        profile: &options.profile,
         strip: options.strip,
-        modules: &options.modules,
+        with_static: options.with_static,
+        add_on: options.add_on,
+        modules: &options.selection.modules,
         layout: Layout::new(&prefix, &options.libdir)?,
+        ..Recipe::new(&options.profile)
     };
     let top = match &options.destdir {
         Some(destdir) => destdir.join(prefix.strip_prefix("/")?),
         None => prefix,
     };
     ensure_usable(&top, &recipe.layout)?;
-    let toolchain = Toolchain::new(workspace, options.arch.map_or_else(matrix::host, Ok)?)?;
+    let toolchain = options.selection.toolchain(workspace)?;
     let tree = Tree::build(&toolchain, &recipe)?;
     // A tree is for every user, whatever the mask of the administrator who installs it.
     rustix::process::umask(Mode::WGRP | Mode::WOTH);

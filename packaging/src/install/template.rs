@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use ucx_abi::{UCP_API_MAJOR, UCP_API_MINOR};
 
 use super::Layout;
+use super::manifest::Destination;
 use crate::workspace::VERSION;
 
 /// The release of UCX whose interface this library has.
@@ -15,9 +16,10 @@ pub fn api_version() -> String {
 
 /// Fills in `text` for a file that is installed at `path` under the prefix.
 ///
-/// There is no mark for the prefix: a file finds it from its own folder, by `@UP_TO_PREFIX@`.
+/// In a tree, a file finds the prefix from its own folder, by `@UP_TO_PREFIX@`.
 pub fn render(text: &str, layout: &Layout, path: &Path) -> Result<String> {
     let depth = path.components().count().saturating_sub(1);
+    let up_to_prefix = vec![".."; depth].join("/");
     let mut rendered = String::new();
     for (index, piece) in text.split('@').enumerate() {
         let is_mark = index % 2 == 1;
@@ -26,7 +28,12 @@ pub fn render(text: &str, layout: &Layout, path: &Path) -> Result<String> {
             "VERSION" => rendered += VERSION,
             "API_VERSION" => rendered += &api_version(),
             "LIBDIR" => rendered += layout.libdir(),
-            "UP_TO_PREFIX" => rendered += &vec![".."; depth].join("/"),
+            "UP_TO_PREFIX" => rendered += &up_to_prefix,
+            // pkg-config leaves out the system's folders only where they are spelled plainly.
+            "PKG_CONFIG_PREFIX" => match layout.destination {
+                Destination::System => rendered += "/usr",
+                Destination::Tree => rendered += &format!("${{pcfiledir}}/{up_to_prefix}"),
+            },
             _ => bail!(
                 "unknown mark @{piece}@ in the template of {}",
                 path.display()

@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::binaries::Binaries;
-use super::manifest::{self, Generator, Source};
-use super::{Recipe, render};
+use super::manifest::{Entry, Generator, Manifest, Module, Source, Subpackage};
+use super::{Binaries, Recipe, crates, link, render};
 use crate::process::step;
 use crate::toolchain::Toolchain;
 use crate::{files, headers};
@@ -45,19 +44,35 @@ pub enum Contents {
 impl Tree {
     /// Builds what is out of date, and lists the result.
     pub fn build(toolchain: &Toolchain, recipe: &Recipe) -> Result<Self> {
-        let subpackages = manifest::subpackages(recipe.modules)?;
-        let binaries = Binaries::build(toolchain, recipe)?;
-        let root = &toolchain.workspace.root;
+        Self::lay_out(&Binaries::build(toolchain, recipe)?, recipe)
+    }
+
+    /// Lists the files that `recipe` makes of what has been compiled.
+    pub fn lay_out(binaries: &Binaries, recipe: &Recipe) -> Result<Self> {
+        let mut subpackages = Manifest::of(&binaries.toolchain.workspace.root)?.subpackages;
+        if recipe.add_on {
+            subpackages.clear();
+        }
+        subpackages.extend(binaries.modules.iter().flat_map(Module::subpackages));
+        let is_wanted = |sub: &&Subpackage| {
+            sub.only
+                .is_none_or(|only| only == recipe.layout.destination)
+                || (recipe.with_static && sub.name == "static")
+        };
         let mut items = Vec::new();
-        for subpackage in subpackages {
+        for subpackage in subpackages.iter().filter(is_wanted) {
             for entry in &subpackage.files {
-                let to = PathBuf::from(render(&entry.to, &recipe.layout, Path::new(&entry.to))?);
-                let made = expand(&entry.source, to, root, recipe, &binaries)?;
-                items.extend(made.into_iter().map(|(path, contents)| Item {
-                    path,
-                    subpackage: subpackage.name.clone(),
-                    contents,
-                }));
+                for (path, mut contents) in expand(entry, recipe, binaries)? {
+                    if let (Contents::Binary(built), true) = (&mut contents, recipe.strip) {
+                        *built = binaries.stripped(built)?;
+                    }
+                    let subpackage = subpackage.name.clone();
+                    items.push(Item {
+                        path,
+                        subpackage,
+                        contents,
+                    });
+                }
             }
         }
         Ok(Self { items })
@@ -83,44 +98,62 @@ impl Tree {
     }
 }
 
-fn expand(
-    source: &Source,
-    to: PathBuf,
-    root: &Path,
-    recipe: &Recipe,
-    binaries: &Binaries,
-) -> Result<Vec<(PathBuf, Contents)>> {
-    let contents = match source {
-        Source::Library(name) => Contents::Binary(binaries.library(name)?),
-        Source::Tool(name) => Contents::Binary(binaries.tool(name)?),
+fn expand(entry: &Entry, recipe: &Recipe, binaries: &Binaries) -> Result<Vec<(PathBuf, Contents)>> {
+    let root = &binaries.toolchain.workspace.root;
+    let place = |to: &str| render(to, &recipe.layout, Path::new(to)).map(PathBuf::from);
+    let for_each_tool = |contents: &dyn Fn(&Path) -> Result<Contents>| {
+        let make = |tool: &PathBuf| {
+            let to = entry.to.replace("@TOOL@", &files::name(tool));
+            Ok((place(&to)?, contents(tool)?))
+        };
+        binaries.tools().iter().map(make).collect()
+    };
+    let fill_in = |text: &str| -> Result<_> {
+        let text = render(text, &recipe.layout, &place(&entry.to)?)?;
+        Ok(Contents::Data(text.into()))
+    };
+    let contents = match &entry.source {
+        Source::Library(name) => {
+            let folder = binaries.libraries(recipe.layout.destination)?;
+            Contents::Binary(folder.join(link::soname(name)))
+        }
+        Source::Module(module) => Contents::Binary(binaries.module(module)?.to_owned()),
         Source::Config(file) => Contents::Config(files::read(&root.join(file))?),
         Source::Link(target) => Contents::Link(target.clone()),
-        Source::Template(file) => {
-            let text = files::read_text(&root.join(file))?;
-            Contents::Data(render(&text, &recipe.layout, &to)?.into())
+        Source::Template(file) => fill_in(&files::read_text(&root.join(file))?)?,
+        Source::ModuleTemplate(module, file) => {
+            let text = files::read_text(&root.join(file))?.replace("@MODULE@", &module.name);
+            fill_in(&text.replace("@SUMMARY@", &module.summary))?
         }
-        Source::Copy(path) => return copies(&root.join(path), to),
+        Source::Generated(Generator::Archive) => Contents::Data(files::read(&binaries.archive()?)?),
+        Source::Generated(Generator::Notices) => {
+            Contents::Data(crates::notices(binaries.crates()?)?.into())
+        }
+        Source::Generated(Generator::Tools) => {
+            return for_each_tool(&|tool| Ok(Contents::Binary(tool.to_owned())));
+        }
+        Source::Manual(kind) => {
+            let manual = |tool: &Path| binaries.manual(&files::name(tool), kind);
+            return for_each_tool(&|tool| Ok(Contents::Data(manual(tool)?.into())));
+        }
+        Source::Copy(path) => return copies(&root.join(path), place(&entry.to)?),
         Source::Generated(Generator::Headers) => {
+            let to = place(&entry.to)?;
             let place =
                 |(path, text): (PathBuf, String)| (to.join(path), Contents::Data(text.into()));
             return Ok(headers::generate(root)?.into_iter().map(place).collect());
         }
     };
-    Ok(vec![(to, contents)])
+    Ok(vec![(place(&entry.to)?, contents)])
 }
 
 fn copies(from: &Path, to: PathBuf) -> Result<Vec<(PathBuf, Contents)>> {
     if !from.is_dir() {
         return Ok(vec![(to, Contents::Data(files::read(from)?))]);
     }
-    let mut names: Vec<_> = fs::read_dir(from)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect())
-        .with_context(|| format!("cannot list {}", from.display()))?;
-    names.retain(|name| !name.as_encoded_bytes().starts_with(b"."));
-    names.sort();
     let mut all = Vec::new();
-    for name in names {
-        all.extend(copies(&from.join(&name), to.join(&name))?);
+    for path in files::list(from)? {
+        all.extend(copies(&path, to.join(files::name(&path)))?);
     }
     Ok(all)
 }

@@ -47,7 +47,7 @@ impl<'a> Package<'a> {
 }
 
 /// A family of distributions, known by its package manager.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
 pub enum Family {
     /// Uses `apt-get`.
     Debian,
@@ -58,6 +58,17 @@ pub enum Family {
 }
 
 impl Family {
+    pub const ALL: [Self; 3] = [Self::Debian, Self::Fedora, Self::Suse];
+
+    /// Its name in `patches/series` and in messages.
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::Debian => "debian",
+            Self::Fedora => "fedora",
+            Self::Suse => "suse",
+        }
+    }
+
     /// The family of this machine, if it is a known one.
     pub fn of_host() -> Option<Self> {
         [Self::Debian, Self::Suse, Self::Fedora]

@@ -1,13 +1,15 @@
 //! `cargo xtask test`: the suites, on this machine and under emulation.
 
+mod coverage;
 mod cross;
 mod foreign_mpi;
 mod harness;
-mod roots;
+mod packages;
 mod suite;
 mod suites;
 mod tally;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -16,7 +18,9 @@ use clap::ValueEnum;
 
 use self::suite::{Choice, Suite};
 use self::suites::Target;
-use self::tally::{Row, Summary, Tally};
+pub use self::suites::optional;
+pub use self::tally::Tally;
+use self::tally::{Row, Summary};
 use crate::matrix::{self, Arch, ArchList, Cpu};
 use crate::namespace::Network;
 use crate::process::step;
@@ -45,6 +49,10 @@ pub struct Options {
     /// them can be had]
     #[arg(long)]
     cross: bool,
+
+    /// Write the lines that this machine's tests reach to FILE, as LCOV
+    #[arg(long, value_name = "FILE", conflicts_with = "names")]
+    coverage: Option<PathBuf>,
 }
 
 /// What all the suites of a run share.
@@ -57,6 +65,13 @@ struct Run<'a> {
 
 /// Runs the command. The last line printed is the count of outcomes.
 pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
+    if let Some(file) = options
+        .coverage
+        .as_deref()
+        .filter(|_| !coverage::is_measuring())
+    {
+        return coverage::measure(workspace, file);
+    }
     let plan = plan(options.arch.resolve()?, &matrix::host()?, &options.suite);
     ensure!(
         !plan.is_empty(),

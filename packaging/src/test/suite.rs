@@ -26,7 +26,7 @@ pub enum Suite {
     Interop,
     /// The distribution's MPI libraries, running on this one
     Mpi,
-    /// The site packages, installed in throw-away roots
+    /// What `dist` makes: linted, installed in throw-away systems, and rebuilt
     Packages,
 }
 
@@ -54,7 +54,7 @@ const NETPIPE_PACKAGES: &[Package] = &[
     Package::by_family("netpipe-mpich2", "", ""),
 ];
 
-const MODULE_PACKAGES: &[Package] =
+pub const MODULE_PACKAGES: &[Package] =
     &[
         Package::by_family("environment-modules", "environment-modules", "Modules")
             // Debian's Lmod cannot be installed beside it.

@@ -4,18 +4,18 @@ use std::cell::OnceCell;
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::harness::{self, Launcher, Program, Reports, Variables};
 use super::suite::Suite;
 use super::tally::Tally;
-use super::{Run, foreign_mpi, roots};
+use super::{Run, foreign_mpi, packages};
 use crate::exchange::{Client, Transport};
+use crate::install;
 use crate::matrix::{Arch, Cpu};
 use crate::process::step;
 use crate::provision::{conda, system, upstream};
 use crate::toolchain::{Runner, Toolchain};
-use crate::{dist, install};
 
 /// The crates whose tests are built for the architecture under test. The other two drive tests
 /// from outside, so they are always built for this machine.
@@ -54,7 +54,7 @@ impl<'a> Target<'a> {
                 )
             }
             (Suite::Interop, _) => self.interop(),
-            (Suite::Packages, _) => self.packages(),
+            (Suite::Packages, _) => packages::run(self.run, &self.toolchain),
             (Suite::Mpi, Some(cpu)) => {
                 foreign_mpi::run(&self.toolchain, cpu, &self.prefix()?, &self.run.network)
             }
@@ -214,16 +214,6 @@ impl<'a> Target<'a> {
         let outcome = native?.exchange(&foreign?, Transport::Tcp, &self.run.network);
         let name = format!("tagged_messages_over_tcp_with_{}", self.run.host.arch.name);
         Ok(Tally::of_check(&name, outcome))
-    }
-
-    fn packages(&self) -> Result<Tally> {
-        let package = dist::checked_site_package(&self.toolchain, &self.run.network)
-            .context("cannot make the site package")?;
-        let mut tally = Tally::of_check("unpacked_packages_pass_data", Ok(()));
-        if self.toolchain.is_native {
-            tally += roots::check(&self.toolchain, &package)?;
-        }
-        Ok(tally)
     }
 }
 

@@ -16,6 +16,9 @@ use crate::process::{Run, find_program};
 use crate::provision::system::{self, Family, Package};
 use crate::workspace::Workspace;
 
+/// The Cargo profile of packages, whose binaries must not depend on where they were built.
+pub const PACKAGE_PROFILE: &str = "dist";
+
 /// Builds for one architecture. Building never runs that architecture's code.
 pub struct Toolchain<'w> {
     /// The sources to build.
@@ -71,10 +74,29 @@ impl<'w> Toolchain<'w> {
     pub fn cargo(&self, subcommand: &str, profile: &str) -> Command {
         let mut command = self.workspace.cargo();
         command.args([subcommand, "--profile", profile]);
+        let mut flags = Vec::new();
+        if profile == PACKAGE_PROFILE {
+            flags.extend(self.path_hiding_flags());
+            // The few C functions would record their folder in their debugging information.
+            let variable = format!("CFLAGS_{}", self.arch.rust.replace('-', "_"));
+            command.env(&variable, words(&variable).join(" ") + " -g0");
+        } else if self.is_native {
+            return command;
+        }
+        flags.extend(
+            self.rust_sysroot
+                .iter()
+                .map(|root| format!("--sysroot={}", root.display())),
+        );
+        if !flags.is_empty() {
+            let flags = [words("RUSTFLAGS"), flags].concat();
+            command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        }
+        // This also keeps the flags from build scripts, so that all architectures share those.
+        command.args(["--target", &self.arch.rust]);
         if self.is_native {
             return command;
         }
-        command.args(["--target", &self.arch.rust]);
         command.env(compiler_variable(&self.arch), self.cc_words.join(" "));
         let linker = format!(
             "CARGO_TARGET_{}_LINKER",
@@ -84,12 +106,20 @@ impl<'w> Toolchain<'w> {
             let mut programs = self.cc_words.iter().filter(|word| !word.starts_with('-'));
             command.env(linker, programs.next_back().unwrap_or(&self.cc_words[0]));
         }
-        if let Some(sysroot) = &self.rust_sysroot {
-            let mut flags = words("RUSTFLAGS");
-            flags.push(format!("--sysroot={}", sysroot.display()));
-            command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-        }
         command
+    }
+
+    /// Flags with which a binary is the same wherever it is built. The last that fits is used.
+    fn path_hiding_flags(&self) -> [String; 3] {
+        let home = env::var_os("HOME").map(|home| PathBuf::from(home).join(".cargo"));
+        let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from).or(home);
+        let crates = cargo_home.unwrap_or_default().join("registry/src");
+        [
+            (&self.workspace.target_dir, "/usr/src/ucx-rs/target"),
+            (&self.workspace.root, "/usr/src/ucx-rs"),
+            (&crates, "/usr/src/crates"),
+        ]
+        .map(|(real, shown)| format!("--remap-path-prefix={}={shown}", real.display()))
     }
 
     /// A place under the target folder for this architecture's products.
@@ -149,6 +179,8 @@ fn words_or(variable: &str, default: &str) -> Vec<String> {
 /// Something that Cargo built, or found up to date.
 #[derive(Deserialize)]
 pub struct Artifact {
+    /// Cargo's name for its package, with the source and the version.
+    pub package_id: String,
     /// The `Cargo.toml` of its package.
     pub manifest_path: PathBuf,
     /// The library, program or test that it was built from.

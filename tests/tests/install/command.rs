@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use ucx_tests::{Finished, Run, repository};
+use ucx_tests::{Finished, Run, c_compiler, repository};
 
 use crate::build_systems::{check_cmake, check_pkg_config};
-use crate::tree::{Tree, can_run};
+use crate::tree::{Tree, can_run, exchange, exchange_source};
 
-fn xtask(arguments: &[&str]) -> Command {
+pub fn xtask(arguments: &[&str]) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     command
         .current_dir(repository())
@@ -80,6 +80,57 @@ fn a_staged_tree_with_a_multiarch_libdir_works_where_it_lands() {
 }
 
 #[test]
+fn the_static_library_shows_only_the_interface_and_works() {
+    let tree = Tree::absent();
+    install(&tree.prefix, &["--static"]).success();
+    let (archive, program) = (tree.prefix.join("lib/libucp.a"), tree.beside("exchange"));
+    let mut nm = Command::new("nm");
+    nm.args(["--extern-only", "--defined-only", "--format=just-symbols"]);
+    let symbols = nm.arg(&archive).run_within(60).success().stdout;
+    let is_interface = |name: &str| name.starts_with("uc");
+    assert!(symbols.lines().all(is_interface), "{symbols}");
+
+    c_compiler()
+        .args([&exchange_source(), &archive])
+        .args(["-lpthread", "-ldl", "-lm", "-I"])
+        .arg(tree.prefix.join("include"))
+        .arg("-o")
+        .arg(&program)
+        .run_within(120)
+        .success();
+    let finished = exchange(&program).run_within(120).success();
+    assert!(finished.stdout.contains("checked bytes"), "{finished}");
+}
+
+#[test]
+fn every_tool_has_a_manual_page_and_completions_with_its_flags() {
+    let tree = Tree::moved();
+    for tool in fs::read_dir(tree.prefix.join("bin")).unwrap() {
+        let tool = tool.unwrap().path();
+        let name = tool.file_name().unwrap().to_str().unwrap();
+        let read = |path: String| fs::read_to_string(tree.prefix.join("share").join(path)).unwrap();
+        let page = read(format!("man/man1/{name}.1")).replace('\\', "");
+        let bash = read(format!("bash-completion/completions/{name}"));
+        let zsh = read(format!("zsh/site-functions/_{name}"));
+        let help = Command::new(&tool).arg("-h").run_within(60).success();
+        let starts = help
+            .stdout
+            .lines()
+            .filter_map(|line| line.trim().split([' ', ',']).next());
+        let flags: Vec<_> = starts
+            .filter(|word| word.starts_with('-') && word.len() > 1)
+            .collect();
+        assert!(flags.len() > 1, "{help}");
+        for flag in flags {
+            assert!(
+                [&page, &bash, &zsh].iter().all(|text| text.contains(flag)),
+                "{name} {flag}"
+            );
+        }
+    }
+}
+
+#[test]
 fn another_ucx_is_not_overwritten() {
     let tree = Tree::absent();
     let library = tree.prefix.join("lib/libucp.so.0");
@@ -102,9 +153,14 @@ fn bad_options_are_refused_and_nothing_is_written() {
     ] {
         assert_refused(&install(&tree.prefix, &options), complaint);
     }
-    for format in ["deb", "rpm", "site,src"] {
-        let mut dist = xtask(&["dist", "--format", format, "--out"]);
-        assert_refused(&dist.arg(&tree.prefix).run_within(600), "not built yet");
+    for (options, complaint) in [
+        (["--arch", "s390x,vax"], "unknown architecture `vax`"),
+        (["--format", "msi"], "possible values: site, deb"),
+        (["--modules", "abacus"], "no module `abacus`"),
+    ] {
+        let mut dist = xtask(&["dist", "--out"]);
+        dist.arg(&tree.prefix).args(options);
+        assert_refused(&dist.run_within(600), complaint);
     }
     assert!(!tree.prefix.exists());
 

@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use ucx_tests::{Finished, Run, skip};
 
+use crate::command::xtask;
 use crate::tree::{Tree, assert_exchanged_through, clean_command, exchange_source};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -46,14 +47,16 @@ impl ModuleSystem {
             .env("SOURCE", exchange_source())
             .current_dir(tree.beside(""))
             .arg("-c")
-            .arg(format!("source \"$0\"; export MODULEPATH=$1; {script}"))
+            .arg(format!(
+                "source \"$0\"; unset MANPATH; export MODULEPATH=$1; {script}"
+            ))
             .args([&self.0, folder])
             .run_within(120)
     }
 
     fn check_load_and_unload(&self, tree: &Tree, folder: &Path) {
         let script = r#"
-            paths() { env | grep -E '^(PATH|CPATH|(LD_)?LIBRARY_PATH|(PKG_CONFIG|CMAKE_PREFIX)_PATH)=' | sort; }
+            paths() { env | grep -E '^((MAN|C)?PATH|(LD_)?LIBRARY_PATH|(PKG_CONFIG|CMAKE_PREFIX)_PATH)=' | sort; }
             before=$(paths)
             module load ucx-rs || exit
             paths
@@ -67,6 +70,7 @@ impl ModuleSystem {
         for expected in [
             format!("{prefix}/bin/ucx_info"),
             format!("CPATH={prefix}/include"),
+            format!("MANPATH={prefix}/share/man"),
             format!("LIBRARY_PATH={prefix}/lib"),
             format!("PKG_CONFIG_PATH={prefix}/lib/pkgconfig"),
             format!("CMAKE_PREFIX_PATH={prefix}"),
@@ -143,5 +147,29 @@ fn lua_modulefile_in_lmod() {
     if let Some(system) = ModuleSystem::lmod() {
         let tree = Tree::moved();
         system.check(&tree, &tree.prefix.join("share/lmod"));
+    }
+}
+
+#[test]
+fn a_build_tree_loads_as_ucx_rs_dev() {
+    let advice = xtask(&["develop"]).run_within(1800).success().stdout;
+    let systems = [
+        (ModuleSystem::environment_modules(), advice.clone()),
+        (
+            ModuleSystem::lmod(),
+            advice.replace("share/modulefiles", "share/lmod"),
+        ),
+    ];
+    for (system, load) in systems {
+        let Some(system) = system else { continue };
+        let tree = Tree::absent();
+        let script =
+            format!("{load} ucx_info -v && echo \"$RUST_BACKTRACE $(command -v ucx_info)\"");
+        let finished = system.run(&tree, &tree.prefix, &script).success();
+        let last = finished.stdout.lines().last().unwrap();
+        assert!(
+            last.starts_with("1 /") && last.ends_with("/develop/bin/ucx_info"),
+            "{finished}"
+        );
     }
 }

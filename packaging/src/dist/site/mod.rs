@@ -2,19 +2,21 @@
 //!
 //! Its name holds the version, so that several versions can be installed together.
 
-use std::env;
+mod deb;
+mod requirements;
+mod rpm;
+
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::requirements::Requirements;
-use super::{deb, rpm, tarball};
-use crate::files::{self, FolderLock};
-use crate::install::{self, Contents, Item, Layout, Recipe, Tree};
+use self::requirements::Requirements;
+use super::{Job, tarball};
+use crate::files;
+use crate::install::{self, Binaries, Contents, Item, Layout, Recipe, Tree};
 use crate::matrix::Arch;
-use crate::process::{Run, step};
-use crate::toolchain::Toolchain;
+use crate::process::step;
+use crate::toolchain::{PACKAGE_PROFILE, Toolchain};
 use crate::workspace::{VERSION, Workspace};
 
 /// The number of the package, for one version of the sources.
@@ -130,56 +132,35 @@ impl Stage<'_> {
     }
 }
 
-/// The package in each of its forms, under the target folder.
-pub struct SitePackage {
-    folder: PathBuf,
-    arch: Arch,
-    _in_use: FolderLock,
-}
-
-impl SitePackage {
-    /// Builds what is out of date.
-    pub fn build(toolchain: &Toolchain) -> Result<Self> {
-        let package = Self {
-            folder: toolchain.scratch("site"),
-            arch: toolchain.arch.clone(),
-            _in_use: files::lock(&toolchain.scratch("dist"))?,
-        };
-        let recipe = Recipe {
-            strip: true,
-            ..Recipe::new("release")
-        };
-        let tree = Tree::build(toolchain, &recipe)?;
-        let modulefile = modulefile(toolchain.workspace)?;
-        let epoch = source_date(toolchain.workspace)?;
-        let this_program = files::identity(&env::current_exe()?)?;
-        let inputs = files::digest((
-            tree.digest()?,
-            &modulefile,
-            epoch,
-            deb::maintainer(),
-            this_program,
-        ));
-        files::make_once(&package.folder, &inputs, || {
-            let requirements = Requirements::of(&tree)?;
-            Container::ALL.into_iter().try_for_each(|container| {
-                let stage = Stage {
-                    toolchain,
-                    folder: package.folder.join("stage"),
-                    items: items(&tree, container, &modulefile),
-                    requirements: &requirements,
-                    epoch,
-                };
-                pack(&stage, container, &package.file(container))
-            })
-        })?;
-        Ok(package)
-    }
-
-    /// The file of one form.
-    pub fn file(&self, container: Container) -> PathBuf {
-        self.folder.join(container.file_name(&self.arch))
-    }
+/// Makes the package in each of its forms, unless they are up to date, and returns their folder.
+pub fn package(job: &Job, binaries: &Binaries) -> Result<PathBuf> {
+    let toolchain = binaries.toolchain;
+    let recipe = Recipe {
+        strip: true,
+        ..Recipe::new(PACKAGE_PROFILE)
+    };
+    let tree = Tree::lay_out(binaries, &recipe)?;
+    let modulefile = modulefile(job.workspace)?;
+    job.pack_once(toolchain, "site", (tree.digest()?, &modulefile), |folder| {
+        // A module whose vendor's library is missing does not load, and the rest still works.
+        let is_core = |item: &&Item| !binaries.modules.iter().any(|m| m.name == item.subpackage);
+        let core = tree.items.iter().filter(is_core).cloned().collect();
+        let requirements = Requirements::of(&Tree { items: core })?;
+        Container::ALL.into_iter().try_for_each(|container| {
+            let stage = Stage {
+                toolchain,
+                folder: folder.join("stage"),
+                items: items(&tree, container, &modulefile),
+                requirements: &requirements,
+                epoch: job.epoch,
+            };
+            pack(
+                &stage,
+                container,
+                &folder.join(container.file_name(&toolchain.arch)),
+            )
+        })
+    })
 }
 
 fn items(tree: &Tree, container: Container, modulefile: &str) -> Vec<Item> {
@@ -192,7 +173,12 @@ fn items(tree: &Tree, container: Container, modulefile: &str) -> Vec<Item> {
         subpackage: "modulefiles".to_owned(),
         contents: Contents::Data(modulefile.into()),
     });
-    under_prefix.chain(offers).collect()
+    let overrides = matches!(container, Container::Deb).then(|| Item {
+        path: Path::new("usr/share/lintian/overrides").join(name()),
+        subpackage: "documents".to_owned(),
+        contents: Contents::Data(include_bytes!("../../../files/site.lintian-overrides").into()),
+    });
+    under_prefix.chain(offers).chain(overrides).collect()
 }
 
 fn pack(stage: &Stage, container: Container, output: &Path) -> Result<()> {
@@ -203,29 +189,10 @@ fn pack(stage: &Stage, container: Container, output: &Path) -> Result<()> {
         .try_for_each(|item| item.install(&root))?;
     step("Packing", container.file_name(&stage.toolchain.arch));
     match container {
-        Container::Tarball => tarball::pack(stage, output),
+        // The prefix alone, so that unpacking in `/` leaves the mode of `/opt` as it is.
+        Container::Tarball => tarball::pack(&root, &prefix(), stage.epoch, output),
         Container::Deb => deb::pack(stage, output),
         Container::Rpm => rpm::pack(stage, output),
     }?;
     files::remove_dir(&stage.folder)
-}
-
-/// The time of the sources rather than of the build, so that packing again gives the same bytes.
-fn source_date(workspace: &Workspace) -> Result<u32> {
-    if let Ok(text) = env::var("SOURCE_DATE_EPOCH") {
-        let complaint =
-            || format!("SOURCE_DATE_EPOCH={text} is not a number of seconds since 1970");
-        return text.parse().with_context(complaint);
-    }
-    let mut git = Command::new("git");
-    git.current_dir(&workspace.root)
-        .args(["log", "-1", "--format=%ct"]);
-    if let Some(committed) = git.read().ok().and_then(|text| text.parse().ok()) {
-        return Ok(committed);
-    }
-    let (_, modified) = files::identity(&workspace.root.join("Cargo.toml"))?;
-    Ok(modified
-        .duration_since(std::time::UNIX_EPOCH)?
-        .as_secs()
-        .try_into()?)
 }

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::site::{self, RELEASE, Stage};
+use super::{RELEASE, Stage};
 use crate::install::{Contents, Item};
 use crate::process::{Run, shell_quote};
 use crate::provision::cargo_tool::CargoTool;
@@ -25,7 +25,7 @@ pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
     let any_version = |capability| (capability, "*".into());
     let requires: toml::Table = stage.requirements.for_rpm().map(any_version).collect();
     let settings = toml::toml! {
-        name = (site::name())
+        name = (super::name())
         release = RELEASE
         auto-req = "no"
         requires = requires

@@ -1,31 +1,20 @@
 //! The site package as a DEB, made by `cargo-deb`.
 
-use std::env;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
 
-use super::site::{self, RELEASE, Stage};
+use super::{RELEASE, Stage};
 use crate::files;
 use crate::install::{Contents, Item};
 use crate::process::Run;
 use crate::provision::cargo_tool::CargoTool;
 
-/// The member of the DEB that holds the files.
-pub const PAYLOAD: &str = "data.tar.gz";
-
 const CARGO_DEB: CargoTool = CargoTool {
     name: "cargo-deb",
     version: "3.8.0",
 };
-
-/// Whoever builds the package, named as Debian's own tools expect.
-pub fn maintainer() -> String {
-    let name = env::var("DEBFULLNAME").unwrap_or_else(|_| "The ucx-rs contributors".into());
-    let address = env::var("DEBEMAIL").unwrap_or_else(|_| "packages@ucx-rs.invalid".into());
-    format!("{name} <{address}>").replace(char::is_control, " ")
-}
 
 /// Packs the staged files.
 pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
@@ -42,12 +31,12 @@ pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
         .map(|item| format!("/{}", item.path.display()))
         .collect();
     let settings = toml::toml! {
-        name = (site::name())
+        name = (super::name())
         revision = RELEASE
-        maintainer = (maintainer())
+        maintainer = (crate::recipes::maintainer())
         copyright = "The ucx-rs contributors"
         license-file = ["LICENSE", "0"]
-        extended-description = (site::description())
+        extended-description = (super::description())
         section = "libs"
         priority = "optional"
         depends = (stage.requirements.for_deb()?)
@@ -70,6 +59,12 @@ pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
 
 fn asset(item: &Item) -> toml::Table {
     let path = item.path.display().to_string();
+    // Debian's libraries are not executable.
+    let mode = if path.contains(".so.") {
+        0o644
+    } else {
+        item.mode()
+    };
     match &item.contents {
         Contents::Link(target) => toml::toml! {
             dest = path
@@ -78,7 +73,7 @@ fn asset(item: &Item) -> toml::Table {
         _ => toml::toml! {
             source = (format!("{}/{path}", Stage::ROOT))
             dest = path
-            mode = (format!("{:o}", item.mode()))
+            mode = (format!("{mode:o}"))
         },
     }
 }

@@ -1,0 +1,12 @@
+#!/bin/sh
+# Passes checked data between two processes through what `cargo xtask stage` wrote. It needs no
+# network. Usage: check-staged.sh STAGED LIBDIR
+set -eu
+
+libraries=$PWD/$1/runtime$2
+folder=$(mktemp -d)
+trap 'rm -r "$folder"' EXIT
+${CC:-cc} packaging/files/exchange.c -I"$1/devel/usr/include" "$libraries/libucp.so.0" \
+    -o "$folder/exchange"
+LD_LIBRARY_PATH=$libraries UCX_TLS=self,posix "$folder/exchange" "$folder/exchange" >"$folder/said"
+grep -F "checked bytes through $libraries" "$folder/said"

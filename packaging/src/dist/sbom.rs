@@ -1,0 +1,74 @@
+//! The software bill of materials, in CycloneDX 1.5.
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::install::Binaries;
+use crate::install::crates::Release;
+use crate::process::Run;
+use crate::workspace::{VERSION, rustc};
+use crate::{files, sources};
+
+#[derive(Deserialize)]
+struct LockFile {
+    package: Vec<Locked>,
+}
+
+#[derive(Deserialize)]
+struct Locked {
+    name: String,
+    version: String,
+    checksum: Option<String>,
+}
+
+/// Lists all that is linked into `binaries`, with its licences.
+pub fn describe(binaries: &Binaries, epoch: u32) -> Result<String> {
+    let toolchain = binaries.toolchain;
+    let lock = files::read_text(&toolchain.workspace.root.join("Cargo.lock"))?;
+    let lock: LockFile = toml::from_str(&lock).context("cannot understand Cargo.lock")?;
+    let compiler = rustc().arg("--version").read()?;
+    let mut components = vec![json!({
+        "type": "library",
+        "name": "rust-std",
+        "version": compiler.split(' ').nth(1),
+        "licenses": [{ "expression": "MIT OR Apache-2.0" }],
+    })];
+    for linked in binaries.crates()? {
+        let Release {
+            name,
+            version,
+            license,
+        } = &linked.release;
+        let locked = lock
+            .package
+            .iter()
+            .filter(|p| p.name == *name && p.version == *version);
+        let sums = locked.filter_map(|locked| locked.checksum.as_ref());
+        components.push(json!({
+            "type": "library",
+            "name": name,
+            "version": version,
+            "purl": format!("pkg:cargo/{name}@{}", version.replace('+', "%2B")),
+            "licenses": [{ "expression": license }],
+            "hashes": Vec::from_iter(sums.map(|sum| json!({ "alg": "SHA-256", "content": sum }))),
+        }));
+    }
+    let document = json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.5",
+        "version": 1,
+        "metadata": {
+            "timestamp": sources::date(epoch, "%FT%TZ")?,
+            "component": {
+                "type": "library",
+                "name": "ucx-rs",
+                "version": VERSION,
+                "licenses": [{ "expression": env!("CARGO_PKG_LICENSE") }],
+                "properties": [{ "name": "cdx:rustc:sbom:target:triple", "value": toolchain.arch.rust }],
+            },
+        },
+        "components": components,
+    });
+    Ok(format!("{document:#}\n"))
+}

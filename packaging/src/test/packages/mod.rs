@@ -1,0 +1,185 @@
+//! The suite `packages`: `dist` as its user runs it, then `verify` on what it made.
+
+mod behaviour;
+mod copies;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::Run;
+use super::tally::Tally;
+use crate::files;
+use crate::process::Run as _;
+use crate::provision::system::Family;
+use crate::toolchain::{Toolchain, words};
+use crate::verify::{Check, Packages, Verifier, rebuild};
+
+/// For builds whose speed of running does not matter. The profile `dist` inherits these.
+const QUICK_BUILD: [(&str, &str); 5] = [
+    ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0"),
+    ("CARGO_PROFILE_RELEASE_LTO", "off"),
+    ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16"),
+    ("CARGO_PROFILE_DEV_OPT_LEVEL", "0"),
+    ("CARGO_PROFILE_DEV_DEBUG", "0"),
+];
+
+/// What the tests of one architecture share.
+struct Suite<'a> {
+    run: &'a Run<'a>,
+    toolchain: &'a Toolchain<'a>,
+    /// Holds all that the tests write.
+    folder: PathBuf,
+    /// Everything that `dist` makes by default.
+    made: PathBuf,
+}
+
+/// Names the variable that keeps only the tests with one of its words in their names.
+const FILTER: &str = "UCXRS_TEST_PACKAGES";
+
+/// When a test runs. The short form leaves out most of what compiles the library again.
+#[derive(PartialEq)]
+enum When {
+    Always,
+    Long,
+    Host,
+    HostLong,
+}
+
+type Test = fn(&Suite) -> Result<()>;
+
+const TESTS: &[(&str, When, Test)] = &[
+    (
+        "a_second_dist_does_nothing",
+        When::Always,
+        behaviour::second_run,
+    ),
+    (
+        "another_folder_gives_the_same_bytes",
+        When::Long,
+        copies::reproducible,
+    ),
+    (
+        "a_missing_tool_is_named",
+        When::Host,
+        behaviour::missing_tool,
+    ),
+    (
+        "a_stale_patch_is_refreshed",
+        When::Host,
+        copies::stale_patch,
+    ),
+    (
+        "a_broken_abi_is_told_from_a_grown_one",
+        When::Host,
+        behaviour::abi_changes,
+    ),
+    (
+        "a_module_and_patches_reach_the_packages",
+        When::HostLong,
+        copies::module_and_patches,
+    ),
+    (
+        "cargo_install_from_git_gives_working_tools",
+        When::HostLong,
+        copies::cargo_install,
+    ),
+    ("debian_source_rebuilds", When::Host, |suite| {
+        suite.rebuild(Family::Debian)
+    }),
+    ("fedora_source_rebuilds", When::HostLong, |suite| {
+        suite.rebuild(Family::Fedora)
+    }),
+    ("suse_source_rebuilds", When::HostLong, |suite| {
+        suite.rebuild(Family::Suse)
+    }),
+];
+
+pub fn run(run: &Run, toolchain: &Toolchain) -> Result<Tally> {
+    let folder = toolchain.scratch("packages-test");
+    files::remove_dir(&folder)?;
+    let suite = Suite {
+        run,
+        toolchain,
+        made: folder.join("dist"),
+        folder,
+    };
+    suite
+        .dist(&suite.made)?
+        .run()
+        .context("cannot make the packages")?;
+
+    let (is_host, filter) = (toolchain.is_native, words(FILTER));
+    let is_chosen = |name: &str| filter.is_empty() || filter.iter().any(|word| name.contains(word));
+    let mut tally = Tally::default();
+    for (name, when, test) in TESTS {
+        let is_left_out = (run.options.short && [When::Long, When::HostLong].contains(when))
+            || (!is_host && [When::Host, When::HostLong].contains(when));
+        if !is_left_out && is_chosen(name) {
+            tally += Tally::of_check(name, test(&suite));
+        }
+    }
+    if is_chosen("verify") {
+        let mut verifier = suite.verifier(&suite.made)?;
+        // The source packages are the same for every architecture.
+        verifier.packages.sources.retain(|_| is_host);
+        // `dist` itself has passed data through the packages.
+        tally += verifier.run(&[Check::Checksums, Check::Contents, Check::Lint])?;
+    }
+    if is_host && is_chosen("signed_install") {
+        let signed = behaviour::signed_copy(&suite).context("cannot sign the packages")?;
+        tally += suite
+            .verifier(&signed)?
+            .run(&[Check::Checksums, Check::Install])?;
+    }
+    // Last, since it spoils what `dist` has kept.
+    let name = "an_interruption_leaves_no_half_package";
+    if is_host && is_chosen(name) {
+        tally += Tally::of_check(name, behaviour::interruption(&suite));
+    }
+    Ok(tally)
+}
+
+impl Suite<'_> {
+    fn xtask(&self, task: &str) -> Result<Command> {
+        let workspace = self.run.workspace;
+        let mut xtask = Command::new(env::current_exe()?);
+        xtask
+            .arg(task)
+            .args(workspace.assume_yes.then_some("--yes"));
+        Ok(xtask)
+    }
+
+    fn dist(&self, out: &Path) -> Result<Command> {
+        let mut dist = self.xtask("dist")?;
+        if !self.toolchain.is_native {
+            dist.args(["--arch", &self.toolchain.arch.name]);
+        }
+        dist.arg("--out").arg(out);
+        Ok(dist)
+    }
+
+    fn rebuild(&self, family: Family) -> Result<()> {
+        let sources = Packages::find(&self.made)?.sources;
+        let source = sources.iter().find(|(its, _)| *its == family);
+        let (_, source) = source.context("there is no such source package")?;
+        let variables = if self.run.options.short {
+            &QUICK_BUILD[..]
+        } else {
+            &[]
+        };
+        rebuild::check(
+            self.run.workspace,
+            &self.run.network,
+            family,
+            source,
+            variables,
+        )
+    }
+
+    fn verifier(&self, folder: &Path) -> Result<Verifier<'_>> {
+        Verifier::new(self.run.workspace, &self.run.network, folder)
+    }
+}

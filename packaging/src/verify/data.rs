@@ -1,0 +1,42 @@
+//! Using a set of packages without installing it.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::packages::{Kind, Set};
+use crate::exchange::{Client, Linking, Transport};
+use crate::namespace::Network;
+use crate::process::Run;
+use crate::toolchain::Toolchain;
+
+/// Unpacks the set, runs a tool of it, and passes checked data through each of its libraries.
+pub fn pass_data(toolchain: &Toolchain, set: &Set, network: &Network) -> Result<()> {
+    let unpacked = set.unpack(&toolchain.scratch(""))?;
+    let (prefix, libraries) = (&unpacked.prefix, &unpacked.libraries);
+    let words = toolchain
+        .runner()?
+        .command_line(&prefix.join("bin/ucx_info"));
+    let version = Command::new(&words[0]).args(&words[1..]).arg("-v").read()?;
+    ensure!(
+        version.contains("ucx-rs"),
+        "`ucx_info -v` printed {version}"
+    );
+
+    let shared = match set.kind {
+        Kind::Site(_) => Linking::Tree,
+        Kind::System(_) => Linking::System,
+    };
+    let has_archive = libraries.join("libucp.a").exists();
+    for linking in [shared]
+        .into_iter()
+        .chain(has_archive.then_some(Linking::Static))
+    {
+        let program = unpacked.root.path().join("exchange");
+        let client = Client::link(toolchain, prefix, libraries, linking, &program)?;
+        for transport in [Transport::SharedMemory, Transport::Tcp] {
+            client.exchange(&client, transport, network)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+# packaging/manifest.toml says which file goes where; `cargo xtask stage` applies it.
+# `cargo xtask recipes` writes the versions, and what stands between "begin" and "end".
+
+# Pass data through the libraries after building them.
+%bcond_without check
+%bcond_without static
+# Compile nothing, and take the folder staged/ from among the sources.
+%bcond_with prebuilt
+
+# The release of UCX whose interface this is. The packages stand in for UCX's under that version,
+# with a release that none of UCX's own plug-in packages can ask for.
+%global api_version 1.22.0
+%global stands_for %{api_version}-0.rs
+%global documents staged/documents/usr/share/doc/ucx-rs
+%global runtime libucx_rs0
+
+Name:           ucx-rs
+Version:        0.1.0
+Release:        0
+Summary:        UCX-compatible communication library
+# The project's own licence, then those of the linked crates, which NOTICES lists.
+License:        BSD-3-Clause AND MIT AND Zlib AND (Apache-2.0 OR MIT)
+Group:          Development/Libraries/C and C++
+# `cargo xtask dist --format src` makes the first two.
+Source0:        %{name}-%{version}.tar.gz
+Source1:        %{name}-%{version}-vendor.tar.gz
+Source2:        baselibs.conf
+Source3:        %{name}-rpmlintrc
+# begin patches
+# end patches
+ExclusiveArch:  x86_64 aarch64 ppc64le ppc64 riscv64 s390x
+
+%if %{with prebuilt}
+Source9:        staged
+%else
+BuildRequires:  cargo
+BuildRequires:  gcc
+BuildRequires:  pkgconfig
+BuildRequires:  rust >= 1.85
+%endif
+
+%description
+ucx-rs is an independent implementation of the UCX interface, which MPI
+libraries use to pass messages. Every process of a job must use it.
+
+%package -n libucx_rs0
+Summary:        Implementation behind the four libraries of ucx-rs
+Group:          System/Libraries
+# The four share their state, so none can be mixed with UCX's.
+Requires:       libucm-rs0%{?_isa} = %{version}-%{release}
+Requires:       libucp-rs0%{?_isa} = %{version}-%{release}
+Requires:       libucs-rs0%{?_isa} = %{version}-%{release}
+Requires:       libuct-rs0%{?_isa} = %{version}-%{release}
+# UCX's tools call its private functions, so they are replaced too.
+Requires:       (%{name}-tools if openucx-tools)
+# begin bundled-crates
+# end bundled-crates
+
+%description -n libucx_rs0
+ucx-rs is an independent implementation of the UCX interface, which MPI
+libraries use to pass messages. Every process of a job must use it.
+
+%package -n libucm-rs0
+Summary:        UCX-compatible library of memory events
+Group:          System/Libraries
+Requires:       libucx_rs0%{?_isa} = %{version}-%{release}
+Provides:       libucm0 = %{stands_for}
+Provides:       libucm0%{?_isa} = %{stands_for}
+Conflicts:      libucm0
+
+%description -n libucm-rs0
+The UCM interface of ucx-rs. It takes the place of the package libucm0.
+
+%package -n libucp-rs0
+Summary:        UCX-compatible library of protocols
+Group:          System/Libraries
+Requires:       libucx_rs0%{?_isa} = %{version}-%{release}
+Provides:       libucp0 = %{stands_for}
+Provides:       libucp0%{?_isa} = %{stands_for}
+Conflicts:      libucp0
+
+%description -n libucp-rs0
+The UCP interface of ucx-rs. It takes the place of the package libucp0.
+
+%package -n libucs-rs0
+Summary:        UCX-compatible library of services
+Group:          System/Libraries
+Requires:       libucx_rs0%{?_isa} = %{version}-%{release}
+Provides:       libucs0 = %{stands_for}
+Provides:       libucs0%{?_isa} = %{stands_for}
+Conflicts:      libucs0
+
+%description -n libucs-rs0
+The UCS interface of ucx-rs. It takes the place of the package libucs0.
+
+%package -n libuct-rs0
+Summary:        UCX-compatible library of transports
+Group:          System/Libraries
+Requires:       libucx_rs0%{?_isa} = %{version}-%{release}
+Provides:       libuct0 = %{stands_for}
+Provides:       libuct0%{?_isa} = %{stands_for}
+Conflicts:      libuct0
+
+%description -n libuct-rs0
+The UCT interface of ucx-rs. It takes the place of the package libuct0.
+
+%package tools
+Summary:        Tools and settings of ucx-rs
+Group:          System/Console
+Requires:       libucx_rs0%{?_isa} = %{version}-%{release}
+Provides:       openucx-tools = %{stands_for}
+Conflicts:      openucx-tools
+
+%description tools
+The tools that list the transports and settings of ucx-rs, and that measure its
+latency and bandwidth.
+
+%package devel
+Summary:        Development files for ucx-rs
+Group:          Development/Libraries/C and C++
+Requires:       libucm-rs0%{?_isa} = %{version}-%{release}
+Requires:       libucp-rs0%{?_isa} = %{version}-%{release}
+Requires:       libucs-rs0%{?_isa} = %{version}-%{release}
+Requires:       libuct-rs0%{?_isa} = %{version}-%{release}
+Provides:       libucm-devel = %{stands_for}
+Provides:       libucp-devel = %{stands_for}
+Provides:       libucs-devel = %{stands_for}
+Provides:       libuct-devel = %{stands_for}
+Conflicts:      libucm-devel
+Conflicts:      libucp-devel
+Conflicts:      libucs-devel
+Conflicts:      libuct-devel
+
+%description devel
+The headers of ucx-rs, and its files for pkg-config and CMake.
+
+%if %{with static}
+%package devel-static
+Summary:        Static library of ucx-rs
+Group:          Development/Libraries/C and C++
+Requires:       %{name}-devel%{?_isa} = %{version}-%{release}
+
+%description devel-static
+The implementation of ucx-rs, for linking into a program.
+%endif
+
+# begin modules
+# end modules
+
+%prep
+%if %{with prebuilt}
+%setup -q -c -T
+cp -a %{SOURCE9} .
+%else
+%autosetup -a 1 -p 1
+%endif
+
+%build
+%if %{without prebuilt}
+%set_build_flags
+export RUSTFLAGS="${RUSTFLAGS:-%{?build_rustflags}}" CARGO_BUILD_JOBS="${RPM_BUILD_NCPUS:-1}"
+packaging/files/cargo-offline.sh xtask stage --out staged --libdir %{_libdir} \
+    $(for module in %{?modules}; do echo --modules=$module; done)
+%endif
+
+%install
+mkdir -p %{buildroot}
+for subpackage in runtime devel tools %{?with_static:static} %{?modules}; do
+    cp -a staged/$subpackage/* %{buildroot}
+done
+for library in libucm libucp libucs libuct libucx_rs; do
+    grep "/$library\.so" staged/runtime.files >$library.files
+done
+grep -v '/libuc[a-z_]*\.so' staged/runtime.files >settings.files
+
+%check
+%if %{with check}
+packaging/files/check-staged.sh staged %{_libdir}
+%endif
+
+%post -n libucx_rs0 -p /sbin/ldconfig
+%postun -n libucx_rs0 -p /sbin/ldconfig
+%post -n libucm-rs0 -p /sbin/ldconfig
+%postun -n libucm-rs0 -p /sbin/ldconfig
+%post -n libucp-rs0 -p /sbin/ldconfig
+%postun -n libucp-rs0 -p /sbin/ldconfig
+%post -n libucs-rs0 -p /sbin/ldconfig
+%postun -n libucs-rs0 -p /sbin/ldconfig
+%post -n libuct-rs0 -p /sbin/ldconfig
+%postun -n libuct-rs0 -p /sbin/ldconfig
+
+%files -n libucx_rs0 -f libucx_rs.files
+%license %{documents}/LICENSE %{documents}/NOTICES
+
+%files -n libucm-rs0 -f libucm.files
+
+%files -n libucp-rs0 -f libucp.files
+
+%files -n libucs-rs0 -f libucs.files
+
+%files -n libuct-rs0 -f libuct.files
+
+%files tools -f staged/tools.files -f settings.files
+%doc %{documents}/README.md %{documents}/docs
+%dir %{_datadir}/fish
+%dir %{_datadir}/fish/vendor_completions.d
+%dir %{_datadir}/zsh
+%dir %{_datadir}/zsh/site-functions
+
+%files devel -f staged/devel.files
+%dir %{_libdir}/cmake
+
+%if %{with static}
+%files devel-static -f staged/static.files
+%endif
+
+%changelog

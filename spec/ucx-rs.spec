@@ -1,0 +1,116 @@
+# packaging/manifest.toml says which file goes where; `cargo xtask stage` applies it.
+# `cargo xtask recipes` writes the versions, and what stands between "begin" and "end".
+
+# Pass data through the libraries after building them.
+%bcond_without check
+%bcond_without static
+# Compile nothing, and take the folder staged/ from among the sources.
+%bcond_with prebuilt
+
+# The release of UCX whose interface this is. The packages stand in for UCX's under that version,
+# with a release that none of UCX's own plug-in packages can ask for.
+%global api_version 1.22.0
+%global stands_for %{api_version}-0.rs
+%global documents staged/documents/usr/share/doc/ucx-rs
+%global runtime %{name}
+
+Name:           ucx-rs
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        UCX-compatible communication library
+# The project's own licence, then those of the linked crates, which NOTICES lists.
+License:        BSD-3-Clause AND MIT AND Zlib AND (Apache-2.0 OR MIT)
+# `cargo xtask dist --format src` makes both.
+Source0:        %{name}-%{version}.tar.gz
+Source1:        %{name}-%{version}-vendor.tar.gz
+# begin patches
+# end patches
+ExclusiveArch:  x86_64 aarch64 ppc64le ppc64 riscv64 s390x
+
+%if %{with prebuilt}
+Source9:        staged
+%else
+BuildRequires:  cargo
+BuildRequires:  gcc
+BuildRequires:  rust >= 1.85
+%endif
+
+# No Obsoletes: switching is the administrator's choice, and so is switching back.
+Provides:       ucx = %{stands_for}
+Provides:       ucx%{?_isa} = %{stands_for}
+Conflicts:      ucx
+# begin bundled-crates
+# end bundled-crates
+
+%description
+ucx-rs is an independent implementation of the UCX interface, which MPI
+libraries use to pass messages. Every process of a job must use it.
+
+This package holds the shared libraries and the tools, and takes the place of
+the package ucx.
+
+%package devel
+Summary:        Development files for ucx-rs
+Requires:       %{name}%{?_isa} = %{version}-%{release}
+Provides:       ucx-devel = %{stands_for}
+Provides:       ucx-devel%{?_isa} = %{stands_for}
+Conflicts:      ucx-devel
+
+%description devel
+The headers of ucx-rs, and its files for pkg-config and CMake.
+
+%if %{with static}
+%package static
+Summary:        Static library of ucx-rs
+Requires:       %{name}-devel%{?_isa} = %{version}-%{release}
+Provides:       ucx-static = %{stands_for}
+Provides:       ucx-static%{?_isa} = %{stands_for}
+Conflicts:      ucx-static
+
+%description static
+The implementation of ucx-rs, for linking into a program.
+%endif
+
+# begin modules
+# end modules
+
+%prep
+%if %{with prebuilt}
+%setup -q -c -T
+cp -a %{SOURCE9} .
+%else
+%autosetup -a 1 -p 1
+%endif
+
+%build
+%if %{without prebuilt}
+%set_build_flags
+export RUSTFLAGS="${RUSTFLAGS:-%{?build_rustflags}}" CARGO_BUILD_JOBS="${RPM_BUILD_NCPUS:-1}"
+packaging/files/cargo-offline.sh xtask stage --out staged --libdir %{_libdir} \
+    $(for module in %{?modules}; do echo --modules=$module; done)
+%endif
+
+%install
+mkdir -p %{buildroot}
+for subpackage in runtime devel tools %{?with_static:static} %{?modules}; do
+    cp -a staged/$subpackage/* %{buildroot}
+done
+
+%check
+%if %{with check}
+packaging/files/check-staged.sh staged %{_libdir}
+%endif
+
+%files -f staged/runtime.files -f staged/tools.files
+%license %{documents}/LICENSE %{documents}/NOTICES
+%doc %{documents}/README.md %{documents}/docs
+
+%files devel -f staged/devel.files
+
+%if %{with static}
+%files static -f staged/static.files
+%endif
+
+%changelog
+* Fri Dec 25 2026 The ucx-rs contributors <packages@ucx-rs.invalid> - 0.1.0-1
+- Release 0.1.0
