@@ -142,7 +142,9 @@ static void measure(const work_t *next)
     test = find_test(starts ? "tag:latency" : work.test);
     if (!work.size && (test->size_is_count || test->features != UCP_FEATURE_TAG))
         die("only tagged messages may be empty");
-    window = !strstr(work.test, ":stream") ? 1 : work.touch ? at_most(WINDOW, TOUCHED_BYTES) : WINDOW;
+    window = strstr(work.test, ":stream") ? WINDOW : 1;
+    if (work.touch)
+        window = at_most(window, TOUCHED_BYTES);
     slots = work.touch ? window : 1;
     if (leader) {
         expect_round();

@@ -119,8 +119,9 @@ static inline void await_active(void *unused, uint64_t message)
         ucp_worker_progress(worker);
     for (; active.fetched < active.arrived && active.fetched < message + window; active.fetched++) {
         uint64_t next = active.fetched;
-        active.requests[next % WINDOW] = ucp_am_recv_data_nbx(
-            worker, active.offers[next % (2 * WINDOW)], incoming + offset_of(next), work.size, &plain);
+        void *offer = active.offers[next % (2 * WINDOW)];
+        active.requests[next % WINDOW] =
+            ucp_am_recv_data_nbx(worker, offer, incoming + offset_of(next), work.size, &plain);
     }
     void **offer = &active.offers[message % (2 * WINDOW)];
     if (*offer) {
@@ -147,7 +148,8 @@ static void connect_socket(void)
 {
     if (connection >= 0)
         return;
-    struct sockaddr_in mine = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)}, theirs;
+    struct sockaddr_in mine = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    struct sockaddr_in theirs;
     socklen_t length = sizeof mine;
     int first = socket(AF_INET, SOCK_STREAM, 0);
     if (leader && (bind(first, (void *)&mine, length) || listen(first, 1) ||

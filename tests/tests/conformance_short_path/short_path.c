@@ -191,7 +191,8 @@ static int trace(pid_t child)
 
 int main(void)
 {
-    void *page = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    void *page =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pid_t child;
     if (page == MAP_FAILED || (child = fork()) < 0)
         die("cannot start the second process: %s", strerror(errno));
@@ -202,7 +203,7 @@ int main(void)
     }
 
     int status = trace(child);
-    const char *names[] = {[CONTROL] = "control", [OPERATION] = "operations", [PROGRESS] = "progress"};
+    const char *names[] = {"outside", "control", "operations", "progress"};
     for (phase_t phase = CONTROL; phase < PHASES; phase++)
         printf("%s: %ld allocations, %ld system calls\n", names[phase], shared->allocations[phase],
                shared->calls[phase]);
