@@ -299,24 +299,16 @@ static void act_without_the_key(void *request, ucs_status_t status, void *scene)
 static void reach_the_partner(scene_t *scene, access_t access)
 {
     if (!ACTOR) {
-        void *packed;
-        size_t length;
-        ucp_mem_h handle = scene->size % 2 ? map_memory(NULL, scene->size, UCP_MEM_MAP_ALLOCATE)
-                                           : map_memory(calloc(1, scene->size), scene->size, 0);
+        origin_t origin = scene->size % 2 ? ALLOCATED : REGISTERED;
+        ucp_mem_h handle = new_memory(origin, scene->size);
         void *bytes = query_memory(handle).address;
-        OK(ucp_rkey_pack(me.context, handle, &packed, &length));
-        tell(PEER, packed, length);
-        tell_number(PEER, (uintptr_t)bytes);
-        ucp_rkey_buffer_release(packed);
+        offer_memory(handle, PEER);
         BARRIER();
         settle();
         OK(ucp_mem_unmap(me.context, handle));
-        return free(scene->size % 2 ? NULL : bytes);
+        return free(origin == REGISTERED ? bytes : NULL);
     }
-    void *packed = hear(PEER);
-    window_t window = {.endpoint = scene->subject, .address = hear_number(PEER)};
-    OK(ucp_ep_rkey_unpack(scene->subject, packed, &window.key));
-    free(packed);
+    window_t window = reach_memory(scene->subject, PEER);
     key_in_use = window.key;
     ucp_request_param_t params = acting(scene);
     params.cb.send = act_without_the_key;

@@ -215,3 +215,66 @@ CASE(close_from_the_send_that_used_the_endpoint, .unconnected = true)
         discard(trigger.buffer);
     }
 }
+
+/* A datatype of eight bytes, whose functions call the worker that is calling them. */
+typedef struct {
+    ucp_ep_h endpoint;
+    void *finished_request;
+    unsigned calls;
+} meddler_t;
+
+static void meddle(void *state)
+{
+    meddler_t *meddler = state;
+    meddler->calls++;
+    if (meddler->finished_request)
+        ucp_request_free(meddler->finished_request);
+    meddler->finished_request = NULL;
+    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
+    void *result = ucp_tag_recv_nbx(me.worker, NULL, 0, 2, EXACT, &params);
+    CHECK(result == UCS_STATUS_PTR(UCS_ERR_BUSY) || result == UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE));
+}
+
+static void *start_meddling(void *context, const void *buffer UNUSED, size_t count UNUSED)
+{
+    return context;
+}
+
+static size_t meddler_size(void *state UNUSED)
+{
+    return 8;
+}
+
+static size_t pack_and_meddle(void *state, size_t offset UNUSED, void *destination,
+                              size_t room UNUSED)
+{
+    meddler_t *meddler = state;
+    meddle(meddler);
+    STATUS(UCS_PTR_STATUS(ucp_tag_send_nbx(meddler->endpoint, "", 1, 2, &no_params)), UCS_ERR_BUSY);
+    STATUS(UCS_PTR_STATUS(ucp_ep_close_nbx(meddler->endpoint, &no_params)), UCS_ERR_BUSY);
+    fill(destination, 8, 1);
+    return 8;
+}
+
+CASE(a_datatype_that_calls_its_worker_is_refused_and_harms_nothing,
+     .beyond_upstream = "leaves that undefined")
+{
+    if (RECEIVER) {
+        receive_message(1, 8);
+        return receive_message(3, 8);
+    }
+    static const ucp_generic_dt_ops_t operations = {
+        .start_pack = start_meddling,
+        .packed_size = meddler_size,
+        .pack = pack_and_meddle,
+        .finish = meddle,
+    };
+    meddler_t meddler = {EP, ucp_tag_recv_nbx(me.worker, NULL, 0, 2, EXACT, &no_params), 0};
+    ucp_request_cancel(me.worker, meddler.finished_request);
+    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE};
+    OK(ucp_dt_create_generic(&operations, &meddler, &params.datatype));
+    OK(await_request(ucp_tag_send_nbx(EP, &meddler, 1, 1, &params)));
+    EQUAL(meddler.calls, 2);
+    ucp_dt_destroy(params.datatype);
+    send_message(EP, 3, 8);
+}

@@ -1,5 +1,5 @@
 /* Peers that end. */
-#include "harness.h"
+#include "harness/window.h"
 
 #include <signal.h>
 #include <sys/wait.h>
@@ -251,4 +251,39 @@ CASE(a_forked_child_leaves_its_parents_connections_alone, .needs_processes = tru
             OK(ucp_worker_wait(me.worker));
     receive_message(1, 64);
     receive_message(2, MIB);
+}
+
+/* Until the death is noticed, an access to shared memory may still succeed. */
+RMA_CASE(a_killed_owner_fails_the_accesses_to_its_memory, WITH_A_DEATH,
+         .beyond_upstream = "has no atomics on an endpoint that handles errors")
+{
+    enum { SIZE = 100000 };
+    window_t windows[2];
+    greet();
+    FOR_EACH_ORIGIN(origin) {
+        if (me.rank == 1)
+            offer_memory(new_memory(origin, SIZE), 0);
+        else
+            windows[origin] = reach_memory(EP, 1);
+    }
+    if (me.rank == 1)
+        die_when_told();
+    hear_number(1);
+    uint8_t *copy = blank(SIZE);
+    void *waiting = ucp_get_nbx(EP, copy, SIZE, windows[0].address, windows[0].key, &no_params);
+    kill_rank_1();
+    put(&windows[ALLOCATED], 0, copy, SIZE);
+    CHECK(UCS_STATUS_IS_ERR(await_request(waiting)));
+    WAIT_UNTIL(endpoint_errors.count);
+    FOR_EACH_ORIGIN(origin) {
+        window_t *window = &windows[origin];
+        uint64_t one = 1, old;
+        CHECK(UCS_STATUS_IS_ERR(put(window, 0, copy, 8)) || UCS_STATUS_IS_ERR(flush(window)));
+        CHECK(UCS_STATUS_IS_ERR(get(window, 0, copy, SIZE)));
+        CHECK(UCS_STATUS_IS_ERR(
+            await_request(start_atomic(window, 0, UCP_ATOMIC_OP_ADD, 8, &one, &old, no_params))));
+        ucp_rkey_destroy(window->key);
+    }
+    expect_one_error(EP);
+    discard(copy);
 }

@@ -66,6 +66,7 @@ extern struct options {
     unsigned lanes;        /* how many network devices must carry a long message */
     form_t form;
     bool upstream;
+    bool locked; /* every case's worker uses UCS_THREAD_MODE_MULTI */
 } options;
 
 /* `normal`, or `brief` in the short form. */

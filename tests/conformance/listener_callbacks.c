@@ -100,7 +100,7 @@ static void cause_an_endpoint(scene_t *scene)
     });
 }
 
-SCENE_CASE(an_accept_handler, .beyond_upstream = "cannot close such an endpoint by force")
+SCENE_CASE(an_accept_handler)
 {
     play_scenes(cause_an_endpoint);
 }

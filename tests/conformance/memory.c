@@ -311,7 +311,7 @@ RMA_CASE(shared_memory_needs_no_help_from_its_owner, .needs_processes = true)
 
 CASE(an_exported_handle_stands_for_the_exporters_memory,
      .features = ONE_SIDED | UCP_FEATURE_EXPORTED_MEMH,
-     .beyond_upstream = "needs an adapter that shares keys")
+     .beyond_upstream = "has none on these transports")
 {
     enum { SIZE = 200000 };
     ucp_mem_h handle;

@@ -152,8 +152,7 @@ RMA_CASE(a_strong_fence_orders_puts, .adjust = with_strong_fences, .needs_proces
         put_data_and_then_a_flag(REGISTERED, ALLOCATED, size);
 }
 
-RMA_CASE(a_direct_write_does_not_pass_a_fence,
-         .beyond_upstream = "promises that only of a strong fence")
+RMA_CASE(a_direct_write_does_not_pass_a_fence)
 {
     FOR_EACH_SAMPLE(size)
         put_data_and_then_a_flag(REGISTERED, ALLOCATED, size);

@@ -135,8 +135,7 @@ STREAM_CASE(closing_drops_unread_data)
     (SENDER ? write_pattern : read_pattern)(EP, 100, 2);
 }
 
-STREAM_CASE(data_for_a_closed_endpoint_reaches_no_other,
-            .beyond_upstream = "may fail the writer's connection")
+STREAM_CASE(data_for_a_closed_endpoint_reaches_no_other)
 {
     ucp_ep_h closed = paired_endpoint(NULL);
     if (RECEIVER)

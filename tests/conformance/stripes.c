@@ -155,7 +155,7 @@ static void end_receives(op_t ops[TRANSFERS])
     }
 }
 
-#define INTERRUPTED .handle_errors = true, .beyond_upstream = "may leave a rendezvous waiting"
+#define INTERRUPTED .handle_errors = true, .beyond_upstream = "does not promise that they end"
 
 CASE(a_forced_close_ends_every_request, INTERRUPTED)
 {

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::settings::long;
-use crate::{CProgram, Finished, Library, Running, short, skip, verified_bytes};
+use crate::{CProgram, Finished, Library, Namespace, Run, Running, short, skip, verified_bytes};
 
 /// The suite's program, built against the library under test.
 #[derive(Debug)]
@@ -75,6 +75,17 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Runs `command` in a network namespace of its own. Where there is none, the harness still
+    /// keeps to the loopback interface.
+    #[track_caller]
+    pub fn in_private(command: &mut Command) -> Self {
+        let namespace = Namespace::new();
+        Self::of(match &namespace {
+            Ok(namespace) => namespace.enter(command).start(),
+            Err(_) => command.start(),
+        })
+    }
+
     /// Waits for a run, and records the cases that it skipped. Each case has its own time limit.
     #[track_caller]
     pub fn of(run: Running) -> Self {

@@ -189,15 +189,23 @@ topics! {
     in_one_process: configuration memory_events;
 }
 
+/// A lock that is held during a callback must let the callback back in.
+#[test]
+fn callbacks_of_a_multi_threaded_worker() {
+    let mut command = Conformance::get().command("posix");
+    command.args([
+        "--locked",
+        "callbacks",
+        "callback_kinds",
+        "listener_callbacks",
+    ]);
+    Outcome::in_private(command.env("UCX_TLS", "posix,cma,tcp"));
+}
+
 /// These cases choose their own transports.
 fn run_in_one_process(topic: &str) {
     let mut command = Conformance::get().command("posix");
-    command.arg(topic).env_remove("UCX_LOG_LEVEL");
-    let namespace = Namespace::new();
-    if let Ok(namespace) = &namespace {
-        command = namespace.enter(&command);
-    }
-    Outcome::of(command.start());
+    Outcome::in_private(command.arg(topic).env_remove("UCX_LOG_LEVEL"));
 }
 
 #[test]

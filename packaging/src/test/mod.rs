@@ -4,6 +4,7 @@ mod coverage;
 mod cross;
 mod foreign_mpi;
 mod harness;
+mod mpi4py;
 mod packages;
 mod suite;
 mod suites;

@@ -24,8 +24,10 @@ pub enum Suite {
     Network,
     /// A foreign process and a native one exchanging messages
     Interop,
-    /// The distribution's MPI libraries, running on this one
+    /// The distribution's MPI libraries, running on this one, and the tests of mpi4py
     Mpi,
+    /// The conformance cases under Valgrind
+    Valgrind,
     /// What `dist` makes: linted, installed in throw-away systems, and rebuilt
     Packages,
 }
@@ -41,6 +43,8 @@ const ABI_PACKAGES: &[Package] =
 
 const BINDGEN_PACKAGES: &[Package] =
     &[Package::by_family("bindgen", "bindgen-cli", "rust-bindgen").providing("bindgen")];
+
+const VALGRIND_PACKAGES: &[Package] = &[Package::named("valgrind").providing("valgrind")];
 
 const MPI_PACKAGES: &[Package] = &[
     Package::by_family("openmpi-bin", "openmpi", "openmpi4"),
@@ -67,7 +71,7 @@ impl Suite {
         match self {
             Self::Unit | Self::Conformance | Self::Network | Self::Packages => true,
             Self::Cpus => !arch.cpus.is_empty(),
-            Self::Abi | Self::Install => is_native,
+            Self::Abi | Self::Install | Self::Valgrind => is_native,
             Self::Interop => !is_native,
             Self::Mpi => is_native || arch.debian_mpich,
         }
@@ -81,7 +85,7 @@ impl Suite {
             Self::Cpus => emulating,
             Self::Network => is_native,
             Self::Mpi => !is_native,
-            Self::Packages => false,
+            Self::Valgrind | Self::Packages => false,
         }
     }
 
@@ -92,6 +96,7 @@ impl Suite {
             Self::Abi => &[ABI_PACKAGES, BINDGEN_PACKAGES],
             Self::Install => &[INSTALL_PACKAGES, MODULE_PACKAGES],
             Self::Mpi => &[MPI_PACKAGES, NETPIPE_PACKAGES, MODULE_PACKAGES],
+            Self::Valgrind => &[VALGRIND_PACKAGES],
             _ => &[],
         }
     }
@@ -106,6 +111,7 @@ impl Suite {
             Self::Install,
             Self::Network,
             Self::Mpi,
+            Self::Valgrind,
         ];
         has_targets.contains(&suite).then_some(suite)
     }

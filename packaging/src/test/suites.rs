@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::harness::{self, Launcher, Program, Reports, Variables};
 use super::suite::Suite;
 use super::tally::Tally;
-use super::{Run, foreign_mpi, packages};
+use super::{Run, foreign_mpi, mpi4py, packages};
 use crate::exchange::{Client, Transport};
 use crate::install;
 use crate::matrix::{Arch, Cpu};
@@ -189,6 +189,8 @@ impl<'a> Target<'a> {
         let found = match suite {
             Suite::Abi => optional(upstream::locate(workspace))?
                 .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
+            Suite::Mpi => optional(mpi4py::install(workspace))?
+                .map(|folder| (mpi4py::FOLDER_VARIABLE, folder)),
             // Debian's Lmod and Environment Modules exclude each other.
             Suite::Install => conda::environment(workspace, "lmod", &["lmod"])
                 .inspect_err(|reason| step("Note", format!("{reason:#}")))

@@ -16,6 +16,7 @@ static const char usage[] =
     "  --transport self|posix|tcp  what must carry the bytes; set UCX_TLS to match\n"
     "  --short, --long             the quick and the exhaustive form\n"
     "  --upstream                  leave out what only ucx-rs promises\n"
+    "  --locked                    use multi-threaded workers\n"
     "  --rank 0|1 --socket PATH    be one rank, and meet the other at this Unix socket\n"
     "  --server ADDRESS            the IP address of rank 1, for listeners; by default 127.0.0.1\n"
     "  --lanes N                   how many links the topic `stripes` must use; by default 1\n"
@@ -209,7 +210,8 @@ static void parse_options(int argc, char **argv)
         {"long", no_argument, NULL, 'l'},            {"upstream", no_argument, NULL, 'u'},
         {"rank", required_argument, NULL, 'r'},      {"socket", required_argument, NULL, 'S'},
         {"list", no_argument, NULL, 'L'},            {"server", required_argument, NULL, 'a'},
-        {"lanes", required_argument, NULL, 'n'},     {0},
+        {"lanes", required_argument, NULL, 'n'},     {"locked", no_argument, NULL, 'm'},
+        {0},
     };
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         switch (option) {
@@ -226,6 +228,9 @@ static void parse_options(int argc, char **argv)
             break;
         case 'u':
             options.upstream = true;
+            break;
+        case 'm':
+            options.locked = true;
             break;
         case 'r':
             if (strcmp(optarg, "0") && strcmp(optarg, "1"))

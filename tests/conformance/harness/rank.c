@@ -125,8 +125,8 @@ static void create_worker(void)
     if (current_case->adjust)
         current_case->adjust(&params);
     me.context = new_context(&params);
-    me.worker = new_worker(me.context,
-                           current_case->threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE);
+    bool locked = current_case->threads || options.locked;
+    me.worker = new_worker(me.context, locked ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE);
 }
 
 static void destroy_worker(void)

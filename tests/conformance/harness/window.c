@@ -26,39 +26,48 @@ ucp_mem_attr_t query_memory(ucp_mem_h handle)
     return attributes;
 }
 
-window_t share_window(ucp_mem_h handle)
+ucp_mem_h new_memory(origin_t origin, size_t size)
 {
-    if (!OWNER) {
-        window_t window = {.endpoint = EP};
-        void *packed = hear(0);
-        OK(ucp_ep_rkey_unpack(EP, packed, &window.key));
-        free(packed);
-        window.address = hear_number(0);
-        return window;
-    }
-    window_t window = {.handle = handle, .bytes = query_memory(handle).address};
+    ucp_mem_h handle = origin == ALLOCATED ? map_memory(NULL, size, UCP_MEM_MAP_ALLOCATE)
+                                           : map_memory(malloc(size), size, 0);
+    ucp_mem_attr_t mapped = query_memory(handle);
+    CHECK(mapped.address && mapped.length >= size);
+    memset(mapped.address, BLANK, size);
+    return handle;
+}
+
+void offer_memory(ucp_mem_h handle, int rank)
+{
     void *packed;
     size_t length;
     OK(ucp_rkey_pack(me.context, handle, &packed, &length));
-    for (int rank = 1; rank < me.ranks; rank++) {
-        tell(rank, packed, length);
-        tell_number(rank, (uintptr_t)window.bytes);
-    }
+    tell(rank, packed, length);
+    tell_number(rank, (uintptr_t)query_memory(handle).address);
     ucp_rkey_buffer_release(packed);
+}
+
+window_t reach_memory(ucp_ep_h endpoint, int rank)
+{
+    void *packed = hear(rank);
+    window_t window = {.endpoint = endpoint, .address = hear_number(rank)};
+    OK(ucp_ep_rkey_unpack(endpoint, packed, &window.key));
+    free(packed);
     return window;
+}
+
+window_t share_window(ucp_mem_h handle)
+{
+    if (!OWNER)
+        return reach_memory(EP, 0);
+    for (int rank = 1; rank < me.ranks; rank++)
+        offer_memory(handle, rank);
+    return (window_t){.handle = handle, .bytes = query_memory(handle).address};
 }
 
 window_t open_window(origin_t origin, size_t size)
 {
-    if (!OWNER)
-        return share_window(NULL);
-    ucp_mem_h handle = origin == ALLOCATED ? map_memory(NULL, size, UCP_MEM_MAP_ALLOCATE)
-                                          : map_memory(malloc(size), size, 0);
-    ucp_mem_attr_t mapped = query_memory(handle);
-    CHECK(mapped.address && mapped.length >= size);
-    memset(mapped.address, BLANK, size);
-    window_t window = share_window(handle);
-    window.frees_bytes = origin == REGISTERED;
+    window_t window = share_window(OWNER ? new_memory(origin, size) : NULL);
+    window.frees_bytes = OWNER && origin == REGISTERED;
     return window;
 }
 

@@ -29,6 +29,12 @@ typedef struct {
 /* Maps `bytes`, or with UCP_MEM_MAP_ALLOCATE gets memory from the library. */
 ucp_mem_h map_memory(void *bytes, size_t size, unsigned flags);
 ucp_mem_attr_t query_memory(ucp_mem_h handle);
+/* Blank memory. If it is registered, it comes from malloc(). */
+ucp_mem_h new_memory(origin_t origin, size_t size);
+
+/* Passes a key and an address to `rank`, and takes them from `rank`. */
+void offer_memory(ucp_mem_h handle, int rank);
+window_t reach_memory(ucp_ep_h endpoint, int rank);
 
 /* Every rank calls these. `handle` matters only at the owner. */
 window_t share_window(ucp_mem_h handle);

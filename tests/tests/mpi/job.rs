@@ -1,6 +1,6 @@
 //! Starting an MPI job as a user of the modulefile does.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
@@ -10,24 +10,41 @@ use ucx_tests::{Finished, Namespace, Run, emulated, has_program, prefix, reposit
 
 /// The programs of one MPI library, under Debian's names.
 pub struct Mpi {
+    /// What mpi4py calls its binary interface.
+    pub name: &'static str,
     launcher: &'static str,
-    options: &'static str,
+    options: &'static [&'static str],
     pub compiler: &'static str,
     pub netpipe: &'static str,
 }
 
 /// Unless told to, Open MPI uses UCX only where there is an InfiniBand adapter.
+const OPEN_MPI_ON_UCX: &str = "--allow-run-as-root --oversubscribe --bind-to none \
+    --mca mpi_yield_when_idle 1 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
+
 pub const OPEN_MPI: Mpi = Mpi {
+    name: "openmpi",
     launcher: "mpirun.openmpi",
-    options: "--allow-run-as-root --oversubscribe --bind-to none --mca pml ucx --mca osc ucx \
-              --mca pml_ucx_tls any --mca pml_ucx_devices any",
+    options: &[OPEN_MPI_ON_UCX, "--mca osc ucx"],
     compiler: "mpicc.openmpi",
     netpipe: "NPopenmpi",
 };
 
+/// Open MPI's OpenSHMEM. With its memory hooks, 4.1 crashes on exit whatever the UCX.
+pub const OPEN_SHMEM: Mpi = Mpi {
+    launcher: "oshrun",
+    options: &[
+        OPEN_MPI_ON_UCX,
+        "--mca spml ucx --mca atomic ucx --mca sshmem ucx --mca memory ^patcher",
+    ],
+    compiler: "oshcc",
+    ..OPEN_MPI
+};
+
 pub const MPICH: Mpi = Mpi {
+    name: "mpich",
     launcher: "mpiexec.mpich",
-    options: "",
+    options: &[],
     compiler: "mpicc.mpich",
     netpipe: "NPmpich2",
 };
@@ -45,6 +62,10 @@ pub struct Job<'a> {
     module_script: &'static str,
     namespace: Namespace,
     folder: TempDir,
+    /// The time limit.
+    pub seconds: u64,
+    /// What the shell has before it loads the module.
+    pub variables: Vec<(&'static str, OsString)>,
 }
 
 impl<'a> Job<'a> {
@@ -69,9 +90,16 @@ impl<'a> Job<'a> {
                 module_script: module_script.ok_or("Environment Modules is not installed")?,
                 namespace: Namespace::new()?,
                 folder: tempfile::tempdir().unwrap(),
+                seconds: 240,
+                variables: Vec::new(),
             })
         };
         prepare().inspect_err(|reason: &String| skip(reason)).ok()
+    }
+
+    /// The temporary folder in which the job runs.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// Builds `NAME.c` from this folder. It knows nothing of ucx-rs.
@@ -96,7 +124,7 @@ impl<'a> Job<'a> {
             .args(["-c", script, self.module_script])
             .arg(prefix().join("share/modulefiles"))
             .arg(self.mpi.launcher)
-            .args(self.mpi.options.split_whitespace())
+            .args(self.mpi.options.iter().flat_map(|o| o.split_whitespace()))
             .args(["-n", &ranks.to_string()])
             .arg(program)
             .args(arguments)
@@ -119,8 +147,9 @@ impl<'a> Job<'a> {
         ] {
             command.env_remove(inherited);
         }
+        command.envs(self.variables.iter().cloned());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let finished = command.run_within(240).success();
+        let finished = command.run_within(self.seconds).success();
         let log = &finished.stderr;
         assert!(!log.contains("memory hooks"), "no job needs them\n{log}");
         finished

@@ -1,13 +1,14 @@
-//! Debian's unmodified Open MPI and MPICH, after `module load ucx-rs`.
+//! Debian's unmodified Open MPI, its OpenSHMEM and MPICH, after `module load ucx-rs`.
 //!
 //! Upstream's UCX is installed beside them and would pass too, so each test also shows, from the
 //! log of ucx-rs, that this library and the chosen transport carried the payload.
 
 mod job;
+mod mpi4py;
 
 use ucx_tests::{Traffic, short, verified_bytes};
 
-use crate::job::{Job, MPICH, Mpi, OPEN_MPI};
+use crate::job::{Job, MPICH, Mpi, OPEN_MPI, OPEN_SHMEM};
 
 fn netpipe(mpi: &Mpi, transport: &str) {
     let Some(job) = Job::new(mpi, transport, mpi.netpipe) else {
@@ -78,6 +79,11 @@ macro_rules! jobs {
             fn one_sided() {
                 checked_program(&$mpi, $transport, "one_sided", 3);
             }
+
+            #[test]
+            fn mpi4py_suite() {
+                mpi4py::run(&$mpi, $transport);
+            }
         }
     )*};
 }
@@ -87,4 +93,14 @@ jobs! {
     open_mpi_tcp: OPEN_MPI over "tcp",
     mpich_shared_memory: MPICH over "posix",
     mpich_tcp: MPICH over "tcp",
+}
+
+#[test]
+fn open_shmem_over_shared_memory() {
+    checked_program(&OPEN_SHMEM, "posix", "shmem", 3);
+}
+
+#[test]
+fn open_shmem_over_tcp() {
+    checked_program(&OPEN_SHMEM, "tcp", "shmem", 3);
 }

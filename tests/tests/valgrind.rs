@@ -1,0 +1,60 @@
+//! The conformance suite under Valgrind's memcheck, which fails a rank for an invalid access, a
+//! use of uninitialised memory or a leak.
+
+use ucx_tests::{Conformance, Outcome, emulated, has_program, short, skip};
+
+const VALGRIND: [&str; 6] = [
+    "valgrind",
+    "--quiet",
+    "--error-exitcode=9",
+    "--leak-check=full",
+    "--errors-for-leak-kinds=definite,indirect",
+    // Otherwise a thread that spins can keep the others from ever running.
+    "--fair-sched=try",
+];
+
+/// The topics of the short form: those that call the library from inside its callbacks.
+const CALLBACKS: [&str; 3] = ["callbacks", "callback_kinds", "listener_callbacks"];
+
+fn check(topic: &str, transport: &str, allowed: &str) {
+    if short() && !CALLBACKS.contains(&topic) {
+        return skip("the short form runs only the callbacks under valgrind");
+    }
+    if emulated() || !has_program("valgrind") {
+        return skip("this needs valgrind, and programs that run natively");
+    }
+    let suite = Conformance::get();
+    let mut command = suite.command_under(&VALGRIND, transport);
+    command.args(["--short", topic]).env("UCX_TLS", allowed);
+    let outcome = Outcome::in_private(&mut command);
+    assert!(outcome.payload > 0, "{}", outcome.finished);
+}
+
+macro_rules! topics {
+    ($route:ident: $transport:literal by $allowed:literal; $($topic:ident)*) => {
+        mod $route {
+            $(#[test]
+            fn $topic() {
+                crate::check(stringify!($topic), $transport, $allowed);
+            })*
+        }
+    };
+}
+
+// Valgrind translates the library anew for each rank of each case, which takes most of the time.
+// So only the callbacks run on every transport.
+topics! {
+    loopback: "self" by "self";
+    callback_kinds callbacks cancel datatypes legacy probe requests streams truncation
+}
+
+topics! {
+    shared_memory: "posix" by "posix,cma,tcp";
+    atomics callback_kinds callbacks connections listener_callbacks memory one_sided protection
+    scatter_lists stream_endpoints
+}
+
+topics! {
+    tcp: "tcp" by "tcp";
+    active_messages callback_kinds callbacks endpoints listener_callbacks listeners
+}
