@@ -183,7 +183,7 @@ topics! {
         active_messages addresses callback_kinds callbacks cancel datatypes endpoints legacy load
         matching one_sided probe requests sizes threads truncation wakeup;
     at_one_threshold:
-        atomics information memory protection scatter_lists stream_endpoints streams;
+        atomics backlog information memory protection scatter_lists stream_endpoints streams;
     between_processes: failures wakeup_causes;
     by_socket_address: connections listener_callbacks listeners;
     in_one_process: configuration memory_events;
@@ -216,6 +216,13 @@ fn every_topic_is_run() {
         .lines()
         .filter_map(|case| case.split('.').next())
         .collect();
-    // That one needs two hosts, which `network.rs` makes.
-    assert_eq!(topics, TOPICS.iter().copied().chain(["stripes"]).collect());
+    // These need two hosts, which `network.rs` makes.
+    assert_eq!(
+        topics,
+        TOPICS
+            .iter()
+            .copied()
+            .chain(["keepalive", "stripes"])
+            .collect()
+    );
 }

@@ -1,7 +1,7 @@
 //! TCP between two network namespaces, which stand for two hosts. The ranks of the conformance
 //! suite run as separate programs, and the kernel's counters show which link carried the bytes.
 
-use ucx_tests::{Conformance, Namespace, Outcome, Run, Traffic, skip};
+use ucx_tests::{Conformance, Namespace, Outcome, Run, Traffic, emulated, skip};
 
 const LINKS: [&str; 2] = ["first", "second"];
 
@@ -155,5 +155,28 @@ fn long_messages_are_striped_over_two_links() {
 fn one_rail_keeps_to_one_link() {
     if let Some(shares) = shares(Family::V4, SERVER_V4, "1") {
         assert!(shares.iter().any(|&share| share < 0.001), "{shares:?}");
+    }
+}
+
+#[test]
+fn keepalive_tells_a_cut_link_from_a_slow_peer() {
+    if !Conformance::get().library.is_ours() {
+        return skip("upstream's keepalive has other timers");
+    }
+    if emulated() {
+        return skip("the emulator hides what the kernel knows of a connection");
+    }
+    let settings = [
+        ("UCX_NET_DEVICES", LINKS[0]),
+        ("UCX_TCP_KEEPIDLE", "1s"),
+        ("UCX_TCP_KEEPINTVL", "1s"),
+        ("UCX_TCP_KEEPCNT", "1"),
+    ];
+    for case in [
+        "an_idle_link_is_cut",
+        "a_busy_link_is_cut",
+        "a_peer_that_does_not_read_is_not_dead",
+    ] {
+        over_one_link(Family::V4, &[&format!("keepalive.{case}")], &settings);
     }
 }

@@ -197,6 +197,9 @@ headers! {
     Goodbye = 19 { to: Party }
     /// Asks to drop a tagged message that waits for its match. If that works, `Ack` says so.
     Cancel = 20 { tag: u64, send: u64 }
+    /// Starts or ends the holding back of a stream, by the name that its bytes carry, or else of
+    /// tagged messages.
+    Throttle = 21 { stream: Option<Party>, is_on: u8 }
 }
 
 impl Header {

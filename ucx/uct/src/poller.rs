@@ -3,8 +3,8 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
@@ -33,6 +33,8 @@ pub struct Poller {
 struct Wakers {
     signal: OwnedFd,
     alarm: OwnedFd,
+    /// When the alarm was last set to go off.
+    alarm_time: Mutex<Instant>,
 }
 
 impl Poller {
@@ -54,7 +56,11 @@ impl Poller {
         }
         Ok(Self {
             epoll,
-            wakers: Some(Wakers { signal, alarm }),
+            wakers: Some(Wakers {
+                signal,
+                alarm,
+                alarm_time: Mutex::new(Instant::now()),
+            }),
             process,
         })
     }
@@ -100,9 +106,20 @@ impl Poller {
             .is_some_and(|wakers| take(&wakers.signal) | take(&wakers.alarm))
     }
 
-    /// Ends the next sleep after `delay`, for work that no descriptor announces.
+    /// Ends the next sleep within `delay`, for work that no descriptor announces.
     pub(crate) fn set_alarm(&self, delay: Duration) {
         if let (Some(wakers), Ok(it_value)) = (&self.wakers, delay.try_into()) {
+            let (now, mut time) = (
+                Instant::now(),
+                wakers
+                    .alarm_time
+                    .lock()
+                    .unwrap_or_else(PoisonError::into_inner),
+            );
+            if now < *time && *time <= now + delay {
+                return;
+            }
+            *time = now + delay;
             let once = Itimerspec {
                 it_interval: NO_TIME,
                 it_value,

@@ -29,7 +29,8 @@ impl Inbox {
             },
             _ => false,
         };
-        if self.unexpected.cancel(tag, is_it).is_some() {
+        if let Some(arrival) = self.unexpected.cancel(tag, is_it) {
+            self.take_from_backlog(arrival.stored_len());
             self.reply(from, ack(id, Err(Error::Canceled), 0));
         }
     }

@@ -34,6 +34,11 @@ impl Engine {
             .get(endpoint)
             .and_then(|state| self.inbox.directory.entries.remove(&state.pair.name));
         if let Some(mut stream) = entry.and_then(|entry| entry.stream) {
+            if let Some(link) = stream.throttled_on {
+                self.inbox
+                    .throttle_stream(link, self.endpoints.states[endpoint].pair.name, false);
+                self.take_steps();
+            }
             self.inbox.streams.unlist(&mut stream);
             stream.fail_receives(Error::Canceled, &mut self.inbox.events);
         }
@@ -60,7 +65,7 @@ impl Engine {
         for lane in self.rails_of(link).into_iter().chain([link]) {
             self.cancel_queued(lane, endpoint, error);
         }
-        self.fail_awaiting(error, |awaiting| awaiting.owner == endpoint);
+        self.end_awaiting(Err(error), |awaiting| awaiting.owner == endpoint);
         self.fail_fetches(
             error,
             |fetch| matches!(fetch.purpose, Purpose::Remote(owner) if owner == endpoint),
@@ -117,7 +122,7 @@ impl Engine {
             .get(link)
             .map_or(0, |channel| channel.flushed_writes);
         let interrupted = self.fail_channel(link, error)
-            + self.fail_awaiting(error, |awaiting| awaiting.link == link)
+            + self.end_awaiting(Err(error), |awaiting| awaiting.link == link)
             + self.fail_fetches(error, |fetch| fetch.link == link);
 
         if let (Some(peer), 1..) = (lost, interrupted) {

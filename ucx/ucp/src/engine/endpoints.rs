@@ -59,7 +59,7 @@ pub(super) struct Path {
     pub(super) link: LinkId,
     /// The length from which each kind of operation goes by rendezvous.
     thresholds: [usize; 3],
-    /// The lowest of them.
+    /// The express calls take nothing from this length on.
     pub(super) express_below: usize,
 }
 
@@ -79,6 +79,8 @@ pub(super) struct State {
     /// The peer failed before it had confirmed all of them.
     pub(super) has_lost_writes: bool,
     pub(super) ordering: Ordering,
+    /// The partner has too much of its stream unread.
+    pub(super) is_stream_throttled: bool,
     pub(super) params: EndpointParams,
     pub(super) pair: Pair,
     pub(super) peer: WorkerId,
@@ -149,6 +151,7 @@ impl Engine {
             last_write: 0,
             has_lost_writes: false,
             ordering: Ordering::default(),
+            is_stream_throttled: false,
             params,
             pair,
             peer,
@@ -222,18 +225,33 @@ impl Engine {
 
     pub(super) fn bind(&mut self, key: EndpointKey, link: LinkId) -> Result<Path> {
         let (_, route) = self.network.describe(link).ok_or(Error::Unreachable)?;
+        let is_throttled = self
+            .outbox
+            .channels
+            .get(link)
+            .is_some_and(|channel| channel.is_throttled);
         let thresholds =
             [Operation::Tagged, Operation::Blocking, Operation::Active].map(|operation| {
-                self.policy
-                    .threshold(&route, MemoryType::Host, operation)
-                    .len
+                match operation {
+                    Operation::Tagged | Operation::Blocking if is_throttled => 0,
+                    _ => {
+                        self.policy
+                            .threshold(&route, MemoryType::Host, operation)
+                            .len
+                    }
+                }
             });
+        let state = &mut self.endpoints.states[key];
+        let express_below = thresholds
+            .into_iter()
+            .min()
+            .filter(|_| !state.is_stream_throttled)
+            .unwrap_or(0);
         let path = Path {
             link,
             thresholds,
-            express_below: thresholds.into_iter().fold(usize::MAX, usize::min),
+            express_below,
         };
-        let state = &mut self.endpoints.states[key];
         (state.route, state.path) = (Some(route), Some(path));
         if !link.is_provisional() {
             self.announce_protocols(key);

@@ -17,7 +17,9 @@ use super::outbox::Outgoing;
 use super::pairing::Directory;
 use super::stream::Streams;
 use super::tagged::{Arrival, Assembly, AssemblyKey};
+use super::throttle::Backlog;
 use super::{EndpointKey, Step, ack, key_of};
+use crate::context::Context;
 use crate::datatype::Sink;
 use crate::matching::{Posted, Unexpected};
 use crate::memory::Regions;
@@ -104,6 +106,7 @@ pub(super) struct Body {
 pub(super) struct Inbox {
     pub(super) posted: Posted<Receive>,
     pub(super) unexpected: Unexpected<Arrival>,
+    pub(super) backlog: Backlog,
     pub(super) events: Events,
     pub(super) steps: VecDeque<(LinkId, Step)>,
     pub(super) bodies: LinkMap<Body>,
@@ -127,7 +130,7 @@ pub(super) struct Inbox {
 pub(super) struct Violation;
 
 impl Inbox {
-    pub(super) fn new(regions: Arc<Regions>, am_alignment: usize) -> Self {
+    pub(super) fn new(context: &Context, am_alignment: usize) -> Self {
         Self {
             posted: Posted::default(),
             unexpected: Unexpected::default(),
@@ -136,7 +139,8 @@ impl Inbox {
             bodies: LinkMap::default(),
             assemblies: SlotMap::with_key(),
             fetches: DenseSlotMap::with_key(),
-            regions,
+            regions: Arc::clone(&context.regions),
+            backlog: Backlog::new(context.config.unexpected_limit.or(256 << 20)),
             directory: Directory::default(),
             streams: Streams::default(),
             pass_maker: RandomState::new(),
@@ -184,7 +188,7 @@ impl Inbox {
             return Err(Violation);
         }
         match header {
-            Header::Tag { tag } => self.on_tag(tag, data),
+            Header::Tag { tag } => self.on_tag(link, tag, data),
             Header::TagLong { tag, len } => return self.on_long_tag(link, tag, len, data),
             Header::TagSync { tag, send } => self.on_sync_tag(link, tag, send, data),
             Header::TagOffer { tag, offer } => self.on_tag_offer(link, tag, offer),
@@ -228,6 +232,9 @@ impl Inbox {
             } => return self.on_stripe(link, (fetch, pass), (offset, len), data),
             Header::Stream { to, len } => return self.on_stream(link, to, len, data),
             Header::Cancel { tag, send } => self.on_cancel(link, tag, send),
+            Header::Throttle { stream, is_on } => self
+                .steps
+                .push_back((link, Step::Throttle(stream, is_on != 0))),
             Header::Goodbye { to } => self.steps.push_back((link, Step::Goodbye(to))),
         }
         Ok(())
@@ -367,7 +374,7 @@ impl Inbox {
             Some(Destination::Active(message)) if ending.is_ok() => {
                 self.events.push_active(message)
             }
-            Some(Destination::Stream(to)) => self.end_stream_send(to, Span::EMPTY),
+            Some(Destination::Stream(to)) => self.end_stream_send(link, to, Span::EMPTY),
             Some(Destination::Stripe { fetch, len, .. }) => self.end_stripe(fetch, len, ending),
             _ => {}
         }
@@ -383,7 +390,7 @@ impl Receiver for Inbox {
             .flatten()
         {
             if !self.deliver_directly(tag, payload) {
-                self.on_tag(tag, payload);
+                self.on_tag(link, tag, payload);
             }
         } else if self.handle(link, kind, data).is_err() {
             self.reject(link);

@@ -22,6 +22,7 @@ mod rma;
 mod stream;
 mod striping;
 mod tagged;
+mod throttle;
 
 use slotmap::{DenseSlotMap, Key, KeyData};
 use ucx_ucs::status::status_of;
@@ -67,6 +68,7 @@ enum Step {
         pass: u64,
     },
     Goodbye(Party),
+    Throttle(Option<Party>, bool),
     Moved(LinkId, Box<Address>),
     /// The peer has broken the protocol.
     Abort,
@@ -115,7 +117,7 @@ impl Engine {
     pub(crate) fn new(context: &Context, can_sleep: bool, am_alignment: usize) -> Result<Self> {
         Ok(Self {
             network: Network::open(&context.devices, can_sleep)?,
-            inbox: Inbox::new(context.regions.clone(), am_alignment),
+            inbox: Inbox::new(context, am_alignment),
             outbox: Outbox::default(),
             endpoints: Endpoints::default(),
             awaiting: DenseSlotMap::with_key(),
@@ -172,6 +174,7 @@ impl Engine {
             Step::Fetch(key) => self.fetch_offer(link, key),
             Step::Acked { send, result, read } => self.on_ack(link, send, result, read),
             Step::Pulled { send, fetch, pass } => self.on_pull(link, send, fetch, pass),
+            Step::Throttle(stream, is_on) => self.on_throttle(link, stream, is_on),
             Step::Goodbye(to) => self.on_goodbye(link, to),
             Step::Moved(to, peer) => self.on_link_moved(link, to, *peer),
             Step::Abort => self.network.abort(link),

@@ -143,6 +143,8 @@ pub(super) struct Channel {
     pub(super) leaving: VecDeque<Leaving>,
     is_listed: bool,
     pub(super) is_probing: bool,
+    /// The peer wants tagged messages by rendezvous only.
+    pub(super) is_throttled: bool,
     /// How many puts and atomics that get no answer were issued, and how many a flush has covered.
     pub(super) writes: u64,
     pub(super) flushed_writes: u64,

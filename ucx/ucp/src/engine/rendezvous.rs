@@ -11,7 +11,7 @@ use super::outbox::{Done, Outgoing};
 use super::{EndpointKey, Engine, Step, ack, id_of, key_of};
 use crate::datatype::Source;
 use crate::request::Completion;
-use crate::wire::{Header, Offer};
+use crate::wire::{Header, Offer, Party};
 
 slotmap::new_key_type! {
     pub(super) struct SendKey;
@@ -25,6 +25,8 @@ pub(super) enum Awaited {
         source: Source,
         exposed: Option<RemoteBuffer>,
     },
+    /// The peer's word that it wants more of this stream.
+    Reader(Party),
     /// The peer's word that it has all the stripes for this fetch.
     Stripes { fetch: u64 },
     /// The peer's word that it has carried out this many writes.
@@ -191,7 +193,7 @@ impl Engine {
                 .release(link, buffer, read.min(source.remaining())),
             Awaited::Taker { source, .. } => drop(source),
             Awaited::Flush { writes } => self.on_flushed(link, writes, result),
-            Awaited::Match | Awaited::Stripes { .. } => {}
+            Awaited::Match | Awaited::Reader(_) | Awaited::Stripes { .. } => {}
         }
         self.finish(done, result);
     }
@@ -227,9 +229,9 @@ impl Engine {
     }
 
     /// Ends every waiting operation that `is_affected`, and returns how many those were.
-    pub(super) fn fail_awaiting(
+    pub(super) fn end_awaiting(
         &mut self,
-        error: Error,
+        result: Result,
         is_affected: impl Fn(&Awaiting) -> bool,
     ) -> usize {
         let keys: Vec<_> = self
@@ -254,7 +256,7 @@ impl Engine {
                 _ => {}
             }
             drop(what);
-            self.finish(done, Err(error));
+            self.finish(done, result);
         }
         keys.len()
     }

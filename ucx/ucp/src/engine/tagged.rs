@@ -84,6 +84,23 @@ impl Arrival {
         )
     }
 
+    /// How many of its bytes are here, or on their way.
+    #[inline(always)]
+    pub(super) fn stored_len(&self) -> usize {
+        match self {
+            Self::Other(other)
+                if matches!(
+                    **other,
+                    OtherArrival::Offer { .. } | OtherArrival::Lost { .. }
+                ) =>
+            {
+                0
+            }
+            _ => self.len(),
+        }
+    }
+
+    #[inline]
     fn len(&self) -> usize {
         match self {
             Self::Inline { len, .. } => usize::from(*len),
@@ -124,11 +141,17 @@ impl Inbox {
             .inspect(|receive| receive.completion.set_info(tag, len))
     }
 
+    #[inline(always)]
+    fn keep(&mut self, link: LinkId, tag: u64, arrival: Arrival) {
+        self.add_to_backlog(link, arrival.stored_len());
+        self.unexpected.push(tag, arrival);
+    }
+
     #[inline(never)]
-    pub(super) fn on_tag(&mut self, tag: u64, data: Span<'_>) {
+    pub(super) fn on_tag(&mut self, link: LinkId, tag: u64, data: Span<'_>) {
         match self.take_posted(tag, data.len()) {
             Some(receive) => receive.fill(data, &mut self.events),
-            None => self.unexpected.push(tag, Arrival::copy_of(data)),
+            None => self.keep(link, tag, Arrival::copy_of(data)),
         }
     }
 
@@ -147,8 +170,7 @@ impl Inbox {
                     arriving_on: Some(link),
                     taker: None,
                 });
-                self.unexpected
-                    .push(tag, OtherArrival::Long { key, len }.into());
+                self.keep(link, tag, OtherArrival::Long { key, len }.into());
                 Destination::Assembly(key)
             }
         };
@@ -161,7 +183,8 @@ impl Inbox {
                 self.reply(link, ack(send, Ok(()), 0));
                 receive.fill(data, &mut self.events);
             }
-            None => self.unexpected.push(
+            None => self.keep(
+                link,
                 tag,
                 OtherArrival::Sync {
                     link,
@@ -176,9 +199,7 @@ impl Inbox {
     pub(super) fn on_tag_offer(&mut self, link: LinkId, tag: u64, offer: Offer) {
         match self.take_posted(tag, offer.len) {
             Some(receive) => self.accept_offer(link, offer, receive),
-            None => self
-                .unexpected
-                .push(tag, OtherArrival::Offer { link, offer }.into()),
+            None => self.keep(link, tag, OtherArrival::Offer { link, offer }.into()),
         }
     }
 
@@ -372,6 +393,7 @@ impl Engine {
 
     #[inline(always)]
     pub(crate) fn receive_message(&mut self, message: Message, sink: Sink, completion: Completion) {
+        self.inbox.take_from_backlog(message.arrival.stored_len());
         self.inbox
             .deliver(message.tag, message.arrival, Receive { sink, completion });
         self.take_steps();

@@ -1,6 +1,7 @@
 //! Settings: one table behind `UCX_*` variables, `ucx.conf` and `ucp_config_*`.
 
 mod crash;
+mod duration;
 mod error;
 mod file;
 mod machine;
@@ -18,6 +19,7 @@ mod value;
 use std::path::Path;
 
 pub use crash::{CrashActions, Signal};
+pub use duration::OrAuto;
 pub use error::ConfigError;
 pub use machine::product_name;
 pub use print::flags;

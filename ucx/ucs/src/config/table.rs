@@ -1,10 +1,12 @@
 //! The one table of settings. Reading, printing and the manual all derive from it.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::value::{Problem, Value};
 use super::{
-    CrashActions, Devices, Family, FenceMode, HookMode, LogLevel, Scoped, Signal, Size, Transports,
+    CrashActions, Devices, Family, FenceMode, HookMode, LogLevel, OrAuto, Scoped, Signal, Size,
+    Transports,
 };
 
 /// One row of the table.
@@ -96,6 +98,10 @@ settings! {
     /// MPI sends do. It applies where UCX_RNDV_THRESH is auto.
     RNDV_SEND_NBR_THRESH, rndv_send_nbr_thresh: Size = "256K";
 
+    /// How much tagged data a worker keeps for receives that are not posted, and how much each
+    /// stream keeps unread. Past it, sends wait for their receiver.
+    UNEXPECTED_LIMIT, unexpected_limit: Size = "256M";
+
     /// The most network devices that one rendezvous is striped over.
     MAX_RNDV_RAILS, max_rndv_rails: u32 = "2";
 
@@ -139,6 +145,15 @@ settings! {
 
     /// The size of a socket's receive buffer. With auto the kernel tunes it.
     TCP_RCVBUF, tcp_rcvbuf: Size = "auto";
+
+    /// How long a connection may be idle before keepalive probes it; inf turns keepalive off.
+    TCP_KEEPIDLE, tcp_keepidle: OrAuto<Duration> = "auto";
+
+    /// The time between keepalive's probes.
+    TCP_KEEPINTVL, tcp_keepintvl: OrAuto<Duration> = "auto";
+
+    /// How many probes may go unanswered before the peer counts as lost.
+    TCP_KEEPCNT, tcp_keepcnt: OrAuto<u32> = "auto";
 
     /// Use bridge interfaces too.
     TCP_BRIDGE_ENABLE, tcp_bridge_enable: bool = "n";

@@ -5,6 +5,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use ucx_ucs::span::{Span, SpanMut};
 
@@ -132,4 +133,40 @@ pub(crate) fn has_unsent(socket: impl AsFd) -> bool {
         )
     };
     result == 0 && unsent > 0
+}
+
+/// How the kernel is getting on with what was written to a TCP socket.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Delivery {
+    /// Some of it is not acknowledged.
+    pub(crate) is_outstanding: bool,
+    /// The retransmissions or probes since the last acknowledgement.
+    pub(crate) unanswered: u8,
+    /// The time since then.
+    pub(crate) silence: Duration,
+}
+
+/// Nothing where the kernel does not tell, as under an emulator.
+pub(crate) fn delivery(socket: impl AsFd) -> Option<Delivery> {
+    // The start of `struct tcp_info`: eight bytes, and then 32-bit fields.
+    let mut info = [0u32; 15];
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the kernel writes at most `len` bytes, which is the size of `info`.
+    let result = unsafe {
+        libc::getsockopt(
+            fd,
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &mut len,
+        )
+    };
+    let ([_, _, retransmits, probes], unacked, last_ack_ms) =
+        (info[0].to_ne_bytes(), info[6], info[14]);
+    (result == 0 && len as usize == size_of_val(&info)).then(|| Delivery {
+        is_outstanding: unacked > 0 || has_unsent(&socket),
+        unanswered: retransmits.max(probes),
+        silence: Duration::from_millis(last_ack_ms.into()),
+    })
 }

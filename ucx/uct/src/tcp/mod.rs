@@ -2,6 +2,7 @@
 
 mod frame;
 mod handshake;
+mod keepalive;
 mod rails;
 mod routes;
 mod settings;
@@ -64,6 +65,8 @@ pub(crate) struct Tcp {
     switchboard: Switchboard,
     scratch: Vec<u8>,
     polls: u64,
+    /// When the connections were last looked at for a cut.
+    last_check: Instant,
     traffic: Traffic,
 }
 
@@ -84,6 +87,7 @@ impl Tcp {
             switchboard: Switchboard::open(settings, identity, poller)?,
             scratch: Vec::new(),
             polls: 0,
+            last_check: Instant::now(),
             traffic: Traffic::default(),
         })
     }
@@ -274,6 +278,25 @@ impl Tcp {
         work
     }
 
+    fn look_for_cuts(&mut self) {
+        let keepalive = self
+            .switchboard
+            .settings
+            .keepalive
+            .filter(|_| !self.open.is_empty());
+        let Some(keepalive) =
+            keepalive.filter(|keepalive| self.last_check.elapsed() >= keepalive.interval)
+        else {
+            return;
+        };
+        self.last_check = Instant::now();
+        for (slot, stream) in &mut self.streams {
+            if stream.is_cut(&keepalive) {
+                self.failed.push((slot, Error::EndpointTimeout));
+            }
+        }
+    }
+
     /// Runs `write` on a stream, and remembers the stream if that leaves frames behind.
     #[inline]
     fn write<T>(&mut self, slot: Slot, write: impl FnOnce(&mut Stream) -> T) -> Option<T> {
@@ -392,6 +415,7 @@ impl Transport for Tcp {
 
     fn tick(&mut self) {
         self.switchboard.tick();
+        self.look_for_cuts();
         self.settle();
     }
 
@@ -400,6 +424,12 @@ impl Transport for Tcp {
         for stream in self.streams.values_mut() {
             let wants_room = stream.is_congested || stream.has_backlog();
             stream.socket.want_write(wants_room);
+        }
+        let keepalive = self.switchboard.settings.keepalive;
+        if let Some(keepalive) =
+            keepalive.filter(|_| self.streams.values().any(Stream::may_have_undelivered))
+        {
+            self.switchboard.poller.set_alarm(keepalive.interval);
         }
         self.failed.is_empty()
     }

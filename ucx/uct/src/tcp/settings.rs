@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use ucx_ucs::config::{Config, Family};
 
+use super::keepalive::Keepalive;
 use crate::sys::interfaces::Interface;
 
 /// Keeps a worker's address small enough for the key-value stores of MPI launchers.
@@ -23,6 +24,7 @@ pub(crate) struct Settings {
     /// Every address of this host, in use or not.
     pub(crate) own_addresses: Vec<IpAddr>,
     pub(crate) coalesce: bool,
+    pub(crate) keepalive: Option<Keepalive>,
     ports: RangeInclusive<u16>,
     nodelay: bool,
     send_buffer: Option<usize>,
@@ -74,6 +76,7 @@ impl Settings {
             interfaces,
             own_addresses: present.iter().map(|interface| interface.ip).collect(),
             coalesce: config.tcp_coalesce,
+            keepalive: Keepalive::new(config),
             ports: config.tcp_port_range.clone(),
             nodelay: config.tcp_nodelay,
             send_buffer: explicit(&config.tcp_sndbuf),
@@ -90,6 +93,9 @@ impl Settings {
 
     pub(crate) fn tune(&self, socket: &OwnedFd) -> io::Result<()> {
         sockopt::set_tcp_nodelay(socket, self.nodelay)?;
+        if let Some(keepalive) = &self.keepalive {
+            keepalive.apply(socket)?;
+        }
         if let Some(size) = self.send_buffer {
             sockopt::set_socket_send_buffer_size(socket, size)?;
         }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ucx_ucs::span::{Span, SpanMut, append_with};
 
 use super::frame::{self, Decoder, HEADER, MAX_BULK_FRAME};
+use super::keepalive::{Keepalive, Verdict};
 use crate::contract::{BULK_KIND, Mark, Receiver, Sent, Urgency};
 use crate::link::LinkId;
 use crate::poller::Watched;
@@ -26,6 +27,8 @@ pub(crate) struct Stream {
     outbox: Vec<u8>,
     /// How many bytes the kernel has taken in all.
     written: u64,
+    /// How many of those are known to have arrived.
+    delivered: u64,
     /// What is still owed of a bulk frame whose header is sent or in the outbox.
     bulk_owed: usize,
     /// The kernel took less than it was offered the last time.
@@ -45,6 +48,7 @@ impl Stream {
             socket,
             outbox: Vec::new(),
             written: 0,
+            delivered: 0,
             bulk_owed: 0,
             is_congested: false,
             is_broken: false,
@@ -56,6 +60,21 @@ impl Stream {
 
     pub(crate) fn has_backlog(&self) -> bool {
         !self.outbox.is_empty()
+    }
+
+    pub(crate) fn may_have_undelivered(&self) -> bool {
+        self.delivered < self.written
+    }
+
+    /// Whether what was written has met nothing but silence for too long.
+    pub(crate) fn is_cut(&mut self, keepalive: &Keepalive) -> bool {
+        let verdict = self
+            .may_have_undelivered()
+            .then(|| keepalive.judge(&self.socket));
+        if verdict == Some(Verdict::Delivered) {
+            self.delivered = self.written;
+        }
+        verdict == Some(Verdict::Cut)
     }
 
     pub(crate) fn has_passed(&self, mark: Mark) -> bool {

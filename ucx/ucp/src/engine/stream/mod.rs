@@ -72,29 +72,27 @@ impl Inbox {
         if first.len() != len {
             return self.start_body(link, Destination::Stream(to), len, first);
         }
-        self.end_stream_send(to, first);
+        self.end_stream_send(link, to, first);
         Ok(())
     }
 
     /// Takes the last bytes of one send.
-    pub(super) fn end_stream_send(&mut self, to: Party, last: Span<'_>) {
+    pub(super) fn end_stream_send(&mut self, link: LinkId, to: Party, last: Span<'_>) {
         if let Some(entry) = self.directory.entry(to) {
             let stream = entry.stream.get_or_insert_default();
             stream.take_in(last, &mut self.events);
             stream.pause(&mut self.events);
+            let is_over =
+                stream.buffered > self.backlog.limit && stream.throttled_on.replace(link).is_none();
             self.streams.list(entry);
+            if is_over {
+                self.throttle_stream(link, to, true);
+            }
         }
     }
 }
 
 impl Engine {
-    #[inline(always)]
-    fn stream_header(&mut self, endpoint: EndpointKey, len: usize) -> Result<(LinkId, Header)> {
-        let link = self.path(endpoint)?.link;
-        let to = self.endpoints.state(endpoint)?.pair.partner;
-        Ok((link, Header::Stream { to, len }))
-    }
-
     #[inline(always)]
     pub(crate) fn send_stream_at_once(
         &mut self,
@@ -102,7 +100,15 @@ impl Engine {
         data: Span<'_>,
         urgency: Urgency,
     ) -> Result<Attempt> {
-        let (link, header) = self.stream_header(endpoint, data.len())?;
+        let link = self.path(endpoint)?.link;
+        let state = self.endpoints.state(endpoint)?;
+        if state.is_stream_throttled {
+            return Ok(Attempt::NotSent);
+        }
+        let header = Header::Stream {
+            to: state.pair.partner,
+            len: data.len(),
+        };
         Ok(self.send_at_once(link, header, Span::EMPTY, data, urgency))
     }
 
@@ -112,12 +118,36 @@ impl Engine {
         source: Source,
         completion: Completion,
     ) -> Result {
-        let (link, header) = self.stream_header(endpoint, source.remaining())?;
+        let link = self.path(endpoint)?.link;
+        let state = self.endpoints.state(endpoint)?;
+        let (to, len, mut done) = (
+            state.pair.partner,
+            source.remaining(),
+            Done::Request(completion),
+        );
+        if state.is_stream_throttled {
+            done = self.wait_for_reader(link, endpoint, to, done);
+        }
         self.send(
             link,
-            Outgoing::new(header, source, endpoint, Done::Request(completion)),
+            Outgoing::new(Header::Stream { to, len }, source, endpoint, done),
         );
         Ok(())
+    }
+
+    /// Lets the writer of a throttled stream go on, once enough of it has been read.
+    #[inline(never)]
+    fn review_throttle(&mut self, name: Party) {
+        let enough = self.inbox.backlog.limit / 2;
+        let stream = self
+            .inbox
+            .directory
+            .stream(name)
+            .filter(|stream| stream.buffered <= enough);
+        if let Some(link) = stream.and_then(|stream| stream.throttled_on.take()) {
+            self.inbox.throttle_stream(link, name, false);
+            self.take_steps();
+        }
     }
 
     fn stream_of(&mut self, endpoint: EndpointKey) -> Result<&mut Stream> {
@@ -160,6 +190,9 @@ impl Engine {
                 .ok_or(Error::InvalidParam)?;
         }
         stream.post(Receive { sink, completion }, goal, &mut self.inbox.events);
+        if stream.throttled_on.is_some() {
+            self.review_throttle(name);
+        }
         Ok(())
     }
 
@@ -171,6 +204,7 @@ impl Engine {
         let Some(mut chunk) = self.stream_of(endpoint)?.take_chunk() else {
             return self.expect_bytes(endpoint).map(|()| None);
         };
+        self.review_throttle(self.endpoints.states[endpoint].pair.name);
         let bytes = NonNull::from(chunk.rest());
         self.inbox.streams.lent.insert(bytes.addr().get(), chunk);
         Ok(Some(bytes))

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
+use ucx_uct::LinkId;
 
 use crate::engine::events::Events;
 use crate::engine::inbox::Receive;
@@ -64,7 +65,9 @@ impl Chunk {
 pub(in crate::engine) struct Stream {
     readings: VecDeque<Reading>,
     chunks: VecDeque<Chunk>,
-    buffered: usize,
+    pub(super) buffered: usize,
+    /// The link on which its writer has been told to hold back.
+    pub(in crate::engine) throttled_on: Option<LinkId>,
     /// There was no memory for some bytes, so those after them mean nothing.
     pub(super) has_gap: bool,
     /// Its place among the streams that a poll will report.
