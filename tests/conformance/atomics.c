@@ -8,17 +8,23 @@ static uint64_t random_word(uint64_t *state)
 }
 
 typedef union {
+    uint8_t byte;
+    uint16_t half;
     uint32_t narrow;
     uint64_t wide;
 } word_t;
 
 static word_t make_word(size_t width, uint64_t value)
 {
+    if (width < 4)
+        return width == 1 ? (word_t){.byte = value} : (word_t){.half = value};
     return width == 4 ? (word_t){.narrow = value} : (word_t){.wide = value};
 }
 
 static uint64_t value_at(const void *word, size_t width)
 {
+    if (width < 4)
+        return width == 1 ? *(const uint8_t *)word : *(const uint16_t *)word;
     return width == 4 ? *(const uint32_t *)word : *(const uint64_t *)word;
 }
 
@@ -181,5 +187,13 @@ RMA_CASE(the_old_calls)
             CHECK(is_blank(window.bytes + 12, 4));
         }
         close_window(&window);
+    }
+}
+
+RMA_CASE(bytes_and_half_words, .beyond_upstream = "refuses them")
+{
+    FOR_EACH_ORIGIN(origin) {
+        compare_with_arithmetic(origin, 1);
+        compare_with_arithmetic(origin, 2);
     }
 }

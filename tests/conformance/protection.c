@@ -110,7 +110,8 @@ PROTECTION_CASE(atomics_of_odd_sizes_and_at_odd_addresses)
         if (!OWNER) {
             expect_no_atomic(&window, 4, 8);
             expect_no_atomic(&window, 62, 4);
-            expect_no_atomic(&window, 0, 2);
+            expect_no_atomic(&window, 1, 2);
+            expect_no_atomic(&window, 0, 3);
             expect_no_atomic(&window, 0, 16);
             expect_access(&window);
         }

@@ -65,13 +65,15 @@ pub(super) unsafe fn get(
 }
 
 /// # Safety
-/// `word` must hold `width` bytes, if that is 4 or 8.
+/// `word` must hold `width` bytes, if that is 1, 2, 4 or 8.
 #[inline(always)]
 unsafe fn read_word(word: *const c_void, width: usize) -> Result<u64> {
     required(word)?;
     // SAFETY: the caller's promise.
     unsafe {
         match width {
+            1 => Ok(word.cast::<u8>().read().into()),
+            2 => Ok(word.cast::<u16>().read_unaligned().into()),
             4 => Ok(word.cast::<u32>().read_unaligned().into()),
             8 => Ok(word.cast::<u64>().read_unaligned()),
             _ => Err(Error::InvalidParam),
@@ -254,7 +256,7 @@ unsafe fn atomic_express(
 }
 
 /// Applies `opcode` with the operand in `buffer` to one aligned word of the peer's. `count` is 1,
-/// and the datatype is contiguous, of 4 or 8 bytes. A `reply_buffer` gets the old word.
+/// and the datatype is contiguous, of 1, 2, 4 or 8 bytes. A `reply_buffer` gets the old word.
 ///
 /// For a compare-and-swap, `buffer` holds the expected value and `reply_buffer` the new one.
 #[unsafe(no_mangle)]

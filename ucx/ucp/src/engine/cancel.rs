@@ -38,7 +38,7 @@ impl Inbox {
 
 impl Engine {
     /// Returns the request's callback, if that is due now.
-    pub(crate) fn cancel(&mut self, request: Request) -> Vec<Event> {
+    pub(crate) fn cancel(&mut self, request: Request, includes_sends: bool) -> Vec<Event> {
         // Both kinds of operation keep their tag in the request.
         let tag = request.info().sender_tag;
         let events = self.set_aside_events(|engine| {
@@ -46,7 +46,8 @@ impl Engine {
                 receive.completion.request() == request
             }) {
                 Some(receive) => receive.end(Err(Error::Canceled), &mut engine.inbox.events),
-                None => engine.cancel_send(request, tag),
+                None if includes_sends => engine.cancel_send(request, tag),
+                None => {}
             }
         });
         self.rouse_for_deferred_work();

@@ -42,7 +42,7 @@ impl Remote<'_> {
 pub struct Atomic {
     /// What to do.
     pub op: Op,
-    /// The word's size: 4 or 8.
+    /// The word's size: 1, 2, 4 or 8.
     pub width: u8,
     /// The value to combine with the word, or to store.
     pub operand: u64,
@@ -71,10 +71,12 @@ impl Atomic {
     }
 }
 
-/// Fills a buffer of 4 or 8 bytes.
+/// Fills a buffer of 1, 2, 4 or 8 bytes.
 #[inline(always)]
 fn store_word(mut buffer: SpanMut<'_>, value: u64) {
     match buffer.len() {
+        1 => buffer.push([value as u8]),
+        2 => buffer.push((value as u16).to_ne_bytes()),
         4 => buffer.push((value as u32).to_ne_bytes()),
         _ => buffer.push(value.to_ne_bytes()),
     }
@@ -187,7 +189,7 @@ impl Inbox {
         if let Some(buffer) = receive
             .sink
             .borrowed()
-            .filter(|buffer| matches!(buffer.len(), 4 | 8))
+            .filter(|buffer| matches!(buffer.len(), 1 | 2 | 4 | 8))
         {
             store_word(buffer, value);
         }
@@ -356,7 +358,7 @@ impl Engine {
         at: Remote<'_>,
     ) -> Result<Attempt> {
         let width = atomic.width;
-        if !matches!(width, 4 | 8) || at.address & u64::from(width - 1) != 0 {
+        if !matches!(width, 1 | 2 | 4 | 8) || at.address & u64::from(width - 1) != 0 {
             return Err(refuse_word(width, at.address));
         }
         Attempt::of(
@@ -430,7 +432,7 @@ impl Attempt {
 #[cold]
 fn refuse_word(width: u8, address: u64) -> Error {
     tracing::error!(
-        "an atomic operation needs an aligned word of 4 or 8 bytes, not {width} bytes at {address:#x}"
+        "an atomic operation needs an aligned word of 1, 2, 4 or 8 bytes, not {width} bytes at {address:#x}"
     );
     Error::InvalidParam
 }

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use ucx_arch::atomic::{self, Op};
 use ucx_ucs::span::{Span, SpanMut};
@@ -41,7 +42,7 @@ impl<'a> Window<'a> {
         self.0.as_ptr()
     }
 
-    /// Applies `op` to the window as one aligned word of 4 or 8 bytes, and returns the old value.
+    /// Applies `op` to the window as one aligned word of 1, 2, 4 or 8 bytes, and returns the old value.
     #[inline(always)]
     pub(crate) fn apply(self, op: Op, operand: u64, compare: u64) -> Result<u64> {
         let word = self.0.as_ptr();
@@ -58,7 +59,43 @@ impl<'a> Window<'a> {
                 operand,
                 compare,
             )),
-            _ => Err(Error::InvalidParam),
+            _ => self
+                .apply_narrow(op, operand as u16, compare as u16)
+                .map(u64::from),
         }
+    }
+
+    /// UCX has no such operations, but Open MPI asks for them and ignores a refusal.
+    #[cold]
+    fn apply_narrow(self, op: Op, operand: u16, compare: u16) -> Result<u16> {
+        let compare = if self.0.len() == 1 {
+            compare & 0xff
+        } else {
+            compare
+        };
+        let change = |old: u16| match op {
+            Op::Add => Some(old.wrapping_add(operand)),
+            Op::And => Some(old & operand),
+            Op::Or => Some(old | operand),
+            Op::Xor => Some(old ^ operand),
+            Op::Swap => Some(operand),
+            Op::CompareSwap => (old == compare).then_some(operand),
+        };
+        let word = self.0.as_ptr();
+        let (Ok(old) | Err(old)) = match self.0.len() {
+            // SAFETY: the byte is accessible.
+            1 => unsafe { AtomicU8::from_ptr(word) }
+                .fetch_update(SeqCst, SeqCst, |old| {
+                    change(old.into()).map(|new| new as u8)
+                })
+                .map(u16::from)
+                .map_err(u16::from),
+            2 if word.addr() % 2 == 0 => {
+                // SAFETY: the word is accessible and aligned.
+                unsafe { AtomicU16::from_ptr(word.cast()) }.fetch_update(SeqCst, SeqCst, change)
+            }
+            _ => return Err(Error::InvalidParam),
+        };
+        Ok(old)
     }
 }

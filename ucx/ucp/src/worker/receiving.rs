@@ -50,9 +50,18 @@ impl Worker {
     /// Cancels a tagged receive or send that is not matched yet. Any other operation goes on.
     /// A send that has reached its receiver ends when that has decided.
     pub fn cancel(&self, request: Request) {
+        self.cancel_if(request, true);
+    }
+
+    /// The same for a receive only.
+    pub fn cancel_receive(&self, request: Request) {
+        self.cancel_if(request, false);
+    }
+
+    fn cancel_if(&self, request: Request, includes_sends: bool) {
         let _guard = self.lock.enter();
         if request.status() == UCS_INPROGRESS {
-            let _ = self.call_back_after(|engine| engine.cancel(request));
+            let _ = self.call_back_after(|engine| engine.cancel(request, includes_sends));
         }
     }
 

@@ -121,7 +121,7 @@ settings! {
 
     /// The shared memory that a worker's sends to all its peers may bring into use. Each peer
     /// gets an equal part, but at least 20K and at most 256K.
-    SHM_RING_BUDGET, shm_ring_budget: Size = "2M";
+    SHM_RING_BUDGET, shm_ring_budget: Size = "1536K";
 
     /// The message size from which the sender and the receiver each copy a part of a
     /// single-copy transfer. inf leaves all of it to the receiver.

@@ -72,7 +72,7 @@ impl Settings {
         Self {
             direct_reads: config.tls.allows(DIRECT_NAME),
             split_from: config.cma_split_thresh.or(automatic),
-            ring_budget: config.shm_ring_budget.or(2 << 20),
+            ring_budget: config.shm_ring_budget.or(6 * RING_CAPACITY),
             allow_ptrace: config.cma_allow_ptrace,
         }
     }
