@@ -12,7 +12,7 @@ use ucx_arch::patch::{self, Code, Site};
 
 use super::elf::{Object, find_in_objects};
 use super::text::{self, Stubs};
-use super::{Refusal, threads};
+use super::{Refusal, wait_for_threads};
 use crate::{Kernel, calls};
 
 /// Another library's jump would be within this many bytes of a function's start.
@@ -56,7 +56,7 @@ fn apply(patches: &[Patch]) -> Result<(), Refusal> {
         write(patch, &gate)?;
     }
     if gates.count() > 0 {
-        threads::wait_for_others().map_err(|cause| Refusal::Threads(cause.into()))?;
+        wait_for_threads()?;
     }
     patches.iter().try_for_each(|p| write(p, &p.jump))
 }

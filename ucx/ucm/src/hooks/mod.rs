@@ -35,6 +35,15 @@ enum Refusal {
     Write(&'static str, io::Error),
     #[error("cannot tell from /proc that the other threads have moved on: {0}")]
     Threads(io::Error),
+    #[error("another thread neither sleeps nor runs; it may be stopped, or waiting for a disk")]
+    Stuck,
+}
+
+fn wait_for_threads() -> Result<(), Refusal> {
+    threads::wait_for_others().map_err(|cause| match cause {
+        rustix::io::Errno::TIMEDOUT => Refusal::Stuck,
+        _ => Refusal::Threads(cause.into()),
+    })
 }
 
 struct State {

@@ -19,7 +19,7 @@ use ucx_arch::patch;
 
 use super::elf::{self, Object, find_in_objects};
 use super::text::Stubs;
-use super::{Refusal, threads};
+use super::{Refusal, wait_for_threads};
 use crate::calls::{self, Originals};
 use crate::{handlers, report_unmapped};
 
@@ -201,7 +201,7 @@ pub fn redefine(hooks: &[Hook]) -> Result<(), Refusal> {
 pub fn wait_for_lookups() -> Result<(), Refusal> {
     // SAFETY: this only counts a reference to the program, under the lock that `dlopen` holds.
     unsafe { libc::dlclose(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY)) };
-    threads::wait_for_others().map_err(|cause| Refusal::Threads(cause.into()))
+    wait_for_threads()
 }
 
 /// Replaces the addresses that the loader has stored. Those of another definition stay.

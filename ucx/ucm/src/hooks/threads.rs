@@ -93,7 +93,34 @@ fn number(digits: &[u8]) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
     use super::*;
+
+    #[test]
+    fn a_busy_thread_is_waited_for_until_it_has_run() {
+        static BUSY: AtomicI32 = AtomicI32::new(0);
+        let thread = std::thread::spawn(|| {
+            BUSY.store(rustix::thread::gettid().as_raw_nonzero().get(), SeqCst);
+            while BUSY.load(SeqCst) != 0 {}
+        });
+        while BUSY.load(SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+        let folder = std::fs::File::open("/proc/self/task").unwrap();
+        let ticks = || ticks_if_awake(folder.as_fd(), BUSY.load(SeqCst) as u64).unwrap();
+        // An emulator can put even a spinning thread to sleep for a moment.
+        let has_run = (0..3).any(|_| {
+            let before = ticks();
+            wait_for_others().unwrap();
+            before
+                .zip(ticks())
+                .is_some_and(|(before, after)| after >= before + 3)
+        });
+        BUSY.store(0, SeqCst);
+        thread.join().unwrap();
+        assert!(has_run);
+    }
 
     #[test]
     fn a_name_cannot_pass_for_a_state() {
