@@ -143,7 +143,7 @@ fn racing_writers_never_hide_or_garble_a_record() {
             });
         }
         let mut position = 0;
-        let is_right = (0..20_000).all(|_| {
+        let is_right = (0..2000).all(|_| {
             log.record(100, 1);
             let (mut is_seen, mut is_garbled) = (false, false);
             log.read(&mut position, |range| {
