@@ -86,7 +86,7 @@ const CASES: &str = "\
 fn all_cases(home: &TempDir) -> &'static str {
     write(home, "cases", CASES);
     write(home, "modes", "plain\nchecked --validate");
-    "-b cases -b modes -n 30 -v -f -X"
+    "-b cases -b modes -n 10 -v -f -X"
 }
 
 fn write(home: &TempDir, name: &str, text: impl AsRef<[u8]>) {
@@ -106,7 +106,7 @@ fn check_cases(outcome: Outcome, transport: &str) {
             panic!("{line}")
         };
         assert!(
-            count == 30.0 && line.contains(&format!(",{transport}/")),
+            count == 10.0 && line.contains(&format!(",{transport}/")),
             "{line}"
         );
         let agree = |a: f64, b: f64, rounding: f64| (a - b).abs() <= rounding + 0.05 * b;

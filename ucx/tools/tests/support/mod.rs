@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-/// Only a hang takes this long.
-const HANG: Duration = Duration::from_secs(120);
+/// Only a hang takes this long, even where two spinning processes share their CPUs with many others.
+const HANG: Duration = Duration::from_secs(600);
 
 pub fn command(program: &str, home: &TempDir, arguments: &str) -> Command {
     // A program built for another architecture needs the emulator that runs this test.

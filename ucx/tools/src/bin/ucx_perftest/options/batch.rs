@@ -7,6 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::schedule::MAX_JOBS;
 use super::values::Unsupported;
 use super::{MISSING, Plan};
 
@@ -34,9 +35,18 @@ pub fn read(path: &Path) -> Result<Vec<Line>> {
     );
 
     let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    let numbered = (1..).zip(text.split(['\n', '\r']));
+    let tests: Vec<_> = numbered
+        .filter_map(|(number, line)| Some((number, split(line)?)))
+        .collect();
+    let count = tests.len();
+    ensure!(
+        count <= MAX_JOBS,
+        "{file} has {count} tests, and the limit is {MAX_JOBS}"
+    );
     let mut lines = Vec::new();
-    for (number, line) in (1..).zip(text.split(['\n', '\r'])) {
-        lines.extend(parse(line).with_context(|| format!("{file}:{number}"))?);
+    for (number, (name, flags)) in tests {
+        lines.push(parse(name, flags).with_context(|| format!("{file}:{number}"))?);
     }
     ensure!(
         !lines.is_empty(),
@@ -45,23 +55,24 @@ pub fn read(path: &Path) -> Result<Vec<Line>> {
     Ok(lines)
 }
 
-fn parse(line: &str) -> Result<Option<Line>> {
+/// The name and the flags, unless the line is blank or a comment.
+fn split(line: &str) -> Option<(&str, String)> {
     let words = line.trim_start_matches('\u{feff}').split_whitespace();
     let mut words = words.take_while(|word| !word.starts_with('#'));
-    let Some(name) = words.next() else {
-        return Ok(None);
-    };
+    Some((words.next()?, words.collect::<Vec<_>>().join(" ")))
+}
+
+fn parse(name: &str, flags: String) -> Result<Line> {
     ensure!(
         !name.starts_with('-'),
         "start the line with a name for its test"
     );
-    let flags = words.collect::<Vec<_>>().join(" ");
     let flags = match Plan::decode(&flags) {
         Ok(_) => Ok(flags),
         Err(error) => Err(unsupported(&error)?),
     };
     let name = name.replace(char::is_control, "?");
-    Ok(Some(Line { name, flags }))
+    Ok(Line { name, flags })
 }
 
 /// What `error` says is not implemented. Any other kind stays an error.

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::batch::{self, Line};
 use super::{Options, Plan};
 
-const MAX_JOBS: usize = 10_000;
+pub const MAX_JOBS: usize = 10_000;
 
 pub struct Job {
     /// One for each of the schedule's titles.
