@@ -7,8 +7,8 @@ mod control_socket;
 mod doorbell;
 mod layout;
 mod link;
-
 mod ring;
+mod settings;
 mod split_copy;
 mod switchboard;
 
@@ -22,13 +22,13 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use slotmap::{Key, SlotMap};
 use ucx_ucs::Error;
-use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
 
 use self::doorbell::GROUPS;
 use self::layout::Control;
 pub(crate) use self::layout::RING_CAPACITY;
 use self::link::{Link, Polled};
+pub(crate) use self::settings::Settings;
 use self::split_copy::Read;
 use self::switchboard::Switchboard;
 use crate::address::{Address, Identity, WorkerId};
@@ -50,33 +50,6 @@ const GROUPS_PER_SWEEP: usize = 8;
 /// However many links there are, each may use this much of its ring: the longest record, in pages.
 const LEAST_REACH: usize = 20 * 1024;
 const GREETING_RETRY: Duration = Duration::from_millis(1);
-
-/// The part of the configuration that concerns shared memory.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub(crate) direct_reads: bool,
-    /// The length from which both sides share a direct read.
-    pub(crate) split_from: usize,
-    /// How much of their rings all of a worker's links may use together.
-    ring_budget: usize,
-    allow_ptrace: bool,
-}
-
-impl Settings {
-    pub(crate) fn new(config: &Config) -> Self {
-        let automatic = if cross_memory::under_valgrind() {
-            usize::MAX
-        } else {
-            32 * 1024
-        };
-        Self {
-            direct_reads: config.tls.allows(DIRECT_NAME),
-            split_from: config.cma_split_thresh.or(automatic),
-            ring_budget: config.shm_ring_budget.or(6 * RING_CAPACITY),
-            allow_ptrace: config.cma_allow_ptrace,
-        }
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct SharedMemory {
