@@ -205,3 +205,29 @@ RMA_CASE(the_old_calls)
         close_window(&window);
     }
 }
+
+RMA_CASE(a_fence_ends_a_long_get_before_the_flag_that_frees_its_source, .needs_processes = true,
+         .beyond_upstream = "may need the owner to finish the get first")
+{
+    enum { LONG = 32 * MIB };
+    window_t window = open_window(REGISTERED, LONG + 1);
+    greet();
+    if (OWNER) {
+        fill(window.bytes, LONG, 5);
+        tell_number(PEER, 0);
+        WAIT_UNTIL(((volatile uint8_t *)window.bytes)[LONG] == 1);
+        memset(window.bytes, 0, LONG);
+        tell_number(PEER, 0);
+    } else {
+        uint8_t *copy = blank(LONG), flag = 1;
+        hear_number(PEER);
+        void *request = ucp_get_nbx(EP, copy, LONG, window.address, window.key, &no_params);
+        OK(ucp_worker_fence(me.worker));
+        OK(put(&window, LONG, &flag, 1));
+        hear_number_idle(PEER);
+        OK(await_request(request));
+        verify(copy, LONG, 5);
+        discard(copy);
+    }
+    close_window(&window);
+}

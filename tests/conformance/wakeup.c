@@ -271,3 +271,23 @@ WAKEUP_CASE(events_go_to_the_applications_epoll_set, .needs_processes = true, .u
     ping_pong_with_events(UCP_WAKEUP_RX | UCP_WAKEUP_TX);
     ping_pong_with_events(UCP_WAKEUP_RX | UCP_WAKEUP_TX | UCP_WAKEUP_EDGE);
 }
+
+static void narrow_the_rings(ucp_params_t *params UNUSED)
+{
+    setenv("UCX_SHM_RING_BUDGET", "0", true);
+}
+
+/* As with many peers. A long record then fits only once the sleeper has followed a wrap. */
+WAKEUP_CASE(a_narrow_ring_wakes_its_reader, .needs_processes = true, .adjust = narrow_the_rings,
+            .beyond_upstream = "has no such setting")
+{
+    for (size_t i = 0; i < 20; i++) {
+        size_t size = i % 2 ? 16 * KIB : 5000 + 100 * i;
+        if (SENDER) {
+            usleep(2000);
+            send_asleep(size, sleep_in_library);
+        } else {
+            receive_asleep(size, sleep_in_library);
+        }
+    }
+}

@@ -14,7 +14,8 @@ use crate::{
 /// A receive cannot be cancelled: one that is dropped still takes its bytes. What arrived before
 /// the peer failed can still be received.
 impl<M: ThreadMode> Endpoint<M> {
-    /// Appends to the stream. It ends when the buffer is free, and never waits for a receive.
+    /// Appends to the stream. It ends when the buffer is free, unless the partner has more than
+    /// `UCX_UNEXPECTED_LIMIT` unread.
     pub fn send_stream<B: Buffer>(&self, buffer: B) -> Transfer<B, M> {
         Request::sending(self.shared(), buffer, |state, source| {
             Ok(self.handle(state)?.send_stream(source, &Notify::default()))

@@ -200,6 +200,8 @@ headers! {
     /// Starts or ends the holding back of a stream, by the name that its bytes carry, or else of
     /// tagged messages.
     Throttle = 21 { stream: Option<Party>, is_on: u8 }
+    /// Says that what follows must not affect the gets before it.
+    Fence = 22 {}
 }
 
 impl Header {

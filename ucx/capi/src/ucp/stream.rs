@@ -41,7 +41,7 @@ pub(super) unsafe fn receive(
 }
 
 /// Appends `count` elements to the stream towards the endpoint's partner. The result is that of
-/// `ucp_tag_send_nbx`. It never waits for a receive.
+/// `ucp_tag_send_nbx`. It waits for a receive only past `UCX_UNEXPECTED_LIMIT` of unread bytes.
 ///
 /// The partner of the nth endpoint from one worker to another is the nth in the other direction,
 /// and that of a client's endpoint is the one that the server made for it.

@@ -7,6 +7,7 @@ use ucx_uct::{LinkId, WorkerId};
 use super::endpoints::Path;
 use super::inbox::{Destination, Fetch, Purpose};
 use super::outbox::{Done, Outgoing};
+use super::rendezvous::{Awaited, Awaiting};
 use super::{EndpointKey, Engine};
 use crate::request::Completion;
 use crate::wire::Header;
@@ -65,6 +66,23 @@ impl Engine {
         for lane in self.rails_of(link).into_iter().chain([link]) {
             self.cancel_queued(lane, endpoint, error);
         }
+        // The answer to a flush may concern other endpoints too, so it is still expected.
+        let is_its_flush = |awaiting: &&mut Awaiting| {
+            awaiting.owner == endpoint && matches!(awaiting.what, Awaited::Flush { .. })
+        };
+        let disown = |awaiting: &mut Awaiting| {
+            awaiting.owner = EndpointKey::null();
+            std::mem::take(&mut awaiting.done)
+        };
+        let flushes: Vec<_> = self
+            .awaiting
+            .values_mut()
+            .filter(is_its_flush)
+            .map(disown)
+            .collect();
+        flushes
+            .into_iter()
+            .for_each(|done| self.finish(done, Err(error)));
         self.end_awaiting(Err(error), |awaiting| awaiting.owner == endpoint);
         self.fail_fetches(
             error,
@@ -128,6 +146,7 @@ impl Engine {
         if let (Some(peer), 1..) = (lost, interrupted) {
             tracing::info!("lost worker {peer} ({error}); {interrupted} operations have failed");
         }
+        self.long_gets.retain(|&other| other != link);
         self.drop_rails(link);
         self.fail_endpoints(link, lost, flushed_writes, error);
     }

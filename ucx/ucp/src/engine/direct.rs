@@ -9,9 +9,10 @@ use slotmap::Key;
 use ucx_ucs::Result;
 use ucx_uct::LinkId;
 
-use super::outbox::Done;
+use super::outbox::{Done, Outgoing};
 use super::{EndpointKey, Engine, Remote};
 use crate::memory::{Access, Window};
+use crate::wire::Header;
 
 /// An endpoint's place relative to the worker's fences.
 #[derive(Default)]
@@ -34,6 +35,13 @@ impl Ordering {
 impl Engine {
     pub(crate) fn fence(&mut self) {
         self.fences += 1;
+        while let Some(link) = self.long_gets.pop() {
+            // A fence may come long after the answers.
+            if self.has_unconfirmed(link, None) {
+                self.send(link, Outgoing::control(Header::Fence {}));
+            }
+        }
+        self.rouse_for_deferred_work();
         self.publish_stores();
     }
 

@@ -113,15 +113,7 @@ impl Engine {
             done,
             what: Awaited::Flush { writes },
         });
-        self.send(
-            link,
-            Outgoing::new(
-                Header::Flush { send: id_of(key) },
-                Source::EMPTY,
-                owner,
-                Done::Nobody,
-            ),
-        );
+        self.send(link, Outgoing::control(Header::Flush { send: id_of(key) }));
     }
 
     /// Whether one endpoint, or any, has puts, gets or atomics that are not known to be done.

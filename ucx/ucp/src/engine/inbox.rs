@@ -22,7 +22,7 @@ use super::{EndpointKey, Step, ack, key_of};
 use crate::context::Context;
 use crate::datatype::Sink;
 use crate::matching::{Posted, Unexpected};
-use crate::memory::Regions;
+use crate::memory::{Readings, Regions};
 use crate::request::Completion;
 use crate::wire::{AM_KIND, Header, Offer, Party, STREAM_KIND, TAG_KIND, Target};
 
@@ -114,6 +114,8 @@ pub(super) struct Inbox {
     /// Dense, because every flush looks through it.
     pub(super) fetches: DenseSlotMap<FetchKey, Fetch>,
     pub(super) regions: Arc<Regions>,
+    /// Each peer's long gets that are being answered.
+    pub(super) readings: LinkMap<Readings>,
     pub(super) directory: Directory,
     pub(super) streams: Streams,
     pub(super) pass_maker: RandomState,
@@ -140,6 +142,7 @@ impl Inbox {
             assemblies: SlotMap::with_key(),
             fetches: DenseSlotMap::with_key(),
             regions: Arc::clone(&context.regions),
+            readings: LinkMap::default(),
             backlog: Backlog::new(context.config.unexpected_limit.or(256 << 20)),
             directory: Directory::default(),
             streams: Streams::default(),
@@ -235,6 +238,7 @@ impl Inbox {
             Header::Throttle { stream, is_on } => self
                 .steps
                 .push_back((link, Step::Throttle(stream, is_on != 0))),
+            Header::Fence {} => self.on_fence(link),
             Header::Goodbye { to } => self.steps.push_back((link, Step::Goodbye(to))),
         }
         Ok(())
@@ -275,11 +279,22 @@ impl Inbox {
     ) -> Result<(), Violation> {
         let destination = match self.take_fetch(link, fetch) {
             Some(Fetch {
-                receive,
-                purpose: Purpose::Remote(owner),
-                ..
-            }) => Destination::Receive(receive, Ok(()), Some(owner)),
-            Some(Fetch { receive, .. }) => Destination::Receive(receive, Ok(()), None),
+                receive, purpose, ..
+            }) => {
+                let (expected, owner) = match purpose {
+                    Purpose::Remote(owner) => (receive.sink.room(), Some(owner)),
+                    Purpose::Offer { offer, .. } => (offer.len, None),
+                };
+                Destination::Receive(
+                    receive,
+                    if len == expected {
+                        Ok(())
+                    } else {
+                        Err(Error::Io)
+                    },
+                    owner,
+                )
+            }
             None => Destination::Discard,
         };
         self.start_body(link, destination, len, data)
@@ -446,6 +461,7 @@ impl Receiver for Inbox {
         self.end_body(link, Err(error));
         self.refused_writes.remove(link);
 
+        self.readings.remove(link);
         self.rejected.remove(link);
         self.steps.push_back((link, Step::Down(lost, error)));
     }

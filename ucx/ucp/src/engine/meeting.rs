@@ -139,6 +139,10 @@ impl Engine {
         {
             fetch.link = to;
         }
+        self.long_gets
+            .iter_mut()
+            .filter(|link| **link == from)
+            .for_each(|link| *link = to);
         if let Some(state) = self.endpoints.states.get_mut(key) {
             state
                 .meeting
@@ -201,7 +205,9 @@ impl Engine {
         parting.retain(|&link| {
             let is_in_use = self.inbox.fetches.values().any(|fetch| fetch.link == link)
                 || self.inbox.bodies.get(link).is_some()
-                || !self.outbox.is_clear(link)
+                || self.outbox.channels.get(link).is_some_and(|channel| {
+                    !channel.queue.is_empty() || !channel.leaving.is_empty()
+                })
                 || self.awaiting.values().any(|awaiting| {
                     awaiting.link == link && matches!(awaiting.what, Awaited::Stripes { .. })
                 });

@@ -90,6 +90,8 @@ pub(crate) struct Engine {
     policy: Policy,
     announcer: Announcer,
     fences: u64,
+    /// The links that have carried a long get since the last fence.
+    long_gets: Vec<LinkId>,
     loans: Loans,
     /// Why a peer went away before confirming some writes. The next worker flush reports it.
     lost_writes: Option<Error>,
@@ -127,6 +129,7 @@ impl Engine {
             policy: Policy::new(&context.config),
             announcer: Announcer::new(&context.config),
             fences: 0,
+            long_gets: Vec::new(),
             loans: Loans::default(),
             lost_writes: None,
         })
@@ -212,11 +215,11 @@ impl Engine {
 
     /// Ends a sleep that began before this call, if the call has left work for the next progress.
     #[inline(always)]
-    pub(crate) fn rouse_for_deferred_work(&self) {
-        if self.network.is_armed()
+    pub(crate) fn rouse_for_deferred_work(&mut self) {
+        if self.network.may_be_asleep()
             && (self.outbox.is_busy() || self.has_events() || self.network.has_local_work())
         {
-            self.network.poller().signal();
+            self.network.rouse();
         }
     }
 

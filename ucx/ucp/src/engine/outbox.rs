@@ -189,7 +189,7 @@ impl Outbox {
     }
 
     #[inline(always)]
-    pub(super) fn is_clear(&self, link: LinkId) -> bool {
+    fn is_clear(&self, link: LinkId) -> bool {
         !self.is_busy()
             || self
                 .channels

@@ -19,7 +19,7 @@ use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 
 pub use self::key::RemoteKey;
-pub(crate) use self::reading::Reading;
+pub(crate) use self::reading::{Reading, Readings};
 use self::region::Region;
 pub use self::remote::RemoteMemory;
 pub(crate) use self::window::Window;

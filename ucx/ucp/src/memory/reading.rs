@@ -48,9 +48,9 @@ impl Reading {
     }
 }
 
-/// The readings of one region.
+/// The readings of one region, or for one peer.
 #[derive(Debug, Default)]
-pub(super) struct Readings {
+pub(crate) struct Readings {
     list: Mutex<Vec<Weak<Mutex<Rest>>>>,
     /// Spares writes the lock. Only their order with a reading of the same worker matters.
     is_in_use: AtomicBool,
@@ -63,28 +63,37 @@ impl Readings {
         // SAFETY: the caller's promise.
         let bytes = unsafe { Span::from_raw(bytes.as_ptr(), bytes.len()) };
         let rest = Arc::new(Mutex::new(Rest { bytes, copy: None }));
+        let reading = Reading {
+            rest,
+            len: bytes.len(),
+        };
+        self.watch(&reading);
+        reading
+    }
+
+    pub(crate) fn watch(&self, reading: &Reading) {
         let mut list = lock(&self.list);
         if list.len() == list.capacity() {
             list.retain(|other| other.strong_count() > 0);
         }
-        list.push(Arc::downgrade(&rest));
+        list.push(Arc::downgrade(&reading.rest));
         self.is_in_use.store(true, Relaxed);
-        Reading {
-            rest,
-            len: bytes.len(),
-        }
+    }
+
+    pub(crate) fn preserve_all(&self) {
+        self.copy_overlapping(None);
     }
 
     /// Makes every reading that still needs some of `bytes` independent of the region.
     #[inline]
     pub(super) fn preserve(&self, bytes: Span<'_>) {
         if self.is_in_use.load(Relaxed) {
-            self.copy_overlapping(bytes);
+            self.copy_overlapping(Some(bytes));
         }
     }
 
     #[cold]
-    fn copy_overlapping(&self, changing: Span<'_>) {
+    fn copy_overlapping(&self, changing: Option<Span<'_>>) {
         let end = |span: Span<'_>| span.as_ptr().wrapping_add(span.len());
         let mut list = lock(&self.list);
         list.retain(|reading| {
@@ -92,7 +101,12 @@ impl Readings {
                 return false;
             };
             let mut rest = lock(&reading);
-            if end(rest.bytes) <= changing.as_ptr() || end(changing) <= rest.bytes.as_ptr() {
+            if rest.copy.is_some() {
+                return false;
+            }
+            if changing.is_some_and(|changing| {
+                end(rest.bytes) <= changing.as_ptr() || end(changing) <= rest.bytes.as_ptr()
+            }) {
                 return true;
             }
             rest.copy = HeapBytes::copy_of(rest.bytes).ok();

@@ -76,8 +76,11 @@ impl Worker {
             return Err(Error::InvalidParam);
         }
         let can_sleep = context.params().features.has(abi::UCP_FEATURE_WAKEUP);
-        let engine = Engine::new(context, can_sleep, am_alignment)?;
+        let mut engine = Engine::new(context, can_sleep, am_alignment)?;
         let lock = Lock::new(params.thread_mode == abi::UCS_THREAD_MODE_MULTI);
+        if lock.is_shared() {
+            engine.network_mut().share_among_threads();
+        }
         let address = engine.network().address().clone();
         let name = params
             .name

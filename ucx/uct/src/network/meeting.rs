@@ -18,10 +18,8 @@ fn in_lobby(slot: Slot) -> LinkId {
 
 impl Network {
     fn lobby(&mut self) -> &mut Lobby {
-        if self.was_armed {
-            // A failure may be known at once, and then no descriptor announces it.
-            self.poller.signal();
-        }
+        // A failure may be known at once, and then no descriptor announces it.
+        self.rouse();
         self.lobby.get_or_insert_with(|| Lobby::new(&self.poller))
     }
 

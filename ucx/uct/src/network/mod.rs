@@ -55,6 +55,9 @@ pub struct Network {
 
     /// The worker was armed, so the poller may hold the reason why it woke.
     was_armed: bool,
+    /// Several threads use the worker, so a poll does not show that its sleeper has woken.
+    is_shared: bool,
+    may_be_asleep: bool,
 }
 
 impl Network {
@@ -110,6 +113,8 @@ impl Network {
             metronome,
             accessed: Default::default(),
             was_armed: false,
+            is_shared: false,
+            may_be_asleep: false,
         })
     }
 
@@ -136,10 +141,8 @@ impl Network {
     }
 
     fn connect_by(&mut self, carriers: &[Carrier], peer: &Address) -> Result<LinkId> {
-        if self.was_armed {
-            // A sleeper has to arm the new link too.
-            self.poller.signal();
-        }
+        // A sleeper has to arm the new link too.
+        self.rouse();
         let mut last_error = Error::Unreachable;
         for &carrier in carriers {
             match with_transport!([&mut] self, carrier, None, |t| t.reaches(peer).then(|| t.connect(peer)))
@@ -324,6 +327,7 @@ impl Network {
         });
         if tick {
             self.was_armed = false;
+            self.may_be_asleep &= self.is_shared;
             for carrier in Carrier::ALL {
                 with_transport!([&mut] self, carrier, (), |t| t.tick());
             }
@@ -334,17 +338,29 @@ impl Network {
     /// Arranges for new work, or room on a full link, to make the poller readable.
     /// False if there is work or a signal already.
     pub fn arm(&mut self) -> bool {
-        self.was_armed = true;
+        (self.was_armed, self.may_be_asleep) = (true, true);
         !self.poller.take_wakeups()
             && Carrier::ALL
                 .into_iter()
                 .all(|carrier| with_transport!([&mut] self, carrier, true, |t| t.arm()))
     }
 
-    /// Whether the worker has been armed, and not polled since.
+    /// Says that one thread may poll while another sleeps.
+    pub fn share_among_threads(&mut self) {
+        self.is_shared = true;
+    }
+
+    /// Whether a sleep may have begun that [`rouse`](Self::rouse) has not ended.
     #[inline(always)]
-    pub fn is_armed(&self) -> bool {
-        self.was_armed
+    pub fn may_be_asleep(&self) -> bool {
+        self.may_be_asleep
+    }
+
+    /// Ends such a sleep.
+    pub fn rouse(&mut self) {
+        if std::mem::take(&mut self.may_be_asleep) {
+            self.poller.signal();
+        }
     }
 
     /// Whether the next poll has work that no descriptor announces.

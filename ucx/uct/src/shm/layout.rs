@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ucx_ucs::span::{Span, SpanMut};
 
-use super::ring::RingMemory;
+use super::baton::BatonMemory;
+use super::ring::{HEADER, LINE, RingMemory};
 use crate::sys::segment::Segment;
 
 const CONTROL_PAGE: usize = 4096;
@@ -14,6 +15,8 @@ pub(crate) const RING_CAPACITY: usize = 256 * 1024;
 const SEGMENT_LEN: usize = CONTROL_PAGE + 2 * RING_CAPACITY;
 /// Keeps words that different sides write out of each other's cache line, on any CPU.
 const CONTROL_STRIDE: usize = 256;
+/// After the control words of the caller's direction.
+const BATON_OFFSET: usize = 4 * CONTROL_STRIDE;
 
 /// The control words of one direction, by their offset.
 #[derive(Clone, Copy, Debug)]
@@ -40,6 +43,7 @@ pub(crate) struct LinkMemory {
     pub(crate) outward: Direction,
     /// The direction in which this side consumes.
     pub(crate) inward: Direction,
+    baton: Segment<LINE>,
 }
 
 impl LinkMemory {
@@ -47,13 +51,47 @@ impl LinkMemory {
     pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
         let (segment, fd) = Segment::create("ucx-rs-link")?;
         let [outward, inward] = Direction::both(&segment);
-        Ok((Self { outward, inward }, fd))
+        Ok((
+            Self {
+                outward,
+                inward,
+                baton: segment.part(BATON_OFFSET),
+            },
+            fd,
+        ))
     }
 
     /// Maps the segment that a caller sent.
     pub(crate) fn map(fd: OwnedFd) -> io::Result<Self> {
-        let [inward, outward] = Direction::both(&Segment::map(fd)?);
-        Ok(Self { outward, inward })
+        let segment = Segment::map(fd)?;
+        let [inward, outward] = Direction::both(&segment);
+        Ok(Self {
+            outward,
+            inward,
+            baton: segment.part(BATON_OFFSET),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn baton_payload(&self, len: usize) -> Span<'_> {
+        self.baton.bytes(HEADER, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn baton_payload_mut(&self, len: usize) -> SpanMut<'_> {
+        self.baton.bytes_mut(HEADER, len)
+    }
+}
+
+impl BatonMemory for LinkMemory {
+    #[inline(always)]
+    fn load_baton(&self, order: Ordering) -> u64 {
+        self.baton.word(0).load(order)
+    }
+
+    #[inline(always)]
+    fn store_baton(&self, word: u64, order: Ordering) {
+        self.baton.word(0).store(word, order);
     }
 }
 

@@ -3,6 +3,7 @@
 //! Each pair of workers that talks gets one segment with a ring each way. A worker polls the
 //! rings that have been busy lately, and leaves the others to ring its doorbell.
 
+mod baton;
 mod control_socket;
 mod doorbell;
 mod layout;

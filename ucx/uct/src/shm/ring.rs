@@ -176,7 +176,7 @@ impl Consumer {
     /// Whether [`next`](Self::next) has anything to do.
     #[inline(always)]
     pub(crate) fn has_news<M: RingMemory>(&self, memory: &M) -> bool {
-        memory.load_header(offset_of::<M>(self.tail), Relaxed) != 0
+        memory.load_header(offset_of::<M>(self.tail), Acquire) != 0
     }
 
     /// Like [`next`](Self::next), but only for a record of one line with a kind up to `max_kind`.

@@ -7,6 +7,7 @@ use loom::sync::Arc;
 use loom::sync::atomic::AtomicU64;
 
 use super::*;
+use crate::shm::baton::{Baton, BatonMemory};
 
 /// Four lines, each reduced to its first word and one word of payload. `loom` fails the test if
 /// two accesses to a payload are not ordered.
@@ -15,6 +16,8 @@ struct Modelled {
     first_words: [AtomicU64; 4],
     payloads: [loom::cell::Cell<u8>; 4],
     consumed: AtomicU64,
+    baton: AtomicU64,
+    baton_payload: loom::cell::Cell<u8>,
 }
 
 impl RingMemory for Modelled {
@@ -36,6 +39,58 @@ impl RingMemory for Modelled {
     fn store_consumed(&self, position: u64, order: Ordering) {
         self.consumed.store(position, order);
     }
+}
+
+impl BatonMemory for Modelled {
+    fn load_baton(&self, order: Ordering) -> u64 {
+        self.baton.load(order)
+    }
+
+    fn store_baton(&self, word: u64, order: Ordering) {
+        self.baton.store(word, order);
+    }
+}
+
+#[test]
+fn the_baton_keeps_its_place_among_the_records_and_comes_back() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(|| {
+        let memory = Arc::new(Modelled::default());
+        let shared = Arc::clone(&memory);
+        let sender = loom::thread::spawn(move || {
+            let (mut producer, mut baton) = (Producer::default(), Baton::new(true));
+            for serial in 1..=3 {
+                if serial == 2 {
+                    shared.baton_payload.set(serial);
+                    baton.pass(&*shared, serial, 8);
+                    continue;
+                }
+                wait_for(|| producer.reserve(&*shared, 8));
+                producer.commit(&*shared, serial, 8, 8);
+                baton.count_sent();
+            }
+            wait_for(|| baton.take(&*shared));
+            assert_eq!(shared.baton_payload.get(), 4);
+        });
+        let (mut consumer, mut baton) = (Consumer::default(), Baton::new(false));
+        for serial in 1..=3 {
+            let kind = wait_for(|| {
+                let has_record = consumer.has_news(&*memory);
+                if baton.take(&*memory).is_some() {
+                    return Some(memory.baton_payload.get());
+                }
+                let record = has_record.then(|| consumer.next(&*memory).unwrap())??;
+                baton.count_taken();
+                Some(record.kind)
+            });
+            assert_eq!(kind, serial);
+            consumer.release(&*memory);
+        }
+        memory.baton_payload.set(4);
+        baton.pass(&*memory, 4, 8);
+        sender.join().unwrap();
+    });
 }
 
 #[test]

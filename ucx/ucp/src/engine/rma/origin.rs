@@ -3,7 +3,7 @@
 use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
-use ucx_uct::{LinkId, Urgency};
+use ucx_uct::{LinkId, MAX_MESSAGE, Urgency};
 
 use super::{Atomic, OPS, Remote};
 use crate::datatype::{Sink, Source};
@@ -155,6 +155,10 @@ impl Engine {
         if let Some(result) = loaded {
             receive.end(result, &mut self.inbox.events);
             return Ok(());
+        }
+        let link = self.path(endpoint)?.link;
+        if len > MAX_MESSAGE && !self.long_gets.contains(&link) {
+            self.long_gets.push(link);
         }
         self.ask(endpoint, from, receive, |fetch| Header::Get {
             target: from.target(),

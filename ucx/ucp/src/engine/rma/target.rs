@@ -10,7 +10,7 @@ use crate::datatype::Source;
 use crate::engine::inbox::{Destination, Fetch, Inbox, Violation};
 use crate::engine::outbox::{Done, Outgoing};
 use crate::engine::{EndpointKey, Step, ack};
-use crate::memory::Access;
+use crate::memory::{Access, Readings};
 use crate::wire::{Header, Target};
 
 impl Inbox {
@@ -63,7 +63,15 @@ impl Inbox {
             ..=MAX_MESSAGE => self.regions.access(target, len, Access::READ, |window| {
                 HeapBytes::copy_of(window.read()).map(Source::owned)
             }),
-            _ => self.regions.read(target, len).map(Source::mapped),
+            _ => self.regions.read(target, len).map(|reading| {
+                if self.readings.get(link).is_none() {
+                    self.readings.insert(link, Readings::default());
+                }
+                self.readings
+                    .get(link)
+                    .inspect(|readings| readings.watch(&reading));
+                Source::mapped(reading)
+            }),
         };
         match source {
             Ok(source) => {
@@ -131,6 +139,13 @@ impl Inbox {
             store_word(buffer, value);
         }
         receive.end(Ok(()), &mut self.events);
+    }
+
+    /// What comes next may tell someone that the memory is free to change.
+    pub(in crate::engine) fn on_fence(&mut self, link: LinkId) {
+        if let Some(readings) = self.readings.remove(link) {
+            readings.preserve_all();
+        }
     }
 
     pub(in crate::engine) fn on_flush(&mut self, link: LinkId, send: u64) {

@@ -11,10 +11,11 @@ use std::sync::atomic::fence;
 use ucx_ucs::Error;
 use ucx_ucs::span::SpanMut;
 
+use super::baton::{self, Baton};
 use super::control_socket::{self, Notice};
 use super::doorbell::Doorbell;
 use super::layout::{Control, Direction, LinkMemory};
-use super::ring::{Consumer, Corrupt, Producer};
+use super::ring::{Consumer, Corrupt, Producer, Record};
 use super::split_copy::{Help, Read};
 use crate::address::WorkerId;
 use crate::contract::{MAX_KIND, Receiver, Sent, Traffic, deliver};
@@ -60,6 +61,7 @@ pub(crate) struct Link {
     pub(crate) memory: LinkMemory,
     producer: Producer,
     consumer: Consumer,
+    baton: Baton,
     /// Whether sends are accepted: the peer has the segment, and nothing has failed.
     writable: bool,
     /// A send has found the ring full since the link was last armed.
@@ -96,6 +98,7 @@ impl Link {
             memory,
             producer: Producer::default(),
             consumer: Consumer::default(),
+            baton: Baton::new(unsent.segment.is_some()),
             writable: unsent.segment.is_none(),
             starved: false,
             is_receiving: false,
@@ -170,12 +173,20 @@ impl Link {
             return Sent::NoRoom;
         }
         let outward = &self.memory.outward;
-        let Some(offset) = self.producer.reserve(outward, most) else {
-            self.starved = true;
-            return Sent::NoRoom;
-        };
-        let len = fill(outward.payload_mut(offset, most)).min(most);
-        self.producer.commit(outward, kind, len, most);
+        if self.baton.is_ours && most <= baton::CAPACITY && kind <= MAX_KIND {
+            let len = fill(self.memory.baton_payload_mut(most)).min(most);
+            self.baton.pass(&self.memory, kind, len);
+        } else {
+            let Some(offset) = self.producer.reserve(outward, most) else {
+                self.starved = true;
+                // The room may come only once the peer has passed a wrap record that is new.
+                self.alert_peer();
+                return Sent::NoRoom;
+            };
+            let len = fill(outward.payload_mut(offset, most)).min(most);
+            self.producer.commit(outward, kind, len, most);
+            self.baton.count_sent();
+        }
         if self.peer_can_sleep || outward.control(Control::BellBit).load(Relaxed) != 0 {
             self.alert_peer();
         }
@@ -197,6 +208,12 @@ impl Link {
         {
             return false;
         }
+        if self.baton.is_ours && len <= baton::CAPACITY {
+            fill(self.memory.baton_payload_mut(len));
+            self.baton.pass(&self.memory, kind, len);
+            self.is_sending = true;
+            return true;
+        }
         let Some(offset) = self.producer.reserve_known_room::<Direction>(len) else {
             return false;
         };
@@ -204,6 +221,7 @@ impl Link {
         fill(outward.payload_mut(offset, len));
         producer.commit(outward, kind, len, len);
         self.producer = producer;
+        self.baton.count_sent();
         // A lone message has the memory system to itself.
         if std::mem::replace(&mut self.is_sending, true) {
             ucx_arch::prefetch_write(
@@ -253,7 +271,7 @@ impl Link {
 
     #[inline(always)]
     pub(crate) fn has_news(&self) -> bool {
-        self.consumer.has_news(&self.memory.inward)
+        self.consumer.has_news(&self.memory.inward) || self.baton.due(&self.memory).is_some()
     }
 
     /// Delivers the record that ends a lull, if it is a short one.
@@ -267,26 +285,31 @@ impl Link {
         receiver: &mut impl Receiver,
         traffic: &mut Traffic,
     ) -> Polled {
-        if !self.has_news() {
+        // In this order, so that a baton which came before the record is seen.
+        let has_record = self.consumer.has_news(&self.memory.inward);
+        let (kind, data) = if let Some((kind, len)) = self.baton.take(&self.memory) {
+            (kind, self.memory.baton_payload(len))
+        } else if !has_record {
             if self.is_receiving {
                 self.is_receiving = false;
                 self.release();
             }
             return Polled::Nothing;
-        }
-        (self.is_sending, self.quiet_ticks) = (false, Some(0));
-        if std::mem::replace(&mut self.is_receiving, true) {
+        } else if std::mem::replace(&mut self.is_receiving, true) {
+            (self.is_sending, self.quiet_ticks) = (false, Some(0));
             return Polled::Waiting(BATCH);
-        }
-        let Some(record) = self.consumer.next_short(&self.memory.inward, MAX_KIND) else {
+        } else if let Some(record) = self.consumer.next_short(&self.memory.inward, MAX_KIND) {
+            self.baton.count_taken();
+            (
+                record.kind,
+                self.memory.inward.payload(record.offset, record.len),
+            )
+        } else {
             return self.poll_long(id, receiver, traffic);
         };
-        traffic.received += record.len as u64;
-        receiver.on_message(
-            id,
-            record.kind,
-            self.memory.inward.payload(record.offset, record.len),
-        );
+        (self.is_sending, self.quiet_ticks) = (false, Some(0));
+        traffic.received += data.len() as u64;
+        receiver.on_message(id, kind, data);
         Polled::Delivered
     }
 
@@ -298,15 +321,15 @@ impl Link {
         receiver: &mut impl Receiver,
         traffic: &mut Traffic,
     ) -> Polled {
-        let Some(record) = self.consumer.next_plain(&self.memory.inward, MAX_KIND) else {
+        (self.is_sending, self.quiet_ticks) = (false, Some(0));
+        let Some(Record { kind, offset, len }) =
+            self.consumer.next_plain(&self.memory.inward, MAX_KIND)
+        else {
             return Polled::Waiting(1);
         };
-        traffic.received += record.len as u64;
-        receiver.on_message(
-            id,
-            record.kind,
-            self.memory.inward.payload(record.offset, record.len),
-        );
+        self.baton.count_taken();
+        traffic.received += len as u64;
+        receiver.on_message(id, kind, self.memory.inward.payload(offset, len));
         Polled::Delivered
     }
 
@@ -320,21 +343,27 @@ impl Link {
         traffic: &mut Traffic,
     ) -> Result<usize, Corrupt> {
         let inward = &self.memory.inward;
-        let (mut consumer, mut left, mut bytes) = (self.consumer, batch, 0);
+        let (mut consumer, mut baton, mut left, mut bytes) = (self.consumer, self.baton, batch, 0);
         while left > 0 {
-            let Some(record) = consumer.next_short(inward, MAX_KIND) else {
+            let mut ahead = consumer;
+            let Some(record) = ahead
+                .next_short(inward, MAX_KIND)
+                .filter(|_| baton.due(&self.memory).is_none())
+            else {
                 break;
             };
+            consumer = ahead;
+            baton.count_taken();
             bytes += record.len;
             left -= 1;
             receiver.on_message(id, record.kind, inward.payload(record.offset, record.len));
         }
-        self.consumer = consumer;
+        (self.consumer, self.baton) = (consumer, baton);
         let mut count = batch - left;
         if count == 0 {
             (count, bytes) = self.receive_long(id, batch, receiver)?;
         }
-        if batch > 1 {
+        if batch > 1 || count == 0 {
             self.release();
         }
         traffic.received += bytes as u64;
@@ -362,9 +391,13 @@ impl Link {
         // The peer probably uses as much of its ring as we do of ours.
         let most_bytes = self.memory.outward.reach / BATCHES_PER_RING;
         while count < batch && bytes < most_bytes {
-            let Some(record) = self.consumer.next(inward)? else {
-                break;
-            };
+            let record = self.consumer.next(inward)?;
+            if let Some((kind, len)) = self.baton.take(&self.memory) {
+                (count, bytes) = (count + 1, bytes + len);
+                receiver.on_message(id, kind, self.memory.baton_payload(len));
+            }
+            let Some(record) = record else { break };
+            self.baton.count_taken();
             let data = inward.payload(record.offset, record.len);
             if record.kind == HELP_KIND {
                 self.help = Some(Help::unpack(data).ok_or(Corrupt)?);
