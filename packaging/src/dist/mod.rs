@@ -8,6 +8,7 @@ mod signing;
 mod site;
 mod source;
 mod tarball;
+mod vendor;
 
 use std::env;
 use std::hash::Hash;

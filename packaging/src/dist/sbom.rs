@@ -1,32 +1,18 @@
 //! The software bill of materials, in CycloneDX 1.5.
 
-use anyhow::{Context, Result};
-use serde::Deserialize;
+use anyhow::Result;
 use serde_json::json;
 
 use crate::install::Binaries;
-use crate::install::crates::Release;
+use crate::install::crates::{self, Release};
 use crate::process::Run;
+use crate::sources;
 use crate::workspace::{VERSION, rustc};
-use crate::{files, sources};
-
-#[derive(Deserialize)]
-struct LockFile {
-    package: Vec<Locked>,
-}
-
-#[derive(Deserialize)]
-struct Locked {
-    name: String,
-    version: String,
-    checksum: Option<String>,
-}
 
 /// Lists all that is linked into `binaries`, with its licences.
 pub fn describe(binaries: &Binaries, epoch: u32) -> Result<String> {
     let toolchain = binaries.toolchain;
-    let lock = files::read_text(&toolchain.workspace.root.join("Cargo.lock"))?;
-    let lock: LockFile = toml::from_str(&lock).context("cannot understand Cargo.lock")?;
+    let lock = crates::locked(&toolchain.workspace.root)?;
     let compiler = rustc().arg("--version").read()?;
     let mut components = vec![json!({
         "type": "library",
@@ -41,9 +27,8 @@ pub fn describe(binaries: &Binaries, epoch: u32) -> Result<String> {
             license,
         } = &linked.release;
         let locked = lock
-            .package
             .iter()
-            .filter(|p| p.name == *name && p.version == *version);
+            .filter(|one| one.name == *name && one.version == *version);
         let sums = locked.filter_map(|locked| locked.checksum.as_ref());
         components.push(json!({
             "type": "library",

@@ -1,9 +1,10 @@
 //! The crates of others that end up in our binaries, and their licences.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 
 use crate::files;
 use crate::process::Run;
@@ -23,6 +24,26 @@ pub struct Release {
 pub struct Crate {
     pub release: Release,
     folder: PathBuf,
+}
+
+/// An entry of `Cargo.lock`. Only those from registries have a checksum.
+#[derive(Deserialize)]
+pub struct Locked {
+    pub name: String,
+    pub version: String,
+    pub checksum: Option<String>,
+}
+
+/// Reads the lock file of the sources at `root`.
+pub fn locked(root: &Path) -> Result<Vec<Locked>> {
+    #[derive(Deserialize)]
+    struct LockFile {
+        package: Vec<Locked>,
+    }
+
+    let text = files::read_text(&root.join("Cargo.lock"))?;
+    let lock: LockFile = toml::from_str(&text).context("cannot understand Cargo.lock")?;
+    Ok(lock.package)
 }
 
 /// The registries' crates in the dependency tree that `selection` describes to `cargo tree`.
