@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use crate::files;
-use crate::process::{Run, step};
+use crate::process::{Run, find_program, step};
 use crate::provision::system::{self, Package};
 use crate::workspace::Workspace;
 
@@ -67,8 +67,11 @@ impl Signer {
                 let rpmsign = Package::by_family("rpm", "rpm-sign", "rpm").providing("rpmsign");
                 system::ensure_installed(workspace, "sign RPMs", &[rpmsign])?;
                 files::copy(package, &signed)?;
+                // Debian's rpm looks for a gpg2 that is not installed.
+                let gpg = find_program("gpg").context("gpg was not found")?;
                 Command::new("rpmsign")
                     .current_dir(&folder)
+                    .arg(format!("--define=__gpg {}", gpg.display()))
                     .args([
                         "--addsign",
                         &format!("--define=_gpg_name {}", self.fingerprint),

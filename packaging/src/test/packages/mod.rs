@@ -129,10 +129,12 @@ pub fn run(run: &Run, toolchain: &Toolchain) -> Result<Tally> {
         tally += verifier.run(&[Check::Checksums, Check::Contents, Check::Lint])?;
     }
     if is_host && is_chosen("signed_install") {
-        let signed = behaviour::signed_copy(&suite).context("cannot sign the packages")?;
-        tally += suite
-            .verifier(&signed)?
-            .run(&[Check::Checksums, Check::Install])?;
+        tally += match behaviour::signed_copy(&suite) {
+            Ok(signed) => suite
+                .verifier(&signed)?
+                .run(&[Check::Checksums, Check::Install])?,
+            Err(error) => Tally::of_check("signed_install", Err(error)),
+        };
     }
     // Last, since it spoils what `dist` has kept.
     let name = "an_interruption_leaves_no_half_package";
