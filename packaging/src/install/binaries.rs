@@ -43,11 +43,9 @@ impl<'a> Binaries<'a> {
         let mut artifacts = toolchain::build(&mut cargo)?;
         for module in &modules {
             let mut cargo = toolchain.cargo("rustc", recipe.profile);
-            cargo
-                .args(["--package", &module.package, "--lib", "--crate-type=cdylib"])
-                .arg("--")
-                .arg(format!("-Clink-arg=-Wl,-soname,{}", module.file_name()));
-            artifacts.extend(toolchain::build(&mut cargo)?);
+            cargo.args(["--package", &module.package, "--lib", "--crate-type=cdylib"]);
+            let soname = format!("-Clink-arg=-Wl,-soname,{}", module.file_name());
+            artifacts.extend(toolchain::build_with(&mut cargo, &["--", &soname])?);
         }
         let tools = build_tools(toolchain, recipe.profile)?;
         let host_tools = if toolchain.is_native {

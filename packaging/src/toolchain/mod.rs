@@ -206,8 +206,14 @@ pub struct CargoProfile {
 
 /// Runs a Cargo command that builds, with its progress on the terminal, and returns what it made.
 pub fn build(cargo: &mut Command) -> Result<Vec<Artifact>> {
+    build_with(cargo, &[])
+}
+
+/// The same, with `last` at the end of the command line, as `cargo rustc` needs.
+pub fn build_with(cargo: &mut Command, last: &[&str]) -> Result<Vec<Artifact>> {
     let messages = cargo
         .arg("--message-format=json-render-diagnostics")
+        .args(last)
         .stderr(std::process::Stdio::inherit())
         .read()?;
     messages
