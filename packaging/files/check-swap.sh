@@ -59,7 +59,7 @@ apt_upgrade() {
 
 apt_switch_back() { apt-get install -y libucx0 libucx-dev ucx-utils; }
 apt_has() { [[ $(dpkg-query --show --showformat="\${db:Status-Status}" "$1") == installed ]]; }
-apt_has_mpi() { apt_has libopenmpi3 && apt_has openmpi-bin && apt_has libmpich12 && apt_has mpich; }
+apt_has_mpi() { apt_has openmpi-bin && apt_has mpich; }
 
 rpm_add() {
     local signed=0 repositories=/etc/yum.repos.d

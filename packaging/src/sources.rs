@@ -88,9 +88,11 @@ pub fn epoch(root: &Path) -> Result<u32> {
             || format!("SOURCE_DATE_EPOCH={text} is not a number of seconds since 1970");
         return text.parse().with_context(complaint);
     }
-    let committed = git(root).args(["log", "-1", "--format=%ct"]).read();
-    if let Some(committed) = committed.ok().and_then(|text| text.parse().ok()) {
-        return Ok(committed);
+    if root.join(".git").exists() {
+        let committed = git(root).args(["log", "-1", "--format=%ct"]).read();
+        return Ok(committed
+            .context("no commit gives the time; set SOURCE_DATE_EPOCH")?
+            .parse()?);
     }
     let (_, modified) = files::identity(&root.join("Cargo.toml"))?;
     let since_1970 = modified.duration_since(std::time::UNIX_EPOCH)?;

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::signing::{PUBLIC_KEY, Signer};
 use crate::process::{Run, step};
@@ -29,6 +29,14 @@ pub struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub fn new(workspace: &'a Workspace, top: PathBuf, signer: Option<Signer>) -> Result<Self> {
+        // Earlier runs' packages stay, and would not match the index's signature or its absence.
+        let key = signer.as_ref().map(Signer::public_key).transpose()?;
+        ensure!(
+            !top.join(CHECKSUMS).exists() || files::read_text(&top.join(PUBLIC_KEY)).ok() == key,
+            "the packages in {} were made with another --sign, or with none; remove that folder \
+             or choose another with --out",
+            top.display()
+        );
         files::create_dir(&top)?;
         let heading = [
             "Architecture",

@@ -35,7 +35,13 @@ pub fn version() -> String {
 pub fn maintainer() -> String {
     let name = env::var("DEBFULLNAME").unwrap_or_else(|_| PROJECT.into());
     let address = env::var("DEBEMAIL").unwrap_or_else(|_| ADDRESS.into());
-    format!("{name} <{address}>").replace(char::is_control, " ")
+    // `dch` also takes the whole of "Name <address>" from DEBEMAIL.
+    let whole = if address.contains('<') {
+        address
+    } else {
+        format!("{name} <{address}>")
+    };
+    whole.replace(char::is_control, " ")
 }
 
 /// The files that make one family's packages.

@@ -18,7 +18,7 @@ use clap::ValueEnum;
 pub use self::data::pass_data;
 pub use self::packages::{Kind, Packages, Set, UNPACKER, unpack};
 use crate::namespace::Network;
-use crate::provision::system::{self, Family};
+use crate::provision::system::{self, Family, Package};
 use crate::test::Tally;
 use crate::toolchain::Toolchain;
 use crate::workspace::Workspace;
@@ -106,7 +106,9 @@ pub struct Verifier<'a> {
 
 impl<'a> Verifier<'a> {
     pub fn new(workspace: &'a Workspace, network: &'a Network, folder: &Path) -> Result<Self> {
-        system::ensure_installed(workspace, "unpack the packages", &[UNPACKER])?;
+        let rpm = Package::named("rpm").providing("rpm");
+        let gpg = Package::by_family("gnupg", "gnupg2", "gpg2").providing("gpg");
+        system::ensure_installed(workspace, "read the packages", &[UNPACKER, rpm, gpg])?;
         let (packages, top) = (find(folder)?, folder.canonicalize()?);
         Ok(Self {
             workspace,

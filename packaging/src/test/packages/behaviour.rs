@@ -111,11 +111,14 @@ pub fn signed_copy(suite: &Suite) -> Result<PathBuf> {
                 "rsa2048",
             ],
         )?;
-        dist.read()
+        dist.read()?;
+        let said = complaint(&mut suite.dist(&out)?)?;
+        ensure!(said.contains("another --sign"), "{said}");
+        Ok(())
     };
     let signed = sign();
     gnupg("gpgconf", &["--kill", "all"])?;
-    signed.map(|_| out)
+    signed.map(|()| out)
 }
 
 pub fn abi_changes(suite: &Suite) -> Result<()> {

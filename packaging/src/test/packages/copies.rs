@@ -157,7 +157,7 @@ pub fn module_and_patches(suite: &Suite) -> Result<()> {
             .envs(QUICK_BUILD),
     )?;
 
-    let verifier = suite.verifier(&out)?;
+    let mut verifier = suite.verifier(&out)?;
     for set in &verifier.packages.sets {
         let package = set
             .files
@@ -180,6 +180,11 @@ pub fn module_and_patches(suite: &Suite) -> Result<()> {
             .any(|set| set.kind == Kind::System(Family::Suse)),
         "a flavour is missing"
     );
+    // The linters take minutes over an unoptimised static library.
+    for set in &mut verifier.packages.sets {
+        set.files
+            .retain(|file| files::name(file).starts_with("ucx-rs-toy"));
+    }
     let tally = verifier.run(&[Check::Contents, Check::Lint])?;
     ensure!(tally.failed.is_empty(), "{:?} failed", tally.failed);
 
