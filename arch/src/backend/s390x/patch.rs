@@ -33,5 +33,6 @@ pub fn stub(function: u64) -> Code {
     let address = function.to_be_bytes();
     let (high, low) = address.split_at(4);
     // llihf %r1, high; iilf %r1, low; br %r1
-    Code::of(&[&[0xc0, 0x1e], high, &[0xc0, 0x19], low, &[0x07, 0xf1]])
+    let pieces: [&[u8]; 5] = [&[0xc0, 0x1e], high, &[0xc0, 0x19], low, &[0x07, 0xf1]];
+    Code::of(&pieces)
 }
