@@ -216,7 +216,8 @@ static void close_from(int rank, uint32_t flags)
     discard(bytes);
 }
 
-CONNECTION_CASE(a_close_reaches_the_peer_after_the_data)
+CONNECTION_CASE(a_close_reaches_the_peer_after_the_data,
+                .beyond_upstream = "may report the close first, over shared memory")
 {
     close_from(0, 0);
     close_from(1, 0);

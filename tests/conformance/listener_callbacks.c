@@ -113,7 +113,9 @@ static void act_on_error(void *argument, ucp_ep_h endpoint, ucs_status_t status)
     scene->subject = scene->deed == SEND_ON_IT ? NULL : endpoint;
     act(scene);
     if (scene->deed == SEND_ON_IT) {
-        CHECK(UCS_PTR_IS_ERR(ucp_tag_send_nbx(endpoint, "", 1, 1, &no_params)));
+        /* Upstream may return a request instead. */
+        if (!options.upstream)
+            CHECK(UCS_PTR_IS_ERR(ucp_tag_send_nbx(endpoint, "", 1, 1, &no_params)));
         scene->subject = endpoint;
     }
 }

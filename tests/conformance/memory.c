@@ -278,7 +278,8 @@ RMA_CASE(a_key_gives_a_pointer_where_memory_is_shared, .needs_processes = true)
 }
 
 /* Over TCP the owner has to progress, so there this is just one more exchange. */
-RMA_CASE(shared_memory_needs_no_help_from_its_owner, .needs_processes = true)
+RMA_CASE(shared_memory_needs_no_help_from_its_owner, .needs_processes = true,
+         .beyond_upstream = "sometimes waits for the owner")
 {
     greet();
     FOR_EACH_SAMPLE(size) {

@@ -140,7 +140,8 @@ RMA_CASE(a_fence_orders_puts)
     a_fence_orders_writes();
 }
 
-RMA_CASE(a_weak_fence_orders_puts, .adjust = with_weak_fences)
+RMA_CASE(a_weak_fence_orders_puts, .adjust = with_weak_fences,
+         .beyond_upstream = "may let a short put pass a long one")
 {
     a_fence_orders_writes();
 }

@@ -246,7 +246,8 @@ static void use_a_new_endpoint_each_time(lane_t *lane)
     }
 }
 
-CASE(threads_open_and_close_endpoints, .threads = true, .unconnected = true)
+CASE(threads_open_and_close_endpoints, .threads = true, .unconnected = true,
+     .beyond_upstream = "may lose a synchronous send when the peer closes an endpoint")
 {
     share_the_worker(use_a_new_endpoint_each_time, me.addresses[PEER]);
 }

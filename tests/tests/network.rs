@@ -133,6 +133,10 @@ fn net_devices_chooses_between_two_links() {
 
 /// Runs the topic `stripes` over two links, and returns the share of the payload that each carried.
 fn shares(family: Family, server: &str, rails: &str) -> Option<[f64; 2]> {
+    if !Conformance::get().library.is_ours() {
+        skip("upstream's endpoints name more devices than they stripe over");
+        return None;
+    }
     let hosts = Hosts::new(&LINKS, family);
     let hosts = hosts.inspect_err(|reason| skip(reason)).ok()?;
     let payload = hosts.run(

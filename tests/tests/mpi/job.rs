@@ -20,7 +20,7 @@ pub struct Mpi {
 
 /// Unless told to, Open MPI uses UCX only where there is an InfiniBand adapter.
 const OPEN_MPI_ON_UCX: &str = "--allow-run-as-root --oversubscribe --bind-to none \
-    --mca mpi_yield_when_idle 1 --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
+    --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
 
 pub const OPEN_MPI: Mpi = Mpi {
     name: "openmpi",
