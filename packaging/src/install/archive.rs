@@ -35,7 +35,8 @@ pub fn make(
             .current_dir(folder)
             .args(["-r", "-nostdlib", "-o", OBJECT])
             // A section group could be replaced by another library's, with its symbols hidden.
-            .arg("-Wl,--gc-sections,--force-group-allocation,--strip-debug")
+            // No --gc-sections: here it corrupts the unwinding tables on riscv64.
+            .arg("-Wl,--force-group-allocation,--strip-debug")
             .args(names.iter().map(|name| format!("-Wl,--undefined={name}")))
             .arg(compiled)
             .run()?;
