@@ -89,7 +89,31 @@ CASE(a_matched_receive_is_not_cancelled)
     }
 }
 
-#define SEND_CASE(name) CASE(name, .beyond_upstream = "cannot cancel a send")
+/* MPI programs receive the message if the cancel has not ended the send at once. */
+CASE(a_send_that_has_left_is_not_cancelled)
+{
+    greet();
+    FOR_EACH_SAMPLE(size) {
+        if (SENDER) {
+            op_t op;
+            start_sync_send(&op, EP, 1, size, 1);
+            ucp_request_cancel(me.worker, op.request);
+            BARRIER();
+            finish_send(&op);
+        } else {
+            BARRIER();
+            receive_message(1, size);
+        }
+    }
+}
+
+static void let_the_receiver_decide(ucp_params_t *params UNUSED)
+{
+    setenv("UCX_CANCEL_AT_RECEIVER", "y", true);
+}
+
+#define SEND_CASE(name)                                                                        \
+    CASE(name, .adjust = let_the_receiver_decide, .beyond_upstream = "cannot cancel a send")
 
 SEND_CASE(an_unmatched_send_is_cancelled)
 {

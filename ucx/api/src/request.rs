@@ -156,8 +156,8 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
         self.progress(Some(timeout))
     }
 
-    /// Makes a tagged receive or send that is not matched yet end as [`Status::Canceled`]. A send
-    /// that has reached its receiver may still be delivered instead. Any other operation goes on.
+    /// Makes a tagged receive that is not matched yet, or a tagged send that has not begun to leave,
+    /// end as [`Status::Canceled`]. Any other operation goes on.
     pub fn cancel(&self) {
         if let Some(Stage::Running {
             worker, request, ..

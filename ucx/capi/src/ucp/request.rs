@@ -70,11 +70,12 @@ pub unsafe extern "C" fn ucp_request_query(
     })
 }
 
-/// Cancels a tagged receive or send that is not matched yet; any other operation goes on. The request
-/// must still be freed.
+/// Cancels a tagged receive that is not matched yet, or a tagged send that has not begun to leave: it
+/// ends with `UCS_ERR_CANCELED` before this returns. Any other operation goes on. The request must
+/// still be freed.
 ///
-/// A receive ends with `UCS_ERR_CANCELED` before this returns. A send that has reached its peer waits
-/// for that worker, and then ends as either cancelled or delivered.
+/// With `UCX_CANCEL_AT_RECEIVER=y`, a send that waits for its match ends later, as either cancelled or
+/// delivered.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
     // SAFETY: the caller passes what the text above describes.

@@ -1,7 +1,7 @@
 //! Cancelling tagged operations that are not matched yet.
 //!
-//! A message that has not started to leave is simply taken back. One that waits for its match is
-//! either matched or dropped by the receiver, who decides; the send then ends accordingly.
+//! A message that has not started to leave is simply taken back. With `UCX_CANCEL_AT_RECEIVER`, one
+//! that waits for its match is either matched or dropped by the receiver, who decides.
 
 use ucx_ucs::Error;
 use ucx_uct::LinkId;
@@ -71,10 +71,10 @@ impl Engine {
             (Some(outgoing), None) => self.retire(outgoing, Err(Error::Canceled)),
             (Some(_), Some((link, send))) => self.on_ack(link, send, Err(Error::Canceled), 0),
             // The receiver finds nothing for an operation of another kind.
-            (None, Some((link, send))) => {
+            (None, Some((link, send))) if self.cancels_at_receiver => {
                 self.send(link, Outgoing::control(Header::Cancel { tag, send }))
             }
-            (None, None) => {}
+            (None, _) => {}
         }
     }
 }

@@ -89,6 +89,7 @@ pub(crate) struct Engine {
     parting: Vec<LinkId>,
     policy: Policy,
     announcer: Announcer,
+    cancels_at_receiver: bool,
     fences: u64,
     /// The links that have carried a long get since the last fence.
     long_gets: Vec<LinkId>,
@@ -128,6 +129,7 @@ impl Engine {
             parting: Vec::new(),
             policy: Policy::new(&context.config),
             announcer: Announcer::new(&context.config),
+            cancels_at_receiver: context.config.cancel_at_receiver,
             fences: 0,
             long_gets: Vec::new(),
             loans: Loans::default(),

@@ -47,8 +47,8 @@ impl Worker {
         })
     }
 
-    /// Cancels a tagged receive or send that is not matched yet. Any other operation goes on.
-    /// A send that has reached its receiver ends when that has decided.
+    /// Cancels a tagged receive that is not matched yet, or a tagged send that has not begun to
+    /// leave. `UCX_CANCEL_AT_RECEIVER` extends that to a send that waits for its match.
     pub fn cancel(&self, request: Request) {
         self.cancel_if(request, true);
     }
