@@ -16,13 +16,19 @@ struct Allocation(SpanMut<'static>);
 
 impl Allocation {
     fn new(len: usize, address: usize, is_fixed: bool) -> Result<Self> {
+        let page = rustix::param::page_size();
+        if is_fixed && address % page != 0 {
+            tracing::error!("cannot allocate at {address:#x}, which is not the start of a page");
+            return Err(Error::InvalidParam);
+        }
+        let whole_pages = len.checked_next_multiple_of(page).ok_or(Error::NoMemory)?;
         let mut flags = MapFlags::PRIVATE;
         flags.set(MapFlags::FIXED_NOREPLACE, is_fixed);
         // SAFETY: neither flag lets the kernel replace an existing mapping.
         let start = unsafe {
             mm::mmap_anonymous(
                 address as *mut _,
-                len,
+                whole_pages,
                 ProtFlags::READ | ProtFlags::WRITE,
                 flags,
             )
@@ -42,8 +48,9 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        let whole_pages = self.0.len().next_multiple_of(rustix::param::page_size());
         // SAFETY: this is our own mapping, and no view of it is left.
-        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), self.0.len()) };
+        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), whole_pages) };
     }
 }
 

@@ -91,8 +91,10 @@ impl SharedFile {
             ProtFlags::READ | ProtFlags::WRITE,
             MapFlags::SHARED | MapFlags::FIXED,
         );
+        // The kernel would round it too, but an emulator with larger pages than its host does not.
+        let len = pages.len().next_multiple_of(rustix::param::page_size());
         // SAFETY: the caller has given up these pages.
-        unsafe { mm::mmap(pages.as_ptr().cast(), pages.len(), access, flags, &file, 0)? };
+        unsafe { mm::mmap(pages.as_ptr().cast(), len, access, flags, &file, 0)? };
         OPEN_FILES.fetch_add(1, Relaxed);
         Ok(Self {
             file,
