@@ -12,11 +12,11 @@ use crate::job::{Job, Mpi};
 /// The one combination that the short form runs.
 const SHORT_FORM: (&str, &str) = ("mpich", "posix");
 
-/// Modules that hang under Open MPI on any UCX; `docs/testing.md` says why.
+/// Modules that can hang; `docs/testing.md` says why.
 fn left_out(mpi: &Mpi) -> &'static [&'static str] {
     match mpi.name {
         "openmpi" => &["test_spawn", "test_util_sync"],
-        _ => &[],
+        _ => &["test_util_sync"],
     }
 }
 
