@@ -1,6 +1,6 @@
 //! The settings that change the whole process. Each test runs itself again in a child.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
@@ -55,6 +55,27 @@ fn a_modified_level_holds_at_once() {
     );
 }
 
+/// On emulated big-endian Power, the C library's `backtrace` faults inside a signal handler.
+fn skips_backtrace() -> bool {
+    let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
+    if !runner
+        .split_whitespace()
+        .any(|word| word.ends_with("qemu-ppc64"))
+    {
+        return false;
+    }
+    let line = "a_crash_is_reported_only_on_request: backtrace faults in a signal handler here\n";
+    eprint!("skipped {line}");
+    if let Some(path) = std::env::var_os("UCXRS_TEST_SKIPS") {
+        let file = std::fs::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path);
+        file.unwrap().write_all(line.as_bytes()).unwrap();
+    }
+    true
+}
+
 #[test]
 fn a_crash_is_reported_only_on_request() {
     let Some(mut child) = child("a_crash_is_reported_only_on_request", crash) else {
@@ -65,6 +86,9 @@ fn a_crash_is_reported_only_on_request() {
         ("bt", "SEGV", false),
         ("BT", "segv,abrt", true),
     ] {
+        if is_reported && skips_backtrace() {
+            continue;
+        }
         child.envs([
             ("UCX_HANDLE_ERRORS", actions),
             ("UCX_ERROR_SIGNALS", signals),
