@@ -4,10 +4,12 @@ pub mod config;
 mod crash;
 pub mod glob;
 pub mod log;
+pub mod memtype_cache;
 pub mod process;
 pub mod rcache;
 pub mod span;
 pub mod status;
 pub mod time;
+pub mod topology;
 
 pub use status::{Error, Result};

@@ -67,14 +67,14 @@ impl UnmapLog {
     }
 
     /// The number of records so far.
-    pub(super) fn position(&self) -> u64 {
+    pub(crate) fn position(&self) -> u64 {
         self.written.load(SeqCst)
     }
 
     /// Passes on the records after `position`, and moves that past them. Any that are missing, or
     /// still being written, are passed on as the whole address space.
     #[inline]
-    pub(super) fn read(&self, position: &mut u64, mut unmapped: impl FnMut(Range<usize>)) {
+    pub(crate) fn read(&self, position: &mut u64, mut unmapped: impl FnMut(Range<usize>)) {
         let last = self.position();
         for number in std::mem::replace(position, last) + 1..=last {
             let slot = self.slot(number);
