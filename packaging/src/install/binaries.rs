@@ -44,6 +44,12 @@ impl<'a> Binaries<'a> {
         for module in &modules {
             let mut cargo = toolchain.cargo("rustc", recipe.profile);
             cargo.args(["--package", &module.package, "--lib", "--crate-type=cdylib"]);
+            cargo.args(
+                module
+                    .feature
+                    .iter()
+                    .map(|name| format!("--features={name}")),
+            );
             let soname = format!("-Clink-arg=-Wl,-soname,{}", module.file_name());
             artifacts.extend(toolchain::build_with(&mut cargo, &["--", &soname])?);
         }

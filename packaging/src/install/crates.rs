@@ -72,7 +72,7 @@ pub fn linked(
     packages: &[&str],
     artifacts: &[Artifact],
 ) -> Result<Vec<Crate>> {
-    let mut selection = vec!["--edges=normal,no-proc-macro", "--target"];
+    let mut selection = vec!["--edges=normal,no-proc-macro", "--all-features", "--target"];
     selection.push(&toolchain.arch.rust);
     selection.extend(packages.iter().flat_map(|name| ["--package", name]));
     let locate = |release: Release| {

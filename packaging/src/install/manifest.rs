@@ -43,6 +43,7 @@ pub struct Module {
     pub name: String,
     #[serde(rename = "crate")]
     pub package: String,
+    pub feature: Option<String>,
     pub summary: String,
     #[serde(default)]
     pub default: bool,

@@ -47,6 +47,24 @@ fn devices_are_listed_whatever_is_selected() {
 }
 
 #[test]
+fn a_module_that_is_off_is_listed_with_the_reason() {
+    let folder = tempdir().unwrap();
+    fs::write(folder.path().join("libuct_ib.so.0"), "upstream's").unwrap();
+    fs::write(folder.path().join("libuct_rocm.so.0"), "ucx_rs_module").unwrap();
+    let outcome = info("-d", &[("UCX_MODULE_DIR", folder.path().to_str().unwrap())]).succeeds();
+    for (name, reason) in [
+        ("ib", "is not a module of ucx-rs; install ucx-rs-ib"),
+        ("cuda", "libuct_cuda.so.0 is not in"),
+        ("rocm", "libuct_rocm.so.0 does not load"),
+    ] {
+        let start = format!("# Module {name} is off: ");
+        let line = outcome.stdout.lines().find(|line| line.starts_with(&start));
+        assert!(line.is_some_and(|line| line.contains(reason)), "{line:?}");
+    }
+    assert_eq!(outcome.stderr, "");
+}
+
+#[test]
 fn settings_show_the_environment() {
     let variables = [("UCX_RNDV_THRESH", "intra:8192")];
     let out = info("-c -C -F rndv", &variables).succeeds().stdout;

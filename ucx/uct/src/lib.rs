@@ -11,6 +11,7 @@ mod link;
 mod listener;
 mod lobby;
 mod loopback;
+pub mod module;
 mod network;
 mod poller;
 mod resource;

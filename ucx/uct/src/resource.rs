@@ -5,7 +5,7 @@ use ucx_ucs::{Error, Result};
 
 use crate::contract::MAX_MESSAGE;
 use crate::sys::interfaces::{self, Interface};
-use crate::{loopback, shm, tcp};
+use crate::{loopback, module, shm, tcp};
 
 /// The device of every transport that has no hardware.
 pub(crate) const MEMORY_DEVICE: &str = "memory";
@@ -65,13 +65,21 @@ impl Devices {
         if config.warn_invalid_config && config.tls.allows(tcp::NAME) {
             warn_of_missing_devices(config, &present);
         }
+        let off = module::complaints(config).join(". Also, ");
         if !devices.loopback && devices.shm.is_none() && devices.tcp.is_none() {
+            if !off.is_empty() {
+                tracing::error!("UCX_TLS={} leaves no transport: {off}", config.tls);
+                return Err(Error::NoDevice);
+            }
             tracing::error!(
                 "UCX_TLS={} and UCX_NET_DEVICES={} leave no transport; this library has self, sm and tcp, and `ucx_info -d` lists their devices",
                 config.tls,
                 config.net_devices,
             );
             return Err(Error::NoDevice);
+        }
+        if !off.is_empty() {
+            tracing::warn!("UCX_TLS={}: {off}. The rest is used", config.tls);
         }
         let absent = config.tls.absent().join(", ");
         if !absent.is_empty() {

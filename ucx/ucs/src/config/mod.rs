@@ -98,6 +98,12 @@ impl Config {
         Ok(())
     }
 
+    /// The value of the setting `name`, which has no `UCX_`, as it is printed.
+    pub fn value_of(&self, name: &str) -> Option<String> {
+        let setting = SETTINGS.iter().find(|setting| setting.name == name)?;
+        Some((setting.show)(self))
+    }
+
     fn assign(
         &mut self,
         setting: &Setting,

@@ -73,15 +73,28 @@ const PRESENT: &[(&str, &[&str])] = &[
     ("posix", &["posix"]),
     ("sysv", &["posix"]),
     ("cma", &["cma"]),
+    ("ib", &["rc_verbs", "ud_verbs"]),
+    ("rc", &["rc_verbs"]),
+    ("rc_v", &["rc_verbs"]),
+    ("rc_verbs", &["rc_verbs"]),
+    ("ud", &["ud_verbs"]),
+    ("ud_v", &["ud_verbs"]),
+    ("ud_verbs", &["ud_verbs"]),
+    ("rdmacm", &["rdmacm"]),
+    ("cuda", &["cuda_copy", "cuda_ipc"]),
+    ("cuda_copy", &["cuda_copy"]),
+    ("cuda_ipc", &["cuda_ipc"]),
+    ("rocm", &["rocm_copy", "rocm_ipc"]),
+    ("rocm_copy", &["rocm_copy"]),
+    ("rocm_ipc", &["rocm_ipc"]),
 ];
 
 /// Names that stand for several transports, and so mean nothing after a backslash.
 const ALIASES: &[&str] = &["sm", "shm", "mm"];
 
 /// Upstream's other transports and aliases. Site settings name them, and must keep working.
-const ABSENT: &str = "ib rc rc_v rc_x rc_verbs rc_mlx5 rc_gda ud ud_v ud_x ud_verbs ud_mlx5 \
-    dc dc_x dc_mlx5 gga gga_mlx5 srd cm rdmacm sockcm knem xpmem cuda cuda_copy cuda_ipc gdr_copy \
-    rocm rocm_copy rocm_ipc rocm_gdr ze ze_copy ze_ipc gaudi gaudi_gdr ugni ugni_smsg ugni_udt \
+const ABSENT: &str = "rc_x rc_mlx5 rc_gda ud_x ud_mlx5 dc dc_x dc_mlx5 gga gga_mlx5 srd cm sockcm \
+    knem xpmem gdr_copy rocm_gdr ze ze_copy ze_ipc gaudi gaudi_gdr ugni ugni_smsg ugni_udt \
     ugni_rdma";
 
 /// The transports that `UCX_TLS` allows.
@@ -89,7 +102,7 @@ const ABSENT: &str = "ib rc rc_v rc_x rc_verbs rc_mlx5 rc_gda ud ud_v ud_x ud_ve
 pub struct Transports(Selection);
 
 impl Transports {
-    /// Whether `transport` (`self`, `posix`, `cma` or `tcp`) may carry data.
+    /// Whether `transport` (such as `posix` or `rc_verbs`, and not an alias) may carry data.
     pub fn allows(&self, transport: &str) -> bool {
         self.0.allows(|item| {
             // `NAME:aux` is in no table: it concerns only the setting up of other transports.
@@ -98,6 +111,11 @@ impl Transports {
             let spared = self.0.excludes && name == "sysv";
             !spared && selected_by(name).is_some_and(|ours| ours.contains(&transport))
         })
+    }
+
+    /// Whether the list asks for `transport`, and does not merely let it pass.
+    pub fn names(&self, transport: &str) -> bool {
+        !self.0.excludes && self.allows(transport)
     }
 
     /// The transports asked for that upstream has and this library lacks.

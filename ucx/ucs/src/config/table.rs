@@ -90,6 +90,10 @@ settings! {
     /// The network interfaces to use, in any order.
     NET_DEVICES, net_devices: Devices = "all";
 
+    /// Folders, with colons between, that are searched for hardware modules before the
+    /// library's own lib/ucx.
+    MODULE_DIR, module_dir: String = "";
+
     /// The message size from which data waits at the sender until the receive is posted
     /// (rendezvous). intra applies within a node and inter between nodes.
     RNDV_THRESH, rndv_thresh: Scoped<Size> = "intra:auto,inter:auto";

@@ -80,8 +80,11 @@ fn transport_lists() {
         ours.retain(|name| tls.allows(name));
         assert_eq!(ours.join(" "), allowed, "UCX_TLS={list}");
     }
-    assert_eq!(with("TLS", "rc,sm,ud:aux").tls.absent(), ["rc", "ud"]);
-    assert!(with("TLS", "^rc").tls.absent().is_empty());
+    assert_eq!(with("TLS", "dc,rc,knem:aux").tls.absent(), ["dc", "knem"]);
+    assert!(with("TLS", "^dc").tls.absent().is_empty());
+    assert!(with("TLS", "cuda,sm").tls.names("cuda_ipc"));
+    assert!(!with("TLS", "^ib").tls.allows("ud_verbs"));
+    assert!(!with("TLS", "^tcp").tls.names("cuda_ipc"));
 }
 
 #[test]

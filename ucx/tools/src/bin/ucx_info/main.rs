@@ -2,6 +2,7 @@
 
 mod devices;
 mod memcpy;
+mod modules;
 mod system;
 mod version;
 
@@ -95,6 +96,9 @@ fn show(options: &Options, out: &mut dyn Write) -> Result<()> {
     if options.devices {
         let config = Config::read(None, None)?;
         devices::print(out, &config, options.transport.as_deref())?;
+        if options.transport.is_none() {
+            modules::print(out, &config)?;
+        }
     }
     if options.config
         || options.documented

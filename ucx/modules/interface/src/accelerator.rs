@@ -1,0 +1,107 @@
+//! The table of a module for GPU memory.
+//!
+//! Any thread may call any function, but only one at a time may use a queue. No function but
+//! `select` leaves the calling thread's current device or context changed.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int, c_void};
+
+use crate::{Head, Settings, Status, Writer};
+
+/// A kind of memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Kind(pub u32);
+
+impl Kind {
+    /// Memory that the driver does not know.
+    pub const HOST: Self = Self(0);
+    /// Host memory that a GPU reaches without help.
+    pub const PINNED: Self = Self(1);
+    /// On a GPU, however it was allocated. The processor must not touch it.
+    pub const DEVICE: Self = Self(2);
+    /// Moved between the host and GPUs by the driver.
+    pub const MANAGED: Self = Self(3);
+}
+
+/// In place of a device's number: the calling thread's device, or else the first.
+pub const CURRENT_DEVICE: u32 = u32::MAX;
+
+/// Where an address lies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Place {
+    /// Its kind of memory. The other fields mean nothing for the host's.
+    pub kind: Kind,
+    /// The device's number in this process.
+    pub device: u32,
+    /// The start of the allocation.
+    pub base: usize,
+    /// The length of the allocation.
+    pub len: usize,
+}
+
+/// What lets another process of this host reach some device memory. Only the module reads it.
+pub type Share = [u8; 104];
+
+/// A sequence of copies on one device.
+#[repr(C)]
+pub struct Queue {
+    _opaque: [u8; 0],
+}
+
+/// The operations on one vendor's GPUs.
+#[repr(C)]
+pub struct Accelerator {
+    /// The table's size and version.
+    pub head: Head,
+    /// Takes the settings that hold for the whole process.
+    pub configure: extern "C" fn(settings: Settings<'_>) -> Status,
+    /// Loads and initialises the driver, which the module otherwise leaves to the application,
+    /// and counts the devices. It fails, and says why, if there is none. It makes no context.
+    pub wake: extern "C" fn(devices: &mut u32, why_not: Writer<'_>) -> Status,
+    /// Gives a device's name, PCI address and size.
+    pub describe:
+        extern "C" fn(device: u32, name: Writer<'_>, bus: Writer<'_>, bytes: &mut u64) -> Status,
+    /// Says where an address lies now. It neither loads the driver nor makes a context.
+    pub locate: extern "C" fn(address: usize, place: &mut Place) -> Status,
+
+    /// Allocates memory of any kind but `HOST`. Pinned memory outlives the device's context.
+    pub allocate: extern "C" fn(kind: Kind, device: u32, len: usize, place: &mut Place) -> Status,
+    /// Frees what `allocate` gave. Nothing may use it any more.
+    pub free: unsafe extern "C" fn(place: &Place) -> Status,
+
+    /// Makes a queue.
+    pub open_queue: extern "C" fn(device: u32, queue: &mut *mut Queue) -> Status,
+    /// Waits for a queue's copies, and frees it.
+    pub close_queue: unsafe extern "C" fn(queue: *mut Queue) -> Status,
+    /// Starts a copy between any kinds of memory. Tickets rise by one with each copy, from 1.
+    pub copy: unsafe extern "C" fn(
+        queue: *mut Queue,
+        to: usize,
+        from: usize,
+        len: usize,
+        ticket: &mut u64,
+    ) -> Status,
+    /// Gives the last ticket up to which all copies have ended, after waiting for that of
+    /// `awaited`. If it fails, no copy is under way, and those not yet reported may be incomplete.
+    pub poll: unsafe extern "C" fn(queue: *mut Queue, awaited: u64, reached: &mut u64) -> Status,
+
+    /// Describes device memory for other processes.
+    pub share: extern "C" fn(address: usize, share: &mut Share) -> Status,
+    /// Gives the address at which `device` reaches `len` shared bytes, until `detach`.
+    pub attach: extern "C" fn(share: &Share, len: usize, device: u32, at: &mut usize) -> Status,
+    /// Ends one use of what `attach` gave. No copy may use it any more.
+    pub detach: unsafe extern "C" fn(at: usize) -> Status,
+    /// Exports device memory as a dma-buf, in which it starts at `offset`. The caller closes it.
+    pub dmabuf:
+        extern "C" fn(address: usize, len: usize, fd: &mut c_int, offset: &mut u64) -> Status,
+
+    /// Makes a device current on this thread, for a tool that calls the driver itself.
+    pub select: extern "C" fn(device: u32) -> Status,
+    /// Looks a function up in the driver, for such a tool. Null if it has none of that name.
+    pub symbol: unsafe extern "C" fn(name: *const c_char) -> *mut c_void,
+    /// Gives the driver's stream behind a queue, for such a tool.
+    pub stream: unsafe extern "C" fn(queue: *mut Queue, stream: &mut *mut c_void) -> Status,
+}

@@ -1,0 +1,19 @@
+//! The end of `-d`: each hardware module, and why it is off.
+
+use std::io::Write;
+
+use anyhow::Result;
+use ucx_ucs::config::Config;
+use ucx_uct::module;
+
+pub fn print(out: &mut dyn Write, config: &Config) -> Result<()> {
+    for known in module::ALL {
+        let state = match (known.check(config), known.path()) {
+            (Err(off), _) => format!("off: {off}"),
+            (Ok(()), Some(path)) => format!("on: {}", path.display()),
+            (Ok(()), None) => "on".to_owned(),
+        };
+        writeln!(out, "# Module {} is {state}", known.name)?;
+    }
+    Ok(writeln!(out, "#")?)
+}

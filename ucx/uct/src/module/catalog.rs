@@ -1,0 +1,54 @@
+//! The modules that this library knows, and the signs of their hardware.
+
+use std::sync::OnceLock;
+
+use super::Known;
+
+/// InfiniBand and RoCE.
+pub static IB: Known = Known {
+    name: "ib",
+    transports: &["rc_verbs", "ud_verbs"],
+    signs: &["/sys/class/infiniband/"],
+    driver: None,
+    remedy: "install rdma-core and load the adapter's driver",
+    table: OnceLock::new(),
+};
+
+/// Listeners and clients over RDMA.
+pub static RDMACM: Known = Known {
+    name: "rdmacm",
+    transports: &["rdmacm"],
+    signs: &["/dev/infiniband/rdma_cm"],
+    driver: None,
+    remedy: "install rdma-core and load the kernel's rdma_ucm",
+    table: OnceLock::new(),
+};
+
+/// NVIDIA's GPUs.
+pub static CUDA: Known = Known {
+    name: "cuda",
+    transports: &["cuda_copy", "cuda_ipc"],
+    // The device files appear only when the driver is first used. The last two are for WSL and Tegra.
+    signs: &[
+        "/proc/driver/nvidia/version",
+        "/dev/nvidiactl",
+        "/dev/dxg",
+        "/dev/nvmap",
+    ],
+    driver: Some("libcuda.so"),
+    remedy: "install NVIDIA's driver and check CUDA_VISIBLE_DEVICES",
+    table: OnceLock::new(),
+};
+
+/// AMD's GPUs.
+pub static ROCM: Known = Known {
+    name: "rocm",
+    transports: &["rocm_copy", "rocm_ipc"],
+    signs: &["/dev/kfd"],
+    driver: Some("libamdhip64.so"),
+    remedy: "put ROCm's libraries on LD_LIBRARY_PATH and check the rights to /dev/kfd",
+    table: OnceLock::new(),
+};
+
+/// Every module.
+pub static ALL: [&Known; 4] = [&IB, &RDMACM, &CUDA, &ROCM];

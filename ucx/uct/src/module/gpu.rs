@@ -1,0 +1,225 @@
+//! One vendor's GPUs, through the table of its module.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::fmt;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::ptr::{self, NonNull};
+
+use ucx_module::accelerator::{self, Kind, Place, Share};
+use ucx_module::{Accelerator, Module, Settings, Writer};
+use ucx_ucs::Result;
+use ucx_ucs::config::Config;
+use ucx_ucs::status::result_of;
+
+/// One vendor's GPUs.
+#[derive(Clone, Copy)]
+pub struct Gpu {
+    name: &'static str,
+    table: &'static Accelerator,
+}
+
+/// What a GPU says about itself.
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    /// The product's name.
+    pub name: String,
+    /// Its PCI address, as `/sys/bus/pci/devices` has it.
+    pub bus: String,
+    /// The size of its memory.
+    pub bytes: u64,
+}
+
+impl Gpu {
+    pub(super) fn of(name: &'static str, module: &Module, config: &Config) -> Option<Self> {
+        let table = module.accelerator?;
+        (table.configure)(Settings::of(config));
+        Some(Self { name, table })
+    }
+
+    /// `cuda` or `rocm`.
+    pub fn name(self) -> &'static str {
+        self.name
+    }
+
+    /// Initialises the driver and counts the devices, or says why there is none.
+    pub fn wake(self) -> Result<u32, String> {
+        let (mut devices, mut why_not) = (0, String::new());
+        let status = (self.table.wake)(&mut devices, Writer::to(&mut why_not));
+        result_of(status).map(|()| devices).map_err(|_| why_not)
+    }
+
+    /// The devices, in the order of their numbers. It initialises the driver.
+    pub fn devices(self) -> Vec<Device> {
+        let describe = |number| {
+            let mut device = Device::default();
+            let (name, bus) = (Writer::to(&mut device.name), Writer::to(&mut device.bus));
+            (self.table.describe)(number, name, bus, &mut device.bytes);
+            device
+        };
+        (0..self.wake().unwrap_or(0)).map(describe).collect()
+    }
+
+    /// Where `address` lies now.
+    #[inline]
+    pub fn locate(self, address: usize) -> Place {
+        let mut place = Place::default();
+        (self.table.locate)(address, &mut place);
+        place
+    }
+
+    /// Allocates memory of any kind but the host's.
+    pub fn allocate(self, kind: Kind, device: u32, len: usize) -> Result<Allocation> {
+        let mut place = Place::default();
+        result_of((self.table.allocate)(kind, device, len, &mut place))?;
+        Ok(Allocation { gpu: self, place })
+    }
+
+    /// Makes a queue of copies.
+    pub fn queue(self, device: u32) -> Result<Queue> {
+        let mut queue = ptr::null_mut();
+        result_of((self.table.open_queue)(device, &mut queue))?;
+        Ok(Queue { gpu: self, queue })
+    }
+
+    /// Describes the device memory at `address` for other processes of this host.
+    pub fn share(self, address: usize) -> Result<Share> {
+        let mut share = [0; size_of::<Share>()];
+        result_of((self.table.share)(address, &mut share)).map(|()| share)
+    }
+
+    /// Lets `device` reach `len` bytes that another process has shared.
+    pub fn attach(self, share: &Share, len: usize, device: u32) -> Result<Attached> {
+        let mut address = 0;
+        result_of((self.table.attach)(share, len, device, &mut address))?;
+        Ok(Attached { gpu: self, address })
+    }
+
+    /// Exports device memory as a dma-buf, and says where in that it starts.
+    pub fn dmabuf(self, address: usize, len: usize) -> Result<(OwnedFd, u64)> {
+        let (mut fd, mut offset) = (-1, 0);
+        result_of((self.table.dmabuf)(address, len, &mut fd, &mut offset))?;
+        // SAFETY: the descriptor is new, and ours to close.
+        Ok((unsafe { OwnedFd::from_raw_fd(fd) }, offset))
+    }
+
+    /// Makes `device` current on this thread, for direct calls to the driver.
+    pub fn select(self, device: u32) -> Result {
+        result_of((self.table.select)(device))
+    }
+
+    /// Looks a function up in the driver.
+    pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {
+        // SAFETY: the name is a C string.
+        NonNull::new(unsafe { (self.table.symbol)(name.as_ptr()) })
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// Memory from a GPU's driver, until this is dropped.
+#[derive(Debug)]
+pub struct Allocation {
+    gpu: Gpu,
+    place: Place,
+}
+
+impl Allocation {
+    /// Its kind, device, start and length.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: the place came from `allocate`. Whoever used the address promised to stop.
+        unsafe { (self.gpu.table.free)(&self.place) };
+    }
+}
+
+/// Another process's device memory, within reach until this is dropped.
+#[derive(Debug)]
+pub struct Attached {
+    gpu: Gpu,
+    address: usize,
+}
+
+impl Attached {
+    /// Where the shared bytes start in this process.
+    pub fn address(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        // SAFETY: the address came from `attach`. Whoever used it promised to stop.
+        unsafe { (self.gpu.table.detach)(self.address) };
+    }
+}
+
+/// The place of a copy in its queue. The default comes before all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// Copies that one device makes, in order. Dropping it waits for them.
+#[derive(Debug)]
+pub struct Queue {
+    gpu: Gpu,
+    queue: *mut accelerator::Queue,
+}
+
+// SAFETY: a queue belongs to no thread, and each use borrows it exclusively.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    /// Starts a copy between any kinds of memory.
+    ///
+    /// # Safety
+    /// Both ranges must stay valid, and be left alone, until the ticket is reached or a poll fails.
+    pub unsafe fn copy(&mut self, to: usize, from: usize, len: usize) -> Result<Ticket> {
+        let mut ticket = 0;
+        // SAFETY: the queue is open, and the caller vouches for the ranges.
+        result_of(unsafe { (self.gpu.table.copy)(self.queue, to, from, len, &mut ticket) })?;
+        Ok(Ticket(ticket))
+    }
+
+    /// Waits for `awaited`, and returns the last ticket up to which all copies have ended.
+    /// After an error no copy is under way, and those that were may be incomplete.
+    pub fn poll(&mut self, awaited: Ticket) -> Result<Ticket> {
+        let mut reached = 0;
+        // SAFETY: the queue is open.
+        result_of(unsafe { (self.gpu.table.poll)(self.queue, awaited.0, &mut reached) })?;
+        Ok(Ticket(reached))
+    }
+
+    /// Whether the copy with this ticket has ended.
+    pub fn has_reached(&mut self, ticket: Ticket) -> Result<bool> {
+        Ok(self.poll(Ticket::default())? >= ticket)
+    }
+
+    /// Waits for every copy.
+    pub fn wait(&mut self) -> Result {
+        self.poll(Ticket(u64::MAX)).map(drop)
+    }
+
+    /// The driver's stream, for direct calls to the driver.
+    pub fn native(&mut self) -> Result<*mut c_void> {
+        let mut stream = ptr::null_mut();
+        // SAFETY: the queue is open.
+        result_of(unsafe { (self.gpu.table.stream)(self.queue, &mut stream) }).map(|()| stream)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: the queue is open, and this is its last use.
+        unsafe { (self.gpu.table.close_queue)(self.queue) };
+    }
+}
