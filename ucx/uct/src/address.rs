@@ -6,12 +6,13 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::WIRE_VERSION;
+pub(crate) use crate::packed::pop;
+use crate::packed::{self, CHECKSUM_LEN, LENGTH_LEN};
 
 const MAGIC: [u8; 4] = *b"UXRA";
 /// The version of the packed form. Later releases keep reading this one.
 const FORMAT: u8 = 1;
 const FIXED_LEN: usize = Address::PREFIX_LEN + 42;
-const CHECKSUM_LEN: usize = 4;
 
 const FLAG_CAN_SLEEP: u8 = 1;
 
@@ -176,26 +177,21 @@ impl Address {
             }
             out.extend(address.port().to_le_bytes());
         }
-        let [low, high] = ((out.len() + CHECKSUM_LEN) as u16).to_le_bytes();
-        out[5..8].copy_from_slice(&[length_check(low, high), low, high]);
-        out.extend(checksum(&out));
+        packed::seal(&mut out, Self::PREFIX_LEN - LENGTH_LEN);
         out
     }
 
     /// The length of the packed address that starts with `prefix`. The C API passes none.
     pub fn packed_len(prefix: [u8; Self::PREFIX_LEN]) -> Result<usize, AddressError> {
-        let [magic @ .., format, check, low, high] = prefix;
-        let len = usize::from(u16::from_le_bytes([low, high]));
+        let [magic @ .., format, guard, low, high] = prefix;
         if magic != MAGIC {
             Err(AddressError::Foreign)
         } else if format != FORMAT {
             Err(AddressError::Format(format))
-        } else if check != length_check(low, high)
-            || !(FIXED_LEN + CHECKSUM_LEN..=Self::MAX_PACKED_LEN).contains(&len)
-        {
-            Err(AddressError::Damaged)
         } else {
-            Ok(len)
+            packed::length([guard, low, high])
+                .filter(|len| (FIXED_LEN + CHECKSUM_LEN..=Self::MAX_PACKED_LEN).contains(len))
+                .ok_or(AddressError::Damaged)
         }
     }
 
@@ -204,9 +200,8 @@ impl Address {
         let len = Self::packed_len(*bytes.first_chunk().ok_or(AddressError::Damaged)?)?;
         bytes
             .get(..len)
-            .and_then(<[u8]>::split_last_chunk)
-            .filter(|(body, sum)| checksum(body) == **sum)
-            .and_then(|(body, _)| Self::unpack_fields(&body[Self::PREFIX_LEN..]))
+            .and_then(packed::verified)
+            .and_then(|body| Self::unpack_fields(&body[Self::PREFIX_LEN..]))
             .ok_or(AddressError::Damaged)
     }
 
@@ -228,9 +223,7 @@ impl Address {
             tcp: Vec::new(),
         };
         while !rest.is_empty() {
-            let [section, len] = pop(&mut rest)?;
-            let mut body;
-            (body, rest) = rest.split_at_checked(len.into())?;
+            let (section, mut body) = packed::pop_section(&mut rest)?;
             let ip = match section {
                 SECTION_TCP4 => IpAddr::from(pop::<4>(&mut body)?),
                 SECTION_TCP6 => IpAddr::from(pop::<16>(&mut body)?),
@@ -246,24 +239,6 @@ impl Address {
         }
         Some(address)
     }
-}
-
-/// Takes `N` bytes off the front.
-pub(crate) fn pop<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*first)
-}
-
-/// Guards the length, which has to be trusted before the checksum can be found.
-fn length_check(low: u8, high: u8) -> u8 {
-    !(low ^ high)
-}
-
-/// 32-bit FNV-1a.
-fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_LEN] {
-    let step = |hash: u32, &byte: &u8| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    bytes.iter().fold(0x811c_9dc5, step).to_le_bytes()
 }
 
 #[cfg(test)]

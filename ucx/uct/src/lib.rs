@@ -13,6 +13,7 @@ mod lobby;
 mod loopback;
 pub mod module;
 mod network;
+pub mod packed;
 mod poller;
 mod resource;
 mod shm;

@@ -6,14 +6,27 @@ use std::io;
 
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
+use ucx_uct::packed::{self, LENGTH_LEN};
 use ucx_uct::{Attachment, Ticket};
 
 use super::Access;
 
 const MAGIC: [u8; 3] = *b"UXK";
-/// The versions of the packed form. Later releases keep reading both.
+/// The versions of the packed form. Later releases keep reading them all. The first two have no
+/// checksum, so no single flipped bit turns the third into one of them.
 const PLAIN: u8 = 1;
 const SHARED: u8 = 2;
+const SEALED: u8 = 4;
+const LENGTH_AT: usize = MAGIC.len() + 1;
+
+const SECTION_SHARING: u8 = 1;
+
+/// Why bytes are no key.
+enum Refusal {
+    Foreign,
+    Format(u8),
+    Damaged,
+}
 
 /// What a peer needs to reach mapped memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,65 +41,91 @@ pub struct RemoteKey {
 }
 
 impl RemoteKey {
-    /// The length of the longest packed form.
-    pub const MAX_PACKED_LEN: usize = 29 + Ticket::PACKED_LEN;
+    /// No packed form is longer.
+    pub const MAX_PACKED_LEN: usize = 4096;
 
     /// The packed form.
     pub fn pack(&self) -> Vec<u8> {
-        let mut bytes = MAGIC.to_vec();
-        bytes.push(if self.sharing.is_some() {
-            SHARED
-        } else {
-            PLAIN
-        });
+        let mut bytes = [&MAGIC[..], &[SEALED], &[0; LENGTH_LEN]].concat();
         bytes.extend(
             [self.region, self.start, self.len]
                 .map(u64::to_le_bytes)
                 .as_flattened(),
         );
         if let Some((ticket, access)) = self.sharing {
+            bytes.extend([SECTION_SHARING, Ticket::PACKED_LEN as u8 + 1]);
             bytes.extend(ticket.pack());
             bytes.push(u8::from(access.read) | u8::from(access.write) << 1);
         }
+        packed::seal(&mut bytes, LENGTH_AT);
         bytes
     }
 
     /// Reads the packed form, and nothing past it. Of anything else, it reads no further than the
     /// first difference.
     pub fn unpack(bytes: Span<'_>) -> Result<Self> {
-        Self::unpack_fields(bytes).ok_or_else(|| {
-tracing::error!(
-                "this remote key is damaged, or from upstream UCX or a later ucx-rs; use one library in every process of the job"
-);
-Error::InvalidParam
-})
+        Self::unpack_any(bytes).map_err(|refusal| {
+            match refusal {
+                Refusal::Foreign => tracing::error!(
+                    "this remote key was not made by ucx-rs; upstream UCX has another format, so load ucx-rs in every process of the job"
+                ),
+                Refusal::Format(format) => tracing::error!(
+                    "this remote key has format {format}, from a later release; use one release of ucx-rs in every process of the job"
+                ),
+                Refusal::Damaged => tracing::error!(
+                    "this remote key is damaged; pass on every byte of the length that packing reported"
+                ),
+            }
+            Error::InvalidParam
+        })
     }
 
-    fn unpack_fields(mut bytes: Span<'_>) -> Option<Self> {
-        let is_ours = MAGIC
-            .iter()
-            .all(|&expected| bytes.pop() == Some([expected]));
-        let [version @ (PLAIN | SHARED)] = is_ours.then(|| bytes.pop())?? else {
-            return None;
-        };
+    fn unpack_any(whole: Span<'_>) -> Result<Self, Refusal> {
+        let mut rest = whole;
+        if !MAGIC.iter().all(|&expected| rest.pop() == Some([expected])) {
+            return Err(Refusal::Foreign);
+        }
+        match rest.pop().ok_or(Refusal::Damaged)? {
+            [PLAIN] => Self::unpack_range(&mut rest),
+            [SHARED] => Self::unpack_range(&mut rest).and_then(|key| key.with_sharing(rest)),
+            [SEALED] => Self::unpack_sealed(whole),
+            [other] => return Err(Refusal::Format(other)),
+        }
+        .ok_or(Refusal::Damaged)
+    }
+
+    fn unpack_sealed(whole: Span<'_>) -> Option<Self> {
+        let len = packed::length(whole.skip(LENGTH_AT).pop()?)
+            .filter(|&len| len <= whole.len().min(Self::MAX_PACKED_LEN))?;
+        let mut bytes = Vec::new();
+        whole.take(len).append_to(&mut bytes);
+        let fields = packed::verified(&bytes)?.get(LENGTH_AT + LENGTH_LEN..)?;
+        let (range, mut sections) = fields.split_at_checked(3 * size_of::<u64>())?;
+        let mut key = Self::unpack_range(&mut range.into())?;
+        while !sections.is_empty() {
+            // Any other section is a way to the memory that this release lacks.
+            if let (SECTION_SHARING, contents) = packed::pop_section(&mut sections)? {
+                key = key.with_sharing(contents.into())?;
+            }
+        }
+        Some(key)
+    }
+
+    fn unpack_range(bytes: &mut Span<'_>) -> Option<Self> {
         let mut field = || bytes.pop().map(u64::from_le_bytes);
-        let mut key = Self {
+        Some(Self {
             region: field()?,
             start: field()?,
             len: field()?,
             sharing: None,
-        };
-        if version == SHARED {
-            let (ticket, [rights]) = (Ticket::unpack(bytes.pop()?)?, bytes.pop()?);
-            key.sharing = Some((
-                ticket,
-                Access {
-                    read: rights & 1 != 0,
-                    write: rights & 2 != 0,
-                },
-            ));
-        }
-        Some(key)
+        })
+    }
+
+    fn with_sharing(mut self, mut bytes: Span<'_>) -> Option<Self> {
+        let (ticket, [rights]) = (Ticket::unpack(bytes.pop()?)?, bytes.pop()?);
+        let (read, write) = (rights & 1 != 0, rights & 2 != 0);
+        self.sharing = Some((ticket, Access { read, write }));
+        Some(self)
     }
 
     /// Maps the memory. Nothing if its owner does not share it.
@@ -104,6 +143,10 @@ mod tests {
     /// A key as release 0.1.0 packed it. Every later release must read these bytes.
     const STORED: &[u8] =
         b"UXK\x01\x08\x07\x06\x05\x04\x03\x02\x01\x00\x10\0\0\0\x7f\0\0\x00\x01\0\0\0\0\0\0";
+    /// The same with a checksum, and with the sharing of the test below.
+    const STORED_SEALED: &[u8] = b"UXK\
+        \x04\xc9\x36\0\x08\x07\x06\x05\x04\x03\x02\x01\0\x10\0\0\0\x7f\0\0\0\x01\0\0\0\0\0\0\
+        \x01\x11\x39\x30\0\0\x07\0\0\0\x01\x04\0\0\0\0\0\0\x01\x7a\x6e\x91\xc5";
 
     #[test]
     fn the_stored_sample_still_opens() {
@@ -126,10 +169,21 @@ mod tests {
             (key.len, key.sharing),
             (256, Ticket::unpack(*ticket).zip(Some(Access::READ)))
         );
-        assert_eq!(
-            (stored.len(), key.pack()),
-            (RemoteKey::MAX_PACKED_LEN, stored)
-        );
+        assert_eq!(RemoteKey::unpack(STORED_SEALED.into()), Ok(key));
+        assert_eq!(key.pack(), STORED_SEALED);
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_refused() {
+        for at in 0..STORED_SEALED.len() {
+            assert!(RemoteKey::unpack(STORED_SEALED[..at].into()).is_err());
+            for bit in 0..8 {
+                let mut damaged = STORED_SEALED.to_vec();
+                damaged[at] ^= 1 << bit;
+                let unpacked = RemoteKey::unpack(damaged[..].into());
+                assert!(unpacked.is_err(), "byte {at}, bit {bit}");
+            }
+        }
     }
 
     #[test]
