@@ -1,6 +1,7 @@
 //! `ucx_info`: the library's version, build, devices and settings.
 
 mod devices;
+mod doctor;
 mod memcpy;
 mod modules;
 mod system;
@@ -55,6 +56,15 @@ struct Options {
     /// Show the settings, hidden ones too (there are none)
     #[arg(short = 'a', group = "topic")]
     hidden: bool,
+    /// Try every transport and module, and say what works, why not, and what to change
+    #[arg(long, group = "topic")]
+    doctor: bool,
+    /// With --doctor, report as JSON
+    #[arg(long, requires = "doctor")]
+    json: bool,
+    /// Be a process of one of the doctor's trials
+    #[arg(long, group = "topic", hide = true)]
+    doctor_role: Option<doctor::trial::Role>,
 }
 
 const MISSING: &[(&str, &str)] = &[
@@ -74,8 +84,11 @@ const MISSING: &[(&str, &str)] = &[
 ];
 
 fn main() -> ExitCode {
-    let options = ucx_tools::parse_arguments(MISSING);
+    let options: Options = ucx_tools::parse_arguments(MISSING);
     ucx_ucs::log::init();
+    if let Some(role) = options.doctor_role {
+        return ucx_tools::finish("the trial", doctor::trial::play(role));
+    }
     ucx_tools::finish("ucx_info", show(&options, &mut io::stdout().lock()))
 }
 
@@ -107,6 +120,9 @@ fn show(options: &Options, out: &mut dyn Write) -> Result<()> {
         || options.filter.is_some()
     {
         print_settings(options, out)?;
+    }
+    if options.doctor {
+        doctor::print(out, options.json)?;
     }
     Ok(())
 }

@@ -1,0 +1,81 @@
+//! What the processes of a trial do.
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::ValueEnum;
+use ucx_api::{Access, Context, Endpoint, Request, Worker};
+
+/// What a caller prints if it reaches the owner's memory by loads and stores.
+pub const HAS_MAPPED: &str = "mapped";
+
+const LENGTHS: [usize; 2] = [8, 1 << 20];
+const MEMORY_LEN: usize = 100_000;
+const DATA: u64 = 1;
+const DONE: u64 = 2;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Role {
+    /// Prints its address and the key of some memory, and receives.
+    Owner,
+    /// Reads those, accesses the memory, and sends.
+    Caller,
+    /// Does both with one worker.
+    Alone,
+}
+
+fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|at| (at % 251) as u8).collect()
+}
+
+/// Waits without spinning, and without the descriptors that sleeping would need.
+fn finish<T, B: Send + 'static>(worker: &Worker, request: Request<T, B>) -> Result<T> {
+    while !request.is_complete() {
+        if !worker.progress() {
+            thread::sleep(Duration::from_micros(100));
+        }
+    }
+    Ok(request.wait().map_err(ucx_api::Error::from)?)
+}
+
+pub fn play(role: Role) -> Result<()> {
+    let context = Context::new()?;
+    let worker = context.worker()?;
+    if matches!(role, Role::Caller) {
+        let invitation = io::stdin().lines().next().transpose()?;
+        let invitation = invitation.context("the other process has ended")?;
+        let (address, key): (Vec<u8>, Vec<u8>) = serde_json::from_str(&invitation)?;
+        return call(&worker.connect(&address)?, &key);
+    }
+    let memory = context.allocate(MEMORY_LEN, Access::ReadWrite)?;
+    let receives = LENGTHS.map(|len| worker.receive_tag(DATA, vec![0_u8; len]));
+    let done = worker.receive_tag(DONE, [0_u8; 0]);
+    if matches!(role, Role::Alone) {
+        call(&worker.connect(&worker.address())?, &memory.key())?;
+    } else {
+        let invitation = serde_json::to_string(&(worker.address(), memory.key()))?;
+        writeln!(io::stdout(), "{invitation}")?;
+    }
+    for (receive, len) in receives.into_iter().zip(LENGTHS) {
+        let received = finish(&worker, receive)?.buffer;
+        ensure!(received == pattern(len), "a message was damaged");
+    }
+    finish(&worker, done).map(drop)
+}
+
+fn call(endpoint: &Endpoint, key: &[u8]) -> Result<()> {
+    let (worker, memory) = (endpoint.worker(), endpoint.remote_memory(key)?);
+    if memory.view().is_some() {
+        writeln!(io::stdout(), "{HAS_MAPPED}")?;
+    }
+    let written = finish(&worker, memory.put(0, pattern(MEMORY_LEN)))?;
+    finish(&worker, endpoint.flush())?;
+    let read = finish(&worker, memory.get(0, vec![0_u8; MEMORY_LEN]))?;
+    ensure!(read == written, "a put or a get was damaged");
+    for len in LENGTHS {
+        finish(&worker, endpoint.send_tag(DATA, pattern(len)))?;
+    }
+    finish(&worker, endpoint.send_tag(DONE, [0_u8; 0])).map(drop)
+}
