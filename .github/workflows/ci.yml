@@ -1,4 +1,4 @@
-# Runs the parts of .ci/run side by side: the static checks, and each architecture of ci/matrix.toml.
+# Runs the parts of .ci/run side by side, with one for each architecture of ci/matrix.toml.
 name: CI
 
 on:
@@ -22,7 +22,7 @@ jobs:
       - uses: actions/checkout@v4
       - id: list
         shell: bash
-        run: cargo xtask matrix | jq -Rnr '"parts=" + (["lint", "oldest", inputs] | tojson)' >>"$GITHUB_OUTPUT"
+        run: cargo xtask matrix | jq -Rnr '"parts=" + (["lint", "oldest", "packages", inputs] | tojson)' >>"$GITHUB_OUTPUT"
 
   run:
     name: ${{ matrix.part }}

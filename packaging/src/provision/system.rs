@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::files;
 use crate::process::{Run, describe, find_program, is_root, step};
 use crate::workspace::Workspace;
 
@@ -130,6 +131,8 @@ pub fn ensure_installed(workspace: &Workspace, purpose: &str, packages: &[Packag
             names.join(" ")
         );
     };
+    // A package manager refuses to run beside itself.
+    let _turn = files::lock(&workspace.scratch("system-packages"))?;
     let mut missing = Vec::new();
     for package in wanted {
         let name = family.name(package);

@@ -64,8 +64,8 @@ pub struct Launcher<'a> {
     /// What runs the test programs themselves.
     pub runner: &'a Runner,
     pub variables: Variables,
-    /// Tests with any of these in their names are left out.
-    pub left_out: &'a [&'a str],
+    /// Tests with any of these words in their names are left out.
+    pub left_out: &'a str,
 }
 
 impl Launcher<'_> {
@@ -79,7 +79,11 @@ impl Launcher<'_> {
             command
                 .args(["--foreground", "--kill-after=10", TIME_LIMIT])
                 .args(self.runner.command_line(&program.path))
-                .args(self.left_out.iter().flat_map(|part| ["--skip", part]))
+                .args(
+                    self.left_out
+                        .split_whitespace()
+                        .flat_map(|part| ["--skip", part]),
+                )
                 .current_dir(&program.folder)
                 .env("CARGO_MANIFEST_DIR", &program.folder)
                 .env("CARGO_TARGET_DIR", &self.workspace.target_dir)

@@ -21,9 +21,14 @@ use crate::toolchain::{Runner, Toolchain};
 /// from outside, so they are always built for this machine.
 pub const LIBRARY_CRATES: [&str; 3] = ["--workspace", "--exclude=xtask", "--exclude=ucx-tests"];
 
-/// The conformance routes that the short form leaves out under emulation. The rest run every case
-/// once on each transport, with the default settings.
-const ROUTE_VARIANTS: &[&str] = &["::posix", "::tcp6", "_eager", "_rendezvous"];
+/// The conformance tests that the short form leaves out under emulation, where each case costs a
+/// fresh translation of the library. Every case still runs over shared memory, whose code differs
+/// most between architectures. TCP keeps the topics that use more of it than its stream of bytes.
+const REPEATS: &str = "::loopback ::posix ::tcp6 _eager _rendezvous \
+    active_messages::tcp backlog::tcp callback_kinds::tcp callbacks::tcp cancel::tcp \
+    datatypes::tcp information::tcp legacy::tcp load::tcp matching::tcp memory::tcp probe::tcp \
+    protection::tcp requests::tcp scatter_lists::tcp stream_endpoints::tcp streams::tcp \
+    threads::tcp truncation::tcp";
 
 /// One architecture under test.
 pub struct Target<'a> {
@@ -96,7 +101,7 @@ impl<'a> Target<'a> {
             network: &self.run.network,
             runner,
             variables,
-            left_out: &[],
+            left_out: "",
         })
     }
 
@@ -171,7 +176,7 @@ impl<'a> Target<'a> {
             .push(("UCXRS_TEST_PREFIX", self.prefix()?.into()));
         launcher.variables.extend(self.provide_for(suite)?);
         if suite == Suite::Conformance && cpu.is_some() && self.run.options.short {
-            launcher.left_out = ROUTE_VARIANTS;
+            launcher.left_out = REPEATS;
         }
         launcher.run(&programs)
     }
@@ -224,7 +229,9 @@ impl Run<'_> {
     pub fn variables(&self, cpu: Option<&Cpu>) -> Variables {
         let short = self.options.short.then(|| ("UCXRS_TEST_SHORT", "1".into()));
         let features = cpu.map(|cpu| ("UCXRS_TEST_CPU_FEATURES", cpu.features.join(" ").into()));
-        short.into_iter().chain(features).collect()
+        let few_cases =
+            (self.options.short && cpu.is_some()).then(|| ("PROPTEST_CASES", "32".into()));
+        [short, features, few_cases].into_iter().flatten().collect()
     }
 }
 

@@ -18,6 +18,8 @@ const SOURCE_FOLDER: &str = "lib/rustlib/src/rust/library";
 ///
 /// Returns the sysroot to give `rustc`, unless its own will do.
 pub fn provide(workspace: &Workspace, arch: &Arch) -> Result<Option<PathBuf>> {
+    // Another run may be halfway through adding it.
+    let _turn = files::lock(&workspace.scratch("rustup"))?;
     if is_installed(arch)? {
         return Ok(None);
     }
