@@ -1,6 +1,7 @@
 #!/bin/bash
 # Takes a site package through its life, inside a throw-away system that has upstream's UCX.
 # Usage: check-site-package.sh deb|rpm VERSION-RELEASE FILE, with parts of the sources in /check.
+# /later may hold a later release to install beside it, with its VERSION-RELEASE in `version`.
 set -eo pipefail
 
 format=$1
@@ -42,6 +43,20 @@ expect_library() {
     [[ $report == *"checked bytes through $1"* ]] || fail "expected $1, but it $report"
 }
 
+# Each version is loaded by its number, and the later one can be removed again.
+check_beside_later() {
+    local later first=$1 version
+    later=$(sed 's/-[^-]*$//' /later/version)
+    package=$(echo /later/*."$format") "${format}_install"
+    for version in "$first" "$later"; do
+        module load "ucx-rs/$version"
+        ucx_info -v | grep -F "ucx-rs $version" || fail "ucx_info is not that of $version"
+        expect_library "/opt/ucx-rs/$version/lib/"
+        module unload ucx-rs
+    done
+    name=ucx-rs-site-$later "${format}_remove"
+}
+
 ip link set lo up
 gcc /check/packaging/files/exchange.c -lucp -o /check/exchange
 list_files >/check/before
@@ -63,6 +78,7 @@ if [[ $format == rpm ]]; then
     # This folder is on the default path of the distributions that use RPM.
     export MODULEPATH=/usr/share/modulefiles
 fi
+[[ ! -e /later ]] || check_beside_later "${2%-*}"
 module load ucx-rs
 [[ $(command -v ucx_info) == "$prefix/bin/ucx_info" ]] || fail "the module does not set PATH"
 ucx_info -v

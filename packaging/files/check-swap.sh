@@ -2,6 +2,7 @@
 # Switches a throw-away Debian system from UCX to ucx-rs and back, under Open MPI and MPICH.
 # Usage: check-swap.sh apt|dnf|zypper VERSION-RELEASE FILE..., with parts of the sources in /check.
 #
+# /later may hold a later release to upgrade to, with its VERSION-RELEASE in the file `version`.
 # For dnf and zypper, RPMs that stand in for a distribution's first take UCX over from dpkg.
 set -eo pipefail
 
@@ -41,25 +42,34 @@ apt_prepare() {
 apt_switch() {
     apt-get install -y "${ours[@]/%/=$version}"
     autopkgtest --no-built-binaries --test-name=exchange /check -- null
+    printf '#include <mpi.h>\nint main(void) { return MPI_Init(0, 0) || MPI_Finalize(); }\n' >/tmp/mpi.c
+    mpicc.mpich /tmp/mpi.c -o /tmp/mpi || fail "MPICH cannot build a program"
+    UCX_LOG_LEVEL=info UCX_NET_DEVICES=lo mpiexec.mpich -hosts localhost -n 2 /tmp/mpi >/tmp/said 2>&1
+    grep 'traffic over' /tmp/said || fail "a program that MPICH built did not run on ucx-rs"
 }
 
-# To a later version of the same packages, whose own ucx.conf differs.
-apt_upgrade() {
+# Makes a later version of the same packages, whose own ucx.conf differs.
+apt_invent_later() {
     mkdir /later
+    echo "$version+later" >/later/version
     for name in "${ours[@]}"; do
         dpkg-deb --raw-extract "$(printf '%s\n' "${packages[@]}" | grep "/${name}_")" "/tmp/$name"
         sed -i "/^\(Version\|Depends\):/s/$version/&+later/" "/tmp/$name/DEBIAN/control"
         [[ ! -e /tmp/$name$settings ]] || echo "# News." >>"/tmp/$name$settings"
         dpkg-deb -Znone --build "/tmp/$name" /later
     done
+}
+
+apt_upgrade() {
+    [[ -e /later ]] || apt_invent_later
     apt_add /later
     apt-get upgrade -y -o Dpkg::Options::=--force-confdef
-    dpkg-query --show libucx-rs0 | grep -F +later || fail "nothing was upgraded"
+    dpkg-query --show libucx-rs0 | grep -Ff /later/version || fail "nothing was upgraded"
 }
 
 apt_switch_back() { apt-get install -y libucx0 libucx-dev ucx-utils; }
 apt_has() { [[ $(dpkg-query --show --showformat="\${db:Status-Status}" "$1") == installed ]]; }
-apt_has_mpi() { apt_has openmpi-bin && apt_has mpich; }
+apt_has_mpi() { apt_has openmpi-bin && apt_has mpich && apt_has libmpich-dev; }
 
 rpm_add() {
     local signed=0 repositories=/etc/yum.repos.d
@@ -84,11 +94,17 @@ rpm_prepare() {
     rpm_add ours "$(repository_with repodata)"
 }
 
-# A later version cannot be made from these files, so this is as near as an upgrade gets.
+# Without a later release, installing again with the given command is as near as an upgrade gets.
 rpm_upgrade() {
     rpm --query --file $settings --queryformat '[%{FILEFLAGS:fflags} %{FILENAMES}\n]' |
         grep -x "cn $settings" || fail "$settings is not marked config(noreplace)"
-    "$@" "$(rpm --query --file $settings --queryformat '%{NAME}')"
+    if [[ -e /later ]]; then
+        rpm_add later /later
+        "$manager" update
+        rpm --query --file $settings | grep -Ff /later/version || fail "nothing was upgraded"
+    else
+        "$@" "$(rpm --query --file $settings --queryformat '%{NAME}')"
+    fi
 }
 
 dnf() { command dnf --assumeyes --releasever=1 "$@"; }

@@ -42,9 +42,18 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_name = "F,..")]
     format: Vec<Format>,
 
-    /// Hardware modules to package, or `all`
-    #[arg(long, value_delimiter = ',', value_name = "LIST")]
+    /// Hardware modules to package, `all`, `none`, or the `default` ones of the recipes
+    #[arg(
+        long,
+        value_delimiter = ',',
+        value_name = "LIST",
+        default_value = "default"
+    )]
     modules: Vec<String>,
+
+    /// The Cargo profile. Another, such as `dev`, is for trying the recipes: it records build paths
+    #[arg(long, value_name = "NAME", default_value = PACKAGE_PROFILE)]
+    profile: String,
 
     /// Sign the RPMs, the source packages, the indexes and the checksums with this GnuPG key
     #[arg(long, value_name = "KEY")]
@@ -97,6 +106,7 @@ struct Job<'a> {
     workspace: &'a Workspace,
     network: Network,
     modules: &'a [String],
+    profile: &'a str,
     /// See [`install::Recipe::host_profile`].
     host_profile: &'a str,
     /// The time to record for everything, in seconds since 1970.
@@ -128,7 +138,8 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         workspace,
         network: Network::isolated(workspace),
         modules: &options.modules,
-        host_profile: if has_host { PACKAGE_PROFILE } else { "dev" },
+        profile: &options.profile,
+        host_profile: if has_host { &options.profile } else { "dev" },
         epoch: sources::epoch(&workspace.root)?,
     };
     let out = options
@@ -205,7 +216,7 @@ impl Job<'_> {
         let recipe = install::Recipe {
             modules: self.modules,
             host_profile: self.host_profile,
-            ..install::Recipe::new(PACKAGE_PROFILE)
+            ..install::Recipe::new(self.profile)
         };
         let binaries = Binaries::build(toolchain, &recipe)?;
         let name = format!("sbom/ucx-rs-{VERSION}-{}.cdx.json", toolchain.arch.name);
@@ -222,7 +233,7 @@ impl Job<'_> {
         };
         let layout = install::Recipe {
             layout: Layout::system(Path::new(&libdir))?,
-            ..install::Recipe::new(PACKAGE_PROFILE)
+            ..install::Recipe::new(self.profile)
         };
         let tree = Tree::lay_out(binaries, &layout)?;
         let mut recipe = self.recipe(family)?;

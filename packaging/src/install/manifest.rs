@@ -7,6 +7,9 @@ use serde::Deserialize;
 
 use crate::files;
 
+/// The words of `--modules` that are no module's name.
+const GROUPS: [&str; 3] = ["all", "default", "none"];
+
 /// Everything that can be installed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -106,7 +109,7 @@ impl Manifest {
     pub fn parse(text: &str) -> Result<Self> {
         let manifest: Self = toml::from_str(text)?;
         let mut taken: Vec<_> = manifest.subpackages.iter().map(|sub| &*sub.name).collect();
-        taken.extend(["all", "debuginfo", "site", "utils"]);
+        taken.extend(["debuginfo", "site", "utils"].into_iter().chain(GROUPS));
         for module in &manifest.modules {
             module.check()?;
             let name = &*module.name;
@@ -119,7 +122,7 @@ impl Manifest {
     /// The modules that `--modules` names.
     pub fn choose(&self, names: &[String]) -> Result<Vec<Module>> {
         let known: Vec<_> = self.modules.iter().map(|module| &*module.name).collect();
-        let is_unknown = |name: &&String| *name != "all" && !known.contains(&name.as_str());
+        let is_unknown = |name: &&String| !known.iter().chain(&GROUPS).any(|word| word == name);
         match (names.iter().find(is_unknown), known.join(", ")) {
             (None, _) => {}
             (Some(name), known) if known.is_empty() => {
@@ -127,7 +130,10 @@ impl Manifest {
             }
             (Some(name), known) => bail!("there is no module `{name}`; choose from {known}"),
         }
-        let is_wanted = |module: &&Module| names.iter().any(|n| n == "all" || *n == module.name);
+        let has = |word: &str| names.iter().any(|name| name == word);
+        let is_wanted = |module: &&Module| {
+            has("all") || has(&module.name) || (has("default") && module.default)
+        };
         Ok(self.modules.iter().filter(is_wanted).cloned().collect())
     }
 }
@@ -188,7 +194,8 @@ mod tests {
 
     fn with_modules(modules: &[(&str, &str)]) -> Result<Manifest> {
         let entries = modules.iter().map(|(name, summary)| {
-            format!("[[module]]\nname = {name:?}\ncrate = \"c\"\nsummary = {summary:?}\n")
+            let default = *name == "ib";
+            format!("[[module]]\nname = {name:?}\ncrate = \"c\"\nsummary = {summary:?}\ndefault = {default}\n")
         });
         let core = "subpackage = [{ name = \"runtime\", files = [] }]\n".to_owned();
         Manifest::parse(&entries.fold(core, |text, entry| text + &entry))
@@ -205,6 +212,8 @@ mod tests {
         assert!(chosen(&[]).unwrap().is_empty());
         assert_eq!(chosen(&["cuda"]).unwrap(), ["cuda"]);
         assert_eq!(chosen(&["all"]).unwrap(), ["ib", "cuda"]);
+        assert_eq!(chosen(&["default"]).unwrap(), ["ib"]);
+        assert!(chosen(&["none"]).unwrap().is_empty());
         let message = chosen(&["id"]).unwrap_err().to_string();
         assert!(message.contains("ib, cuda"));
     }

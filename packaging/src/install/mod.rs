@@ -69,7 +69,7 @@ struct Selection {
     #[arg(long, value_name = "A", value_parser = matrix::named)]
     arch: Option<Arch>,
 
-    /// Hardware modules to add, or `all`
+    /// Hardware modules to add, `all`, or the `default` ones of the recipes
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     modules: Vec<String>,
 }

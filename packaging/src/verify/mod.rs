@@ -35,7 +35,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', value_name = "C,..")]
     check: Vec<Check>,
 
-    /// The packages of an earlier release, whose ABI must have been kept
+    /// The packages of an earlier release, whose ABI must have been kept and which these upgrade
     #[arg(long, value_name = "DIR", required_if_eq("check", "abi"))]
     against: Option<PathBuf>,
 }
@@ -168,6 +168,8 @@ impl<'a> Verifier<'a> {
         let toolchain = || Toolchain::new(self.workspace, set.arch.clone());
         let is_native = set.arch == matrix::host()?;
         let is_tarball = set.kind == Kind::Site("tar.gz");
+        let earlier = self.earlier.iter().flat_map(|earlier| &earlier.sets);
+        let earlier = earlier.filter(|old| (old.kind, &old.arch) == (set.kind, &set.arch));
         Ok(match (check, &self.earlier) {
             (Check::Contents, _) => Tally::of_check(&name("contents"), contents::check(set)),
             (Check::Lint, _) if !is_tarball => {
@@ -181,11 +183,16 @@ impl<'a> Verifier<'a> {
                 };
                 Tally::of_check(&name(what), pass_data(&toolchain()?, set, self.network))
             }
-            (Check::Install, _) if is_native && !is_tarball => roots::check(self.workspace, set)?,
-            (Check::Abi, Some(earlier)) => {
-                let is_same = |old: &&Set| (old.kind, &old.arch) == (set.kind, &set.arch);
+            (Check::Install, _) if is_native && !is_tarball => {
+                let mut tally = roots::check(self.workspace, set, None)?;
+                for old in earlier.filter(|old| old.version != set.version) {
+                    tally += roots::check(self.workspace, old, Some(set))?;
+                }
+                tally
+            }
+            (Check::Abi, Some(_)) => {
                 let mut tally = Tally::default();
-                for old in earlier.sets.iter().filter(is_same) {
+                for old in earlier {
                     let name = format!("{set}: keeps the ABI of {}", old.version);
                     tally += Tally::of_check(&name, abi::check(&toolchain()?, old, set));
                 }

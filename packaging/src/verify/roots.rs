@@ -13,16 +13,17 @@ use crate::workspace::Workspace;
 use crate::{exchange, files};
 
 /// Upstream's UCX, the MPI libraries that need it, and the tools that the scripts use.
-const CONTENTS: &str = "libucx0,libucx-dev,ucx-utils,mpich,netpipe-mpich2,openmpi-bin,\
-    netpipe-openmpi,apt,apt-utils,autopkgtest,createrepo-c,dnf,dpkg-dev,environment-modules,gcc,\
-    gnupg,iproute2,libc6-dev,pkgconf,rpm,zypper";
+const CONTENTS: &str = "libucx0,libucx-dev,ucx-utils,mpich,libmpich-dev,netpipe-mpich2,\
+    openmpi-bin,netpipe-openmpi,apt,apt-utils,autopkgtest,createrepo-c,dnf,dpkg-dev,\
+    environment-modules,gcc,gnupg,iproute2,libc6-dev,pkgconf,rpm,zypper";
 
 /// The system has no network, so it keeps the packages that it will switch back to.
 const KEEP_UPSTREAM: &str = r#"mkdir "$1/upstream" && cd "$1/upstream" &&
     APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download libucx0 libucx-dev ucx-utils"#;
 
-/// Takes a set of this machine's architecture through its life, in a system of its own.
-pub fn check(workspace: &Workspace, set: &Set) -> Result<Tally> {
+/// Takes a set of this machine's architecture through its life, in a system of its own. A `later`
+/// release upgrades it there or, if they are site packages, is installed beside it.
+pub fn check(workspace: &Workspace, set: &Set, later: Option<&Set>) -> Result<Tally> {
     let (script, word, claim) = match set.kind {
         Kind::Site(form) => (
             "site-package",
@@ -33,9 +34,13 @@ pub fn check(workspace: &Workspace, set: &Set) -> Result<Tally> {
         Kind::System(Family::Fedora) => ("swap", "dnf", "dnf switches from UCX and back"),
         Kind::System(Family::Suse) => ("swap", "zypper", "zypper switches from UCX and back"),
     };
-    let name = format!("{set}: {claim}");
+    let name = match (later, set.kind) {
+        (None, _) => format!("{set}: {claim}"),
+        (Some(later), Kind::Site(_)) => format!("{later}: installs beside {}", set.version),
+        (Some(later), _) => format!("{later}: {word} upgrades from {}", set.version),
+    };
     Ok(match optional(base_system(workspace))? {
-        Some(base) => Tally::of_check(&name, try_in(workspace, &base, set, script, word)),
+        Some(base) => Tally::of_check(&name, try_in(workspace, &base, set, later, script, word)),
         None => Tally::of_skip(&name, "no Debian system can be made here"),
     })
 }
@@ -65,6 +70,7 @@ fn base_system(workspace: &Workspace) -> Result<PathBuf> {
             Command::new("mmdebstrap")
                 .args([
                     "--variant=essential",
+                    "--dpkgopt=force-unsafe-io",
                     &format!("--include={CONTENTS}"),
                     &format!("--customize-hook={KEEP_UPSTREAM}"),
                     release,
@@ -77,7 +83,14 @@ fn base_system(workspace: &Workspace) -> Result<PathBuf> {
     Ok(archive)
 }
 
-fn try_in(workspace: &Workspace, base: &Path, set: &Set, script: &str, word: &str) -> Result<()> {
+fn try_in(
+    workspace: &Workspace,
+    base: &Path,
+    set: &Set,
+    later: Option<&Set>,
+    script: &str,
+    word: &str,
+) -> Result<()> {
     let root = tempfile::tempdir_in(workspace.scratch(""))?;
     Command::new("tar")
         .args([
@@ -95,6 +108,13 @@ fn try_in(workspace: &Workspace, base: &Path, set: &Set, script: &str, word: &st
         files::copy(&workspace.root.join(path), &inputs.join(path))?;
     }
     files::copy_dir(&workspace.root.join("debian"), &inputs.join("debian"))?;
+    if let Some(later) = later {
+        let folder = root.path().join("later");
+        files::write(&folder.join("version"), &later.version)?;
+        for file in &later.files {
+            files::copy(file, &folder.join(files::name(file)))?;
+        }
+    }
 
     let mut unshare = Command::new("unshare");
     if !is_root() {

@@ -16,7 +16,7 @@ use crate::files;
 use crate::install::{self, Binaries, Contents, Item, Layout, Recipe, Tree};
 use crate::matrix::Arch;
 use crate::process::step;
-use crate::toolchain::{PACKAGE_PROFILE, Toolchain};
+use crate::toolchain::Toolchain;
 use crate::workspace::{VERSION, Workspace};
 
 /// The number of the package, for one version of the sources.
@@ -137,7 +137,7 @@ pub fn package(job: &Job, binaries: &Binaries) -> Result<PathBuf> {
     let toolchain = binaries.toolchain;
     let recipe = Recipe {
         strip: true,
-        ..Recipe::new(PACKAGE_PROFILE)
+        ..Recipe::new(job.profile)
     };
     let tree = Tree::lay_out(binaries, &recipe)?;
     let modulefile = modulefile(job.workspace)?;

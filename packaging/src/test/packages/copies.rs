@@ -13,7 +13,7 @@ use crate::sources::{self, Sources};
 use crate::test::optional;
 use crate::test::suite::MODULE_PACKAGES;
 use crate::verify::{Check, Kind, Packages, unpack};
-use crate::workspace::Workspace;
+use crate::workspace::{VERSION, Workspace};
 use crate::{files, recipes};
 
 /// The files of a hardware module that does nothing, and the entries that add it.
@@ -69,6 +69,11 @@ impl<'a> Copy<'a> {
         command.env("SOURCE_DATE_EPOCH", epoch.to_string()).read()
     }
 
+    fn cargo(&self, arguments: &[&str]) -> Result<String> {
+        let mut cargo = self.suite.run.workspace.cargo();
+        self.run(cargo.args(arguments).envs(QUICK_BUILD))
+    }
+
     fn edit(&self, path: &str, change: impl FnOnce(String) -> String) -> Result<()> {
         let path = self.root.join(path);
         files::write(&path, change(files::read_text(&path).unwrap_or_default()))
@@ -110,6 +115,22 @@ pub fn reproducible(suite: &Suite) -> Result<()> {
     files::remove_dir(&copy.root)
 }
 
+pub fn later_release(suite: &Suite) -> Result<()> {
+    let copy = Copy::new(suite, "later")?;
+    let version = |number| format!("version = \"{number}\"");
+    copy.edit("Cargo.toml", |text| {
+        text.replacen(&version(VERSION), &version("99.0.0"), 1)
+    })?;
+    copy.edit(SETTINGS, |text| text + "# News.\n")?;
+    copy.cargo(&["update", "--offline", "--workspace"])?;
+    copy.cargo(&["xtask", "dist", "--format=site,deb,rpm"])?;
+    let mut verify = suite.xtask("verify")?;
+    verify.arg(copy.root.join("dist"));
+    verify.args(["--check=install,abi", "--against"]);
+    verify.arg(&suite.made).run()?;
+    files::remove_dir(&copy.root)
+}
+
 pub fn stale_patch(suite: &Suite) -> Result<()> {
     let copy = Copy::new(suite, "stale")?;
     copy.edit("patches/series", |_| String::new())?;
@@ -140,13 +161,7 @@ pub fn module_and_patches(suite: &Suite) -> Result<()> {
     copy.edit("Cargo.toml", |text| {
         text.replacen("members = [", "members = [\"ucx/toy\",", 1)
     })?;
-    copy.run(
-        suite
-            .run
-            .workspace
-            .cargo()
-            .args(["update", "--offline", "--workspace"]),
-    )?;
+    copy.cargo(&["update", "--offline", "--workspace"])?;
     copy.git(&["add", "--all"])?;
     copy.add_patch("all.patch", "", SETTINGS, "# For all.")?;
     let out = copy.root.join("dist");

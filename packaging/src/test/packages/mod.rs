@@ -82,6 +82,11 @@ const TESTS: &[(&str, When, Test)] = &[
         copies::module_and_patches,
     ),
     (
+        "a_later_release_upgrades_or_installs_beside",
+        When::HostLong,
+        copies::later_release,
+    ),
+    (
         "cargo_install_from_git_gives_working_tools",
         When::HostLong,
         copies::cargo_install,
@@ -123,8 +128,11 @@ pub fn run(run: &Run, toolchain: &Toolchain) -> Result<Tally> {
     }
     if is_chosen("verify") {
         let mut verifier = suite.verifier(&suite.made)?;
-        // The source packages are the same for every architecture.
-        verifier.packages.sources.retain(|_| is_host);
+        // The source packages are the same for every architecture, and lintian takes minutes to
+        // read the vendored crates.
+        let is_slow = |family| run.options.short && family == Family::Debian;
+        let sources = &mut verifier.packages.sources;
+        sources.retain(|(family, _)| is_host && !is_slow(*family));
         // `dist` itself has passed data through the packages.
         tally += verifier.run(&[Check::Checksums, Check::Contents, Check::Lint])?;
     }
@@ -158,6 +166,10 @@ impl Suite<'_> {
         let mut dist = self.xtask("dist")?;
         if !self.toolchain.is_native {
             dist.args(["--arch", &self.toolchain.arch.name]);
+            if self.run.options.short {
+                // What the other suites have compiled already.
+                dist.args(["--profile", &self.run.options.profile]);
+            }
         }
         dist.arg("--out").arg(out);
         Ok(dist)
