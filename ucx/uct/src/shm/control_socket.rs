@@ -42,6 +42,14 @@ pub(crate) fn listen(worker: WorkerId) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
+/// Names a caller's socket after both workers. False if the other has done so first, to call us.
+pub(crate) fn claim_call(socket: impl AsFd, one: WorkerId, other: WorkerId) -> bool {
+    let name = format!("ucx-rs/{:x}-{:x}", one.0.min(other.0), one.0.max(other.0));
+    let bound = SocketAddrUnix::new_abstract_name(name.as_bytes())
+        .and_then(|name| net::bind(socket, &name));
+    bound != Err(Errno::ADDRINUSE)
+}
+
 /// False if the callee has too many calls waiting, and this one has to be repeated.
 pub(crate) fn connect(socket: impl AsFd, worker: WorkerId) -> io::Result<bool> {
     match net::connect(socket, &name_of(worker)?) {
@@ -123,5 +131,22 @@ pub(crate) fn receive(socket: impl AsFd) -> io::Result<Option<Notice>> {
         (1, _) => Ok(Some(Notice::Wake)),
         (Greeting::LEN, Some(greeting)) => Ok(Some(Notice::Greeting(greeting, segments))),
         _ => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_two_workers_one_at_a_time_may_call_the_other() {
+        let [one, other, third] =
+            [0, 1, 2].map(|n| WorkerId(u64::from(std::process::id()) << 8 | n));
+        let first = create().unwrap();
+        assert!(claim_call(&first, one, other));
+        assert!(!claim_call(create().unwrap(), other, one));
+        assert!(claim_call(create().unwrap(), third, one));
+        drop(first);
+        assert!(claim_call(create().unwrap(), other, one));
     }
 }

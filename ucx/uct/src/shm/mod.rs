@@ -18,7 +18,7 @@ use std::os::fd::{AsFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slotmap::{Key, SlotMap};
@@ -51,6 +51,8 @@ const GROUPS_PER_SWEEP: usize = 8;
 /// However many links there are, each may use this much of its ring: the longest record, in pages.
 const LEAST_REACH: usize = 20 * 1024;
 const GREETING_RETRY: Duration = Duration::from_millis(1);
+/// How long to wait for a call that the peer has begun.
+const CALL_PATIENCE: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub(crate) struct SharedMemory {
@@ -121,7 +123,7 @@ impl SharedMemory {
         let (peer, socket, is_greeting) = (link.peer, link.socket.raw(), link.unsent.is_some());
         let has_failed = link.failure.is_some();
         let slot = self.links.insert(link);
-        // When two workers call each other at once, each keeps sending on its own link.
+        // If two workers have each opened a link, each keeps sending on its own link.
         self.by_peer.entry(peer).or_insert(slot);
         self.by_socket.insert(socket, slot);
         self.groups[group_of(slot)].push(slot);
@@ -143,6 +145,24 @@ impl SharedMemory {
     fn accept(&mut self) -> usize {
         let links = self.switchboard.accept();
         links.into_iter().map(|link| self.add(link)).count()
+    }
+
+    /// Opens a link, unless the peer is opening one just now. Two would cost twice the memory, and
+    /// no answer could go back in the line that brought its question.
+    fn call(&mut self, peer: &Identity) -> io::Result<Slot> {
+        let socket = control_socket::create()?;
+        if !control_socket::claim_call(&socket, self.switchboard.identity.id, peer.id) {
+            let deadline = Instant::now() + CALL_PATIENCE;
+            while Instant::now() < deadline {
+                self.accept();
+                if let Some(&slot) = self.by_peer.get(&peer.id) {
+                    return Ok(slot);
+                }
+                std::thread::sleep(Duration::from_micros(10));
+            }
+        }
+        let link = self.switchboard.call(socket, peer)?;
+        Ok(self.add(link))
     }
 
     fn fail(&mut self, slot: Slot, error: Error) {
@@ -323,7 +343,7 @@ impl Transport for SharedMemory {
         if let Some(&slot) = self.by_peer.get(&peer.worker()) {
             return Ok(slot);
         }
-        let link = self.switchboard.call(&peer.identity).inspect_err(|error| {
+        let slot = self.call(&peer.identity).inspect_err(|error| {
             let reason = format!(
                 "no shared memory with worker {}: {}",
                 peer.worker(),
@@ -336,7 +356,7 @@ impl Transport for SharedMemory {
                 _ => tracing::warn!("{reason}"),
             }
         })?;
-        Ok(self.add(link))
+        Ok(slot)
     }
 
     fn peer_of(&self, link: Slot) -> Option<WorkerId> {

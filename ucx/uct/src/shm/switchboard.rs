@@ -41,8 +41,8 @@ impl Switchboard {
     }
 
     /// Opens a link. The kernel holds it for the callee, so it can be used without an answer.
-    pub(crate) fn call(&self, callee: &Identity) -> io::Result<Link> {
-        let socket = Watched::new(control_socket::create()?, &self.poller, Carrier::Shm)?;
+    pub(crate) fn call(&self, socket: OwnedFd, callee: &Identity) -> io::Result<Link> {
+        let socket = Watched::new(socket, &self.poller, Carrier::Shm)?;
         let (memory, segment) = LinkMemory::create()?;
         let unsent = Unsent {
             greeting: Greeting::call(&self.identity, callee),
