@@ -16,7 +16,7 @@ use crate::convert::{borrow, contiguous_len, datatype};
 pub(crate) const ONE_LINE: usize = 48;
 
 #[inline(always)]
-fn plain_len(count: usize, datatype: ucp_datatype_t) -> Option<usize> {
+pub(crate) fn plain_len(count: usize, datatype: ucp_datatype_t) -> Option<usize> {
     (datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG)
         .then(|| contiguous_len(datatype, count).ok())
         .flatten()

@@ -3,12 +3,16 @@
 //! `VecDeque` pushes through a call that copies the entry from the stack in wider pieces than it
 //! was written in. The core cannot forward such a load, and stalls behind every earlier store.
 
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+
 /// A queue that has grown past this many entries gives its memory back when it empties.
-pub(crate) const KEPT_CAPACITY: usize = 32 * 1024;
+const KEPT_CAPACITY: usize = 32 * 1024;
 
 pub(crate) struct Fifo<T> {
-    /// A power of two of them, or none.
-    slots: Box<[Option<T>]>,
+    /// A power of two of them, or none. Those from `popped` up to `pushed` are initialised.
+    slots: Box<[MaybeUninit<T>]>,
     popped: usize,
     pushed: usize,
 }
@@ -34,26 +38,49 @@ impl<T> Fifo<T> {
         self.pushed == self.popped
     }
 
+    /// Whether a push would allocate.
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len() == self.slots.len()
+    }
+
+    /// It is within `slots`, if there are any.
     #[inline(always)]
     fn index(&self, count: usize) -> usize {
         count & self.slots.len().wrapping_sub(1)
     }
 
+    /// The entry that has `ahead` older ones before it.
+    #[inline(always)]
+    pub(crate) fn get(&self, ahead: usize) -> Option<&T> {
+        let index = self.index(self.popped.wrapping_add(ahead));
+        // SAFETY: the queue is not empty, and the slot is one of the initialised ones.
+        (ahead < self.len()).then(|| unsafe { self.slots.get_unchecked(index).assume_init_ref() })
+    }
+
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, ahead: usize) -> Option<&mut T> {
+        let index = self.index(self.popped.wrapping_add(ahead));
+        // SAFETY: as in `get`.
+        (ahead < self.len())
+            .then(|| unsafe { self.slots.get_unchecked_mut(index).assume_init_mut() })
+    }
+
     #[inline(always)]
     pub(crate) fn front(&self) -> Option<&T> {
-        self.slots.get(self.index(self.popped))?.as_ref()
+        self.get(0)
     }
 
     /// Pushes what `make` yields, unless the queue would have to grow.
     #[inline(always)]
     pub(crate) fn try_push(&mut self, make: impl FnOnce() -> Option<T>) -> Option<()> {
-        let slot = self
-            .slots
-            .get_mut(self.index(self.pushed))
-            .filter(|slot| slot.is_none())?;
-        // The slot is empty, and there is nothing to drop.
-        std::mem::forget(slot.replace(make()?));
-        self.pushed = self.pushed.wrapping_add(1);
+        if self.is_full() {
+            return None;
+        }
+        let (index, pushed) = (self.index(self.pushed), self.pushed.wrapping_add(1));
+        // SAFETY: a queue that is not full has slots.
+        unsafe { self.slots.get_unchecked_mut(index) }.write(make()?);
+        self.pushed = pushed;
         Some(())
     }
 
@@ -66,42 +93,73 @@ impl<T> Fifo<T> {
     /// growing unwinds.
     #[inline(always)]
     pub(crate) fn push_with(&mut self, make: impl FnOnce() -> T) {
-        if self.len() == self.slots.len() {
+        if self.is_full() {
             self.grow();
         }
         self.try_push(|| Some(make()));
     }
 
     #[cold]
+    #[inline(never)]
     fn grow(&mut self) {
-        let mut slots = std::mem::take(&mut self.slots).into_vec();
-        let len = slots.len();
-        slots.rotate_left(self.popped & len.saturating_sub(1));
-        slots.resize_with((2 * len).max(16), || None);
-        *self = Self {
-            slots: slots.into(),
+        let mut larger = Self {
+            slots: Box::new_uninit_slice((2 * self.slots.len()).max(16)),
             popped: 0,
-            pushed: len,
+            pushed: 0,
         };
+        while larger.try_push(|| self.pop()).is_some() {}
+        *self = larger;
     }
 
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<T> {
-        let value = self.slots.get_mut(self.index(self.popped))?.take()?;
+        // SAFETY: the entry is initialised, and stops counting as such on the next line.
+        let value = unsafe { std::ptr::read(self.front()?) };
         self.popped = self.popped.wrapping_add(1);
         Some(value)
     }
 
-    /// Gives the memory back if a flood has passed.
+    /// Whether it is empty, and still has the memory that a flood took.
     #[inline(always)]
-    pub(crate) fn trim(&mut self) {
-        if self.slots.len() > KEPT_CAPACITY && self.is_empty() {
-            self.slots = Box::default();
-        }
+    pub(crate) fn is_oversized(&self) -> bool {
+        self.slots.len() > KEPT_CAPACITY && self.is_empty()
     }
 
     #[cfg(test)]
     pub(crate) fn capacity(&self) -> usize {
         self.slots.len()
+    }
+}
+
+impl<T> Drop for Fifo<T> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::rc::Rc;
+
+    use super::*;
+
+    #[test]
+    fn it_keeps_its_order_while_growing_and_drops_each_entry_once() {
+        let alive = Rc::new(());
+        let (mut queue, mut model) = (Fifo::default(), VecDeque::new());
+        assert!(queue.front().is_none() && queue.try_push(|| None).is_none());
+        for number in 0..500 {
+            queue.push((number, Rc::clone(&alive)));
+            model.push_back(number);
+            if number % 3 == 0 {
+                assert_eq!(queue.pop().map(|entry| entry.0), model.pop_front());
+            }
+            let entries = (0..).map_while(|ahead| Some(&queue.get(ahead)?.0));
+            assert!(entries.eq(&model));
+        }
+        assert_eq!(Rc::strong_count(&alive), 1 + model.len());
+        drop(queue);
+        assert_eq!(Rc::strong_count(&alive), 1);
     }
 }

@@ -14,6 +14,9 @@ use crate::convert::{
 use crate::express::ordinary_len;
 use crate::guard::{operation, quietly, status};
 
+/// With no header and no reply endpoint, this much data shares a cache line with its envelope.
+const BARE_MESSAGE: usize = 43;
+
 /// Sets the handler of the active messages with `param->id`, from 0 to 65535. A null callback
 /// removes it. The handler always gets a whole message, and may always keep its data.
 #[unsafe(no_mangle)]
@@ -49,6 +52,37 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        if let (0, Some(len @ ..=BARE_MESSAGE), Ok(endpoint), Ok(handler)) = (
+            header_length,
+            ordinary_len(count, param),
+            borrow(ep),
+            id.try_into(),
+        ) {
+            let data = Span::from_raw(buffer.cast(), len);
+            if flags(param) & !UCP_AM_SEND_FLAG_EAGER == 0
+                && endpoint.send_active_express(handler, Span::EMPTY, false, data)
+            {
+                return null_mut();
+            }
+        }
+        send(ep, id, header, header_length, buffer, count, param)
+    }
+}
+
+/// # Safety
+/// As for [`ucp_am_send_nbx`].
+#[inline(never)]
+unsafe extern "C" fn send(
+    ep: ucp_ep_h,
+    id: c_uint,
+    header: *const c_void,
+    header_length: usize,
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
     unsafe {
         if let (Some(len), Ok(endpoint), Ok(handler)) =
             (ordinary_len(count, param), borrow(ep), id.try_into())

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{Notify, Outcome, Request, StreamGoal};
-use ucx_ucs::span::Span;
+use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::request::status_of;
@@ -13,8 +13,41 @@ use crate::convert::{
     CallbackKind, borrow, contiguous_len, datatype, flags, located, notify, required, sink, source,
     store,
 };
-use crate::express::ordinary_len;
+use crate::express::{ordinary_len, plain_len};
 use crate::guard::{catch, code, operation, quietly, status_as_pointer};
+
+#[inline(always)]
+fn goal(flags: u32, datatype: ucp_datatype_t) -> Result<StreamGoal> {
+    Ok(match datatype & UCP_DATATYPE_CLASS_MASK {
+        _ if flags & UCP_STREAM_RECV_FLAG_WAITALL != 0 => StreamGoal::Full,
+        UCP_DATATYPE_CONTIG => StreamGoal::Elements(contiguous_len(datatype, 1)?),
+        _ => StreamGoal::Elements(1),
+    })
+}
+
+/// # Safety
+/// As for [`ucp_stream_recv_nbx`].
+#[inline(always)]
+unsafe fn receive_express(
+    ep: ucp_ep_h,
+    buffer: *mut c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> Option<Request> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let notify = notify(param, CallbackKind::Length).ok()?;
+        if (*param).op_attr_mask & UCP_OP_ATTR_FIELD_MEMH != 0 {
+            return None;
+        }
+        let buffer = SpanMut::from_raw(buffer.cast(), plain_len(count, datatype(param))?);
+        borrow(ep).ok()?.receive_stream_express(
+            buffer,
+            goal(flags(param), datatype(param)).ok()?,
+            notify,
+        )
+    }
+}
 
 /// # Safety
 /// The arguments must be as for `ucp_stream_recv_nb`.
@@ -25,11 +58,7 @@ pub(super) unsafe fn receive(
     flags: u32,
     notify: &Notify,
 ) -> Result<Outcome> {
-    let goal = match datatype & UCP_DATATYPE_CLASS_MASK {
-        _ if flags & UCP_STREAM_RECV_FLAG_WAITALL != 0 => StreamGoal::Full,
-        UCP_DATATYPE_CONTIG => StreamGoal::Elements(contiguous_len(datatype, 1)?),
-        _ => StreamGoal::Elements(1),
-    };
+    let goal = goal(flags, datatype)?;
     // SAFETY: the caller's promise.
     unsafe {
         let outcome = borrow(ep)?.receive_stream(sink(buffer, count, datatype)?, goal, notify);
@@ -94,6 +123,25 @@ pub unsafe extern "C" fn ucp_stream_recv_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        match receive_express(ep, buffer, count, param) {
+            Some(request) => request.as_ptr(),
+            None => receive_in_general(ep, buffer, count, length, param),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ucp_stream_recv_nbx`].
+#[inline(never)]
+unsafe extern "C" fn receive_in_general(
+    ep: ucp_ep_h,
+    buffer: *mut c_void,
+    count: usize,
+    length: *mut usize,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Length)?;
         receive(

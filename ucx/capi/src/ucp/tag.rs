@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use ucx_abi::*;
-use ucx_ucp::{Outcome, TagSendMode};
+use ucx_ucp::{Notify, Outcome, TagSendMode};
 
 use crate::convert::{
     CallbackKind, borrow, datatype, field, into_handle, located, notify, reclaim, sink, source,
@@ -12,6 +12,10 @@ use crate::convert::{
 };
 use crate::express::{self, ONE_LINE};
 use crate::guard::{catch, operation};
+
+/// What a receive may ask for, if its request is just to be polled.
+const PLAIN_RECEIVE: u32 =
+    UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_RECV_INFO | UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
 
 /// # Safety
 /// As for [`ucp_tag_send_nbx`].
@@ -142,6 +146,36 @@ pub unsafe extern "C" fn ucp_tag_recv_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
+    unsafe {
+        if param.is_null() || (*param).op_attr_mask & !PLAIN_RECEIVE != 0 {
+            return receive_notifying(worker, buffer, count, tag, tag_mask, param);
+        }
+        match express::receive(
+            worker,
+            buffer,
+            count,
+            datatype(param),
+            (tag, tag_mask),
+            Notify::default(),
+        ) {
+            Some(request) => request.as_ptr(),
+            None => receive(worker, buffer, count, tag, tag_mask, param),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ucp_tag_recv_nbx`].
+#[inline(never)]
+unsafe extern "C" fn receive_notifying(
+    worker: ucp_worker_h,
+    buffer: *mut c_void,
+    count: usize,
+    tag: ucp_tag_t,
+    tag_mask: ucp_tag_t,
+    param: *const ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    // SAFETY: the caller's promise.
     unsafe {
         let is_plain = |_: &_| (*param).op_attr_mask & UCP_OP_ATTR_FIELD_MEMH == 0;
         if let Some(notify) = notify(param, CallbackKind::Tag).ok().filter(is_plain) {

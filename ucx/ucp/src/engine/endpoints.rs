@@ -15,7 +15,7 @@ use ucx_uct::{Address, LinkId, LinkMap, Profile, ResourceKind, WorkerId};
 use super::direct::Ordering;
 use super::meeting::Meeting;
 use super::pairing::Pair;
-use super::{Engine, Event};
+use super::{ConnectionEvent, Engine};
 use crate::memory::{RemoteKey, RemoteMemory};
 use crate::selection::{MemoryType, Operation};
 use crate::wire::Party;
@@ -325,7 +325,7 @@ impl Engine {
         if let Some(stream) = entry.and_then(|entry| entry.stream.as_mut()) {
             stream.fail_receives(error, &mut self.inbox.events);
         }
-        self.inbox.events.push(Event::EndpointFailed(key));
+        self.inbox.events.push(ConnectionEvent::EndpointFailed(key));
     }
 
     /// What to call for a failure, unless the endpoint has been closed since.

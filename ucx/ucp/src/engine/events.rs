@@ -7,9 +7,14 @@ use super::{ActiveMessage, EndpointKey};
 use crate::fifo::Fifo;
 use crate::request::{Completion, Finished};
 
+/// It is two words, so that it is queued and taken in registers.
 pub(crate) enum Event {
     Finished(Finished),
     Active(Box<ActiveMessage>),
+    Connection(Box<ConnectionEvent>),
+}
+
+pub(crate) enum ConnectionEvent {
     EndpointFailed(EndpointKey),
     Called(ListenerId, Box<Caller>),
 }
@@ -25,14 +30,27 @@ impl Events {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn push(&mut self, event: Event) {
-        self.0.push(event);
+    pub(super) fn push(&mut self, event: ConnectionEvent) {
+        self.0.push(Event::Connection(Box::new(event)));
     }
 
     #[inline(always)]
     pub(super) fn push_active(&mut self, message: Box<ActiveMessage>) {
         self.0.push_with(|| Event::Active(message));
+    }
+
+    /// The same for what `make` yields, unless that would allocate.
+    #[inline(always)]
+    pub(super) fn try_push_active(
+        &mut self,
+        make: impl FnOnce() -> Option<Box<ActiveMessage>>,
+    ) -> bool {
+        self.0
+            .try_push(
+                #[inline(always)]
+                || make().map(Event::Active),
+            )
+            .is_some()
     }
 
     #[inline(always)]

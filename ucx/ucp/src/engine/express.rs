@@ -4,7 +4,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_uct::MAX_MESSAGE;
 
 use super::inbox::{Inbox, Receive};
-use super::{EndpointKey, Engine, Remote};
+use super::{EndpointKey, Engine, Remote, StreamGoal};
 use crate::datatype::Sink;
 use crate::memory::{Access, Window};
 use crate::request::{Completion, Request};
@@ -87,6 +87,39 @@ impl Engine {
                 Some(Receive::posted(tag, Sink::contiguous(buffer), completion))
             },
         )?;
+        request
+    }
+
+    /// The same for a receive from the stream of an endpoint that is connected.
+    #[inline(always)]
+    pub(crate) fn post_to_stream_directly(
+        &mut self,
+        endpoint: EndpointKey,
+        buffer: SpanMut<'static>,
+        goal: StreamGoal,
+        issue: impl FnOnce() -> Option<Completion>,
+    ) -> Option<Request> {
+        let state = self
+            .endpoints
+            .states
+            .get(endpoint)
+            .filter(|state| state.path.is_some() && !buffer.is_empty())?;
+        let mut request = None;
+        self.inbox
+            .directory
+            .open_stream(state.pair.name)?
+            .post_directly(
+                goal,
+                #[inline(always)]
+                || {
+                    let completion = issue()?;
+                    request = Some(completion.request());
+                    Some(Receive {
+                        sink: Sink::contiguous(buffer),
+                        completion,
+                    })
+                },
+            )?;
         request
     }
 }

@@ -6,7 +6,7 @@
 
 use slotmap::Key;
 use ucx_ucs::Result;
-use ucx_uct::LinkId;
+use ucx_uct::{LinkId, Urgency};
 
 use super::inbox::{Body, Destination, Purpose};
 use super::outbox::{Done, Outgoing};
@@ -90,6 +90,7 @@ impl Engine {
                 link,
                 Outgoing {
                     header: None,
+                    urgency: Urgency::Now,
                     preamble: Box::default(),
                     source: Source::EMPTY,
                     owner,

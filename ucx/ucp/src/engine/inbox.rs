@@ -12,7 +12,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::{Address, Caller, LinkId, LinkMap, ListenerId, Receiver, WorkerId};
 
 use super::active::{ActiveMessage, Spares};
-use super::events::{Event, Events};
+use super::events::{ConnectionEvent, Events};
 use super::outbox::Outgoing;
 use super::pairing::Directory;
 use super::stream::Streams;
@@ -407,7 +407,9 @@ impl Receiver for Inbox {
             if !self.deliver_directly(tag, payload) {
                 self.on_tag(link, tag, payload);
             }
-        } else if self.handle(link, kind, data).is_err() {
+        } else if !(kind == AM_KIND && self.take_active_directly(link, data))
+            && self.handle(link, kind, data).is_err()
+        {
             self.reject(link);
         }
     }
@@ -467,7 +469,8 @@ impl Receiver for Inbox {
     }
 
     fn on_caller(&mut self, listener: ListenerId, caller: Caller) {
-        self.events.push(Event::Called(listener, Box::new(caller)));
+        self.events
+            .push(ConnectionEvent::Called(listener, Box::new(caller)));
     }
 
     fn on_link_moved(&mut self, from: LinkId, to: LinkId, peer: Address) {

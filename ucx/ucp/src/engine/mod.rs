@@ -27,7 +27,7 @@ mod throttle;
 use slotmap::{DenseSlotMap, Key, KeyData};
 use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::{Address, LinkId, Network, WorkerId};
+use ucx_uct::{Address, LinkId, Network, Urgency, WorkerId};
 
 use self::active::Loans;
 pub(crate) use self::active::{ActiveMessage, Loan};
@@ -37,7 +37,7 @@ pub use self::describe::EndpointInfo;
 pub(crate) use self::endpoints::EndpointKey;
 pub use self::endpoints::EndpointParams;
 use self::endpoints::Endpoints;
-pub(crate) use self::events::Event;
+pub(crate) use self::events::{ConnectionEvent, Event};
 use self::group::Groups;
 use self::inbox::{FetchKey, Inbox};
 pub use self::meeting::{Call, SocketEnds};
@@ -175,7 +175,13 @@ impl Engine {
     #[inline(never)]
     fn take_step(&mut self, link: LinkId, step: Step) {
         match step {
-            Step::Send(outgoing) => self.send(link, outgoing),
+            Step::Send(mut outgoing) => {
+                if matches!(self.inbox.steps.front(), Some((next, Step::Send(_))) if *next == link)
+                {
+                    outgoing.urgency = Urgency::MoreFollows;
+                }
+                self.send(link, outgoing);
+            }
             Step::Fetch(key) => self.fetch_offer(link, key),
             Step::Acked { send, result, read } => self.on_ack(link, send, result, read),
             Step::Pulled { send, fetch, pass } => self.on_pull(link, send, fetch, pass),

@@ -45,6 +45,8 @@ pub(super) struct Outgoing {
     pub(super) source: Source,
     pub(super) owner: EndpointKey,
     pub(super) done: Done,
+    /// How soon it has to leave, if it is one message.
+    pub(super) urgency: Urgency,
 }
 
 impl Outgoing {
@@ -54,12 +56,18 @@ impl Outgoing {
     }
 
     pub(super) fn new(header: Header, source: Source, owner: EndpointKey, done: Done) -> Self {
+        // Only a request can make the application come back for a held message.
+        let urgency = match done {
+            Done::Request(_) => Urgency::Burst,
+            _ => Urgency::Now,
+        };
         Self {
             header: Some(header),
             preamble: Box::default(),
             source,
             owner,
             done,
+            urgency,
         }
     }
 
@@ -68,11 +76,10 @@ impl Outgoing {
         if let Some(header) = self.header {
             let fixed = header.packed_len() + self.preamble.len();
             let fits = self.source.remaining() <= MAX_MESSAGE - fixed;
-            let (inline, urgency) = match (fits, &self.done) {
-                (false, _) => (0, Urgency::MoreFollows),
-                // Only a request can make the application come back for a held message.
-                (true, Done::Request(_)) => (self.source.remaining(), Urgency::Burst),
-                (true, _) => (self.source.remaining(), Urgency::Now),
+            let (inline, urgency) = if fits {
+                (self.source.remaining(), self.urgency)
+            } else {
+                (0, Urgency::MoreFollows)
             };
             let sent = network.send(link, header.kind(), fixed + inline, urgency, |mut room| {
                 header.pack(&mut room);

@@ -84,6 +84,16 @@ impl Arrival {
         )
     }
 
+    /// Its bytes, if receiving it is only a copy.
+    #[inline(always)]
+    fn bytes(&self) -> Option<Span<'_>> {
+        match self {
+            Self::Inline { len, bytes } => Some(Span::from(&bytes[..]).take(usize::from(*len))),
+            Self::Copied(bytes) => Some(bytes.span()),
+            Self::Other(_) => None,
+        }
+    }
+
     /// How many of its bytes are here, or on their way.
     #[inline(always)]
     pub(super) fn stored_len(&self) -> usize {
@@ -205,10 +215,8 @@ impl Inbox {
 
     #[inline(always)]
     fn deliver(&mut self, tag: u64, arrival: Arrival, receive: Receive) {
-        let data = match &arrival {
-            Arrival::Inline { len, bytes } => Span::from(&bytes[..]).take(usize::from(*len)),
-            Arrival::Copied(bytes) => bytes.span(),
-            Arrival::Other(_) => return self.deliver_other(tag, arrival, receive),
+        let Some(data) = arrival.bytes() else {
+            return self.deliver_other(tag, arrival, receive);
         };
         receive.completion.set_info(tag, data.len());
         receive.fill(data, &mut self.events);
@@ -389,6 +397,29 @@ impl Engine {
                 .posted
                 .push(tag, mask, Receive::posted(tag, sink, completion)),
         }
+    }
+
+    /// Receives the oldest match if that is only a copy, and returns its tag and length.
+    #[inline(always)]
+    pub(crate) fn receive_tag_at_once(
+        &mut self,
+        tag: u64,
+        mask: u64,
+        buffer: SpanMut<'_>,
+    ) -> Option<(u64, usize)> {
+        let mut len = 0;
+        let (tag, _) = self.inbox.unexpected.take_if(
+            tag,
+            mask,
+            #[inline(always)]
+            |arrival| {
+                let data = arrival.bytes().filter(|data| data.len() <= buffer.len());
+                data.map(|data| len = buffer.copy_from(data)).is_some()
+            },
+        )?;
+        self.inbox.take_from_backlog(len);
+        self.take_steps();
+        Some((tag, len))
     }
 
     #[inline(always)]

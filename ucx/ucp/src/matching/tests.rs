@@ -47,6 +47,11 @@ proptest! {
                     model.push((tag, id));
                 }
                 3 => prop_assert_eq!(queue.peek(tag, mask).map(|(tag, &id)| (tag, id)), oldest.map(|at| model[at])),
+                4 if id % 2 == 0 && !model.is_empty() => {
+                    let (tag, id) = model.remove(id / 2 % model.len());
+                    prop_assert_eq!(queue.cancel(tag, |&other| other == id), Some(id));
+                    prop_assert_eq!(queue.cancel(tag, |&other| other == id), None);
+                }
                 _ => prop_assert_eq!(queue.take(tag, mask), oldest.map(|at| model.remove(at))),
             }
             prop_assert_eq!(queue.len(), model.len());
@@ -61,5 +66,21 @@ fn a_flood_gives_its_memory_back() {
     for tag in (0..100_000).rev() {
         assert_eq!(queue.take(tag, u64::MAX), Some((tag, ())));
     }
-    assert_eq!((queue.len(), queue.in_order.capacity()), (0, 0));
+    assert_eq!((queue.len(), queue.capacity()), (0, 0));
+}
+
+#[test]
+fn messages_that_are_never_received_do_not_keep_the_room_of_later_ones() {
+    let mut queue = Unexpected::default();
+    queue.push(0, 0);
+    queue.push(0, 1);
+    for tag in 1..10_000 {
+        queue.push(tag, tag);
+        assert_eq!(queue.take(tag, u64::MAX), Some((tag, tag)));
+    }
+    assert!(queue.capacity() < 200);
+    assert_eq!(
+        [(); 3].map(|()| queue.take(0, u64::MAX)),
+        [Some((0, 0)), Some((0, 1)), None]
+    );
 }

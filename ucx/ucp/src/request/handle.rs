@@ -33,7 +33,8 @@ enum Stage {
 struct Header {
     status: AtomicI8,
     stage: Cell<Stage>,
-    early_result: Cell<Result>,
+    /// How it ended, until that is published.
+    result: Cell<Result>,
     /// Nothing for the application's own storage.
     pool: Option<NonNull<Pool>>,
     info: Cell<ucp_tag_recv_info_t>,
@@ -88,7 +89,7 @@ impl Request {
         let header = Header {
             status: AtomicI8::new(UCS_INPROGRESS),
             stage: Cell::new(Stage::Starting),
-            early_result: Cell::new(Ok(())),
+            result: Cell::new(Ok(())),
             pool: pool.map(NonNull::from),
             info: Cell::default(),
             callback: Cell::new(callback),
@@ -129,9 +130,11 @@ impl Request {
         }
     }
 
+    /// It cannot unwind, so that its caller needs no stack frame.
     #[cold]
     #[inline(never)]
-    fn release_in_general(self, pool: &Pool, notify: bool) {
+    #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+    extern "C" fn release_in_general(self, pool: &Pool, notify: bool) {
         let _guard = pool.lock.enter();
         let header = self.header();
         if header.stage.replace(Stage::Released) == Stage::Released {
@@ -187,11 +190,9 @@ impl Starting {
         let header = request.header();
         let result = match (started, header.stage.replace(Stage::Held)) {
             (Err(refusal), _) => Err(refusal),
-            (Ok(()), Stage::EndedEarly) if immediate != Immediate::Hidden => {
-                header.early_result.get()
-            }
+            (Ok(()), Stage::EndedEarly) if immediate != Immediate::Hidden => header.result.get(),
             (Ok(()), Stage::EndedEarly) => {
-                request.end(header.early_result.get());
+                request.end(header.result.get());
                 return Outcome::Pending(request);
             }
             (Ok(()), _) => return Outcome::Pending(request),
@@ -250,11 +251,12 @@ impl Completion {
             header.status.store(status_of(result), Release);
         } else if header.stage.get() == Stage::Starting {
             header.stage.set(Stage::EndedEarly);
-            header.early_result.set(result);
+            header.result.set(result);
         } else if header.callback.get().is_none() {
             self.0.end(result);
         } else {
-            return Some(Finished(self.0, result));
+            header.result.set(result);
+            return Some(Finished(self.0));
         }
         None
     }
@@ -262,12 +264,12 @@ impl Completion {
 
 /// A request whose callback is due. It reads as in progress until then.
 #[derive(Debug)]
-pub(crate) struct Finished(Request, Result);
+pub(crate) struct Finished(Request);
 
 impl Finished {
     /// Calls the application, so the engine must not be borrowed.
     #[inline(always)]
     pub(crate) fn announce(self) {
-        self.0.end(self.1);
+        self.0.end(self.0.header().result.get());
     }
 }

@@ -9,7 +9,7 @@ use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 
 use super::{Endpoint, Worker};
-use crate::engine::{Atomic, Engine, MAX_AM_HEADER, Remote};
+use crate::engine::{Atomic, Engine, MAX_AM_HEADER, Remote, StreamGoal};
 use crate::memory::{Access, Window};
 use crate::request::{Completion, Immediate, Notify, Request};
 use crate::wire::{Envelope, Header, Party};
@@ -80,6 +80,32 @@ impl Endpoint {
                 Span::EMPTY,
                 data,
             )
+    }
+
+    /// Posts a receive from a stream on which no bytes wait, or returns nothing.
+    #[inline(always)]
+    pub fn receive_stream_express(
+        self,
+        buffer: SpanMut<'static>,
+        goal: StreamGoal,
+        notify: Notify,
+    ) -> Option<Request> {
+        if notify.immediate == Immediate::Required {
+            return None;
+        }
+        let pool = &self.worker().pool;
+        self.express(
+            #[inline(always)]
+            |engine| {
+                engine.post_to_stream_directly(
+                    self.key,
+                    buffer,
+                    goal,
+                    #[inline(always)]
+                    || Completion::pending(pool, notify.callback, notify.storage),
+                )
+            },
+        )
     }
 
     #[inline(always)]

@@ -27,7 +27,7 @@ pub use self::handlers::{AmHandler, ErrorHandler};
 pub use self::listener::{ClientHandler, Listener};
 pub use self::sending::TagSendMode;
 use crate::context::Context;
-use crate::engine::{ActiveMessage, Engine, Event};
+use crate::engine::{ActiveMessage, ConnectionEvent, Engine, Event};
 use crate::lock::Lock;
 use crate::request::{Completion, Notify, Outcome, Pool, Starting};
 
@@ -147,7 +147,9 @@ impl Worker {
     fn call_back_after(&self, work: impl FnOnce(&mut Engine) -> Vec<Event>) -> Result {
         let _guard = self.lock.enter();
         let events = work(&mut *self.engine()?);
-        events.into_iter().for_each(|event| self.deliver(event));
+        for event in events {
+            self.deliver(self.engine()?, event);
+        }
         Ok(())
     }
 
@@ -223,24 +225,38 @@ impl Worker {
     #[inline(never)]
     fn deliver_events(&self) -> usize {
         let mut count = 0;
-        while let Some(event) = self
-            .engine()
-            .ok()
-            .and_then(|mut engine| engine.next_event())
-        {
-            self.deliver(event);
+        while let Ok(mut engine) = self.engine() {
+            let Some(event) = engine.next_event() else {
+                break;
+            };
+            self.deliver(engine, event);
             count += 1;
         }
         count
     }
 
+    /// Ends the borrow of the engine, and then calls the application.
     #[inline(always)]
-    fn deliver(&self, event: Event) {
+    fn deliver(&self, engine: RefMut<'_, Engine>, event: Event) {
         match event {
-            Event::Finished(finished) => finished.announce(),
-            Event::Active(message) => drop(self.deliver_active(message)),
-            Event::Called(listener, caller) => self.deliver_caller(listener, caller),
-            Event::EndpointFailed(key) => {
+            Event::Finished(finished) => {
+                drop(engine);
+                finished.announce();
+            }
+            Event::Active(message) => self.deliver_active(engine, message),
+            Event::Connection(event) => {
+                drop(engine);
+                self.deliver_connection_event(*event);
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn deliver_connection_event(&self, event: ConnectionEvent) {
+        match event {
+            ConnectionEvent::Called(listener, caller) => self.deliver_caller(listener, caller),
+            ConnectionEvent::EndpointFailed(key) => {
                 if let Some((handler, endpoint, error)) = self
                     .engine()
                     .ok()
@@ -253,7 +269,7 @@ impl Worker {
     }
 
     #[inline(always)]
-    fn deliver_active(&self, message: Box<ActiveMessage>) -> Result {
+    fn deliver_active(&self, mut engine: RefMut<'_, Engine>, message: Box<ActiveMessage>) {
         let (id, link, reply_to) = (
             message.envelope.handler,
             message.link,
@@ -265,7 +281,6 @@ impl Worker {
             .get(usize::from(id))
             .copied()
             .flatten();
-        let mut engine = self.engine()?;
         let reply_endpoint = reply_to.and_then(|name| engine.reply_endpoint(self, name, link));
         let loan = engine.lend(message);
         drop(engine);
@@ -280,8 +295,9 @@ impl Worker {
                 Some(Ok(()))
             }
         };
-        self.engine()?.end_loan(verdict);
-        Ok(())
+        if let Ok(mut engine) = self.engine() {
+            engine.end_loan(verdict);
+        }
     }
 
     #[cold]

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use ucx_abi::UCS_INPROGRESS;
+use ucx_abi::{UCS_INPROGRESS, ucp_tag_recv_info_t};
 use ucx_ucs::{Error, Result};
 
 use super::{AmHandler, Worker};
@@ -14,7 +14,17 @@ impl Worker {
     /// Receives the oldest message whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub fn receive_tag(&self, tag: u64, mask: u64, sink: Sink, notify: &Notify) -> Outcome {
-        self.start(
+        let _guard = self.lock.enter();
+        let needs_request = notify.immediate == Immediate::Hidden || notify.storage.is_some();
+        if let (Some(buffer), false, Ok(mut engine)) =
+            (sink.borrowed(), needs_request, self.engine.try_borrow_mut())
+        {
+            if let Some((sender_tag, length)) = engine.receive_tag_at_once(tag, mask, buffer) {
+                engine.rouse_for_deferred_work();
+                return Outcome::Ended(Ok(()), ucp_tag_recv_info_t { sender_tag, length });
+            }
+        }
+        self.start_locked(
             notify,
             #[inline(always)]
             |engine, completion| {

@@ -307,14 +307,16 @@ impl Network {
         if tick || self.tcp.as_ref().is_some_and(Tcp::needs_events) {
             work += self.handle_events(tick, receiver);
         }
-        if let Some(shm) = &mut self.shm {
-            work += shm.poll(receiver);
-        }
+
         if let Some(tcp) = &mut self.tcp {
             work += tcp.poll(receiver);
         }
         if let Some(loopback) = &mut self.loopback {
             work += loopback.poll(receiver);
+        }
+        // Last, because what follows a delivery delays the answer.
+        if let Some(shm) = &mut self.shm {
+            work += shm.poll(receiver);
         }
         work
     }

@@ -34,8 +34,8 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn lend(&mut self, mut message: Box<ActiveMessage>) -> Loan {
         let loan = Loan {
-            header: message.header().as_ptr().cast(),
-            header_len: message.header().len(),
+            header: message.header(),
+            header_len: message.envelope.header_len.into(),
             data: message.handle(),
             len: message.len,
             is_offer: message.offer.is_some(),
@@ -47,9 +47,23 @@ impl Engine {
     /// Ends the latest loan with its handler's verdict. With none, the handler keeps the data.
     #[inline(always)]
     pub(crate) fn end_loan(&mut self, verdict: Option<Result>) {
-        let Some((mut message, is_open)) = self.loans.in_handlers.pop() else {
+        let Some((message, is_open)) = self.loans.in_handlers.pop() else {
             return;
         };
+        if verdict.is_some() && message.offer.is_none() {
+            self.inbox.spare_messages.keep(message);
+        } else {
+            self.settle_loan(message, is_open, verdict);
+        }
+    }
+
+    #[inline(never)]
+    fn settle_loan(
+        &mut self,
+        mut message: Box<ActiveMessage>,
+        is_open: bool,
+        verdict: Option<Result>,
+    ) {
         match (is_open, verdict) {
             (true, None) => return drop(self.loans.kept.insert(message.handle().addr(), message)),
             (true, Some(verdict)) => self.decline(&message, verdict),

@@ -26,8 +26,8 @@ pub(crate) struct ActiveMessage {
 
 impl ActiveMessage {
     #[inline(always)]
-    pub(crate) fn header(&self) -> Span<'_> {
-        self.storage.span().take(self.envelope.header_len.into())
+    pub(crate) fn header(&self) -> *const c_void {
+        self.storage.span().as_ptr().cast()
     }
 
     pub(crate) fn data(&self) -> Span<'_> {
@@ -36,7 +36,22 @@ impl ActiveMessage {
 
     #[inline(always)]
     pub(crate) fn handle(&mut self) -> *mut c_void {
-        self.tail(self.len).as_ptr().cast()
+        self.storage
+            .span_mut()
+            .as_ptr()
+            .wrapping_add(self.start)
+            .cast()
+    }
+
+    /// Copies the application's header, and places the data after it.
+    #[inline(always)]
+    fn lay_out(&mut self, header: Span<'_>, alignment: usize) {
+        let storage = self.storage.span_mut();
+        if !header.is_empty() {
+            storage.copy_from(header);
+        }
+        let padding = (storage.as_ptr().addr() + header.len()).wrapping_neg() & (alignment - 1);
+        self.start = header.len() + padding;
     }
 
     /// Where the last `left` bytes go.
@@ -96,14 +111,32 @@ impl Spares {
         if !(needed..=needed.saturating_mul(2)).contains(&message.storage.span().len()) {
             message.storage = HeapBytes::new(needed)?;
         }
-        let storage = message.storage.span_mut();
-        if !header.is_empty() {
-            storage.copy_from(header);
-        }
-        let padding =
-            (storage.as_ptr().addr() + header.len()).wrapping_neg() & (self.alignment - 1);
-        message.start = header.len() + padding;
+        message.lay_out(header, self.alignment);
         Ok(message)
+    }
+
+    /// A whole message from one cache line, if a spare one has just the storage for that.
+    #[inline(always)]
+    pub(super) fn make_short(
+        &mut self,
+        link: LinkId,
+        (envelope, header): (Envelope, Span<'_>),
+        data: Span<'_>,
+    ) -> Option<Box<ActiveMessage>> {
+        let spare = self.messages.last()?;
+        if spare.storage.span().len() != LEAST_STORAGE || self.alignment > LEAST_STORAGE / 2 {
+            return None;
+        }
+        let mut message = self.messages.pop()?;
+        (message.envelope, message.link, message.len, message.offer) =
+            (envelope, link, data.len(), None);
+        message.lay_out(header, self.alignment);
+        message
+            .storage
+            .span_mut()
+            .skip(message.start)
+            .copy_from(data);
+        Some(message)
     }
 
     #[inline(always)]

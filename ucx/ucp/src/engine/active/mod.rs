@@ -5,7 +5,7 @@ mod message;
 
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
-use ucx_uct::{LinkId, Urgency};
+use ucx_uct::{LinkId, POLLED_PREFIX, Urgency};
 
 pub(crate) use self::loans::Loan;
 pub(super) use self::loans::Loans;
@@ -17,7 +17,7 @@ use super::{EndpointKey, Engine, ack};
 use crate::datatype::Source;
 use crate::request::Completion;
 use crate::selection::Operation;
-use crate::wire::{Envelope, Header, Offer};
+use crate::wire::{AM_KIND, Envelope, Header, Offer};
 
 /// The longest header of an active message.
 pub const MAX_AM_HEADER: usize = 8192;
@@ -55,6 +55,29 @@ fn report_loss(len: usize) {
 }
 
 impl Inbox {
+    /// Queues a message of one cache line with no call. False if it has done nothing.
+    #[inline(always)]
+    pub(super) fn take_active_directly(&mut self, link: LinkId, mut data: Span<'_>) -> bool {
+        if data.len() > POLLED_PREFIX {
+            return false;
+        }
+        let Some(Header::Am { envelope, len }) = Header::unpack(AM_KIND, &mut data) else {
+            return false;
+        };
+        let header_len = usize::from(envelope.header_len);
+        data.len().checked_sub(header_len) == Some(len)
+            && self.events.try_push_active(
+                #[inline(always)]
+                || {
+                    self.spare_messages.make_short(
+                        link,
+                        (envelope, data.take(header_len)),
+                        data.skip(header_len),
+                    )
+                },
+            )
+    }
+
     /// Splits off the application's header. Nothing if there is no memory for the data.
     #[inline(always)]
     fn open_envelope(

@@ -119,10 +119,11 @@ impl Engine {
             receive,
             purpose: Purpose::Remote(endpoint),
         });
-        self.send(
-            link,
-            Outgoing::new(question(id_of(key)), Source::EMPTY, endpoint, Done::Nobody),
-        );
+        let mut question =
+            Outgoing::new(question(id_of(key)), Source::EMPTY, endpoint, Done::Nobody);
+        // The application has to come back for the answer.
+        question.urgency = Urgency::Burst;
+        self.send(link, question);
         self.probe_if_held(endpoint, link, at);
         Ok(())
     }

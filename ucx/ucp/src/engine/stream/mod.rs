@@ -55,6 +55,12 @@ impl Streams {
 }
 
 impl Directory {
+    /// Nothing unless that stream has been used.
+    #[inline(always)]
+    pub(super) fn open_stream(&mut self, name: Party) -> Option<&mut Stream> {
+        self.entries.get_mut(&name)?.stream.as_deref_mut()
+    }
+
     /// Nothing if the endpoint of that name has been closed.
     pub(super) fn stream(&mut self, name: Party) -> Option<&mut Stream> {
         Some(self.entry(name)?.stream.get_or_insert_default())
@@ -62,6 +68,7 @@ impl Directory {
 }
 
 impl Inbox {
+    #[inline(always)]
     pub(super) fn on_stream(
         &mut self,
         link: LinkId,
@@ -72,7 +79,10 @@ impl Inbox {
         if first.len() != len {
             return self.start_body(link, Destination::Stream(to), len, first);
         }
-        self.end_stream_send(link, to, first);
+        let stream = self.directory.open_stream(to);
+        if !stream.is_some_and(|stream| stream.deliver_directly(first, &mut self.events)) {
+            self.end_stream_send(link, to, first);
+        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use ucx_uct::LinkId;
 
 use crate::engine::events::Events;
 use crate::engine::inbox::Receive;
+use crate::fifo::Fifo;
 
 /// Short sends share a chunk of this size.
 const CHUNK: usize = 4096;
@@ -42,6 +43,23 @@ struct Reading {
 }
 
 impl Reading {
+    #[inline(always)]
+    fn new(receive: Receive, goal: StreamGoal) -> Self {
+        Self {
+            buffer: receive.sink.borrowed(),
+            receive,
+            goal,
+            filled: 0,
+        }
+    }
+
+    /// Whether it can do with what it has.
+    #[inline(always)]
+    fn is_content(&self) -> bool {
+        self.filled >= self.goal.least(self.filled + self.receive.sink.room())
+    }
+
+    #[inline(always)]
     fn end(self, result: Result, events: &mut Events) {
         self.receive.completion.set_info(0, self.filled);
         self.receive.end(result, events);
@@ -63,7 +81,7 @@ impl Chunk {
 /// One of its two queues is always empty.
 #[derive(Default)]
 pub(in crate::engine) struct Stream {
-    readings: VecDeque<Reading>,
+    readings: Fifo<Reading>,
     chunks: VecDeque<Chunk>,
     pub(super) buffered: usize,
     /// The link on which its writer has been told to hold back.
@@ -85,12 +103,7 @@ impl Stream {
     }
 
     pub(super) fn post(&mut self, receive: Receive, goal: StreamGoal, events: &mut Events) {
-        self.readings.push_back(Reading {
-            buffer: receive.sink.borrowed(),
-            receive,
-            goal,
-            filled: 0,
-        });
+        self.readings.push(Reading::new(receive, goal));
         while !self.readings.is_empty() {
             let Some(mut chunk) = self.chunks.pop_front() else {
                 break;
@@ -105,10 +118,50 @@ impl Stream {
         self.pause(events);
     }
 
+    /// Queues the receive that `make` yields, if no bytes wait and that needs no allocation.
+    #[inline(always)]
+    pub(in crate::engine) fn post_directly(
+        &mut self,
+        goal: StreamGoal,
+        make: impl FnOnce() -> Option<Receive>,
+    ) -> Option<()> {
+        if self.has_bytes() || self.has_gap || self.throttled_on.is_some() {
+            return None;
+        }
+        self.readings.try_push(
+            #[inline(always)]
+            || Some(Reading::new(make()?, goal)),
+        )
+    }
+
+    /// Ends the oldest receive with `data`, if that is all it waits for. False if it has done nothing.
+    #[inline(always)]
+    pub(super) fn deliver_directly(&mut self, data: Span<'_>, events: &mut Events) -> bool {
+        let is_ended = |reading: &Reading| {
+            reading.filled == 0
+                && reading.buffer.is_some_and(|buffer| {
+                    buffer.len() == data.len()
+                        || reading.goal == StreamGoal::Elements(1)
+                            && (1..buffer.len()).contains(&data.len())
+                })
+        };
+        if !self.readings.front().is_some_and(is_ended) {
+            return false;
+        }
+        if let Some(mut reading) = self.readings.pop() {
+            reading.filled = reading.buffer.map_or(0, |buffer| buffer.copy_from(data));
+            reading.end(Ok(()), events);
+        }
+        if self.readings.front().is_some_and(Reading::is_content) {
+            self.pause(events);
+        }
+        true
+    }
+
     /// Gives receives as much of `data` as they take, and returns how much that was.
     fn feed(&mut self, data: Span<'_>, events: &mut Events) -> usize {
         let mut taken = 0;
-        while let Some(reading) = self.readings.front_mut().filter(|_| taken < data.len()) {
+        while let Some(reading) = self.readings.get_mut(0).filter(|_| taken < data.len()) {
             let piece = data.skip(taken).take(reading.receive.sink.room());
             let result = reading.receive.sink.write(piece);
             taken += piece.len();
@@ -119,13 +172,13 @@ impl Stream {
 
     /// Counts bytes that went to the oldest receive, and ends it if it takes no more.
     fn count(&mut self, len: usize, result: Result, events: &mut Events) {
-        let Some(reading) = self.readings.front_mut() else {
+        let Some(reading) = self.readings.get_mut(0) else {
             return;
         };
         reading.filled += len;
         if result.is_err() || reading.receive.sink.room() == 0 {
             self.readings
-                .pop_front()
+                .pop()
                 .into_iter()
                 .for_each(|reading| reading.end(result, events));
         }
@@ -161,7 +214,7 @@ impl Stream {
 
     /// The first `len` bytes of the [`target`](Self::target) have been filled.
     pub(in crate::engine) fn placed(&mut self, len: usize, events: &mut Events) {
-        if let Some(reading) = self.readings.front_mut() {
+        if let Some(reading) = self.readings.get_mut(0) {
             reading.receive.sink.advance(len);
         }
         self.count(len, Ok(()), events);
@@ -169,14 +222,8 @@ impl Stream {
 
     /// No more bytes are to be had for now. Ends the receives that can do with what they have.
     pub(super) fn pause(&mut self, events: &mut Events) {
-        let is_content = |reading: &Reading| {
-            reading.filled
-                >= reading
-                    .goal
-                    .least(reading.filled + reading.receive.sink.room())
-        };
-        while self.readings.front().is_some_and(is_content) {
-            let Some(mut reading) = self.readings.pop_front() else {
+        while self.readings.front().is_some_and(Reading::is_content) {
+            let Some(mut reading) = self.readings.pop() else {
                 break;
             };
             // The start of an element goes back into the stream.
@@ -202,7 +249,7 @@ impl Stream {
     }
 
     pub(in crate::engine) fn fail_receives(&mut self, error: Error, events: &mut Events) {
-        for reading in self.readings.drain(..) {
+        while let Some(reading) = self.readings.pop() {
             reading.end(Err(error), events);
         }
     }
