@@ -65,8 +65,10 @@ mod tests {
 
     #[test]
     fn a_setting_is_read_by_its_name() {
-        let mut config = Config::default();
-        config.max_rndv_rails = 7;
+        let config = Config {
+            max_rndv_rails: 7,
+            ..Config::default()
+        };
         let settings = Settings::of(&config);
         assert_eq!(settings.get("MAX_RNDV_RAILS").as_deref(), Some("7"));
         assert_eq!(settings.get("NO_SUCH_THING"), None);
