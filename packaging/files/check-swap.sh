@@ -42,10 +42,25 @@ apt_prepare() {
 apt_switch() {
     apt-get install -y "${ours[@]/%/=$version}"
     autopkgtest --no-built-binaries --test-name=exchange /check -- null
-    printf '#include <mpi.h>\nint main(void) { return MPI_Init(0, 0) || MPI_Finalize(); }\n' >/tmp/mpi.c
-    mpicc.mpich /tmp/mpi.c -o /tmp/mpi || fail "MPICH cannot build a program"
-    UCX_LOG_LEVEL=info UCX_NET_DEVICES=lo mpiexec.mpich -hosts localhost -n 2 /tmp/mpi >/tmp/said 2>&1
-    grep 'traffic over' /tmp/said || fail "a program that MPICH built did not run on ucx-rs"
+    check_mpich_builds
+}
+
+# MPICH's compiler links to UCX. The program must send something, or no traffic is logged.
+check_mpich_builds() {
+    mpicc.mpich -x c - -o /tmp/mpi <<'END' || fail "MPICH cannot build a program"
+#include <mpi.h>
+int main(void) {
+    int one = 1, sum = 0;
+    MPI_Init(0, 0);
+    MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    return MPI_Finalize() || sum != 2;
+}
+END
+    local said
+    said=$(UCX_LOG_LEVEL=info UCX_NET_DEVICES=lo \
+        timeout 300 mpiexec.mpich -hosts localhost -n 2 /tmp/mpi 2>&1) || fail "$said"
+    [[ $said == *"traffic over posix"* ]] ||
+        fail "a program that MPICH built did not run on ucx-rs: $said"
 }
 
 # Makes a later version of the same packages, whose own ucx.conf differs.
