@@ -13,13 +13,14 @@
 %global stands_for %{api_version}-0.rs
 %global documents staged/documents/usr/share/doc/ucx-rs
 %global runtime %{name}
+# The project's own licence, then those of the linked crates, which NOTICES lists.
+%global license_of_all BSD-3-Clause AND MIT AND Zlib AND (Apache-2.0 OR MIT)
 
 Name:           ucx-rs
 Version:        0.1.0
 Release:        1%{?dist}
 Summary:        UCX-compatible communication library
-# The project's own licence, then those of the linked crates, which NOTICES lists.
-License:        BSD-3-Clause AND MIT AND Zlib AND (Apache-2.0 OR MIT)
+License:        %{license_of_all}
 # `cargo xtask dist --format src` makes both.
 Source0:        %{name}-%{version}.tar.gz
 Source1:        %{name}-%{version}-vendor.tar.gz

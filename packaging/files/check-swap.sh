@@ -41,6 +41,10 @@ apt_prepare() {
 
 apt_switch() {
     apt-get install -y "${ours[@]/%/=$version}"
+    for module in $(dpkg-query --show --showformat="\${Recommends}" libucx-rs0 | tr -d ,); do
+        apt_has "$module" || fail "$module did not come along"
+        ours+=("$module")
+    done
     autopkgtest --no-built-binaries --test-name=exchange /check -- null
     check_mpich_builds
 }
@@ -82,7 +86,12 @@ apt_upgrade() {
     dpkg-query --show libucx-rs0 | grep -Ff /later/version || fail "nothing was upgraded"
 }
 
-apt_switch_back() { apt-get install -y libucx0 libucx-dev ucx-utils; }
+apt_switch_back() {
+    apt-get install -y libucx0 libucx-dev ucx-utils
+    # Our modules have the same paths as UCX's.
+    ls /usr/lib/*/ucx/libuct_{ib,rdmacm}.so.0 || fail "UCX has lost its modules"
+}
+
 apt_has() { [[ $(dpkg-query --show --showformat="\${db:Status-Status}" "$1") == installed ]]; }
 apt_has_mpi() { apt_has openmpi-bin && apt_has mpich && apt_has libmpich-dev; }
 
@@ -109,6 +118,13 @@ rpm_prepare() {
     rpm_add ours "$(repository_with repodata)"
 }
 
+rpm_expect_modules() {
+    for package in "${packages[@]}"; do
+        [[ -z $(rpm --query --supplements --package "$package") ]] ||
+            rpm --query "$(rpm --query --package "$package")" || fail "a module did not come along"
+    done
+}
+
 # Without a later release, installing again with the given command is as near as an upgrade gets.
 rpm_upgrade() {
     rpm --query --file $settings --queryformat '[%{FILEFLAGS:fflags} %{FILENAMES}\n]' |
@@ -127,6 +143,7 @@ dnf_prepare() { rpm_prepare; }
 dnf_switch() {
     dnf swap --allowerasing ucx "ucx-rs-$version"
     dnf install "ucx-rs-devel-$version"
+    rpm_expect_modules
 }
 dnf_upgrade() { rpm_upgrade dnf reinstall; }
 dnf_switch_back() { dnf swap --allowerasing ucx-rs ucx-1.13.1; }
@@ -134,7 +151,10 @@ dnf_has_mpi() { rpm --query openmpi mpich; }
 
 zypper() { command zypper --non-interactive "$@"; }
 zypper_prepare() { rpm_prepare --with suse; }
-zypper_switch() { zypper install --force-resolution {libucx_rs0,ucx-rs-tools,ucx-rs-devel}="$version"; }
+zypper_switch() {
+    zypper install --force-resolution {libucx_rs0,ucx-rs-tools,ucx-rs-devel}="$version"
+    rpm_expect_modules
+}
 zypper_upgrade() { rpm_upgrade zypper install --force; }
 zypper_switch_back() { zypper install --force-resolution --name libuc{m,p,s,t}0 openucx-tools; }
 zypper_has_mpi() { dnf_has_mpi; }

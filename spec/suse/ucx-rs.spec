@@ -13,13 +13,14 @@
 %global stands_for %{api_version}-0.rs
 %global documents staged/documents/usr/share/doc/ucx-rs
 %global runtime libucx_rs0
+# The project's own licence, then those of the linked crates, which NOTICES lists.
+%global license_of_all BSD-3-Clause AND MIT AND Zlib AND (Apache-2.0 OR MIT)
 
 Name:           ucx-rs
 Version:        0.1.0
 Release:        0
 Summary:        UCX-compatible communication library
-# The project's own licence, then those of the linked crates, which NOTICES lists.
-License:        BSD-3-Clause AND MIT AND Zlib AND (Apache-2.0 OR MIT)
+License:        %{license_of_all}
 Group:          Development/Libraries/C and C++
 # `cargo xtask dist --format src` makes the first two.
 Source0:        %{name}-%{version}.tar.gz

@@ -13,6 +13,7 @@ use crate::elf::Linkage;
 use crate::files;
 use crate::headers::{self, Export};
 use crate::process::Run;
+use crate::provision::system::{self, Family};
 use crate::toolchain::{self, Artifact, Toolchain};
 
 /// The libraries of GPU drivers. A module must open them when it runs, so that its package can be
@@ -36,7 +37,13 @@ impl<'a> Binaries<'a> {
     /// Builds what is out of date.
     pub fn build(toolchain: &'a Toolchain, recipe: &Recipe<'a>) -> Result<Self> {
         let root = &toolchain.workspace.root;
-        let modules = super::Manifest::of(root)?.choose(recipe.modules)?;
+        let mut modules = super::Manifest::of(root)?.choose(recipe.modules)?;
+        modules.retain(|module| module.suits(&toolchain.arch));
+        // Elsewhere, a module's own build says what it lacks.
+        if Family::of_host().is_some() {
+            let needs: Vec<_> = modules.iter().flat_map(Module::build_packages).collect();
+            system::ensure_installed(toolchain.workspace, "build the modules", &needs)?;
+        }
         // The crate does not list this type itself, so that ordinary builds are spared the archive.
         let mut cargo = toolchain.cargo("rustc", recipe.profile);
         cargo.args(["--package=ucx-capi", "--lib", "--crate-type=staticlib"]);

@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::files;
+use crate::matrix::{self, Arch};
+use crate::provision::system::Package;
 
 /// The words of `--modules` that are no module's name.
 const GROUPS: [&str; 3] = ["all", "default", "none"];
@@ -50,14 +52,18 @@ pub struct Module {
     pub summary: String,
     #[serde(default)]
     pub default: bool,
+    architectures: Option<Vec<String>>,
+    pub other_license: Option<String>,
     #[serde(default)]
-    pub build_needs: BuildNeeds,
+    pub build_needs: Needs,
+    #[serde(default)]
+    pub needs: Needs,
 }
 
-/// The build dependencies of a module.
+/// Dependencies of a module, in the words of each kind of recipe.
 #[derive(Clone, Default, Deserialize, Hash)]
 #[serde(default, deny_unknown_fields)]
-pub struct BuildNeeds {
+pub struct Needs {
     pub debian: Vec<String>,
     pub rpm: Vec<String>,
 }
@@ -150,15 +156,43 @@ impl Module {
             is_made_of(name, "") && *name == name.to_lowercase(),
             "the module name {name:?} may hold only lower-case letters and digits"
         );
-        let needs = self.build_needs.debian.iter().chain(&self.build_needs.rpm);
-        for text in needs.chain([&self.summary]) {
+        for arch in self.architectures.iter().flatten() {
             ensure!(
-                is_made_of(text, " ()+,-./=>_|"),
+                matrix::named(arch)?.name == *arch,
+                "`{arch}` is Debian's name"
+            );
+        }
+        ensure!(
+            self.build_needs.debian.len() == self.build_needs.rpm.len(),
+            "the build-needs of the module {name} must name the same things for debian and rpm"
+        );
+        let needs = [&self.build_needs, &self.needs].into_iter();
+        let needs = needs.flat_map(|needs| needs.debian.iter().chain(&needs.rpm));
+        for text in needs.chain([&self.summary]).chain(&self.other_license) {
+            ensure!(
+                is_made_of(text, " ()+,-./:=>_|"),
                 "{text:?}, of the module {name}, may hold only letters, digits, spaces and \
-                 ( ) + , - . / = > _ |"
+                 ( ) + , - . / : = > _ |"
             );
         }
         Ok(())
+    }
+
+    /// Whether its hardware exists on `arch`.
+    pub fn suits(&self, arch: &Arch) -> bool {
+        let names = self.architectures.as_ref();
+        names.is_none_or(|names| names.contains(&arch.name))
+    }
+
+    /// Its build dependencies, as packages of the build machine. One that is named after a program
+    /// is not needed where that program is on `PATH`.
+    pub fn build_packages(&self) -> impl Iterator<Item = Package<'_>> {
+        let Needs { debian, rpm } = &self.build_needs;
+        let pairs = debian.iter().zip(rpm);
+        pairs.map(|(debian, rpm)| {
+            let debian = debian.trim_end_matches(":native");
+            Package::by_family(debian, rpm, rpm).providing(debian)
+        })
     }
 
     /// The name of its loadable file.
@@ -166,8 +200,8 @@ impl Module {
         format!("libuct_{}.so.0", self.name)
     }
 
-    /// Its file, and its add-on modulefiles.
-    pub fn subpackages(&self) -> [Subpackage; 2] {
+    /// Its file, its add-on modulefiles, and its file for pkg-config.
+    pub fn subpackages(&self) -> [Subpackage; 3] {
         let name = &self.name;
         let file = Entry {
             to: format!("@LIBDIR@/ucx/{}", self.file_name()),
@@ -181,8 +215,17 @@ impl Module {
             modulefile("modulefiles", "", "modulefiles/add-on.tcl.in"),
             modulefile("lmod", ".lua", "modulefiles/add-on.lua.in"),
         ];
-        [(None, vec![file]), (Some(Destination::Tree), modulefiles)].map(|(only, files)| {
-            let name = name.clone();
+        let pkg_config = Entry {
+            to: format!("@LIBDIR@/pkgconfig/ucx-{name}.pc"),
+            source: Source::ModuleTemplate(self.clone(), "packaging/files/ucx-module.pc.in".into()),
+        };
+        [
+            (&**name, None, vec![file]),
+            (name, Some(Destination::Tree), modulefiles),
+            ("devel", None, vec![pkg_config]),
+        ]
+        .map(|(name, only, files)| {
+            let name = name.to_owned();
             Subpackage { name, only, files }
         })
     }

@@ -76,7 +76,16 @@ struct Selection {
 
 impl Selection {
     fn toolchain<'w>(&self, workspace: &'w Workspace) -> Result<Toolchain<'w>> {
-        Toolchain::new(workspace, self.arch.clone().map_or_else(matrix::host, Ok)?)
+        let arch = self.arch.clone().map_or_else(matrix::host, Ok)?;
+        for module in Manifest::of(&workspace.root)?.choose(&self.modules)? {
+            ensure!(
+                module.suits(&arch) || !self.modules.contains(&module.name),
+                "the module {} does not exist for {}; leave it out of --modules",
+                module.name,
+                arch.name
+            );
+        }
+        Toolchain::new(workspace, arch)
     }
 }
 

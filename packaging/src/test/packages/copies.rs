@@ -285,6 +285,7 @@ fn add_on_modulefiles(copy: &Copy) -> Result<()> {
     );
     let script = r#"source "$0"; export MODULEPATH="$1/share/$3:$2/share/$3"
         module load ucx-rs-toy && ls "$UCX_MODULE_DIR/libuct_toy.so.0" &&
+        [[ -e ${PKG_CONFIG_PATH%%:*}/ucx-toy.pc ]] &&
         [[ $(command -v ucx_info) == "$1/bin/ucx_info" ]] &&
         module unload ucx-rs-toy && [[ -z $UCX_MODULE_DIR$LOADEDMODULES ]]"#;
     for (init, folder) in module_systems(copy.suite.run.workspace)? {

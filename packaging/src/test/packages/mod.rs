@@ -103,7 +103,10 @@ const TESTS: &[(&str, When, Test)] = &[
 ];
 
 pub fn run(run: &Run, toolchain: &Toolchain) -> Result<Tally> {
+    let (is_host, filter) = (toolchain.is_native, words(FILTER));
+    // Runs with different filters may go side by side.
     let folder = toolchain.scratch("packages-test");
+    let folder = folder.join(files::digest(&filter));
     files::remove_dir(&folder)?;
     let suite = Suite {
         run,
@@ -116,7 +119,6 @@ pub fn run(run: &Run, toolchain: &Toolchain) -> Result<Tally> {
         .run()
         .context("cannot make the packages")?;
 
-    let (is_host, filter) = (toolchain.is_native, words(FILTER));
     let is_chosen = |name: &str| filter.is_empty() || filter.iter().any(|word| name.contains(word));
     let mut tally = Tally::default();
     for (name, when, test) in TESTS {
