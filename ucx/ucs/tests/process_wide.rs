@@ -55,12 +55,12 @@ fn a_modified_level_holds_at_once() {
     );
 }
 
-/// On emulated big-endian Power, the C library's `backtrace` faults inside a signal handler.
+/// On Power, qemu's signal frames cannot be unwound: `backtrace` may fault, in plain C as well.
 fn skips_backtrace() -> bool {
     let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
     if !runner
         .split_whitespace()
-        .any(|word| word.ends_with("qemu-ppc64"))
+        .any(|word| word.contains("qemu-ppc64"))
     {
         return false;
     }
