@@ -1,8 +1,8 @@
 /* Settings, the choice of transports, and the library's manners as a guest. */
 #include "harness.h"
+#include "harness/capture.h"
 
 #include <signal.h>
-#include <sys/mman.h>
 
 #define BARE_CASE(name, ...) CASE(name, .bare = true, __VA_ARGS__)
 
@@ -20,29 +20,6 @@ static ucs_status_t try_context(const char *prefix, ucp_context_h *context)
         ucp_config_release(config);
     }
     return status;
-}
-
-/* Diverts a descriptor into memory. */
-typedef struct {
-    int descriptor, saved;
-    char text[4096];
-} capture_t;
-
-static void start_capture(capture_t *capture, int descriptor)
-{
-    int memory = memfd_create("capture", 0);
-    *capture = (capture_t){.descriptor = descriptor, .saved = dup(descriptor)};
-    CHECK(dup2(memory, descriptor) == descriptor);
-    close(memory);
-}
-
-static void end_capture(capture_t *capture)
-{
-    fflush(NULL);
-    ssize_t length = pread(capture->descriptor, capture->text, sizeof capture->text - 1, 0);
-    dup2(capture->saved, capture->descriptor);
-    close(capture->saved);
-    CHECK(length >= 0);
 }
 
 static void expect_complaint(const char *variable, const char *value, const char *meant)

@@ -186,7 +186,7 @@ topics! {
         atomics backlog information memory protection scatter_lists stream_endpoints streams;
     between_processes: failures wakeup_causes;
     by_socket_address: connections listener_callbacks listeners;
-    in_one_process: configuration memory_events;
+    in_one_process: client_settings configuration containers memory_events utilities;
 }
 
 /// A lock that is held during a callback must let the callback back in.

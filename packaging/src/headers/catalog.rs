@@ -17,10 +17,10 @@ pub struct Header {
 }
 
 pub const COMPILER_DEF: &str = "ucs/sys/compiler_def.h";
-const CONFIG_TYPES: &str = "ucs/config/types.h";
+pub const CONFIG_TYPES: &str = "ucs/config/types.h";
 const CPU_SET: &str = "ucs/type/cpu_set.h";
 const MEMORY_TYPE: &str = "ucs/memory/memory_type.h";
-const STATUS: &str = "ucs/type/status.h";
+pub const STATUS: &str = "ucs/type/status.h";
 const THREAD_MODE: &str = "ucs/type/thread_mode.h";
 const TOPO: &str = "ucs/sys/topo/base/topo.h";
 const UCP_COMPAT: &str = "ucp/api/ucp_compat.h";
@@ -156,10 +156,23 @@ pub const HEADERS: &[Header] = &[
     },
 ];
 
+/// Whether a module holds what clients import from headers that upstream does not install.
+pub fn is_private(module: &Path) -> bool {
+    module.iter().any(|part| part == "private")
+}
+
 /// The path of the header that declares a module such as `ucp/compat/atomic`.
 pub fn header_of(module: &Path) -> Option<&'static str> {
+    if is_private(module) {
+        return None;
+    }
     module.ancestors().find_map(|module| {
         let declares = |header: &&Header| header.module.map(Path::new) == Some(module);
-        Some(HEADERS.iter().find(declares)?.path)
+        Some(all().find(declares)?.path)
     })
+}
+
+/// Every header that is installed.
+pub fn all() -> impl Iterator<Item = &'static Header> {
+    HEADERS.iter().chain(super::utilities::HEADERS)
 }

@@ -41,6 +41,12 @@ impl Declaration {
                     code.map(|body| typedef(format!("{body} {name}"))),
                 )
             }
+            // It introduces no name: nothing has to wait for it, so it stays in its place.
+            Item::Record(record) if record.is_known_by_tag() => {
+                let code = types.definition(record);
+                let code = code.with_context(|| format!("in {}", record.name))?;
+                return Ok(Some(Self::new([], &record.attrs, &statement(&code))));
+            }
             Item::Function(item) => (&item.sig.ident, &item.attrs, prototype(&item.sig, types)),
             Item::Data(data) => (&data.ident, &data.attrs, variable(data, types)),
             Item::Enum(item) => return enumeration(item).map(Some),
@@ -115,6 +121,7 @@ fn prototype(signature: &syn::Signature, types: &Types) -> Result<String> {
         };
         parameters.push(types.parameter(name, &input.ty)?);
     }
+    parameters.extend(signature.variadic.as_ref().map(|_| "...".to_owned()));
     let name = signature.ident.to_string();
     Ok(statement(&types.function(
         &name,

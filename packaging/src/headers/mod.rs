@@ -12,6 +12,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod types;
+mod utilities;
 mod value;
 
 use std::path::{Path, PathBuf};
@@ -72,7 +73,8 @@ pub fn generate(workspace_root: &Path) -> Result<Vec<(PathBuf, String)>> {
     // import some that upstream declares in headers we do not have.
     let homeless = |source: &&Source| catalog::header_of(&source.module).is_none();
     for source in abi.iter().filter(homeless) {
-        if source.module != Path::new("lib") && !source.items.is_empty() {
+        let needs_one = source.module != Path::new("lib") && !catalog::is_private(&source.module);
+        if needs_one && !source.items.is_empty() {
             bail!(
                 "{} belongs to no header: add it to packaging/src/headers/catalog.rs",
                 source.path.display()
@@ -81,7 +83,7 @@ pub fn generate(workspace_root: &Path) -> Result<Vec<(PathBuf, String)>> {
     }
 
     let mut headers = Vec::new();
-    for header in catalog::HEADERS {
+    for header in catalog::all() {
         let text = header::write(header, &abi, &capi, &types)
             .with_context(|| format!("cannot generate {}", header.path))?;
         headers.push((header.path.into(), text));

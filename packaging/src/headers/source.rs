@@ -35,12 +35,19 @@ impl Record {
         self.name.to_string().ends_with("_t")
     }
 
+    /// Whether C knows it only as `struct NAME`, which may be mentioned before its definition.
+    pub fn is_known_by_tag(&self) -> bool {
+        self.alias() == Some(format!("{} {}", self.keyword, self.name))
+    }
+
     /// What follows `struct` or `union` in C, given by `#[doc(alias = "…")]`. It must be
     /// upstream's, absent or not, because it enters the mangled names of C++ clients.
     pub fn tag(&self) -> Option<String> {
-        let mut docs = self.attrs.iter().filter(|attr| attr.path().is_ident("doc"));
-        let alias: syn::MetaNameValue = docs.find_map(|attr| attr.parse_args().ok())?;
-        super::comment::string(&alias.value)
+        Some(self.alias()?.rsplit(' ').next()?.to_owned())
+    }
+
+    fn alias(&self) -> Option<String> {
+        doc_alias(&self.attrs)
     }
 }
 
@@ -137,8 +144,33 @@ fn select(item: syn::Item) -> Result<Vec<Item>> {
         syn::Item::Static(data) if has(&data.attrs, "unsafe", "no_mangle") => {
             vec![Item::Data(data)]
         }
+        syn::Item::ForeignMod(block) => block.items.into_iter().filter_map(variadic).collect(),
         _ => vec![],
     })
+}
+
+/// Stable Rust cannot read `...`, so such an export is written in C and only declared in Rust.
+fn variadic(item: syn::ForeignItem) -> Option<Item> {
+    let syn::ForeignItem::Fn(function) = item else {
+        return None;
+    };
+    let is_export =
+        matches!(function.vis, Visibility::Public(_)) && function.sig.variadic.is_some();
+    is_export.then(|| {
+        Item::Function(syn::ItemFn {
+            attrs: function.attrs,
+            vis: function.vis,
+            sig: function.sig,
+            block: syn::parse_quote!({}),
+        })
+    })
+}
+
+/// The text of `#[doc(alias = "…")]`, by which `ucx/abi` says what only C can.
+pub fn doc_alias(attrs: &[Attribute]) -> Option<String> {
+    let mut docs = attrs.iter().filter(|attr| attr.path().is_ident("doc"));
+    let alias: syn::MetaNameValue = docs.find_map(|attr| attr.parse_args().ok())?;
+    super::comment::string(&alias.value)
 }
 
 /// Whether `#[name(argument)]` is among `attrs`.

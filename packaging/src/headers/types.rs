@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 use syn::{GenericArgument, PathArguments, ReturnType, Type};
 
-use super::source::{Item, Record, Source};
+use super::source::{Item, Record, Source, doc_alias};
 use super::{comment, value};
 
 const BUILT_IN: &[(&str, &str)] = &[
@@ -29,9 +29,13 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("size_t", "size_t"),
     ("ssize_t", "ssize_t"),
     ("intptr_t", "intptr_t"),
+    ("uintptr_t", "uintptr_t"),
     ("off_t", "off_t"),
     ("socklen_t", "socklen_t"),
     ("FILE", "FILE"),
+    ("pthread_spinlock_t", "pthread_spinlock_t"),
+    ("pthread_t", "pthread_t"),
+    ("sa_family_t", "sa_family_t"),
     ("sockaddr", "struct sockaddr"),
     ("sockaddr_storage", "struct sockaddr_storage"),
 ];
@@ -71,6 +75,10 @@ impl<'a> Types<'a> {
                 Item::Record(record) if record.is_named() => {
                     add(&record.name, same_name(&record.name))
                 }
+                Item::Record(record) if record.is_known_by_tag() => add(
+                    &record.name,
+                    Meaning::Name(format!("{} {}", record.keyword, record.name)),
+                ),
                 Item::Record(record) => add(&record.name, Meaning::Inline(record)),
                 Item::Opaque(opaque) => add(
                     &opaque.name,
@@ -119,7 +127,7 @@ impl<'a> Types<'a> {
         if name.starts_with("variadic_") {
             return Ok("...".to_owned());
         }
-        self.declare(ty, name.trim_start_matches('_'))
+        self.declare(ty, name.trim_matches('_'))
     }
 
     /// `struct TAG { FIELDS }`, with the documentation of each field.
@@ -128,10 +136,10 @@ impl<'a> Types<'a> {
         for field in &record.fields.named {
             let name = field.ident.as_ref().expect("the fields are named");
             let declaration = self
-                .declare(&field.ty, &name.to_string())
+                .declare(&field.ty, name.to_string().trim_end_matches('_'))
                 .with_context(|| format!("in the field {name}"))?;
             body += &comment::documentation(&field.attrs);
-            body += &statement(&declaration);
+            body += &statement(&doc_alias(&field.attrs).unwrap_or(declaration));
         }
         let tag = record.tag().map(|tag| tag + " ").unwrap_or_default();
         Ok(format!("{} {tag}{{\n{}}}", record.keyword, indent(&body)))

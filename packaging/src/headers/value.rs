@@ -43,6 +43,7 @@ pub fn expression(expr: &Expr) -> Result<String> {
             match names.as_slice() {
                 [name] => name.clone(),
                 [integer, item] if integer == "u64" && item == "MAX" => "UINT64_MAX".to_owned(),
+                [integer, item] if integer == "usize" && item == "MAX" => "SIZE_MAX".to_owned(),
                 [integer, item] if item == "BITS" => format!("8 * sizeof({integer})"),
                 _ => bail!("{} has no C equivalent", names.join("::")),
             }

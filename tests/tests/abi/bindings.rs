@@ -83,6 +83,10 @@ impl Bindings {
         fields: impl IntoIterator<Item = &'a syn::Field>,
     ) {
         let fields = fields.into_iter().map(|f| (text(&f.ident), f.ty.clone()));
+        // `bindgen` states no offset for bit-fields and for members without a name.
+        let is_placed =
+            |name: &str| !name.starts_with("_bitfield") && !name.starts_with("__bindgen");
+        let fields = fields.filter(|(name, _)| is_placed(name));
         self.records.insert(name.to_string(), fields.collect());
     }
 

@@ -41,7 +41,8 @@ fn libucp_exports_nothing_undeclared() {
 
 #[test]
 fn ucp_has_all_its_functions() {
-    assert_eq!(declared("ucp_").len(), 114);
+    let for_gpus = declared("ucp_device_").len();
+    assert_eq!((declared("ucp_").len() - for_gpus, for_gpus), (114, 6));
 }
 
 #[test]

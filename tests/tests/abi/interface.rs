@@ -13,7 +13,7 @@ use ucx_tests::{Finished, Library, Run, c_compiler, has_program, skip};
 
 use crate::bindings;
 
-/// The headers that include all the others.
+/// The headers of the three public interfaces, which include most others.
 pub const PRELUDE: &str = "\
 #include <ucp/api/ucp.h>
 #include <ucm/api/ucm.h>
@@ -91,6 +91,11 @@ fn has_bindgen() -> bool {
     found
 }
 
+/// A source that includes all our headers.
+pub fn every_header() -> String {
+    [PRELUDE, crate::utilities::PRELUDE].concat()
+}
+
 /// The functions and variables that a client of our headers may import.
 pub fn imports() -> &'static BTreeSet<String> {
     static IMPORTS: OnceLock<BTreeSet<String>> = OnceLock::new();
@@ -99,7 +104,7 @@ pub fn imports() -> &'static BTreeSet<String> {
         let object = unit.path("probe.so");
         unit.compile(
             c_compiler().args(["-fPIC", "-shared", "-o"]).arg(&object),
-            &unit.probe(PRELUDE, |name| {
+            &unit.probe(&every_header(), |name| {
                 format!("const void *{PROBE}{name} = &{name};\n")
             }),
         );

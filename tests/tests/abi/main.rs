@@ -11,3 +11,4 @@ mod rust_layout;
 mod settings;
 mod standalone;
 mod upstream;
+mod utilities;

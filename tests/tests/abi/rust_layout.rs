@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use ucx_abi::*;
 use ucx_tests::{Library, c_compiler};
 
-use crate::interface::{Aspect, Interface, PRELUDE, Unit};
+use crate::interface::{Aspect, Interface, Unit, every_header};
 
 /// What Rust makes of the types.
 #[derive(Default)]
@@ -31,9 +31,11 @@ impl Layouts {
 
     fn field<T, F>(&mut self, name: &str, path: &[&str], offset: usize, _: fn(&T) -> &F) {
         let path = path.join(".");
+        self.fields.insert(format!("{name}.{path}"));
+        // Rust, like `bindgen`, puts an underscore after a name that is one of its keywords.
+        let path = path.trim_end_matches('_');
         self.require(format!("offsetof({name}, {path})"), offset);
         self.require(format!("sizeof((({name} *)0)->{path})"), size_of::<F>());
-        self.fields.insert(format!("{name}.{path}"));
     }
 }
 
@@ -65,6 +67,7 @@ fn layouts() -> Layouts {
         ucs_config_print_flags_t;
         ucs_status_ptr_t;
         ucs_status_t;
+        ucs_sys_dev_distance_t: latency, bandwidth;
 
         ucm_global_config_t: log_level, enable_events, mmap_hook_mode, enable_malloc_hooks,
             enable_malloc_reloc, cuda_hook_modes, enable_dynamic_mmap_thresh, alloc_alignment,
@@ -131,10 +134,34 @@ fn layouts() -> Layouts {
     }
 }
 
+/// Of the headers that we have in part.
+#[allow(unsafe_code, unused_unsafe)]
+fn layouts_of_utilities() -> Layouts {
+    layouts! {
+        ucs_class_t: name, size, superclass, init, cleanup;
+        ucs_config_array_t: elem_size, parser;
+        ucs_config_field_t: name, dfl_value, doc, offset, parser;
+        ucs_config_global_list_entry_t: name, prefix, table, size, list, flags;
+        ucs_config_parser_t: read, write, clone, release, help, doc, arg;
+        ucs_global_opts_t: log_component, log_print_enable;
+        ucs_list_link_t: prev, next;
+        ucs_mpool_data_t: elem_size, quota, chunks, ops, name;
+        ucs_mpool_ops_t: chunk_alloc, chunk_release, obj_init, obj_cleanup, obj_str;
+        ucs_mpool_params_t: priv_size, elem_size, align_offset, alignment, malloc_safe,
+            elems_per_chunk, max_chunk_size, max_elems, grow_factor, ops, name;
+        ucs_mpool_t: freelist, data;
+        ucs_pgt_region_t: start, end;
+        ucs_pgtable_t: root, num_regions;
+        ucs_recursive_spinlock_t: super_, count, owner;
+        ucs_string_buffer_t: buffer, length;
+        ucs_string_set_t: size, keys;
+    }
+}
+
 #[test]
 fn rust_and_c_lay_the_types_out_alike() {
-    let source = PRELUDE.to_owned() + &layouts().assertions;
-    let options = ["-std=c11", "-fsyntax-only"];
+    let source = every_header() + &layouts().assertions + &layouts_of_utilities().assertions;
+    let options = ["-std=gnu11", "-fsyntax-only"];
     Unit::new(&Library::ours().include()).compile(c_compiler().args(options), &source);
 }
 

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use ucx_tests::{Library, Run, c_compiler, has_program, skip, target_command};
 
-use crate::interface::{PRELUDE, Unit, dynamic_symbols, imports};
+use crate::interface::{Unit, dynamic_symbols, every_header, imports};
 
 const STRICT: [&str; 4] = ["-Wall", "-Wextra", "-pedantic", "-Werror"];
 const C99: [&str; 2] = ["-xc", "-std=c99"];
@@ -37,8 +37,15 @@ fn each_header_compiles(compiler: impl Fn() -> Command, language: [&str; 2]) {
     };
     for header in files_under(&include) {
         let name = header.strip_prefix(&include).unwrap().display();
+        // Strict C hides the C library's spin locks.
+        let needs_posix = header.ends_with("spinlock.h");
+        let level = if needs_posix {
+            "#undef _POSIX_C_SOURCE\n#define _POSIX_C_SOURCE 200112L\n"
+        } else {
+            ""
+        };
         let trace = check(&format!(
-            "#include <{name}>\n#include <{name}>\nint not_empty;\n"
+            "{level}#include <{name}>\n#include <{name}>\nint not_empty;\n"
         ));
 
         // Upstream's headers, where they are installed, would fill a gap in ours unnoticed.
@@ -94,7 +101,7 @@ fn cxx_imports_the_names_that_c_does() {
         return;
     }
     let imports = imports();
-    let mut source = PRELUDE.to_owned();
+    let mut source = every_header();
     for name in imports {
         source += &format!("auto use_{name} = &{name};\n");
     }

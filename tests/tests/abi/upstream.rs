@@ -9,6 +9,7 @@ use ucx_tests::{Library, c_compiler, skip};
 
 use crate::interface::{Aspect, Interface, PRELUDE, Unit};
 use crate::standalone::check_macros;
+use crate::utilities;
 
 struct Upstream {
     prefix: PathBuf,
@@ -94,6 +95,22 @@ fn all_that_we_declare_is_as_upstream_declares_it() {
     if let Some(upstream) = Upstream::same_level() {
         upstream.assert_agrees(|_, _, _| true);
     }
+}
+
+/// These headers have only what clients use, and name the types of some callbacks.
+#[test]
+fn the_utilities_are_as_upstream_declares_them() {
+    let Some(upstream) = Upstream::same_level() else {
+        return;
+    };
+    let of = |include: PathBuf| Interface::of(&include, utilities::PRELUDE);
+    let utilities = Upstream {
+        interface: of(upstream.prefix.join("include")),
+        ours: Box::leak(Box::new(of(Library::ours().include()))),
+        prefix: upstream.prefix.clone(),
+        level: upstream.level,
+    };
+    utilities.assert_agrees(|aspect, subject, theirs| !utilities::is_own(aspect, subject, theirs));
 }
 
 #[test]

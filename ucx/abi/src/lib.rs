@@ -6,6 +6,7 @@
 //! | Here | In C |
 //! |---|---|
 //! | the file | picks the header: `ucp/def/` is `ucp_def.h`, `ucs/status.rs` is `status.h`, … |
+//! | a field with a `doc(alias)` | that text, for the bit-fields that share its word |
 //! | `c_enum!` | an enumeration |
 //! | `opaque!` | an incomplete `struct` |
 //! | a struct or union named `…_t` | a typedef, whose tag is the `doc(alias)`, if there is one |

@@ -3,6 +3,7 @@
 pub mod config;
 mod crash;
 pub mod glob;
+pub mod grid;
 pub mod log;
 pub mod memtype_cache;
 pub mod process;

@@ -1,10 +1,11 @@
-//! The UCP API. What is outside `def`, `compat` and `version` goes into `ucp.h`.
+//! The UCP API. What is outside `def`, `compat`, `device` and `version` goes into `ucp.h`.
 
 mod am;
 mod compat;
 mod context;
 mod datatype;
 mod def;
+mod device;
 mod endpoint;
 mod listener;
 mod memory;
@@ -18,6 +19,7 @@ pub use compat::*;
 pub use context::*;
 pub use datatype::*;
 pub use def::*;
+pub use device::*;
 pub use endpoint::*;
 pub use listener::*;
 pub use memory::*;

@@ -1,15 +1,43 @@
 //! Types shared by all the layers.
 
+mod arch_opts;
+mod async_fwd;
+mod class;
 mod config;
 mod cpu_set;
+mod global_opts;
+mod list;
 mod memory_type;
+mod mpool;
+mod parser;
+mod pgtable;
+mod profile;
+mod spinlock;
+mod stats_fwd;
 mod status;
+mod string_buffer;
+mod string_set;
 mod thread_mode;
+mod time_def;
 mod topo;
 
+pub use arch_opts::*;
+pub use async_fwd::*;
+pub use class::*;
 pub use config::*;
 pub use cpu_set::*;
+pub use global_opts::*;
+pub use list::*;
 pub use memory_type::*;
+pub use mpool::*;
+pub use parser::*;
+pub use pgtable::*;
+pub use profile::*;
+pub use spinlock::*;
+pub use stats_fwd::*;
 pub use status::*;
+pub use string_buffer::*;
+pub use string_set::*;
 pub use thread_mode::*;
+pub use time_def::*;
 pub use topo::*;

@@ -5,3 +5,14 @@ pub type ucs_sys_device_t = u8;
 
 /// Stands for a device that is not known.
 pub const UCS_SYS_DEVICE_ID_UNKNOWN: ucs_sys_device_t = 255;
+
+/// What the path between two places adds to a transfer.
+#[doc(alias = "ucs_sys_dev_distance")]
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ucs_sys_dev_distance_t {
+    /// In seconds.
+    pub latency: f64,
+    /// In bytes a second.
+    pub bandwidth: f64,
+}

@@ -61,6 +61,16 @@ fn holds_for(cpu: Identifier, fact: Fact, pattern: &str) -> bool {
     }
 }
 
+/// Whether this machine's CPU has a vendor, by our name for it or upstream's.
+pub fn cpu_vendor_is(name: &str) -> bool {
+    holds_here(Fact::Vendor, name)
+}
+
+/// The same for a model.
+pub fn cpu_model_is(name: &str) -> bool {
+    holds_here(Fact::Model, name)
+}
+
 /// Letter case and spaces do not count, so `Icelake` matches `Ice Lake`.
 fn any_matches(pattern: &str, [name, other]: [Option<&str>; 2]) -> bool {
     let plain = |text: &str| text.to_lowercase().replace(char::is_whitespace, "");

@@ -92,10 +92,33 @@ pub(super) fn apply(
     SETTINGS.iter().filter_map(apply_one).collect()
 }
 
+/// The variables that need no report, or no second one.
+static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// The environment and the files, for a client's own settings.
+#[derive(Debug)]
+pub struct Variables(Vec<Assignment>);
+
+impl Variables {
+    /// Reads the files. One that is broken is for [`Config::read`] to report.
+    pub fn read() -> Self {
+        Self(from_files(None).unwrap_or_default())
+    }
+
+    /// The value of a variable, which from now on does not count as unused.
+    pub fn get(&self, variable: &str) -> Option<String> {
+        let in_a_file = || self.0.iter().rfind(|a| a.variable == variable);
+        let value = env::var_os(variable)
+            .map(|value| value.to_string_lossy().into_owned())
+            .or_else(|| Some(in_a_file()?.value.clone()))?;
+        let mut reported = REPORTED.lock().unwrap_or_else(PoisonError::into_inner);
+        reported.insert(variable.to_owned());
+        Some(value)
+    }
+}
+
 /// Logs the assignments that had no effect, each once in the life of the process.
 pub(super) fn report_unused(assignments: &[Assignment], prefix: Option<&str>, warn_unknown: bool) {
-    static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-
     for assignment in assignments {
         let Some(name) = assignment.name(prefix) else {
             continue;

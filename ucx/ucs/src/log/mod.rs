@@ -3,7 +3,7 @@
 mod sink;
 
 use std::fmt::{self, Write as _};
-use std::sync::{Mutex, Once, PoisonError, RwLock};
+use std::sync::{Mutex, Once, OnceLock, PoisonError, RwLock};
 use std::time::SystemTime;
 
 use tracing::field::Field;
@@ -17,6 +17,43 @@ use crate::{crash, glob, process};
 /// The least severe level to log, and the pattern for source files. `tracing` remembers the
 /// verdict for each message, so this is read once for each.
 static SELECTION: RwLock<(LevelFilter, String)> = RwLock::new((LevelFilter::OFF, String::new()));
+
+static LEVEL_OBSERVER: OnceLock<fn(LogLevel)> = OnceLock::new();
+
+/// A message, and where it is from.
+#[derive(Debug)]
+pub struct Message<'a> {
+    /// The source file.
+    pub file: &'a str,
+    /// The line in it.
+    pub line: u32,
+    /// Whose it is, such as `UCX`.
+    pub component: &'a str,
+    /// The name of its level.
+    pub level: &'a str,
+    /// What it says.
+    pub text: &'a str,
+}
+
+impl Message<'_> {
+    fn to_line(&self, host: &str) -> String {
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let line = format!(
+            "[{}.{:06}] [{host}:{}:{}] {:>16}:{:<4} {:<4} {:<5} {}",
+            time.as_secs(),
+            time.subsec_micros(),
+            std::process::id(),
+            rustix::thread::gettid().as_raw_nonzero(),
+            short_path(self.file),
+            self.line,
+            self.component,
+            self.level,
+            self.text,
+        );
+        // One message is one line, whatever text it quotes.
+        line.replace(char::is_control, " ") + "\n"
+    }
+}
 
 /// Starts logging, unless the program has a subscriber of its own, and catches crashes if the
 /// settings ask for it. Later calls do nothing.
@@ -41,6 +78,20 @@ pub fn init() {
 pub fn set_level(level: LogLevel) {
     SELECTION.write().unwrap_or_else(PoisonError::into_inner).0 = filter(level);
     tracing::callsite::rebuild_interest_cache();
+    LEVEL_OBSERVER.get().inspect(|observer| observer(level));
+}
+
+/// Has `observer` told of each level that is set from now on. There can be only one.
+pub fn observe_level(observer: fn(LogLevel)) {
+    LEVEL_OBSERVER.get_or_init(|| observer);
+}
+
+/// Writes a client's message to the log, whatever its level. Each of its lines becomes one.
+pub fn relay(message: &Message<'_>) {
+    init();
+    let host = process::host_name();
+    let line = |text| Message { text, ..*message }.to_line(&host);
+    print(&message.text.lines().map(line).collect::<String>());
 }
 
 /// Writes lines that the user has asked for to the log, whatever its level.
@@ -95,27 +146,21 @@ impl Logger {
 
     fn line(&self, event: &Event<'_>) -> String {
         let metadata = event.metadata();
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let path = metadata.file().unwrap_or(metadata.target());
-        let mut line = format!(
-            "[{}.{:06}] [{}:{}:{}] {:>16}:{:<4} UCX  {:<5}",
-            time.as_secs(),
-            time.subsec_micros(),
-            self.host,
-            std::process::id(),
-            rustix::thread::gettid().as_raw_nonzero(),
-            short_path(path),
-            metadata.line().unwrap_or(0),
-            metadata.level().as_str(),
-        );
+        let mut text = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {
-                "message" => write!(line, " {value:?}"),
-                name => write!(line, " {name}={value:?}"),
+                "message" => write!(text, " {value:?}"),
+                name => write!(text, " {name}={value:?}"),
             };
         });
-        // One message is one line, whatever text it quotes.
-        line.replace(char::is_control, " ") + "\n"
+        let message = Message {
+            file: metadata.file().unwrap_or(metadata.target()),
+            line: metadata.line().unwrap_or(0),
+            component: "UCX",
+            level: metadata.level().as_str(),
+            text: text.strip_prefix(' ').unwrap_or_default(),
+        };
+        message.to_line(&self.host)
     }
 }
 

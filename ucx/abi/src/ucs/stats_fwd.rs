@@ -1,0 +1,9 @@
+//! Statistics, of which this library keeps none.
+
+opaque! {
+    /// The structure behind `ucs_stats_node_t`.
+    struct ucs_stats_node;
+}
+
+/// A place in a tree of statistics.
+pub type ucs_stats_node_t = ucs_stats_node;

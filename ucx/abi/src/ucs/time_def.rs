@@ -1,0 +1,6 @@
+//! Time.
+
+use core::ffi::c_ulong;
+
+/// A time, in ticks of the processor's counter.
+pub type ucs_time_t = c_ulong;

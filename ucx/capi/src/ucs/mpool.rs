@@ -1,0 +1,322 @@
+//! Pools of objects of one size.
+
+use std::ffi::{c_uint, c_void};
+use std::ptr::null_mut;
+
+use ucx_abi::{
+    ucs_mpool_chunk_t, ucs_mpool_data_t, ucs_mpool_elem_t, ucs_mpool_params_t, ucs_mpool_t,
+    ucs_status_t,
+};
+use ucx_ucs::status::result_of;
+use ucx_ucs::{Error, Result};
+
+use super::log::report;
+use super::text::{bytes, duplicate, lossy};
+use crate::convert::{required, store};
+use crate::guard::{quietly, status};
+
+/// Only an object's chosen byte is aligned, so its header may not be.
+const HEADER: usize = size_of::<ucs_mpool_elem_t>();
+const HUGE_PAGE: usize = 2 << 20;
+/// Before a chunk from `ucs_mpool_hugetlb_malloc`: the size of its mapping, or zero for the heap.
+const HUGE_PREFIX: usize = 16;
+
+fn stride(data: &ucs_mpool_data_t) -> usize {
+    data.elem_size.next_multiple_of(data.alignment)
+}
+
+/// What a chunk needs besides its objects.
+fn overhead(alignment: usize) -> usize {
+    size_of::<ucs_mpool_chunk_t>() + alignment - 1
+}
+
+fn objection(params: &ucs_mpool_params_t) -> Option<&'static str> {
+    // SAFETY: the operations are null or valid.
+    let ops = unsafe { params.ops.as_ref() };
+    let smallest_chunk = || {
+        let element = params.elem_size.checked_add(HEADER)?;
+        let stride = element.checked_next_multiple_of(params.alignment)?;
+        stride.checked_add(overhead(params.alignment))
+    };
+    Some(
+        if params.elem_size == 0 || params.align_offset > params.elem_size {
+            "elem_size must be positive, and at least align_offset"
+        } else if !params.alignment.is_power_of_two() {
+            "alignment must be a power of two"
+        } else if params.elems_per_chunk == 0 || params.max_elems < params.elems_per_chunk {
+            "elems_per_chunk must be from 1 to max_elems"
+        } else if !(1.0..).contains(&params.grow_factor) {
+            "grow_factor must be at least 1"
+        } else if smallest_chunk().is_none_or(|size| size > params.max_chunk_size) {
+            "max_chunk_size has no room for one object"
+        } else if ops.is_none_or(|ops| ops.chunk_alloc.is_none() || ops.chunk_release.is_none()) {
+            "ops must have chunk_alloc and chunk_release"
+        } else {
+            return None;
+        },
+    )
+}
+
+/// Sets the defaults. `elem_size` and `ops` have none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_params_reset(params: *mut ucs_mpool_params_t) {
+    let defaults = ucs_mpool_params_t {
+        alignment: ucx_arch::CACHE_LINE,
+        elems_per_chunk: 128,
+        max_chunk_size: 128 << 20,
+        max_elems: c_uint::MAX,
+        grow_factor: 1.0,
+        name: c"".as_ptr(),
+        ..Default::default()
+    };
+    // SAFETY: the caller gives a place for them.
+    unsafe { store(params, defaults) }
+}
+
+/// Makes an empty pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_init(
+    params: Option<&ucs_mpool_params_t>,
+    mp: *mut ucs_mpool_t,
+) -> ucs_status_t {
+    // SAFETY: the name is a string, `mp` is a place for a pool, and `data` is freshly allocated.
+    status(|| unsafe {
+        let params = params.ok_or(Error::InvalidParam)?;
+        required(mp)?;
+        if let Some(rule) = objection(params) {
+            report!(
+                error,
+                "cannot make the pool {:?}: {rule}",
+                lossy(params.name)
+            );
+            return Err(Error::InvalidParam);
+        }
+        let name = duplicate(bytes(params.name))?;
+        let size = size_of::<ucs_mpool_data_t>().saturating_add(params.priv_size);
+        let data = libc::calloc(1, size).cast::<ucs_mpool_data_t>();
+        if data.is_null() {
+            libc::free(name.cast());
+            return Err(Error::NoMemory);
+        }
+        data.write(ucs_mpool_data_t {
+            elem_size: HEADER + params.elem_size,
+            alignment: params.alignment,
+            align_offset: HEADER + params.align_offset,
+            grow_factor: params.grow_factor,
+            max_chunk_size: params.max_chunk_size,
+            elems_per_chunk: params.elems_per_chunk,
+            quota: params.max_elems,
+            malloc_safe: params.malloc_safe,
+            tail: null_mut(),
+            chunks: null_mut(),
+            ops: params.ops,
+            name,
+        });
+        let freelist = null_mut();
+        mp.write(ucs_mpool_t { freelist, data });
+        Ok(())
+    })
+}
+
+/// Frees a pool's memory, after `obj_cleanup` has seen each free object. With `leak_check` it
+/// warns of objects that are still in use.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_cleanup(mp: *mut ucs_mpool_t, leak_check: std::ffi::c_int) {
+    // SAFETY: the pool is initialised. Nothing of it is borrowed during a callback.
+    quietly(|| unsafe {
+        let data = (*mp).data;
+        let ops = *(*data).ops;
+        let (mut made, mut free) = (0, 0);
+        while let Some(object) = take_free(mp) {
+            ops.obj_cleanup.inspect(|cleanup| cleanup(mp, object));
+            free += 1;
+        }
+        while !(*data).chunks.is_null() {
+            let chunk = (*data).chunks;
+            let ucs_mpool_chunk_t {
+                next, num_elems, ..
+            } = chunk.read_unaligned();
+            ((*data).chunks, made) = (next, made + u64::from(num_elems));
+            ops.chunk_release
+                .inspect(|release| release(mp, chunk.cast()));
+        }
+        if leak_check != 0 && made > free {
+            let (name, count) = (lossy((*data).name), made - free);
+            report!(
+                warn,
+                "{count} objects were not returned to the pool {name:?}"
+            );
+        }
+        libc::free((*data).name.cast());
+        libc::free(data.cast());
+        Ok(())
+    });
+}
+
+/// The pool's private area, of `priv_size` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_priv(mp: *mut ucs_mpool_t) -> *mut c_void {
+    // SAFETY: the pool is initialised, and the area follows its data.
+    unsafe { (*mp).data.add(1).cast() }
+}
+
+/// Takes an object. Returns null if the pool has none and cannot grow.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_get(mp: *mut ucs_mpool_t) -> *mut c_void {
+    // SAFETY: the pool is initialised.
+    unsafe {
+        if (*mp).freelist.is_null() {
+            quietly(|| grow(mp));
+        }
+        take_free(mp).unwrap_or(null_mut())
+    }
+}
+
+/// Gives an object back to its pool.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_put(obj: *mut c_void) {
+    // SAFETY: the object came from `ucs_mpool_get`, so its header names its pool.
+    unsafe {
+        let header = obj.byte_sub(HEADER).cast::<ucs_mpool_elem_t>();
+        add_free(header.read_unaligned().mpool, header);
+    }
+}
+
+unsafe fn add_free(pool: *mut ucs_mpool_t, header: *mut ucs_mpool_elem_t) {
+    // SAFETY: the caller gives an initialised pool, and the header of one of its objects.
+    unsafe {
+        let next = (&raw mut (*pool).freelist).replace(header);
+        header.write_unaligned(ucs_mpool_elem_t { next });
+    }
+}
+
+unsafe fn take_free(mpool: *mut ucs_mpool_t) -> Option<*mut c_void> {
+    // SAFETY: the caller gives an initialised pool, whose list holds only headers.
+    unsafe {
+        let header = Some((*mpool).freelist).filter(|header| !header.is_null())?;
+        (*mpool).freelist = header.read_unaligned().next;
+        header.write_unaligned(ucs_mpool_elem_t { mpool });
+        Some(header.byte_add(HEADER).cast())
+    }
+}
+
+#[cold]
+unsafe fn grow(pool: *mut ucs_mpool_t) -> Result {
+    // SAFETY: the caller gives an initialised pool. Nothing of it is borrowed during a callback,
+    // and only as many objects are placed as fit in the size that the allocator reports.
+    unsafe {
+        let data = (*pool).data;
+        let (ops, stride, overhead) = (*(*data).ops, stride(&*data), overhead((*data).alignment));
+        let most = ((*data).max_chunk_size - overhead) / stride;
+        let wanted = most.min((*data).elems_per_chunk.min((*data).quota) as usize);
+        let allocate = ops
+            .chunk_alloc
+            .filter(|_| wanted > 0)
+            .ok_or(Error::ExceedsLimit)?;
+        let (mut size, mut chunk) = (overhead + wanted * stride, null_mut());
+        result_of(allocate(pool, &mut size, &mut chunk)).inspect_err(|error| {
+            if (*data).malloc_safe == 0 {
+                report!(
+                    error,
+                    "the pool {:?} cannot grow: {error}",
+                    lossy((*data).name)
+                );
+            }
+        })?;
+
+        let start = chunk.byte_add(size_of::<ucs_mpool_chunk_t>());
+        let aligned_byte = start.addr() + (*data).align_offset;
+        let elems = start.byte_add(aligned_byte.next_multiple_of((*data).alignment) - aligned_byte);
+        let count = (size.saturating_sub(overhead) / stride).min((*data).quota as usize);
+        let (chunk, num_elems) = (chunk.cast::<ucs_mpool_chunk_t>(), count as c_uint);
+        let next = (&raw mut (*data).chunks).replace(chunk);
+        chunk.write_unaligned(ucs_mpool_chunk_t {
+            next,
+            elems,
+            num_elems,
+        });
+        if (*data).quota != c_uint::MAX {
+            (*data).quota -= num_elems;
+        }
+        (*data).elems_per_chunk = (wanted as f64 * (*data).grow_factor) as c_uint;
+        for header in (0..count).rev().map(|index| elems.byte_add(index * stride)) {
+            ops.obj_init
+                .inspect(|init| init(pool, header.byte_add(HEADER), chunk.cast()));
+            add_free(pool, header.cast());
+        }
+        Ok(())
+    }
+}
+
+/// A `chunk_alloc` that uses `malloc`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_chunk_malloc(
+    _mp: *mut ucs_mpool_t,
+    size_p: *mut usize,
+    chunk_p: *mut *mut c_void,
+) -> ucs_status_t {
+    // SAFETY: the caller gives a size and a place for the result.
+    status(|| unsafe {
+        *chunk_p = libc::malloc(*size_p);
+        required(*chunk_p).map_err(|_| Error::NoMemory)
+    })
+}
+
+/// The `chunk_release` that goes with it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_chunk_free(_mp: *mut ucs_mpool_t, chunk: *mut c_void) {
+    // SAFETY: it came from `malloc`.
+    unsafe { libc::free(chunk) }
+}
+
+/// A `chunk_alloc` that uses huge pages for 1 MiB or more, if there are any, and else `malloc`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_hugetlb_malloc(
+    _mp: *mut ucs_mpool_t,
+    size_p: *mut usize,
+    chunk_p: *mut *mut c_void,
+) -> ucs_status_t {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB | libc::MAP_HUGE_2MB;
+    // SAFETY: the caller gives a size and a place for the result; the memory is new.
+    status(|| unsafe {
+        let needed = (*size_p).saturating_add(HUGE_PREFIX);
+        let mapped = needed
+            .checked_next_multiple_of(HUGE_PAGE)
+            .ok_or(Error::NoMemory)?;
+        let map = || {
+            libc::mmap(
+                null_mut(),
+                mapped,
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                -1,
+                0,
+            )
+        };
+        let pages = (needed >= HUGE_PAGE / 2)
+            .then(map)
+            .filter(|&pages| pages != libc::MAP_FAILED);
+        let (block, mapped) =
+            pages.map_or_else(|| (libc::malloc(needed), 0), |pages| (pages, mapped));
+        required(block).map_err(|_| Error::NoMemory)?;
+        block.cast::<usize>().write(mapped);
+        (*size_p, *chunk_p) = (
+            needed.max(mapped) - HUGE_PREFIX,
+            block.byte_add(HUGE_PREFIX),
+        );
+        Ok(())
+    })
+}
+
+/// The `chunk_release` that goes with it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_hugetlb_free(_mp: *mut ucs_mpool_t, chunk: *mut c_void) {
+    // SAFETY: the chunk came from `ucs_mpool_hugetlb_malloc`, which says before it what it is.
+    unsafe {
+        let block = chunk.byte_sub(HUGE_PREFIX);
+        match block.cast::<usize>().read() {
+            0 => libc::free(block),
+            mapped => _ = libc::munmap(block, mapped),
+        }
+    }
+}

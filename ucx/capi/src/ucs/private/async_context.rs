@@ -1,0 +1,74 @@
+//! Asynchronous contexts in storage of the caller's.
+
+use std::ffi::c_int;
+use std::mem::{ManuallyDrop, MaybeUninit};
+
+use ucx_abi::{
+    UCS_ASYNC_MODE_LAST, UCS_ASYNC_MODE_THREAD_MUTEX, UCS_ASYNC_MODE_THREAD_SPINLOCK,
+    ucs_async_context_t, ucs_async_mode_t, ucs_recursive_spinlock_t, ucs_status_t,
+};
+use ucx_ucs::Error;
+
+use crate::convert::required;
+use crate::guard::status;
+
+/// A context is a lock against background events. This library has none, but upstream's inline
+/// functions take the lock, so it is real and where they expect it.
+#[repr(C)]
+pub(crate) struct AsyncContext {
+    lock: Lock,
+    mode: ucs_async_mode_t,
+    /// The queue of missed events, which stays empty, and the time of the last.
+    missed: [u64; 4],
+}
+
+#[repr(C)]
+union Lock {
+    spin: ManuallyDrop<ucs_recursive_spinlock_t>,
+    mutex: libc::pthread_mutex_t,
+    /// In the other modes, counts that start from zero.
+    depth: c_int,
+}
+
+/// Makes a context.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_async_context_init(
+    context: *mut ucs_async_context_t,
+    mode: ucs_async_mode_t,
+) -> ucs_status_t {
+    // SAFETY: the caller gives a place for a context, in which each lock is made in place.
+    status(|| unsafe {
+        required(context)?;
+        if mode >= UCS_ASYNC_MODE_LAST {
+            return Err(Error::InvalidParam);
+        }
+        let context = context.cast::<AsyncContext>();
+        context.write_bytes(0, 1);
+        (*context).mode = mode;
+        if mode == UCS_ASYNC_MODE_THREAD_SPINLOCK {
+            let spin = context.cast::<ucs_recursive_spinlock_t>();
+            (*spin).owner = libc::pthread_t::MAX;
+            libc::pthread_spin_init(&raw mut (*spin).super_.lock, libc::PTHREAD_PROCESS_PRIVATE);
+        } else if mode == UCS_ASYNC_MODE_THREAD_MUTEX {
+            let mut kind = MaybeUninit::uninit();
+            libc::pthread_mutexattr_init(kind.as_mut_ptr());
+            libc::pthread_mutexattr_settype(kind.as_mut_ptr(), libc::PTHREAD_MUTEX_RECURSIVE);
+            libc::pthread_mutex_init(context.cast(), kind.as_ptr());
+            libc::pthread_mutexattr_destroy(kind.as_mut_ptr());
+        }
+        Ok(())
+    })
+}
+
+/// Ends a context.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_async_context_cleanup(context: *mut ucs_async_context_t) {
+    // SAFETY: the context is initialised, and its mode says which lock is at its start.
+    unsafe {
+        match (*context.cast::<AsyncContext>()).mode {
+            UCS_ASYNC_MODE_THREAD_SPINLOCK => crate::ucs_recursive_spinlock_destroy(context.cast()),
+            UCS_ASYNC_MODE_THREAD_MUTEX => _ = libc::pthread_mutex_destroy(context.cast()),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! C's strings, as this layer takes and gives them.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_char};
+
+use ucx_ucs::Result;
+
+use crate::convert::{malloc_copy, string};
+
+/// The bytes of a string, of which a null pointer has none.
+///
+/// # Safety
+/// `text` must be null, or a C string that outlives the result.
+pub(super) unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
+    if text.is_null() {
+        return &[];
+    }
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_bytes()
+}
+
+/// The same as text.
+///
+/// # Safety
+/// As for [`bytes`].
+pub(super) unsafe fn lossy<'a>(text: *const c_char) -> Cow<'a, str> {
+    // SAFETY: the caller's promise.
+    unsafe { string(text) }.unwrap_or_default()
+}
+
+/// The strings of a list that ends with a null pointer.
+///
+/// # Safety
+/// `list` must be such a list, and outlive the result.
+pub(super) unsafe fn names<'a>(list: *const *const c_char) -> Vec<Cow<'a, str>> {
+    // SAFETY: the caller's promise; the walk stops at the null pointer.
+    let name = |index| unsafe { string(*list.add(index)) };
+    (0..).map_while(name).collect()
+}
+
+/// Stores as much of `text` as fits, and a terminator. Returns `buffer`.
+///
+/// # Safety
+/// `buffer` must be null, or have room for `size` bytes.
+pub(super) unsafe fn fill(buffer: *mut c_char, size: usize, text: impl AsRef<[u8]>) -> *mut c_char {
+    let text = text.as_ref();
+    if size > 0 && !buffer.is_null() {
+        let length = text.len().min(size - 1);
+        // SAFETY: the caller's promise, and at most `size` bytes are written.
+        unsafe {
+            buffer.copy_from(text.as_ptr().cast(), length);
+            buffer.add(length).write(0);
+        }
+    }
+    buffer
+}
+
+/// A C string that `free` releases.
+pub(super) fn duplicate(text: &[u8]) -> Result<*mut c_char> {
+    malloc_copy(&[text, b"\0"].concat()).map(|copy| copy.cast())
+}
+
+/// The names of the bits that are set, between commas.
+pub(super) fn flag_names(flags: u64, names: &[Cow<'_, str>]) -> String {
+    let set = (0..u64::BITS)
+        .zip(names)
+        .filter(|(bit, _)| flags >> bit & 1 != 0);
+    set.map(|(_, name)| &**name).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,77 @@
+/* The exports that take `...`. Each only formats its text, and leaves the rest to Rust. */
+#define _GNU_SOURCE
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void ucxrs_log(const char *file, unsigned line, unsigned level, const void *component,
+               const char *text);
+_Noreturn void ucxrs_fatal(const char *file, unsigned line, const char *text);
+void ucxrs_string_buffer_append(void *strb, const char *text);
+void ucxrs_table_add_cell(void *table, unsigned row, unsigned span, unsigned align,
+                          const char *text);
+
+/* Declares `text`, to be freed. It is null if there is no memory. */
+#define FORMAT_TEXT(format)                                                                    \
+    char *text;                                                                                \
+    va_list arguments;                                                                         \
+    va_start(arguments, format);                                                               \
+    if (vasprintf(&text, format, arguments) < 0) {                                             \
+        text = NULL;                                                                           \
+    }                                                                                          \
+    va_end(arguments)
+
+void ucs_log_dispatch(const char *file, unsigned line, const char *function, unsigned level,
+                      void *component, const char *format, ...)
+{
+    FORMAT_TEXT(format);
+    (void)function;
+    ucxrs_log(file, line, level, component, text ? text : format);
+    free(text);
+}
+
+void ucs_fatal_error_format(const char *file, unsigned line, const char *function,
+                            const char *format, ...)
+{
+    FORMAT_TEXT(format);
+    (void)function;
+    ucxrs_fatal(file, line, text ? text : format);
+}
+
+void ucs_string_buffer_appendf(void *strb, const char *format, ...)
+{
+    FORMAT_TEXT(format);
+    ucxrs_string_buffer_append(strb, text);
+    free(text);
+}
+
+void ucs_table_row_add_cell_fmt(void *table, unsigned row, unsigned span, unsigned align,
+                                const char *format, ...)
+{
+    FORMAT_TEXT(format);
+    ucxrs_table_add_cell(table, row, span, align, text);
+    free(text);
+}
+
+void ucs_snprintf_safe(char *buffer, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    if (vsnprintf(buffer, size, format, arguments) < 0 && size > 0) {
+        buffer[0] = '\0';
+    }
+    va_end(arguments);
+}
+
+void ucs_snprintf_zero(char *buffer, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(buffer, size, format, arguments);
+    va_end(arguments);
+    size_t used = length < 0 ? 0 : (size_t)length;
+    if (used < size) {
+        memset(buffer + used, 0, size - used);
+    }
+}
