@@ -146,6 +146,44 @@ The implementation of ucx-rs, for linking into a program.
 %endif
 
 # begin modules
+%bcond_with cuda
+%ifarch aarch64 ppc64le x86_64
+%if %{with cuda}
+%global modules %{?modules} cuda
+%package cuda
+Summary:        The cuda module of ucx-rs
+License:        %{license_of_all} AND ISC
+%if %{without prebuilt}
+%endif
+Requires:       %{runtime}%{?_isa} = %{version}-%{release}
+Provides:       ucx-cuda = %{stands_for}
+Conflicts:      ucx-cuda
+
+%description cuda
+Support for the memory of NVIDIA GPUs in ucx-rs.
+
+%files cuda -f staged/cuda.files
+%endif
+%endif
+%bcond_without rocm
+%ifarch aarch64 ppc64le x86_64
+%if %{with rocm}
+%global modules %{?modules} rocm
+%package rocm
+Summary:        The rocm module of ucx-rs
+%if %{without prebuilt}
+%endif
+Requires:       %{runtime}%{?_isa} = %{version}-%{release}
+Provides:       ucx-rocm = %{stands_for}
+Conflicts:      ucx-rocm
+Supplements:    %{runtime}%{?_isa}
+
+%description rocm
+Support for the memory of AMD GPUs in ucx-rs.
+
+%files rocm -f staged/rocm.files
+%endif
+%endif
 # end modules
 
 %prep

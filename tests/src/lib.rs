@@ -6,6 +6,7 @@
 
 mod compile;
 mod conformance;
+pub mod gpu;
 mod network;
 mod process;
 mod settings;

@@ -3,6 +3,7 @@
 mod coverage;
 mod cross;
 mod foreign_mpi;
+mod gpu;
 mod harness;
 mod mpi4py;
 mod packages;

@@ -26,6 +26,8 @@ pub enum Suite {
     Interop,
     /// The distribution's MPI libraries, running on this one, and the tests of mpi4py
     Mpi,
+    /// The GPU modules: the conformance cases on a fake driver, and loading the real ones
+    Gpu,
     /// The conformance cases under Valgrind
     Valgrind,
     /// What `dist` makes: linted, installed in throw-away systems, and rebuilt
@@ -71,7 +73,7 @@ impl Suite {
         match self {
             Self::Unit | Self::Conformance | Self::Network | Self::Packages => true,
             Self::Cpus => !arch.cpus.is_empty(),
-            Self::Abi | Self::Install | Self::Valgrind => is_native,
+            Self::Abi | Self::Install | Self::Gpu | Self::Valgrind => is_native,
             Self::Interop => !is_native,
             Self::Mpi => is_native || arch.debian_mpich,
         }
@@ -85,7 +87,7 @@ impl Suite {
             Self::Cpus => emulating,
             Self::Network => is_native,
             Self::Mpi => !is_native,
-            Self::Valgrind | Self::Packages => false,
+            Self::Gpu | Self::Valgrind | Self::Packages => false,
         }
     }
 
@@ -111,6 +113,7 @@ impl Suite {
             Self::Install,
             Self::Network,
             Self::Mpi,
+            Self::Gpu,
             Self::Valgrind,
         ];
         has_targets.contains(&suite).then_some(suite)

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_void};
 
 use crate::{Head, Settings, Status, Writer};
 
@@ -28,6 +28,17 @@ impl Kind {
 /// In place of a device's number: the calling thread's device, or else the first.
 pub const CURRENT_DEVICE: u32 = u32::MAX;
 
+/// What a GPU says about itself. It crosses the table field by field.
+#[derive(Clone, Debug, Default)]
+pub struct Device {
+    /// The product's name.
+    pub name: String,
+    /// Its PCI address, as `/sys/bus/pci/devices` has it.
+    pub bus: String,
+    /// The size of its memory.
+    pub bytes: u64,
+}
+
 /// Where an address lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -40,6 +51,8 @@ pub struct Place {
     pub base: usize,
     /// The length of the allocation.
     pub len: usize,
+    /// A number that no other allocation of the process has had, or 0.
+    pub buffer: u64,
 }
 
 /// What lets another process of this host reach some device memory. Only the module reads it.
@@ -64,7 +77,8 @@ pub struct Accelerator {
     /// Gives a device's name, PCI address and size.
     pub describe:
         extern "C" fn(device: u32, name: Writer<'_>, bus: Writer<'_>, bytes: &mut u64) -> Status,
-    /// Says where an address lies now. It neither loads the driver nor makes a context.
+    /// Says where an address lies now, with pinned memory as the host's. It neither loads the
+    /// driver nor makes a context.
     pub locate: extern "C" fn(address: usize, place: &mut Place) -> Status,
 
     /// Allocates memory of any kind but `HOST`. Pinned memory outlives the device's context.
@@ -94,9 +108,8 @@ pub struct Accelerator {
     pub attach: extern "C" fn(share: &Share, len: usize, device: u32, at: &mut usize) -> Status,
     /// Ends one use of what `attach` gave. No copy may use it any more.
     pub detach: unsafe extern "C" fn(at: usize) -> Status,
-    /// Exports device memory as a dma-buf, in which it starts at `offset`. The caller closes it.
-    pub dmabuf:
-        extern "C" fn(address: usize, len: usize, fd: &mut c_int, offset: &mut u64) -> Status,
+    /// Lets go of the memory of other processes that is not in use.
+    pub trim: extern "C" fn() -> Status,
 
     /// Makes a device current on this thread, for a tool that calls the driver itself.
     pub select: extern "C" fn(device: u32) -> Status,

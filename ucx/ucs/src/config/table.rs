@@ -170,6 +170,14 @@ settings! {
     /// one system call.
     TCP_COALESCE, tcp_coalesce: bool = "y";
 
+    /// The size of each of the two pinned buffers through which a transfer between a GPU and
+    /// a link passes. It is kept between 64K and 64M.
+    GPU_STAGING_SIZE, gpu_staging_size: Size = "512K";
+
+    /// How many GPU allocations of other processes stay mapped between transfers. Their owners
+    /// cannot reuse that memory meanwhile.
+    GPU_IPC_CACHE, gpu_ipc_cache: u32 = "64";
+
     /// Allow hooks for memory events. n is the same as UCX_MEM_MMAP_HOOK_MODE=none.
     MEM_EVENTS, mem_events: bool = "y";
 

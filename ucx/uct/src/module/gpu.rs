@@ -4,10 +4,9 @@
 
 use std::ffi::{CStr, c_void};
 use std::fmt;
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use ucx_module::accelerator::{self, Kind, Place, Share};
+use ucx_module::accelerator::{self, Device, Kind, Place, Share};
 use ucx_module::{Accelerator, Module, Settings, Writer};
 use ucx_ucs::Result;
 use ucx_ucs::config::Config;
@@ -18,17 +17,6 @@ use ucx_ucs::status::result_of;
 pub struct Gpu {
     name: &'static str,
     table: &'static Accelerator,
-}
-
-/// What a GPU says about itself.
-#[derive(Clone, Debug, Default)]
-pub struct Device {
-    /// The product's name.
-    pub name: String,
-    /// Its PCI address, as `/sys/bus/pci/devices` has it.
-    pub bus: String,
-    /// The size of its memory.
-    pub bytes: u64,
 }
 
 impl Gpu {
@@ -96,12 +84,9 @@ impl Gpu {
         Ok(Attached { gpu: self, address })
     }
 
-    /// Exports device memory as a dma-buf, and says where in that it starts.
-    pub fn dmabuf(self, address: usize, len: usize) -> Result<(OwnedFd, u64)> {
-        let (mut fd, mut offset) = (-1, 0);
-        result_of((self.table.dmabuf)(address, len, &mut fd, &mut offset))?;
-        // SAFETY: the descriptor is new, and ours to close.
-        Ok((unsafe { OwnedFd::from_raw_fd(fd) }, offset))
+    /// Lets go of the memory of other processes that is not in use.
+    pub fn trim(self) {
+        (self.table.trim)();
     }
 
     /// Makes `device` current on this thread, for direct calls to the driver.
@@ -113,6 +98,12 @@ impl Gpu {
     pub fn symbol(self, name: &CStr) -> Option<NonNull<c_void>> {
         // SAFETY: the name is a C string.
         NonNull::new(unsafe { (self.table.symbol)(name.as_ptr()) })
+    }
+}
+
+impl PartialEq for Gpu {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.table, other.table)
     }
 }
 

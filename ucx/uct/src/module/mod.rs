@@ -17,8 +17,8 @@ use ucx_module::Module;
 use ucx_ucs::config::Config;
 
 pub use self::catalog::{ALL, CUDA, IB, RDMACM, ROCM};
-pub use self::gpu::{Allocation, Attached, Device, Gpu, Queue, Ticket};
-pub use ucx_module::accelerator::{CURRENT_DEVICE, Kind, Place, Share};
+pub use self::gpu::{Allocation, Attached, Gpu, Queue, Ticket};
+pub use ucx_module::accelerator::{CURRENT_DEVICE, Device, Kind, Place, Share};
 
 /// A module that may be installed.
 pub struct Known {

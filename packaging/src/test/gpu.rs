@@ -1,0 +1,92 @@
+//! What the `gpu` suite needs: the modules, and in its full form the vendors' own libraries.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Options;
+use super::harness::Variables;
+use super::suites::optional;
+use crate::files;
+use crate::install::{Recipe, Tree};
+use crate::process::{Run, step};
+use crate::provision::{self, conda};
+use crate::toolchain::Toolchain;
+
+/// Returns the variables that say where they are.
+pub fn provide(toolchain: &Toolchain, options: &Options) -> Result<Variables> {
+    let modules = modules(toolchain, &options.profile)?;
+    let mut variables: Variables = vec![("UCXRS_TEST_GPU_MODULES", modules.into())];
+    if options.short {
+        return Ok(variables);
+    }
+    let workspace = toolchain.workspace;
+    let from_conda = |name, spec, folder: &str| {
+        conda::environment(workspace, name, &[spec]).map(|prefix| prefix.join(folder))
+    };
+    let stubs = format!("targets/{}-linux/lib/stubs", toolchain.arch.name);
+    let libraries = [
+        (
+            "UCXRS_TEST_CUDA_STUB",
+            from_conda("cuda-stub", "cuda-driver-dev_linux-64=12", &stubs),
+        ),
+        ("UCXRS_TEST_HIP5", hip_5(toolchain)),
+        (
+            "UCXRS_TEST_HIP6",
+            from_conda("hip-6", "hip-runtime-amd=6", "lib"),
+        ),
+    ];
+    for (name, folder) in libraries {
+        variables.extend(optional(folder)?.map(|folder| (name, folder.into())));
+    }
+    Ok(variables)
+}
+
+/// They are kept out of the tree under test, so that the other suites see one without modules.
+fn modules(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
+    let names = ["cuda", "rocm"].map(str::to_owned);
+    let recipe = Recipe {
+        add_on: true,
+        modules: &names,
+        ..Recipe::new(profile)
+    };
+    let tree = Tree::build(toolchain, &recipe)?;
+    let folder = toolchain.scratch(profile).join("gpu-modules");
+    files::make_once(&folder, &tree.digest()?, || tree.install(&folder))?;
+    Ok(folder.join("lib/ucx"))
+}
+
+/// Debian 12's, unpacked with whatever it needs and this machine lacks. Installed, it would be
+/// found by the tests that want no driver.
+fn hip_5(toolchain: &Toolchain) -> Result<PathBuf> {
+    const PACKAGE: &str = "libamdhip64-5";
+    let workspace = toolchain.workspace;
+    let folder = workspace.scratch("hip-5");
+    files::make_once(&folder, PACKAGE, || {
+        provision::ensure_may_fetch(PACKAGE)?;
+        step("Fetching", PACKAGE);
+        let archives = tempfile::tempdir()?;
+        files::create_dir(&archives.path().join("partial"))?;
+        Command::new("apt-get")
+            .args(["install", "--yes", "--download-only", "--reinstall"])
+            .args(["--no-install-recommends", "-oDebug::NoLocking=true"])
+            .arg(format!(
+                "-oDir::Cache::archives={}",
+                archives.path().display()
+            ))
+            .arg(PACKAGE)
+            .read()?;
+        for entry in std::fs::read_dir(archives.path())? {
+            let file = entry?.path();
+            if file.extension().is_some_and(|kind| kind == "deb") {
+                Command::new("dpkg-deb")
+                    .arg("-x")
+                    .args([&file, &folder])
+                    .run()?;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(folder.join(format!("usr/lib/{}-linux-gnu", toolchain.arch.name)))
+}

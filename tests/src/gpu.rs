@@ -1,0 +1,88 @@
+//! The GPU modules, over the fake driver of `tests/gpu/fake`.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use crate::{Library, Run, c_compiler, prefix, repository, scratch};
+
+/// The modules, and fakes of both vendors' drivers.
+#[derive(Debug)]
+pub struct Rig {
+    modules: PathBuf,
+    drivers: PathBuf,
+}
+
+impl Rig {
+    /// Builds them on first use.
+    pub fn get() -> &'static Self {
+        static RIG: LazyLock<Rig> = LazyLock::new(|| {
+            let drivers = scratch("fake-gpu");
+            build_fake("cuda", "hip", &drivers.join("libcuda.so.1"));
+            build_fake("hip", "cuda", &drivers.join("libamdhip64.so.6"));
+            let modules = env::var_os("UCXRS_TEST_GPU_MODULES");
+            let modules = modules.map_or_else(install_modules, PathBuf::from);
+            Rig { modules, drivers }
+        });
+        &RIG
+    }
+
+    /// A command for `program` that finds the library, the modules and the fake drivers.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        self.command_with(&self.drivers, program)
+    }
+
+    /// The same with the drivers in `folder`.
+    pub fn command_with(&self, folder: &Path, program: impl AsRef<Path>) -> Command {
+        let library = Library::ours();
+        let path = env::join_paths([&library.lib(), folder]).expect("no folder has a colon");
+        let mut command = library.command(program);
+        command.env("LD_LIBRARY_PATH", path);
+        command.env("UCX_MODULE_DIR", &self.modules);
+        command
+    }
+
+    /// A [`command`](Self::command) for one of the installed tools.
+    pub fn tool(&self, name: &str) -> Command {
+        self.command(prefix().join("bin").join(name))
+    }
+}
+
+/// Compiles every source whose name does not start with that of the `other` interface.
+fn build_fake(interface: &str, other: &str, library: &Path) {
+    let folder = fs::read_dir(repository().join("tests/gpu/fake")).expect("the sources exist");
+    let sources = folder.flatten().filter(|entry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        name.ends_with(".c") && !name.starts_with(other)
+    });
+    // Another run of the tests may have the old file mapped.
+    let fresh = library.with_file_name(format!("{interface}.{}", std::process::id()));
+    let name = library.file_name().expect("a file").to_string_lossy();
+    c_compiler()
+        .args(["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror"])
+        .args([
+            "-shared",
+            "-fPIC",
+            "-pthread",
+            &format!("-Wl,-soname,{name}"),
+        ])
+        .args(sources.map(|entry| entry.path()))
+        .arg("-o")
+        .arg(&fresh)
+        .run_within(300)
+        .success();
+    fs::rename(fresh, library).expect("the folder is writable");
+}
+
+fn install_modules() -> PathBuf {
+    let add_on = scratch("gpu-modules");
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+        .current_dir(repository())
+        .args(["xtask", "install", "--add-on", "--modules=cuda,rocm"])
+        .args(["--profile=dev", "--prefix"])
+        .arg(&add_on)
+        .run_within(1800)
+        .success();
+    add_on.join("lib/ucx")
+}

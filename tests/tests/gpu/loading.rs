@@ -1,0 +1,109 @@
+//! What the modules say of each driver, and of none.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ucx_tests::gpu::Rig;
+use ucx_tests::{Run, prefix, scratch, skip};
+
+/// The line of `ucx_info -d` about a module. Nothing else may have been printed but its report.
+fn state_of(module: &str, mut info: Command) -> String {
+    let finished = info.arg("-d").run_within(120).success();
+    let is_report = finished.stdout.lines().all(|line| line.starts_with('#'));
+    assert!(finished.stderr.is_empty() && is_report, "{finished}");
+    let start = format!("# Module {module} is ");
+    let mut lines = finished.stdout.lines();
+    let state = lines.find_map(|line| line.strip_prefix(&start));
+    state.unwrap_or_else(|| panic!("{finished}")).to_owned()
+}
+
+fn info_with(drivers: &Path) -> Command {
+    Rig::get().command_with(drivers, prefix().join("bin/ucx_info"))
+}
+
+fn has_a_gpu() -> bool {
+    let has_one = ["/dev/nvidiactl", "/dev/kfd"].map(|file| Path::new(file).exists());
+    has_one.contains(&true)
+}
+
+#[test]
+fn without_a_driver_both_modules_say_why_they_are_off() {
+    if has_a_gpu() {
+        return skip("this machine has a GPU");
+    }
+    for (module, file) in [("cuda", "libcuda.so.1"), ("rocm", "libamdhip64.so")] {
+        let state = state_of(module, info_with(&scratch("no-driver")));
+        if state.starts_with("off: no device") {
+            skip(&format!("this machine has {file}"));
+            continue;
+        }
+        assert!(
+            state.starts_with("off: cannot find ") && state.contains(file),
+            "{state}"
+        );
+    }
+}
+
+#[test]
+fn a_driver_turns_its_module_on_only_if_it_has_a_device() {
+    for (module, error) in [
+        ("cuda", "CUDA_ERROR_NO_DEVICE"),
+        ("rocm", "hipErrorNoDevice"),
+    ] {
+        let mut info = Rig::get().tool("ucx_info");
+        info.env("FAKE_GPU_COUNT", "0");
+        let state = state_of(module, info);
+        assert!(
+            state.starts_with("off: no device") && state.contains(error),
+            "{state}"
+        );
+        let state = state_of(module, Rig::get().tool("ucx_info"));
+        assert!(state.starts_with("on: "), "{state}");
+    }
+}
+
+/// `variable` names the folder of one of the vendor's own libraries.
+fn reports_no_device(module: &str, variable: &str, error: &str) {
+    let Some(folder) = env::var_os(variable).map(PathBuf::from) else {
+        return skip(&format!(
+            "{variable} is not set; the suite's full form does that"
+        ));
+    };
+    if has_a_gpu() {
+        return skip("this machine has a GPU");
+    }
+    let state = state_of(module, info_with(&folder));
+    assert!(
+        state.starts_with("off: no device") && state.contains(error),
+        "{state}"
+    );
+
+    // A job that asks for the module is told once, and goes on without it.
+    let mut job = Rig::get().command_with(&folder, prefix().join("bin/ucx_perftest"));
+    job.env("UCX_TLS", format!("self,{module}"));
+    let finished = job
+        .args(["-l", "-t", "tag_bw", "-n", "10"])
+        .run_within(120)
+        .success();
+    let complaints: Vec<_> = finished.stderr.lines().collect();
+    assert!(
+        matches!(complaints[..], [only] if only.contains(error)),
+        "{finished}"
+    );
+}
+
+#[test]
+fn the_stub_of_cuda_reports_no_device() {
+    reports_no_device("cuda", "UCXRS_TEST_CUDA_STUB", "CUDA_ERROR_STUB_LIBRARY");
+}
+
+#[test]
+fn hip_5_reports_no_device() {
+    reports_no_device("rocm", "UCXRS_TEST_HIP5", "hipErrorNoDevice");
+}
+
+#[test]
+fn hip_6_reports_no_device() {
+    reports_no_device("rocm", "UCXRS_TEST_HIP6", "hipErrorNoDevice");
+}

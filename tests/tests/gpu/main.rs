@@ -1,0 +1,3 @@
+//! The GPU modules, on a fake driver and on the vendors' libraries without a GPU.
+
+mod loading;

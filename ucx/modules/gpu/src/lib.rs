@@ -1,0 +1,16 @@
+//! What the GPU modules share: everything but the calls to the driver.
+//!
+//! A module implements [`Driver`], and exports the [`table`] of it.
+
+mod driver;
+mod library;
+mod memory;
+mod peers;
+mod queue;
+mod state;
+mod table;
+
+pub use self::driver::{Driver, Entry, Failure, Handle, Identity, Native, Outcome, text_from};
+pub use self::library::Library;
+pub use self::state::{State, lock};
+pub use self::table::table;

@@ -1,0 +1,123 @@
+//! Telling kinds of memory apart, and allocating them.
+
+#![allow(unsafe_code)]
+
+use rustix::mm::{self, MapFlags, ProtFlags};
+use ucx_module::accelerator::{Kind, Place};
+use ucx_ucs::memtype_cache::Allocation;
+use ucx_ucs::{Error, Result};
+
+use crate::state::{Visit, lock};
+use crate::{Driver, Failure, Handle, Identity, State};
+
+/// What is remembered of an allocation.
+#[derive(Clone)]
+pub(crate) struct Known {
+    pub(crate) identity: Identity,
+    /// Nothing before it is first shared, and nothing inside if it cannot be.
+    pub(crate) handle: Option<Option<Handle>>,
+}
+
+impl<D: Driver> State<D> {
+    /// Nothing for the host's memory, pinned or not.
+    ///
+    /// No free is hooked, so each use asks the driver for the buffer's id. That one call is all
+    /// that an allocation costs after its first use, and a reused address cannot deceive it.
+    pub(crate) fn allocation_at(&self, address: usize) -> Option<Allocation<Known>> {
+        let driver = self.driver()?;
+        let identity = driver
+            .identify(address)
+            .filter(|it| it.kind != Kind::PINNED)?;
+        let is_current =
+            |known: &Allocation<Known>| identity.buffer != 0 && known.info.identity == identity;
+        if let Some(known) = lock(&self.known)
+            .lookup(address)
+            .filter(|it| is_current(it))
+        {
+            return Some(known.clone());
+        }
+        // The driver may wait for the GPU here, so the cache is not locked.
+        let range = driver.adopt(address).unwrap_or_else(|failure| {
+            tracing::debug!("the allocation at {address:#x} has no known length: {failure}");
+            address..address
+        });
+        let handle = (identity.kind != Kind::DEVICE || identity.buffer == 0).then_some(None);
+        let info = Known { identity, handle };
+        let found = Allocation { range, info };
+        lock(&self.known).insert(found.clone());
+        Some(found)
+    }
+
+    pub(crate) fn locate(&self, address: usize) -> Place {
+        let place = |Allocation { range, info }: Allocation<Known>| Place {
+            kind: info.identity.kind,
+            device: info.identity.device,
+            base: range.start,
+            len: range.len(),
+            buffer: info.identity.buffer,
+        };
+        self.allocation_at(address).map(place).unwrap_or_default()
+    }
+
+    pub(crate) fn allocate(&self, kind: Kind, device: u32, len: usize) -> Result<Place> {
+        let (driver, device) = self.resolve(device)?;
+        let _visit = Visit::to(driver, device).map_err(Failure::report)?;
+        let base = match kind {
+            Kind::PINNED => allocate_pinned(driver, len)?,
+            Kind::DEVICE | Kind::MANAGED => driver
+                .allocate(kind == Kind::MANAGED, len)
+                .map_err(Failure::report)?,
+            _ => return Err(Error::InvalidParam),
+        };
+        let buffer = driver.identify(base).map_or(0, |identity| identity.buffer);
+        Ok(Place {
+            kind,
+            device,
+            base,
+            len,
+            buffer,
+        })
+    }
+
+    /// # Safety
+    /// `place` must come from `allocate`, and be in use no more.
+    pub(crate) unsafe fn free(&self, place: &Place) -> Result {
+        let driver = self.driver().ok_or(Error::InvalidParam)?;
+        let visit = Visit::if_live(driver, place.device);
+        // After a reset the address may be someone else's.
+        let is_ours = visit.is_some()
+            && driver
+                .identify(place.base)
+                .is_some_and(|it| it.buffer == place.buffer);
+        // SAFETY: the caller's promise, and the driver still knows the memory as this allocation.
+        unsafe {
+            if place.kind != Kind::PINNED {
+                return if is_ours {
+                    driver.free(place.base).map_err(Failure::report)
+                } else {
+                    Ok(())
+                };
+            }
+            if is_ours {
+                driver.unpin(place.base).map_err(Failure::report)?;
+            }
+            mm::munmap(place.base as *mut _, place.len).map_err(|_| Error::InvalidParam)
+        }
+    }
+}
+
+/// The driver's own pinned memory would vanish in a reset. Ours merely becomes pageable.
+fn allocate_pinned(driver: &impl Driver, len: usize) -> Result<usize> {
+    let rights = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the mapping is new, and is unmapped only if it could not be pinned.
+    unsafe {
+        let pages = mm::mmap_anonymous(std::ptr::null_mut(), len, rights, MapFlags::PRIVATE);
+        let pages = pages.map_err(|_| Error::NoMemory)?;
+        if let Err(failure) = driver.pin(pages as usize, len) {
+            tracing::info!("cannot pin {len} bytes: {failure}");
+            let _ = mm::munmap(pages, len);
+            return Err(Error::NoMemory);
+        }
+        Ok(pages as usize)
+    }
+}

@@ -1,0 +1,171 @@
+//! The C table over a driver.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::{NonNull, null_mut};
+
+use ucx_module::accelerator::{self, Kind, Place, Share};
+use ucx_module::{Accelerator, Head, Settings, Status, Writer, guarded};
+use ucx_ucs::Error;
+
+use crate::queue::Queue;
+use crate::{Driver, Failure, lock};
+
+/// The table of the module whose driver is `D`.
+pub const fn table<D: Driver>() -> Accelerator {
+    Accelerator {
+        head: Head::of::<Accelerator>(),
+        configure: configure::<D>,
+        wake: wake::<D>,
+        describe: describe::<D>,
+        locate: locate::<D>,
+        allocate: allocate::<D>,
+        free: free::<D>,
+        open_queue: open_queue::<D>,
+        close_queue: close_queue::<D>,
+        copy: copy::<D>,
+        poll: poll::<D>,
+        share: share::<D>,
+        attach: attach::<D>,
+        detach: detach::<D>,
+        trim: trim::<D>,
+        select: select::<D>,
+        symbol: symbol::<D>,
+        stream: stream::<D>,
+    }
+}
+
+extern "C" fn configure<D: Driver>(settings: Settings<'_>) -> Status {
+    guarded(|| {
+        let most = settings.get("GPU_IPC_CACHE").and_then(|n| n.parse().ok());
+        lock(&D::state().imports).most_idle = most.ok_or(Error::InvalidParam)?;
+        Ok(())
+    })
+}
+
+extern "C" fn wake<D: Driver>(devices: &mut u32, mut why_not: Writer<'_>) -> Status {
+    guarded(|| {
+        let woken = D::state().wake().inspect_err(|why| why_not.write(why));
+        *devices = woken.map_err(|_| Error::NoDevice)?.1;
+        Ok(())
+    })
+}
+
+extern "C" fn describe<D: Driver>(
+    device: u32,
+    mut name: Writer<'_>,
+    mut bus: Writer<'_>,
+    bytes: &mut u64,
+) -> Status {
+    guarded(|| {
+        let (driver, device) = D::state().resolve(device)?;
+        let device = driver.describe(device).map_err(Failure::report)?;
+        name.write(&device.name);
+        bus.write(&device.bus.to_ascii_lowercase());
+        *bytes = device.bytes;
+        Ok(())
+    })
+}
+
+extern "C" fn locate<D: Driver>(address: usize, place: &mut Place) -> Status {
+    guarded(|| {
+        *place = D::state().locate(address);
+        Ok(())
+    })
+}
+
+extern "C" fn allocate<D: Driver>(kind: Kind, device: u32, len: usize, to: &mut Place) -> Status {
+    guarded(|| {
+        D::state()
+            .allocate(kind, device, len)
+            .map(|place| *to = place)
+    })
+}
+
+unsafe extern "C" fn free<D: Driver>(place: &Place) -> Status {
+    // SAFETY: the table's contract.
+    guarded(|| unsafe { D::state().free(place) })
+}
+
+extern "C" fn open_queue<D: Driver>(device: u32, queue: &mut *mut accelerator::Queue) -> Status {
+    guarded(|| {
+        let (driver, device) = D::state().resolve(device)?;
+        *queue = Box::into_raw(Box::new(Queue::new(driver, device))).cast();
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn close_queue<D: Driver>(queue: *mut accelerator::Queue) -> Status {
+    guarded(|| {
+        // SAFETY: the queue came from `open_queue`, and this is its last use.
+        drop(unsafe { Box::from_raw(queue.cast::<Queue<D>>()) });
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn copy<D: Driver>(
+    queue: *mut accelerator::Queue,
+    to: usize,
+    from: usize,
+    len: usize,
+    ticket: &mut u64,
+) -> Status {
+    // SAFETY: the queue came from `open_queue`, and the caller vouches for the ranges.
+    guarded(|| unsafe { (*queue.cast::<Queue<D>>()).copy(to, from, len) }.map(|it| *ticket = it))
+}
+
+unsafe extern "C" fn poll<D: Driver>(
+    queue: *mut accelerator::Queue,
+    awaited: u64,
+    reached: &mut u64,
+) -> Status {
+    // SAFETY: the queue came from `open_queue`.
+    let queue = unsafe { &mut *queue.cast::<Queue<D>>() };
+    guarded(|| queue.poll(awaited).map(|it| *reached = it))
+}
+
+unsafe extern "C" fn stream<D: Driver>(
+    queue: *mut accelerator::Queue,
+    to: &mut *mut c_void,
+) -> Status {
+    // SAFETY: the queue came from `open_queue`.
+    let queue = unsafe { &mut *queue.cast::<Queue<D>>() };
+    guarded(|| queue.native().map(|it| *to = it))
+}
+
+extern "C" fn share<D: Driver>(address: usize, to: &mut Share) -> Status {
+    guarded(|| D::state().share(address).map(|share| *to = share))
+}
+
+extern "C" fn attach<D: Driver>(share: &Share, len: usize, device: u32, at: &mut usize) -> Status {
+    guarded(|| D::state().attach(share, len, device).map(|it| *at = it))
+}
+
+unsafe extern "C" fn detach<D: Driver>(at: usize) -> Status {
+    // SAFETY: the table's contract.
+    guarded(|| unsafe { D::state().detach(at) })
+}
+
+extern "C" fn trim<D: Driver>() -> Status {
+    guarded(|| {
+        if let Some(driver) = D::state().driver() {
+            lock(&D::state().imports).keep_idle(driver, 0);
+        }
+        Ok(())
+    })
+}
+
+extern "C" fn select<D: Driver>(device: u32) -> Status {
+    guarded(|| {
+        let (driver, device) = D::state().resolve(device)?;
+        driver.select(device).map_err(Failure::report)
+    })
+}
+
+unsafe extern "C" fn symbol<D: Driver>(name: *const c_char) -> *mut c_void {
+    // SAFETY: the caller passes a C string.
+    let name = unsafe { CStr::from_ptr(name) };
+    let found = D::state().library().and_then(|it| it.symbol(name).ok());
+    found.map_or(null_mut(), NonNull::as_ptr)
+}
