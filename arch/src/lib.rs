@@ -15,6 +15,7 @@ pub mod memcpy;
 mod memo;
 mod os;
 pub mod patch;
+pub mod sum;
 pub mod syscall;
 
 pub use memcpy::{Reader, copy, copy_for};
