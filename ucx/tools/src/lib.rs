@@ -1,4 +1,4 @@
-//! What the `ucx_info` and `ucx_perftest` commands share.
+//! What the commands share.
 
 mod manual;
 

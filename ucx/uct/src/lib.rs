@@ -31,6 +31,7 @@ pub use lobby::{Caller, ListenerId};
 pub use network::Network;
 pub use poller::Poller;
 pub use resource::{Devices, Resource, ResourceKind, resources};
+pub use sys::interfaces::interface_addresses;
 pub use sys::shared_file::{Attachment, SharedFile, Ticket};
 
 /// The version of everything that passes between processes. Peers must agree on it exactly.

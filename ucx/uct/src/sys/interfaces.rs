@@ -33,6 +33,11 @@ impl Interface {
     }
 }
 
+/// Each address of the interfaces that are up and have a carrier, with its interface's name.
+pub fn interface_addresses() -> io::Result<Vec<(String, IpAddr)>> {
+    Ok(list()?.into_iter().map(|it| (it.name, it.ip)).collect())
+}
+
 /// Lists the IP addresses of the interfaces that are up and have a carrier.
 pub(crate) fn list() -> io::Result<Vec<Interface>> {
     let mut first = std::ptr::null_mut();

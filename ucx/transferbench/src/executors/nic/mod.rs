@@ -1,0 +1,318 @@
+//! The NIC executor: a sub-executor is a queue pair, which writes or reads its part by RDMA. One
+//! thread drives all the queue pairs of a NIC.
+
+mod abi;
+mod verbs;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use regex_lite::Regex;
+
+use super::{Engine, Iteration, Lane, Offer, Offers, Setup, Span, Terminal, parts};
+use crate::data::Buffer;
+use crate::job::NicTuning;
+use crate::machine::Nic;
+use crate::settings::Settings;
+use crate::settings::catalog::*;
+use crate::transfer::{ExecutorKind, Transfer};
+use verbs::{Adapter, Choice, CompletionQueue, QueuePair, Region, Remote};
+
+/// The most requests that a queue pair has under way.
+const WINDOW: usize = 16;
+
+pub struct Nics(Result<Vec<Arc<Adapter>>>);
+
+impl Nics {
+    /// It fails only for a bad setting.
+    pub fn find(settings: &Settings) -> Result<Self> {
+        let filter = settings.read(&TB_NIC_FILTER, |text| {
+            Regex::new(text).map_err(|error| error.to_string())
+        })?;
+        let choice = Choice {
+            port: settings.number(&IB_PORT_NUMBER)?,
+            gid_index: settings.number::<i64>(&IB_GID_INDEX)?.try_into().ok(),
+            roce_version: settings.number(&ROCE_VERSION)?,
+            prefers_ipv4: settings.read_or(
+                &IP_ADDRESS_FAMILY,
+                IP_ADDRESS_FAMILY.default,
+                |text| match text {
+                    "4" | "6" => Ok(text == "4"),
+                    _ => Err("expected 4 or 6".to_owned()),
+                },
+            )?,
+        };
+        Ok(Self(verbs::adapters(
+            |name| filter.as_ref().is_none_or(|filter| filter.is_match(name)),
+            &choice,
+        )))
+    }
+
+    /// The NICs, or why there is none.
+    pub fn describe(&self) -> Result<Vec<Nic>, String> {
+        let describe = |adapter: &Arc<Adapter>| Nic {
+            name: adapter.name.clone(),
+            is_active: adapter.is_active,
+            ..Nic::default()
+        };
+        Ok(self
+            .0
+            .as_ref()
+            .map_err(|error| format!("{error:#}"))?
+            .iter()
+            .map(describe)
+            .collect())
+    }
+}
+
+/// One buffer of a transfer, as the NIC at that end sees it.
+struct Side<'a> {
+    number: usize,
+    transfer: &'a Transfer,
+    buffer: &'a Buffer,
+    is_source: bool,
+    is_active: bool,
+}
+
+impl Engine for Nics {
+    fn lanes(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Lane>>> {
+        let mut by_nic = BTreeMap::<usize, Vec<Side>>::new();
+        for (number, transfer, ends) in setup.transfers(ExecutorKind::Nic) {
+            for (buffers, is_source) in [(&ends.sources, true), (&ends.destinations, false)] {
+                let is_active = is_source != transfer.pulls();
+                let nic = transfer
+                    .peer_nic
+                    .filter(|_| !is_active)
+                    .unwrap_or(transfer.executor.index);
+                for buffer in buffers {
+                    by_nic.entry(nic).or_default().push(Side {
+                        number,
+                        transfer,
+                        buffer,
+                        is_source,
+                        is_active,
+                    });
+                }
+            }
+        }
+        let lane = |(nic, sides): (usize, Vec<Side>)| -> Result<Box<dyn Lane>> {
+            let adapter = self
+                .0
+                .as_ref()
+                .ok()
+                .and_then(|all| all.get(nic))
+                .context("the NIC has gone")?;
+            Ok(Box::new(
+                Driver::new(adapter, setup.host.nics[nic].node, &sides, setup)
+                    .with_context(|| adapter.name.clone())?,
+            ))
+        };
+        by_nic.into_iter().map(lane).collect()
+    }
+}
+
+/// One end of one part of a transfer.
+struct End {
+    terminal: Terminal,
+    peer_rank: usize,
+    is_active: bool,
+    range: Range<usize>,
+    pair: QueuePair,
+    remote: Remote,
+    chunk: usize,
+}
+
+impl End {
+    fn chunks(&self) -> usize {
+        self.range.len().div_ceil(self.chunk)
+    }
+
+    /// Starts the `nth` request of an iteration. Its completion will have the `number`.
+    fn post(&self, number: usize, nth: usize) -> Result<()> {
+        let offset = self.range.start + nth % self.chunks() * self.chunk;
+        self.pair.post(
+            number,
+            !self.terminal.is_source,
+            &self.remote,
+            offset,
+            self.chunk.min(self.range.end - offset),
+        )
+    }
+}
+
+struct Driver {
+    adapter: Arc<Adapter>,
+    node: usize,
+    tuning: NicTuning,
+    repeats: usize,
+    ends: Vec<End>,
+    queue: Arc<CompletionQueue>,
+}
+
+impl Driver {
+    fn new(adapter: &Arc<Adapter>, node: usize, sides: &[Side], setup: &Setup) -> Result<Self> {
+        let (tuning, mut ends) = (&setup.job.tuning, Vec::new());
+        let pairs: usize = sides
+            .iter()
+            .filter(|side| side.is_active)
+            .map(|side| side.transfer.sub_executors)
+            .sum();
+        let queue = Arc::new(CompletionQueue::new(adapter, pairs.max(1) * WINDOW)?);
+        for &Side {
+            number,
+            transfer,
+            buffer,
+            is_source,
+            is_active,
+        } in sides
+        {
+            let [own, other] = if is_source {
+                [transfer.sources[0], transfer.destinations[0]]
+            } else {
+                [transfer.destinations[0], transfer.sources[0]]
+            };
+            let region =
+                Arc::new(Region::new(adapter, buffer, &tuning.nic).with_context(|| {
+                    let remedy = if own.kind.is_on_device() {
+                        "device memory needs the vendor's peer-memory driver"
+                    } else {
+                        "see `ulimit -l`"
+                    };
+                    format!(
+                        "cannot register {} bytes for transfer {number} ({remedy})",
+                        buffer.len()
+                    )
+                })?);
+            for (part, range) in parts(transfer, tuning).into_iter().enumerate() {
+                ends.push(End {
+                    terminal: Terminal {
+                        transfer: number,
+                        part,
+                        is_source,
+                    },
+                    peer_rank: other.rank,
+                    is_active,
+                    range,
+                    pair: QueuePair::new(&queue, &region, if is_active { WINDOW } else { 1 })?,
+                    remote: Remote::default(),
+                    chunk: tuning.nic.chunk_bytes,
+                });
+            }
+        }
+        Ok(Self {
+            adapter: adapter.clone(),
+            node,
+            tuning: tuning.nic,
+            repeats: tuning.sub_iterations,
+            ends,
+            queue,
+        })
+    }
+
+    fn failure(&self, end: &End) -> String {
+        format!(
+            "transfer {} on {} with rank {} failed",
+            end.terminal.transfer, self.adapter.name, end.peer_rank
+        )
+    }
+}
+
+impl Lane for Driver {
+    fn node(&self) -> Option<usize> {
+        self.ends
+            .iter()
+            .any(|end| end.is_active)
+            .then_some(self.node)
+    }
+
+    fn offers(&self) -> Result<Vec<Offer>> {
+        self.ends
+            .iter()
+            .map(|end| Offer::new(end.terminal, end.peer_rank, end.pair.describe()))
+            .collect()
+    }
+
+    fn connect(&mut self, offers: &Offers) -> Result<()> {
+        for end in &mut self.ends {
+            end.remote = offers.to(end.terminal)?;
+            end.chunk = end
+                .chunk
+                .min(self.adapter.port.most_bytes)
+                .min(end.remote.port.most_bytes)
+                .max(1);
+        }
+        self.ends.iter().try_for_each(|end| {
+            end.pair
+                .connect(&end.remote, &self.tuning)
+                .with_context(|| self.failure(end))
+        })
+    }
+
+    fn run(&mut self, iteration: &Iteration) -> Result<Vec<Span>> {
+        let requests = |end: &End| {
+            if end.is_active {
+                end.chunks() * self.repeats
+            } else {
+                0
+            }
+        };
+        let (mut ended, mut spans) = (vec![0; self.ends.len()], Vec::new());
+        let mut room = vec![abi::Completion::default(); self.tuning.poll_batch];
+        let active = self.ends.iter().filter(|end| end.is_active).count();
+        let start = iteration.now();
+        for nth in 0..WINDOW {
+            let mut ends = self
+                .ends
+                .iter()
+                .enumerate()
+                .filter(|(_, end)| nth < requests(end));
+            ends.try_for_each(|(number, end)| {
+                end.post(number, nth).with_context(|| self.failure(end))
+            })?;
+        }
+        iteration.wait(|| {
+            for (number, failure) in self.queue.poll(&mut room)? {
+                let end = &self.ends[number];
+                if let Some(failure) = failure {
+                    bail!("{}: {failure}", self.failure(end));
+                }
+                let next = ended[number] + WINDOW;
+                ended[number] += 1;
+                if next < requests(end) {
+                    end.post(number, next).with_context(|| self.failure(end))?;
+                } else if ended[number] == requests(end) {
+                    spans.push(Span {
+                        transfer: end.terminal.transfer,
+                        start,
+                        end: iteration.now(),
+                    });
+                }
+            }
+            Ok(spans.len() == active)
+        })?;
+        Ok(spans)
+    }
+
+    fn routes(&self) -> Vec<(usize, String)> {
+        let firsts = self
+            .ends
+            .iter()
+            .filter(|end| end.is_active && end.terminal.part == 0);
+        let route = |end: &End| {
+            format!(
+                "{}, RDMA {}",
+                self.adapter.name,
+                if end.terminal.is_source {
+                    "write"
+                } else {
+                    "read"
+                }
+            )
+        };
+        firsts
+            .map(|end| (end.terminal.transfer, route(end)))
+            .collect()
+    }
+}

@@ -1,0 +1,127 @@
+//! Threads that stay on their cores from test to test.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::thread::{CpuSet, sched_setaffinity};
+
+use super::{Halt, Iteration, Lane, Span};
+use crate::machine::Host;
+
+type Task = Box<dyn FnOnce() + Send>;
+
+/// Keeps the calling thread on these cores.
+pub fn pin(cores: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|&core| set.set(core));
+    sched_setaffinity(None, &set).with_context(|| format!("cannot run on the cores {cores:?}"))
+}
+
+/// A lane, and the thread that runs it.
+pub struct Seat {
+    pub lane: Arc<Mutex<Box<dyn Lane>>>,
+    thread: Option<Sender<Task>>,
+}
+
+/// The threads, by NUMA node and number within it.
+#[derive(Default)]
+pub struct Pool(BTreeMap<(usize, usize), Sender<Task>>);
+
+fn start(core: usize) -> Result<Sender<Task>> {
+    let ((sender, tasks), (report, pinned)) = (channel::<Task>(), channel());
+    let serve = move || {
+        if report.send(pin(&[core])).is_ok() {
+            tasks.iter().for_each(|task| task());
+        }
+    };
+    thread::Builder::new()
+        .spawn(serve)
+        .context("cannot start a thread")?;
+    pinned.recv()?.map(|()| sender)
+}
+
+impl Pool {
+    /// Gives each lane a thread, and each thread a core of its own while those last. Ranks that
+    /// have the same cores each start at their `share` of them: the nth of so many.
+    pub fn seat(
+        &mut self,
+        lanes: Vec<Box<dyn Lane>>,
+        host: &Host,
+        share: (usize, usize),
+    ) -> Result<Vec<Seat>> {
+        let mut taken = vec![0; host.nodes.len()];
+        let usable = |node: &usize| !host.nodes[*node].cores.is_empty();
+        let mut seats = Vec::new();
+        for lane in lanes {
+            // A lane that only drives a device can do so from any node.
+            let node = lane
+                .node()
+                .and_then(|node| [node].into_iter().chain(0..taken.len()).find(usable));
+            let mut thread = None;
+            if let Some(node) = node {
+                let (cores, nth) = (&host.nodes[node].cores, taken[node]);
+                taken[node] += 1;
+                let first = share.0 * (cores.len() / share.1).max(1);
+                thread = Some(match self.0.entry((node, nth)) {
+                    Entry::Occupied(known) => known.get().clone(),
+                    Entry::Vacant(new) => new
+                        .insert(start(cores[(first + nth) % cores.len()])?)
+                        .clone(),
+                });
+            }
+            seats.push(Seat {
+                lane: Arc::new(Mutex::new(lane)),
+                thread,
+            });
+        }
+        Ok(seats)
+    }
+}
+
+/// Runs one iteration. The lanes start together, once all of their threads are awake.
+pub fn iterate(seats: &[Seat], halt: &Halt) -> Result<Vec<Span>> {
+    let running = Vec::from_iter(
+        seats
+            .iter()
+            .filter_map(|seat| Some((&seat.lane, seat.thread.as_ref()?))),
+    );
+    let iteration = Iteration {
+        began: Instant::now(),
+        halt: halt.clone(),
+    };
+    let shared = Arc::new((iteration, AtomicUsize::new(running.len())));
+    let (report, outcomes) = channel();
+    for &(lane, thread) in &running {
+        let (lane, shared, report) = (lane.clone(), shared.clone(), report.clone());
+        let task = move || {
+            let (iteration, asleep) = &*shared;
+            asleep.fetch_sub(1, Relaxed);
+            let outcome = iteration
+                .wait(|| Ok(asleep.load(Relaxed) == 0))
+                .and_then(|()| {
+                    lane.lock()
+                        .map_err(|_| anyhow!("an executor has crashed"))?
+                        .run(iteration)
+                });
+            // Whoever hears the outcome may free the lane at once.
+            drop(lane);
+            let _ = report
+                .send(outcome.inspect_err(|error| iteration.halt.raise(format!("{error:#}"))));
+        };
+        if thread.send(Box::new(task)).is_err() {
+            halt.raise("an executor has crashed".to_owned());
+        }
+    }
+    drop(report);
+    let spans = Vec::from_iter(outcomes.iter().flatten());
+    halt.check()?;
+    ensure!(spans.len() == running.len(), "an executor has crashed");
+    Ok(spans.concat())
+}

@@ -1,0 +1,288 @@
+//! The presets about a pattern of traffic. Where there is no GPU, their devices are the NUMA nodes
+//! of all ranks.
+
+use anyhow::{Result, ensure};
+
+use super::plan::{Plan, Reading};
+use super::sites::{Copier, Site, matrix, pairs_of, ring_of, strided};
+use super::sweep::{Combinations, letters};
+use super::{Scene, nics};
+use crate::results::{Figure, Shape};
+use crate::settings::catalog::*;
+use crate::transfer::{Device, ExecutorKind, MAX_BUFFERS, MemoryKind};
+
+const MAX_SUBSETS: usize = 4096;
+
+pub fn pairs(scene: Scene) -> Result<Plan> {
+    let (sites, copier) = (scene.cpus_and_gpus()?, Copier::read(scene, &USE_GPU_DMA)?);
+    let mode: usize = scene.settings.number(&P2P_MODE)?;
+    let mut plan = Plan::default();
+    if mode != 2 {
+        plan.begin(matrix(Shape::Matrix, "One way", &sites));
+        for (from, to) in pairs_of(&sites) {
+            plan.trial(copier.possible(from, to))
+                .show(from, to, Reading::Sum);
+        }
+    }
+    if mode != 1 {
+        plan.begin(matrix(Shape::Matrix, "Each way, with both at once", &sites));
+        for (nth, &one) in sites.iter().enumerate() {
+            for &other in &sites[nth + 1..] {
+                if let Some((there, back)) =
+                    copier.possible(one, other).zip(copier.possible(other, one))
+                {
+                    let trial = plan.trial([]);
+                    trial.add(there, one, other);
+                    trial.add(back, other, one);
+                }
+            }
+        }
+    }
+    Ok(plan)
+}
+
+/// The copier of the presets in which all devices are alike.
+pub fn crowd_copier<'a>(scene: Scene<'a>, device: Device, gpu_memory: usize) -> Result<Copier<'a>> {
+    let (settings, mut copier) = (scene.settings, Copier::read(scene, &USE_DMA_EXEC)?);
+    if device == Device::Gpu {
+        copier.blocks = Some(settings.number(&NUM_SUB_EXEC)?);
+        if settings.is_given(&MEM_TYPE) || !settings.is_given(&GPU_MEM_TYPE) {
+            copier.gpu_memory = scene.memory_kind(device, &MEM_TYPE, gpu_memory)?;
+        }
+        return Ok(copier);
+    }
+    if settings.is_given(&NUM_SUB_EXEC) {
+        copier.threads = settings.number(&NUM_SUB_EXEC)?;
+    }
+    if settings.is_given(&MEM_TYPE) {
+        copier.cpu_memory = scene.memory_kind(device, &MEM_TYPE, 0)?;
+    }
+    Ok(copier)
+}
+
+/// The sets of sites within which all can reach each other: each rank's GPUs, or all CPUs.
+fn islands(sites: &[Site]) -> impl Iterator<Item = &[Site]> {
+    sites.chunk_by(|one, other| one.device == Device::Node || one.rank == other.rank)
+}
+
+/// How many sources and destinations each transfer has.
+fn parse_mode(text: &str) -> Result<(usize, usize), String> {
+    let counts = match text.split_once(':') {
+        Some((sources, destinations)) => sources.parse().ok().zip(destinations.parse().ok()),
+        None => text
+            .parse()
+            .ok()
+            .and_then(|mode: usize| [(1, 1), (1, 0), (0, 1)].get(mode).copied()),
+    };
+    let fits = |&(sources, destinations): &(usize, usize)| {
+        (1..=MAX_BUFFERS).contains(&sources.max(destinations))
+    };
+    counts.filter(fits).ok_or(format!(
+        "expected 0, 1, 2, or two counts up to {MAX_BUFFERS} as in 2:1"
+    ))
+}
+
+/// One test, without the NICs' ring.
+pub fn exchange(scene: Scene, sites: &[Site], copier: Copier) -> Result<Plan> {
+    let settings = scene.settings;
+    let (sources, destinations) = settings.read_or(&A2A_MODE, A2A_MODE.default, parse_mode)?;
+    let includes_self =
+        settings.switch_or(&A2A_LOCAL, islands(sites).all(|island| island.len() == 1))?;
+    let is_direct = settings.switch(&A2A_DIRECT)?;
+    let mut plan = Plan::new(matrix(Shape::Totalled, "All to all", sites));
+    let trial = plan.trial([]);
+    for (from, to) in islands(sites)
+        .flat_map(pairs_of)
+        .filter(|(from, to)| from != to || includes_self)
+    {
+        if is_direct
+            && from.device == Device::Gpu
+            && !scene.machine.host(from.rank).gpus[from.index]
+                .reaches
+                .contains(&to.index)
+        {
+            continue;
+        }
+        let mut transfer = copier.copy(from, to);
+        transfer.sources = transfer.sources.repeat(sources);
+        transfer.destinations = transfer.destinations.repeat(destinations);
+        trial.add(transfer, from, to);
+    }
+    Ok(plan)
+}
+
+pub fn all_to_all(scene: Scene) -> Result<Plan> {
+    let sites = scene.main_sites()?;
+    let copier = crowd_copier(scene, sites[0].device, 2)?;
+    let mut plan = exchange(scene, &sites, copier)?;
+    let mut tuning = scene.tuning.clone();
+    if sites[0].device == Device::Gpu {
+        tuning.gpu.shape.unroll = scene.settings.number_or(&GFX_UNROLL, 2)?;
+    }
+    plan.trials[0].vary("", &tuning);
+    nics::add_ring(scene, &sites, copier, &mut plan.trials[0])?;
+    Ok(plan)
+}
+
+pub fn rings(scene: Scene) -> Result<Plan> {
+    let sites = scene.main_sites()?;
+    let copier = crowd_copier(scene, sites[0].device, 0)?;
+    let stride = scene.settings.number(&STRIDE)?;
+    let size = scene.settings.optional_number(&RING_SIZE)?;
+    let mut plan = Plan::new(matrix(Shape::Totalled, "Rings", &sites));
+    let trial = plan.trial([]);
+    for island in islands(&sites) {
+        let (all, size) = (island.len(), size.unwrap_or(island.len()));
+        ensure!(
+            all % size == 0,
+            "RING_SIZE is {size}, which does not divide the {all} devices"
+        );
+        for (from, to) in strided(island, stride).chunks(size).flat_map(ring_of) {
+            trial.add(copier.copy(from, to), from, to);
+        }
+    }
+    nics::add_ring(scene, &sites, copier, trial)?;
+    Ok(plan)
+}
+
+pub fn one_to_all(scene: Scene) -> Result<Plan> {
+    let (settings, sites) = (scene.settings, scene.main_sites()?);
+    let centre = scene.chosen(&sites, &EXE_INDEX, 0)?;
+    let island = islands(&sites)
+        .find(|island| island.contains(&centre))
+        .unwrap_or(&sites);
+    let peers = Vec::from_iter(
+        island
+            .iter()
+            .copied()
+            .filter(|&peer| peer != centre || island.len() == 1),
+    );
+    let mut copier = Copier::read(scene, &USE_DMA_EXEC)?;
+    copier.blocks = copier.blocks.or(Some(4));
+    copier.pulls = settings.number::<usize>(&SWEEP_DIR)? == 1;
+
+    let (own, memories, executors) = if centre.device == Device::Gpu {
+        ("G", "GFUMPN", "GDBT")
+    } else {
+        ("C", "CBDKHN", "C")
+    };
+    let sources = letters(settings, &SWEEP_SRC, own, memories)?;
+    let destinations = letters(settings, &SWEEP_DST, own, memories)?;
+    let executors = letters(settings, &SWEEP_EXE, own, executors)?;
+    let least: usize = settings.number(&SWEEP_MIN)?;
+    let most = settings
+        .number_or::<usize>(&SWEEP_MAX, peers.len().min(MAX_SUBSETS))?
+        .min(peers.len());
+    let subsets = Vec::from_iter(
+        (least..=most)
+            .flat_map(|count| Combinations::new(peers.len(), count))
+            .take(MAX_SUBSETS + 1),
+    );
+    ensure!(
+        subsets.len() <= MAX_SUBSETS,
+        "the peers have more than {MAX_SUBSETS} sets; narrow SWEEP_MIN and SWEEP_MAX"
+    );
+
+    let mut plan = Plan::default();
+    let ends = sources.iter().flat_map(|&source| {
+        destinations
+            .iter()
+            .map(move |&destination| (source, destination))
+    });
+    for ((source, destination), executor) in
+        ends.flat_map(|ends| executors.iter().map(move |&executor| (ends, executor)))
+    {
+        let title = format!(
+            "{centre} {} its peers, {source} -> {executor} -> {destination}",
+            if copier.pulls { "from" } else { "to" }
+        );
+        plan.begin(Figure::new(Shape::Matrix, title, "Set"));
+        copier.gpu_executor = ExecutorKind::from_letter(executor).unwrap_or(copier.gpu_executor);
+        for (number, subset) in (1..).zip(&subsets) {
+            let trial = plan.trial([]);
+            for peer in subset.iter().map(|&nth| peers[nth]) {
+                let (from, to) = if copier.pulls {
+                    (peer, centre)
+                } else {
+                    (centre, peer)
+                };
+                let memory = |site: Site, letter| {
+                    Vec::from_iter(MemoryKind::from_letter(letter).map(|kind| site.memory(kind)))
+                };
+                let mut transfer = copier.copy(from, to);
+                (transfer.sources, transfer.destinations) =
+                    (memory(from, source), memory(to, destination));
+                if scene.can_run(&transfer) {
+                    trial.add(transfer, number, peer);
+                }
+            }
+        }
+    }
+    Ok(plan)
+}
+
+/// A copier for each number of sub-executors to try on `site`.
+fn by_count<'a>(scene: Scene<'a>, site: Site) -> Result<impl Iterator<Item = Copier<'a>>> {
+    let copier = Copier::read(scene, &USE_DMA_EXEC)?;
+    let usual_most = if site.device == Device::Gpu {
+        32
+    } else {
+        site.units(scene.machine).max(1)
+    };
+    let counts =
+        scene.settings.number(&SWEEP_MIN)?..=scene.settings.number_or(&SWEEP_MAX, usual_most)?;
+    Ok(counts.map(move |count| {
+        let mut copier = copier;
+        (copier.threads, copier.blocks, copier.workers, copier.pulls) =
+            (count, Some(count), count, false);
+        copier
+    }))
+}
+
+pub fn scaling(scene: Scene) -> Result<Plan> {
+    let local = scene.chosen(&scene.main_sites()?, &LOCAL_IDX, 0)?;
+    let sites = scene.cpus_and_gpus()?;
+    let mut plan = Plan::new(Figure::new(
+        Shape::Curves,
+        format!("{local} to each device"),
+        "Sub-executors",
+    ));
+    for copier in by_count(scene, local)? {
+        for &to in &sites {
+            plan.trial(copier.possible(local, to))
+                .show(copier.threads, to, Reading::Sum);
+        }
+    }
+    Ok(plan)
+}
+
+pub fn schmoo(scene: Scene) -> Result<Plan> {
+    let sites = scene.main_sites()?;
+    let local = scene.chosen(&sites, &LOCAL_IDX, 0)?;
+    let next = sites
+        .iter()
+        .position(|&site| site == local)
+        .map_or(0, |nth| (nth + 1) % sites.len());
+    let remote = scene.chosen(&sites, &REMOTE_IDX, next)?;
+    let mut plan = Plan::new(Figure::new(
+        Shape::Curves,
+        format!("{local}, with {remote} as the remote"),
+        "Sub-executors",
+    ));
+    for copier in by_count(scene, local)? {
+        for (place, other) in [("Local", local), ("Remote", remote)] {
+            for (action, reads, writes) in [
+                ("read", Some(other), None),
+                ("write", None, Some(other)),
+                ("copy", Some(local), Some(other)),
+            ] {
+                let mut transfer = copier.copy(local, other);
+                [transfer.sources, transfer.destinations] = [reads, writes]
+                    .map(|site| Vec::from_iter(site.map(|site| copier.memory(site))));
+                let trial = plan.trial(scene.can_run(&transfer).then_some(transfer));
+                trial.show(copier.threads, format!("{place} {action}"), Reading::Sum);
+            }
+        }
+    }
+    Ok(plan)
+}

@@ -1,0 +1,227 @@
+//! `smoketest`: whether each executor that is there moves the right data.
+
+use anyhow::{Result, ensure};
+
+use super::Scene;
+use super::nics::Fabric;
+use super::sites::{Copier, Site, pairs_of, ring_of};
+use crate::bench::{Bench, Validation};
+use crate::check::check;
+use crate::output::Table;
+use crate::settings::catalog::*;
+use crate::transfer::ExecutorKind::{self, BatchedDma, Cpu, Dma, Kernel, Nic, TensorMover, Ucp};
+use crate::transfer::{Device, MemoryKind, Transfer, parse_size, spell_size};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pattern {
+    Upload,
+    Download,
+    Push,
+    Pull,
+    Broadcast,
+    Gather,
+    AllToAll,
+    Sum,
+    Fill,
+}
+use Pattern::*;
+
+impl Pattern {
+    fn name(self) -> &'static str {
+        let names = [
+            "host to device",
+            "device to host",
+            "write to the next",
+            "read from the last",
+            "broadcast",
+            "gather",
+            "all to all",
+            "sum",
+            "fill",
+        ];
+        names[self as usize]
+    }
+}
+
+/// `TEST_LIST` counts these from 1.
+#[rustfmt::skip]
+const CHECKS: [(ExecutorKind, Pattern); 28] = [
+    (Dma, Upload), (Dma, Download), (Dma, Push), (Dma, Pull), (Dma, Broadcast), (Dma, Gather), (Dma, AllToAll),
+    (Kernel, Upload), (Kernel, Download), (Kernel, Push), (Kernel, Pull), (Kernel, Broadcast), (Kernel, Gather), (Kernel, AllToAll),
+    (Kernel, Sum), (Kernel, Fill), (BatchedDma, Broadcast), (TensorMover, Push),
+    (Cpu, Push), (Cpu, Pull), (Cpu, Broadcast), (Cpu, Sum), (Cpu, Fill),
+    (Ucp, Push), (Ucp, Pull), (Ucp, AllToAll), (Nic, Push), (Nic, Pull),
+];
+
+/// The test of one check. `count` is the sub-executors, by default all of a device's.
+fn transfers(
+    scene: Scene,
+    (kind, pattern): (ExecutorKind, Pattern),
+    count: Option<usize>,
+) -> Result<Vec<Transfer>> {
+    let device = if kind == Nic {
+        Device::Node
+    } else {
+        kind.device()
+    };
+    scene
+        .machine
+        .require(0, kind.device(), 0)
+        .map_err(anyhow::Error::msg)?;
+    let (sites, mut all) = (scene.sites(device)?, Vec::new());
+    for island in sites.chunk_by(|one, other| kind.crosses_ranks() || one.rank == other.rank) {
+        let pairs: Vec<(Site, Site)> = match pattern {
+            Push | Pull | Sum => ring_of(island).collect(),
+            Upload | Download | Fill => island.iter().map(|&site| (site, site)).collect(),
+            Broadcast => vec![(island[0], island[0])],
+            Gather => island.iter().map(|&site| (site, island[0])).collect(),
+            AllToAll => pairs_of(island).collect(),
+        };
+        for (from, to) in pairs {
+            let pulls = matches!(pattern, Pull | Gather);
+            let (copier, by) = (Copier::plain(scene, 1), if pulls { to } else { from });
+            let (source, destination) = (copier.memory(from), copier.memory(to));
+            if kind == Nic {
+                all.push(
+                    Fabric {
+                        scene,
+                        queue_pairs: count.unwrap_or(2),
+                        reads: pulls,
+                    }
+                    .through_nearest(source, destination)?,
+                );
+                continue;
+            }
+            let mut transfer = Transfer::copy(source, by.executor(kind), destination, scene.bytes);
+            transfer.sub_executors = count.unwrap_or(if kind == Ucp {
+                2
+            } else {
+                by.units(scene.machine).max(1)
+            });
+            match pattern {
+                Upload => transfer.sources[0].kind = MemoryKind::NearGpu,
+                Download => transfer.destinations[0].kind = MemoryKind::NearGpu,
+                Broadcast => {
+                    transfer.destinations = island
+                        .iter()
+                        .cycle()
+                        .take(island.len().clamp(2, 8))
+                        .map(|&to| copier.memory(to))
+                        .collect()
+                }
+                Sum => transfer.sources.push(destination),
+                Fill => transfer.sources.clear(),
+                _ => {}
+            }
+            all.push(transfer);
+        }
+    }
+    ensure!(!all.is_empty(), "the settings leave no device");
+    check(&all, scene.machine).map_err(|refusal| anyhow::anyhow!(refusal.cause))?;
+    Ok(all)
+}
+
+fn parse_sizes(text: &str) -> Result<Vec<usize>, String> {
+    let positive = |size| {
+        if size > 0 {
+            Ok(size)
+        } else {
+            Err("a size cannot be 0 here".to_owned())
+        }
+    };
+    text.split(',')
+        .map(|size| parse_size(size.trim()).and_then(positive))
+        .collect()
+}
+
+fn parse_counts(text: &str) -> Result<Vec<Option<usize>>, String> {
+    let count = |text: &str| match text.trim() {
+        "all" => Ok(None),
+        text => text
+            .parse()
+            .ok()
+            .filter(|&count| count > 0)
+            .map(Some)
+            .ok_or("expected positive numbers or `all`, with commas between".to_owned()),
+    };
+    text.split(',').map(count).collect()
+}
+
+pub fn run(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
+    let settings = bench.settings;
+    let sizes = match bytes {
+        Some(bytes) => crate::script::sizes(bytes, settings)?,
+        None => settings.read_or(&SIZE_LIST, SIZE_LIST.default, parse_sizes)?,
+    };
+    let counts = settings.read_or(&GFX_SE_LIST, GFX_SE_LIST.default, parse_counts)?;
+    let most_for_a_block = settings.read_or(&SE_MAX_BYTES, SE_MAX_BYTES.default, parse_size)?;
+    let chosen = settings.list(&TEST_LIST)?;
+    ensure!(
+        chosen.iter().all(|&number| number <= CHECKS.len()),
+        "TEST_LIST: the last check is {}",
+        CHECKS.len()
+    );
+    bench.schedule.iterations = settings.number_or(&NUM_ITERATIONS, 2)?;
+    bench.schedule.warmups = settings.number_or(&NUM_WARMUPS, 0)?;
+    (bench.schedule.validation, bench.schedule.continues_on_error) = (Validation::Always, true);
+
+    let mut table = Table::with_text_in(&[1, 2]);
+    table.row(
+        ["Test", "Executor", "Pattern"]
+            .map(String::from)
+            .into_iter()
+            .chain(sizes.iter().map(|&size| spell_size(size))),
+    );
+    table.rule();
+    let mut reasons = Vec::new();
+    for (number, check) in (1..)
+        .zip(CHECKS)
+        .filter(|(number, _)| chosen.is_empty() || chosen.contains(number))
+    {
+        let mut row = vec![
+            number.to_string(),
+            check.0.name().to_owned(),
+            check.1.name().to_owned(),
+        ];
+        for &size in &sizes {
+            let mut has_passed = None;
+            for &count in if check.0 == Dma {
+                &[Some(1)]
+            } else {
+                &counts[..]
+            } {
+                let is_too_slow = |transfer: &Transfer| {
+                    matches!(check.0, Kernel | TensorMover)
+                        && size / transfer.sub_executors > most_for_a_block
+                };
+                match transfers(Scene::of(bench, size), check, count) {
+                    Ok(all) if all.iter().any(is_too_slow) => {}
+                    Ok(all) => {
+                        *has_passed.get_or_insert(true) &= bench.run(&all)?.mismatches.is_empty()
+                    }
+                    Err(error) => reasons.push(format!("SKIP: {error:#}")),
+                }
+            }
+            row.push(
+                has_passed
+                    .map_or(
+                        "SKIP",
+                        |has_passed| if has_passed { "PASS" } else { "FAIL" },
+                    )
+                    .to_owned(),
+            );
+        }
+        table.row(row);
+    }
+    reasons.sort();
+    reasons.dedup();
+    ensure!(
+        !bench.tests.is_empty(),
+        "no check can run\n{}",
+        reasons.join("\n")
+    );
+    bench.printer.table(&table)?;
+    reasons
+        .iter()
+        .try_for_each(|reason| bench.printer.line(reason))
+}

@@ -1,0 +1,267 @@
+//! The presets that run the same transfers with different settings.
+
+use anyhow::{Result, ensure};
+
+use super::Scene;
+use super::patterns::{crowd_copier, exchange};
+use super::plan::{Plan, Reading, carry_out};
+use super::sites::Copier;
+use crate::bench::Bench;
+use crate::grammar::Script;
+use crate::job::{BlockOrder, KernelShape};
+use crate::results::{Figure, Shape};
+use crate::settings::catalog::*;
+use crate::task::DEFAULT_BYTES;
+use crate::transfer::{Device, ExecutorKind, MAX_BUFFERS, Transfer};
+
+/// The two routines take turns at going first.
+fn memcpy_rounds(scene: Scene) -> Result<Plan> {
+    let node = scene.chosen(&scene.sites(Device::Node)?, &LOCAL_IDX, 0)?;
+    let mut counts = scene.settings.list_or(
+        &NUM_SUB_EXECS,
+        &format!("1,{}", node.units(scene.machine).max(1)),
+    )?;
+    counts.dedup();
+    let mut plan = Plan::new(Figure::new(
+        Shape::Matrix,
+        format!("Copies on {node}, median of the rounds"),
+        "Threads",
+    ));
+    for count in counts {
+        let mut routines = [scene.tuning.cpu_copy.as_str(), "libc"];
+        for _ in 0..scene.settings.number::<usize>(&NUM_ROUNDS)? {
+            for routine in routines {
+                let mut tuning = scene.tuning.clone();
+                tuning.cpu_copy = routine.to_owned();
+                let trial = plan.trial([Copier::plain(scene, count).copy(node, node)]);
+                trial
+                    .show(count, routine, Reading::Sum)
+                    .vary(&format!("TB_CPU_COPY={routine}"), &tuning);
+            }
+            routines.reverse();
+        }
+    }
+    Ok(plan)
+}
+
+pub fn memcpy(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
+    carry_out(memcpy_rounds, bytes.unwrap_or(DEFAULT_BYTES), bench)?;
+    let Figure {
+        rows,
+        columns,
+        cells,
+        ..
+    } = &bench.figures[0];
+    for (threads, cells) in rows.iter().zip(cells) {
+        if let [Some(own), Some(libc)] = cells[..] {
+            bench.printer.line(&format!(
+                "Threads {threads}: {} is {:.2} times as fast as libc",
+                columns[0],
+                own / libc
+            ))?;
+        }
+    }
+    Ok(())
+}
+
+fn block_sizes(scene: Scene, default: &str) -> Result<Vec<usize>> {
+    let sizes = scene.settings.list_or(&BLOCKSIZES, default)?;
+    ensure!(
+        sizes.iter().all(|size| size % 32 == 0),
+        "BLOCKSIZES must be multiples of 32"
+    );
+    Ok(sizes)
+}
+
+/// A row for each shape of the kernel, and a column for each number of blocks.
+fn by_shape(
+    scene: Scene,
+    title: &str,
+    shapes: Vec<KernelShape>,
+    counts: &[usize],
+    transfers: &[Transfer],
+    reading: Reading,
+) -> Plan {
+    let mut plan = Plan::new(Figure::new(Shape::Matrix, title, "Kernel\\Blocks"));
+    for shape in shapes {
+        let (
+            KernelShape {
+                threads,
+                unroll,
+                word_size,
+                temporal,
+            },
+            mut tuning,
+        ) = (shape, scene.tuning.clone());
+        tuning.gpu.shape = shape;
+        let name = format!("block {threads} unroll {unroll} word {word_size} temporal {temporal}");
+        for &count in counts {
+            plan.trial(with_count(transfers, count))
+                .show(&name, count, reading)
+                .vary(&name, &tuning);
+        }
+    }
+    plan
+}
+
+fn with_count(transfers: &[Transfer], sub_executors: usize) -> impl Iterator<Item = Transfer> {
+    transfers.iter().map(move |transfer| Transfer {
+        sub_executors,
+        ..transfer.clone()
+    })
+}
+
+/// Each of the shapes, with each of the values in one field.
+fn cross(
+    shapes: Vec<KernelShape>,
+    values: Vec<usize>,
+    field: fn(&mut KernelShape) -> &mut usize,
+) -> Vec<KernelShape> {
+    let with = |mut shape, value| {
+        *field(&mut shape) = value;
+        shape
+    };
+    shapes
+        .into_iter()
+        .flat_map(|shape| values.iter().map(move |&value| with(shape, value)))
+        .collect()
+}
+
+fn shapes(scene: Scene, unrolls: &str) -> Result<Vec<KernelShape>> {
+    let shapes = cross(
+        vec![scene.tuning.gpu.shape],
+        block_sizes(scene, "256,512,768,1024")?,
+        |shape| &mut shape.threads,
+    );
+    Ok(cross(
+        shapes,
+        scene.settings.list_or(&UNROLLS, unrolls)?,
+        |shape| &mut shape.unroll,
+    ))
+}
+
+pub fn all_to_all(scene: Scene) -> Result<Plan> {
+    let counts = scene.settings.list_or(&NUM_SUB_EXECS, "4,8,12,16,24,32")?;
+    let exchange = exchange(
+        scene,
+        &scene.sites(Device::Gpu)?,
+        crowd_copier(scene, Device::Gpu, 2)?,
+    )?;
+    let transfers = &exchange.trials[0].transfers;
+    Ok(by_shape(
+        scene,
+        "The slowest transfer of all to all",
+        shapes(scene, "1,2,3,4,6,8")?,
+        &counts,
+        transfers,
+        Reading::Slowest,
+    ))
+}
+
+/// The copies of the transfer that `variable` spells.
+fn spelled(scene: Scene, variable: &Variable) -> Result<Vec<Transfer>> {
+    let triplet = scene.settings.text(variable)?.unwrap_or_default();
+    let script = Script::parse(
+        variable.name.to_owned(),
+        &format!("1 1 {triplet}"),
+        scene.machine,
+    )?;
+    let once = Vec::from_iter(script.tests().flat_map(|test| test.with_size(scene.bytes)));
+    Ok(vec![once; scene.settings.number(&NUM_TRANSFERS)?].concat())
+}
+
+pub fn kernel(scene: Scene) -> Result<Plan> {
+    let counts = scene.settings.list_or(&NUM_SUB_EXECS, "4,8,16,32,64")?;
+    let word_sizes = scene.settings.list(&WORDSIZES)?;
+    ensure!(!word_sizes.contains(&3), "WORDSIZES must be 1, 2 or 4");
+    let shapes = cross(shapes(scene, "1,2,4,8,16")?, word_sizes, |shape| {
+        &mut shape.word_size
+    });
+    let shapes = cross(shapes, scene.settings.list(&TEMPORAL_MODES)?, |shape| {
+        &mut shape.temporal
+    });
+    Ok(by_shape(
+        scene,
+        "The kernel",
+        shapes,
+        &counts,
+        &spelled(scene, &GFX_TRANSFER)?,
+        Reading::Sum,
+    ))
+}
+
+pub fn mover(scene: Scene) -> Result<Plan> {
+    let (settings, transfers) = (scene.settings, spelled(scene, &TDM_TRANSFER)?);
+    let counts = settings.list_or(&NUM_SUB_EXECS, "2,4,8,16,32,64")?;
+    let (stagings, orders) = (settings.list(&LDS_BYTES)?, settings.list(&BLOCK_ORDERS)?);
+    ensure!(
+        stagings.iter().all(|bytes| bytes % 16 == 0),
+        "LDS_BYTES must be multiples of 16"
+    );
+    let (mut plan, mut tuning) = (
+        Plan::new(Figure::new(
+            Shape::Matrix,
+            "The tensor mover",
+            "Mover\\Blocks",
+        )),
+        scene.tuning.clone(),
+    );
+    for threads in block_sizes(scene, "64,128,256,512,1024")? {
+        for (&staging, &order) in stagings
+            .iter()
+            .flat_map(|staging| orders.iter().map(move |order| (staging, order)))
+        {
+            let gpu = &mut tuning.gpu;
+            (gpu.mover_threads, gpu.mover_staging_bytes, gpu.mover_order) =
+                (threads, staging, BlockOrder::ALL[order]);
+            let name = format!("block {threads} staging {staging} order {order}");
+            for &count in &counts {
+                plan.trial(with_count(&transfers, count))
+                    .show(&name, count, Reading::Sum)
+                    .vary(&name, &tuning);
+            }
+        }
+    }
+    Ok(plan)
+}
+
+pub fn batches(scene: Scene) -> Result<Plan> {
+    let (settings, gpus) = (scene.settings, scene.sites(Device::Gpu)?);
+    let (own, copier) = (
+        scene.chosen(&gpus, &EXE_INDEX, 0)?,
+        Copier::read(scene, &USE_DMA_EXEC)?,
+    );
+    let includes_self = settings.switch_or(&LOCAL_COPY, gpus.len() == 1)?;
+    let peers = gpus
+        .iter()
+        .filter(|&&gpu| gpu.rank == own.rank && (gpu != own || includes_self));
+    let destinations = Vec::from_iter(peers.take(MAX_BUFFERS).map(|&gpu| copier.memory(gpu)));
+    let mut plan = Plan::new(Figure::new(
+        Shape::Matrix,
+        format!("{own} to each of {} GPUs", destinations.len()),
+        "Executor",
+    ));
+    for (kind, counts) in [
+        (ExecutorKind::Dma, vec![1]),
+        (
+            ExecutorKind::BatchedDma,
+            settings.list_or(&NUM_SUB_EXECS, "1,2,4,8")?,
+        ),
+        (ExecutorKind::Kernel, settings.list(&GFX_SUB_EXECS)?),
+    ] {
+        for sub_executors in counts {
+            let transfer = Transfer {
+                executor: own.executor(kind),
+                destinations: destinations.clone(),
+                sub_executors,
+                ..copier.copy(own, own)
+            };
+            plan.trial([transfer]).show(
+                format!("{}:{sub_executors}", kind.name()),
+                "Each",
+                Reading::Sum,
+            );
+        }
+    }
+    Ok(plan)
+}

@@ -1,0 +1,288 @@
+//! One rank's part in a test, step by step as rank 0 asks.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Buffer, Fill, Mismatch, Pages, Storage, Tile};
+use crate::executors::cpu::Cpus;
+use crate::executors::nic::Nics;
+use crate::executors::pool::{self, Pool, Seat};
+use crate::executors::ucp::Ucp;
+use crate::executors::{Ends, Engine, Halt, Lane, Offer, Offers, Setup, Span};
+use crate::job::Job;
+use crate::machine::Host;
+use crate::output::log;
+use crate::settings::Settings;
+use crate::settings::catalog::{TB_SHOW_ALL_NUMA, TB_SINGLE_LOG, TB_VERBOSE};
+use crate::transfer::{Memory, MemoryKind};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Allocate and fill the buffers, and make the lanes.
+    Prepare {
+        job: Job,
+        share_of_cores: (usize, usize),
+    },
+    Connect(Vec<Offer>),
+    Iterate,
+    CheckSources,
+    CheckDestinations {
+        corrupt: Option<usize>,
+    },
+    ClearDestinations,
+    /// Say what carried the transfers. Every rank still has its lanes.
+    Routes,
+    Release,
+}
+
+/// Each request fills at most one field.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Reply {
+    pub offers: Vec<Offer>,
+    pub spans: Vec<Span>,
+    pub mismatches: Vec<String>,
+    pub routes: Vec<(usize, String)>,
+}
+
+/// The tiles of one fill, made when first needed.
+#[derive(Default)]
+struct Tiles {
+    fill: Option<Fill>,
+    sources: BTreeMap<usize, Tile>,
+    sums: BTreeMap<usize, Tile>,
+}
+
+/// A test that is ready to run. The lanes go before the buffers that they use.
+#[derive(Default)]
+struct Prepared {
+    seats: Vec<Seat>,
+    ends: Vec<Ends>,
+    /// How many sources each transfer has, here or elsewhere.
+    source_counts: Vec<usize>,
+}
+
+pub struct Rank {
+    pub number: usize,
+    pub host: Host,
+    pub halt: Halt,
+    is_verbose: bool,
+    test: Prepared,
+    tiles: Tiles,
+    pool: Pool,
+    ucp: Ucp,
+    nics: Nics,
+}
+
+impl Rank {
+    pub fn new(number: usize, settings: &Settings) -> Result<Self> {
+        // Each UCP worker holds several descriptors. Where this fails, the old limit may do.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
+
+        let gpus = Err("the GPU executors are not implemented in ucx-rs".to_owned());
+        let nics = Nics::find(settings)?;
+        Ok(Self {
+            number,
+            host: Host::discover(
+                Path::new("/"),
+                settings.switch(&TB_SHOW_ALL_NUMA)?,
+                gpus,
+                nics.describe(),
+            )?,
+            halt: Halt::default(),
+            is_verbose: settings.switch(&TB_VERBOSE)?
+                && (number == 0 || !settings.switch(&TB_SINGLE_LOG)?),
+            test: Prepared::default(),
+            tiles: Tiles::default(),
+            pool: Pool::default(),
+            ucp: Ucp::default(),
+            nics,
+        })
+    }
+
+    pub fn handle(&mut self, request: Request) -> Result<Reply> {
+        let mut reply = Reply::default();
+        match request {
+            Request::Prepare {
+                job,
+                share_of_cores,
+            } => {
+                self.prepare(&job, share_of_cores)?;
+                self.each_lane(|lane| lane.offers().map(|offers| reply.offers.extend(offers)))?;
+            }
+            Request::Connect(offers) => {
+                let offers = Offers::new(offers);
+                self.each_lane(|lane| lane.connect(&offers))?;
+            }
+            Request::Iterate => reply.spans = pool::iterate(&self.test.seats, &self.halt)?,
+            Request::CheckSources => {
+                reply.mismatches = self.mismatches("source", self.sources())?
+            }
+            Request::CheckDestinations { corrupt } => {
+                if let Some(offset) = corrupt {
+                    self.destinations()
+                        .try_for_each(|(_, buffer, _)| buffer.corrupt(offset))?;
+                }
+                reply.mismatches = self.mismatches("destination", self.destinations())?;
+            }
+            Request::ClearDestinations => self.clear()?,
+            Request::Routes => self.each_lane(|lane| {
+                reply.routes.extend(lane.routes());
+                Ok(())
+            })?,
+            Request::Release => self.test = Prepared::default(),
+        }
+        Ok(reply)
+    }
+
+    fn say(&self, message: impl FnOnce() -> String) {
+        if self.is_verbose {
+            log(&format!("[rank {}] {}", self.number, message()));
+        }
+    }
+
+    fn each_lane(&self, mut visit: impl FnMut(&mut dyn Lane) -> Result<()>) -> Result<()> {
+        (self.test.seats.iter()).try_for_each(|seat| {
+            visit(
+                &mut **seat
+                    .lane
+                    .lock()
+                    .map_err(|_| anyhow!("an executor has crashed"))?,
+            )
+        })
+    }
+
+    fn allocate(&self, memory: &Memory, len: usize, job: &Job) -> Result<Buffer> {
+        let (offset, name) = (
+            job.tuning.byte_offset,
+            format!("{}{}", memory.kind.letter(), memory.index),
+        );
+        let node = &self.host.nodes[self.host.node_of(memory)];
+        let storage: Result<Arc<dyn Storage>> =
+            Pages::new(offset + len, node, memory.kind != MemoryKind::Unpinned)
+                .map(|pages| Arc::new(pages) as _);
+        let buffer = Buffer::new(
+            storage.with_context(|| format!("cannot allocate {len} bytes of {name}"))?,
+            offset,
+            len,
+        );
+        self.say(|| format!("{len} bytes of {name} at {:#x}", buffer.address()));
+        Ok(buffer)
+    }
+
+    fn prepare(&mut self, job: &Job, share_of_cores: (usize, usize)) -> Result<()> {
+        let fill = &job.tuning.fill;
+        if self.tiles.fill.as_ref() != Some(fill) {
+            self.tiles = Tiles {
+                fill: Some(fill.clone()),
+                ..Tiles::default()
+            };
+        }
+        self.test = Prepared::default();
+        for transfer in &job.transfers {
+            let allocate = |memories: &[Memory]| {
+                let own = memories.iter().filter(|memory| memory.rank == self.number);
+                own.map(|memory| self.allocate(memory, transfer.bytes, job))
+                    .collect::<Result<_>>()
+            };
+            let ends = Ends {
+                sources: allocate(&transfer.sources)?,
+                destinations: allocate(&transfer.destinations)?,
+            };
+            let count = transfer.sources.len();
+            for nth in 0..count {
+                self.tiles
+                    .sources
+                    .entry(nth)
+                    .or_insert_with(|| fill.source(nth));
+            }
+            self.tiles
+                .sums
+                .entry(count)
+                .or_insert_with(|| fill.sum(count));
+            self.test.ends.push(ends);
+            self.test.source_counts.push(count);
+        }
+        self.sources()
+            .try_for_each(|(_, buffer, tile)| buffer.fill(tile.bytes()))?;
+        self.clear()?;
+
+        let setup = Setup {
+            host: &self.host,
+            job,
+            ends: &self.test.ends,
+        };
+        let mut lanes = Vec::new();
+        for engine in [&mut Cpus as &mut dyn Engine, &mut self.ucp, &mut self.nics] {
+            lanes.extend(engine.lanes(&setup)?);
+        }
+        self.test.seats = self.pool.seat(lanes, &self.host, share_of_cores)?;
+        self.say(|| format!("prepared {} lanes", self.test.seats.len()));
+        Ok(())
+    }
+
+    /// Each source, by the numbers of its transfer and of itself, and what it should hold.
+    fn sources(&self) -> impl Iterator<Item = ((usize, usize), &Buffer, &Tile)> {
+        self.test
+            .ends
+            .iter()
+            .enumerate()
+            .flat_map(move |(transfer, ends)| {
+                (ends.sources.iter().enumerate())
+                    .map(move |(nth, buffer)| ((transfer, nth), buffer, &self.tiles.sources[&nth]))
+            })
+    }
+
+    /// The same, for destinations.
+    fn destinations(&self) -> impl Iterator<Item = ((usize, usize), &Buffer, &Tile)> {
+        self.test
+            .ends
+            .iter()
+            .enumerate()
+            .flat_map(move |(transfer, ends)| {
+                let sum = &self.tiles.sums[&self.test.source_counts[transfer]];
+                (ends.destinations.iter().enumerate())
+                    .map(move |(nth, buffer)| ((transfer, nth), buffer, sum))
+            })
+    }
+
+    fn clear(&self) -> Result<()> {
+        self.destinations()
+            .try_for_each(|(_, buffer, tile)| buffer.clear(tile))
+    }
+
+    fn mismatches<'a>(
+        &self,
+        role: &str,
+        buffers: impl Iterator<Item = ((usize, usize), &'a Buffer, &'a Tile)>,
+    ) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        for ((transfer, nth), buffer, tile) in buffers {
+            if let Some(Mismatch {
+                offset,
+                expected,
+                actual,
+            }) = buffer.first_mismatch(tile)?
+            {
+                let [expected, actual] = [expected, actual]
+                    .map(|bits| format!("{:?} ({bits:#010x})", f32::from_bits(bits)));
+                let rank = self.number;
+                found.push(format!(
+                    "transfer {transfer}: mismatch at byte offset {offset} of {role} {nth} on rank {rank}: expected {expected}, found {actual}"
+                ));
+            }
+        }
+        Ok(found)
+    }
+}

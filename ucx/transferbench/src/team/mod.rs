@@ -1,0 +1,239 @@
+//! The ranks of a job. Rank 0 reads the command line and leads; the others do as it asks. Only
+//! requests and results pass through it, never the transfers' data.
+
+mod launch;
+mod pmi;
+mod pmix;
+mod wire;
+
+use std::io::ErrorKind;
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+
+use crate::machine::{Host, Machine};
+use crate::output::log;
+use crate::rank::{Rank, Reply, Request};
+pub use launch::Launch;
+use wire::{Answer, Hello, Inlet, Order, Outlet};
+
+const RETRY: Duration = Duration::from_millis(20);
+const HELLO_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Rank 0's view of the job. Dropping it ends the other ranks.
+pub struct Team {
+    local: Rank,
+    followers: Vec<(usize, Outlet)>,
+    answers: Receiver<Answer>,
+    pub machine: Machine,
+    /// [`Machine::share_of_cores`], for each rank.
+    pub shares_of_cores: Vec<(usize, usize)>,
+    /// What the others are told at the end, if the job has failed.
+    pub failure: Option<String>,
+}
+
+impl Team {
+    /// Waits for the other ranks.
+    pub fn gather(local: Rank, launch: &Launch) -> Result<Self> {
+        let (sender, answers) = channel();
+        let machine = Machine(vec![local.host.clone()]);
+        let mut team = Self {
+            local,
+            followers: Vec::new(),
+            answers,
+            machine,
+            shares_of_cores: Vec::new(),
+            failure: None,
+        };
+        if launch.ranks > 1 {
+            let joined = team.admit_all(&launch.listen()?, launch, &sender);
+            joined.inspect_err(|error| team.failure = Some(format!("{error:#}")))?;
+        }
+        team.shares_of_cores = (0..launch.ranks)
+            .map(|rank| team.machine.share_of_cores(rank))
+            .collect();
+        Ok(team)
+    }
+
+    fn admit_all(
+        &mut self,
+        listener: &TcpListener,
+        launch: &Launch,
+        sender: &Sender<Answer>,
+    ) -> Result<()> {
+        let mut hosts: Vec<Option<Host>> = vec![None; launch.ranks];
+        hosts[0] = Some(self.local.host.clone());
+        let deadline = Instant::now() + launch.patience;
+        listener.set_nonblocking(true)?;
+        while let Some(missing) = hosts.iter().position(Option::is_none) {
+            self.local.halt.check()?;
+            let (stream, address) = match listener.accept() {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::WouldBlock | ErrorKind::ConnectionAborted
+                    ) =>
+                {
+                    let seconds = launch.patience.as_secs();
+                    ensure!(
+                        Instant::now() < deadline,
+                        "rank {missing} has not joined in {seconds} s (TB_JOIN_SECONDS)"
+                    );
+                    thread::sleep(RETRY);
+                    continue;
+                }
+                accepted => accepted.context("cannot accept a rank")?,
+            };
+            match greet(stream, launch, &hosts) {
+                Ok((hello, outlet, inlet)) => {
+                    self.listen_to(
+                        format!("rank {} ({})", hello.rank, hello.host.name),
+                        inlet,
+                        sender.clone(),
+                    )?;
+                    self.followers.push((hello.rank, outlet));
+                    hosts[hello.rank] = Some(hello.host);
+                }
+                Err(error) => log(&format!("[WARN] turned away {address}: {error:#}")),
+            }
+        }
+        self.machine = Machine(hosts.into_iter().flatten().collect());
+        Ok(())
+    }
+
+    /// A thread of its own hears of a rank's failure even while this rank's lanes wait for it.
+    fn listen_to(&self, who: String, mut inlet: Inlet, sender: Sender<Answer>) -> Result<()> {
+        let halt = self.local.halt.clone();
+        let listen = move || {
+            loop {
+                let answer = match inlet.receive::<Answer>() {
+                    Ok(answer) => answer.map_err(|cause| format!("{who}: {cause}")),
+                    Err(error) => Err(format!("{who} has died: {error:#}")),
+                };
+                let answer = answer.inspect_err(|reason| halt.raise(reason.clone()));
+                let has_failed = answer.is_err();
+                if sender.send(answer).is_err() || has_failed {
+                    return;
+                }
+            }
+        };
+        thread::Builder::new()
+            .spawn(listen)
+            .map(drop)
+            .context("cannot start a thread")
+    }
+
+    /// Has every rank carry out its request at the same time, and merges their replies.
+    pub fn ask_each(&mut self, mut request_for: impl FnMut(usize) -> Request) -> Result<Reply> {
+        self.local.halt.check()?;
+        for (rank, outlet) in &mut self.followers {
+            let sent = outlet.send(&Order::Do(request_for(*rank).into()));
+            sent.with_context(|| format!("rank {rank} has died"))?;
+        }
+        let mut all = self.local.handle(request_for(0))?;
+        for _ in &self.followers {
+            let reply = self.answers.recv()?.map_err(Error::msg)?;
+            all.offers.extend(reply.offers);
+            all.spans.extend(reply.spans);
+            all.mismatches.extend(reply.mismatches);
+            all.routes.extend(reply.routes);
+        }
+        Ok(all)
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        let crash = thread::panicking().then(|| "rank 0 has crashed".to_owned());
+        let end = Order::End(self.failure.take().or(crash));
+        for (_, outlet) in &mut self.followers {
+            // A rank that cannot be told has gone already.
+            let _ = outlet.send(&end);
+        }
+    }
+}
+
+fn greet(
+    stream: TcpStream,
+    launch: &Launch,
+    hosts: &[Option<Host>],
+) -> Result<(Hello, Outlet, Inlet)> {
+    let (mut outlet, mut inlet) = wire::open(stream, launch.delay)?;
+    let hello: Hello = inlet
+        .receive_within(HELLO_PATIENCE)
+        .context("it is no rank")?;
+    let Hello {
+        dialect,
+        rank,
+        ranks,
+        ..
+    } = &hello;
+    let refusal = if *dialect != wire::dialect() {
+        format!(
+            "rank {rank} is {dialect}, but rank 0 is {}",
+            wire::dialect()
+        )
+    } else if *ranks != launch.ranks {
+        format!(
+            "rank {rank} expects {ranks} ranks, but rank 0 expects {}",
+            launch.ranks
+        )
+    } else if !matches!(hosts.get(*rank), Some(None)) {
+        format!("rank {rank} has joined already; give each process its own TB_RANK")
+    } else {
+        return Ok((hello, outlet, inlet));
+    };
+    outlet.send(&Order::End(Some(refusal.clone())))?;
+    bail!(refusal)
+}
+
+/// Does what rank 0 asks, until that ends the job.
+pub fn follow(mut rank: Rank, launch: &Launch) -> Result<()> {
+    let (host, port) = launch.find_leader()?;
+    let deadline = Instant::now() + launch.patience;
+    let stream = loop {
+        match TcpStream::connect((host.as_str(), port)) {
+            Ok(stream) => break stream,
+            Err(error) if Instant::now() > deadline => {
+                bail!(
+                    "cannot reach rank 0 at {host}, port {port}: {error}; see TB_MASTER_ADDR and TB_MASTER_IFACE"
+                )
+            }
+            Err(_) => thread::sleep(5 * RETRY),
+        }
+    };
+    let (mut outlet, mut inlet) = wire::open(stream, launch.delay)?;
+    outlet.send(&Hello {
+        dialect: wire::dialect(),
+        rank: rank.number,
+        ranks: launch.ranks,
+        host: rank.host.clone(),
+    })?;
+
+    let ((sender, requests), halt) = (channel(), rank.halt.clone());
+    let listener = thread::Builder::new().spawn(move || {
+        let failure = loop {
+            match inlet.receive() {
+                Ok(Order::Do(request)) => drop(sender.send(*request)),
+                Ok(Order::End(failure)) => break failure,
+                Err(error) => break Some(format!("rank 0 has died: {error:#}")),
+            }
+        };
+        failure.inspect(|reason| halt.raise(reason.clone()))
+    })?;
+    for request in requests {
+        let answer: Answer = rank.handle(request).map_err(|error| format!("{error:#}"));
+        // If this fails, the listener finds out why.
+        let _ = outlet.send(&answer);
+    }
+    match listener
+        .join()
+        .map_err(|_| anyhow!("the listener has crashed"))?
+    {
+        Some(reason) => bail!("rank {} stops: {reason}", rank.number),
+        None => Ok(()),
+    }
+}
