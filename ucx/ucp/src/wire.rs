@@ -10,6 +10,10 @@ use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_uct::POLLED_PREFIX;
 
+/// The longest tagged or active message that comes with its data, for which a receiver may have to
+/// allocate. Anything longer goes by rendezvous.
+pub(crate) const MAX_EAGER: usize = 16 << 30;
+
 trait Field: Sized {
     fn len(&self) -> usize;
     fn put(self, room: &mut SpanMut<'_>);

@@ -55,6 +55,12 @@ impl Greeting {
         [&MAGIC[..], &flags, &from, &to, &self.secret.0].concat()
     }
 
+    /// Whether a greeting of our wire version could start with `bytes`.
+    pub(crate) fn may_start_with(bytes: &[u8]) -> bool {
+        let start = MAGIC.iter().chain([&WIRE_VERSION]);
+        bytes.iter().zip(start).all(|(got, wanted)| got == wanted)
+    }
+
     /// Nothing if the bytes are not a greeting of our wire version.
     pub(crate) fn unpack(mut bytes: &[u8]) -> Option<Self> {
         let (MAGIC, [WIRE_VERSION, flags]) = (pop(&mut bytes)?, pop(&mut bytes)?) else {

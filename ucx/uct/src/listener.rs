@@ -1,50 +1,79 @@
-//! A listening socket of either family.
+//! A listening socket of either family, and how long its callers wait for a free descriptor.
 
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::SocketFlags;
 
 use crate::link::Carrier;
 use crate::poller::{Poller, Watched};
-use crate::sys::host;
+use crate::sys::{host, socket};
+
+/// Callers wait this long for a shortage to pass. Then they are turned away, so that they fail.
+const SHORTAGE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Since when callers have had to wait.
+#[derive(Debug, Default)]
+pub(crate) struct Shortage(Option<Instant>);
+
+impl Shortage {
+    /// Reports `error` once, though each tick meets it again. False when it has lasted too long.
+    pub(crate) fn may_pass(&mut self, error: &io::Error) -> bool {
+        let since = self.0.get_or_insert_with(|| {
+            tracing::error!("cannot accept a peer: {}", host::explain(error));
+            Instant::now()
+        });
+        since.elapsed() < SHORTAGE_PATIENCE
+    }
+
+    pub(crate) fn end(&mut self) {
+        self.0 = None;
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Listener {
     pub(crate) socket: Watched,
     poller: Arc<Poller>,
     carrier: Carrier,
-    /// A failure is reported once, though each tick meets it again.
-    is_failing: bool,
+    shortage: Shortage,
 }
 
 impl Listener {
     pub(crate) fn new(socket: OwnedFd, poller: &Arc<Poller>, carrier: Carrier) -> io::Result<Self> {
-        let socket = Watched::new(socket, poller, carrier)?;
         Ok(Self {
-            socket,
+            socket: Watched::new(socket, poller, carrier)?,
             poller: Arc::clone(poller),
             carrier,
-            is_failing: false,
+            shortage: Shortage::default(),
         })
     }
 
-    /// The next waiting connection. Without a free descriptor, it stays waiting.
+    /// The next waiting connection. Without a free descriptor, it stays waiting for a while.
     pub(crate) fn accept(&mut self) -> Option<Watched> {
-        let accepted = match rustix::net::accept_with(
-            &self.socket,
-            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        ) {
-            Ok(socket) => Watched::new(socket, &self.poller, self.carrier),
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => return None,
+        let take =
+            || rustix::net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK);
+        let accepted = match take() {
+            Ok(socket) => Watched::new(socket, &self.poller, self.carrier).map(Some),
+            Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
+            // The kernel looks for a descriptor before it looks for a caller.
+            Err(_) if !socket::becomes(&self.socket, PollFlags::IN, Timespec::default()) => {
+                Ok(None)
+            }
             Err(error) => Err(error.into()),
         };
-        if let (Err(error), false) = (&accepted, self.is_failing) {
-            tracing::error!("cannot accept a peer: {}", host::explain(error));
+        match &accepted {
+            Err(error) if self.shortage.may_pass(error) => return None,
+            Err(_) => self
+                .poller
+                .with_spare_descriptor(|| while take().is_ok() {}),
+            Ok(_) => {}
         }
-        self.is_failing = accepted.is_err();
-        accepted.ok()
+        self.shortage.end();
+        accepted.ok()?
     }
 }

@@ -11,6 +11,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use crate::link::Carrier;
+use crate::sys::fork::Withheld;
 
 const BATCH: usize = 32;
 const NO_TIME: Timespec = Timespec {
@@ -26,6 +27,8 @@ pub struct Poller {
     epoll: OwnedFd,
     /// Only a worker that can sleep pays for these.
     wakers: Option<Wakers>,
+    /// Even turning a caller away takes a descriptor.
+    spare: Mutex<Option<OwnedFd>>,
     process: u32,
 }
 
@@ -40,11 +43,13 @@ struct Wakers {
 impl Poller {
     pub(crate) fn new(can_sleep: bool) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let spare = Mutex::new(Some(epoll.try_clone()?));
         let process = std::process::id();
         if !can_sleep {
             return Ok(Self {
                 epoll,
                 wakers: None,
+                spare,
                 process,
             });
         }
@@ -61,6 +66,7 @@ impl Poller {
                 alarm,
                 alarm_time: Mutex::new(Instant::now()),
             }),
+            spare,
             process,
         })
     }
@@ -68,6 +74,14 @@ impl Poller {
     /// Whether this is a forked child's copy. All that it refers to is still the parent's.
     pub(crate) fn is_inherited(&self) -> bool {
         self.process != std::process::id()
+    }
+
+    /// Frees a descriptor for the time of `work`.
+    pub(crate) fn with_spare_descriptor(&self, work: impl FnOnce()) {
+        let mut spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        *spare = None;
+        work();
+        *spare = self.epoll.try_clone().ok();
     }
 
     /// Wakes whoever sleeps on the poller, or else the next one to try. Any thread may call it.
@@ -154,6 +168,8 @@ impl AsFd for Poller {
 /// A socket that is in the poller for as long as it is open.
 #[derive(Debug)]
 pub(crate) struct Watched {
+    /// First, so that it is dropped before the socket is closed.
+    _withheld: Withheld,
     fd: OwnedFd,
     poller: Arc<Poller>,
     token: u64,
@@ -170,6 +186,7 @@ impl Watched {
             EventFlags::IN,
         )?;
         Ok(Self {
+            _withheld: Withheld::new(fd.as_raw_fd()),
             fd,
             poller: Arc::clone(poller),
             token,
@@ -214,7 +231,7 @@ impl AsFd for Watched {
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        // Closing is not enough while a forked child holds a copy of the descriptor.
+        // Closing is not enough while there is a copy of the descriptor.
         if !self.is_inherited() {
             let _ = epoll::delete(&self.poller.epoll, &self.fd);
         }

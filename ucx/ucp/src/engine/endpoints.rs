@@ -18,7 +18,7 @@ use super::pairing::Pair;
 use super::{ConnectionEvent, Engine};
 use crate::memory::{RemoteKey, RemoteMemory};
 use crate::selection::{MemoryType, Operation};
-use crate::wire::Party;
+use crate::wire::{MAX_EAGER, Party};
 use crate::worker::{Endpoint, ErrorHandler, Worker};
 
 slotmap::new_key_type! {
@@ -167,7 +167,8 @@ impl Engine {
         key
     }
 
-    /// Checks that the peer is within reach, but connects nothing.
+    /// Checks that the peer is within reach. It connects only if the application wants to hear of
+    /// the peer's failure, which takes a link to notice.
     pub(crate) fn create_endpoint(
         &mut self,
         worker: &Worker,
@@ -199,6 +200,11 @@ impl Engine {
         self.endpoints.introduce(key, address);
         self.endpoints.states[key].route.get_or_insert(route);
         self.announce_protocols(key);
+        let params = &self.endpoints.states[key].params;
+        if params.reports_peer_failure && params.error_handler.is_some() {
+            // The handler hears of a failure.
+            let _ = self.path(key);
+        }
         Ok(self.endpoints.states[key].handle())
     }
 
@@ -234,11 +240,11 @@ impl Engine {
             [Operation::Tagged, Operation::Blocking, Operation::Active].map(|operation| {
                 match operation {
                     Operation::Tagged | Operation::Blocking if is_throttled => 0,
-                    _ => {
-                        self.policy
-                            .threshold(&route, MemoryType::Host, operation)
-                            .len
-                    }
+                    _ => self
+                        .policy
+                        .threshold(&route, MemoryType::Host, operation)
+                        .len
+                        .min(MAX_EAGER),
                 }
             });
         let state = &mut self.endpoints.states[key];

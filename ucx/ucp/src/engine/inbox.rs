@@ -24,7 +24,7 @@ use crate::datatype::Sink;
 use crate::matching::{Posted, Unexpected};
 use crate::memory::{Readings, Regions};
 use crate::request::Completion;
-use crate::wire::{AM_KIND, Header, Offer, Party, STREAM_KIND, TAG_KIND, Target};
+use crate::wire::{AM_KIND, Header, MAX_EAGER, Offer, Party, STREAM_KIND, TAG_KIND, Target};
 
 slotmap::new_key_type! {
     pub(super) struct FetchKey;
@@ -191,6 +191,9 @@ impl Inbox {
             return Err(Violation);
         }
         match header {
+            Header::TagLong { len, .. } | Header::Am { len, .. } if len > MAX_EAGER => {
+                return Err(Violation);
+            }
             Header::Tag { tag } => self.on_tag(link, tag, data),
             Header::TagLong { tag, len } => return self.on_long_tag(link, tag, len, data),
             Header::TagSync { tag, send } => self.on_sync_tag(link, tag, send, data),

@@ -8,6 +8,7 @@ use std::marker::PhantomPinned;
 use std::pin::Pin;
 use std::ptr::NonNull;
 
+use rustix::mm::{self, MapFlags, ProtFlags};
 use ucx_abi::{ucp_request_cleanup_callback_t, ucp_request_init_callback_t};
 use ucx_ucs::{Error, Result};
 
@@ -60,6 +61,30 @@ fn start_of(slot: Request) -> *mut u8 {
         .wrapping_sub(Request::HEADER_SIZE)
 }
 
+/// The engine's tables double with the requests, and abort the process if they cannot. So requests
+/// have to run out first, where the address space is limited or memory is not overcommitted.
+fn check_headroom(requests: usize) -> Result {
+    const TABLE_BYTES_PER_REQUEST: usize = 1024;
+    if requests < 1024 || !requests.is_power_of_two() {
+        return Ok(());
+    }
+    let (len, flags) = (
+        requests * TABLE_BYTES_PER_REQUEST,
+        MapFlags::PRIVATE | MapFlags::NORESERVE,
+    );
+    // SAFETY: the kernel chooses the address, and nothing uses the mapping.
+    let tried = unsafe {
+        mm::mmap_anonymous(std::ptr::null_mut(), len, ProtFlags::WRITE, flags)
+            .and_then(|start| mm::munmap(start, len))
+    };
+    tried.map_err(|_| {
+        tracing::error!(
+            "no memory for more than {requests} requests; free some, or check `ulimit -v`"
+        );
+        Error::NoMemory
+    })
+}
+
 impl Pool {
     pub(crate) fn new(application: RequestLayout, lock: Lock) -> Result<Pin<Box<Self>>> {
         let size = application.size.saturating_add(Request::HEADER_SIZE);
@@ -105,6 +130,7 @@ impl Pool {
 
     #[cold]
     fn grow(&self) -> Result<Request> {
+        check_headroom(self.slots.borrow().len())?;
         // SAFETY: the layout is never empty, since it includes the header.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(self.slot_layout) })
             .ok_or(Error::NoMemory)?;

@@ -96,7 +96,7 @@ impl Endpoint {
 }
 
 impl Worker {
-    /// Makes an endpoint to `peer`. It connects when it first sends.
+    /// Makes an endpoint to `peer`. It connects when it first sends, or at once if it handles errors.
     pub fn create_endpoint(
         &self,
         peer: Address,

@@ -17,6 +17,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+            let reason = format!("{error}; raise the limit with `ulimit -n`");
+            Err(ConfigError::bad_file(path, Error::Io, reason))
+        }
         Err(error) => Err(ConfigError::bad_file(path, Error::Io, error)),
         Ok(length) if length as u64 > MAX_FILE_BYTES => {
             let reason = "it is larger than the limit of 1 MiB";

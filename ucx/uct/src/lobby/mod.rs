@@ -6,6 +6,7 @@
 
 mod line;
 mod note;
+mod reception;
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,14 +23,15 @@ use ucx_ucs::{Error, Result};
 pub use self::line::Caller;
 use self::line::{Line, say};
 use self::note::Note;
+use self::reception::Reception;
 use crate::address::{Address, WorkerId};
 use crate::contract::{Profile, Receiver, Sent, Traffic, Transport, Urgency};
 use crate::link::{Carrier, Slot};
-use crate::listener::Listener;
+
 use crate::poller::{Poller, Watched};
-use crate::silent::Silent;
-use crate::sys::{host, socket};
-use crate::tcp;
+use crate::silent::{self, Punctuality};
+use crate::sys::host;
+use crate::tcp::{self, Keepalive};
 
 slotmap::new_key_type! {
     /// A socket address on which a worker listens.
@@ -39,7 +41,7 @@ slotmap::new_key_type! {
 #[derive(Debug)]
 enum Stage {
     /// A client whose socket is still connecting.
-    Dialling(Box<Note>),
+    Dialling,
     /// A client that waits for the decision.
     Asking,
     /// A server that waits for this client to confirm.
@@ -51,6 +53,15 @@ struct Meeting {
     line: Line,
     remote: SocketAddr,
     stage: Stage,
+    /// What a client needs to call, or to call again.
+    call: Option<Box<Call>>,
+}
+
+#[derive(Debug)]
+struct Call {
+    request: Note,
+    local: SocketAddr,
+    punctuality: Punctuality,
 }
 
 /// A socket on which the other side has said its part.
@@ -82,9 +93,8 @@ pub(crate) enum Outcome {
 #[derive(Debug)]
 pub(crate) struct Lobby {
     poller: Arc<Poller>,
-    listeners: SlotMap<ListenerId, Listener>,
-    /// Accepted sockets whose request is not whole yet.
-    strangers: Silent<(ListenerId, Line)>,
+    keepalive: Option<Keepalive>,
+    reception: Reception,
     /// Nothing for a link whose outcome waits to be taken.
     links: SlotMap<Slot, Option<Meeting>>,
     by_socket: FxHashMap<RawFd, Slot>,
@@ -94,11 +104,11 @@ pub(crate) struct Lobby {
 }
 
 impl Lobby {
-    pub(crate) fn new(poller: &Arc<Poller>) -> Self {
+    pub(crate) fn new(poller: &Arc<Poller>, keepalive: Option<Keepalive>) -> Self {
         Self {
             poller: Arc::clone(poller),
-            listeners: SlotMap::with_key(),
-            strangers: Silent::default(),
+            keepalive,
+            reception: Reception::default(),
             links: SlotMap::with_key(),
             by_socket: FxHashMap::default(),
             outcomes: Vec::new(),
@@ -107,22 +117,11 @@ impl Lobby {
     }
 
     pub(crate) fn listen(&mut self, at: SocketAddr) -> Result<(ListenerId, SocketAddr)> {
-        let open = || {
-            let socket = bound_socket(at)?;
-            net::listen(&socket, i32::MAX)?;
-            let address = tcp::local_address(&socket)?;
-            io::Result::Ok((
-                Listener::new(socket, &self.poller, Carrier::Lobby)?,
-                address,
-            ))
-        };
-        let (listener, address) = open().map_err(|error| refusal("listen at", at, &error))?;
-        Ok((self.listeners.insert(listener), address))
+        self.reception.listen(at, &self.poller)
     }
 
     pub(crate) fn stop_listening(&mut self, id: ListenerId) {
-        self.listeners.remove(id);
-        self.strangers.retain(|(listener, _)| *listener != id);
+        self.reception.stop_listening(id);
     }
 
     /// Starts a call, and returns its link and our end's address.
@@ -144,7 +143,12 @@ impl Lobby {
             client_id,
             client: client.clone(),
         };
-        let slot = self.add(socket, to, Stage::Dialling(Box::new(request)))?;
+        let call = Call {
+            request,
+            local,
+            punctuality: Punctuality::start(),
+        };
+        let slot = self.add(socket, to, Stage::Dialling, Some(Box::new(call)))?;
         match started {
             Ok(()) | Err(Errno::INPROGRESS) => self.advance(slot),
             Err(error) => self.end(slot, Err(error.into())),
@@ -155,42 +159,106 @@ impl Lobby {
     pub(crate) fn accept(&mut self, caller: Caller, server: &Address) -> Result<Slot> {
         let answered = say(&caller.socket, &Note::Accept(server.clone()));
         let stage = Stage::Accepting(Box::new(caller.client));
-        let slot = self.add(caller.socket, caller.remote, stage)?;
+        let slot = self.add(caller.socket, caller.remote, stage, None)?;
         if let Err(error) = answered {
             self.end(slot, Err(error));
         }
         Ok(slot)
     }
 
-    fn add(&mut self, socket: OwnedFd, remote: SocketAddr, stage: Stage) -> io::Result<Slot> {
-        let line = Line::new(Watched::new(socket, &self.poller, Carrier::Lobby)?);
+    fn open_line(&self, socket: OwnedFd) -> io::Result<Line> {
+        if let Some(keepalive) = &self.keepalive {
+            keepalive.apply(&socket)?;
+        }
+        Ok(Line::new(Watched::new(
+            socket,
+            &self.poller,
+            Carrier::Lobby,
+        )?))
+    }
+
+    fn add(
+        &mut self,
+        socket: OwnedFd,
+        remote: SocketAddr,
+        stage: Stage,
+        call: Option<Box<Call>>,
+    ) -> io::Result<Slot> {
+        let line = self.open_line(socket)?;
         let fd = line.socket.raw();
         let slot = self.links.insert(Some(Meeting {
             line,
             remote,
             stage,
+            call,
         }));
         self.by_socket.insert(fd, slot);
         Ok(slot)
     }
 
     fn advance(&mut self, slot: Slot) {
-        let Some(Some(Meeting { line, stage, .. })) = self.links.get_mut(slot) else {
+        let Some(Some(Meeting {
+            line, stage, call, ..
+        })) = self.links.get_mut(slot)
+        else {
             return;
         };
-        let heard = match stage {
-            Stage::Dialling(request) => say(&line.socket, request).map(|is_sent| {
+        let heard = match (&*stage, &mut *call) {
+            (Stage::Dialling, Some(call)) => say(&line.socket, &call.request).map(|is_sent| {
                 line.socket.want_write(!is_sent);
                 if is_sent {
                     *stage = Stage::Asking;
+                    call.punctuality.note_speech();
                 }
                 None
             }),
             _ => line.listen(),
         };
-        if let Some(last_word) = heard.transpose() {
-            self.end(slot, last_word);
+        let is_excused = |error| {
+            call.as_ref()
+                .is_some_and(|call| call.punctuality.excuses(error))
+        };
+        match heard.transpose() {
+            Some(Err(error)) if is_excused(&error) => {
+                if let Err(error) = self.call_again(slot) {
+                    self.end(slot, Err(error));
+                }
+            }
+            Some(last_word) => self.end(slot, last_word),
+            None => {}
         }
+    }
+
+    /// Replaces the socket of a client whose server has tired of waiting for its request.
+    fn call_again(&mut self, slot: Slot) -> io::Result<()> {
+        let Some(Some(Meeting {
+            remote,
+            call: Some(call),
+            ..
+        })) = self.links.get(slot)
+        else {
+            return Ok(());
+        };
+        let (remote, local) = (*remote, call.local);
+        // The same port if it can be had, since the application may have chosen it or asked for it.
+        let socket =
+            bound_socket(local).or_else(|_| bound_socket(SocketAddr::new(local.ip(), 0)))?;
+        match net::connect(&socket, &remote) {
+            Ok(()) | Err(Errno::INPROGRESS) => silent::await_connection(&socket),
+            Err(error) => return Err(error.into()),
+        }
+        let line = self.open_line(socket)?;
+        if let Some(Some(meeting)) = self.links.get_mut(slot) {
+            self.by_socket.remove(&meeting.line.socket.raw());
+            self.by_socket.insert(line.socket.raw(), slot);
+            (meeting.line, meeting.stage) = (line, Stage::Dialling);
+            meeting
+                .call
+                .iter_mut()
+                .for_each(|call| call.punctuality = Punctuality::start());
+        }
+        self.advance(slot);
+        Ok(())
     }
 
     fn end(&mut self, slot: Slot, last_word: io::Result<Note>) {
@@ -198,6 +266,7 @@ impl Lobby {
             line,
             remote,
             stage,
+            ..
         }) = self.links.get_mut(slot).and_then(Option::take)
         else {
             return;
@@ -218,7 +287,13 @@ impl Lobby {
                 tracing::error!("cannot use the server at {remote}: {error}");
                 Err(Error::Unreachable)
             }
-            (Stage::Dialling(_), Err(error)) => {
+            (Stage::Asking, Err(error)) if error.kind() == io::ErrorKind::ConnectionReset => {
+                tracing::warn!(
+                    "the server at {remote} hung up without an answer; it has ended, or it runs on upstream UCX, which has another protocol"
+                );
+                Err(Error::ConnectionReset)
+            }
+            (Stage::Dialling, Err(error)) => {
                 tracing::info!("cannot connect to {remote}: {error}");
                 Err(match error.kind() {
                     io::ErrorKind::ConnectionRefused => Error::NotConnected,
@@ -228,41 +303,6 @@ impl Lobby {
             _ => Err(Error::ConnectionReset),
         };
         self.outcomes.push(Outcome::Ended(slot, outcome));
-    }
-
-    fn accept_stranger(&mut self, fd: RawFd) -> Option<(ListenerId, Line)> {
-        let (id, listener) = self
-            .listeners
-            .iter_mut()
-            .find(|(_, listener)| listener.socket.raw() == fd)?;
-        Some((id, Line::new(listener.accept()?)))
-    }
-
-    fn hear_stranger(&mut self, listener: ListenerId, mut line: Line) -> io::Result<()> {
-        let heard = line.listen().inspect_err(|_| {
-            // The answer's version tells a client of another release what is wrong.
-            let _ = say(&line.socket, &Note::Reject);
-        });
-        match heard? {
-            None => self.strangers.insert(line.socket.raw(), (listener, line)),
-            Some(Note::Request {
-                pairing,
-                client_id,
-                client,
-            }) => {
-                let caller = Caller {
-                    client,
-                    pairing,
-                    client_id,
-                    local: tcp::local_address(&line.socket)?,
-                    remote: socket::remote_address(&line.socket)?,
-                    socket: line.socket.into_fd()?,
-                };
-                self.outcomes.push(Outcome::Called(listener, caller));
-            }
-            Some(_) => return Err(io::ErrorKind::InvalidData.into()),
-        }
-        Ok(())
     }
 
     /// Takes the outcomes, oldest first. Their links are gone from then on.
@@ -346,16 +386,16 @@ impl Transport for Lobby {
             self.advance(slot);
             return 0;
         }
-        let mut next = self.strangers.remove(fd);
-        while let Some((listener, line)) = next.take().or_else(|| self.accept_stranger(fd)) {
-            if let Err(error) = self.hear_stranger(listener, line) {
-                tracing::debug!("dropped a stranger's call: {error}");
-            }
-        }
+        self.reception.on_ready(fd, &mut self.outcomes);
         0
     }
 
+    fn tick(&mut self) {
+        self.reception.strangers.expire(|(_, line)| &line.socket);
+    }
+
     fn arm(&mut self) -> bool {
+        self.reception.strangers.arm(&self.poller);
         self.outcomes.is_empty()
     }
 

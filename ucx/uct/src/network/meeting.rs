@@ -8,6 +8,7 @@ use super::Network;
 use crate::contract::Receiver;
 use crate::link::{Carrier, LinkId, Slot};
 use crate::lobby::{Agreement, Caller, ListenerId, Lobby, Outcome};
+use crate::tcp::Tcp;
 
 fn in_lobby(slot: Slot) -> LinkId {
     LinkId {
@@ -20,7 +21,9 @@ impl Network {
     fn lobby(&mut self) -> &mut Lobby {
         // A failure may be known at once, and then no descriptor announces it.
         self.rouse();
-        self.lobby.get_or_insert_with(|| Lobby::new(&self.poller))
+        let keepalive = self.tcp.as_ref().and_then(Tcp::keepalive);
+        self.lobby
+            .get_or_insert_with(|| Lobby::new(&self.poller, keepalive))
     }
 
     /// Starts to take clients, which polls report. Returns the address with its port filled in.

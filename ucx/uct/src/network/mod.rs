@@ -92,8 +92,11 @@ impl Network {
             );
             return Err(failures.swap_remove(0).1.into());
         }
-        for (reason, _) in failures {
-            tracing::warn!("going on without {reason}");
+        for (reason, error) in failures {
+            match host::is_by_design(&error) {
+                true => tracing::info!("going on without {reason}"),
+                false => tracing::warn!("going on without {reason}"),
+            }
         }
 
         let address = Address {

@@ -98,6 +98,11 @@ pub(crate) fn wake(socket: impl AsFd) {
     let _ = net::send(socket, &[0], SendFlags::NOSIGNAL);
 }
 
+/// Whether `error` says that a notice's descriptors found no room.
+pub(crate) fn is_short_of_descriptors(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::MFILE)
+}
+
 /// What a control socket can deliver.
 pub(crate) enum Notice {
     Greeting(Greeting, Vec<OwnedFd>),
@@ -106,6 +111,19 @@ pub(crate) enum Notice {
 
 /// The next notice, if one is waiting. A closed socket is an error.
 pub(crate) fn receive(socket: impl AsFd) -> io::Result<Option<Notice>> {
+    read(socket, RecvFlags::empty())
+}
+
+/// The same, but a notice stays waiting if there are not enough descriptors for it.
+pub(crate) fn receive_whole(socket: impl AsFd) -> io::Result<Option<Notice>> {
+    let notice = read(&socket, RecvFlags::PEEK)?;
+    if notice.is_some() {
+        net::recv(&socket, &mut [0], RecvFlags::empty())?;
+    }
+    Ok(notice)
+}
+
+fn read(socket: impl AsFd, flags: RecvFlags) -> io::Result<Option<Notice>> {
     let mut bytes = [0; Greeting::LEN];
     let mut space = [MaybeUninit::uninit(); ANCILLARY_SPACE];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
@@ -113,7 +131,7 @@ pub(crate) fn receive(socket: impl AsFd) -> io::Result<Option<Notice>> {
         socket,
         &mut [IoSliceMut::new(&mut bytes)],
         &mut ancillary,
-        RecvFlags::CMSG_CLOEXEC,
+        flags | RecvFlags::CMSG_CLOEXEC,
     ) {
         Ok(message) => message,
         Err(Errno::AGAIN | Errno::INTR) => return Ok(None),

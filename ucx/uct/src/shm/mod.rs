@@ -96,6 +96,7 @@ impl SharedMemory {
         identity: Identity,
         poller: &Arc<Poller>,
     ) -> io::Result<Self> {
+        host::check_users_differ()?;
         if settings.direct_reads && settings.allow_ptrace {
             cross_memory::allow_peers();
         }
@@ -349,11 +350,9 @@ impl Transport for SharedMemory {
                 peer.worker(),
                 host::explain(error)
             );
-            match error.kind() {
-                io::ErrorKind::ConnectionRefused | io::ErrorKind::PermissionDenied => {
-                    tracing::info!("{reason}")
-                }
-                _ => tracing::warn!("{reason}"),
+            match error.kind() == io::ErrorKind::ConnectionRefused || host::is_by_design(error) {
+                true => tracing::info!("{reason}"),
+                false => tracing::warn!("{reason}"),
             }
         })?;
         Ok(slot)

@@ -11,7 +11,7 @@ use super::link::{Link, Unsent};
 use crate::address::Identity;
 use crate::greeting::Greeting;
 use crate::link::Carrier;
-use crate::listener::Listener;
+use crate::listener::{Listener, Shortage};
 use crate::poller::{Poller, Watched};
 use crate::sys::host;
 
@@ -22,8 +22,9 @@ pub(crate) struct Switchboard {
     pub(crate) doorbell: Doorbell,
     pub(crate) doorbell_fd: OwnedFd,
     listener: Listener,
-    /// Accepted sockets whose caller has not spoken yet.
+    /// Accepted sockets whose caller has not been heard yet.
     silent: Vec<Watched>,
+    shortage: Shortage,
 }
 
 impl Switchboard {
@@ -37,6 +38,7 @@ impl Switchboard {
             doorbell_fd,
             listener,
             silent: Vec::new(),
+            shortage: Shortage::default(),
         })
     }
 
@@ -79,11 +81,21 @@ impl Switchboard {
                 ),
             }
         }
+        if self.silent.is_empty() {
+            self.shortage.end();
+        }
         links
     }
 
     fn hear(&mut self, socket: Watched) -> io::Result<Option<Link>> {
-        let (call, segments) = match control_socket::receive(&socket)? {
+        let notice = control_socket::receive_whole(&socket).or_else(|error| {
+            let is_short = control_socket::is_short_of_descriptors(&error);
+            match is_short && self.shortage.may_pass(&error) {
+                true => Ok(None),
+                false => Err(error),
+            }
+        });
+        let (call, segments) = match notice? {
             None => {
                 self.silent.push(socket);
                 return Ok(None);

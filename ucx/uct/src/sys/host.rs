@@ -1,6 +1,7 @@
 //! Facts about the host and the process.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
@@ -22,7 +23,9 @@ pub(crate) fn new_identity(can_sleep: bool) -> io::Result<Identity> {
 fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     // The kernel never cuts short a request this small.
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))?;
+    if rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty())).is_err() {
+        File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    }
     Ok(bytes)
 }
 
@@ -36,6 +39,30 @@ fn locality() -> Locality {
     }
 }
 
+/// In a user namespace, all users that it does not map appear as one. That must not be ours.
+pub(crate) fn check_users_differ() -> io::Result<()> {
+    const UNMAPPED: u32 = 65534;
+    let maps_everyone = |map: String| map.split_whitespace().nth(2) == Some("4294967295");
+    if rustix::process::geteuid().as_raw() != UNMAPPED
+        || std::fs::read_to_string("/proc/self/uid_map").map_or(true, maps_everyone)
+    {
+        return Ok(());
+    }
+    Err(io::Error::new(
+        io::ErrorKind::PermissionDenied,
+        "this user namespace shows other users as ours; map the user to an id other than 65534",
+    ))
+}
+
+/// Whether `error` says that the host lacks or forbids something, and not that it has run out.
+pub(crate) fn is_by_design(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
+        || matches!(
+            Errno::from_io_error(error),
+            Some(Errno::NOSYS | Errno::AFNOSUPPORT | Errno::FBIG)
+        )
+}
+
 /// The most descriptors that something optional may hold: a quarter of the process's limit.
 pub(crate) fn descriptor_share() -> usize {
     getrlimit(Resource::Nofile)
@@ -47,6 +74,9 @@ pub(crate) fn descriptor_share() -> usize {
 pub(crate) fn explain(error: &io::Error) -> String {
     match Errno::from_io_error(error) {
         Some(Errno::MFILE) => format!("{error}; raise the limit with `ulimit -n`"),
+        Some(Errno::NFILE) => format!("{error}; raise the sysctl fs.file-max"),
+        Some(Errno::NOMEM) => format!("{error}; check `ulimit -v` and the sysctl vm.max_map_count"),
+        Some(Errno::NOSPC) => format!("{error}; check the sysctl fs.epoll.max_user_watches"),
         Some(Errno::FBIG) => format!("{error}; raise the limit with `ulimit -f`"),
         Some(Errno::ADDRINUSE) => format!("{error}; widen UCX_TCP_PORT_RANGE"),
         _ => error.to_string(),

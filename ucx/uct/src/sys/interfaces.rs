@@ -5,6 +5,11 @@
 use std::ffi::CStr;
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+const WORKING: libc::c_uint = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_uint;
 
 /// One address of an interface that is up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,9 +48,8 @@ pub(crate) fn list() -> io::Result<Vec<Interface>> {
     let mut first = std::ptr::null_mut();
     // SAFETY: the call stores the head of a list in `first`.
     if unsafe { libc::getifaddrs(&mut first) } != 0 {
-        return Err(io::Error::last_os_error());
+        return list_without_netlink();
     }
-    let working = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_uint;
     let mut interfaces = Vec::new();
     let mut next = first;
     // SAFETY: each node is null or valid until the list is freed below.
@@ -59,7 +63,7 @@ pub(crate) fn list() -> io::Result<Vec<Interface>> {
                 ip_of(node.ifa_netmask),
             )
         };
-        if let (Some(ip), Some(netmask), true) = (ip, netmask, node.ifa_flags & working == working)
+        if let (Some(ip), Some(netmask), true) = (ip, netmask, node.ifa_flags & WORKING == WORKING)
         {
             interfaces.push(Interface {
                 name: name.to_string_lossy().into_owned(),
@@ -71,6 +75,45 @@ pub(crate) fn list() -> io::Result<Vec<Interface>> {
     // SAFETY: this is the list from `getifaddrs`, and nothing refers to it any more.
     unsafe { libc::freeifaddrs(first) };
     Ok(interfaces)
+}
+
+/// The IPv4 addresses, by the older calls. A service's sandbox often forbids netlink sockets.
+fn list_without_netlink() -> io::Result<Vec<Interface>> {
+    const MOST: usize = 1024;
+    let socket = net::socket_with(
+        AddressFamily::INET,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    // SAFETY: all zeros is a valid record. The kernel writes no more records than the table says
+    // there is room for, and ends each name. Each later request fills in the field that is read.
+    unsafe {
+        let mut records = vec![std::mem::zeroed::<libc::ifreq>(); MOST];
+        let mut table: libc::ifconf = std::mem::zeroed();
+        table.ifc_len = size_of_val(&records[..]) as libc::c_int;
+        table.ifc_ifcu.ifcu_req = records.as_mut_ptr();
+        if libc::ioctl(socket.as_raw_fd(), libc::SIOCGIFCONF as _, &raw mut table) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        records.truncate(table.ifc_len as usize / size_of::<libc::ifreq>());
+        let describe = |record: &libc::ifreq| {
+            let ask = |request: libc::c_ulong| {
+                let mut answer = *record;
+                (libc::ioctl(socket.as_raw_fd(), request as _, &raw mut answer) == 0)
+                    .then_some(answer.ifr_ifru)
+            };
+            let flags = ask(libc::SIOCGIFFLAGS)?.ifru_flags as libc::c_uint;
+            (flags & WORKING == WORKING).then_some(Interface {
+                name: CStr::from_ptr(record.ifr_name.as_ptr())
+                    .to_string_lossy()
+                    .into_owned(),
+                ip: ip_of(&record.ifr_ifru.ifru_addr)?,
+                netmask: ip_of(&ask(libc::SIOCGIFNETMASK)?.ifru_netmask)?,
+            })
+        };
+        Ok(records.iter().filter_map(describe).collect())
+    }
 }
 
 /// # Safety

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use ucx_ucs::span::{Span, SpanMut};
 
 /// The outcome of a transfer: nothing if it would have blocked or was interrupted.
@@ -68,6 +69,11 @@ pub(crate) fn receive(
         Some(0) => Err(io::Error::from_raw_os_error(libc::ECONNRESET)),
         len => Ok(len.unwrap_or(0)),
     }
+}
+
+/// Whether a socket is `ready`, or has failed, within `time`.
+pub(crate) fn becomes(socket: impl AsFd, ready: PollFlags, time: Timespec) -> bool {
+    rustix::event::poll(&mut [PollFd::new(&socket, ready)], Some(&time)) == Ok(1)
 }
 
 /// The address at the other end of a TCP socket.

@@ -19,6 +19,7 @@ use crate::address::WorkerId;
 use crate::greeting::Greeting;
 use crate::link::Carrier;
 use crate::poller::{Poller, Watched};
+use crate::silent::{self, Punctuality};
 use crate::sys::{host, socket};
 
 /// A route that has not connected after this long gets the next one as a rival.
@@ -48,7 +49,7 @@ impl Hearing {
             SpanMut::from(&mut self.bytes[self.len..]),
             SpanMut::EMPTY,
         )?;
-        if self.len < Greeting::LEN {
+        if self.len < Greeting::LEN && Greeting::may_start_with(&self.bytes[..self.len]) {
             return Ok(None);
         }
         let stranger = || {
@@ -72,9 +73,10 @@ pub(crate) fn greet(socket: &Watched, greeting: &Greeting) -> io::Result<bool> {
 
 #[derive(Debug)]
 struct Attempt {
-    to: SocketAddr,
+    route: Route,
     hearing: Hearing,
     greeted: bool,
+    punctuality: Punctuality,
 }
 
 impl Attempt {
@@ -89,9 +91,10 @@ impl Attempt {
             Err(error) => return Err(error.into()),
         }
         Ok(Self {
-            to: route.to,
+            route,
             hearing: Hearing::new(Watched::new(fd, poller, Carrier::Tcp)?),
             greeted: false,
+            punctuality: Punctuality::start(),
         })
     }
 
@@ -100,6 +103,9 @@ impl Attempt {
         if !self.greeted {
             self.greeted = greet(&self.hearing.socket, call)?;
             self.hearing.socket.want_write(!self.greeted);
+            if self.greeted {
+                self.punctuality.note_speech();
+            }
             return Ok(false);
         }
         match self.hearing.listen()? {
@@ -163,8 +169,20 @@ impl Call {
                     Ok(true) => return Ok(Some(self.attempts.swap_remove(next).hearing.socket)),
                     Ok(false) => next += 1,
                     Err(error) => {
-                        let to = self.attempts.remove(next).to;
-                        self.note_failure(to, &error);
+                        let Attempt {
+                            route, punctuality, ..
+                        } = self.attempts.remove(next);
+                        let again = match punctuality.excuses(&error) {
+                            true => Attempt::start(route, settings, poller),
+                            false => Err(error),
+                        };
+                        match again {
+                            Ok(attempt) => {
+                                silent::await_connection(&attempt.hearing.socket);
+                                self.attempts.push(attempt);
+                            }
+                            Err(error) => self.note_failure(route.to, &error),
+                        }
                     }
                 }
             }

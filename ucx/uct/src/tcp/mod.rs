@@ -20,6 +20,7 @@ use slotmap::{SecondaryMap, SlotMap};
 use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
+pub(crate) use self::keepalive::Keepalive;
 pub(crate) use self::settings::{Settings, local_address, new_socket};
 use self::stream::Stream;
 use self::switchboard::{Outcome, Switchboard};
@@ -94,6 +95,10 @@ impl Tcp {
 
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
         self.switchboard.addresses.clone()
+    }
+
+    pub(crate) fn keepalive(&self) -> Option<Keepalive> {
+        self.switchboard.settings.keepalive
     }
 
     /// The device of a link that is up.

@@ -268,6 +268,7 @@ impl Switchboard {
     }
 
     pub(crate) fn tick(&mut self) {
+        self.silent.expire(|hearing| &hearing.socket);
         let slow: Vec<_> = self
             .outgoing
             .iter()
@@ -278,6 +279,7 @@ impl Switchboard {
     }
 
     pub(crate) fn arm(&self) {
+        self.silent.arm(&self.poller);
         if self.outgoing.values().any(|(_, call)| call.awaits_rival()) {
             self.poller.set_alarm(HEAD_START);
         }

@@ -17,7 +17,7 @@ use super::{EndpointKey, Engine, ack};
 use crate::datatype::Source;
 use crate::request::Completion;
 use crate::selection::Operation;
-use crate::wire::{AM_KIND, Envelope, Header, Offer};
+use crate::wire::{AM_KIND, Envelope, Header, MAX_EAGER, Offer};
 
 /// The longest header of an active message.
 pub const MAX_AM_HEADER: usize = 8192;
@@ -146,6 +146,14 @@ fn refuse_header(len: usize) -> Error {
     Error::InvalidParam
 }
 
+#[cold]
+fn refuse_eager(len: usize) -> Error {
+    tracing::error!(
+        "an eager active message of {len} bytes is over the limit of {MAX_EAGER}; send it by rendezvous"
+    );
+    Error::InvalidParam
+}
+
 impl Engine {
     /// The link, the envelope, and whether the data goes with it.
     #[inline(always)]
@@ -167,6 +175,7 @@ impl Engine {
         };
         let is_eager = match options.protocol {
             Protocol::Automatic => len == 0 || path.is_eager(Operation::Active, len),
+            Protocol::Eager if len > MAX_EAGER => return Err(refuse_eager(len)),
             forced => forced == Protocol::Eager,
         };
         Ok((

@@ -146,12 +146,15 @@ impl Link {
     /// Reads what the control socket holds: the callee's answer, wake-ups, or its end.
     pub(crate) fn read_notices(&mut self) -> io::Result<()> {
         for _ in 0..NOTICES_PER_EVENT {
-            match control_socket::receive(&self.socket)? {
-                Some(Notice::Greeting(_, mut segments)) => {
+            match control_socket::receive(&self.socket) {
+                Ok(Some(Notice::Greeting(_, mut segments))) => {
                     self.set_peer_bell(segments.pop().ok_or(io::ErrorKind::InvalidData)?)?;
                 }
-                Some(Notice::Wake) => {}
-                None => break,
+                Ok(Some(Notice::Wake)) => {}
+                Ok(None) => break,
+                // With no doorbell to ring, our records wait for the peer's sweep.
+                Err(error) if control_socket::is_short_of_descriptors(&error) => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(())
