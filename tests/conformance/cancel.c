@@ -89,8 +89,12 @@ CASE(a_matched_receive_is_not_cancelled)
     }
 }
 
-/* MPI programs receive the message if the cancel has not ended the send at once. */
-CASE(a_send_that_has_left_is_not_cancelled)
+static void do_as_upstream(ucp_params_t *params UNUSED)
+{
+    setenv("UCX_CANCEL_AT_RECEIVER", "n", true);
+}
+
+CASE(on_request_a_send_that_has_left_is_not_cancelled, .adjust = do_as_upstream)
 {
     greet();
     FOR_EACH_SAMPLE(size) {
@@ -107,13 +111,35 @@ CASE(a_send_that_has_left_is_not_cancelled)
     }
 }
 
-static void let_the_receiver_decide(ucp_params_t *params UNUSED)
-{
-    setenv("UCX_CANCEL_AT_RECEIVER", "y", true);
-}
+#define SEND_CASE(name, ...) CASE(name, .beyond_upstream = "cannot cancel a send", __VA_ARGS__)
 
-#define SEND_CASE(name)                                                                        \
-    CASE(name, .adjust = let_the_receiver_decide, .beyond_upstream = "cannot cancel a send")
+/* MPI programs look once, and receive their own message if it is not cancelled by then. */
+SEND_CASE(a_send_to_oneself_is_cancelled_within_the_call, .needs_processes = true)
+{
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
+    ucp_address_t *address;
+    size_t length;
+    OK(ucp_worker_get_address(me.worker, &address, &length));
+    params.address = address;
+    ucp_ep_h own = open_endpoint(me.worker, params);
+    ucp_worker_release_address(me.worker, address);
+    FOR_EACH_SAMPLE(size) {
+        op_t send, receive;
+        start_sync_send(&send, own, 1, size, 1);
+        ucp_request_cancel(me.worker, send.request);
+        CHECK(send.done && nothing_has_arrived());
+        STATUS(await(&send), UCS_ERR_CANCELED);
+        discard(send.buffer);
+
+        start_sync_send(&send, own, 1, size, 1);
+        await_arrival(1);
+        start_receive(&receive, 1, EXACT, size);
+        ucp_request_cancel(me.worker, send.request);
+        finish_receive(&receive, 1, size, 1);
+        finish_send(&send);
+    }
+    OK(close_endpoint(own, 0));
+}
 
 SEND_CASE(an_unmatched_send_is_cancelled)
 {

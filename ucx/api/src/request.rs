@@ -156,8 +156,9 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
         self.progress(Some(timeout))
     }
 
-    /// Makes a tagged receive that is not matched yet, or a tagged send that has not begun to leave,
-    /// end as [`Status::Canceled`]. Any other operation goes on.
+    /// Makes a tagged receive that is not matched yet, or such a send, end as
+    /// [`Status::Canceled`]. For a send that has left, the receiver decides when it next progresses.
+    /// Any other operation goes on.
     pub fn cancel(&self) {
         if let Some(Stage::Running {
             worker, request, ..

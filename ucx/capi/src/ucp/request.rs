@@ -74,8 +74,8 @@ pub unsafe extern "C" fn ucp_request_query(
 /// ends with `UCS_ERR_CANCELED` before this returns. Any other operation goes on. The request must
 /// still be freed.
 ///
-/// With `UCX_CANCEL_AT_RECEIVER=y`, a send that waits for its match ends later, as either cancelled or
-/// delivered.
+/// A send that waits for its match ends as either cancelled or delivered: within this call if it is
+/// to the same worker, and otherwise once the receiver has progressed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
     // SAFETY: the caller passes what the text above describes.

@@ -10,7 +10,7 @@ use ucx_uct::{LinkId, Urgency};
 
 use super::inbox::{Body, Destination, Purpose};
 use super::outbox::{Done, Outgoing};
-use super::rendezvous::{Awaited, Awaiting};
+use super::rendezvous::{Awaited, Awaiting, SendKey};
 use super::{EndpointKey, Engine, id_of};
 use crate::datatype::Source;
 use crate::request::Completion;
@@ -32,7 +32,7 @@ impl Engine {
         match self.endpoints.state(endpoint)?.path {
             // Clients flush to learn whether they are connected.
             Some(path) if path.link.is_provisional() => {
-                self.ask_for_confirmation(path.link, endpoint, done)
+                self.ask_for_confirmation(path.link, endpoint, done);
             }
             _ => return self.start_flush(endpoint, done),
         }
@@ -102,7 +102,12 @@ impl Engine {
         }
     }
 
-    pub(super) fn ask_for_confirmation(&mut self, link: LinkId, owner: EndpointKey, done: Done) {
+    pub(super) fn ask_for_confirmation(
+        &mut self,
+        link: LinkId,
+        owner: EndpointKey,
+        done: Done,
+    ) -> SendKey {
         let writes = self
             .outbox
             .channels
@@ -115,6 +120,7 @@ impl Engine {
             what: Awaited::Flush { writes },
         });
         self.send(link, Outgoing::control(Header::Flush { send: id_of(key) }));
+        key
     }
 
     /// Whether one endpoint, or any, has puts, gets or atomics that are not known to be done.

@@ -57,8 +57,8 @@ impl Worker {
         })
     }
 
-    /// Cancels a tagged receive that is not matched yet, or a tagged send that has not begun to
-    /// leave. `UCX_CANCEL_AT_RECEIVER` extends that to a send that waits for its match.
+    /// Cancels a tagged receive or send that is not matched yet. For a send that has reached
+    /// another worker, that one decides when it next progresses.
     pub fn cancel(&self, request: Request) {
         self.cancel_if(request, true);
     }

@@ -107,8 +107,8 @@ settings! {
     UNEXPECTED_LIMIT, unexpected_limit: Size = "256M";
 
     /// Let a cancel reach a send that already waits for its match at the receiver, which then
-    /// decides. Programs that expect the outcome at once, as some MPI tests do, hang with it.
-    CANCEL_AT_RECEIVER, cancel_at_receiver: bool = "n";
+    /// decides. With n such a send goes on, as on upstream's UCX.
+    CANCEL_AT_RECEIVER, cancel_at_receiver: bool = "y";
 
     /// The most network devices that one rendezvous is striped over.
     MAX_RNDV_RAILS, max_rndv_rails: u32 = "2";
