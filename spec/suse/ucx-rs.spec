@@ -208,7 +208,7 @@ for subpackage in runtime devel tools %{?with_static:static} %{?modules}; do
     cp -a staged/$subpackage/* %{buildroot}
 done
 for library in libucm libucp libucs libuct libucx_rs; do
-    grep "/$library\.so" staged/runtime.files >$library.files
+    grep -E "/$library(_signal)?\.so" staged/runtime.files >$library.files
 done
 grep -v '/libuc[a-z_]*\.so' staged/runtime.files >settings.files
 

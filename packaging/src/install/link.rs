@@ -21,6 +21,9 @@ use crate::toolchain::{Toolchain, words};
 /// The library that holds all the code.
 pub const IMPLEMENTATION: &str = "libucx_rs.so.0";
 
+/// The library that turns backtraces on by being loaded.
+const SIGNAL_SOURCE: &str = include_str!("../../files/ucs_signal.c");
+
 /// What Rust's standard library may call. Since glibc 2.34 most of these are part of libc.
 const SYSTEM_LIBRARIES: [&str; 7] = ["gcc_s", "util", "rt", "pthread", "m", "dl", "c"];
 
@@ -36,7 +39,7 @@ pub fn is_c_runtime(soname: &str) -> bool {
     name.starts_with("ld") || name.strip_prefix("lib").is_some_and(is_listed)
 }
 
-/// Makes all five libraries in `folder`, unless they are up to date.
+/// Makes all the libraries in `folder`, unless they are up to date.
 pub fn libraries(
     toolchain: &Toolchain,
     archive: &Path,
@@ -56,6 +59,7 @@ pub fn libraries(
         &toolchain.cc_words,
         &linker.flags,
         include_str!("link.rs"),
+        SIGNAL_SOURCE,
     ));
     files::make_once(folder, &inputs, || {
         step(
@@ -69,7 +73,7 @@ pub fn libraries(
             let source = placeholders(own.map(|export| export.name.as_str()), &implementation)?;
             linker.filter(library.name(), &source)?;
         }
-        Ok(())
+        linker.signal_library()
     })
 }
 
@@ -108,19 +112,32 @@ impl Linker<'_> {
     }
 
     fn filter(&self, library: &str, placeholders: &str) -> Result<()> {
+        self.compile(
+            library,
+            placeholders,
+            &format!("-Wl,--filter={IMPLEMENTATION}"),
+        )?;
+        self.inspect(&soname(library), &[IMPLEMENTATION]).map(drop)
+    }
+
+    fn signal_library(&self) -> Result<()> {
+        self.compile("ucs_signal", SIGNAL_SOURCE, IMPLEMENTATION)
+    }
+
+    /// Makes a small library from C. `relation` is the argument that ties it to the implementation.
+    fn compile(&self, library: &str, text: &str, relation: &str) -> Result<()> {
         let source = format!("{library}.c");
-        files::write(&self.folder.join(&source), placeholders)?;
+        files::write(&self.folder.join(&source), text)?;
         let folder = self.folder.canonicalize()?;
         let is_movable = self.destination == Destination::Tree;
         self.shared_library(&soname(library))
             .args(["-fPIC", "-fvisibility=default", "-fno-lto", "-w", &source])
-            .arg(format!("-Wl,--filter={IMPLEMENTATION}"))
+            .arg(relation)
             .args(is_movable.then_some("-Wl,-rpath,$ORIGIN"))
             // Distributions' tools expect debugging information and the C library in every library.
             .arg(format!("-ffile-prefix-map={}=.", folder.display()))
             .args(["-g", "-Wl,--no-as-needed", "-lc"])
-            .run()?;
-        self.inspect(&soname(library), &[IMPLEMENTATION]).map(drop)
+            .run()
     }
 
     fn shared_library(&self, soname: &str) -> Command {
