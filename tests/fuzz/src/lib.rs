@@ -1,0 +1,60 @@
+//! Fuzz targets: each takes any bytes, and panics if the library does what it must not.
+//!
+//! `run` feeds them from libFuzzer, and the tests feed them seeded changes of the same samples.
+//! What they parse is never followed: no address is dialled, and no key's memory is opened.
+
+mod config;
+mod packed;
+pub mod wire;
+
+/// One parser.
+pub struct Target {
+    /// Its name for `run`.
+    pub name: &'static str,
+    /// Tries one input.
+    pub check: fn(&[u8]),
+    /// Sound inputs to start from.
+    pub seeds: fn() -> Vec<Vec<u8>>,
+}
+
+/// Every target.
+pub const TARGETS: [Target; 4] = [
+    Target {
+        name: "address",
+        check: packed::check_address,
+        seeds: || vec![sample("address-1")],
+    },
+    Target {
+        name: "key",
+        check: packed::check_key,
+        seeds: || ["key-1", "key-2", "key-4"].map(sample).into(),
+    },
+    Target {
+        name: "wire",
+        check: wire::check,
+        seeds: wire::seeds,
+    },
+    Target {
+        name: "configuration",
+        check: config::check,
+        seeds: config::seeds,
+    },
+];
+
+/// The bytes of a stored sample in `docs/wire-format.md`.
+pub fn sample(name: &str) -> Vec<u8> {
+    let page = include_str!("../../../docs/wire-format.md");
+    let (_, rest) = page
+        .split_once(&format!("\n# {name}\n"))
+        .unwrap_or_else(|| panic!("there is no sample {name}"));
+    let digits: Vec<u8> = rest
+        .lines()
+        .take_while(|line| !line.is_empty() && !line.starts_with('`'))
+        .flat_map(|line| line.chars().take_while(|&c| c != '#'))
+        .filter_map(|c| Some(c.to_digit(16)? as u8))
+        .collect();
+    digits
+        .chunks(2)
+        .map(|pair| pair[0] << 4 | pair[1])
+        .collect()
+}

@@ -1,0 +1,37 @@
+//! Packed addresses and keys.
+
+use ucx_ucp::{Address, RemoteKey};
+use ucx_uct::packed::{CHECKSUM_LEN, LENGTH_LEN, seal};
+
+/// The input, and the same with its length and checksum repaired, which no fuzzer would guess.
+fn variants(input: &[u8], length_at: usize) -> Vec<Vec<u8>> {
+    let mut variants = vec![input.to_vec()];
+    if input.len() >= length_at + LENGTH_LEN + CHECKSUM_LEN {
+        let mut repaired = input[..input.len() - CHECKSUM_LEN].to_vec();
+        seal(&mut repaired, length_at);
+        variants.push(repaired);
+    }
+    variants
+}
+
+pub(crate) fn check_address(input: &[u8]) {
+    for bytes in variants(input, 5) {
+        let Ok(address) = Address::unpack(&bytes) else {
+            continue;
+        };
+        // The C API has only the prefix to tell how much it may read.
+        let len = Address::packed_len(*bytes.first_chunk().unwrap()).unwrap();
+        assert_eq!(Address::unpack(&bytes[..len]).as_ref(), Ok(&address));
+        assert!(Address::unpack(&bytes[..len - 1]).is_err());
+        assert!(!address.offers().is_empty());
+        assert_eq!(Address::unpack(&address.pack()), Ok(address));
+    }
+}
+
+pub(crate) fn check_key(input: &[u8]) {
+    for bytes in variants(input, 4) {
+        if let Ok(key) = RemoteKey::unpack(bytes[..].into()) {
+            assert_eq!(RemoteKey::unpack(key.pack()[..].into()), Ok(key));
+        }
+    }
+}
