@@ -19,19 +19,20 @@ impl Conformance {
     /// Builds the program on first use.
     pub fn get() -> &'static Self {
         static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
-            let library = Library::under_test();
-            let executable = CProgram::new("conformance")
-                .source("tests/conformance")
-                .source("tests/conformance/harness")
-                .arg("-Og")
-                .arg("-lucm")
-                .build(&library);
-            Conformance {
-                library,
-                executable,
-            }
+            let topics = CProgram::new("conformance").source("tests/conformance");
+            Conformance::build(topics, Library::under_test())
         });
         &SUITE
+    }
+
+    /// Builds other `topics` with the suite's harness.
+    pub fn build(topics: CProgram, library: Library) -> Self {
+        let program = topics.source("tests/conformance/harness");
+        let executable = program.arg("-Og").arg("-lucm").build(&library);
+        Self {
+            library,
+            executable,
+        }
     }
 
     /// A command that runs the chosen form of the suite, and insists on `transport`. The caller

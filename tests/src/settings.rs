@@ -16,7 +16,7 @@ pub fn short() -> bool {
 }
 
 /// Whether `UCXRS_TEST_LONG=1` asks for the exhaustive form.
-pub(crate) fn long() -> bool {
+pub fn long() -> bool {
     env::var_os("UCXRS_TEST_LONG").is_some_and(|value| value == "1")
 }
 

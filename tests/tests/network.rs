@@ -1,7 +1,7 @@
 //! TCP between two network namespaces, which stand for two hosts. The ranks of the conformance
 //! suite run as separate programs, and the kernel's counters show which link carried the bytes.
 
-use ucx_tests::{Conformance, Namespace, Outcome, Run, Traffic, emulated, skip};
+use ucx_tests::{Conformance, Namespace, Outcome, Run, Traffic, emulated, long, skip};
 
 const LINKS: [&str; 2] = ["first", "second"];
 
@@ -182,5 +182,73 @@ fn keepalive_tells_a_cut_link_from_a_slow_peer() {
         "a_peer_that_does_not_read_is_not_dead",
     ] {
         over_one_link(Family::V4, &[&format!("keepalive.{case}")], &settings);
+        if long() {
+            over_one_link(Family::V4, &[&format!("keepalive.{case}")], &settings[..1]);
+        }
     }
+}
+
+/// Runs `ip` commands on both hosts, with `N` standing for the host's number, and then a job with
+/// default settings, which has to go through the link beneath.
+fn through_devices(commands: &[&str], settings: &[(&str, &str)]) {
+    let hosts = match Hosts::new(&LINKS[..1], Family::V4) {
+        Ok(hosts) => hosts,
+        Err(reason) => return skip(&reason),
+    };
+    for command in commands {
+        for (host, number) in hosts.0.iter().zip(["1", "2"]) {
+            let finished = host.ip(&command.replace('N', number));
+            if finished.stderr.contains("Unknown device type") {
+                return skip(&format!("this kernel cannot do `ip {command}`"));
+            }
+            finished.success();
+        }
+    }
+    // The kernel reports a new carrier within a second.
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    let settings = [&[("UCX_NET_DEVICES", "all")], settings].concat();
+    let payload = hosts.run(&["probe"], &settings);
+    assert!(hosts.bytes_over(LINKS[0]) >= payload);
+}
+
+/// As Docker makes it. The second bridge is on a subnet that both seem to share, and leads nowhere.
+#[test]
+fn a_bridge_with_the_same_address_on_both_hosts_is_passed_over() {
+    let commands = [
+        "address flush dev first",
+        "link add name docker0 up type bridge",
+        "link add name docker1 up type bridge",
+        "link add name port0 master docker0 up type veth peer name port1",
+        "link set dev port1 master docker1 up",
+        "address add 198.51.100.1/24 dev docker0",
+        "address add 203.0.113.N/24 dev docker1",
+        // It comes after the bridges in the list of devices.
+        "link add link first name last up type macvlan",
+        "address add 192.0.2.N/28 dev last",
+    ];
+    through_devices(&commands, &[]);
+    through_devices(&commands, &[("UCX_TCP_BRIDGE_ENABLE", "y")]);
+}
+
+#[test]
+fn a_vlan_works() {
+    let commands = [
+        "address flush dev first",
+        "link add link first name first.5 up type vlan id 5",
+        "address add 192.0.2.N/28 dev first.5",
+    ];
+    through_devices(&commands, &[]);
+}
+
+#[test]
+fn a_bond_works() {
+    let commands = [
+        "address flush dev first",
+        "link add name bond0 type bond mode active-backup",
+        "link set dev first down",
+        "link set dev first master bond0",
+        "link set dev bond0 up",
+        "address add 192.0.2.N/28 dev bond0",
+    ];
+    through_devices(&commands, &[]);
 }

@@ -22,6 +22,8 @@ pub enum Suite {
     Install,
     /// TCP between network namespaces
     Network,
+    /// Killed peers, containers, shortages and strangers
+    Faults,
     /// A foreign process and a native one exchanging messages
     Interop,
     /// The distribution's MPI libraries, running on this one, and the tests of mpi4py
@@ -73,7 +75,7 @@ impl Suite {
         match self {
             Self::Unit | Self::Conformance | Self::Network | Self::Packages => true,
             Self::Cpus => !arch.cpus.is_empty(),
-            Self::Abi | Self::Install | Self::Gpu | Self::Valgrind => is_native,
+            Self::Abi | Self::Faults | Self::Install | Self::Gpu | Self::Valgrind => is_native,
             Self::Interop => !is_native,
             Self::Mpi => is_native || arch.debian_mpich,
         }
@@ -85,7 +87,7 @@ impl Suite {
         match self {
             Self::Unit | Self::Abi | Self::Conformance | Self::Install | Self::Interop => true,
             Self::Cpus => emulating,
-            Self::Network => is_native,
+            Self::Faults | Self::Network => is_native,
             Self::Mpi => !is_native,
             Self::Gpu | Self::Valgrind | Self::Packages => false,
         }
@@ -110,6 +112,7 @@ impl Suite {
         let has_targets = [
             Self::Abi,
             Self::Conformance,
+            Self::Faults,
             Self::Install,
             Self::Network,
             Self::Mpi,

@@ -193,7 +193,7 @@ impl<'a> Target<'a> {
         }
         let found = match suite {
             Suite::Gpu => return super::gpu::provide(&self.toolchain, self.run.options),
-            Suite::Abi => optional(upstream::locate(workspace))?
+            Suite::Abi | Suite::Faults => optional(upstream::locate(workspace))?
                 .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
             Suite::Mpi => optional(mpi4py::install(workspace))?
                 .map(|folder| (mpi4py::FOLDER_VARIABLE, folder)),

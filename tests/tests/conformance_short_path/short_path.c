@@ -113,6 +113,12 @@ static void pass_messages(void)
     enter(OUTSIDE);
 }
 
+static void on_failure(void *argument, ucp_ep_h endpoint, ucs_status_t status)
+{
+    (void)argument, (void)endpoint;
+    OK(status);
+}
+
 static void run_child(void)
 {
     static char addresses[2][4096];
@@ -123,10 +129,17 @@ static void run_child(void)
         contexts[side] = context;
         workers[side] = worker;
     }
-    for (int side = 0; side < 2; side++) {
-        worker = workers[side];
-        endpoints[side] = create_endpoint(addresses[!side]);
-    }
+    worker = workers[0];
+    endpoints[0] = create_endpoint(addresses[1]);
+    /* Asking for error handling must change nothing. */
+    ucp_ep_params_t watchful = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = (const ucp_address_t *)addresses[0],
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler.cb = on_failure,
+    };
+    OK(ucp_ep_create(workers[1], &watchful, &endpoints[1]));
     pass_messages();
 
     if (ptrace(PTRACE_TRACEME, 0, NULL, NULL))

@@ -1,0 +1,95 @@
+/* Hosts that lack something, or forbid it. The caller checks what carried the bytes, and the log. */
+#include "faults.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+/* The caller prepares the file systems and the network. */
+CASE(five_ranks, .ranks = 5, .features = EVERY_FEATURE)
+{
+    exchange_everything();
+}
+
+/* Each rank runs `preparation` before it first calls the library. */
+#define CONFINED(name, preparation)                                                            \
+    static void before_##name(ucp_params_t *params UNUSED)                                     \
+    {                                                                                          \
+        preparation;                                                                           \
+    }                                                                                          \
+    CASE(name, .adjust = before_##name, .features = EVERY_FEATURE, .unconnected = true)        \
+    {                                                                                          \
+        exchange_everything();                                                                 \
+    }
+
+static void deny_single_copy(void)
+{
+    deny(SYS_process_vm_readv, EPERM);
+    deny(SYS_process_vm_writev, EPERM);
+}
+
+CONFINED(single_copy_is_denied, deny_single_copy())
+CONFINED(single_copy_is_denied_to_one, if (me.rank == 1) deny_single_copy())
+CONFINED(only_writing_to_a_peer_is_denied, deny(SYS_process_vm_writev, EPERM))
+CONFINED(no_memfd, deny(SYS_memfd_create, ENOSYS))
+CONFINED(no_memfd_for_one, if (me.rank == 1) deny(SYS_memfd_create, EPERM))
+CONFINED(no_unix_sockets, deny_for(SYS_socket, AF_UNIX, EAFNOSUPPORT))
+CONFINED(no_ip_sockets, deny_for(SYS_socket, AF_INET, EPERM); deny_for(SYS_socket, AF_INET6, EPERM))
+CONFINED(no_ipv6, deny_for(SYS_socket, AF_INET6, EAFNOSUPPORT))
+CONFINED(no_netlink, deny_for(SYS_socket, AF_NETLINK, EAFNOSUPPORT))
+CONFINED(no_getrandom, deny(SYS_getrandom, ENOSYS))
+CONFINED(only_small_files, CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){64 * KIB, 64 * KIB})))
+CONFINED(no_locked_memory, CHECK(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){0, 0})))
+
+CASE(single_copy_is_denied_after_connecting, .features = EVERY_FEATURE)
+{
+    exchange_everything();
+    op_t op;
+    start_send(&op, EP, 1 + me.rank, 8 * MIB, 1 + me.rank);
+    await_arrival(1 + PEER);
+    deny_single_copy();
+    receive_message(1 + PEER, 8 * MIB);
+    finish_send(&op);
+    exchange_everything();
+}
+
+static void write_file(const char *path, const char *text)
+{
+    int file = open(path, O_WRONLY);
+    CHECK(write(file, text, strlen(text)) > 0);
+    close(file);
+}
+
+static void enter_user_namespace(void)
+{
+    char map[32];
+    snprintf(map, sizeof map, "1000 %u 1", geteuid());
+    CHECK(!unshare(CLONE_NEWUSER));
+    write_file("/proc/self/uid_map", map);
+}
+
+/* Only a child is inside, so this process just waits for it. */
+static void enter_pid_namespace(void)
+{
+    CHECK(!unshare(CLONE_NEWPID));
+    int status;
+    pid_t child = fork();
+    if (child)
+        _exit(waitpid(child, &status, 0) != child || status);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+CONFINED(one_has_a_user_namespace, if (me.rank == 1) enter_user_namespace())
+CONFINED(each_has_a_user_namespace, enter_user_namespace())
+CONFINED(each_has_an_unmapped_user, CHECK(!unshare(CLONE_NEWUSER)))
+CONFINED(one_has_a_pid_namespace, if (me.rank == 1) enter_pid_namespace())
+CONFINED(each_has_a_pid_namespace, enter_pid_namespace())
+CONFINED(each_has_an_ipc_namespace, CHECK(!unshare(CLONE_NEWIPC)))
+CONFINED(each_has_every_namespace, enter_user_namespace();
+         CHECK(!unshare(CLONE_NEWIPC | CLONE_NEWNS | CLONE_NEWUTS)); enter_pid_namespace())

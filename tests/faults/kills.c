@@ -1,0 +1,87 @@
+/* Peers that are killed at random moments, in every protocol. */
+#include "crowd/crowd.h"
+#include "faults.h"
+
+#include <dirent.h>
+#include <sched.h>
+#include <sys/mount.h>
+
+enum { SURVIVORS = 2, VICTIM = SURVIVORS };
+
+static void kill_victims(unsigned count)
+{
+    while (count--) {
+        fill_seat(VICTIM);
+        await_random_moment(VICTIM);
+        kill_seats(1 << VICTIM);
+    }
+}
+
+/* Queues and spare buffers keep the size of their busiest moment. */
+#define HEAP_SLACK (512 * KIB)
+
+CASE(two_hundred_kills_leave_the_survivors_as_they_were, .bare = true)
+{
+    usage_t before[SURVIVORS], after;
+    open_board(false);
+    for (int seat = 0; seat < SURVIVORS; seat++)
+        fill_seat(seat);
+    kill_victims(30);
+    begin_rest();
+    for (int seat = 0; seat < SURVIVORS; seat++)
+        before[seat] = survey_seat(seat);
+    end_rest();
+
+    kill_victims(scaled(200, 20));
+    begin_rest();
+    for (int seat = 0; seat < SURVIVORS; seat++) {
+        /* The last victim may have called, and died before it said who it is. */
+        for (double end = now() + 10; after = survey_seat(seat), now() < end; usleep(10000))
+            if (after.descriptors <= before[seat].descriptors)
+                break;
+        printf("survivor %d: %zu to %zu descriptors, %zu to %zu mappings, %zu to %zu heap bytes\n",
+               seat, before[seat].descriptors, after.descriptors, before[seat].mappings,
+               after.mappings, before[seat].heap, after.heap);
+        CHECK(after.descriptors <= before[seat].descriptors);
+        CHECK(after.mappings <= before[seat].mappings);
+        CHECK(after.heap <= before[seat].heap + HEAP_SLACK);
+    }
+    end_rest();
+    dismiss();
+}
+
+static void expect_empty_folder(const char *path)
+{
+    DIR *folder = opendir(path);
+    CHECK(folder);
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (strcmp(entry->d_name, ".") && strcmp(entry->d_name, ".."))
+            fail("%s/%s is left", path, entry->d_name);
+    closedir(folder);
+}
+
+CASE(a_killed_job_leaves_nothing_behind, .bare = true)
+{
+    static const char *const folders[] = {"/dev/shm", "/tmp", "/var/tmp"};
+    static const char *const tables[] = {"/proc/sysvipc/shm", "/proc/sysvipc/sem",
+                                         "/proc/sysvipc/msg"};
+    CHECK(!unshare(CLONE_NEWNS | CLONE_NEWIPC));
+    for (size_t i = 0; i < LENGTH(folders); i++)
+        CHECK(!mount("tmpfs", folders[i], "tmpfs", 0, NULL));
+    CHECK(!chdir("/tmp") && !unsetenv("TMPDIR"));
+
+    open_board(false);
+    for (int job = 0; job < 20; job++) {
+        for (int seat = 0; seat < 3; seat++)
+            fill_seat(seat);
+        await_random_moment(job % 3);
+        kill_seats(7);
+    }
+    CHECK(board->verified > 0);
+    for (size_t i = 0; i < LENGTH(folders); i++)
+        expect_empty_folder(folders[i]);
+    /* Each has a line of headings. */
+    for (size_t i = 0; i < LENGTH(tables); i++)
+        EQUAL(count_lines(tables[i], ""), 1);
+    EQUAL(count_lines("/proc/net/unix", "ucx-rs"), 0);
+}

@@ -1,0 +1,151 @@
+/* Running out of descriptors, memory and ports. */
+#include "faults.h"
+
+#include <sys/resource.h>
+
+/* Sets the soft limit, and returns the earlier one. */
+static rlim_t set_limit(int resource, rlim_t value)
+{
+    struct rlimit limit;
+    CHECK(!getrlimit(resource, &limit));
+    CHECK(!setrlimit(resource, &(struct rlimit){value, limit.rlim_max}));
+    return limit.rlim_cur;
+}
+
+static rlim_t leave_descriptors(int count)
+{
+    int lowest = dup(0);
+    close(lowest);
+    return set_limit(RLIMIT_NOFILE, lowest + count);
+}
+
+/* Opens two workers, passes a message and closes them, as far as that goes. */
+static ucs_status_t try_a_job(void)
+{
+    const ucp_worker_params_t defaults = {0};
+    ucp_worker_h from = NULL;
+    me.worker = NULL;
+    ucs_status_t status = ucp_init(&tag_params, NULL, &me.context);
+    if (status)
+        return status;
+    if (!(status = ucp_worker_create(me.context, &defaults, &me.worker)) &&
+        !(status = ucp_worker_create(me.context, &defaults, &from))) {
+        op_t send, receive;
+        start_receive(&receive, 1, EXACT, 100);
+        start_sync_send(&send, endpoint_between(from, me.worker), 1, 100, 1);
+        WAIT_UNTIL((ucp_worker_progress(from), send.done));
+        if (!(status = await(&send)))
+            finish_receive(&receive, 1, 100, 1);
+        ucp_worker_destroy(from);
+    }
+    if (me.worker)
+        ucp_worker_destroy(me.worker);
+    ucp_cleanup(me.context);
+    return status;
+}
+
+CASE(any_shortage_of_descriptors_is_an_error, .bare = true)
+{
+    size_t before = open_descriptors();
+    ucs_status_t status = UCS_ERR_LAST;
+    for (int count = 0; status; count++) {
+        note("%d free descriptors", count);
+        CHECK(count < 40);
+        capture_log();
+        rlim_t earlier = leave_descriptors(count);
+        status = try_a_job();
+        set_limit(RLIMIT_NOFILE, earlier);
+        const char *log = captured_log();
+        CHECK(status ? !!strstr(log, "ulimit -n") : count > 0);
+        EQUAL(open_descriptors(), before);
+    }
+}
+
+CASE(a_brief_shortage_of_descriptors_loses_nothing, .ranks = 4, .unconnected = true)
+{
+    if (me.rank != 0) {
+        op_t op;
+        hear_number(0);
+        start_send(&op, EP = new_endpoint(0), me.rank, 100, me.rank);
+        tell_number(0, 0);
+        finish_send(&op);
+        return;
+    }
+    for (int rank = 1; rank < me.ranks; rank++) {
+        tell_number(rank, 0);
+        hear_number_idle(rank);
+        rlim_t earlier = leave_descriptors(rank - 1);
+        settle();
+        set_limit(RLIMIT_NOFILE, earlier);
+        receive_message(rank, 100);
+    }
+}
+
+static rlim_t leave_memory(size_t bytes)
+{
+    size_t pages;
+    FILE *sizes = fopen("/proc/self/statm", "r");
+    CHECK(sizes && fscanf(sizes, "%zu", &pages) == 1);
+    fclose(sizes);
+    return set_limit(RLIMIT_AS, pages * getpagesize() + bytes);
+}
+
+static void send_eagerly(ucp_params_t *params UNUSED)
+{
+    setenv("UCX_RNDV_THRESH", "inf", true);
+}
+
+CASE(what_does_not_fit_in_memory_is_an_error, .features = EVERY_FEATURE, .adjust = send_eagerly)
+{
+    greet();
+    if (SENDER) {
+        BARRIER();
+        send_message(EP, 1, 16 * MIB);
+        return exchange_everything();
+    }
+    rlim_t earlier = leave_memory(8 * MIB);
+    ucp_mem_h handle;
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+        .length = 16 * MIB,
+        .flags = UCP_MEM_MAP_ALLOCATE,
+    };
+    STATUS(ucp_mem_map(me.context, &params, &handle), UCS_ERR_NO_MEMORY);
+    BARRIER();
+    await_arrival(1);
+    set_limit(RLIMIT_AS, earlier);
+    op_t op;
+    start_receive(&op, 1, EXACT, 16 * MIB);
+    STATUS(await(&op), UCS_ERR_NO_MEMORY);
+    discard(op.buffer);
+    exchange_everything();
+}
+
+CASE(requests_run_out_before_memory_does, .bare = true)
+{
+    for (size_t room = 4 * MIB; room < 40 * MIB; room += room / 2) {
+        note("%zu bytes", room);
+        me.context = new_context(&tag_params);
+        me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+        rlim_t earlier = leave_memory(room);
+        ucs_status_ptr_t request;
+        while (UCS_PTR_IS_PTR(request = ucp_tag_recv_nbx(me.worker, NULL, 0, 1, EXACT, &no_params)))
+            ucp_request_free(request);
+        STATUS(UCS_PTR_STATUS(request), UCS_ERR_NO_MEMORY);
+        ucp_worker_destroy(me.worker);
+        ucp_cleanup(me.context);
+        set_limit(RLIMIT_AS, earlier);
+    }
+}
+
+CASE(a_shortage_of_ports_is_an_error, .bare = true)
+{
+    setenv("UCX_TLS", "tcp", true);
+    setenv("UCX_TCP_PORT_RANGE", "20000", true);
+    capture_log();
+    ucs_status_t status = try_a_job();
+    EXPECT_LOGGED("UCX_TCP_PORT_RANGE");
+    CHECK(UCS_STATUS_IS_ERR(status));
+    setenv("UCX_TCP_PORT_RANGE", "20000-20001", true);
+    OK(try_a_job());
+}

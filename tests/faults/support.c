@@ -1,0 +1,133 @@
+/* What the topics share. */
+#include "faults.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <malloc.h>
+#include <stddef.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+
+const ucp_params_t tag_params = {
+    .field_mask = UCP_PARAM_FIELD_FEATURES,
+    .features = UCP_FEATURE_TAG,
+};
+
+static void exchange_with(int rank)
+{
+    if (!me.endpoints[rank])
+        me.endpoints[rank] = new_endpoint(rank);
+    FOR_EACH_SAMPLE(size) {
+        op_t op;
+        start_send(&op, me.endpoints[rank], 10 + me.rank, size, 10 + me.rank);
+        receive_message(10 + rank, size);
+        finish_send(&op);
+    }
+}
+
+void exchange_everything(void)
+{
+    for (int rank = 0; rank < me.ranks; rank++)
+        if ((rank == 0) != (me.rank == 0))
+            exchange_with(rank);
+    FOR_EACH_ORIGIN(origin) {
+        const size_t size = 2 * MIB, offset = (me.rank - 1) * size;
+        window_t window = open_window(origin, (me.ranks - 1) * size);
+        if (!OWNER) {
+            uint8_t *written = filled(size, me.rank), *read = blank(size);
+            OK(put(&window, offset, written, size));
+            OK(flush(&window));
+            OK(get(&window, offset, read, size));
+            CHECK(!memcmp(written, read, size));
+            uint64_t first = fetch_and_add(&window, offset, 5);
+            EQUAL(fetch_and_add(&window, offset, 0), first + 5);
+            discard(written);
+            discard(read);
+        }
+        close_window(&window);
+    }
+}
+
+ucp_ep_h endpoint_between(ucp_worker_h from, ucp_worker_h to)
+{
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
+    ucp_address_t *address;
+    size_t length;
+    OK(ucp_worker_get_address(to, &address, &length));
+    params.address = address;
+    ucp_ep_h endpoint = open_endpoint(from, params);
+    ucp_worker_release_address(to, address);
+    return endpoint;
+}
+
+static void deny_masked(long system_call, unsigned mask, unsigned first_argument, int error)
+{
+    const unsigned low_half = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0;
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args) + low_half),
+        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, mask),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first_argument, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, error ? SECCOMP_RET_ERRNO | error : SECCOMP_RET_KILL_PROCESS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {LENGTH(steps), steps};
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    CHECK(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+}
+
+void deny(long system_call, int error)
+{
+    deny_masked(system_call, 0, 0, error);
+}
+
+void deny_for(long system_call, unsigned first_argument, int error)
+{
+    deny_masked(system_call, ~0u, first_argument, error);
+}
+
+size_t count_lines(const char *path, const char *part)
+{
+    char line[1024];
+    size_t count = 0;
+    FILE *file = fopen(path, "r");
+    CHECK(file);
+    while (fgets(line, sizeof line, file))
+        count += !!strstr(line, part);
+    fclose(file);
+    return count;
+}
+
+size_t mapping_count(void)
+{
+    return count_lines("/proc/self/maps", "memfd:ucx-rs");
+}
+
+size_t heap_in_use(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+static int real_log;
+
+void capture_log(void)
+{
+    int memory = memfd_create("log", 0);
+    real_log = dup(STDERR_FILENO);
+    CHECK(dup2(memory, STDERR_FILENO) == STDERR_FILENO);
+    close(memory);
+}
+
+const char *captured_log(void)
+{
+    static char text[64 * KIB];
+    ssize_t length = pread(STDERR_FILENO, text, sizeof text - 1, 0);
+    dup2(real_log, STDERR_FILENO);
+    close(real_log);
+    CHECK(length >= 0);
+    text[length] = 0;
+    fputs(text, stderr);
+    return text;
+}
