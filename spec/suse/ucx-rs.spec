@@ -184,6 +184,26 @@ Support for the memory of AMD GPUs in ucx-rs.
 %files rocm -f staged/rocm.files
 %endif
 %endif
+%bcond_without ib
+%if %{with ib}
+%global modules %{?modules} ib
+%package ib
+Summary:        The ib module of ucx-rs
+%if %{without prebuilt}
+BuildRequires:  /usr/bin/bindgen
+BuildRequires:  pkgconfig(libibverbs)
+%endif
+Requires:       %{runtime}%{?_isa} = %{version}-%{release}
+Requires:       libibverbs.so.1()(64bit)
+Provides:       ucx-ib = %{stands_for}
+Conflicts:      ucx-ib
+Supplements:    %{runtime}%{?_isa}
+
+%description ib
+Support for InfiniBand and RoCE in ucx-rs.
+
+%files ib -f staged/ib.files
+%endif
 # end modules
 
 %prep

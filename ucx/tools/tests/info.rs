@@ -149,7 +149,7 @@ fn bad_values_are_explained() {
 
 #[test]
 fn an_unknown_name_is_reported_once() {
-    let variables = [("UCX_TSL", "tcp"), ("UCX_IB_SL", "1")];
+    let variables = [("UCX_TSL", "tcp"), ("UCX_IB_DEVX", "1")];
     // These two topics each read the settings.
     let log = info("-d -c", &variables).succeeds().stderr;
     assert_eq!(log.lines().count(), 1, "{log}");
@@ -172,7 +172,7 @@ fn the_log_goes_where_it_is_sent() {
     let home = tempdir().unwrap();
     write_config(
         home.path(),
-        "UCX_LOG_LEVEL=info\nUCX_LOG_FILE=%h.%p.log\nUCX_IB_SL=1",
+        "UCX_LOG_LEVEL=info\nUCX_LOG_FILE=%h.%p.log\nUCX_IB_DEVX=1",
     );
     let mut running = support::Running::start(&mut command(INFO, &home, "-c"));
     let (host, pid) = (ucx_ucs::process::host_name(), running.child().id());
@@ -180,7 +180,7 @@ fn the_log_goes_where_it_is_sent() {
     let log = fs::read_to_string(home.path().join(format!("{host}.{pid}.log"))).unwrap();
     assert!(log.contains(&format!("] [{host}:{pid}:{pid}] ")), "{log}");
     assert!(
-        log.ends_with("UCX_IB_SL has no effect in this implementation\n"),
+        log.ends_with("UCX_IB_DEVX has no effect in this implementation\n"),
         "{log}"
     );
 
@@ -188,7 +188,7 @@ fn the_log_goes_where_it_is_sent() {
     assert!(logging_to("stdout").stdout.contains(" UCX  INFO  "));
     let log = logging_to("missing/log").stderr;
     assert!(
-        log.contains("cannot open UCX_LOG_FILE") && log.contains("UCX_IB_SL"),
+        log.contains("cannot open UCX_LOG_FILE") && log.contains("UCX_IB_DEVX"),
         "{log}"
     );
 }

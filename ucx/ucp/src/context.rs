@@ -88,6 +88,12 @@ impl Context {
     pub fn map(&self, placement: Placement, access: Access) -> Result<Memory> {
         let may_share = self.devices.shares_memory()
             || self.params.features.has(abi::UCP_FEATURE_EXPORTED_MEMH);
-        Memory::map(&self.regions, placement, access, may_share)
+        let mut memory = Memory::map(&self.regions, placement, access, may_share)?;
+        let one_sided = abi::UCP_FEATURE_RMA | abi::UCP_FEATURE_AMO64;
+        // Imported memory goes by another process's addresses.
+        if self.params.features.has(one_sided) && !matches!(placement, Placement::Exported(_)) {
+            memory.register(&self.devices, access);
+        }
+        Ok(memory)
     }
 }

@@ -5,6 +5,8 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
+use ucx_module::transport::Card;
+
 use crate::WIRE_VERSION;
 pub(crate) use crate::packed::pop;
 use crate::packed::{self, CHECKSUM_LEN, LENGTH_LEN};
@@ -19,6 +21,7 @@ const FLAG_CAN_SLEEP: u8 = 1;
 const SECTION_SHM: u8 = 1;
 const SECTION_TCP4: u8 = 2;
 const SECTION_TCP6: u8 = 3;
+const SECTION_RDMA: u8 = 4;
 
 /// The random, public name of a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,6 +87,7 @@ pub struct Address {
     pub(crate) wire_version: u8,
     pub(crate) shm: bool,
     pub(crate) tcp: Vec<SocketAddr>,
+    pub(crate) rdma: Option<Box<Card>>,
 }
 
 /// Why bytes were refused as an address.
@@ -132,7 +136,8 @@ impl Address {
     pub fn offers(&self) -> String {
         let shm = self.shm.then(|| "shared memory".to_owned());
         let tcp = self.tcp.iter().map(|address| format!("tcp {address}"));
-        let offers: Vec<_> = shm.into_iter().chain(tcp).collect();
+        let rdma = self.rdma.as_ref().map(|_| "RDMA".to_owned());
+        let offers: Vec<_> = shm.into_iter().chain(rdma).chain(tcp).collect();
         if offers.is_empty() {
             "nothing to other workers".to_owned()
         } else {
@@ -176,6 +181,9 @@ impl Address {
                 IpAddr::V6(ip) => out.extend([SECTION_TCP6, 18].into_iter().chain(ip.octets())),
             }
             out.extend(address.port().to_le_bytes());
+        }
+        if let Some(card) = &self.rdma {
+            out.extend([SECTION_RDMA, card.len].iter().chain(card.bytes()));
         }
         packed::seal(&mut out, Self::PREFIX_LEN - LENGTH_LEN);
         out
@@ -221,12 +229,17 @@ impl Address {
             wire_version,
             shm: false,
             tcp: Vec::new(),
+            rdma: None,
         };
         while !rest.is_empty() {
             let (section, mut body) = packed::pop_section(&mut rest)?;
             let ip = match section {
                 SECTION_TCP4 => IpAddr::from(pop::<4>(&mut body)?),
                 SECTION_TCP6 => IpAddr::from(pop::<16>(&mut body)?),
+                SECTION_RDMA => {
+                    address.rdma = Some(Box::new(Card::new(body)));
+                    continue;
+                }
                 // Any other section is a transport that this release lacks.
                 other => {
                     address.shm |= other == SECTION_SHM;
@@ -260,6 +273,7 @@ impl Address {
                 "192.0.2.1:4000".parse().unwrap(),
                 "[2001:db8::1]:4001".parse().unwrap(),
             ],
+            rdma: None,
         }
     }
 }
@@ -282,7 +296,15 @@ mod tests {
 
     #[test]
     fn packing_loses_nothing() {
-        for address in [Address::sample(), Address::sample().network_only()] {
+        let with_rdma = Address {
+            rdma: Some(Box::new(Card::new(b"opaque"))),
+            ..Address::sample()
+        };
+        for address in [
+            with_rdma,
+            Address::sample(),
+            Address::sample().network_only(),
+        ] {
             assert_eq!(Address::unpack(&address.pack()), Ok(address));
         }
     }

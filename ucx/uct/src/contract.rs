@@ -122,6 +122,10 @@ pub trait Receiver {
     /// A direct read has ended. If it failed, the data can still be asked for by message.
     fn on_read(&mut self, link: LinkId, token: u64, succeeded: bool);
 
+    /// An [access](crate::Network::access) has ended, with an atomic operation's old word. After
+    /// [`Error::NoResource`] it has had no effect, and can still be made by message.
+    fn on_accessed(&mut self, _link: LinkId, _token: u64, _outcome: Result<u64, Error>) {}
+
     /// The link is gone, after everything that arrived on it was delivered. Its unfinished
     /// reads are dropped, and their buffers are no longer written.
     ///
@@ -154,6 +158,15 @@ pub(crate) trait Transport {
 
     /// Whether `peer` is worth an attempt. Makes no system call.
     fn reaches(&self, peer: &Address) -> bool;
+
+    /// The route to a peer that it reaches.
+    fn profile_to(&self, peer: &Address) -> Option<Profile> {
+        self.reaches(peer).then(|| self.profile())
+    }
+
+    fn profile_of(&self, _link: Slot) -> Profile {
+        self.profile()
+    }
 
     fn connect(&mut self, peer: &Address) -> Result<Slot, Error>;
 

@@ -15,6 +15,7 @@ pub mod module;
 mod network;
 pub mod packed;
 mod poller;
+pub mod rdma;
 mod resource;
 mod shm;
 mod silent;

@@ -7,19 +7,26 @@ slotmap::new_key_type! {
     pub(crate) struct Slot;
 }
 
-/// The built-in transports.
+/// The transports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub(crate) enum Carrier {
     Loopback,
     Shm,
+    Rdma,
     Tcp,
     Lobby,
 }
 
 impl Carrier {
     /// The best first.
-    pub(crate) const ALL: [Self; 4] = [Self::Loopback, Self::Shm, Self::Tcp, Self::Lobby];
+    pub(crate) const ALL: [Self; 5] = [
+        Self::Loopback,
+        Self::Shm,
+        Self::Rdma,
+        Self::Tcp,
+        Self::Lobby,
+    ];
 }
 
 /// A link of some transport. A name that outlives its link refers to nothing.

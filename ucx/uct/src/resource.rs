@@ -1,9 +1,13 @@
 //! Finding the transports and devices that the host has and the configuration allows.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use ucx_ucs::config::{Config, closest};
 use ucx_ucs::{Error, Result};
 
 use crate::contract::MAX_MESSAGE;
+use crate::rdma::{Domain, Port, Registration, Registry};
 use crate::sys::interfaces::{self, Interface};
 use crate::{loopback, module, shm, tcp};
 
@@ -40,11 +44,12 @@ pub struct Devices {
     pub(crate) loopback: bool,
     pub(crate) shm: Option<shm::Settings>,
     pub(crate) tcp: Option<tcp::Settings>,
+    pub(crate) rdma: Option<Arc<Registry>>,
 }
 
 /// Lists what `config` allows on this host, which may be nothing.
 pub fn resources(config: &Config) -> Vec<Resource> {
-    Devices::allowed(config, &present_interfaces(config)).resources()
+    Devices::allowed(config, &present_interfaces(config), Domain::open(config)).resources()
 }
 
 fn present_interfaces(config: &Config) -> Vec<Interface> {
@@ -61,12 +66,27 @@ impl Devices {
     /// Applies `config` to this host. It is an error if nothing is left.
     pub fn discover(config: &Config) -> Result<Self> {
         let present = present_interfaces(config);
-        let devices = Self::allowed(config, &present);
+        let domain = Domain::open(config);
+        let ports = domain.as_ref().map(|domain| domain.ports.clone());
+        let devices = Self::allowed(config, &present, domain);
         if config.warn_invalid_config && config.tls.allows(tcp::NAME) {
-            warn_of_missing_devices(config, &present);
+            warn_of_missing_devices(config, &present, ports.as_deref().unwrap_or_default());
         }
-        let off = module::complaints(config).join(". Also, ");
-        if !devices.loopback && devices.shm.is_none() && devices.tcp.is_none() {
+        let mut complaints = module::complaints(config);
+        if devices.rdma.is_none()
+            && module::IB
+                .transports
+                .iter()
+                .any(|name| config.tls.names(name))
+        {
+            complaints.extend(ports.as_deref().map(why_no_port));
+        }
+        let off = complaints.join(". Also, ");
+        if !devices.loopback
+            && devices.shm.is_none()
+            && devices.tcp.is_none()
+            && devices.rdma.is_none()
+        {
             if !off.is_empty() {
                 tracing::error!("UCX_TLS={} leaves no transport: {off}", config.tls);
                 return Err(Error::NoDevice);
@@ -91,8 +111,10 @@ impl Devices {
         Ok(devices)
     }
 
-    fn allowed(config: &Config, present: &[Interface]) -> Self {
+    fn allowed(config: &Config, present: &[Interface], domain: Option<Arc<Domain>>) -> Self {
+        let domain = domain.filter(|domain| domain.modes() != 0);
         Self {
+            rdma: domain.map(|domain| Arc::new(Registry::new(domain, config))),
             loopback: config.tls.allows(loopback::NAME),
             shm: config
                 .tls
@@ -105,6 +127,11 @@ impl Devices {
     /// Whether other processes of the host may share memory with this one.
     pub fn shares_memory(&self) -> bool {
         self.shm.is_some()
+    }
+
+    /// Lets peers' adapters read or write these addresses. Nothing if none can.
+    pub fn register(&self, range: Range<usize>, read: bool, write: bool) -> Option<Registration> {
+        self.rdma.as_ref()?.register(range, read, write)
     }
 
     /// Describes each transport on each device.
@@ -143,6 +170,7 @@ impl Devices {
                 }),
             }
         }
+        resources.extend(self.rdma.iter().flat_map(|rdma| rdma.domain.resources()));
         if let Some(settings) = self.shm {
             let ring = (
                 "ring",
@@ -172,10 +200,22 @@ impl Devices {
     }
 }
 
-fn warn_of_missing_devices(config: &Config, present: &[Interface]) {
+fn why_no_port(ports: &[Port]) -> String {
+    let reasons: Vec<_> = (ports.iter())
+        .map(|port| format!("{} is unusable: {}", port.name, port.description))
+        .collect();
+    match reasons.as_slice() {
+        [] => "UCX_NET_DEVICES names no RDMA port; `ucx_info -d` lists them, as DEVICE:PORT"
+            .to_owned(),
+        _ => reasons.join(", and "),
+    }
+}
+
+fn warn_of_missing_devices(config: &Config, present: &[Interface], ports: &[Port]) {
     let mut names: Vec<&str> = present
         .iter()
         .map(|interface| interface.name.as_str())
+        .chain(ports.iter().map(|port| port.name.as_str()))
         .collect();
     names.sort_unstable();
     names.dedup();

@@ -4,6 +4,7 @@
 //! [`Module`]. The two sides may come from different compilers, so nothing crosses but C types.
 
 pub mod accelerator;
+mod callback;
 mod guest;
 mod libraries;
 mod services;
@@ -13,6 +14,7 @@ pub mod transport;
 use std::ffi::CStr;
 
 pub use self::accelerator::Accelerator;
+pub use self::callback::Callback;
 pub use self::guest::{guarded, start};
 pub use self::libraries::{is_loaded, load_count, path_of_loaded};
 pub use self::services::{Level, Services, Settings};

@@ -18,6 +18,14 @@ impl Engine {
         self.close_stream(endpoint);
         let state = self.endpoints.state(endpoint)?;
         let Some(meeting) = &mut state.meeting else {
+            // Operations that wait behind a fence still need their endpoint.
+            if state
+                .path
+                .is_some_and(|path| self.accesses.is_busy(path.link))
+            {
+                state.params.error_handler = None;
+                return self.start_flush(endpoint, Done::Close(endpoint, completion));
+            }
             let flushing = self.start_flush(endpoint, Done::Flush(endpoint, completion));
             self.part(endpoint, false);
             return flushing;
@@ -139,6 +147,7 @@ impl Engine {
             .channels
             .get(link)
             .map_or(0, |channel| channel.flushed_writes);
+        self.fail_accesses(link, error);
         let interrupted = self.fail_channel(link, error)
             + self.end_awaiting(Err(error), |awaiting| awaiting.link == link)
             + self.fail_fetches(error, |fetch| fetch.link == link);

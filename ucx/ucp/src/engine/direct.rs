@@ -34,6 +34,11 @@ impl Ordering {
 
 impl Engine {
     pub(crate) fn fence(&mut self) {
+        self.accesses.fence();
+        self.fence_messages();
+    }
+
+    pub(super) fn fence_messages(&mut self) {
         self.fences += 1;
         while let Some(link) = self.long_gets.pop() {
             // A fence may come long after the answers.
@@ -52,7 +57,7 @@ impl Engine {
 
     /// Whether the endpoint's next operation has to queue behind those that went as messages.
     #[inline(always)]
-    fn is_held(&mut self, endpoint: EndpointKey, link: LinkId) -> bool {
+    pub(super) fn is_held(&mut self, endpoint: EndpointKey, link: LinkId) -> bool {
         self.endpoints.states[endpoint]
             .ordering
             .may_be_held(self.fences)
@@ -92,7 +97,7 @@ impl Engine {
             .outbox
             .channels
             .get_mut(link)
-            .filter(|_| is_held && at.memory.is_in_view())
+            .filter(|_| is_held && (at.memory.is_in_view() || at.memory.has_adapter_key()))
         else {
             return;
         };

@@ -358,6 +358,14 @@ impl Engine {
         key: RemoteKey,
     ) -> Result<RemoteMemory> {
         let state = self.endpoints.state(endpoint)?;
+        let lacks_adapters = state.path.is_none_or(|path| !path.link.is_provisional())
+            && (state.route)
+                .is_some_and(|route| route.kind != ResourceKind::Network || route.direct.is_none());
+        let key = if lacks_adapters {
+            key.without_adapter()
+        } else {
+            key
+        };
         let may_be_near = state
             .route
             .is_some_and(|route| route.kind != ResourceKind::Network)

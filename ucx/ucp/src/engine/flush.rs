@@ -66,7 +66,10 @@ impl Engine {
     }
 
     /// Flushes the operations of one endpoint, or of all.
-    fn flush_link(&mut self, link: LinkId, endpoint: Option<EndpointKey>, done: Done) {
+    pub(super) fn flush_link(&mut self, link: LinkId, endpoint: Option<EndpointKey>, done: Done) {
+        if self.accesses.is_busy(link) {
+            return self.accesses.postpone_flush(link, endpoint, done);
+        }
         let _ = self.network.flush(link);
         self.collect_departed(link);
         let Some(channel) = self.outbox.channels.get(link) else {

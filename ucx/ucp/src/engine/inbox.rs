@@ -461,6 +461,10 @@ impl Receiver for Inbox {
         self.on_offer_read(link, key_of(token), succeeded);
     }
 
+    fn on_accessed(&mut self, link: LinkId, token: u64, outcome: Result<u64>) {
+        self.steps.push_back((link, Step::Accessed(token, outcome)));
+    }
+
     fn on_link_down(&mut self, link: LinkId, lost: Option<WorkerId>, error: Error) {
         // Now, because a new link may take this one's place before the step is taken.
         self.end_body(link, Err(error));

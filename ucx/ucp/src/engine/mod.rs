@@ -67,6 +67,7 @@ enum Step {
         fetch: u64,
         pass: u64,
     },
+    Accessed(u64, Result<u64>),
     Goodbye(Party),
     Throttle(Option<Party>, bool),
     Moved(LinkId, Box<Address>),
@@ -83,6 +84,7 @@ pub(crate) struct Engine {
     endpoints: Endpoints,
     /// Sends and flushes that wait for a word from their peer.
     awaiting: DenseSlotMap<SendKey, Awaiting>,
+    accesses: rma::Accesses,
     groups: Groups,
     rails: Rails,
     /// The links whose two endpoints are closed, while they finish a transfer.
@@ -124,6 +126,7 @@ impl Engine {
             outbox: Outbox::default(),
             endpoints: Endpoints::default(),
             awaiting: DenseSlotMap::with_key(),
+            accesses: Default::default(),
             groups: Groups::default(),
             rails: Rails::default(),
             parting: Vec::new(),
@@ -186,6 +189,7 @@ impl Engine {
             Step::Acked { send, result, read } => self.on_ack(link, send, result, read),
             Step::Pulled { send, fetch, pass } => self.on_pull(link, send, fetch, pass),
             Step::Throttle(stream, is_on) => self.on_throttle(link, stream, is_on),
+            Step::Accessed(token, outcome) => self.on_accessed(link, token, outcome),
             Step::Goodbye(to) => self.on_goodbye(link, to),
             Step::Moved(to, peer) => self.on_link_moved(link, to, *peer),
             Step::Abort => self.network.abort(link),

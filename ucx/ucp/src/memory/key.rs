@@ -7,6 +7,7 @@ use std::io;
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
 use ucx_uct::packed::{self, LENGTH_LEN};
+use ucx_uct::rdma::AdapterKey;
 use ucx_uct::{Attachment, Ticket};
 
 use super::Access;
@@ -20,6 +21,7 @@ const SEALED: u8 = 4;
 const LENGTH_AT: usize = MAGIC.len() + 1;
 
 const SECTION_SHARING: u8 = 1;
+const SECTION_ADAPTER: u8 = 2;
 
 /// Why bytes are no key.
 enum Refusal {
@@ -38,6 +40,8 @@ pub struct RemoteKey {
     pub len: u64,
     /// How a process of the same host maps the memory, and what it may do there.
     pub(super) sharing: Option<(Ticket, Access)>,
+    /// How an adapter reaches it.
+    pub(crate) adapter: Option<AdapterKey>,
 }
 
 impl RemoteKey {
@@ -56,6 +60,10 @@ impl RemoteKey {
             bytes.extend([SECTION_SHARING, Ticket::PACKED_LEN as u8 + 1]);
             bytes.extend(ticket.pack());
             bytes.push(u8::from(access.read) | u8::from(access.write) << 1);
+        }
+        if let Some(adapter) = self.adapter {
+            bytes.extend([SECTION_ADAPTER, AdapterKey::PACKED_LEN as u8]);
+            bytes.extend(adapter.pack());
         }
         packed::seal(&mut bytes, LENGTH_AT);
         bytes
@@ -78,6 +86,13 @@ impl RemoteKey {
             }
             Error::InvalidParam
         })
+    }
+
+    pub(crate) fn without_adapter(self) -> Self {
+        Self {
+            adapter: None,
+            ..self
+        }
     }
 
     fn unpack_any(whole: Span<'_>) -> Result<Self, Refusal> {
@@ -104,8 +119,12 @@ impl RemoteKey {
         let mut key = Self::unpack_range(&mut range.into())?;
         while !sections.is_empty() {
             // Any other section is a way to the memory that this release lacks.
-            if let (SECTION_SHARING, contents) = packed::pop_section(&mut sections)? {
-                key = key.with_sharing(contents.into())?;
+            match packed::pop_section(&mut sections)? {
+                (SECTION_SHARING, contents) => key = key.with_sharing(contents.into())?,
+                (SECTION_ADAPTER, contents) => {
+                    key.adapter = Some(AdapterKey::unpack(*contents.first_chunk()?))
+                }
+                _ => {}
             }
         }
         Some(key)
@@ -118,6 +137,7 @@ impl RemoteKey {
             start: field()?,
             len: field()?,
             sharing: None,
+            adapter: None,
         })
     }
 
@@ -155,6 +175,7 @@ mod tests {
             start: 0x7f00_0000_1000,
             len: 256,
             sharing: None,
+            adapter: None,
         };
         assert_eq!(RemoteKey::unpack(STORED.into()), Ok(key));
         assert_eq!(RemoteKey::unpack(key.pack()[..].into()), Ok(key));

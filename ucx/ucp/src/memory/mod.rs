@@ -17,6 +17,8 @@ use std::sync::{Arc, PoisonError, RwLock};
 use rustc_hash::FxHashMap;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
+use ucx_uct::Devices;
+use ucx_uct::rdma::Registration;
 
 pub use self::key::RemoteKey;
 pub(crate) use self::reading::{Reading, Readings};
@@ -127,6 +129,7 @@ pub struct Memory {
     key: RemoteKey,
     /// Where this process sees the first byte.
     local_start: usize,
+    registration: Option<Registration>,
 }
 
 impl Memory {
@@ -143,6 +146,7 @@ impl Memory {
             start: region.start,
             len: region.bytes().len() as u64,
             sharing: region.ticket().map(|ticket| (ticket, access)),
+            adapter: None,
         };
         let local_start = region.bytes().as_ptr().expose_provenance();
         regions
@@ -154,7 +158,15 @@ impl Memory {
             regions: Arc::clone(regions),
             key,
             local_start,
+            registration: None,
         })
+    }
+
+    /// Lets peers' adapters reach it too, where that can be done.
+    pub(crate) fn register(&mut self, devices: &Devices, access: Access) {
+        let range = self.local_start..self.local_start + self.key.len as usize;
+        self.registration = devices.register(range, access.read, access.write);
+        self.key.adapter = self.registration.as_ref().map(Registration::key);
     }
 
     /// What a peer needs to reach the memory. It also says where the memory is.
@@ -208,6 +220,7 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
+        self.registration = None;
         self.regions
             .table
             .write()

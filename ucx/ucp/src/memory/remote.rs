@@ -63,6 +63,11 @@ impl RemoteMemory {
         self.view.is_some()
     }
 
+    #[inline(always)]
+    pub(crate) fn has_adapter_key(&self) -> bool {
+        self.key.adapter.is_some()
+    }
+
     /// Our own mapping of the memory, which lasts as long as this does, and what its owner allows.
     pub fn attached(&self) -> Option<(SpanMut<'_>, Access)> {
         match self.view.as_ref()? {

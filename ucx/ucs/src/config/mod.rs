@@ -3,6 +3,7 @@
 mod crash;
 mod duration;
 mod error;
+mod fabric;
 mod file;
 mod machine;
 mod names;
@@ -21,6 +22,7 @@ use std::path::Path;
 pub use crash::{CrashActions, Signal};
 pub use duration::OrAuto;
 pub use error::ConfigError;
+pub use fabric::{SubnetPrefix, Subnets, UpTo};
 pub use machine::{cpu_model_is, cpu_vendor_is, product_name};
 pub use print::flags;
 pub use selection::{Devices, Transports};
@@ -102,6 +104,16 @@ impl Config {
     pub fn value_of(&self, name: &str) -> Option<String> {
         let setting = SETTINGS.iter().find(|setting| setting.name == name)?;
         Some((setting.show)(self))
+    }
+
+    /// The settings whose printed values `value_of` gives. The rest keep their defaults.
+    pub fn from_values(value_of: impl Fn(&str) -> Option<String>) -> Self {
+        let mut config = Self::default();
+        for setting in SETTINGS {
+            // A value from another release may mean nothing to this one.
+            let _ = value_of(setting.name).map(|value| (setting.set)(&mut config, &value));
+        }
+        config
     }
 
     fn assign(

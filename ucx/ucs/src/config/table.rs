@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::value::{Problem, Value};
 use super::{
     CrashActions, Devices, Family, FenceMode, HookMode, LogLevel, OrAuto, Scoped, Signal, Size,
-    Transports,
+    SubnetPrefix, Subnets, Transports, UpTo,
 };
 
 /// One row of the table.
@@ -84,10 +84,11 @@ settings! {
     WARN_INVALID_CONFIG, warn_invalid_config: bool = "y";
 
     /// The transports to use, in any order: self, posix (shared memory), cma (single
-    /// copy on top of posix) and tcp. sm and shm mean posix,cma; mm and sysv mean posix.
+    /// copy on top of posix), tcp, rc and ud. sm and shm mean posix,cma; mm and sysv mean posix;
+    /// ib means rc,ud.
     TLS, tls: Transports = "all";
 
-    /// The network interfaces to use, in any order.
+    /// The network interfaces and RDMA ports to use, such as eth0 and mlx5_0:1, in any order.
     NET_DEVICES, net_devices: Devices = "all";
 
     /// Folders, with colons between, that are searched for hardware modules before the
@@ -177,6 +178,67 @@ settings! {
     /// How many GPU allocations of other processes stay mapped between transfers. Their owners
     /// cannot reuse that memory meanwhile.
     GPU_IPC_CACHE, gpu_ipc_cache: u32 = "64";
+
+    /// The entry of an RDMA port's table of addresses, up to 255. auto prefers a routable
+    /// address, then RoCE v2, then IPv4.
+    IB_GID_INDEX, ib_gid_index: UpTo<255> = "auto";
+
+    /// Use only the InfiniBand ports on this subnet. Empty allows any.
+    IB_SUBNET_PREFIX, ib_subnet_prefix: SubnetPrefix = "";
+
+    /// Use only the RoCE addresses on these subnets.
+    IB_ROCE_SUBNETS, ib_roce_subnets: Subnets = "all";
+
+    /// Send a global routing header on InfiniBand, which reaches other subnets.
+    IB_IS_GLOBAL, ib_is_global: bool = "n";
+
+    /// The InfiniBand partition. auto takes the first of which the port is a full member.
+    IB_PKEY, ib_pkey: UpTo<0xffff> = "auto";
+
+    /// The service level, up to 15. auto is 0.
+    IB_SL, ib_sl: UpTo<15> = "auto";
+
+    /// The traffic class, up to 255, which on RoCE v2 holds the DSCP. auto is 0.
+    IB_TRAFFIC_CLASS, ib_traffic_class: UpTo<255> = "auto";
+
+    /// How many routers an RDMA packet may pass, up to 255. auto is 255.
+    IB_HOP_LIMIT, ib_hop_limit: UpTo<255> = "auto";
+
+    /// Let an adapter reorder its writes to the buffers of long reads. auto means y.
+    IB_PCI_RELAXED_ORDERING, ib_pci_relaxed_ordering: OrAuto<bool> = "auto";
+
+    /// Let the adapter do peers' 64-bit additions and compare-and-swaps on this process's memory.
+    /// auto does so if they are atomic with the processor's. y is only for programs that
+    /// change those words in no other way.
+    IB_ATOMICS, ib_atomics: OrAuto<bool> = "auto";
+
+    /// A worker's receive buffers on each port, of 16K each, up to 65535. auto is 256.
+    IB_RX_QUEUE_LEN, ib_rx_queue_len: UpTo<0xffff> = "auto";
+
+    /// Its send buffers, likewise. auto is 128.
+    IB_TX_QUEUE_LEN, ib_tx_queue_len: UpTo<0xffff> = "auto";
+
+    /// How many peers a worker calls over rc before it turns to ud, if UCX_TLS allows both.
+    /// auto is 256.
+    RC_MAX_NUM_EPS, rc_max_num_eps: UpTo<{ u32::MAX }> = "auto";
+
+    /// How long an adapter waits before it repeats a packet of rc. auto is 1s.
+    RC_TIMEOUT, rc_timeout: OrAuto<Duration> = "auto";
+
+    /// How often it repeats one before the peer counts as lost, up to 7. auto is 6,
+    /// since Soft-RoCE takes 7 to mean for ever.
+    RC_RETRY_COUNT, rc_retry_count: UpTo<7> = "auto";
+
+    /// How long a peer may leave ud, or a call for rc, unanswered before it counts as lost.
+    /// auto is 30s.
+    UD_TIMEOUT, ud_timeout: OrAuto<Duration> = "auto";
+
+    /// How long a peer may be silent over RDMA before it is probed. auto is 20s.
+    KEEPALIVE_INTERVAL, keepalive_interval: OrAuto<Duration> = "auto";
+
+    /// How much memory stays registered for RDMA after use, for each of offers, puts and reads.
+    /// With 0, no memory calls are hooked for it.
+    RCACHE_MAX_SIZE, rcache_max_size: Size = "inf";
 
     /// Allow hooks for memory events. n is the same as UCX_MEM_MMAP_HOOK_MODE=none.
     MEM_EVENTS, mem_events: bool = "y";

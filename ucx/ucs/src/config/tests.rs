@@ -159,7 +159,7 @@ fn mistakes_name_the_variable_the_value_and_the_meaning() {
 #[test]
 fn names_outside_the_table() {
     let mut config = Config::default();
-    for name in "IB_GID_INDEX RC_MLX5_TM_ENABLE MM_FIFO_SIZE CUDA_IPC_CACHE IB_*_LEN".split(' ') {
+    for name in "IB_DEVX RC_MLX5_TM_ENABLE MM_FIFO_SIZE CUDA_IPC_CACHE UD_*_LEN".split(' ') {
         config.modify(name, "1").unwrap();
     }
     for (name, meant) in [

@@ -110,6 +110,11 @@ impl<T> Cache<T> {
         self.position = position;
     }
 
+    /// Lets go of the regions that overlap `range`.
+    pub fn forget(&mut self, range: &Range<usize>) {
+        self.remove_overlapping(range);
+    }
+
     /// The total size of the regions that are kept.
     pub fn bytes(&self) -> usize {
         self.bytes

@@ -1,8 +1,8 @@
 //! Clients and servers that meet at a socket address.
 //!
 //! The lobby's links carry nothing. Each stands in for the real one until the two sides have
-//! agreed on it, so that sends can queue meanwhile. Then it *moves*: to a link within the host if
-//! there is one, and otherwise to the very socket on which they met.
+//! agreed on it, so that sends can queue meanwhile. Then it *moves*: to shared memory or RDMA if
+//! either reaches the other side, and otherwise to the very socket on which they met.
 
 mod line;
 mod note;
@@ -68,7 +68,7 @@ struct Call {
 #[derive(Debug)]
 pub(crate) struct Agreement {
     pub(crate) peer: Address,
-    /// The client's choice of a link within the host. Nothing if that choice is ours to make.
+    /// The client's choice of shared memory or RDMA. Nothing if that choice is ours to make.
     pub(crate) is_local: Option<bool>,
     socket: Watched,
 }

@@ -84,7 +84,10 @@ impl Network {
     fn move_in(&mut self, agreement: Agreement) -> Result<LinkId> {
         let (peer, choice) = (agreement.peer.worker(), agreement.is_local);
         if choice != Some(false) {
-            match self.connect_by(&[Carrier::Loopback, Carrier::Shm], &agreement.peer) {
+            match self.connect_by(
+                &[Carrier::Loopback, Carrier::Shm, Carrier::Rdma],
+                &agreement.peer,
+            ) {
                 Ok(link) => {
                     agreement.conclude(true)?;
                     return Ok(link);
@@ -96,7 +99,7 @@ impl Network {
         }
         let Some(tcp) = self.tcp.as_mut().filter(|_| !agreement.peer.tcp.is_empty()) else {
             tracing::error!(
-                "worker {peer} shares no memory with this one, and one of them may not use TCP; check UCX_TLS and UCX_NET_DEVICES on both sides"
+                "worker {peer} shares neither memory nor RDMA with this one, and one of them may not use TCP; check UCX_TLS and UCX_NET_DEVICES on both sides"
             );
             return Err(Error::Unreachable);
         };

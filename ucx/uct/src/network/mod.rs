@@ -19,6 +19,7 @@ use crate::link::{Carrier, LinkId};
 use crate::lobby::Lobby;
 use crate::loopback::Loopback;
 use crate::poller::Poller;
+use crate::rdma::{self, Access, AdapterKey, Rdma};
 use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind};
 use crate::shm::SharedMemory;
 use crate::sys::host;
@@ -33,6 +34,7 @@ macro_rules! with_transport {
         match $carrier {
             Carrier::Shm => match $($borrow)+ $network.shm { Some($transport) => $body, None => $absent },
             Carrier::Tcp => match $($borrow)+ $network.tcp { Some($transport) => $body, None => $absent },
+            Carrier::Rdma => match $($borrow)+ $network.rdma { Some($transport) => $body, None => $absent },
             Carrier::Loopback => match $($borrow)+ $network.loopback { Some($transport) => $body, None => $absent },
             Carrier::Lobby => match $($borrow)+ $network.lobby { Some($transport) => $body, None => $absent },
         }
@@ -45,6 +47,7 @@ pub struct Network {
     shm: Option<SharedMemory>,
     tcp: Option<Tcp>,
     loopback: Option<Loopback>,
+    rdma: Option<Box<Rdma>>,
     /// Made by the first listener or client.
     lobby: Option<Lobby>,
     poller: Arc<Poller>,
@@ -84,7 +87,11 @@ impl Network {
                 .map_err(|error| note("tcp", error))
                 .ok()
         });
-        if shm.is_none() && tcp.is_none() && !failures.is_empty() {
+        let rdma = devices.rdma.as_ref().and_then(|registry| {
+            let opened = Rdma::open(registry, identity, &poller)?;
+            opened.map_err(|error| note("RDMA", error)).ok()
+        });
+        if shm.is_none() && tcp.is_none() && rdma.is_none() && !failures.is_empty() {
             let reasons: Vec<_> = failures.iter().map(|(reason, _)| reason.as_str()).collect();
             tracing::error!(
                 "cannot open a transport to other workers: {}",
@@ -104,12 +111,14 @@ impl Network {
             wire_version: WIRE_VERSION,
             shm: shm.is_some(),
             tcp: tcp.as_ref().map(Tcp::addresses).unwrap_or_default(),
+            rdma: rdma.as_ref().map(|rdma| Box::new(rdma.card())),
         };
         let metronome = Metronome::new(TICK);
         Ok(Self {
             shm,
             tcp,
             loopback,
+            rdma,
             lobby: None,
             poller,
             address,
@@ -133,9 +142,9 @@ impl Network {
 
     /// The route that [`connect`](Self::connect) would try first. Opens nothing.
     pub fn route(&self, peer: &Address) -> Option<Profile> {
-        Carrier::ALL.into_iter().find_map(|carrier| {
-            with_transport!([&] self, carrier, None, |t| t.reaches(peer).then(|| t.profile()))
-        })
+        Carrier::ALL
+            .into_iter()
+            .find_map(|carrier| with_transport!([&] self, carrier, None, |t| t.profile_to(peer)))
     }
 
     /// The link to `peer`, opened if there is none yet. It may take some polls to come up.
@@ -160,13 +169,14 @@ impl Network {
 
     /// The worker at the other end and the route to it, while the link lasts.
     pub fn describe(&self, link: LinkId) -> Option<(WorkerId, Profile)> {
-        with_transport!([&] self, link.carrier, None, |t| Some((t.peer_of(link.slot)?, t.profile())))
+        with_transport!([&] self, link.carrier, None, |t| Some((t.peer_of(link.slot)?, t.profile_of(link.slot))))
     }
 
     /// The device of a link that is up.
     pub fn lane(&self, link: LinkId) -> Option<Lane> {
         match link.carrier {
             Carrier::Tcp => self.tcp.as_ref()?.lane(link.slot),
+            Carrier::Rdma => self.rdma.as_ref()?.lane(link.slot),
             Carrier::Lobby => None,
             _ => Some(self.first_lane(&self.describe(link)?.1, None)),
         }
@@ -174,8 +184,10 @@ impl Network {
 
     /// The device that a route to `peer` will try first.
     pub fn first_lane(&self, route: &Profile, peer: Option<&Address>) -> Lane {
-        match &self.tcp {
-            Some(tcp) if route.kind == ResourceKind::Network => tcp.first_lane(peer),
+        let is_rdma = rdma::MODES.iter().any(|mode| mode.1 == route.transport);
+        match (&self.rdma, &self.tcp) {
+            (Some(rdma), _) if is_rdma => rdma.first_lane(peer),
+            (_, Some(tcp)) if route.kind == ResourceKind::Network => tcp.first_lane(peer),
             _ => Lane {
                 device: MEMORY_DEVICE.to_owned(),
                 bandwidth: route.messages.bandwidth,
@@ -293,6 +305,19 @@ impl Network {
         with_transport!([&mut] self, link.carrier, false, |t| t.read(link.slot, into, from, token))
     }
 
+    /// Has the adapters make an access, which a later poll reports with `token`. It is ordered with
+    /// nothing else. False if the link or the key does not allow that.
+    pub fn access(
+        &mut self,
+        link: LinkId,
+        access: Access,
+        at: (u64, AdapterKey),
+        token: u64,
+    ) -> bool {
+        let rdma = self.rdma.as_mut().filter(|_| link.carrier == Carrier::Rdma);
+        rdma.is_some_and(|rdma| rdma.access(link.slot, access, at, token))
+    }
+
     /// Gives up on a link. A later poll reports it down.
     pub fn abort(&mut self, link: LinkId) {
         with_transport!([&mut] self, link.carrier, (), |t| t.abort(link.slot));
@@ -313,6 +338,9 @@ impl Network {
 
         if let Some(tcp) = &mut self.tcp {
             work += tcp.poll(receiver);
+        }
+        if let Some(rdma) = &mut self.rdma {
+            work += rdma.poll(receiver);
         }
         if let Some(loopback) = &mut self.loopback {
             work += loopback.poll(receiver);
@@ -390,9 +418,9 @@ impl Network {
                 },
             ))
         };
-        [Carrier::Loopback, Carrier::Shm, Carrier::Tcp]
-            .into_iter()
-            .filter_map(of)
-            .collect()
+        let built_in = [Carrier::Loopback, Carrier::Shm, Carrier::Tcp];
+        let mut all: Vec<_> = built_in.into_iter().filter_map(of).collect();
+        all.extend(self.rdma.iter().flat_map(|rdma| rdma.traffic_by_name()));
+        all
     }
 }

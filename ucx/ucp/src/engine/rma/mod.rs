@@ -1,5 +1,6 @@
 //! Puts, gets and atomics.
 
+mod adapter;
 mod origin;
 mod target;
 
@@ -7,6 +8,7 @@ use ucx_arch::atomic::Op;
 use ucx_ucs::Result;
 use ucx_ucs::span::SpanMut;
 
+pub(super) use self::adapter::Accesses;
 use crate::memory::{Access, RemoteMemory, Window};
 use crate::wire::Target;
 

@@ -39,6 +39,11 @@ impl Engine {
             return result.map(|()| Attempt::Sent);
         }
         let link = self.path(endpoint)?.link;
+        if self.accesses.concern(to) {
+            if let Some(attempt) = self.put_copy((endpoint, link), data, to) {
+                return Ok(attempt);
+            }
+        }
         let header = Header::Put {
             target: to.target(),
             len: data.len(),
@@ -51,7 +56,7 @@ impl Engine {
         Ok(attempt)
     }
 
-    pub(crate) fn put(
+    pub(super) fn put_by_processor(
         &mut self,
         endpoint: EndpointKey,
         mut source: Source,
@@ -141,7 +146,7 @@ impl Engine {
         Attempt::of(self.directly(endpoint, from, buffer.len(), Access::READ, load))
     }
 
-    pub(crate) fn get(
+    pub(super) fn get_by_processor(
         &mut self,
         endpoint: EndpointKey,
         mut sink: Sink,
@@ -186,7 +191,7 @@ impl Engine {
     }
 
     /// For an operation that [`atomic_at_once`](Self::atomic_at_once) has checked.
-    pub(crate) fn atomic(
+    pub(super) fn atomic_by_processor(
         &mut self,
         endpoint: EndpointKey,
         atomic: Atomic,

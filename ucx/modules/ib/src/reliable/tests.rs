@@ -1,0 +1,206 @@
+//! Two streams, and between them a network that loses, repeats and delays.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const WINDOW: u16 = 24;
+
+struct Side {
+    stream: Stream,
+    unsent: VecDeque<usize>,
+    sent: usize,
+    /// Messages that have arrived, of which the application has had the first `taken`.
+    received: Vec<Message>,
+    taken: usize,
+    in_transit: VecDeque<Vec<u8>>,
+    datagrams: usize,
+}
+
+fn contents(index: usize, len: usize) -> Vec<u8> {
+    (0..len).map(|at| (at * 7 + index) as u8).collect()
+}
+
+impl Side {
+    /// Its counts are about to wrap on the wire.
+    fn new(mtu: u16, sizes: &[usize]) -> Self {
+        let start = u64::from(u32::MAX) - 10;
+        let mut stream = Stream::new(WINDOW);
+        (stream.confirmed, stream.next, stream.furthest) = (start, start, start);
+        (stream.arrived, stream.taken) = (start, start);
+        stream.told = stream.report();
+        stream.open(WINDOW, mtu);
+        Self {
+            stream,
+            unsent: sizes.iter().copied().collect(),
+            sent: 0,
+            received: Vec::new(),
+            taken: 0,
+            in_transit: VecDeque::new(),
+            datagrams: 0,
+        }
+    }
+
+    fn send(&mut self, is_eager: bool) {
+        while (self.unsent.front()).is_some_and(|&len| self.stream.has_room(len)) {
+            let len = self.unsent.pop_front().unwrap();
+            self.stream.push(self.sent as u8, &contents(self.sent, len));
+            self.sent += 1;
+        }
+        while self.stream.has_datagram(is_eager) {
+            let (header, bytes) = self.stream.next_datagram();
+            self.datagrams += usize::from(header.flags & Header::DATA != 0);
+            self.in_transit.push_back([&header.pack(0), bytes].concat());
+        }
+    }
+
+    fn receive(&mut self, mut datagram: &[u8]) {
+        let (_, header) = Header::unpack(&mut datagram).unwrap();
+        let message = self.stream.on_datagram(header, datagram).unwrap();
+        self.received.extend(message);
+    }
+
+    fn take(&mut self) {
+        for message in &self.received[self.taken..] {
+            self.stream.take(message.fragments);
+        }
+        self.taken = self.received.len();
+    }
+
+    fn ask(&mut self, other: &Self) {
+        if self.stream.is_waiting() {
+            self.stream.ask();
+            self.stream.on_answer(other.stream.report());
+        }
+    }
+
+    fn deliver_all(&mut self, to: &mut Self) {
+        while let Some(datagram) = self.in_transit.pop_front() {
+            to.receive(&datagram);
+        }
+    }
+}
+
+/// Runs a sound network until nothing is left to do. Returns how often a sender had to ask.
+fn finish(a: &mut Side, b: &mut Side) -> usize {
+    let mut questions = 0;
+    for _ in 0..10_000 {
+        for side in [&mut *a, &mut *b] {
+            side.take();
+            side.send(true);
+        }
+        if a.in_transit.is_empty() && b.in_transit.is_empty() {
+            if !a.stream.is_waiting() && !b.stream.is_waiting() {
+                return questions;
+            }
+            questions += 1;
+            a.ask(b);
+            b.ask(a);
+        }
+        a.deliver_all(b);
+        b.deliver_all(a);
+    }
+    panic!("the streams are stuck");
+}
+
+fn assert_received(side: &Side, sizes: &[usize]) {
+    assert_eq!(side.received.len(), sizes.len());
+    for (index, (message, &len)) in side.received.iter().zip(sizes).enumerate() {
+        assert_eq!(message.kind, index as u8);
+        assert!(message.bytes == contents(index, len), "message {index}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_message_arrives_once_and_in_order(
+        mtu in prop::sample::select(&[256u16, 1024, 4096][..]),
+        sizes in prop::array::uniform2(prop::collection::vec(prop_oneof![0..300usize, 0..=MAX_MESSAGE], 0..30)),
+        fates in prop::collection::vec((any::<bool>(), 0..16u8), 0..1500),
+    ) {
+        let [mut a, mut b] = [0, 1].map(|side| Side::new(mtu, &sizes[side]));
+        for (is_a, fate) in fates {
+            let (from, to) = if is_a { (&mut a, &mut b) } else { (&mut b, &mut a) };
+            from.send(fate == 0);
+            match (fate, from.in_transit.pop_front()) {
+                (0 | 1, _) => {}
+                (2, _) => from.ask(to),
+                (3, Some(datagram)) => from.in_transit.push_back(datagram),
+                (4, Some(datagram)) => {
+                    to.receive(&datagram);
+                    from.in_transit.push_back(datagram);
+                }
+                (_, datagram) => datagram.iter().for_each(|datagram| to.receive(datagram)),
+            }
+            if fate % 5 == 0 {
+                to.take();
+            }
+        }
+        finish(&mut a, &mut b);
+        assert_received(&b, &sizes[0]);
+        assert_received(&a, &sizes[1]);
+    }
+
+    #[test]
+    fn no_datagram_breaks_a_stream(
+        headers in prop::collection::vec(([-3..40i32, -3..40i32, -3..40i32], any::<u8>(), 0..4000usize), 0..200),
+    ) {
+        let mut side = Side::new(1024, &[5000; 20]);
+        for (counts, flags, len) in headers {
+            side.send(true);
+            let [number, arrived, limit] = counts.map(|count| count as u32);
+            let header = Header { number, report: Report { arrived, limit }, kind: 0, flags };
+            let message = side.stream.on_datagram(header, &vec![0; len]);
+            prop_assert!(message.ok().flatten().is_none_or(|message| message.bytes.len() <= MAX_MESSAGE));
+            prop_assert!(side.stream.confirmed <= side.stream.next && side.stream.next <= side.stream.end());
+        }
+    }
+}
+
+#[test]
+fn a_sound_network_needs_no_question_and_no_repetition() {
+    let sizes = [1000; 300];
+    let (mut a, mut b) = (Side::new(1024, &sizes), Side::new(1024, &[]));
+    assert_eq!((finish(&mut a, &mut b), a.datagrams), (0, sizes.len()));
+    assert_received(&b, &sizes);
+}
+
+#[test]
+fn a_gap_is_filled_without_a_question_and_a_lost_end_with_one() {
+    for (lost, questions) in [(3, 0), (9, 1)] {
+        let (mut a, mut b) = (Side::new(1024, &[8; 10]), Side::new(1024, &[]));
+        a.send(false);
+        a.in_transit.remove(lost);
+        assert_eq!(finish(&mut a, &mut b), questions);
+        assert_received(&b, &[8; 10]);
+    }
+}
+
+#[test]
+fn a_receiver_that_takes_nothing_stops_its_sender() {
+    let (mut a, mut b) = (Side::new(1024, &[8; 100]), Side::new(1024, &[]));
+    for _ in 0..20 {
+        a.send(true);
+        a.deliver_all(&mut b);
+        a.ask(&b);
+    }
+    assert_eq!(b.received.len(), WINDOW.into());
+    assert!(a.stream.is_waiting());
+}
+
+#[test]
+fn an_endless_message_is_refused() {
+    let mut stream = Stream::new(WINDOW);
+    let outcomes = (0..5).map(|number| {
+        let header = Header {
+            number,
+            flags: Header::DATA,
+            ..Header::default()
+        };
+        stream.on_datagram(header, &[0; 4000])
+    });
+    assert_eq!(outcomes.last(), Some(Err(Overlong)));
+}

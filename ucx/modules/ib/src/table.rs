@@ -1,0 +1,253 @@
+//! The functions of the C table.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use slotmap::{Key as _, KeyData};
+use ucx_module::transport::{
+    Card, Event, Handle, Identity, PortFacts, Registered, Rights, Route, Transfer,
+};
+use ucx_module::{Callback, Head, Settings, Status, Transport, Writer, guarded};
+use ucx_ucs::Error;
+use ucx_ucs::config::Config;
+
+use crate::deputy::{Shared, lock};
+use crate::domain::{Domain, Region};
+use crate::wire::{self, Wire};
+use crate::worker::{Key, Worker};
+
+pub static TABLE: Transport = Transport {
+    head: Head::of::<Transport>(),
+    open_domain,
+    close_domain,
+    describe_port,
+    register,
+    deregister,
+    open_worker,
+    close_worker,
+    route,
+    connect,
+    send,
+    transfer,
+    abort,
+    poll,
+    arm,
+};
+
+struct OpenWorker {
+    worker: Shared,
+    domain: Arc<Domain>,
+}
+
+fn handle_of<T>(object: T) -> Handle {
+    Box::into_raw(Box::new(object)).cast()
+}
+
+fn key_of(link: u64) -> Key {
+    KeyData::from_ffi(link).into()
+}
+
+fn warn(error: io::Error) -> Error {
+    tracing::warn!("going on without RDMA: {error}");
+    Error::NoDevice
+}
+
+/// # Safety
+/// The handle must be an open domain.
+unsafe fn domain_at<'a>(domain: Handle) -> &'a Arc<Domain> {
+    // SAFETY: `open_domain` made it of this type.
+    unsafe { &*domain.cast() }
+}
+
+/// Runs `work` on a worker. After a panic the result is the default.
+///
+/// # Safety
+/// The handle must be an open worker.
+#[inline(always)]
+unsafe fn with_worker<T: Default>(worker: Handle, work: impl FnOnce(&mut Worker) -> T) -> T {
+    // SAFETY: `open_worker` made it of this type.
+    let (open, mut result) = (unsafe { &*worker.cast::<OpenWorker>() }, T::default());
+    guarded(|| {
+        result = work(&mut lock(&open.worker));
+        Ok(())
+    });
+    result
+}
+
+extern "C" fn open_domain(settings: Settings<'_>, domain: &mut Handle) -> Status {
+    guarded(|| {
+        let config = Config::from_values(|name| settings.get(name));
+        *domain = handle_of(Arc::new(Domain::open(config).map_err(warn)?));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn close_domain(domain: Handle) {
+    guarded(|| {
+        // SAFETY: `open_domain` made it, and the core uses it no more.
+        let domain = unsafe { Box::from_raw(domain.cast::<Arc<Domain>>()) };
+        if domain.is_inherited() {
+            std::mem::forget(domain);
+        }
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn describe_port(
+    domain: Handle,
+    index: u32,
+    facts: &mut PortFacts,
+    mut name: Writer<'_>,
+    mut description: Writer<'_>,
+) -> Status {
+    guarded(|| {
+        // SAFETY: the core passes an open domain.
+        let survey = &unsafe { domain_at(domain) }.survey;
+        let port = survey.get(index as usize).ok_or(Error::NoElem)?;
+        *facts = port.facts;
+        name.write(&port.name);
+        description.write(&port.description);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn register(
+    domain: Handle,
+    address: usize,
+    len: usize,
+    rights: Rights,
+    registered: &mut Registered,
+) -> Status {
+    guarded(|| {
+        // SAFETY: the core passes an open domain.
+        let region = unsafe { domain_at(domain) }.register(address, len, rights)?;
+        for (port, registration) in region.registrations.iter().enumerate() {
+            registered.local[port] = registration.local_key;
+            registered.remote[port] = registration.remote_key;
+        }
+        (registered.rights, registered.handle) = (region.rights, handle_of(region));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn deregister(registration: Handle) {
+    guarded(|| {
+        // SAFETY: `register` made it, and the core uses it no more.
+        drop(unsafe { Box::from_raw(registration.cast::<Region>()) });
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn open_worker(
+    domain: Handle,
+    identity: &Identity,
+    can_sleep: bool,
+    worker: &mut Handle,
+    card: &mut Card,
+    descriptor: &mut c_int,
+) -> Status {
+    guarded(|| {
+        // SAFETY: the core passes an open domain.
+        let domain = Arc::clone(unsafe { domain_at(domain) });
+        if domain.is_inherited() {
+            return Err(warn(io::Error::other("the context was made before a fork")));
+        }
+        let opened = Worker::open(&domain, *identity, can_sleep).map_err(warn)?;
+        (*card, *descriptor) = (Card::new(&opened.card().pack()), opened.descriptor());
+        let shared = Arc::new(Mutex::new(opened));
+        domain.deputy.add(&shared).map_err(warn)?;
+        *worker = handle_of(OpenWorker {
+            worker: shared,
+            domain,
+        });
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn close_worker(worker: Handle) {
+    guarded(|| {
+        // SAFETY: `open_worker` made it, and the core uses it no more.
+        let open = unsafe { Box::from_raw(worker.cast::<OpenWorker>()) };
+        if open.domain.is_inherited() {
+            std::mem::forget(open);
+        } else {
+            open.domain.deputy.remove(&open.worker);
+            lock(&open.worker).wind_down();
+        }
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn route(worker: Handle, peer: &Card) -> Route {
+    let find = |worker: &mut Worker| Some(worker.route(&wire::Card::take(&mut peer.bytes())?)?.0);
+    // SAFETY: the core passes an open worker.
+    unsafe { with_worker(worker, find) }.unwrap_or_default()
+}
+
+unsafe extern "C" fn connect(
+    worker: Handle,
+    peer: &Identity,
+    card: &Card,
+    link: &mut u64,
+    route: &mut Route,
+) -> Status {
+    let call = |worker: &mut Worker| worker.connect(peer, wire::Card::take(&mut card.bytes())?);
+    // SAFETY: the core passes an open worker.
+    let Some(found) = (unsafe { with_worker(worker, call) }) else {
+        return Error::Unreachable.code();
+    };
+    (*link, *route) = (found.0.data().as_ffi(), found.1);
+    0
+}
+
+unsafe extern "C" fn send(
+    worker: Handle,
+    link: u64,
+    kind: u8,
+    most: usize,
+    mut fill: Callback<'_, *mut u8, usize>,
+) -> bool {
+    let send = |worker: &mut Worker| {
+        worker.send(key_of(link), kind, most, |room| {
+            fill.call(room.as_ptr()).min(room.len())
+        })
+    };
+    // SAFETY: the core passes an open worker.
+    unsafe { with_worker(worker, send) }.is_some()
+}
+
+unsafe extern "C" fn transfer(worker: Handle, link: u64, transfer: &Transfer) -> Status {
+    // SAFETY: the core passes an open worker, and keeps the transfer's bytes for as long as needed.
+    let started = unsafe { with_worker(worker, |worker| worker.transfer(key_of(link), transfer)) };
+    started.map_or(Error::NoResource.code(), |()| 0)
+}
+
+unsafe extern "C" fn abort(worker: Handle, link: u64) {
+    // SAFETY: the core passes an open worker.
+    unsafe {
+        with_worker(worker, |worker| {
+            worker.hang_up(key_of(link), Error::ConnectionReset)
+        })
+    }
+}
+
+unsafe extern "C" fn poll(
+    worker: Handle,
+    is_tick: bool,
+    mut report: Callback<'_, Event, ()>,
+) -> usize {
+    // SAFETY: the core passes an open worker.
+    unsafe {
+        with_worker(worker, |worker| {
+            worker.poll(is_tick, |event| report.call(event))
+        })
+    }
+}
+
+unsafe extern "C" fn arm(worker: Handle) -> bool {
+    // SAFETY: the core passes an open worker.
+    unsafe { with_worker(worker, Worker::arm) }
+}

@@ -1,0 +1,72 @@
+//! The objects of libibverbs. Each keeps alive those that it depends on.
+
+#![allow(unsafe_code)]
+
+mod completions;
+mod device;
+mod memory;
+mod queues;
+
+use std::ffi::c_int;
+use std::io;
+use std::ptr::NonNull;
+
+use ucx_rdma_sys as sys;
+
+pub use self::completions::{Completion, CompletionQueue, Fault};
+pub use self::device::{Device, Path, Port};
+pub use self::memory::{Buffers, Registration, Segment, memlock_limit};
+pub use self::queues::{QueuePair, Request, SharedQueue, Work};
+
+/// Opens the library, and checks that it has a device.
+pub fn start() -> Result<(), String> {
+    // SAFETY: a module is started once, before any other use.
+    unsafe { sys::open() }?;
+    match device::List::new() {
+        Ok(list) if list.names().next().is_some() => Ok(()),
+        Err(error) if error.raw_os_error() != Some(libc::ENOSYS) => {
+            Err(format!("cannot list the RDMA devices: {error}"))
+        }
+        _ => Err("libibverbs finds no RDMA device".to_owned()),
+    }
+}
+
+/// An object of the library's.
+struct Owned<T>(NonNull<T>);
+
+// SAFETY: libibverbs is thread-safe.
+unsafe impl<T> Send for Owned<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Owned<T> {}
+
+impl<T> Owned<T> {
+    /// For a function that returns null and sets `errno`.
+    fn new(what: &str, object: *mut T) -> io::Result<Self> {
+        let failure = || explained(what, io::Error::last_os_error());
+        NonNull::new(object).map(Self).ok_or_else(failure)
+    }
+
+    fn raw(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+}
+
+/// For a function that returns the error's number. Some providers return -1 and set `errno`.
+fn checked(what: &str, code: c_int) -> io::Result<()> {
+    match code {
+        0 => Ok(()),
+        1.. => Err(explained(what, io::Error::from_raw_os_error(code))),
+        _ => Err(explained(what, io::Error::last_os_error())),
+    }
+}
+
+/// Queues are pinned memory too, so any call can run into the limit on that.
+fn explained(what: &str, error: io::Error) -> io::Error {
+    let may_be_limit = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM));
+    let remedy = memlock_limit().filter(|_| may_be_limit).map(|limit| {
+        let limit = limit / 1024;
+        format!("; the memlock limit is {limit} KiB, so raise it with `ulimit -l unlimited`")
+    });
+    let text = format!("cannot {what}: {error}{}", remedy.unwrap_or_default());
+    io::Error::new(error.kind(), text)
+}

@@ -1,0 +1,276 @@
+//! Reads, writes and atomic operations.
+//!
+//! They go on *lanes*: queue pairs of their own, one on each port, which are set up on first use.
+//! So a long one delays no message, a link of datagrams can have them too, and one that the peer
+//! refuses breaks only a lane, which is made anew.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+
+use slotmap::Key as _;
+use ucx_module::transport::{Action, Event, MAX_MESSAGE, Transfer};
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::status::status_of;
+use ucx_ucs::{Error, Result};
+
+use super::connection::{Connection, Role, Stage};
+use super::send_queue::Held;
+use super::{Arrival, Key, Worker};
+use crate::verbs::{Segment, Work};
+use crate::wire::Body;
+
+/// No request is longer than this, or than its port allows.
+const LONGEST_REQUEST: usize = 1 << 30;
+
+slotmap::new_key_type! {
+    pub struct TransferKey;
+}
+
+pub struct Progress {
+    pub link: Key,
+    transfer: Transfer,
+    /// The bytes of its pieces that have not ended.
+    left: usize,
+    result: Result,
+    value: u64,
+}
+
+impl Progress {
+    pub fn event(&self) -> Event {
+        Event::Transferred {
+            link: self.link.data().as_ffi(),
+            token: self.transfer.token,
+            status: status_of(self.result),
+            value: self.value,
+        }
+    }
+}
+
+/// A range of a transfer's bytes.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    transfer: TransferKey,
+    offset: usize,
+    len: usize,
+}
+
+impl Worker {
+    /// Nothing if the link takes no transfers.
+    ///
+    /// # Safety
+    /// The local bytes must last until the transfer's event, or the end of its link or worker.
+    pub unsafe fn transfer(&mut self, key: Key, transfer: &Transfer) -> Option<()> {
+        let connection = self.connections.get_mut(key).filter(|it| !it.is_over())?;
+        let lanes = usize::from(connection.link()?.route.lanes);
+        if lanes == 0 || transfer.len == 0 {
+            return None;
+        }
+        let shortest = self
+            .domain
+            .config
+            .min_rndv_chunk_size
+            .or(MAX_MESSAGE)
+            .max(MAX_MESSAGE);
+        let count = match transfer.action {
+            Action::StripedRead => (transfer.len / shortest).clamp(1, lanes),
+            _ => 1,
+        };
+        let id = self.transfers.insert(Progress {
+            link: key,
+            transfer: *transfer,
+            left: transfer.len,
+            result: Ok(()),
+            value: 0,
+        });
+        let share = transfer.len.div_ceil(count).next_multiple_of(64);
+        for (lane, offset) in (0..transfer.len).step_by(share).enumerate() {
+            let len = share.min(transfer.len - offset);
+            self.enqueue(
+                key,
+                lane,
+                Piece {
+                    transfer: id,
+                    offset,
+                    len,
+                },
+            );
+        }
+        self.serve_listed(false);
+        self.wake_for_arrivals();
+        Some(())
+    }
+
+    /// Puts a piece on a lane, or on an earlier one if that cannot be had.
+    fn enqueue(&mut self, link: Key, index: usize, piece: Piece) {
+        let Some(lane) = (0..=index).rev().find_map(|index| self.lane(link, index)) else {
+            return self.end_piece(piece, Err(Error::NoResource));
+        };
+        if let Role::Lane { waiting, .. } = &mut self.connections[lane].role {
+            waiting.push_back(piece);
+        }
+        self.list(lane);
+    }
+
+    fn lane(&mut self, key: Key, index: usize) -> Option<Key> {
+        let link = self.connections[key].link()?;
+        if link.lanes[index].is_some() || index >= link.route.lanes.into() {
+            return link.lanes[index];
+        }
+        let ((station, _, place), token) = (link.pairs[index], self.new_token());
+        let role = Role::Lane {
+            link: key,
+            index,
+            waiting: VecDeque::new(),
+        };
+        let Some((mut connection, terms)) = self.prepare(token, (station, place), role) else {
+            self.connections[key].link()?.route.lanes = index as u8;
+            return None;
+        };
+        connection.greeting = Body::Lane(terms);
+        let lane = self.install(None, connection);
+        self.connections[key].link()?.lanes[index] = Some(lane);
+        self.greet(lane);
+        Some(lane)
+    }
+
+    /// Says whether some are left.
+    pub(super) fn post_pieces(&mut self, key: Key) -> Option<bool> {
+        let Role::Lane { link, index, .. } = self.connections[key].role else {
+            return None;
+        };
+        let (own_port, peers_port, _) = self.connections[link].link()?.pairs[index];
+        let Connection {
+            queue: Some(queue),
+            role: Role::Lane { waiting, .. },
+            ..
+        } = &mut self.connections[key]
+        else {
+            return None;
+        };
+        let station = &mut self.stations[own_port];
+        while let Some(rest) = waiting.front_mut().filter(|_| queue.has_room(station)) {
+            let transfer = self.transfers.get(rest.transfer)?.transfer;
+            let len = rest
+                .len
+                .min(LONGEST_REQUEST)
+                .min(station.port.max_len as usize);
+            let piece = Piece { len, ..*rest };
+            let (mut held, local) = (
+                Held {
+                    buffer: None,
+                    piece: Some(piece),
+                },
+                transfer.local + piece.offset,
+            );
+            let mut bytes = Segment {
+                addr: local as u64,
+                length: len as u32,
+                lkey: transfer.local_keys[own_port],
+            };
+            if transfer.len <= MAX_MESSAGE {
+                let pool = station.pool.as_mut()?;
+                let Some(buffer) = pool.free.pop() else { break };
+                if transfer.action == Action::Write {
+                    // SAFETY: the transfer's bytes last until it ends.
+                    let source =
+                        unsafe { Span::from_raw(std::ptr::with_exposed_provenance(local), len) };
+                    pool.buffers.span_mut(buffer).copy_from(source);
+                }
+                (held.buffer, bytes) = (Some(buffer), pool.buffers.segment(buffer, len));
+            }
+            (rest.offset, rest.len) = (rest.offset + len, rest.len - len);
+            if rest.len == 0 {
+                waiting.pop_front();
+            }
+            let at = (
+                transfer.remote.wrapping_add(piece.offset as u64),
+                transfer.remote_keys[peers_port],
+            );
+            let work = match transfer.action {
+                Action::Read | Action::StripedRead => Work::Read(at),
+                Action::Write => Work::Write(at),
+                Action::Add => Work::Add(at, transfer.operand),
+                Action::CompareSwap => Work::CompareSwap(at, transfer.compare, transfer.operand),
+            };
+            // SAFETY: the bytes are those of the buffer or the piece.
+            if let Err(error) = unsafe { queue.post(station, (work, bytes), Some(held)) } {
+                self.on_refused_request(key, &error);
+                return None;
+            }
+        }
+        Some(!waiting.is_empty())
+    }
+
+    pub(super) fn on_piece_done(&mut self, station: usize, held: Held) -> Option<()> {
+        let piece = held.piece?;
+        let progress = self.transfers.get_mut(piece.transfer)?;
+        if let Some((pool, buffer)) = self.stations[station].pool.as_ref().zip(held.buffer) {
+            let mut bytes = pool.buffers.span(buffer).take(piece.len);
+            match progress.transfer.action {
+                Action::Write => {}
+                Action::Add | Action::CompareSwap => {
+                    progress.value = bytes.pop().map_or(0, u64::from_ne_bytes)
+                }
+                Action::Read | Action::StripedRead => {
+                    let local = std::ptr::with_exposed_provenance_mut(
+                        progress.transfer.local + piece.offset,
+                    );
+                    // SAFETY: the transfer's bytes last until it ends.
+                    unsafe { SpanMut::from_raw(local, piece.len) }.copy_from(bytes);
+                }
+            }
+        }
+        self.end_piece(piece, Ok(()));
+        Some(())
+    }
+
+    fn end_piece(&mut self, piece: Piece, result: Result) {
+        let Some(progress) = self.transfers.get_mut(piece.transfer) else {
+            return;
+        };
+        (progress.left, progress.result) = (progress.left - piece.len, progress.result.and(result));
+        if progress.left == 0 {
+            self.arrivals.extend(
+                self.transfers
+                    .remove(piece.transfer)
+                    .map(Arrival::Transferred),
+            );
+        }
+    }
+
+    /// Destroys a lane, and finds its pieces another.
+    pub(super) fn end_lane(&mut self, key: Key, error: Error) {
+        let Connection {
+            role: Role::Lane { link, index, .. },
+            stage,
+            ..
+        } = self.connections[key]
+        else {
+            return;
+        };
+        let pieces = self.remove(key);
+        let Some(state) = self.connections[link].link() else {
+            return;
+        };
+        state.lanes[index] = None;
+        // A bad access is the oldest request's, and the peer has carried out none of the rest.
+        let culprit = pieces
+            .first()
+            .filter(|_| error == Error::InvalidAddr)
+            .map(|piece| piece.transfer);
+        if culprit.is_none() {
+            state.route.lanes = state.route.lanes.min(index as u8);
+            // Nobody knows which writes have happened. The other lanes have only reads.
+            if index == 0 && stage == Stage::Up {
+                return self.hang_up(link, error);
+            }
+        }
+        for piece in pieces {
+            match Some(piece.transfer) == culprit {
+                true => self.end_piece(piece, Err(error)),
+                false => self.enqueue(link, index, piece),
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! A reliable queue pair, and the account of what has been posted to it.
+
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::io;
+
+use super::lanes::Piece;
+use super::station::{INLINE, RELIABLE_WORK, Station};
+use crate::verbs::{QueuePair, Request, Segment, Work};
+
+/// A request that holds nothing is signalled once in this many.
+const SIGNAL_EVERY: u64 = 16;
+
+/// What a request keeps until it ends.
+#[derive(Default)]
+pub struct Held {
+    /// Its number in the station's pool.
+    pub buffer: Option<u32>,
+    pub piece: Option<Piece>,
+}
+
+pub struct SendQueue {
+    pub pair: QueuePair,
+    id: u64,
+    depth: u64,
+    posted: u64,
+    completed: u64,
+    /// For each signalled request, the count of those up to it.
+    signalled: VecDeque<(u64, Held)>,
+}
+
+/// What a queue pair is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Duty {
+    Messages,
+    Transfers,
+    /// The far end of a lane, where the device does everything.
+    Serving,
+}
+
+impl SendQueue {
+    pub fn new(station: &mut Station, token: u64, duty: Duty) -> io::Result<Self> {
+        let shared = (duty == Duty::Messages)
+            .then(|| station.need_inlet())
+            .transpose()?;
+        let depths = match duty {
+            Duty::Serving => [1, 0],
+            _ => station
+                .need_pool()
+                .map(|()| [station.depths.requests, INLINE])?,
+        };
+        Ok(Self {
+            pair: QueuePair::reliable(
+                &station.port,
+                &station.completions,
+                shared.as_ref(),
+                depths,
+            )?,
+            id: RELIABLE_WORK + token,
+            depth: depths[0].into(),
+            posted: 0,
+            completed: 0,
+            signalled: VecDeque::new(),
+        })
+    }
+
+    /// Whether a request may be posted. A peer that takes nothing can hold only half of the pool.
+    #[inline]
+    pub fn has_room(&self, station: &Station) -> bool {
+        self.posted - self.completed < self.depth
+            && station.signals_left > 0
+            && self.signalled.len() < station.depths.sends as usize / 2
+    }
+
+    /// Whether the peer is known to have everything.
+    pub fn is_confirmed(&self) -> bool {
+        self.posted == self.completed
+    }
+
+    fn unsignalled(&self) -> u64 {
+        self.posted - self.signalled.back().map_or(self.completed, |last| last.0)
+    }
+
+    /// Posts a request, for which there must be room. After an error the queue is of no more use.
+    ///
+    /// # Safety
+    /// The bytes must be those of the held buffer or piece, or few enough to be copied at once.
+    #[inline]
+    pub unsafe fn post(
+        &mut self,
+        station: &mut Station,
+        (work, bytes): (Work<'_>, Segment),
+        held: Option<Held>,
+    ) -> io::Result<()> {
+        let is_due = self.unsignalled() + 1 >= SIGNAL_EVERY.min(self.depth / 2);
+        let held = held.or_else(|| is_due.then(Held::default));
+        let request = Request {
+            id: self.id,
+            work,
+            bytes,
+            is_signalled: held.is_some(),
+        };
+        self.posted += 1;
+        if let Some(held) = held {
+            station.signals_left -= 1;
+            self.signalled.push_back((self.posted, held));
+        }
+        // SAFETY: what is held is given up only at its completion, or after the queue pair.
+        unsafe { self.pair.post(request) }
+    }
+
+    /// Makes sure that a completion will tell whether the peer's device is there, and has
+    /// everything. The peer's process notices nothing.
+    pub fn probe(&mut self, station: &mut Station) -> io::Result<()> {
+        if !self.has_room(station) || !self.signalled.is_empty() && self.unsignalled() == 0 {
+            return Ok(());
+        }
+        let nothing = (Work::Write((0, 0)), Segment::default());
+        // SAFETY: it has no bytes.
+        unsafe { self.post(station, nothing, Some(Held::default())) }
+    }
+
+    /// Ends the oldest signalled request. Its buffer keeps its bytes until the next post.
+    #[inline]
+    pub fn complete(&mut self, station: &mut Station) -> Option<Held> {
+        let (count, held) = self.signalled.pop_front()?;
+        self.completed = count;
+        Some(release(station, held))
+    }
+
+    /// Destroys the queue pair, and returns the pieces that had not ended, oldest first.
+    pub fn destroy(self, station: &mut Station) -> Vec<Piece> {
+        station.links.remove(&self.pair.number);
+        drop(self.pair);
+        let held = self.signalled.into_iter();
+        held.filter_map(|(_, held)| release(station, held).piece)
+            .collect()
+    }
+}
+
+fn release(station: &mut Station, held: Held) -> Held {
+    station.signals_left += 1;
+    if let Some(pool) = &mut station.pool {
+        pool.free.extend(held.buffer);
+    }
+    held
+}

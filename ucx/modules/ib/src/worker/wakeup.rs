@@ -1,0 +1,58 @@
+//! The one descriptor on which the application sleeps.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::Worker;
+use super::station::Station;
+
+pub struct Wakeup {
+    /// It has each station's channel, and the signal.
+    set: OwnedFd,
+    /// For what a timer has found, which no completion announces.
+    signal: OwnedFd,
+}
+
+impl Wakeup {
+    pub fn new(stations: &[Station]) -> io::Result<Self> {
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let channels = stations
+            .iter()
+            .flat_map(|station| &station.completions.channel);
+        for member in channels.map(AsFd::as_fd).chain([signal.as_fd()]) {
+            epoll::add(&set, member, EventData::new_u64(0), EventFlags::IN)?;
+        }
+        Ok(Self { set, signal })
+    }
+}
+
+impl Worker {
+    pub fn descriptor(&self) -> RawFd {
+        self.wakeup
+            .as_ref()
+            .map_or(-1, |wakeup| wakeup.set.as_raw_fd())
+    }
+
+    pub fn arm(&mut self) -> bool {
+        let Some(wakeup) = &self.wakeup else {
+            return false;
+        };
+        let _ = rustix::io::read(&wakeup.signal, &mut [0; 8]);
+        let is_armed = self
+            .stations
+            .iter()
+            .all(|station| station.completions.arm().is_ok());
+        // Completions from before that announce nothing.
+        self.work(true) == 0 && is_armed && self.arrivals.is_empty()
+    }
+
+    pub(super) fn wake_for_arrivals(&self) {
+        if let Some(wakeup) = self.wakeup.as_ref().filter(|_| !self.arrivals.is_empty()) {
+            let _ = rustix::io::write(&wakeup.signal, &1u64.to_ne_bytes());
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The values of the settings for InfiniBand and RoCE.
+
+use std::net::IpAddr;
+
+use super::OrAuto;
+use super::value::{Problem, Value, names};
+
+/// A number of at most `MAX` that the library may be left to choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UpTo<const MAX: u32>(pub Option<u32>);
+
+impl<const MAX: u32> UpTo<MAX> {
+    /// The number, or else the library's choice.
+    pub fn or(self, auto: u32) -> u32 {
+        self.0.unwrap_or(auto)
+    }
+}
+
+impl<const MAX: u32> Value for UpTo<MAX> {
+    const SYNTAX: &'static str = "a whole number, also as 0x1f, or auto";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let number = match text.to_ascii_lowercase().as_str() {
+            "auto" => return Ok(Self(None)),
+            "inf" => Some(u32::MAX),
+            text => match text.strip_prefix("0x") {
+                Some(digits) => u32::from_str_radix(digits, 16).ok(),
+                None => text.parse().ok(),
+            },
+        };
+        match number {
+            Some(number) if number <= MAX => Ok(Self(Some(number))),
+            _ => Err(Problem::new(format!(
+                "this is not a number from 0 to {MAX}"
+            ))),
+        }
+    }
+
+    fn show(&self) -> String {
+        OrAuto(self.0).show()
+    }
+}
+
+impl Value for OrAuto<bool> {
+    const SYNTAX: &'static str = "y, n or auto";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let is_auto = ["auto", "try"]
+            .iter()
+            .any(|word| text.eq_ignore_ascii_case(word));
+        (!is_auto).then(|| Value::parse(text)).transpose().map(Self)
+    }
+
+    fn show(&self) -> String {
+        self.0.as_ref().map_or("auto".to_owned(), Value::show)
+    }
+}
+
+/// The first half of the addresses of one InfiniBand subnet, or of any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SubnetPrefix(Option<u64>);
+
+impl SubnetPrefix {
+    /// Whether a port with this prefix may be used.
+    pub fn allows(self, prefix: u64) -> bool {
+        self.0.is_none_or(|wanted| wanted == prefix)
+    }
+}
+
+impl Value for SubnetPrefix {
+    const SYNTAX: &'static str = "four groups of hexadecimal digits, as in fe80:0:0:0";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        if text.is_empty() {
+            return Ok(Self(None));
+        }
+        let address = [format!("{text}::"), text.to_owned()].map(|text| text.parse());
+        match address.into_iter().flatten().next() {
+            Some(IpAddr::V6(ip)) if ip.to_bits() as u64 == 0 && text.contains(':') => {
+                Ok(Self(Some((ip.to_bits() >> 64) as u64)))
+            }
+            _ => Err(Problem::new("this is not the first half of an address")),
+        }
+    }
+
+    fn show(&self) -> String {
+        let groups =
+            |prefix: u64| [48, 32, 16, 0].map(|bits| format!("{:x}", (prefix >> bits) as u16));
+        self.0
+            .map(|prefix| groups(prefix).join(":"))
+            .unwrap_or_default()
+    }
+}
+
+/// IP subnets to use, or to leave out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subnets {
+    excludes: bool,
+    /// Each with the length of its prefix.
+    list: Vec<(IpAddr, u32)>,
+}
+
+/// An address from its first bit on, and how many bits it has.
+fn bits_of(ip: IpAddr) -> (u128, u32) {
+    match ip {
+        IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96, 32),
+        IpAddr::V6(ip) => (ip.to_bits(), 128),
+    }
+}
+
+impl Subnets {
+    /// Whether this address may be used.
+    pub fn allows(&self, ip: IpAddr) -> bool {
+        let holds = |&(subnet, len): &(IpAddr, u32)| {
+            let ((subnet, width), (ip, its_width)) = (bits_of(subnet), bits_of(ip));
+            width == its_width && (subnet ^ ip).leading_zeros() >= len
+        };
+        self.list.iter().any(holds) != self.excludes
+    }
+}
+
+impl Value for Subnets {
+    const SYNTAX: &'static str =
+        "all, a list such as 10.1.0.0/16,10.3.0.0/16, or ^ and a list to leave out";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let subnet = |item: &str| {
+            let parts = item.split_once('/');
+            let parsed = parts.and_then(|(ip, len)| Some((ip.parse().ok()?, len.parse().ok()?)));
+            parsed
+                .filter(|&(ip, len)| len <= bits_of(ip).1)
+                .ok_or_else(|| {
+                    Problem::new(format!("{item:?} is not an address and a prefix length"))
+                })
+        };
+        let (excludes, items) = match text.strip_prefix('^') {
+            _ if text.eq_ignore_ascii_case("all") => (true, Vec::new()),
+            Some(list) => (true, names(list)?),
+            None => (false, names(text)?),
+        };
+        let list = items.into_iter().map(subnet).collect::<Result<_, _>>()?;
+        Ok(Self { excludes, list })
+    }
+
+    fn show(&self) -> String {
+        let items: Vec<_> = self
+            .list
+            .iter()
+            .map(|(ip, len)| format!("{ip}/{len}"))
+            .collect();
+        match self.excludes {
+            true if items.is_empty() => "all".to_owned(),
+            true => format!("^{}", items.join(",")),
+            false => items.join(","),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown<T: Value>(text: &str) -> Option<String> {
+        T::parse(text).ok().map(|value| value.show())
+    }
+
+    #[test]
+    fn a_number_keeps_to_its_range() {
+        assert_eq!(shown::<UpTo<0xffff>>("0X8001").unwrap(), "32769");
+        assert_eq!(
+            ["16", "inf", "-1", "0x", ""].map(shown::<UpTo<15>>),
+            [const { None }; 5]
+        );
+        assert_eq!(UpTo::<{ u32::MAX }>::parse("inf").unwrap().or(1), u32::MAX);
+    }
+
+    #[test]
+    fn a_prefix_is_half_an_address() {
+        for text in ["fe80:0:0:0", "FE80:0000:0000:0000", "fe80::"] {
+            assert_eq!(shown::<SubnetPrefix>(text).unwrap(), "fe80:0:0:0");
+        }
+        assert_eq!(
+            ["fe80::1", "10.0.0.0", "7"].map(shown::<SubnetPrefix>),
+            [None, None, None]
+        );
+    }
+
+    #[test]
+    fn subnets_match_by_family_and_prefix() {
+        let allows = |list, ip: &str| Subnets::parse(list).unwrap().allows(ip.parse().unwrap());
+        assert!(allows("10.1.0.0/16, fd00::/8", "10.1.255.1") && allows("all", "::1"));
+        assert!(!allows("10.1.0.0/16", "10.2.0.1") && !allows("0.0.0.0/0", "::1"));
+        assert!(!allows("^fd00::/8", "fd12::1") && allows("^fd00::/8", "10.0.0.1"));
+        assert_eq!(
+            ["10.0.0.0", "10.0.0.0/33", "^"].map(shown::<Subnets>),
+            [None, None, None]
+        );
+    }
+}

@@ -1,0 +1,343 @@
+//! The transports `rc_verbs` and `ud_verbs`, whose work is done by the `ib` module.
+
+mod domain;
+mod memory;
+mod transfers;
+mod worker;
+
+use std::io;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slotmap::{KeyData, SecondaryMap, SlotMap};
+use ucx_module::transport::{Action, CONNECTED, Card, Route};
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::{Error, Result};
+
+pub(crate) use self::domain::{Domain, MODES};
+pub use self::domain::{Port, ports};
+pub(crate) use self::memory::Registry;
+pub use self::memory::{AdapterKey, Registration};
+use self::memory::{Pinned, Usage};
+pub use self::transfers::Access;
+use self::transfers::{Started, Underway};
+use self::worker::{Event, Worker};
+use crate::address::{Address, Identity, WorkerId};
+use crate::contract::{
+    Cost, Lane, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
+};
+use crate::link::{Carrier, LinkId, Slot};
+use crate::poller::{Poller, Watched};
+use crate::resource::ResourceKind;
+
+/// Estimates for an adapter of today: the nanoseconds of a message and of a read, and the
+/// megabytes a second at which data passes through the buffers of each transport.
+const MESSAGE_LATENCY: u32 = 1500;
+const READ_LATENCY: u32 = 3000;
+const COPY_BANDWIDTH: [u32; 2] = [6000, 3000];
+
+#[derive(Debug)]
+struct Link {
+    peer: WorkerId,
+    route: Route,
+    /// By their address and keys. One buffer may be offered several times.
+    offered: FxHashMap<(u64, u64), Vec<Pinned>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Rdma {
+    /// First, so that transfers have stopped before their memory is let go.
+    worker: Worker,
+    registry: Arc<Registry>,
+    links: SecondaryMap<Slot, Link>,
+    underway: SlotMap<Underway, Started>,
+    is_tick: bool,
+    /// In the order of [`MODES`].
+    traffic: [Traffic; 2],
+    _wakeup: Option<Watched>,
+}
+
+fn index_of(route: &Route) -> usize {
+    usize::from(route.mode != CONNECTED)
+}
+
+fn note_link(links: &mut SecondaryMap<Slot, Link>, slot: Slot, peer: WorkerId, route: Route) {
+    let offered = links
+        .remove(slot)
+        .map(|link| link.offered)
+        .unwrap_or_default();
+    links.insert(
+        slot,
+        Link {
+            peer,
+            route,
+            offered,
+        },
+    );
+}
+
+impl Rdma {
+    /// Nothing if the module has failed, and has said why.
+    pub(crate) fn open(
+        registry: &Arc<Registry>,
+        identity: Identity,
+        poller: &Arc<Poller>,
+    ) -> Option<io::Result<Box<Self>>> {
+        let (worker, descriptor) = Worker::open(&registry.domain, &identity)?;
+        let wakeup = descriptor
+            .map(|fd| Watched::new(fd?, poller, Carrier::Rdma))
+            .transpose();
+        Some(wakeup.map(|wakeup| {
+            Box::new(Self {
+                worker,
+                registry: Arc::clone(registry),
+                links: SecondaryMap::new(),
+                underway: SlotMap::with_key(),
+                is_tick: false,
+                traffic: Default::default(),
+                _wakeup: wakeup,
+            })
+        }))
+    }
+
+    pub(crate) fn card(&self) -> Card {
+        self.worker.card
+    }
+
+    fn route_to(&self, peer: &Address) -> Option<Route> {
+        self.worker.route(peer.rdma.as_deref()?)
+    }
+
+    fn has_lanes(&self, link: Slot) -> bool {
+        self.links
+            .get(link)
+            .is_some_and(|link| link.route.lanes > 0)
+    }
+
+    fn port(&self, index: u8) -> &Port {
+        &self.registry.domain.ports[usize::from(index)]
+    }
+
+    fn lane_of(&self, route: Route) -> Lane {
+        let port = self.port(route.ports[0]);
+        Lane {
+            device: port.name.clone(),
+            bandwidth: port.facts.bandwidth,
+        }
+    }
+
+    pub(crate) fn lane(&self, link: Slot) -> Option<Lane> {
+        Some(self.lane_of(self.links.get(link)?.route))
+    }
+
+    /// The port of a new link to `peer`, or else the first.
+    pub(crate) fn first_lane(&self, peer: Option<&Address>) -> Lane {
+        self.lane_of(
+            peer.and_then(|peer| self.route_to(peer))
+                .unwrap_or_default(),
+        )
+    }
+
+    fn describe(&self, route: Route) -> Profile {
+        let bandwidth = |&port: &u8| self.port(port).facts.bandwidth;
+        let reads = Cost {
+            latency: READ_LATENCY,
+            bandwidth: route
+                .ports
+                .iter()
+                .take(route.lanes.into())
+                .map(bandwidth)
+                .sum(),
+        };
+        Profile {
+            transport: MODES[index_of(&route)].1,
+            messages: Cost {
+                latency: MESSAGE_LATENCY,
+                bandwidth: bandwidth(&route.ports[0]).min(COPY_BANDWIDTH[index_of(&route)]),
+            },
+            direct: (route.lanes > 0).then_some((MODES[0].1, reads)),
+            kind: ResourceKind::Network,
+        }
+    }
+
+    pub(crate) fn traffic_by_name(&self) -> impl Iterator<Item = (&'static str, Traffic)> {
+        MODES.into_iter().map(|(_, name)| name).zip(self.traffic)
+    }
+
+    fn take_offered(&mut self, link: Slot, buffer: RemoteBuffer) -> Option<Pinned> {
+        let (offered, name) = (
+            &mut self.links.get_mut(link)?.offered,
+            (buffer.location, buffer.key),
+        );
+        match offered.get_mut(&name)? {
+            several if several.len() > 1 => several.pop(),
+            _ => offered.remove(&name)?.pop(),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_module(&mut self, receiver: &mut impl Receiver) -> usize {
+        let Self {
+            worker,
+            registry,
+            links,
+            underway,
+            traffic,
+            ..
+        } = self;
+        worker.poll(std::mem::take(&mut self.is_tick), |slot, event| {
+            let id = LinkId {
+                carrier: Carrier::Rdma,
+                slot,
+            };
+            match event {
+                Event::Up(peer, route) => note_link(links, slot, peer, route),
+                Event::Message(kind, data) => {
+                    let index = links.get(slot).map_or(0, |link| index_of(&link.route));
+                    traffic[index].received += data.len() as u64;
+                    deliver(receiver, id, kind, data);
+                }
+                Event::Transferred {
+                    token,
+                    result,
+                    value,
+                } => {
+                    if let Some(started) = underway.remove(KeyData::from_ffi(token).into()) {
+                        started.report(id, result.map(|()| value), &mut traffic[0], receiver);
+                    }
+                }
+                Event::Down { was_shared, result } => {
+                    underway.retain(|_, started| started.link != slot);
+                    let Some(link) = links.remove(slot) else {
+                        return;
+                    };
+                    // The peer's lanes are gone, but it could call again and use an old key.
+                    link.offered
+                        .values()
+                        .flatten()
+                        .for_each(|pinned| registry.revoke(pinned));
+                    let error = result.err().unwrap_or(Error::ConnectionReset);
+                    receiver.on_link_down(id, was_shared.then_some(link.peer), error);
+                }
+            }
+        })
+    }
+}
+
+impl Transport for Rdma {
+    fn profile(&self) -> Profile {
+        self.describe(Route {
+            mode: CONNECTED,
+            ..Route::default()
+        })
+    }
+
+    fn profile_to(&self, peer: &Address) -> Option<Profile> {
+        Some(self.describe(self.route_to(peer)?))
+    }
+
+    fn profile_of(&self, link: Slot) -> Profile {
+        self.links
+            .get(link)
+            .map_or_else(|| self.profile(), |link| self.describe(link.route))
+    }
+
+    fn reaches(&self, peer: &Address) -> bool {
+        self.route_to(peer).is_some()
+    }
+
+    fn connect(&mut self, peer: &Address) -> Result<Slot> {
+        let card = peer.rdma.as_ref().ok_or(Error::Unreachable)?;
+        let (slot, route) = self.worker.connect(&peer.identity, card)?;
+        note_link(&mut self.links, slot, peer.worker(), route);
+        Ok(slot)
+    }
+
+    fn peer_of(&self, link: Slot) -> Option<WorkerId> {
+        Some(self.links.get(link)?.peer)
+    }
+
+    #[inline(never)]
+    fn send(
+        &mut self,
+        link: Slot,
+        kind: u8,
+        most: usize,
+        _urgency: Urgency,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        let Some(index) = self.links.get(link).map(|link| index_of(&link.route)) else {
+            return Sent::NoRoom;
+        };
+        self.worker
+            .send(link, kind, most, fill)
+            .map_or(Sent::NoRoom, |len| {
+                self.traffic[index].sent += len as u64;
+                Sent::Done
+            })
+    }
+
+    fn expose(&mut self, link: Slot, buffer: Span<'static>) -> Option<RemoteBuffer> {
+        let link = self
+            .links
+            .get_mut(link)
+            .filter(|link| link.route.lanes > 0)?;
+        let address = buffer.as_ptr().expose_provenance();
+        let pinned = self.registry.pin(Usage::Offered, address, buffer.len())?;
+        let (location, key) = (
+            address as u64,
+            memory::join(pinned.registration.registered.remote),
+        );
+        link.offered
+            .entry((location, key))
+            .or_default()
+            .push(pinned);
+        Some(RemoteBuffer { location, key })
+    }
+
+    fn release(&mut self, link: Slot, buffer: RemoteBuffer) {
+        self.take_offered(link, buffer);
+    }
+
+    fn revoke(&mut self, link: Slot, buffer: RemoteBuffer) {
+        if let Some(pinned) = self.take_offered(link, buffer) {
+            self.registry.revoke(&pinned);
+        }
+    }
+
+    fn read(&mut self, link: Slot, into: SpanMut<'static>, from: RemoteBuffer, token: u64) -> bool {
+        let (local, remote) = (
+            (into.as_ptr().cast_const(), into.len()),
+            (from.location, memory::split(from.key)),
+        );
+        self.start(link, (Action::StripedRead, [0; 2]), local, remote, token)
+            .is_some()
+    }
+
+    fn abort(&mut self, link: Slot) {
+        self.worker.abort(link);
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
+        if self.is_tick || !self.links.is_empty() {
+            self.poll_module(receiver)
+        } else {
+            0
+        }
+    }
+
+    fn tick(&mut self) {
+        self.is_tick = true;
+        self.registry.tidy();
+    }
+
+    fn arm(&mut self) -> bool {
+        self.worker.arm()
+    }
+
+    /// That of `rc_verbs`, which does all the reading.
+    fn traffic(&mut self) -> &mut Traffic {
+        &mut self.traffic[0]
+    }
+}
