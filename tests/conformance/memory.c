@@ -45,6 +45,18 @@ RMA_CASE(senseless_mappings_are_refused)
     OK(try_to_map(NULL, 4096, ALLOCATE, length));
 }
 
+/* Open MPI 5's OpenSHMEM reserves its heap like this. */
+RMA_CASE(a_fixed_allocation_replaces_a_reservation)
+{
+    enum { SIZE = 2 << 20 };
+    uint8_t *reserved = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(reserved != MAP_FAILED);
+    reserved[0] = 1;
+    ucp_mem_h handle = map_memory(reserved, SIZE, UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED);
+    CHECK(query_memory(handle).address == reserved && reserved[0] == 0);
+    OK(ucp_mem_unmap(me.context, handle));
+}
+
 RMA_CASE(a_query_describes_the_mapping)
 {
     FOR_EACH_SAMPLE(sample) {

@@ -117,6 +117,37 @@ CASE(relocations_see_the_allocator, .bare = true,
     check_hooks(UCM_MMAP_HOOK_RELOC);
 }
 
+static void note_range(UNUSED ucm_event_type_t type, ucm_event_t *event, void *watched)
+{
+    if (event->vm_unmapped.address == *(void *volatile *)watched)
+        *(void *volatile *)watched = NULL;
+}
+
+/* Such memory may have been a buffer, which a registration cache remembers. */
+CASE(hooks_see_the_librarys_own_allocations_go, .bare = true)
+{
+    static void *volatile watched;
+    ucp_params_t wishes = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_RMA};
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+        .address = map_by(mmap),
+        .length = MIB,
+        .flags = UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED,
+    };
+    ucp_context_h context;
+    ucp_mem_h handle;
+    OK(ucp_init(&wishes, NULL, &context));
+    OK(ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED, 0, note_range, (void *)&watched));
+    watched = params.address;
+    OK(ucp_mem_map(context, &params, &handle));
+    CHECK(!watched);
+    watched = params.address;
+    OK(ucp_mem_unmap(context, handle));
+    CHECK(!watched);
+    ucp_cleanup(context);
+}
+
 static uint8_t region[4096];
 
 /* Reports an unmapping from inside the handler too, which a lock would turn into a deadlock. */

@@ -27,7 +27,7 @@ c_enum! {
         UCP_MEM_MAP_NONBLOCK = 1 << 0,
         /// Allocate the memory too. `address` is then a hint.
         UCP_MEM_MAP_ALLOCATE = 1 << 1,
-        /// Allocate exactly at `address`, which is aligned to a page.
+        /// Allocate exactly at `address`, which is aligned to a page, in place of whatever is there.
         UCP_MEM_MAP_FIXED = 1 << 2,
         /// Prefer a key that compares equal to those of the peers' like mappings.
         UCP_MEM_MAP_SYMMETRIC_RKEY = 1 << 3,

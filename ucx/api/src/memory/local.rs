@@ -36,7 +36,6 @@ impl Context {
             Placement::Allocate {
                 len: size,
                 address: 0,
-                is_fixed: false,
             },
             access,
         )

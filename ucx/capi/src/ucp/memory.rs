@@ -67,11 +67,12 @@ unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
         {
             return Err(Error::InvalidParam);
         }
-        Ok(if allocates && len > 0 {
+        Ok(if is_fixed && len > 0 {
+            Placement::Replace(SpanMut::from_raw(address.cast(), len))
+        } else if allocates && len > 0 {
             Placement::Allocate {
                 len,
                 address: address.addr(),
-                is_fixed,
             }
         } else {
             Placement::Existing(SpanMut::from_raw(address.cast(), len))
@@ -283,11 +284,7 @@ fn try_allocation(context: &Context, spec: &str) -> String {
     let Some(len) = Size::parse_bytes(size) else {
         return format!("{size:?} is no size; write it like 32768 or 1m");
     };
-    let placement = Placement::Allocate {
-        len,
-        address: 0,
-        is_fixed: false,
-    };
+    let placement = Placement::Allocate { len, address: 0 };
     match context.map(
         placement,
         Access {

@@ -38,9 +38,9 @@ pub enum Placement {
         len: usize,
         /// The preferred address, or 0.
         address: usize,
-        /// Whether no other address will do.
-        is_fixed: bool,
     },
+    /// New, zeroed memory in the place of these bytes' pages, whether or not anything is there.
+    Replace(SpanMut<'static>),
     /// Another process's, by the key that [`Memory::export`] gave. It keeps that process's addresses.
     Exported(RemoteKey),
 }

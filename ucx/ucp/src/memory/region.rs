@@ -2,7 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use std::ffi::{c_int, c_void};
+
+use rustix::mm::{self, Advice};
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{Attachment, SharedFile, Ticket};
@@ -10,39 +12,62 @@ use ucx_uct::{Attachment, SharedFile, Ticket};
 use super::reading::{Reading, Readings};
 use super::{Access, Placement, RemoteKey, Window};
 
-/// Pages that we have mapped.
+/// Pages that we have mapped. They come and go through the C library, where memory hooks see it:
+/// the application may use them as a buffer, which a registration cache remembers.
 #[derive(Debug)]
 struct Allocation(SpanMut<'static>);
 
 impl Allocation {
-    fn new(len: usize, address: usize, is_fixed: bool) -> Result<Self> {
-        let page = rustix::param::page_size();
-        if is_fixed && address % page != 0 {
-            tracing::error!("cannot allocate at {address:#x}, which is not the start of a page");
+    /// Near `hint`, if there is room.
+    fn new(len: usize, hint: usize) -> Result<Self> {
+        // SAFETY: without a flag, the kernel replaces no mapping.
+        unsafe { Self::map(hint as *mut _, len, 0) }
+    }
+
+    /// In the place of `old`. Open MPI's OpenSHMEM reserves its heap by mapping it.
+    fn replacing(old: SpanMut<'static>) -> Result<Self> {
+        let address = old.as_ptr();
+        if address.addr() % rustix::param::page_size() != 0 {
+            tracing::error!("cannot allocate at {address:p}, which is not the start of a page");
             return Err(Error::InvalidParam);
         }
+        // SAFETY: whoever made the placement has given these pages up.
+        unsafe { Self::map(address.cast(), old.len(), libc::MAP_FIXED) }
+    }
+
+    /// # Safety
+    /// With `MAP_FIXED`, nothing may use what is at `address`.
+    unsafe fn map(address: *mut c_void, len: usize, flags: c_int) -> Result<Self> {
+        let page = rustix::param::page_size();
         let whole_pages = len.checked_next_multiple_of(page).ok_or(Error::NoMemory)?;
-        let mut flags = MapFlags::PRIVATE;
-        flags.set(MapFlags::FIXED_NOREPLACE, is_fixed);
-        // SAFETY: neither flag lets the kernel replace an existing mapping.
-        let start = unsafe {
-            mm::mmap_anonymous(
-                address as *mut _,
-                whole_pages,
-                ProtFlags::READ | ProtFlags::WRITE,
-                flags,
-            )
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: the caller's promise.
+        let start = unsafe { libc::mmap(address, whole_pages, access, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            let error = std::io::Error::last_os_error();
+            tracing::error!("cannot allocate {len} bytes at {address:p}: {error}");
+            return Err(match error.raw_os_error() {
+                Some(libc::EINVAL) => Error::InvalidParam,
+                _ => Error::NoMemory,
+            });
         }
-        .map_err(|error| {
-            tracing::error!("cannot allocate {len} bytes at {address:#x}: {error}");
-            if error == rustix::io::Errno::INVAL {
-                Error::InvalidParam
-            } else {
-                Error::NoMemory
-            }
-        })?;
         // SAFETY: the mapping lasts until `drop`, and every view of it borrows the region.
         Ok(Self(unsafe { SpanMut::from_raw(start.cast(), len) }))
+    }
+
+    /// Private pages come first: unlike a file's, they are refused if there are too many.
+    fn share(self, id: Option<u64>) -> Backing {
+        let len = self.0.len();
+        let file = id.and_then(|id| {
+            // SAFETY: the pages are ours, and fresh.
+            unsafe { SharedFile::replace(self.0, id) }
+                .inspect_err(|error| {
+                    tracing::info!("peers will reach {len} bytes by messages only: {error}")
+                })
+                .ok()
+        });
+        Backing::Allocated(file, self)
     }
 }
 
@@ -50,7 +75,7 @@ impl Drop for Allocation {
     fn drop(&mut self) {
         let whole_pages = self.0.len().next_multiple_of(rustix::param::page_size());
         // SAFETY: this is our own mapping, and no view of it is left.
-        let _ = unsafe { mm::munmap(self.0.as_ptr().cast(), whole_pages) };
+        unsafe { libc::munmap(self.0.as_ptr().cast(), whole_pages) };
     }
 }
 
@@ -87,23 +112,8 @@ impl Region {
         let backing = match placement {
             Placement::Existing(bytes) => Backing::Existing(bytes),
             Placement::Exported(key) => return Self::import(key, access),
-            Placement::Allocate {
-                len,
-                address,
-                is_fixed,
-            } => {
-                // Private pages first: unlike a file's, they are refused if there are too many.
-                let pages = Allocation::new(len, address, is_fixed)?;
-                let file = shared_as.and_then(|id| {
-                    // SAFETY: the pages are ours, and fresh.
-                    unsafe { SharedFile::replace(pages.0, id) }
-                        .inspect_err(|error| {
-                            tracing::info!("peers will reach {len} bytes by messages only: {error}")
-                        })
-                        .ok()
-                });
-                Backing::Allocated(file, pages)
-            }
+            Placement::Allocate { len, address } => Allocation::new(len, address)?.share(shared_as),
+            Placement::Replace(old) => Allocation::replacing(old)?.share(shared_as),
         };
         let mut region = Self {
             backing,
@@ -192,7 +202,6 @@ mod tests {
         let placement = Placement::Allocate {
             len: 100,
             address: 0,
-            is_fixed: false,
         };
         let region = Region::new(placement, Access::READ, None).unwrap();
         let refusal = |offset: i64, len, wanted| {

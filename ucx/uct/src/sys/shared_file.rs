@@ -188,8 +188,9 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
+        // Through the C library, where memory hooks see it: the application has had its address.
         // SAFETY: this is our own mapping, and every view of it borrows `self`.
-        let _ = unsafe { mm::munmap(self.bytes.as_ptr().cast(), self.word_offset + 8) };
+        unsafe { libc::munmap(self.bytes.as_ptr().cast(), self.word_offset + 8) };
     }
 }
 
