@@ -5,6 +5,7 @@ mod support;
 use std::fs;
 use std::path::Path;
 
+use serde_json::{Value, json};
 use support::{Outcome, command, run};
 use tempfile::tempdir;
 
@@ -193,8 +194,87 @@ fn the_log_goes_where_it_is_sent() {
     );
 }
 
+/// The same on the loopback interface alone.
+fn local(arguments: &str) -> Outcome {
+    info(
+        arguments,
+        &[("UCX_TLS", "self,sm,tcp"), ("UCX_NET_DEVICES", "lo")],
+    )
+}
+
+fn json(arguments: &str) -> Value {
+    local(&format!("--json {arguments}"))
+        .succeeds()
+        .stdout
+        .parse()
+        .unwrap()
+}
+
 #[test]
-fn missing_flags_are_refused_by_name() {
-    info("-e -u t", &[]).fails_with(2, "-e (endpoint information) is not implemented");
-    info("", &[]).fails_with(2, "Usage: ucx_info");
+fn ucp_objects_are_shown_with_their_cost() {
+    let outcome = local("-p -w -e -m 1m -u trwe -n 8 -N 2").succeeds();
+    for expected in [
+        "# UCP memory allocation\n#\n#  allocated 1048576 bytes",
+        " flags -- tcp/lo\n",
+        "MB, file descriptors: ",
+        "# UCP worker '",
+        "lane[0]: self/memory\n",
+    ] {
+        assert!(outcome.stdout.contains(expected), "{}", outcome.stdout);
+    }
+    assert_eq!(outcome.stderr, "");
+}
+
+#[test]
+fn the_place_of_the_peer_chooses_the_transport() {
+    for (arguments, transport) in [
+        ("-P intra", "posix"),
+        ("-P inter", "tcp"),
+        ("-P intra -D net", "tcp"),
+        ("-P intra -A 127.0.0.1", "posix"),
+        ("-P intra -D net -A 127.0.0.1", "tcp"),
+    ] {
+        let lanes = &json(&format!("-e -u t {arguments}"))["endpoint"]["lanes"];
+        assert_eq!(lanes[0]["transport"], transport, "{arguments}");
+    }
+    let resources = &json("-p -u t -D self")["context"]["resources"];
+    assert_eq!(
+        *resources,
+        json!([{"transport": "self", "device": "memory"}])
+    );
+}
+
+#[test]
+fn types_and_topology_have_upstreams_layout() {
+    let out = info("-y -T", &[("UCX_TLS", "wrong")]).succeeds().stdout;
+    let size = "\n    sizeof(ucs_mpool_t) = ........................... 16\n";
+    for expected in [size, "\n# System topology\n#\n# +-", "\n# NUMA nodes\n"] {
+        assert!(out.contains(expected), "{out}");
+    }
+}
+
+#[test]
+fn all_topics_make_one_json_object() {
+    let all = json("-v -b -s -y -T -d -F net_dev -w -u t");
+    assert_eq!(all["version"]["library_version"], "1.22.0");
+    assert_eq!(all["build"]["ENABLE_MT"], 1);
+    assert_eq!(all["build"]["PACKAGE"], "ucx");
+    assert_eq!(all["system"]["cpu_backend"], ucx_arch::BACKEND);
+    assert_eq!(all["types"]["ucs_global_opts_t"], 448);
+    assert!(all["topology"]["nodes"][0]["cpus"].is_array());
+    assert_eq!(all["devices"][0]["type"], "loopback");
+    assert!(all["modules"][0]["on"].is_boolean());
+    assert_eq!(all["settings"], json!({"UCX_NET_DEVICES": "lo"}));
+    assert!(all["worker"]["file_descriptors"].as_u64() > Some(0));
+}
+
+#[test]
+fn wrong_requests_are_explained() {
+    local("").fails_with(2, "Usage: ucx_info");
+    local("-e").fails_with(2, "-u <LETTERS>");
+    local("-p -u tq").fails_with(2, "'q' is no feature");
+    local("-p -u we").fails_with(2, "choose at least one of");
+    local("-p -u td").fails_with(2, "not implemented");
+    local("-M --json").fails_with(2, "cannot be used with");
+    local("-m 1x -u r").fails_with(1, "is no size");
 }

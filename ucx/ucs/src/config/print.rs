@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Config, SETTINGS};
+use super::{Config, SETTINGS, Setting};
 
 /// The bits of `ucs_config_print_flags_t` that change the output. No setting is hidden.
 pub mod flags {
@@ -22,6 +22,11 @@ impl Config {
         self.print_matching(out, title, flags, "")
     }
 
+    /// The variable and the value of each setting whose full name contains `filter`.
+    pub fn values_matching(&self, filter: &str) -> impl Iterator<Item = (String, String)> {
+        matching(filter).map(move |(variable, setting)| (variable, (setting.show)(self)))
+    }
+
     /// Like [`Config::print`], for the settings whose full name contains `filter`.
     pub fn print_matching(
         &self,
@@ -34,12 +39,7 @@ impl Config {
         if wants(flags::HEADER) {
             writeln!(out, "#\n# {}\n#\n", title.replace(char::is_control, " "))?;
         }
-        let filter = filter.to_ascii_uppercase();
-        for setting in SETTINGS {
-            let variable = format!("UCX_{}", setting.name);
-            if !wants(flags::CONFIG) || !variable.contains(&filter) {
-                continue;
-            }
+        for (variable, setting) in matching(filter).filter(|_| wants(flags::CONFIG)) {
             if wants(flags::DOC) {
                 let help = setting.help.join("\n#");
                 writeln!(out, "#\n#{help}\n#\n# syntax:    {}\n#", setting.syntax)?;
@@ -55,6 +55,14 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn matching(filter: &str) -> impl Iterator<Item = (String, &'static Setting)> {
+    let filter = filter.to_ascii_uppercase();
+    let named = SETTINGS
+        .iter()
+        .map(|setting| (format!("UCX_{}", setting.name), setting));
+    named.filter(move |(variable, _)| variable.contains(&filter))
 }
 
 /// Protects a value that a file would take for a comment or a quotation.

@@ -1,5 +1,6 @@
 //! The machine's NUMA nodes and PCI devices, and how far apart they are. It all comes from sysfs.
 
+mod devices;
 mod distance;
 mod numa;
 mod pci;

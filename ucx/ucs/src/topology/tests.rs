@@ -169,3 +169,33 @@ fn a_device_keeps_its_first_number_and_name() {
         [c"mlx5_0", c"GPU0", c"<unknown>"]
     );
 }
+
+#[test]
+fn adapters_and_gpus_are_listed_once() {
+    let (root, topology) = machine();
+    let place = |bus_id: &str| root.path().join("bus/pci/devices").join(bus_id);
+    for name in ["infiniband/mlx5_0", "net/ib0"] {
+        let folder = root.path().join("class").join(name);
+        fs::create_dir_all(&folder).unwrap();
+        symlink(place("0000:03:00.0"), folder.join("device")).unwrap();
+    }
+    // A GPU of each vendor, a GPU's sound card, and the display of a management controller.
+    for (bus_id, vendor, class) in [
+        ("0000:81:00.0", "0x1002", "0x120000"),
+        ("0000:04:00.0", "0x10de", "0x030200"),
+        ("0000:05:00.0", "0x10de", "0x040300"),
+        ("0000:41:00.0", "0x1a03", "0x030000"),
+    ] {
+        fs::write(place(bus_id).join("vendor"), vendor).unwrap();
+        fs::write(place(bus_id).join("class"), class).unwrap();
+    }
+    let devices = topology.devices();
+    let found: Vec<_> = devices
+        .iter()
+        .map(|(name, at)| (&**name, at.bus_id.bus))
+        .collect();
+    assert_eq!(
+        found,
+        [("mlx5_0", 3), ("eth0", 0), ("GPU0", 4), ("GPU1", 0x81)]
+    );
+}

@@ -3,10 +3,11 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
+use serde_json::{Value, json};
 use ucx_ucs::config::{Config, closest};
-use ucx_uct::ResourceKind;
+use ucx_uct::{Resource, ResourceKind};
 
-pub fn print(out: &mut dyn Write, config: &Config, only: Option<&str>) -> Result<()> {
+pub fn find(config: &Config, only: Option<&str>) -> Result<Vec<Resource>> {
     // People run this to learn what these two settings can name, so they do not narrow it.
     let Config {
         tls, net_devices, ..
@@ -31,7 +32,34 @@ pub fn print(out: &mut dyn Write, config: &Config, only: Option<&str>) -> Result
         }
         resources.retain(|resource| resource.transport == wanted);
     }
+    Ok(resources)
+}
 
+fn reach(resource: &Resource) -> &'static str {
+    match resource.kind {
+        ResourceKind::Loopback => "loopback",
+        ResourceKind::IntraNode => "intra-node",
+        ResourceKind::Network => "network",
+    }
+}
+
+pub fn to_json(resources: &[Resource]) -> Value {
+    let describe = |resource: &Resource| {
+        let details = resource
+            .details
+            .iter()
+            .map(|(name, value)| (*name, value.as_str()));
+        json!({
+            "transport": resource.transport,
+            "device": resource.device,
+            "type": reach(resource),
+            "capabilities": crate::report::labelled(details),
+        })
+    };
+    resources.iter().map(describe).collect()
+}
+
+pub fn print(out: &mut dyn Write, resources: &[Resource]) -> Result<()> {
     for group in resources.chunk_by(|a, b| a.transport == b.transport) {
         let transport = group[0].transport;
         writeln!(
@@ -39,14 +67,9 @@ pub fn print(out: &mut dyn Write, config: &Config, only: Option<&str>) -> Result
             "#\n# Memory domain: {transport}\n#     Component: {transport}"
         )?;
         for resource in group {
-            let kind = match resource.kind {
-                ResourceKind::Loopback => "loopback",
-                ResourceKind::IntraNode => "intra-node",
-                ResourceKind::Network => "network",
-            };
             writeln!(out, "#\n#      Transport: {transport}")?;
             writeln!(out, "#         Device: {}", resource.device)?;
-            writeln!(out, "#           Type: {kind}")?;
+            writeln!(out, "#           Type: {}", reach(resource))?;
             if !resource.details.is_empty() {
                 writeln!(out, "#\n#      capabilities:")?;
             }

@@ -4,7 +4,11 @@ mod devices;
 mod doctor;
 mod memcpy;
 mod modules;
+mod report;
 mod system;
+mod topology;
+mod types;
+mod ucp;
 mod version;
 
 use std::io::{self, Write};
@@ -13,6 +17,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{ArgGroup, Parser};
 use ucx_ucs::config::{self, Config, flags};
+use ucx_ucs::topology::Topology;
+
+use self::report::Report;
 
 /// Shows the library's version, build, devices and settings.
 #[derive(Parser)]
@@ -38,8 +45,14 @@ struct Options {
     /// Show the CPU and its clock
     #[arg(short = 's', group = "topic")]
     system: bool,
+    /// Show the adapters, GPUs and NUMA nodes, and the distances between them
+    #[arg(short = 'T', group = "topic")]
+    topology: bool,
+    /// Show the sizes of the C interface's structures
+    #[arg(short = 'y', group = "topic")]
+    types: bool,
     /// Measure memory copies
-    #[arg(short = 'M', group = "topic")]
+    #[arg(short = 'M', group = "topic", conflicts_with = "json")]
     memcpy: bool,
     /// Show the settings in force
     #[arg(short = 'c', group = "topic")]
@@ -56,35 +69,21 @@ struct Options {
     /// Show the settings, hidden ones too (there are none)
     #[arg(short = 'a', group = "topic")]
     hidden: bool,
+    #[command(flatten)]
+    ucp: ucp::Options,
     /// Try every transport and module, and say what works, why not, and what to change
     #[arg(long, group = "topic")]
     doctor: bool,
-    /// With --doctor, report as JSON
-    #[arg(long, requires = "doctor")]
+    /// Report as JSON
+    #[arg(long)]
     json: bool,
     /// Be a process of one of the doctor's trials
     #[arg(long, group = "topic", hide = true)]
     doctor_role: Option<doctor::trial::Role>,
 }
 
-const MISSING: &[(&str, &str)] = &[
-    ("-y", "sizes of internal types"),
-    ("-p", "context information"),
-    ("-w", "worker information"),
-    ("-e", "endpoint information"),
-    ("-m", "memory mapping information"),
-    ("-u", "context features"),
-    ("-n", "estimated endpoints"),
-    ("-N", "estimated endpoints per node"),
-    ("-D", "device types"),
-    ("-P", "peer placement"),
-    ("-A", "client/server address"),
-    ("-6", "IPv6 client/server address"),
-    ("-T", "system topology"),
-];
-
 fn main() -> ExitCode {
-    let options: Options = ucx_tools::parse_arguments(MISSING);
+    let options: Options = ucx_tools::parse_arguments(&[]);
     ucx_ucs::log::init();
     if let Some(role) = options.doctor_role {
         return ucx_tools::finish("the trial", doctor::trial::play(role));
@@ -93,24 +92,42 @@ fn main() -> ExitCode {
 }
 
 fn show(options: &Options, out: &mut dyn Write) -> Result<()> {
-    // These four must work whatever the settings are.
+    let mut report = Report::new(out, options.json);
+    // Down to the devices, these must work whatever the settings are.
     if options.version {
-        version::print_version(out)?;
+        report.add_text("version", version::print_version, report::from_comments)?;
     }
     if options.build {
-        version::print_defines(out)?;
+        report.add_text("build", version::print_defines, report::from_defines)?;
     }
     if options.system {
-        system::print(out)?;
+        report.add_text("system", system::print, report::from_comments)?;
     }
     if options.memcpy {
-        memcpy::print(out)?;
+        report.add("memcpy", memcpy::print, Default::default)?;
     }
+    if options.types {
+        report.add("types", types::print, types::to_json)?;
+    }
+    if options.topology {
+        let machine = topology::Machine::read(&Topology::of_this_machine());
+        report.add("topology", |out| machine.print(out), || machine.to_json())?;
+    }
+
     if options.devices {
         let config = Config::read(None, None)?;
-        devices::print(out, &config, options.transport.as_deref())?;
+        let found = devices::find(&config, options.transport.as_deref())?;
+        report.add(
+            "devices",
+            |out| devices::print(out, &found),
+            || devices::to_json(&found),
+        )?;
         if options.transport.is_none() {
-            modules::print(out, &config)?;
+            report.add(
+                "modules",
+                |out| modules::print(out, &config),
+                || modules::to_json(&config),
+            )?;
         }
     }
     if options.config
@@ -119,16 +136,27 @@ fn show(options: &Options, out: &mut dyn Write) -> Result<()> {
         || options.hidden
         || options.filter.is_some()
     {
-        print_settings(options, out)?;
+        let config = Config::read(None, None)?;
+        let filter = options.filter.as_deref().unwrap_or_default();
+        let print = |out: &mut dyn Write| print_settings(options, &config, filter, out);
+        report.add("settings", print, || {
+            config.values_matching(filter).collect()
+        })?;
     }
+    ucp::show(&mut report, &options.ucp)?;
+    report.finish()?;
     if options.doctor {
         doctor::print(out, options.json)?;
     }
     Ok(())
 }
 
-fn print_settings(options: &Options, out: &mut dyn Write) -> Result<()> {
-    let config = Config::read(None, None)?;
+fn print_settings(
+    options: &Options,
+    config: &Config,
+    filter: &str,
+    out: &mut dyn Write,
+) -> Result<()> {
     let mut flags = flags::CONFIG;
     if options.documented {
         flags |= flags::HEADER | flags::DOC;
@@ -139,6 +167,5 @@ fn print_settings(options: &Options, out: &mut dyn Write) -> Result<()> {
     if options.comment_defaults {
         flags |= flags::COMMENT_DEFAULT;
     }
-    let filter = options.filter.as_deref().unwrap_or_default();
     Ok(config.print_matching(out, "ucx-rs settings", flags, filter)?)
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 use ucx_ucs::config::Config;
 use ucx_uct::module;
 
@@ -16,4 +17,13 @@ pub fn print(out: &mut dyn Write, config: &Config) -> Result<()> {
         writeln!(out, "# Module {} is {state}", known.name)?;
     }
     Ok(writeln!(out, "#")?)
+}
+
+pub fn to_json(config: &Config) -> Value {
+    let modules = module::ALL.iter().map(|known| {
+        let reason = known.check(config).err().map(|off| off.to_string());
+        let path = known.path().map(|path| path.display().to_string());
+        json!({ "name": known.name, "on": reason.is_none(), "path": path, "reason": reason })
+    });
+    modules.collect()
 }
