@@ -17,15 +17,23 @@ pub struct Header {
 }
 
 pub const COMPILER_DEF: &str = "ucs/sys/compiler_def.h";
+const ASYNC_FWD: &str = "ucs/async/async_fwd.h";
+const CALLBACKQ: &str = "ucs/datastruct/callbackq.h";
+const CALLBACKQ_COMPAT: &str = "ucs/datastruct/callbackq_compat.h";
 pub const CONFIG_TYPES: &str = "ucs/config/types.h";
 const CPU_SET: &str = "ucs/type/cpu_set.h";
+const LINEAR_FUNC: &str = "ucs/datastruct/linear_func.h";
 const MEMORY_TYPE: &str = "ucs/memory/memory_type.h";
+const STATS_FWD: &str = "ucs/stats/stats_fwd.h";
 pub const STATUS: &str = "ucs/type/status.h";
 const THREAD_MODE: &str = "ucs/type/thread_mode.h";
 const TOPO: &str = "ucs/sys/topo/base/topo.h";
 const UCP_COMPAT: &str = "ucp/api/ucp_compat.h";
 const UCP_DEF: &str = "ucp/api/ucp_def.h";
 const UCP_VERSION: &str = "ucp/api/ucp_version.h";
+const UCT_DEF: &str = "uct/api/uct_def.h";
+const UCT_TL: &str = "uct/api/tl.h";
+const UCT_VERSION: &str = "uct/api/version.h";
 
 pub const HEADERS: &[Header] = &[
     Header {
@@ -75,7 +83,53 @@ pub const HEADERS: &[Header] = &[
         helpers: include_str!("c/ucp_version.h"),
     },
     Header {
-        path: "uct/api/version.h",
+        path: "uct/api/uct.h",
+        summary: "UCT: messages and remote memory access over one transport at a time.",
+        module: Some("uct"),
+        includes: &[
+            UCT_DEF,
+            UCT_TL,
+            UCT_VERSION,
+            ASYNC_FWD,
+            CALLBACKQ,
+            CALLBACKQ_COMPAT,
+            LINEAR_FUNC,
+            MEMORY_TYPE,
+            STATS_FWD,
+            COMPILER_DEF,
+            TOPO,
+            CPU_SET,
+            STATUS,
+            THREAD_MODE,
+            "sched.h",
+            "stdio.h",
+            "sys/socket.h",
+        ],
+        helpers: include_str!("c/uct.h"),
+    },
+    Header {
+        path: UCT_DEF,
+        summary: "The handles, callbacks and basic types of UCT.",
+        module: Some("uct/def"),
+        includes: &[
+            CONFIG_TYPES,
+            COMPILER_DEF,
+            STATUS,
+            "stddef.h",
+            "stdint.h",
+            "sys/types.h",
+        ],
+        helpers: include_str!("c/uct_def.h"),
+    },
+    Header {
+        path: UCT_TL,
+        summary: "The parts of UCT's objects that inline functions read.",
+        module: Some("uct/tl"),
+        includes: &[UCT_DEF, CALLBACKQ, COMPILER_DEF],
+        helpers: include_str!("c/uct_tl.h"),
+    },
+    Header {
+        path: UCT_VERSION,
         summary: "The release of UCX that these headers match.",
         module: None,
         includes: &[],
@@ -97,6 +151,27 @@ pub const HEADERS: &[Header] = &[
             "sys/types.h",
         ],
         helpers: "",
+    },
+    Header {
+        path: CALLBACKQ,
+        summary: "Queues of functions that each progress call runs.",
+        module: Some("ucs/callbackq"),
+        includes: &[COMPILER_DEF, STATUS, "stddef.h", "stdint.h"],
+        helpers: include_str!("c/callbackq.h"),
+    },
+    Header {
+        path: CALLBACKQ_COMPAT,
+        summary: "The flags of functions in such a queue.",
+        module: Some("ucs/callbackq_compat"),
+        includes: &[COMPILER_DEF],
+        helpers: "",
+    },
+    Header {
+        path: LINEAR_FUNC,
+        summary: "Straight lines, for estimates of cost.",
+        module: Some("ucs/linear_func"),
+        includes: &[COMPILER_DEF, STATUS, "math.h"],
+        helpers: include_str!("c/linear_func.h"),
     },
     Header {
         path: CONFIG_TYPES,

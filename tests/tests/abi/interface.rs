@@ -17,7 +17,7 @@ use crate::bindings;
 pub const PRELUDE: &str = "\
 #include <ucp/api/ucp.h>
 #include <ucm/api/ucm.h>
-#include <uct/api/version.h>
+#include <uct/api/uct.h>
 ";
 
 /// What the name of a probe's pointer to a function or a variable starts with.

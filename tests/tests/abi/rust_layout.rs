@@ -131,6 +131,78 @@ fn layouts() -> Layouts {
         ucs_cpu_set_t: ucs_bits;
         ucs_log_component_config_t: log_level, name, file_filter;
         ucs_sock_addr_t: addr, addrlen;
+        ucs_callbackq_elem_t: cb, arg;
+        ucs_callbackq_t: fast_elems, priv_;
+        ucs_linear_func_t: c, m;
+        uct_allocated_memory_t: address, length, method, mem_type, md, memh, sys_device;
+        uct_cm_attr_t: field_mask, max_conn_priv;
+        uct_cm_ep_client_connect_args_t: field_mask, remote_data, status;
+        uct_cm_ep_priv_data_pack_args_t: field_mask, dev_name;
+        uct_cm_ep_resolve_args_t: field_mask, dev_name, status;
+        uct_cm_ep_server_conn_notify_args_t: field_mask, status;
+        uct_cm_listener_conn_request_args_t: field_mask, dev_name, conn_request, remote_data,
+            client_address;
+        uct_cm_remote_data_t: field_mask, dev_addr, dev_addr_length, conn_priv_data,
+            conn_priv_data_length;
+        uct_completion_t: func, count, status;
+        uct_component_attr_t: field_mask, name, md_resource_count, md_resources, flags;
+        uct_ep_connect_params_t: field_mask, private_data, private_data_length;
+        uct_ep_params_t: field_mask, iface, user_data, dev_addr, iface_addr, sockaddr,
+            sockaddr_cb_flags, sockaddr_pack_cb, cm, conn_request, sockaddr_cb_client,
+            sockaddr_cb_server, disconnect_cb, path_index, cm_resolve_cb, private_data,
+            private_data_length, local_sockaddr, dev_addr_length, iface_addr_length;
+        uct_ep_t: iface;
+        uct_iface_attr_t: cap, cap.put, cap.put.max_short, cap.put.max_bcopy, cap.put.min_zcopy,
+            cap.put.max_zcopy, cap.put.opt_zcopy_align, cap.put.align_mtu, cap.put.max_iov, cap.get,
+            cap.get.max_short, cap.get.max_bcopy, cap.get.min_zcopy, cap.get.max_zcopy,
+            cap.get.opt_zcopy_align, cap.get.align_mtu, cap.get.max_iov, cap.am, cap.am.max_short,
+            cap.am.max_bcopy, cap.am.min_zcopy, cap.am.max_zcopy, cap.am.opt_zcopy_align,
+            cap.am.align_mtu, cap.am.max_hdr, cap.am.max_iov, cap.tag, cap.tag.recv,
+            cap.tag.recv.min_recv, cap.tag.recv.max_zcopy, cap.tag.recv.max_iov,
+            cap.tag.recv.max_outstanding, cap.tag.eager, cap.tag.eager.max_short,
+            cap.tag.eager.max_bcopy, cap.tag.eager.max_zcopy, cap.tag.eager.max_iov, cap.tag.rndv,
+            cap.tag.rndv.max_zcopy, cap.tag.rndv.max_hdr, cap.tag.rndv.max_iov, cap.atomic32,
+            cap.atomic32.op_flags, cap.atomic32.fop_flags, cap.atomic64, cap.atomic64.op_flags,
+            cap.atomic64.fop_flags, cap.flags, cap.event_flags, device_addr_len, iface_addr_len,
+            ep_addr_len, max_conn_priv, listen_sockaddr, overhead, bandwidth, latency, priority,
+            max_num_eps, dev_num_paths, ctl_device;
+        uct_iface_ops_t: ep_put_short, ep_put_bcopy, ep_put_zcopy, ep_get_short, ep_get_bcopy,
+            ep_get_zcopy, ep_am_short, ep_am_short_iov, ep_am_bcopy, ep_am_zcopy, ep_atomic_cswap64,
+            ep_atomic_cswap32, ep_atomic32_post, ep_atomic64_post, ep_atomic32_fetch,
+            ep_atomic64_fetch, ep_tag_eager_short, ep_tag_eager_bcopy, ep_tag_eager_zcopy,
+            ep_tag_rndv_zcopy, ep_tag_rndv_cancel, ep_tag_rndv_request, iface_tag_recv_zcopy,
+            iface_tag_recv_cancel, ep_pending_add, ep_pending_purge, ep_flush, ep_fence, ep_check,
+            ep_create, ep_connect, ep_disconnect, cm_ep_conn_notify, ep_destroy, ep_get_address,
+            ep_connect_to_ep, iface_accept, iface_reject, iface_flush, iface_fence,
+            iface_progress_enable, iface_progress_disable, iface_progress, iface_event_fd_get,
+            iface_event_arm, iface_close, iface_query, iface_get_device_address, iface_get_address,
+            iface_is_reachable;
+        uct_iface_params_t: field_mask, cpu_mask, open_mode, mode, mode.device, mode.device.tl_name,
+            mode.device.dev_name, mode.sockaddr, mode.sockaddr.listen_sockaddr,
+            mode.sockaddr.conn_request_arg, mode.sockaddr.conn_request_cb, mode.sockaddr.cb_flags,
+            mode.stub, mode.stub.status, stats_root, rx_headroom, err_handler_arg, err_handler,
+            err_handler_flags, eager_arg, eager_cb, rndv_arg, rndv_cb, async_event_arg,
+            async_event_cb, keepalive_interval, am_alignment, am_align_offset, features;
+        uct_iface_t: ops;
+        uct_iov_t: buffer, length, memh, stride, count;
+        uct_listener_attr_t: field_mask, sockaddr;
+        uct_listener_params_t: field_mask, backlog, conn_request_cb, user_data;
+        uct_listener_t: cm;
+        uct_md_attr_t: cap, cap.max_alloc, cap.max_reg, cap.flags, cap.reg_mem_types,
+            cap.detect_mem_types, cap.alloc_mem_types, cap.access_mem_types, reg_cost,
+            component_name, rkey_packed_size, local_cpus;
+        uct_md_mem_attr_t: field_mask, mem_type, sys_dev, base_address, alloc_length, dmabuf_fd,
+            dmabuf_offset;
+        uct_md_resource_desc_t: md_name;
+        uct_mem_alloc_params_t: field_mask, flags, address, mem_type, mds, mds.mds, mds.count, name,
+            sys_device;
+        uct_pending_req_t: func, priv_;
+        uct_ppn_bandwidth_t: dedicated, shared;
+        uct_recv_desc_t: cb;
+        uct_rkey_bundle_t: rkey, handle, type_;
+        uct_tag_context_t: tag_consumed_cb, completed_cb, rndv_cb, priv_;
+        uct_tl_resource_desc_t: tl_name, dev_name, dev_type, sys_device;
+        uct_worker_t: progress_q;
     }
 }
 

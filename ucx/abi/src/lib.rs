@@ -10,8 +10,11 @@
 //! | `c_enum!` | an enumeration |
 //! | `opaque!` | an incomplete `struct` |
 //! | a struct or union named `…_t` | a typedef, whose tag is the `doc(alias)`, if there is one |
+//! | a struct whose `doc(alias)` is `struct` and its name | just that, for one that is mentioned before it is defined. Its typedef is a `type` |
 //! | any other struct or union | written in place, in the field that holds it |
 //! | `const` | `#define` |
+//! | a field or parameter such as `type_` | `type` |
+//! | a module named `private` | nothing: it serves exports that no header declares |
 //!
 //! A structure with a `field_mask` grows at its end from one API level to the next. A caller
 //! built for an older level passes a shorter one, so touch only the fields that the mask names,
@@ -26,10 +29,12 @@ mod macros;
 mod ucm;
 mod ucp;
 mod ucs;
+mod uct;
 
 pub use ucm::*;
 pub use ucp::*;
 pub use ucs::*;
+pub use uct::*;
 
 /// The third part of the API level. The headers have no macro of this name.
 pub const UCP_API_RELEASE: core::ffi::c_uint = 0;

@@ -2,10 +2,13 @@
 
 mod arch_opts;
 mod async_fwd;
+mod callbackq;
+mod callbackq_compat;
 mod class;
 mod config;
 mod cpu_set;
 mod global_opts;
+mod linear_func;
 mod list;
 mod memory_type;
 mod mpool;
@@ -23,10 +26,13 @@ mod topo;
 
 pub use arch_opts::*;
 pub use async_fwd::*;
+pub use callbackq::*;
+pub use callbackq_compat::*;
 pub use class::*;
 pub use config::*;
 pub use cpu_set::*;
 pub use global_opts::*;
+pub use linear_func::*;
 pub use list::*;
 pub use memory_type::*;
 pub use mpool::*;
