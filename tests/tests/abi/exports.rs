@@ -46,6 +46,15 @@ fn ucp_has_all_its_functions() {
 }
 
 #[test]
+fn uct_has_all_its_functions_and_its_two_variables() {
+    let mut symbols = declared("uct_");
+    let private = Vec::from_iter(&exports("uct") - &symbols);
+    assert_eq!(private, ["uct_md_mkey_pack_v2", "uct_md_query_v2"]);
+    assert!(symbols.remove("uct_alloc_method_names") && symbols.remove("uct_device_type_names"));
+    assert_eq!(symbols.len(), 59);
+}
+
+#[test]
 fn ucm_has_all_its_functions_and_its_one_variable() {
     let mut symbols = declared("ucm_");
     assert_eq!(exports("ucm"), symbols);

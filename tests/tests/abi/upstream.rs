@@ -128,14 +128,14 @@ fn what_we_share_with_any_release_is_the_same() {
 }
 
 #[test]
-fn we_lack_nothing_of_ucp_or_ucm() {
+fn we_lack_nothing_of_ucp_uct_or_ucm() {
     let Some(upstream) = Upstream::same_level() else {
         return;
     };
     let missing: Vec<_> = (upstream.interface.facts.keys())
         .filter(|(_, subject)| {
             let subject = subject.to_lowercase();
-            subject.starts_with("ucp_") || subject.starts_with("ucm_")
+            ["ucp_", "uct_", "ucm_"].iter().any(|prefix| subject.starts_with(prefix))
         })
         .filter(|key| !upstream.ours.facts.contains_key(key))
         .collect();
@@ -167,7 +167,7 @@ fn upstreams_examples_compile_with_our_headers() {
         return skip(&format!("upstream's examples are not in {examples:?}"));
     }
     let unit = Unit::new(&Library::ours().include());
-    for example in ["ucp_hello_world.c", "ucp_client_server.c"] {
+    for example in ["ucp_hello_world.c", "ucp_client_server.c", "uct_hello_world.c"] {
         let options = ["-fsyntax-only", "-Wall", "-Werror", "-iquote"];
         let source = format!("#include \"{example}\"\n");
         unit.compile(c_compiler().args(options).arg(&examples), &source);

@@ -115,12 +115,9 @@ pub(crate) unsafe fn string<'a>(text: *const c_char) -> Option<Cow<'a, str>> {
 }
 
 /// A name as the fixed, terminated array that queries fill.
-pub(crate) fn entity_name(name: &str) -> [c_char; UCP_ENTITY_NAME_MAX] {
-    let mut array = [0; UCP_ENTITY_NAME_MAX];
-    for (slot, byte) in array[..UCP_ENTITY_NAME_MAX - 1]
-        .iter_mut()
-        .zip(name.bytes())
-    {
+pub(crate) fn fixed_name<const N: usize>(name: &str) -> [c_char; N] {
+    let mut array = [0; N];
+    for (slot, byte) in array[..N - 1].iter_mut().zip(name.bytes()) {
         *slot = byte as c_char;
     }
     array

@@ -16,7 +16,9 @@ mod socket_address;
 mod ucm;
 mod ucp;
 mod ucs;
+mod uct;
 
 pub use ucm::*;
 pub use ucp::*;
 pub use ucs::*;
+pub use uct::*;

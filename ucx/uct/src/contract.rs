@@ -105,6 +105,20 @@ pub struct Traffic {
     pub read_directly: u64,
 }
 
+impl Traffic {
+    /// Logs what `transport` has carried for `owner`, if anything.
+    pub fn log(self, owner: std::fmt::Arguments<'_>, transport: &str) {
+        if self.sent + self.received > 0 {
+            tracing::info!(
+                "{owner}: traffic over {transport}: sent {} bytes, received {} bytes, {} of them by single copy",
+                self.sent,
+                self.received,
+                self.read_directly,
+            );
+        }
+    }
+}
+
 /// Takes what a poll finds. The network is borrowed meanwhile, so replies have to wait.
 pub trait Receiver {
     /// A whole message has arrived. The peer may still be able to change `data`.

@@ -5,6 +5,7 @@
 //! [`Receiver`]. Nothing here blocks, starts a thread or calls the application.
 
 mod address;
+pub mod api;
 mod contract;
 mod greeting;
 mod link;

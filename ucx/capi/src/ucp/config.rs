@@ -13,12 +13,12 @@ use crate::print::print_to;
 use std::path::Path;
 
 /// Logs why a setting was refused, and returns the matching status.
-fn refuse(error: ucx_ucs::config::ConfigError) -> Error {
+pub(crate) fn refuse(error: ucx_ucs::config::ConfigError) -> Error {
     tracing::error!("{error}");
     error.status()
 }
 
-pub(super) fn read_config(prefix: Option<&str>, file: Option<&str>) -> Result<Config> {
+pub(crate) fn read_config(prefix: Option<&str>, file: Option<&str>) -> Result<Config> {
     ucx_ucs::log::init();
     Config::read(prefix, file.map(Path::new)).map_err(refuse)
 }

@@ -8,7 +8,7 @@ use ucx_ucp::{Context, ContextParams, Features, Request, RequestLayout};
 
 use super::config::read_config;
 use crate::convert::{
-    answer, borrow, entity_name, field, into_handle, reclaim, required, store, string,
+    answer, borrow, field, fixed_name, into_handle, reclaim, required, store, string,
 };
 use crate::guard::{quietly, status};
 use crate::print::print_to;
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn ucp_context_query(
         answer!(attr.request_size if UCP_ATTR_FIELD_REQUEST_SIZE => Request::HEADER_SIZE);
         answer!(attr.thread_mode if UCP_ATTR_FIELD_THREAD_MODE => thread_mode);
         answer!(attr.memory_types if UCP_ATTR_FIELD_MEMORY_TYPES => 1 << UCS_MEMORY_TYPE_HOST);
-        answer!(attr.name if UCP_ATTR_FIELD_NAME => entity_name(&name));
+        answer!(attr.name if UCP_ATTR_FIELD_NAME => fixed_name(&name));
         answer!(attr.device_counter_size if UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE => 0);
         Ok(())
     })

@@ -11,7 +11,7 @@ use ucx_ucs::Error;
 
 use super::worker::read_address;
 use crate::convert::{
-    CallbackKind, answer, borrow, entity_name, field, flags, notify, reclaim, required, string,
+    CallbackKind, answer, borrow, field, fixed_name, flags, notify, reclaim, required, string,
 };
 use crate::guard::{operation, quietly, status};
 use crate::print::print_to;
@@ -173,7 +173,7 @@ pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) ->
         required(attr)?;
         let info = borrow(ep)?.info()?;
         let name = info.params.name.unwrap_or_else(|| format!("{ep:p}"));
-        answer!(attr.name if UCP_EP_ATTR_FIELD_NAME => entity_name(&name));
+        answer!(attr.name if UCP_EP_ATTR_FIELD_NAME => fixed_name(&name));
         answer!(attr.user_data if UCP_EP_ATTR_FIELD_USER_DATA => info.params.user_data);
         if (*attr).field_mask & UCP_EP_ATTR_FIELD_TRANSPORTS != 0 {
             fill_transports(&raw mut (*attr).transports, &info.lanes);

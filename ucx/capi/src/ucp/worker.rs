@@ -8,7 +8,7 @@ use ucx_ucp::{Address, MAX_AM_HEADER, Worker, WorkerParams};
 use ucx_ucs::{Error, Result};
 
 use crate::convert::{
-    CallbackKind, answer, borrow, entity_name, field, into_handle, malloc_copy, notify, reclaim,
+    CallbackKind, answer, borrow, field, fixed_name, into_handle, malloc_copy, notify, reclaim,
     required, string,
 };
 use crate::guard::{catch, operation, quietly, status};
@@ -101,7 +101,7 @@ pub unsafe extern "C" fn ucp_worker_query(
         let worker = borrow(worker)?;
         answer!(attr.thread_mode if UCP_WORKER_ATTR_FIELD_THREAD_MODE => worker.thread_mode());
         answer!(attr.max_am_header if UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER => MAX_AM_HEADER);
-        answer!(attr.name if UCP_WORKER_ATTR_FIELD_NAME => entity_name(worker.name()));
+        answer!(attr.name if UCP_WORKER_ATTR_FIELD_NAME => fixed_name(worker.name()));
         answer!(attr.max_debug_string if UCP_WORKER_ATTR_FIELD_MAX_INFO_STRING => super::request::MAX_DESCRIPTION);
         if (*attr).field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS != 0 {
             let address_flags =

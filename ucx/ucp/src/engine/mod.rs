@@ -238,14 +238,7 @@ impl Engine {
     /// Logs what the worker did, and what it leaves undone.
     pub(crate) fn log_summary(&mut self, name: &str) {
         for (transport, traffic) in self.network.traffic() {
-            if traffic.sent + traffic.received > 0 {
-                tracing::info!(
-                    "worker {name}: traffic over {transport}: sent {} bytes, received {} bytes, {} of them by single copy",
-                    traffic.sent,
-                    traffic.received,
-                    traffic.read_directly,
-                );
-            }
+            traffic.log(format_args!("worker {name}"), transport);
         }
         let unmatched = self.inbox.unexpected.len();
         if unmatched > 0 {

@@ -132,10 +132,7 @@ impl Lobby {
         pairing: u64,
         client_id: Option<u64>,
     ) -> Result<(Slot, SocketAddr)> {
-        let socket = match from {
-            Some(from) => bound_socket(from).map_err(|error| refusal("connect from", from, &error)),
-            None => tcp::new_socket(to.ip()).map_err(|error| refusal("connect to", to, &error)),
-        }?;
+        let socket = calling_socket(from, to)?;
         let started = net::connect(&socket, &to);
         let local = tcp::local_address(&socket)?;
         let request = Note::Request {
@@ -316,7 +313,15 @@ impl Lobby {
     }
 }
 
-fn bound_socket(at: SocketAddr) -> io::Result<OwnedFd> {
+/// A socket that is to call `to`.
+pub(crate) fn calling_socket(from: Option<SocketAddr>, to: SocketAddr) -> Result<OwnedFd> {
+    match from {
+        Some(from) => bound_socket(from).map_err(|error| refusal("connect from", from, &error)),
+        None => tcp::new_socket(to.ip()).map_err(|error| refusal("connect to", to, &error)),
+    }
+}
+
+pub(crate) fn bound_socket(at: SocketAddr) -> io::Result<OwnedFd> {
     let socket = tcp::new_socket(at.ip())?;
     // It lets a server restart at once. Linux still refuses a port on which another listens.
     sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -324,7 +329,7 @@ fn bound_socket(at: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn refusal(action: &str, address: SocketAddr, error: &io::Error) -> Error {
+pub(crate) fn refusal(action: &str, address: SocketAddr, error: &io::Error) -> Error {
     match error.kind() {
         // Programs try ports in turn, so this is no news.
         io::ErrorKind::AddrInUse => {

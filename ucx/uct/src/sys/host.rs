@@ -29,7 +29,7 @@ fn random<const N: usize>() -> io::Result<[u8; N]> {
     Ok(bytes)
 }
 
-fn locality() -> Locality {
+pub(crate) fn locality() -> Locality {
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let digits = boot_id.chars().filter_map(|c| c.to_digit(16));
     Locality {

@@ -1,0 +1,223 @@
+//! Allocating memory.
+
+use std::ffi::{c_char, c_uint};
+
+use ucx_abi::*;
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::status::result_of;
+use ucx_ucs::{Error, Result};
+use ucx_uct::api::{Memory, PageSize, Pages, Placement, Reach, Rights};
+
+use super::memory::{rights_of, uct_md_mem_dereg, uct_md_mem_reg};
+use super::objects::Iface;
+use crate::convert::{borrow, field, required};
+use crate::guard::{quietly, status};
+
+/// The name of each `uct_alloc_method_t`, and then null.
+#[unsafe(no_mangle)]
+pub static mut uct_alloc_method_names: [*const c_char; 6] = [
+    c"thp".as_ptr(),
+    c"md".as_ptr(),
+    c"heap".as_ptr(),
+    c"mmap".as_ptr(),
+    c"huge".as_ptr(),
+    std::ptr::null(),
+];
+
+struct Order<'a> {
+    len: usize,
+    flags: c_uint,
+    placement: Placement,
+    domains: &'a [uct_md_h],
+}
+
+impl Order<'_> {
+    /// Tries each method in turn.
+    ///
+    /// # Safety
+    /// The domains must be open.
+    unsafe fn fill(&self, methods: &[uct_alloc_method_t]) -> Result<uct_allocated_memory_t> {
+        let Placement { address, is_fixed } = self.placement;
+        // SAFETY: `sysconf` has no precondition.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let is_misplaced = is_fixed && (address == 0 || address % page != 0);
+        let is_known = |&method| method < UCT_ALLOC_METHOD_LAST;
+        if self.len == 0 || methods.is_empty() || !methods.iter().all(is_known) || is_misplaced {
+            tracing::error!(
+                "an allocation needs a length and known methods, and a fixed one the start of a page"
+            );
+            return Err(Error::InvalidParam);
+        }
+        // SAFETY: the caller's promise.
+        let found = (methods.iter()).find_map(|&method| unsafe { self.by(method) }.ok());
+        if found.is_none() && self.flags & UCT_MD_MEM_FLAG_HIDE_ERRORS == 0 {
+            tracing::error!("none of the given methods can allocate {} bytes", self.len);
+        }
+        found.ok_or(Error::NoMemory)
+    }
+
+    unsafe fn by(&self, method: uct_alloc_method_t) -> Result<uct_allocated_memory_t> {
+        let describe = |bytes: SpanMut<'_>| uct_allocated_memory_t {
+            address: bytes.as_ptr().cast(),
+            length: bytes.len(),
+            method,
+            mem_type: UCS_MEMORY_TYPE_HOST,
+            sys_device: UCS_SYS_DEVICE_ID_UNKNOWN,
+            ..Default::default()
+        };
+        let pages = |size| Ok(describe(Pages::new(self.len, size, self.placement)?.leak()));
+        match method {
+            UCT_ALLOC_METHOD_MMAP => pages(PageSize::Base),
+            UCT_ALLOC_METHOD_THP => pages(PageSize::Transparent),
+            UCT_ALLOC_METHOD_HUGE => pages(PageSize::Reserved),
+            UCT_ALLOC_METHOD_HEAP if !self.placement.is_fixed => {
+                let mut start = std::ptr::null_mut();
+                // SAFETY: on success, `start` has the bytes.
+                unsafe {
+                    let failure = libc::posix_memalign(&mut start, ucx_arch::CACHE_LINE, self.len);
+                    (failure == 0).then(|| describe(SpanMut::from_raw(start.cast(), self.len)))
+                }
+                .ok_or(Error::NoMemory)
+            }
+            UCT_ALLOC_METHOD_MD => {
+                // SAFETY: the promise of the caller of `fill`.
+                let reach = |md: uct_md_h| unsafe { borrow(md) }.map(|md| md.component.reach);
+                let mut domains = self.domains.iter().copied();
+                let md = domains.find(|&md| reach(md) == Ok(Reach::Mapping));
+                let md = md.ok_or(Error::Unsupported)?;
+                let rights = match rights_of(self.flags) {
+                    // Programs leave the flags out, since upstream's shared memory ignores them.
+                    Rights::NONE => rights_of(UCT_MD_MEM_ACCESS_ALL),
+                    rights => rights,
+                };
+                let memory = Box::new(Memory::share(self.len, self.placement, rights)?);
+                let described = describe(memory.bytes());
+                let memh = Box::into_raw(memory).cast();
+                Ok(uct_allocated_memory_t {
+                    md,
+                    memh,
+                    ..described
+                })
+            }
+            _ => Err(Error::Unsupported),
+        }
+    }
+}
+
+/// # Safety
+/// `start` must be null, or point to `count` items that outlive the result.
+unsafe fn list<'a, T>(start: *const T, count: c_uint) -> &'a [T] {
+    match start.is_null() {
+        true => &[],
+        // SAFETY: the caller's promise.
+        false => unsafe { std::slice::from_raw_parts(start, count as usize) },
+    }
+}
+
+/// Allocates host memory by the first of `methods` that works. Only `UCT_ALLOC_METHOD_MD` gives a
+/// handle. A fixed address must be free.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_mem_alloc(
+    length: usize,
+    methods: *const uct_alloc_method_t,
+    num_methods: c_uint,
+    params: *const uct_mem_alloc_params_t,
+    mem: *mut uct_allocated_memory_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(params).and(required(mem))?;
+        let kind = field!(params.mem_type if UCT_MEM_ALLOC_PARAM_FIELD_MEM_TYPE);
+        if kind.is_some_and(|kind| kind != UCS_MEMORY_TYPE_HOST) {
+            return Err(Error::Unsupported);
+        }
+        let flags = field!(params.flags if UCT_MEM_ALLOC_PARAM_FIELD_FLAGS).unwrap_or(0);
+        let address = field!(params.address if UCT_MEM_ALLOC_PARAM_FIELD_ADDRESS);
+        let domains = field!(params.mds if UCT_MEM_ALLOC_PARAM_FIELD_MDS);
+        let order = Order {
+            len: length,
+            flags,
+            placement: Placement {
+                address: address.map_or(0, <*mut _>::addr),
+                is_fixed: flags & UCT_MD_MEM_FLAG_FIXED != 0,
+            },
+            domains: domains.map_or(&[], |given| list(given.mds, given.count)),
+        };
+        mem.write(order.fill(list(methods, num_methods))?);
+        Ok(())
+    })
+}
+
+/// Frees what `uct_mem_alloc` has allocated.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_mem_free(mem: *const uct_allocated_memory_t) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        let mem = mem.as_ref().ok_or(Error::InvalidParam)?;
+        match mem.method {
+            UCT_ALLOC_METHOD_MD => return result_of(uct_md_mem_dereg(mem.md, mem.memh)),
+            UCT_ALLOC_METHOD_HEAP => libc::free(mem.address),
+            UCT_ALLOC_METHOD_MMAP | UCT_ALLOC_METHOD_THP | UCT_ALLOC_METHOD_HUGE => {
+                drop(Pages::reclaim(SpanMut::from_raw(
+                    mem.address.cast(),
+                    mem.length,
+                )));
+            }
+            _ => return Err(Error::InvalidParam),
+        }
+        Ok(())
+    })
+}
+
+/// Allocates memory with a handle of the interface's domain. `flags` are bits of
+/// `uct_md_mem_flags`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_iface_mem_alloc(
+    iface: uct_iface_h,
+    length: usize,
+    flags: c_uint,
+    _name: *const c_char,
+    mem: *mut uct_allocated_memory_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        required(mem)?;
+        let iface = Iface::at(iface)?;
+        let order = Order {
+            len: length,
+            flags,
+            placement: Placement::default(),
+            domains: &[iface.md],
+        };
+        if iface.component.reach == Reach::Mapping {
+            mem.write(order.fill(&[UCT_ALLOC_METHOD_MD])?);
+            return Ok(());
+        }
+        let mut pages = order.fill(&[UCT_ALLOC_METHOD_MMAP])?;
+        pages.md = iface.md;
+        let flags = flags | UCT_MD_MEM_ACCESS_LOCAL_READ;
+        let registered = uct_md_mem_reg(
+            pages.md,
+            pages.address,
+            pages.length,
+            flags,
+            &mut pages.memh,
+        );
+        result_of(registered)
+            .map(|()| mem.write(pages))
+            .inspect_err(|_| _ = uct_mem_free(&pages))
+    })
+}
+
+/// Frees what `uct_iface_mem_alloc` has allocated.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_iface_mem_free(mem: *const uct_allocated_memory_t) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe {
+        required(mem)?;
+        if (*mem).method != UCT_ALLOC_METHOD_MD {
+            uct_md_mem_dereg((*mem).md, (*mem).memh);
+        }
+        result_of(uct_mem_free(mem))
+    });
+}

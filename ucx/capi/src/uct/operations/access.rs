@@ -1,0 +1,147 @@
+//! Puts and gets.
+
+use std::ffi::{c_uint, c_void};
+
+use ucx_abi::*;
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
+use ucx_ucs::{Error, Result};
+use ucx_uct::api::{Place, Progress};
+
+use super::buffers::{packer, pieces};
+use super::{completing, length, started};
+use crate::guard::status;
+use crate::uct::memory::remote_memory;
+use crate::uct::objects::Ep;
+
+/// # Safety
+/// As for [`remote_memory`].
+#[inline]
+pub(super) unsafe fn place<'a>(address: u64, rkey: uct_rkey_t) -> Result<Place<'a>> {
+    // SAFETY: the caller's promise.
+    unsafe { remote_memory(rkey) }.map(|memory| Place { memory, address })
+}
+
+pub(super) unsafe extern "C" fn put_short(
+    ep: uct_ep_h,
+    buffer: *const c_void,
+    length: c_uint,
+    remote_addr: u64,
+    rkey: uct_rkey_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes.
+    status(|| unsafe {
+        let (mut interface, route) = Ep::at(ep).begin()?;
+        let data = Span::from_raw(buffer.cast(), length as usize);
+        interface.put(route, place(remote_addr, rkey)?, data)
+    })
+}
+
+pub(super) unsafe extern "C" fn put_bcopy(
+    ep: uct_ep_h,
+    pack_cb: uct_pack_callback_t,
+    arg: *mut c_void,
+    remote_addr: u64,
+    rkey: uct_rkey_t,
+) -> isize {
+    // SAFETY: the caller passes what the header describes.
+    length(|| unsafe {
+        let ((mut interface, route), mut len) = (Ep::at(ep).begin()?, 0);
+        interface.put_packed(
+            route,
+            place(remote_addr, rkey)?,
+            packer(pack_cb, arg, &mut len)?,
+        )?;
+        Ok(len)
+    })
+}
+
+pub(super) unsafe extern "C" fn put_zcopy(
+    ep: uct_ep_h,
+    iov: *const uct_iov_t,
+    iovcnt: usize,
+    remote_addr: u64,
+    rkey: uct_rkey_t,
+    comp: *mut uct_completion_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes.
+    started(|| unsafe {
+        let (mut interface, route) = Ep::at(ep).begin()?;
+        interface.put_list(
+            route,
+            place(remote_addr, rkey)?,
+            pieces(iov, iovcnt)?,
+            completing(comp),
+        )
+    })
+}
+
+pub(super) unsafe extern "C" fn get_short(
+    ep: uct_ep_h,
+    buffer: *mut c_void,
+    length: c_uint,
+    remote_addr: u64,
+    rkey: uct_rkey_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes.
+    status(|| unsafe {
+        let (mut interface, _) = Ep::at(ep).begin()?;
+        let source = interface.view(place(remote_addr, rkey)?, length as usize)?;
+        SpanMut::from_raw(buffer.cast(), source.len()).copy_from(source);
+        Ok(())
+    })
+}
+
+pub(super) unsafe extern "C" fn get_bcopy(
+    ep: uct_ep_h,
+    unpack_cb: uct_unpack_callback_t,
+    arg: *mut c_void,
+    length: usize,
+    remote_addr: u64,
+    rkey: uct_rkey_t,
+    comp: *mut uct_completion_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes. The copy belongs to the callback, which
+    // outlives every use of its bytes.
+    started(|| unsafe {
+        let (ep, from) = (Ep::at(ep), place(remote_addr, rkey)?);
+        let unpack = unpack_cb.ok_or(Error::InvalidParam)?;
+        let (mut interface, route) = ep.begin()?;
+        if ep.iface.component.has_pointers() {
+            let source = interface.view(from, length)?;
+            drop(interface);
+            unpack(arg, source.as_ptr().cast(), length);
+            return Ok(Progress::Ended(0));
+        }
+        let mut copy = HeapBytes::new(length)?;
+        let (room, complete) = (
+            SpanMut::from_raw(copy.span_mut().as_ptr(), length),
+            completing(comp),
+        );
+        interface.get_list(route, from, (length, [room].into_iter()), move |outcome| {
+            if outcome.is_ok() {
+                unpack(arg, copy.span().as_ptr().cast(), length);
+            }
+            complete(outcome);
+        })
+    })
+}
+
+pub(super) unsafe extern "C" fn get_zcopy(
+    ep: uct_ep_h,
+    iov: *const uct_iov_t,
+    iovcnt: usize,
+    remote_addr: u64,
+    rkey: uct_rkey_t,
+    comp: *mut uct_completion_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes.
+    started(|| unsafe {
+        let (mut interface, route) = Ep::at(ep).begin()?;
+        interface.get_list(
+            route,
+            place(remote_addr, rkey)?,
+            pieces(iov, iovcnt)?,
+            completing(comp),
+        )
+    })
+}

@@ -1,0 +1,110 @@
+//! Active messages. Every form is copied at once, so none is ever in progress.
+
+use std::ffi::{c_uint, c_void};
+
+use ucx_abi::*;
+use ucx_ucs::Result;
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_uct::api::MAX_DATA;
+
+use super::buffers::{packer, pieces};
+use super::length;
+use crate::guard::status;
+use crate::uct::objects::Ep;
+
+#[inline(always)]
+unsafe fn send(
+    ep: uct_ep_h,
+    id: u8,
+    most: usize,
+    fill: impl FnOnce(SpanMut<'_>) -> usize,
+) -> Result {
+    // SAFETY: only an interface's endpoints have this table.
+    let ep = unsafe { Ep::at(ep) };
+    let (mut interface, route) = ep.begin()?;
+    interface.send(route.link, id, most, |room| {
+        let len = fill(room);
+        // SAFETY: the application vouches for its tracer.
+        unsafe { ep.iface.trace(UCT_AM_TRACE_TYPE_SEND, id, room.take(len)) };
+        len
+    })
+}
+
+pub(super) unsafe extern "C" fn short(
+    ep: uct_ep_h,
+    id: u8,
+    header: u64,
+    payload: *const c_void,
+    length: c_uint,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes.
+    status(|| unsafe {
+        let payload = Span::from_raw(payload.cast(), length as usize);
+        let len = size_of_val(&header) + payload.len();
+        send(ep, id, len, |mut room| {
+            room.push(header.to_ne_bytes());
+            room.copy_from(payload);
+            len
+        })
+    })
+}
+
+pub(super) unsafe extern "C" fn short_iov(
+    ep: uct_ep_h,
+    id: u8,
+    iov: *const uct_iov_t,
+    iovcnt: usize,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes.
+    unsafe {
+        zcopy(
+            ep,
+            id,
+            std::ptr::null(),
+            0,
+            iov,
+            iovcnt,
+            0,
+            std::ptr::null_mut(),
+        )
+    }
+}
+
+pub(super) unsafe extern "C" fn bcopy(
+    ep: uct_ep_h,
+    id: u8,
+    pack_cb: uct_pack_callback_t,
+    arg: *mut c_void,
+    _flags: c_uint,
+) -> isize {
+    // SAFETY: the caller passes what the header describes.
+    length(|| unsafe {
+        let mut len = 0;
+        send(ep, id, MAX_DATA, packer(pack_cb, arg, &mut len)?)?;
+        Ok(len)
+    })
+}
+
+pub(super) unsafe extern "C" fn zcopy(
+    ep: uct_ep_h,
+    id: u8,
+    header: *const c_void,
+    header_length: c_uint,
+    iov: *const uct_iov_t,
+    iovcnt: usize,
+    _flags: c_uint,
+    _comp: *mut uct_completion_t,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the header describes.
+    status(|| unsafe {
+        let header = Span::from_raw(header.cast(), header_length as usize);
+        let (len, pieces) = pieces(iov, iovcnt)?;
+        send(ep, id, len.saturating_add(header.len()), |room| {
+            pieces.fold(room.copy_from(header), |at, piece| {
+                at + room
+                    .skip(at)
+                    .copy_from(Span::from_raw(piece.as_ptr(), piece.len()))
+            })
+        })
+    })
+}

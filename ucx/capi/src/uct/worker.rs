@@ -1,0 +1,180 @@
+//! Workers.
+
+use std::cell::RefCell;
+use std::ffi::{c_uint, c_void};
+use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ucx_abi::*;
+use ucx_ucs::{Error, Result};
+
+use crate::convert::{Opaque, borrow, into_handle, reclaim, required};
+use crate::guard::{catch, quietly, status};
+
+struct Entry {
+    id: uct_worker_cb_id_t,
+    function: unsafe extern "C" fn(*mut c_void) -> c_uint,
+    /// With its provenance exposed.
+    argument: usize,
+    runs_once: bool,
+    is_removed: AtomicBool,
+}
+
+/// The functions that a worker's progress calls. Any thread may change them.
+#[derive(Default)]
+pub(super) struct Queue {
+    /// With the last id that was given out.
+    entries: Mutex<(Vec<Arc<Entry>>, uct_worker_cb_id_t)>,
+    has_changed: AtomicBool,
+}
+
+impl Queue {
+    pub(super) fn add(
+        &self,
+        function: unsafe extern "C" fn(*mut c_void) -> c_uint,
+        argument: *const c_void,
+        runs_once: bool,
+    ) -> uct_worker_cb_id_t {
+        let (entries, id) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        *id = id.checked_add(1).unwrap_or(0);
+        while entries.iter().any(|entry| entry.id == *id) {
+            *id += 1;
+        }
+        entries.push(Arc::new(Entry {
+            id: *id,
+            function,
+            argument: argument.expose_provenance(),
+            runs_once,
+            is_removed: AtomicBool::new(false),
+        }));
+        self.has_changed.store(true, Release);
+        *id
+    }
+
+    pub(super) fn remove(&self, id: uct_worker_cb_id_t) {
+        let (entries, _) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(index) = entries.iter().position(|entry| entry.id == id) {
+            entries.remove(index).is_removed.store(true, Release);
+            self.has_changed.store(true, Release);
+        }
+    }
+}
+
+#[repr(C)]
+pub(crate) struct Worker {
+    /// Its one function is [`dispatch`].
+    head: uct_worker,
+    pub(super) queue: Arc<Queue>,
+    /// A copy of the queue, so that progress takes no lock.
+    running: RefCell<Rc<[Arc<Entry>]>>,
+}
+
+impl Opaque for uct_worker {
+    type Target = Worker;
+}
+
+unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
+    // SAFETY: the worker has put itself there, and the application vouches for its own functions.
+    catch(0, || unsafe {
+        let Worker { queue, running, .. } = &*worker.cast::<Worker>();
+        if queue.has_changed.load(Acquire) {
+            let (entries, _) = &*queue.entries.lock().unwrap_or_else(PoisonError::into_inner);
+            queue.has_changed.store(false, Relaxed);
+            running.replace(entries[..].into());
+        }
+        let (entries, mut work) = (Rc::clone(&running.borrow()), 0u32);
+        for entry in entries
+            .iter()
+            .filter(|entry| !entry.is_removed.load(Acquire))
+        {
+            if entry.runs_once {
+                queue.remove(entry.id);
+            }
+            let argument = std::ptr::with_exposed_provenance_mut(entry.argument);
+            work = work.saturating_add((entry.function)(argument));
+        }
+        work
+    })
+}
+
+fn check_mode(thread_mode: ucs_thread_mode_t) -> Result {
+    if ![UCS_THREAD_MODE_SINGLE, UCS_THREAD_MODE_SERIALIZED].contains(&thread_mode) {
+        tracing::error!("a UCT worker has no lock; use UCS_THREAD_MODE_SERIALIZED and your own");
+        return Err(Error::Unsupported);
+    }
+    Ok(())
+}
+
+/// Creates a worker, which one thread at a time may use. `async` is not used: every callback runs
+/// inside a call of the application's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_worker_create(
+    _async: *mut ucs_async_context_t,
+    thread_mode: ucs_thread_mode_t,
+    worker_p: *mut uct_worker_h,
+) -> ucs_status_t {
+    // SAFETY: the caller passes what the text above describes.
+    status(|| unsafe {
+        ucx_ucs::log::init();
+        required(worker_p).and(check_mode(thread_mode))?;
+        let worker: uct_worker_h = into_handle(Box::new(Worker {
+            head: uct_worker {
+                progress_q: Default::default(),
+            },
+            queue: Arc::default(),
+            running: RefCell::default(),
+        }));
+        (*worker).progress_q.fast_elems[0] = ucs_callbackq_elem {
+            cb: Some(dispatch),
+            arg: worker.cast(),
+        };
+        worker_p.write(worker);
+        Ok(())
+    })
+}
+
+/// Destroys a worker, after its interfaces and connection managers, and not from its own progress.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_worker_destroy(worker: uct_worker_h) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe { reclaim(worker).map(drop) });
+}
+
+/// Makes the worker's progress call `func`, unless `*id_p` is an id already and not
+/// `UCS_CALLBACKQ_ID_NULL`. `flags` are bits of `ucs_callbackq_flags`. Any thread may call it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_worker_progress_register_safe(
+    worker: uct_worker_h,
+    func: ucs_callback_t,
+    arg: *mut c_void,
+    flags: c_uint,
+    id_p: *mut uct_worker_cb_id_t,
+) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe {
+        let (func, id) = func.zip(id_p.as_mut()).ok_or(Error::InvalidParam)?;
+        if *id == UCS_CALLBACKQ_ID_NULL {
+            *id = (borrow(worker)?.queue).add(func, arg, flags & UCS_CALLBACKQ_FLAG_ONESHOT != 0);
+        }
+        Ok(())
+    });
+}
+
+/// Ends that, and sets `*id_p` to `UCS_CALLBACKQ_ID_NULL`. If another thread is in a progress call,
+/// the function may run once more.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn uct_worker_progress_unregister_safe(
+    worker: uct_worker_h,
+    id_p: *mut uct_worker_cb_id_t,
+) {
+    // SAFETY: the caller passes what the text above describes.
+    quietly(|| unsafe {
+        required(id_p)?;
+        borrow(worker)?
+            .queue
+            .remove(id_p.replace(UCS_CALLBACKQ_ID_NULL));
+        Ok(())
+    });
+}
