@@ -118,7 +118,9 @@ fn every_plan_can_run_on_a_machine_that_has_everything() {
         .iter()
         .filter(|preset| matches!(preset.method, Planned(_)))
     {
-        assert!(!planned(preset.name, 2).is_empty(), "{}", preset.name);
+        // The other two GPUs are beyond the reach of these.
+        let command = format!("{} --num-gpu-devices 2", preset.name);
+        assert!(!planned(&command, 2).is_empty(), "{command}");
     }
 }
 
