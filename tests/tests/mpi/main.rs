@@ -5,6 +5,7 @@
 
 mod job;
 mod mpi4py;
+mod transferbench;
 
 use ucx_tests::{Traffic, short, verified_bytes};
 
