@@ -1,3 +1,4 @@
 //! The GPU modules, on a fake driver and on the vendors' libraries without a GPU.
 
 mod loading;
+mod transferbench;

@@ -7,9 +7,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
+use ucx_ucs::config::Config;
 
 use crate::data::{Buffer, Fill, Mismatch, Pages, Storage, Tile};
 use crate::executors::cpu::Cpus;
+use crate::executors::gpu::Gpus;
 use crate::executors::nic::Nics;
 use crate::executors::pool::{self, Pool, Seat};
 use crate::executors::ucp::Ucp;
@@ -76,6 +78,7 @@ pub struct Rank {
     pool: Pool,
     ucp: Ucp,
     nics: Nics,
+    gpus: Gpus,
 }
 
 impl Rank {
@@ -90,14 +93,17 @@ impl Rank {
             },
         );
 
-        let gpus = Err("the GPU executors are not implemented in ucx-rs".to_owned());
+        let mut gpus = Gpus::default();
+        let found = gpus
+            .find(&Config::read(None, None)?)
+            .map_err(|error| format!("{error:#}"));
         let nics = Nics::find(settings)?;
         Ok(Self {
             number,
             host: Host::discover(
                 Path::new("/"),
                 settings.switch(&TB_SHOW_ALL_NUMA)?,
-                gpus,
+                found,
                 nics.describe(),
             )?,
             halt: Halt::default(),
@@ -108,6 +114,7 @@ impl Rank {
             pool: Pool::default(),
             ucp: Ucp::default(),
             nics,
+            gpus,
         })
     }
 
@@ -168,10 +175,13 @@ impl Rank {
             job.tuning.byte_offset,
             format!("{}{}", memory.kind.letter(), memory.index),
         );
-        let node = &self.host.nodes[self.host.node_of(memory)];
-        let storage: Result<Arc<dyn Storage>> =
+        let storage = if memory.kind.is_on_device() {
+            self.gpus.allocate(memory, offset + len, &job.tuning.gpu)
+        } else {
+            let node = &self.host.nodes[self.host.node_of(memory)];
             Pages::new(offset + len, node, memory.kind != MemoryKind::Unpinned)
-                .map(|pages| Arc::new(pages) as _);
+                .map(|pages| Arc::new(pages) as Arc<dyn Storage>)
+        };
         let buffer = Buffer::new(
             storage.with_context(|| format!("cannot allocate {len} bytes of {name}"))?,
             offset,
@@ -224,7 +234,12 @@ impl Rank {
             ends: &self.test.ends,
         };
         let mut lanes = Vec::new();
-        for engine in [&mut Cpus as &mut dyn Engine, &mut self.ucp, &mut self.nics] {
+        for engine in [
+            &mut Cpus as &mut dyn Engine,
+            &mut self.ucp,
+            &mut self.nics,
+            &mut self.gpus,
+        ] {
             lanes.extend(engine.lanes(&setup)?);
         }
         self.test.seats = self.pool.seat(lanes, &self.host, share_of_cores)?;

@@ -2,6 +2,7 @@
 //! all lanes of all ranks run at the same time.
 
 pub mod cpu;
+pub mod gpu;
 pub mod nic;
 pub mod pool;
 pub mod ucp;
@@ -49,7 +50,7 @@ pub trait Lane: Send {
 }
 
 /// The buffers of a transfer that are on this rank.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ends {
     pub sources: Vec<Buffer>,
     pub destinations: Vec<Buffer>,
