@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use super::packages::{Kind, Set, is_debug, unpack};
 use crate::elf::Linkage;
 use crate::files;
-use crate::install::{GPU_DRIVERS, is_c_runtime};
+use crate::install::{GPU_DRIVERS, IMPLEMENTATION, is_c_runtime};
 use crate::process::Run;
 use crate::provision::system::Family;
 
@@ -85,7 +85,8 @@ fn check_files(set: &Set, package: &Path) -> Result<()> {
             continue;
         }
         for needed in Linkage::of(&file)?.needed {
-            ensure!(is_c_runtime(&needed), "{shown} needs {needed}");
+            let is_allowed = is_c_runtime(&needed) || needed == IMPLEMENTATION;
+            ensure!(is_allowed, "{shown} needs {needed}");
         }
     }
     Ok(())
