@@ -36,6 +36,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let others = [
         "; a site's\n[fast]\nCPU vendor=*\nUCX_TLS=^sm,tcp # no\r\nAPP_UCX_LOG_FILE='a # b'\n",
         "UCX_RNDV_THRESH=intra:8K,inter:1.5M\nUCX_*_SNDBUF: \"inf\"\nUCX_TSL=all\n",
+        "UCX_LOG_FILE=a#'\"\n",
         "UCX_TCP_PORT_RANGE=1024-2048\nUCX_TCP_KEEPIDLE=1.5m\nUCX_NET_DEVICES=^lo,mlx5_0:1\n",
     ];
     let defaults = Config::default();

@@ -69,6 +69,8 @@ fn matching(filter: &str) -> impl Iterator<Item = (String, &'static Setting)> {
 fn quoted_if_needed(value: String) -> String {
     match value.contains(['#', ';']) || value.starts_with(['"', '\'']) {
         false => value,
+        // No quotes can hold both kinds, so such a value stood bare in its file.
+        true if value.contains('"') && value.contains('\'') => value,
         true if value.contains('"') => format!("'{value}'"),
         true => format!("\"{value}\""),
     }
