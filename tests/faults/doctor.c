@@ -13,13 +13,18 @@
 
 static char report[16 * KIB] = "\n";
 
-static void consult(int exit_status)
+static void consult_by(const char *command, int exit_status)
 {
     unsetenv("UCX_LOG_LEVEL");
-    FILE *doctor = popen("ucx_info --doctor", "r");
+    FILE *doctor = popen(command, "r");
     CHECK(fread(report + 1, 1, sizeof report - 2, doctor) > 0);
     fputs(report, stderr);
     EQUAL(WEXITSTATUS(pclose(doctor)), exit_status);
+}
+
+static void consult(int exit_status)
+{
+    consult_by("ucx_info --doctor", exit_status);
 }
 
 /* `reason` is on the subject's line, and `remedy` on the next. */
@@ -74,6 +79,15 @@ DOCTOR_CASE(nothing_reaches_a_peer)
     expect("posix", "unused", "UCX_TLS=self,tcp", "posix");
     expect("tcp", "fails", "no network interface", "ip link set lo up");
     expect("descriptors", "limited", "256", "ulimit -n");
+}
+
+DOCTOR_CASE(the_same_as_json)
+{
+    deny(SYS_memfd_create, ENOSYS);
+    consult_by("ucx_info --doctor --json", 0);
+    CHECK(report[1] == '{' && strstr(report, "\"usable\": true"));
+    CHECK(strstr(report, "\"subject\": \"posix\"") && strstr(report, "\"verdict\": \"fails\""));
+    CHECK(strstr(report, "memfd_create"));
 }
 
 DOCTOR_CASE(a_bad_setting)

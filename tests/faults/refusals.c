@@ -67,7 +67,12 @@ CASE(a_client_of_another_wire_version_is_named)
     greet();
 }
 
-/* Rank 1 runs on upstream's UCX, which may not survive what it is sent, and ends without a word. */
+static bool has_logged(void)
+{
+    return lseek(STDERR_FILENO, 0, SEEK_CUR) > 0;
+}
+
+/* Rank 1 runs on upstream's UCX, and ends without a word. */
 RMA_CASE(upstream_is_named, .unconnected = true, .handle_errors = true)
 {
     server_t server;
@@ -78,7 +83,7 @@ RMA_CASE(upstream_is_named, .unconnected = true, .handle_errors = true)
         size_t length;
         OK(ucp_rkey_pack(me.context, new_memory(ALLOCATED, 100), &key, &length));
         tell(PEER, key, length);
-        await_error(call(hear_number(PEER)));
+        call(hear_number(PEER));
         tell_number(PEER, server.port);
         hear_number(PEER);
         _exit(0);
@@ -92,14 +97,15 @@ RMA_CASE(upstream_is_named, .unconnected = true, .handle_errors = true)
     capture_log();
     tell_number(PEER, server.port);
     uint16_t port = hear_number(PEER);
+    WAIT_UNTIL(has_logged());
     EXPECT_LOGGED("upstream UCX");
     EQUAL(server.count, 0);
 
     capture_log();
     ucp_ep_h client = call(port);
-    ucs_status_t status = await_error(client);
+    WAIT_UNTIL(has_logged());
     EXPECT_LOGGED("upstream UCX");
-    CHECK(UCS_STATUS_IS_ERR(status));
     close_endpoint(client, UCP_EP_CLOSE_FLAG_FORCE);
     stop_server(&server);
+    tell_number(PEER, 0);
 }

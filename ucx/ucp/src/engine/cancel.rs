@@ -104,6 +104,8 @@ impl Engine {
     }
 
     fn cancel_own_send(&mut self, link: LinkId, tag: u64, send: u64) -> Vec<Event> {
+        // The polls below would make a thread that is about to sleep look awake.
+        self.network.rouse();
         // The message may still be on its way. Callbacks wait for the application's own progress.
         let arrival = self.ask_for_confirmation(link, EndpointKey::null(), Done::Nobody);
         let start = Instant::now();

@@ -8,10 +8,12 @@ mod line;
 mod note;
 mod reception;
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
@@ -32,6 +34,10 @@ use crate::poller::{Poller, Watched};
 use crate::silent::{self, Punctuality};
 use crate::sys::host;
 use crate::tcp::{self, Keepalive};
+
+/// A client that has waited this long says so. It cannot give up, since a server may take any time,
+/// and yet that silence is all that it gets from upstream's UCX.
+const LONG_WAIT: Duration = Duration::from_secs(10);
 
 slotmap::new_key_type! {
     /// A socket address on which a worker listens.
@@ -98,6 +104,8 @@ pub(crate) struct Lobby {
     /// Nothing for a link whose outcome waits to be taken.
     links: SlotMap<Slot, Option<Meeting>>,
     by_socket: FxHashMap<RawFd, Slot>,
+    /// The clients' links with the start of each, oldest first. Some may have ended.
+    calls: VecDeque<(Slot, Instant)>,
     outcomes: Vec<Outcome>,
     /// It stays at nothing.
     traffic: Traffic,
@@ -111,6 +119,7 @@ impl Lobby {
             reception: Reception::default(),
             links: SlotMap::with_key(),
             by_socket: FxHashMap::default(),
+            calls: VecDeque::new(),
             outcomes: Vec::new(),
             traffic: Traffic::default(),
         }
@@ -146,6 +155,7 @@ impl Lobby {
             punctuality: Punctuality::start(),
         };
         let slot = self.add(socket, to, Stage::Dialling, Some(Box::new(call)))?;
+        self.calls.push_back((slot, Instant::now()));
         match started {
             Ok(()) | Err(Errno::INPROGRESS) => self.advance(slot),
             Err(error) => self.end(slot, Err(error.into())),
@@ -237,13 +247,16 @@ impl Lobby {
             return Ok(());
         };
         let (remote, local) = (*remote, call.local);
+        let dial = |from| {
+            let socket = bound_socket(from)?;
+            match net::connect(&socket, &remote) {
+                Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+                Err(error) => Err(io::Error::from(error)),
+            }
+        };
         // The same port if it can be had, since the application may have chosen it or asked for it.
-        let socket =
-            bound_socket(local).or_else(|_| bound_socket(SocketAddr::new(local.ip(), 0)))?;
-        match net::connect(&socket, &remote) {
-            Ok(()) | Err(Errno::INPROGRESS) => silent::await_connection(&socket),
-            Err(error) => return Err(error.into()),
-        }
+        let socket = dial(local).or_else(|_| dial(SocketAddr::new(local.ip(), 0)))?;
+        silent::await_connection(&socket);
         let line = self.open_line(socket)?;
         if let Some(Some(meeting)) = self.links.get_mut(slot) {
             self.by_socket.remove(&meeting.line.socket.raw());
@@ -300,6 +313,22 @@ impl Lobby {
             _ => Err(Error::ConnectionReset),
         };
         self.outcomes.push(Outcome::Ended(slot, outcome));
+    }
+
+    /// Warns of each long wait once, and returns the time until the next.
+    fn report_long_waits(&mut self) -> Option<Duration> {
+        loop {
+            let &(slot, start) = self.calls.front()?;
+            if let Some(Some(Meeting { remote, .. })) = self.links.get(slot) {
+                if let Some(left) = LONG_WAIT.checked_sub(start.elapsed()) {
+                    return Some(left);
+                }
+                tracing::warn!(
+                    "still waiting for the server at {remote}; it is busy or out of reach, or it runs on upstream UCX, which has another protocol"
+                );
+            }
+            self.calls.pop_front();
+        }
     }
 
     /// Takes the outcomes, oldest first. Their links are gone from then on.
@@ -397,10 +426,14 @@ impl Transport for Lobby {
 
     fn tick(&mut self) {
         self.reception.strangers.expire(|(_, line)| &line.socket);
+        self.report_long_waits();
     }
 
     fn arm(&mut self) -> bool {
         self.reception.strangers.arm(&self.poller);
+        if let Some(left) = self.report_long_waits() {
+            self.poller.set_alarm(left + Duration::from_millis(1));
+        }
         self.outcomes.is_empty()
     }
 
