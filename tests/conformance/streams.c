@@ -250,6 +250,22 @@ STREAM_CASE(borrowed_data_stays_until_it_is_released)
     free(loans);
 }
 
+STREAM_CASE(borrowed_data_never_spans_two_writes)
+{
+    for (size_t size = 1; SENDER && size < 40; size++)
+        write_pattern(EP, size, size);
+    BARRIER();
+    settle();
+    for (size_t size = 1, length; RECEIVER && size < 40; size++) {
+        void *data;
+        WAIT_UNTIL((data = ucp_stream_recv_data_nb(EP, &length)));
+        CHECK(UCS_PTR_IS_PTR(data));
+        EQUAL(length, size);
+        verify(data, size, size);
+        ucp_stream_data_release(EP, data);
+    }
+}
+
 STREAM_CASE(tagged_messages_pass_an_unread_stream)
 {
     FOR_EACH_SAMPLE(size) {

@@ -70,9 +70,28 @@ impl Reading {
 pub(in crate::engine) struct Chunk {
     bytes: Vec<u8>,
     taken: usize,
+    /// Where each send but the first starts.
+    seams: Vec<usize>,
 }
 
 impl Chunk {
+    fn new(bytes: Vec<u8>) -> Self {
+        let (taken, seams) = (0, Vec::new());
+        Self {
+            bytes,
+            taken,
+            seams,
+        }
+    }
+
+    /// A copy of what is left of the oldest send, if others follow it here.
+    fn split_first(&mut self) -> Option<Self> {
+        let next = self.seams.partition_point(|&seam| seam <= self.taken);
+        let end = *self.seams.get(next)?;
+        let start = std::mem::replace(&mut self.taken, end);
+        Some(Self::new(self.bytes[start..end].to_vec()))
+    }
+
     pub(super) fn rest(&mut self) -> &mut [u8] {
         &mut self.bytes[self.taken..]
     }
@@ -191,7 +210,8 @@ impl Stream {
         }
         self.buffered += rest.len();
         match self.chunks.back_mut() {
-            Some(Chunk { bytes, .. }) if bytes.capacity() - bytes.len() >= rest.len() => {
+            Some(Chunk { bytes, seams, .. }) if bytes.capacity() - bytes.len() >= rest.len() => {
+                seams.push(bytes.len());
                 rest.append_to(bytes)
             }
             _ => {
@@ -202,7 +222,7 @@ impl Stream {
                     return;
                 }
                 rest.append_to(&mut bytes);
-                self.chunks.push_back(Chunk { bytes, taken: 0 });
+                self.chunks.push_back(Chunk::new(bytes));
             }
         }
     }
@@ -242,8 +262,10 @@ impl Stream {
         }
     }
 
+    /// The bytes of one send at most, because programs count on that as upstream does it.
     pub(super) fn take_chunk(&mut self) -> Option<Chunk> {
-        let mut chunk = self.chunks.pop_front()?;
+        let first = self.chunks.front_mut()?.split_first();
+        let mut chunk = first.or_else(|| self.chunks.pop_front())?;
         self.buffered -= chunk.rest().len();
         Some(chunk)
     }
