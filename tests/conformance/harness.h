@@ -131,7 +131,9 @@ void check_status(ucs_status_t actual, ucs_status_t expected, const char *what);
 /* Waiting */
 
 double now(void);
-/* Progresses the worker once, and gives way to others when it has been idle. */
+/* Takes the result of a progress call, and gives way to others when those have been idle. */
+void pace(unsigned work);
+/* Progresses the worker once, at that pace. */
 void progress(void);
 /* Progresses for a while, so that something which must not happen has its chance. */
 void settle(void);

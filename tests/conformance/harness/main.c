@@ -14,6 +14,7 @@
 static const char usage[] =
     "usage: conformance [OPTION]... TOPIC[.CASE]...\n"
     "  --transport self|posix|tcp  what must carry the bytes; set UCX_TLS to match\n"
+    "  --transport sysv|cma        the same, for the topics of UCT only\n"
     "  --short, --long             the quick and the exhaustive form\n"
     "  --upstream                  leave out what only ucx-rs promises\n"
     "  --locked                    use multi-threaded workers\n"
@@ -216,7 +217,8 @@ static void parse_options(int argc, char **argv)
     for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         switch (option) {
         case 't':
-            if (strcmp(optarg, "self") && strcmp(optarg, "posix") && strcmp(optarg, "tcp"))
+            if (strcmp(optarg, "self") && strcmp(optarg, "posix") && strcmp(optarg, "tcp") &&
+                strcmp(optarg, "sysv") && strcmp(optarg, "cma"))
                 refuse("no such transport");
             options.transport = optarg;
             break;

@@ -47,16 +47,21 @@ static void give_way(unsigned pauses)
         usleep(pauses < MAX_SLEEP_MICROSECONDS / 4 ? pauses * 4 : MAX_SLEEP_MICROSECONDS);
 }
 
-void progress(void)
+void pace(unsigned work)
 {
     static unsigned idle_calls;
-    if (ucp_worker_progress(me.worker)) {
+    if (work) {
         idle_calls = 0;
     } else if (++idle_calls % IDLE_CALLS_PER_PAUSE == 0) {
         check_time();
         if (!loopback())
             give_way(idle_calls / IDLE_CALLS_PER_PAUSE);
     }
+}
+
+void progress(void)
+{
+    pace(ucp_worker_progress(me.worker));
     switch_rank();
 }
 

@@ -11,4 +11,5 @@ mod rust_layout;
 mod settings;
 mod standalone;
 mod upstream;
+mod upstream_tools;
 mod utilities;

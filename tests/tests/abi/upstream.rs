@@ -1,6 +1,6 @@
 //! Our headers against upstream's.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::{env, fs};
 
@@ -90,6 +90,11 @@ impl Upstream {
     }
 }
 
+/// Where upstream is installed, if at our own API level; without that the test is skipped.
+pub fn prefix_at_our_level() -> Option<&'static Path> {
+    Upstream::same_level().map(|upstream| upstream.prefix.as_path())
+}
+
 #[test]
 fn all_that_we_declare_is_as_upstream_declares_it() {
     if let Some(upstream) = Upstream::same_level() {
@@ -135,7 +140,9 @@ fn we_lack_nothing_of_ucp_uct_or_ucm() {
     let missing: Vec<_> = (upstream.interface.facts.keys())
         .filter(|(_, subject)| {
             let subject = subject.to_lowercase();
-            ["ucp_", "uct_", "ucm_"].iter().any(|prefix| subject.starts_with(prefix))
+            ["ucp_", "uct_", "ucm_"]
+                .iter()
+                .any(|prefix| subject.starts_with(prefix))
         })
         .filter(|key| !upstream.ours.facts.contains_key(key))
         .collect();
@@ -167,7 +174,11 @@ fn upstreams_examples_compile_with_our_headers() {
         return skip(&format!("upstream's examples are not in {examples:?}"));
     }
     let unit = Unit::new(&Library::ours().include());
-    for example in ["ucp_hello_world.c", "ucp_client_server.c", "uct_hello_world.c"] {
+    for example in [
+        "ucp_hello_world.c",
+        "ucp_client_server.c",
+        "uct_hello_world.c",
+    ] {
         let options = ["-fsyntax-only", "-Wall", "-Werror", "-iquote"];
         let source = format!("#include \"{example}\"\n");
         unit.compile(c_compiler().args(options).arg(&examples), &source);

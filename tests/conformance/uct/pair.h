@@ -1,0 +1,86 @@
+/*
+ * What the topics of UCT share. Each case is one process with two interfaces of the transport under
+ * test, and does whatever their attributes announce. Over self the two are the same.
+ */
+#ifndef PAIR_H
+#define PAIR_H
+
+#include "../harness.h"
+
+#include <uct/api/uct.h>
+
+#define UCT_CASE(function, ...) CASE(function, .bare = true, __VA_ARGS__)
+#define ID 7
+
+typedef struct {
+    uct_worker_h worker;
+    uct_iface_h iface; /* a case that closes one of these two clears it */
+    uct_ep_h ep;
+    uct_iface_attr_t attr;
+    void *device, *address;
+    unsigned errors; /* what the error handler has heard */
+    ucs_status_t error;
+} side_t;
+
+extern uct_component_h component;
+extern uct_md_h md;
+extern uct_md_attr_t md_attr;
+extern side_t *a, *b;
+
+#define HAS(flag) ((a->attr.cap.flags & UCT_IFACE_FLAG_##flag) != 0)
+
+void open_domain(void);
+/* Adds the transport, its device and the error handler to `params`. */
+side_t *open_side(uct_iface_params_t params);
+uct_ep_h connect_side(side_t *from, const void *device, const void *address);
+/* All of the above, with an endpoint each way. */
+void open_pair_with(uct_iface_params_t params);
+void open_pair(void);
+/* Closes whatever is open, and checks that no descriptor is left. */
+void close_all(void);
+
+/* Progresses both sides once. */
+void turn(void);
+#define UNTIL(condition)                                                                       \
+    while (HERE, !(condition))                                                                 \
+    turn()
+/* What a call returns once it has room. */
+#define WITH_ROOM(call)                                                                        \
+    ({                                                                                         \
+        ssize_t outcome;                                                                       \
+        UNTIL((outcome = (call)) != UCS_ERR_NO_RESOURCE);                                      \
+        outcome;                                                                               \
+    })
+
+/* A completion for one operation at a time. */
+extern uct_completion_t completion;
+extern unsigned completion_calls;
+uct_completion_t *fresh_completion(void);
+/* Waits for the completion if `status` says so, and returns the outcome. */
+ucs_status_t ended(ucs_status_t status);
+#define DONE fresh_completion()
+#define RUN(call) ended(WITH_ROOM(call))
+void flush_ep(uct_ep_h ep);
+
+/* Blank memory of `b`, and its key. */
+typedef struct {
+    uct_allocated_memory_t memory;
+    uint8_t *bytes;
+    uint64_t address;
+    uct_rkey_bundle_t key;
+} region_t;
+
+region_t open_region(size_t size, unsigned access);
+void close_region(region_t *region);
+
+/* Cuts a buffer into `count` entries of uneven length. */
+void cut(uct_iov_t *iov, size_t count, uint8_t *buffer, size_t size);
+/* Callbacks whose argument is a uct_iov_t. */
+size_t pack_entry(void *destination, void *entry);
+void unpack_entry(void *entry, const void *data, size_t size);
+
+/* Makes `b` expect numbered messages with this ID, and counts them in `*arrived`. */
+void expect_numbers(uint64_t *arrived);
+ucs_status_t send_number(uct_ep_h ep, uint64_t number);
+
+#endif

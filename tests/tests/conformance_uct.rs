@@ -1,0 +1,80 @@
+//! The C suite of `tests/conformance/uct`: the same cases over each transport of UCT.
+
+use std::sync::LazyLock;
+
+use ucx_tests::{CProgram, Conformance, Library, Outcome, Run, Traffic, emulated, short, skip};
+
+static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
+    let topics = CProgram::new("conformance-uct").source("tests/conformance/uct");
+    Conformance::build(topics.arg("-luct"), Library::under_test())
+});
+
+/// Under emulation each case costs a fresh translation of the library. These reach every packed
+/// form, and every use of memory that depends on the architecture.
+const WHEN_EMULATED_AND_SHORT: [&str; 5] = [
+    "messages.every_form_carries_every_size",
+    "access.every_form_moves_every_size",
+    "atomics.every_operation_on_both_widths",
+    "processes",
+    "connections.a_client_and_a_server_meet_and_part",
+];
+
+/// Runs all topics but those that the transport lacks, which `objects` checks.
+fn run(transport: &str, lacking: &[&str]) {
+    let listed = SUITE
+        .command(transport)
+        .arg("--list")
+        .run_within(60)
+        .success()
+        .stdout;
+    let mut cases: Vec<_> = listed.lines().collect();
+    if emulated() && short() {
+        cases = WHEN_EMULATED_AND_SHORT.into();
+    }
+    cases.retain(|case| !lacking.iter().any(|topic| case.starts_with(topic)));
+    let outcome = Outcome::in_private(SUITE.command(transport).args(cases));
+    if SUITE.library.is_ours() {
+        let (payload, traffic) = (
+            outcome.payload,
+            Traffic::over(transport, &outcome.finished.stderr),
+        );
+        // An access to a peer's memory is counted at one end only.
+        assert!(
+            (1..=traffic.sent + traffic.received).contains(&payload),
+            "{payload} bytes were checked, but {transport} shows {traffic:?}"
+        );
+    }
+}
+
+#[test]
+fn over_self() {
+    run("self", &["connections", "events", "processes"]);
+}
+
+#[test]
+fn over_posix() {
+    run("posix", &["connections"]);
+}
+
+#[test]
+fn over_sysv() {
+    if emulated() && short() {
+        return skip("sysv is posix by another name, so the short form emulates only that");
+    }
+    run("sysv", &["connections"]);
+}
+
+#[test]
+fn over_cma() {
+    // The program says so before it looks at its topic.
+    let probe = SUITE.command("cma").arg("none").run_within(60);
+    if probe.stdout.contains("no single copy here") {
+        return skip("process_vm_readv is not available");
+    }
+    run("cma", &["atomics", "connections", "events", "messages"]);
+}
+
+#[test]
+fn over_tcp() {
+    run("tcp", &[]);
+}
