@@ -26,7 +26,7 @@ pub enum Suite {
     Faults,
     /// A foreign process and a native one exchanging messages
     Interop,
-    /// The distribution's MPI libraries, running on this one, and the tests of mpi4py
+    /// The distribution's and conda-forge's MPI libraries, running on this one, and the tests of mpi4py
     Mpi,
     /// The GPU modules: the conformance cases on a fake driver, and loading the real ones
     Gpu,

@@ -30,6 +30,20 @@ const REPEATS: &str = "::loopback ::posix ::tcp6 _eager _rendezvous \
     protection::tcp requests::tcp scatter_lists::tcp stream_endpoints::tcp streams::tcp \
     threads::tcp truncation::tcp";
 
+/// conda-forge's MPIs: the variable that tells the tests where each is, its folder and its packages.
+const NEWEST_MPIS: [(&str, &str, &[&str]); 2] = [
+    (
+        "UCXRS_TEST_OPENMPI5",
+        "openmpi5",
+        &["openmpi=5.0.11", "ucx=1.22.0"],
+    ),
+    (
+        "UCXRS_TEST_MPICH5",
+        "mpich5",
+        &["mpich=5.0.2", "ucx=1.22.0"],
+    ),
+];
+
 /// One architecture under test.
 pub struct Target<'a> {
     run: &'a Run<'a>,
@@ -204,9 +218,14 @@ impl<'a> Target<'a> {
                 .map(|prefix| ("UCXRS_TEST_LMOD", prefix.join("lmod/lmod/init/bash"))),
             _ => None,
         };
-        Ok(Vec::from_iter(
-            found.map(|(name, path)| (name, path.into())),
-        ))
+        let newest = NEWEST_MPIS.iter().filter(|_| suite == Suite::Mpi);
+        let newest = newest.filter_map(|&(variable, name, specs)| {
+            let made = conda::environment(workspace, name, specs);
+            let noted = made.inspect_err(|reason| step("Note", format!("{reason:#}")));
+            Some((variable, noted.ok()?))
+        });
+        let all = found.into_iter().chain(newest);
+        Ok(all.map(|(name, path)| (name, path.into())).collect())
     }
 
     fn interop(&self) -> Result<Tally> {

@@ -5,6 +5,7 @@
 //! of this workspace, so no build of the library needs it.
 
 mod bindings;
+mod clients;
 mod exports;
 mod interface;
 mod rust_layout;

@@ -1,5 +1,6 @@
 //! Starting an MPI job as a user of the modulefile does.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,10 +9,12 @@ use std::sync::{Mutex, PoisonError};
 use tempfile::TempDir;
 use ucx_tests::{Finished, Namespace, Run, emulated, has_program, prefix, repository, skip};
 
-/// The programs of one MPI library, under Debian's names.
+/// The programs of one MPI library.
 pub struct Mpi {
     /// What mpi4py calls its binary interface.
     pub name: &'static str,
+    /// The variable that names its conda environment. Without one, it is the distribution's.
+    environment: Option<&'static str>,
     launcher: &'static str,
     options: &'static [&'static str],
     pub compiler: &'static str,
@@ -24,6 +27,7 @@ const OPEN_MPI_ON_UCX: &str = "--allow-run-as-root --oversubscribe --bind-to non
 
 pub const OPEN_MPI: Mpi = Mpi {
     name: "openmpi",
+    environment: None,
     launcher: "mpirun.openmpi",
     options: &[OPEN_MPI_ON_UCX, "--mca osc ucx"],
     compiler: "mpicc.openmpi",
@@ -43,10 +47,34 @@ pub const OPEN_SHMEM: Mpi = Mpi {
 
 pub const MPICH: Mpi = Mpi {
     name: "mpich",
+    environment: None,
     launcher: "mpiexec.mpich",
     options: &[],
     compiler: "mpicc.mpich",
     netpipe: "NPmpich2",
+};
+
+pub const OPEN_MPI_5: Mpi = Mpi {
+    environment: Some("UCXRS_TEST_OPENMPI5"),
+    launcher: "mpirun",
+    compiler: "mpicc",
+    ..OPEN_MPI
+};
+
+pub const OPEN_SHMEM_5: Mpi = Mpi {
+    launcher: "oshrun",
+    options: &[OPEN_MPI_ON_UCX, "--mca spml ucx --mca atomic ucx"],
+    compiler: "oshcc",
+    ..OPEN_MPI_5
+};
+
+/// It has libfabric too, and shared memory of its own.
+pub const MPICH_5: Mpi = Mpi {
+    environment: Some("UCXRS_TEST_MPICH5"),
+    launcher: "mpiexec",
+    options: &["-genv MPIR_CVAR_CH4_NETMOD ucx -genv MPIR_CVAR_NOLOCAL 1"],
+    compiler: "mpicc",
+    ..MPICH
 };
 
 /// The script that gives bash the `module` command: Environment Modules', or else Lmod's.
@@ -59,6 +87,8 @@ const MODULE_SCRIPTS: [&str; 3] = [
 pub struct Job<'a> {
     mpi: &'a Mpi,
     transport: &'a str,
+    /// The prefix of the MPI's conda environment.
+    conda: Option<PathBuf>,
     module_script: &'static str,
     namespace: Namespace,
     folder: TempDir,
@@ -75,9 +105,14 @@ impl<'a> Job<'a> {
             if emulated() {
                 return Err("the installed MPI libraries are not for the emulated target".into());
             }
+            let locate = |name| {
+                let unset = || format!("{name} is not set; `cargo xtask test --suite mpi` sets it");
+                env::var_os(name).map(PathBuf::from).ok_or_else(unset)
+            };
+            let conda = mpi.environment.map(locate).transpose()?;
             if let Some(missing) = [mpi.launcher, program]
                 .into_iter()
-                .find(|p| !has_program(p))
+                .find(|p| conda.is_none() && !has_program(p))
             {
                 return Err(format!("{missing} is not installed"));
             }
@@ -87,6 +122,7 @@ impl<'a> Job<'a> {
             Ok(Self {
                 mpi,
                 transport,
+                conda,
                 module_script: module_script.ok_or("Environment Modules is not installed")?,
                 namespace: Namespace::new()?,
                 folder: tempfile::tempdir().unwrap(),
@@ -102,10 +138,26 @@ impl<'a> Job<'a> {
         self.folder.path()
     }
 
+    fn program(&self, name: &str) -> PathBuf {
+        match &self.conda {
+            Some(prefix) => prefix.join("bin").join(name),
+            None => name.into(),
+        }
+    }
+
     /// Builds `NAME.c` from this folder. It knows nothing of ucx-rs.
     pub fn compile(&self, name: &str) -> PathBuf {
         let executable = self.folder.path().join(name);
-        Command::new(self.mpi.compiler)
+        let mut compiler = Command::new(self.program(self.mpi.compiler));
+        if let Some(prefix) = &self.conda {
+            // OpenSHMEM 5.0's lock on static data needs the same address in every process.
+            compiler.arg("-no-pie");
+            compiler.envs([("OMPI_CC", "cc"), ("OSHMEM_CC", "cc"), ("MPICH_CC", "cc")]);
+            compiler
+                .args(["-Xlinker", "-rpath", "-Xlinker"])
+                .arg(prefix.join("lib"));
+        }
+        compiler
             .args(["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-o"])
             .arg(&executable)
             .arg(repository().join(format!("tests/tests/mpi/{name}.c")))
@@ -114,7 +166,8 @@ impl<'a> Job<'a> {
         executable
     }
 
-    /// Runs `program` to a successful end. Only the modulefile leads it to ucx-rs.
+    /// Runs `program` to a successful end. Only the modulefile leads it to ucx-rs, unless its MPI
+    /// is conda's, whose RPATH needs `LD_PRELOAD`.
     pub fn run(&self, ranks: usize, program: impl AsRef<OsStr>, arguments: &[&str]) -> Finished {
         // Ranks spin while they wait, so two jobs at once would be slower than one after another.
         static TURN: Mutex<()> = Mutex::new(());
@@ -123,7 +176,7 @@ impl<'a> Job<'a> {
         command
             .args(["-c", script, self.module_script])
             .arg(prefix().join("share/modulefiles"))
-            .arg(self.mpi.launcher)
+            .arg(self.program(self.mpi.launcher))
             .args(self.mpi.options.iter().flat_map(|o| o.split_whitespace()))
             .args(["-n", &ranks.to_string()])
             .arg(program)
@@ -146,6 +199,11 @@ impl<'a> Job<'a> {
             "_LMFILES_",
         ] {
             command.env_remove(inherited);
+        }
+        if self.conda.is_some() {
+            let libraries = ["ucp", "uct", "ucs", "ucm"]
+                .map(|name| prefix().join(format!("lib/lib{name}.so.0")));
+            command.env("LD_PRELOAD", env::join_paths(libraries).unwrap());
         }
         command.envs(self.variables.iter().cloned());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,4 +1,4 @@
-//! Debian's unmodified Open MPI, its OpenSHMEM and MPICH, after `module load ucx-rs`.
+//! Debian's and conda-forge's unmodified Open MPI, its OpenSHMEM and MPICH, on ucx-rs.
 //!
 //! Upstream's UCX is installed beside them and would pass too, so each test also shows, from the
 //! log of ucx-rs, that this library and the chosen transport carried the payload.
@@ -7,9 +7,9 @@ mod job;
 mod mpi4py;
 mod transferbench;
 
-use ucx_tests::{Traffic, short, verified_bytes};
+use ucx_tests::{Traffic, short, skip, verified_bytes};
 
-use crate::job::{Job, MPICH, Mpi, OPEN_MPI, OPEN_SHMEM};
+use crate::job::{Job, MPICH, MPICH_5, Mpi, OPEN_MPI, OPEN_MPI_5, OPEN_SHMEM, OPEN_SHMEM_5};
 
 fn netpipe(mpi: &Mpi, transport: &str) {
     let Some(job) = Job::new(mpi, transport, mpi.netpipe) else {
@@ -104,4 +104,33 @@ fn open_shmem_over_shared_memory() {
 #[test]
 fn open_shmem_over_tcp() {
     checked_program(&OPEN_SHMEM, "tcp", "shmem", 3);
+}
+
+macro_rules! newest {
+    ($($test:ident: $mpi:ident runs $program:literal on $ranks:literal,)*) => {$(
+        mod $test {
+            use super::*;
+
+            #[test]
+            fn shared_memory() {
+                checked_program(&$mpi, "posix", $program, $ranks);
+            }
+
+            #[test]
+            fn tcp() {
+                if short() {
+                    return skip("the short form runs conda-forge's MPIs only over shared memory");
+                }
+                checked_program(&$mpi, "tcp", $program, $ranks);
+            }
+        }
+    )*};
+}
+
+newest! {
+    conda_open_mpi_two_sided: OPEN_MPI_5 runs "all_to_all" on 4,
+    conda_open_mpi_one_sided: OPEN_MPI_5 runs "one_sided" on 3,
+    conda_open_shmem: OPEN_SHMEM_5 runs "shmem" on 3,
+    conda_mpich_two_sided: MPICH_5 runs "all_to_all" on 4,
+    conda_mpich_one_sided: MPICH_5 runs "one_sided" on 3,
 }

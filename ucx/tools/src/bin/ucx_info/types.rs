@@ -19,6 +19,14 @@ const LAYERS: &[(&str, &[(&str, usize)])] = &[
     ),
     ("UCM", sizes! { ucm_event_t ucm_global_config_t }),
     (
+        "UCT",
+        sizes! {
+            uct_completion_t uct_ep_params_t uct_ep_t uct_iface_attr_t uct_iface_ops_t
+            uct_iface_params_t uct_iface_t uct_iov_t uct_md_attr_t uct_pending_req_t
+            uct_tl_resource_desc_t
+        },
+    ),
+    (
         "UCP",
         sizes! {
             ucp_am_handler_param_t ucp_dt_iov_t ucp_ep_params_t ucp_listener_params_t
