@@ -118,6 +118,49 @@ fn check_cases(outcome: Outcome, transport: &str) {
     }
 }
 
+/// Tests of UCT that every transport with active messages has.
+const UCT_CASES: &str = "\
+    a -t am_lat
+    b -t am_lat -D shortiov -s 3,0,50 -i 64
+    c -t am_bw -D bcopy -s 16K -W 3
+    d -t am_bw -D zcopy -s 1000:4 -H 24
+    e -t put_lat -s 1
+    f -t put_lat -D bcopy -s 5000
+    g -t put_lat -D zcopy -s 40000:2,0
+    h -t put_bw -s 100
+    i -t put_bw -D zcopy -s 300000
+    j -t get -D bcopy -s 70000
+    k -t get_bw -D zcopy -s 20000:3 -i 30000
+    l -t add_lat -s 4
+    m -t add_mr
+    n -t fadd -O 8
+    o -t swap -s 4
+    p -t cswap";
+
+#[test]
+fn every_test_of_uct_runs_over_each_transport() {
+    let home = tempdir().unwrap();
+    write(&home, "cases", UCT_CASES);
+    write(&home, "modes", "plain\nchecked --validate");
+    for (place, transport, device) in [
+        ("-l", "self", "memory"),
+        ("--local", "posix", "memory"),
+        ("--local", "tcp", "lo"),
+    ] {
+        let arguments = format!("{place} -x {transport} -d {device} -b cases -b modes -n 6 --json");
+        let results = json_lines(
+            &run(&mut perftest(&home, "all", &arguments))
+                .succeeds()
+                .stdout,
+        );
+        assert_eq!(results.len(), 2 * UCT_CASES.lines().count());
+        for result in results {
+            assert_eq!(result["iterations"], 6);
+            assert_eq!(result["transports"][0], format!("{transport}/{device}"));
+        }
+    }
+}
+
 fn json_lines(text: &str) -> Vec<Value> {
     text.lines()
         .map(|line| serde_json::from_str(line).unwrap())
@@ -258,12 +301,12 @@ fn a_batch_skips_what_cannot_run_and_refuses_a_mistake() {
         run(&mut perftest(&home, "self", "-l -n 5 -b batch"))
     };
     let outcome =
-        batch(b"a -t tag_lat -m cuda\nb -t put_bw\nc -x posix\nd -t ucp_add -s 3\ne -t tag_bw");
+        batch(b"a -t tag_lat -m cuda\nb -t put_bw\nc -K mlx5_0:1\nd -t ucp_add -s 3\ne -t tag_bw");
     assert!(outcome.stdout.contains("\n+e-------------+"), "{outcome:?}");
     for reason in [
         "a: cuda memory is not",
-        "b: the UCT test put_bw",
-        "c: -x (",
+        "b: put_bw is a UCT test",
+        "c: -K (",
         "d: ucp_add needs",
     ] {
         assert!(outcome.stderr.contains(reason), "{outcome:?}");
@@ -365,7 +408,12 @@ fn bad_requests_are_refused_with_the_cause() {
     for (arguments, code, message) in [
         ("-l", 2, "-t <TEST>"),
         ("-l -t nothing", 2, "possible values: tag_lat, tag_bw"),
-        ("-l -t put_bw", 2, "the UCT test put_bw is not implemented"),
+        ("-l -t put_bw", 1, "needs a transport, as in -x posix"),
+        ("-l -t put_bw -x none", 1, "no transport \"none\", but self"),
+        ("-l -t get -x tcp -d lo", 1, "has no get with -D short"),
+        ("-l -t am_bw -x self -s 1M", 1, "at most 16384 bytes"),
+        ("--local -t am_lat -x self", 1, "self needs -l"),
+        ("-l -t tag_lat -x posix", 1, "UCX_TLS chooses and not -x"),
         (
             "-l -t tag_bw -m host,cuda",
             2,
@@ -378,9 +426,9 @@ fn bad_requests_are_refused_with_the_cause() {
         ("--local -t ucp_am_bw -H 1M", 1, "a header has at most"),
         ("-l -b absent", 1, "cannot read absent"),
         (
-            "-l -t tag_lat -x posix",
+            "-l -t tag_lat -K mlx5_0:1",
             2,
-            "-x (UCT transport; set UCX_TLS) is not implemented",
+            "-K (set-up over MAD) is not implemented",
         ),
         ("-l -t tag_lat -n 0", 2, "invalid value '0'"),
         ("-l -t tag_lat -s 1.5k", 2, "did you mean \"1536\"?"),

@@ -7,6 +7,7 @@ mod options;
 mod pattern;
 mod traffic;
 mod ucp;
+mod uct;
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};

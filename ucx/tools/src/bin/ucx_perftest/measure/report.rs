@@ -42,13 +42,17 @@ impl Report {
             return Ok(());
         }
         let (sender, receiver) = plan.layouts;
-        let mut facts = vec![
-            ("API:", "protocol layer".to_owned()),
-            ("Test:", plan.test().title.to_owned()),
-            (
-                "Data layout:",
+        let (api, layout) = match plan.test().is_uct {
+            true => ("transport layer", name(plan.uct_layout())),
+            false => (
+                "protocol layer",
                 format!("{},{}", name(sender), name(receiver)),
             ),
+        };
+        let mut facts = vec![
+            ("API:", api.to_owned()),
+            ("Test:", plan.test().title.to_owned()),
+            ("Data layout:", layout),
             ("Send memory:", "host".to_owned()),
             ("Recv memory:", "host".to_owned()),
             ("Message size:", plan.message_size().to_string()),

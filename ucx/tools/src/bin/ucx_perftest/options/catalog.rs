@@ -2,8 +2,6 @@
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use super::values::Unsupported;
-
 #[derive(Debug, PartialEq)]
 pub struct Test {
     pub name: &'static str,
@@ -13,6 +11,8 @@ pub struct Test {
     pub shape: Shape,
     /// Operations in flight, unless `-O` says otherwise.
     pub window: usize,
+    /// It calls UCT, and not UCP.
+    pub is_uct: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,55 +58,66 @@ impl Test {
         match self.shape {
             Shape::PingPong => true,
             Shape::OneWay => false,
-            Shape::OneSided => !matches!(self.operation, Operation::Put | Operation::Add),
+            Shape::OneSided => self.window == 1 && self.operation != Operation::Add,
         }
     }
 }
 
 macro_rules! tests {
-    ($($name:ident: $operation:ident, $shape:ident, $window:literal, $title:literal;)*) => {
-        static TESTS: &[Test] = &[$(Test {
+    ($(is_uct = $is_uct:literal {
+        $($name:ident: $operation:ident, $shape:ident, $window:literal, $title:literal;)*
+    })*) => {
+        static TESTS: &[Test] = &[$($(Test {
             name: stringify!($name),
             title: $title,
             operation: Operation::$operation,
             shape: Shape::$shape,
             window: $window,
-        }),*];
+            is_uct: $is_uct,
+        },)*)*];
     };
 }
 
 tests! {
-    tag_lat: Tag, PingPong, 1, "tag match latency";
-    tag_bw: Tag, OneWay, 32, "tag match bandwidth";
-    tag_sync_lat: TagSync, PingPong, 1, "tag sync match latency";
-    tag_sync_bw: TagSync, OneWay, 32, "tag sync match bandwidth";
-    ucp_put_lat: Put, PingPong, 1, "put latency";
-    ucp_put_bw: Put, OneSided, 32, "put bandwidth";
-    ucp_get: Get, OneSided, 1, "get latency / bandwidth / message rate";
-    ucp_add: Add, OneSided, 1, "atomic add bandwidth / message rate";
-    ucp_fadd: FetchAdd, OneSided, 1, "atomic fetch-and-add latency / bandwidth / rate";
-    ucp_swap: Swap, OneSided, 1, "atomic swap latency / bandwidth / rate";
-    ucp_cswap: CompareSwap, OneSided, 1, "atomic compare-and-swap latency / bandwidth / rate";
-    stream_bw: Stream, OneWay, 1, "stream bandwidth";
-    stream_lat: Stream, PingPong, 1, "stream latency";
-    ucp_am_lat: Active, PingPong, 1, "am latency";
-    ucp_am_bw: Active, OneWay, 32, "am bandwidth / message rate";
+    is_uct = false {
+        tag_lat: Tag, PingPong, 1, "tag match latency";
+        tag_bw: Tag, OneWay, 32, "tag match bandwidth";
+        tag_sync_lat: TagSync, PingPong, 1, "tag sync match latency";
+        tag_sync_bw: TagSync, OneWay, 32, "tag sync match bandwidth";
+        ucp_put_lat: Put, PingPong, 1, "put latency";
+        ucp_put_bw: Put, OneSided, 32, "put bandwidth";
+        ucp_get: Get, OneSided, 1, "get latency / bandwidth / message rate";
+        ucp_add: Add, OneSided, 1, "atomic add bandwidth / message rate";
+        ucp_fadd: FetchAdd, OneSided, 1, "atomic fetch-and-add latency / bandwidth / rate";
+        ucp_swap: Swap, OneSided, 1, "atomic swap latency / bandwidth / rate";
+        ucp_cswap: CompareSwap, OneSided, 1, "atomic compare-and-swap latency / bandwidth / rate";
+        stream_bw: Stream, OneWay, 1, "stream bandwidth";
+        stream_lat: Stream, PingPong, 1, "stream latency";
+        ucp_am_lat: Active, PingPong, 1, "am latency";
+        ucp_am_bw: Active, OneWay, 32, "am bandwidth / message rate";
+    }
+    is_uct = true {
+        am_lat: Active, PingPong, 1, "active message latency";
+        am_bw: Active, OneWay, 32, "active message bandwidth / message rate";
+        put_lat: Put, PingPong, 1, "put latency";
+        put_bw: Put, OneSided, 32, "put bandwidth / message rate";
+        get: Get, OneSided, 1, "get latency / bandwidth / message rate";
+        get_bw: Get, OneSided, 32, "get bandwidth / message rate";
+        add_lat: Add, PingPong, 1, "atomic add latency";
+        add_mr: Add, OneSided, 1, "atomic add message rate";
+        fadd: FetchAdd, OneSided, 1, "atomic fetch-and-add latency / rate";
+        swap: Swap, OneSided, 1, "atomic swap latency / rate";
+        cswap: CompareSwap, OneSided, 1, "atomic compare-and-swap latency / rate";
+    }
 }
 
-const UCT_TESTS: &str = "am_lat put_lat add_lat get fadd swap cswap am_bw put_bw get_bw add_mr";
-
-/// Knows upstream's UCT tests too, so that they are refused by name.
 pub fn parser() -> impl TypedValueParser<Value = &'static Test> {
-    let ours = TESTS
-        .iter()
-        .map(|test| PossibleValue::new(test.name).help(test.title));
-    let others = UCT_TESTS
-        .split(' ')
-        .map(|name| PossibleValue::new(name).hide(true));
-    PossibleValuesParser::new(ours.chain(others)).try_map(|name| {
-        let test = TESTS
-            .iter()
-            .find(|test| test.name.eq_ignore_ascii_case(&name));
-        test.ok_or_else(|| Unsupported(format!("the UCT test {name}")))
+    let names = TESTS.iter().map(|test| {
+        let api = if test.is_uct { "UCT" } else { "UCP" };
+        PossibleValue::new(test.name).help(format!("{api} {}", test.title))
+    });
+    PossibleValuesParser::new(names).try_map(|name| {
+        let mut tests = TESTS.iter();
+        (tests.find(|test| test.name.eq_ignore_ascii_case(&name))).ok_or("there is no such test")
     })
 }

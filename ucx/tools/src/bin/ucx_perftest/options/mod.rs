@@ -19,7 +19,7 @@ use self::values::{Sweep, parse_rank, parse_sweep};
 
 /// Measures latency and bandwidth. Start a server with no address, then a client with the
 /// server's address and a test; or run both with --local. UCX_TLS and UCX_NET_DEVICES choose the
-/// transport.
+/// transport of a UCP test, and -x and -d that of a UCT test.
 #[derive(Parser)]
 #[command(name = "ucx_perftest", args_override_self = true)]
 #[command(group(ArgGroup::new("client").requires("work")))]
@@ -67,8 +67,6 @@ pub struct Options {
 /// Upstream's other flags.
 pub const MISSING: &[(&str, &str)] = &[
     ("-a", "accelerator devices"),
-    ("-A", "UCT progress mode"),
-    ("-d", "UCT device; set UCX_NET_DEVICES"),
     ("-F", "device flow control"),
     ("-g", "local daemon"),
     ("-G", "remote daemon"),
@@ -76,8 +74,6 @@ pub const MISSING: &[(&str, &str)] = &[
     ("--daemon-remote", "remote daemon"),
     ("-K", "set-up over MAD"),
     ("-L", "device cooperation level"),
-    ("-W", "UCT active message window"),
-    ("-x", "UCT transport; set UCX_TLS"),
     ("-Y", "device channel selection"),
 ];
 

@@ -29,7 +29,8 @@ pub struct Plan {
     /// messages, and otherwise 1
     #[arg(short = 'O', default_value_t = 0)]
     outstanding: u16,
-    /// The datatype, or the sender's and the receiver's: contig or iov
+    /// The datatype, or the sender's and the receiver's: contig or iov. For UCT, the form of the
+    /// operation: short (the default), shortiov, bcopy or zcopy
     #[arg(short = 'D', value_name = "LAYOUTS", default_value = "contig")]
     #[arg(value_parser = values::parse_layouts)]
     pub layouts: (Layout, Layout),
@@ -60,7 +61,7 @@ pub struct Plan {
         ignore_case = true
     )]
     pub stream_receive: StreamReceive,
-    /// The size of an active message's header, which is not counted in its size
+    /// The size of an active message's header, which only UCT's zcopy counts in its size
     #[arg(short = 'H', value_name = "SIZE", default_value = "0")]
     #[arg(value_parser = values::parse_bytes)]
     pub header_size: usize,
@@ -90,6 +91,24 @@ pub struct Plan {
     /// Create endpoints that handle the peer's failure
     #[arg(short = 'e')]
     pub handles_errors: bool,
+    /// The transport of a UCT test: self, posix, sysv, cma or tcp
+    #[arg(short = 'x', value_parser = values::parse_name)]
+    pub transport: Option<String>,
+    /// Its device
+    #[arg(short = 'd', default_value = "memory", value_parser = values::parse_name)]
+    pub device: String,
+    /// How many messages of am_bw may be ahead of the receiver's last receipt
+    #[arg(short = 'W', value_name = "COUNT", default_value_t = 127)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub flow_window: u32,
+    /// Upstream's kind of asynchronous progress. It has no effect, since there is none here
+    #[arg(
+        short = 'A',
+        value_name = "MODE",
+        default_value = "thread_spinlock",
+        ignore_case = true
+    )]
+    async_mode: AsyncMode,
     /// Write every message afresh and check every byte of it, inside the measured time
     #[arg(long)]
     pub validate: bool,
@@ -135,8 +154,17 @@ impl Plan {
     }
 
     /// The most memory that one message spans.
-    fn footprint(&self) -> usize {
+    pub fn footprint(&self) -> usize {
         self.message_size().max(self.stride * self.pieces.0.len())
+    }
+
+    /// The form of a UCT test's operation.
+    #[inline]
+    pub fn uct_layout(&self) -> Layout {
+        match self.layouts.0 {
+            Layout::Contig => Layout::Short,
+            layout => layout,
+        }
     }
 
     /// Whether the server leaves its worker alone during the measurement.
@@ -179,6 +207,35 @@ impl Plan {
                 self.stride
             ))
         } else {
+            (self.check_layer()).map_err(|need| format!("{name} {need}"))
+        }
+    }
+
+    /// Refuses the flags of UCP in a test of UCT, and the reverse.
+    fn check_layer(&self) -> Result<(), &'static str> {
+        let (test, layout) = (self.test(), self.uct_layout());
+        let is_of_ucp = |layout| matches!(layout, Layout::Contig | Layout::Iov);
+        if !test.is_uct {
+            return match is_of_ucp(self.layouts.0) && is_of_ucp(self.layouts.1) {
+                true if self.transport.is_none() => Ok(()),
+                true => Err("is a UCP test, whose transport UCX_TLS chooses and not -x"),
+                false => Err("is a UCP test, and needs -D contig or -D iov"),
+            };
+        }
+        let is_active = test.operation == Operation::Active;
+        if self.transport.is_none() {
+            Err("is a UCT test, and needs a transport, as in -x posix")
+        } else if layout == Layout::Iov {
+            Err("is a UCT test, and needs -D short, shortiov, bcopy or zcopy")
+        } else if self.threads > 1 || self.wait_mode == WaitMode::Sleep {
+            Err("is a UCT test, which has one thread and polls")
+        } else if is_active && layout == Layout::Short && self.message_size() < 8 {
+            Err("needs a size of at least 8 with -D short")
+        } else if self.header_size > self.pieces.0[0] {
+            Err("needs a header that is no longer than the first piece")
+        } else if self.has_passive_server() && self.transport.as_deref() == Some("tcp") {
+            Err("cannot have -o over tcp, where the server has to carry out each operation")
+        } else {
             Ok(())
         }
     }
@@ -197,6 +254,14 @@ impl Plan {
             format!("-H{}", self.header_size),
             format!("-E{}", name(self.wait_mode)),
         ];
+        let of_uct = [
+            (self.transport.as_ref()).map(|transport| format!("-x={transport}")),
+            (self.device != "memory").then(|| format!("-d={}", self.device)),
+            (self.flow_window != 127).then(|| format!("-W{}", self.flow_window)),
+            (self.async_mode != AsyncMode::ThreadSpinlock)
+                .then(|| format!("-A{}", name(self.async_mode))),
+        ];
+        words.extend(of_uct.into_iter().flatten());
         words.extend(self.test.map(|test| format!("-t{}", test.name)));
         words.extend(self.iterations.map(|count| format!("-n{count}")));
         words.extend(self.warm_up.map(|count| format!("-w{count}")));
@@ -238,6 +303,19 @@ pub fn name(choice: impl ValueEnum) -> String {
 pub enum Layout {
     Contig,
     Iov,
+    Short,
+    Shortiov,
+    Bcopy,
+    Zcopy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[value(rename_all = "snake_case")]
+enum AsyncMode {
+    #[value(alias = "thread")]
+    ThreadSpinlock,
+    ThreadMutex,
+    Signal,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -269,7 +347,8 @@ mod tests {
     #[test]
     fn the_server_gets_the_whole_plan() {
         let everything = "-t stream_bw -s 1k:3,5 -n 7 -w 0 -O 9 -D iov,contig -i 2k -m host -T 2 \
-                          -M multi -C -U -r recv_data -H 3 -y -z -B -o -I -E sleep -e --validate";
+                          -M multi -C -U -r recv_data -H 3 -y -z -B -o -I -E sleep -e --validate \
+                          -x tcp -d lo -W 5 -A signal";
         let flags = everything.split(' ').filter(|word| word.starts_with('-'));
         assert_eq!(flags.count(), Plan::command().get_arguments().count());
         for line in ["-t tag_lat", everything] {

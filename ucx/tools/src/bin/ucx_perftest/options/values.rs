@@ -83,13 +83,17 @@ pub fn parse_sweep(text: &str) -> Result<Sweep, String> {
     Ok(Sweep(iter::successors(Some(from), next).collect()))
 }
 
+/// The name of a transport or a device.
+pub fn parse_name(text: &str) -> Result<String, &'static str> {
+    let is_name = (1..32).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic());
+    (is_name.then(|| text.to_owned())).ok_or("a name is one word of at most 31 characters")
+}
+
 pub fn parse_layouts(text: &str) -> Result<(Layout, Layout), Refusal> {
-    let layout = |name| match Layout::from_str(name, true) {
-        Ok(layout) => Ok(layout),
-        Err(_) if is_among(name, "short shortiov bcopy zcopy") => {
-            Err(Refusal::from(Unsupported(format!("the UCT layout {name}"))))
-        }
-        Err(_) => Err("the layouts are contig and iov".into()),
+    let layout = |name| {
+        Layout::from_str(name, true).or(Err(
+            "the layouts are contig and iov, and for UCT short, shortiov, bcopy and zcopy",
+        ))
     };
     let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
     Ok((layout(sender)?, layout(receiver)?))

@@ -3,6 +3,7 @@
 mod exchange;
 mod flights;
 mod one_sided;
+mod transport;
 mod waiter;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -47,6 +48,13 @@ pub fn measure(plan: &Plan, control: Option<&Control>, report: &Report) -> Resul
         _ => (Role::Client, 1),
     };
     control.map_or(Ok(()), |control| control.send(0, plan.encode().as_bytes()))?;
+    if let (true, Some(name)) = (plan.test().is_uct, &plan.transport) {
+        let mut meter = Meter::new(report, 0, plan.message_size(), messages);
+        transport::run(plan, role, control, Some(&mut meter))?;
+        let mut measured = meter.measured();
+        measured.transports = vec![format!("{name}/{}", plan.device)];
+        return Ok(measured);
+    }
     let all = Mutex::new(Vec::new());
     run_threads(plan, role, control, |side, context, thread| {
         let mut meter = Meter::new(report, thread, plan.message_size(), messages);
@@ -63,6 +71,9 @@ pub fn measure(plan: &Plan, control: Option<&Control>, report: &Report) -> Resul
 }
 
 pub fn serve(plan: &Plan, control: &Control) -> Result<()> {
+    if plan.test().is_uct {
+        return transport::run(plan, Role::Server, Some(control), None);
+    }
     run_threads(
         plan,
         Role::Server,

@@ -10,7 +10,7 @@ use crate::pattern;
 use crate::ucp::Remote;
 
 /// In a ping-pong of puts, these take turns at saying that a message has come.
-static MARKS: [u8; 2] = [0xfe, 0xff];
+pub static MARKS: [u8; 2] = [0xfe, 0xff];
 
 pub struct OneSided<'a> {
     test: &'static Test,

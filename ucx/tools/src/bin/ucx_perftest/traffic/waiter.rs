@@ -10,7 +10,7 @@ use crate::options::WaitMode;
 use crate::ucp::{Started, Worker};
 
 /// How many idle progress calls pass between two looks at the connection.
-const IDLE_CALLS_PER_LOOK: u32 = 4096;
+pub const IDLE_CALLS_PER_LOOK: u32 = 4096;
 
 pub struct Waiter<'a> {
     pub(super) side: &'a Side<'a>,

@@ -28,7 +28,7 @@ pub use self::request::{Request, Started};
 use crate::options::{Operation, Plan, ThreadMode, WaitMode};
 
 /// A handle and the function that releases it.
-struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
+pub struct Owned<T>(pub *mut T, pub unsafe extern "C" fn(*mut T));
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
@@ -37,7 +37,7 @@ impl<T> Drop for Owned<T> {
     }
 }
 
-fn check(status: ucs_status_t) -> Result<(), Error> {
+pub fn check(status: ucs_status_t) -> Result<(), Error> {
     match status {
         UCS_OK => Ok(()),
         code => Err(Error::from_code(code).unwrap_or(Error::Io)),
@@ -46,7 +46,7 @@ fn check(status: ucs_status_t) -> Result<(), Error> {
 
 /// # Safety
 /// The bytes must exist during `'a`, and have no reference that is not of cells.
-unsafe fn cells<'a>(start: *const c_void, len: usize) -> &'a [Cell<u8>] {
+pub unsafe fn cells<'a>(start: *const c_void, len: usize) -> &'a [Cell<u8>] {
     match len {
         0 => &[],
         // SAFETY: the caller's promise.
