@@ -43,6 +43,7 @@ typedef struct test_case {
     uint64_t features;               /* of the context, besides tagged messages */
     void (*adjust)(ucp_params_t *);  /* changes the context's parameters */
     void (*afterwards)(void);        /* runs when the context is gone */
+    bool needs_owner;                /* expects the owner of memory, not its adapter, to serve it */
     const char *beyond_upstream;     /* why upstream's UCX is not held to this case */
 } test_case_t;
 

@@ -300,7 +300,7 @@ PROTECTION_CASE(another_endpoints_flush_does_not_swallow_the_error)
     close_window(&window);
 }
 
-PROTECTION_CASE(unmapping_in_the_middle_of_a_get, .needs_processes = true)
+PROTECTION_CASE(unmapping_in_the_middle_of_a_get, .needs_processes = true, .needs_owner = true)
 {
     enum { LONG = 32 * MIB };
     window_t window = open_window(REGISTERED, LONG);

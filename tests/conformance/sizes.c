@@ -87,3 +87,11 @@ CASE(random_sizes)
         add(&batch, random_size(&state, scaled(64 * MIB, 2 * MIB)));
     run(&batch);
 }
+
+/* Soft-RoCE takes at most 8 MiB in one request. */
+CASE(nine_mebibytes)
+{
+    batch_t batch = {0};
+    add(&batch, 9 * MIB + 1);
+    run(&batch);
+}

@@ -7,6 +7,7 @@ mod gpu;
 mod harness;
 mod mpi4py;
 mod packages;
+mod rdma;
 mod suite;
 mod suites;
 mod tally;

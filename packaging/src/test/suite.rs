@@ -24,6 +24,8 @@ pub enum Suite {
     Network,
     /// Killed peers, containers, shortages and strangers
     Faults,
+    /// The conformance cases and MPI over Soft-RoCE, in an emulated guest
+    Rdma,
     /// A foreign process and a native one exchanging messages
     Interop,
     /// The distribution's and conda-forge's MPI libraries, running on this one, and the tests of mpi4py
@@ -62,6 +64,13 @@ const NETPIPE_PACKAGES: &[Package] = &[
     Package::by_family("netpipe-mpich2", "", ""),
 ];
 
+/// The guest runs these from this machine's own folders.
+const GUEST_PACKAGES: &[Package] = &[
+    Package::by_family("ibverbs-providers", "", ""),
+    Package::by_family("iproute2", "", ""),
+    Package::by_family("xz-utils", "", ""),
+];
+
 pub const MODULE_PACKAGES: &[Package] =
     &[
         Package::by_family("environment-modules", "environment-modules", "Modules")
@@ -75,7 +84,9 @@ impl Suite {
         match self {
             Self::Unit | Self::Conformance | Self::Network | Self::Packages => true,
             Self::Cpus => !arch.cpus.is_empty(),
-            Self::Abi | Self::Faults | Self::Install | Self::Gpu | Self::Valgrind => is_native,
+            Self::Abi | Self::Faults | Self::Install | Self::Rdma | Self::Gpu | Self::Valgrind => {
+                is_native
+            }
             Self::Interop => !is_native,
             Self::Mpi => is_native || arch.debian_mpich,
         }
@@ -89,7 +100,7 @@ impl Suite {
             Self::Cpus => emulating,
             Self::Faults | Self::Network => is_native,
             Self::Mpi => !is_native,
-            Self::Gpu | Self::Valgrind | Self::Packages => false,
+            Self::Rdma | Self::Gpu | Self::Valgrind | Self::Packages => false,
         }
     }
 
@@ -100,6 +111,7 @@ impl Suite {
             Self::Abi => &[ABI_PACKAGES, BINDGEN_PACKAGES],
             Self::Install => &[INSTALL_PACKAGES, MODULE_PACKAGES],
             Self::Mpi => &[MPI_PACKAGES, NETPIPE_PACKAGES, MODULE_PACKAGES],
+            Self::Rdma => &[GUEST_PACKAGES, MPI_PACKAGES, NETPIPE_PACKAGES],
             Self::Valgrind => &[VALGRIND_PACKAGES],
             _ => &[],
         }
@@ -114,6 +126,7 @@ impl Suite {
             Self::Conformance,
             Self::Faults,
             Self::Install,
+            Self::Rdma,
             Self::Network,
             Self::Mpi,
             Self::Gpu,

@@ -192,6 +192,9 @@ impl<'a> Target<'a> {
         if suite == Suite::Conformance && cpu.is_some() && self.run.options.short {
             launcher.left_out = REPEATS;
         }
+        if suite == Suite::Rdma && self.run.options.short {
+            launcher.left_out = "slow_";
+        }
         launcher.run(&programs)
     }
 
@@ -211,6 +214,7 @@ impl<'a> Target<'a> {
                 .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
             Suite::Mpi => optional(mpi4py::install(workspace))?
                 .map(|folder| (mpi4py::FOLDER_VARIABLE, folder)),
+            Suite::Rdma => return super::rdma::provide(&self.toolchain, self.profile()),
             // Debian's Lmod and Environment Modules exclude each other.
             Suite::Install => conda::environment(workspace, "lmod", &["lmod"])
                 .inspect_err(|reason| step("Note", format!("{reason:#}")))

@@ -15,6 +15,7 @@ static const char usage[] =
     "usage: conformance [OPTION]... TOPIC[.CASE]...\n"
     "  --transport self|posix|tcp  what must carry the bytes; set UCX_TLS to match\n"
     "  --transport sysv|cma        the same, for the topics of UCT only\n"
+    "  --transport rc_verbs|ud_verbs  the same, on a host with RDMA\n"
     "  --short, --long             the quick and the exhaustive form\n"
     "  --upstream                  leave out what only ucx-rs promises\n"
     "  --locked                    use multi-threaded workers\n"
@@ -171,6 +172,10 @@ static bool run_case(const test_case_t *test)
         printf("skip %s: it needs %d ranks\n", full_name(test), test->ranks);
         return true;
     }
+    if (test->needs_owner && !strcmp(options.transport, "rc_verbs")) {
+        printf("skip %s: an adapter does not wait for the memory's owner\n", full_name(test));
+        return true;
+    }
     if (options.upstream && test->beyond_upstream) {
         printf("skip %s: upstream %s\n", full_name(test), test->beyond_upstream);
         return true;
@@ -218,7 +223,8 @@ static void parse_options(int argc, char **argv)
         switch (option) {
         case 't':
             if (strcmp(optarg, "self") && strcmp(optarg, "posix") && strcmp(optarg, "tcp") &&
-                strcmp(optarg, "sysv") && strcmp(optarg, "cma"))
+                strcmp(optarg, "sysv") && strcmp(optarg, "cma") &&
+                strcmp(optarg, "rc_verbs") && strcmp(optarg, "ud_verbs"))
                 refuse("no such transport");
             options.transport = optarg;
             break;

@@ -99,6 +99,9 @@ bool uses_transport(ucp_ep_h endpoint, const char *kind)
     check_status(ucp_ep_query(endpoint, &attributes), UCS_OK, "ucp_ep_query");
     for (unsigned i = 0; i < attributes.transports.num_entries; i++) {
         const char *name = entries[i].transport_name;
+        /* A link of datagrams may read by reliable queue pairs. */
+        if (i > 0 && !strcmp(name, "rc_verbs") && !strcmp(kind, "ud_verbs"))
+            continue;
         if (strcmp(!strcmp(name, "cma") || !strcmp(name, "sysv") ? "posix" : name, kind))
             return false;
     }

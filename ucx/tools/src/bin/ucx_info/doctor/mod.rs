@@ -2,6 +2,7 @@
 
 mod finding;
 mod host;
+mod rdma;
 mod transports;
 pub mod trial;
 
@@ -17,6 +18,7 @@ const EXAMINERS: &[fn(&Config) -> Vec<Finding>] = &[
     transports::own_worker,
     transports::shared_memory,
     transports::tcp,
+    rdma::ports,
     host::limits,
 ];
 

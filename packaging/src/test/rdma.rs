@@ -1,0 +1,108 @@
+//! What the `rdma` suite needs: a tree with the module, and the makings of its guest.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::harness::Variables;
+use super::suites::optional;
+use crate::files;
+use crate::install::{Recipe, Tree};
+use crate::process::{Run, step};
+use crate::provision::{self, system::Family};
+use crate::toolchain::Toolchain;
+use crate::workspace::Workspace;
+
+/// Returns the variables that say where they are. Without them, the tests are skipped.
+pub fn provide(toolchain: &Toolchain, profile: &str) -> Result<Variables> {
+    // The guest runs this machine's programs on Debian's kernel.
+    if toolchain.arch.debian != "amd64" || Family::of_host() != Some(Family::Debian) {
+        return Ok(Variables::new());
+    }
+    let Some(kit) = optional(kit(toolchain.workspace))? else {
+        return Ok(Variables::new());
+    };
+    Ok(vec![
+        ("UCXRS_TEST_GUEST", kit.into()),
+        ("UCXRS_TEST_PREFIX", tree(toolchain, profile)?.into()),
+    ])
+}
+
+/// It is not the usual tree, so that the other suites see one without modules.
+fn tree(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
+    let recipe = Recipe {
+        modules: &["ib".to_owned()],
+        ..Recipe::new(profile)
+    };
+    let tree = Tree::build(toolchain, &recipe)?;
+    let folder = toolchain.scratch(profile).join("rdma-tree");
+    let prefix = folder.join("ucx-rs");
+    files::make_once(&folder, &tree.digest()?, || tree.install(&prefix))?;
+    Ok(prefix)
+}
+
+/// Unpacks a kernel, BusyBox, and QEMU with what it needs and this machine lacks. Installed, the
+/// kernel would become this machine's.
+fn kit(workspace: &Workspace) -> Result<PathBuf> {
+    const EMULATOR: &str = "qemu-system-x86";
+    let folder = workspace.scratch("guest");
+    files::make_once(&folder, EMULATOR, || {
+        provision::ensure_may_fetch("a kernel and QEMU")?;
+        step("Fetching", "a kernel and QEMU, for the RDMA guest");
+        let archives = tempfile::tempdir()?;
+        files::create_dir(&archives.path().join("partial"))?;
+        let apt_get = || {
+            let mut command = Command::new("apt-get");
+            command
+                .current_dir(&archives)
+                .args(["--quiet", "--yes", "-oDebug::NoLocking=true"]);
+            command.arg(format!(
+                "-oDir::Cache::archives={}",
+                archives.path().display()
+            ));
+            command
+        };
+        let download = || {
+            apt_get()
+                .args(["download", &kernel()?, "busybox-static"])
+                .read()?;
+            apt_get()
+                .args([
+                    "install",
+                    "--download-only",
+                    "--no-install-recommends",
+                    EMULATOR,
+                ])
+                .read()
+        };
+        // The lists may be missing, or name a kernel that has been replaced.
+        download().or_else(|_| {
+            apt_get().arg("update").succeeds();
+            download()
+        })?;
+        for entry in std::fs::read_dir(&archives)? {
+            let file = entry?.path();
+            if file.extension().is_some_and(|kind| kind == "deb") {
+                let mut unpack = Command::new("dpkg-deb");
+                unpack.arg("--extract").args([&file, &folder]).run()?;
+            }
+        }
+        ensure!(folder.join("boot").is_dir(), "the package has no kernel");
+        Ok(())
+    })?;
+    Ok(folder)
+}
+
+/// The name of the package with today's kernel.
+fn kernel() -> Result<String> {
+    let mut query = Command::new("apt-cache");
+    let needs = query.args(["depends", "linux-image-amd64"]).read()?;
+    let name = needs
+        .split_whitespace()
+        .skip(1)
+        .find(|word| word.starts_with("linux-image-"));
+    Ok(name
+        .context("the guest needs Debian's linux-image-amd64")?
+        .to_owned())
+}

@@ -1,0 +1,169 @@
+//! The C suite of `tests/conformance` over `rc_verbs` and `ud_verbs`.
+
+use std::process::Command;
+
+use ucx_tests::{Conformance, Outcome, Run, Traffic, short};
+
+use crate::guest::{Guest, MTU, packets, words_of};
+
+/// With these a dead peer is noticed in seconds, and a live one is still given that long.
+const IMPATIENT: [(&str, &str); 3] = [
+    ("UCX_KEEPALIVE_INTERVAL", "200ms"),
+    ("UCX_RC_TIMEOUT", "250ms"),
+    ("UCX_UD_TIMEOUT", "10s"),
+];
+
+/// The guest is slow, so its cases always have their short form.
+fn suite(transport: &str, cases: &str) -> Command {
+    let mut command = Conformance::get().command(transport);
+    command.arg("--short").args(cases.split_whitespace());
+    command.envs([
+        ("UCX_TLS", transport),
+        ("UCX_NET_DEVICES", "rxe0:1"),
+        ("UCXRS_TEST_CASE_SECONDS", "240"),
+    ]);
+    command
+}
+
+fn run(command: &Command) -> Option<Outcome> {
+    Some(Outcome::of(Guest::get()?.enter(command, 850).start()))
+}
+
+fn assert_carried(outcome: &Outcome, transport: &str, devices: &[&str]) -> Traffic {
+    let (finished, payload) = (&outcome.finished, outcome.payload);
+    let sent: u64 = devices.iter().map(|name| packets(finished, name)).sum();
+    assert!(payload > 0 && sent * MTU >= payload, "{finished}");
+    Traffic::assert_carried(transport, payload, &finished.stderr)
+}
+
+fn check(transport: &str, settings: &[(&str, &str)], [quick, rest]: [&str; 2]) {
+    let mut command = suite(transport, if short() { quick } else { rest });
+    if let Some(outcome) = run(command.envs(settings.iter().copied())) {
+        assert_carried(&outcome, transport, &["rxe0"]);
+    }
+}
+
+/// Defines a test for each transport. The short form runs the first list, and the full form the second.
+macro_rules! groups {
+    ($($group:ident: $settings:expr, $quick:literal, $full:literal;)*) => {$(
+        mod $group {
+            use super::*;
+
+            #[test]
+            fn rc() {
+                check("rc_verbs", $settings, [$quick, $full]);
+            }
+
+            #[test]
+            fn ud() {
+                check("ud_verbs", $settings, [$quick, $full]);
+            }
+        }
+    )*};
+}
+
+groups! {
+    tagged: &[], "sizes.every_size_from_zero",
+        "sizes matching probe cancel truncation datatypes requests legacy load backlog";
+    rendezvous: &[("UCX_RNDV_THRESH", "0")], "truncation",
+        "probe cancel truncation datatypes active_messages";
+    endpoints: &[], "endpoints.both_ranks_send_first",
+        "endpoints addresses information callbacks callback_kinds threads";
+    streams: &[], "active_messages.a_copied_header_is_free_at_once",
+        "active_messages streams stream_endpoints";
+    one_sided: &[], "one_sided.a_fence_orders_a_get_between_two_puts atomics.the_old_calls",
+        "memory one_sided atomics scatter_lists protection";
+    wakeup: &[], "wakeup_causes.a_sleeping_owner_serves_every_kind_of_operation",
+        "wakeup wakeup_causes";
+    failures: &IMPATIENT, "failures.the_survivors_go_on", "failures";
+    listeners: &[], "connections.one_forwarded_connection_is_enough",
+        "connections listeners listener_callbacks";
+}
+
+/// The guest has one processor, so its device's atomics are as good as coherent.
+#[test]
+fn the_adapter_serves_puts_gets_and_atomics() {
+    let cases = "atomics.atomics_agree_with_arithmetic protection.the_key_of_an_unmapped_region";
+    let mut command = suite("rc_verbs", cases);
+    if let Some(outcome) = run(command.env("UCX_IB_ATOMICS", "y")) {
+        let (traffic, finished) = (
+            assert_carried(&outcome, "rc_verbs", &["rxe0"]),
+            outcome.finished,
+        );
+        // Only a device refuses in these words.
+        assert!(
+            traffic.single_copy > 0 && finished.stderr.contains("remote access error"),
+            "{finished}"
+        );
+    }
+}
+
+/// A read that failed would be made up for by messages, so the log has to show that none did.
+fn assert_read(outcome: &Outcome) {
+    let traffic = Traffic::over("rc_verbs", &outcome.finished.stderr);
+    assert!(
+        outcome.payload > 16 << 20 && traffic.single_copy >= outcome.payload,
+        "{}",
+        outcome.finished
+    );
+}
+
+#[test]
+fn a_message_above_the_devices_limit_is_read_in_pieces() {
+    if let Some(outcome) = run(&suite("rc_verbs", "sizes.nine_mebibytes")) {
+        assert_carried(&outcome, "rc_verbs", &["rxe0"]);
+        assert_read(&outcome);
+    }
+}
+
+#[test]
+fn a_link_of_datagrams_reads_over_two_ports() {
+    let mut command = suite("ud_verbs", "sizes.nine_mebibytes");
+    command.envs([
+        ("UCX_TLS", "ib"),
+        ("UCX_RC_MAX_NUM_EPS", "0"),
+        ("UCX_NET_DEVICES", "rxe0:1,rxe2:1"),
+    ]);
+    let Some(outcome) = run(&command) else { return };
+    assert_read(&outcome);
+    let finished = &outcome.finished;
+    assert!(
+        Traffic::over("ud_verbs", &finished.stderr).sent > 0,
+        "{finished}"
+    );
+    for device in ["rxe0", "rxe2"] {
+        assert!(
+            packets(finished, device) * MTU > outcome.payload / 3,
+            "{finished}"
+        );
+    }
+}
+
+/// The ranks are at the two ends of a cable that loses packets, the calls among them.
+#[test]
+fn datagrams_survive_loss() {
+    const SCRIPT: &str = r#"
+        for end in eth0 eth1; do tc qdisc add dev $end root netem loss 5% limit 100000 || exit; done
+        "${@/rxe0:1/rxe1:1}" --rank 1 --socket /run/meet & "$@" --rank 0 --socket /run/meet
+        first=$?; wait $!; second=$?
+        for end in eth0 eth1; do tc -s qdisc show dev $end; tc qdisc del dev $end root; done
+        exit $((first | second))"#;
+    let cases = match short() {
+        true => "sizes.every_size_from_zero truncation",
+        false => "sizes truncation datatypes probe",
+    };
+    let mut command = Command::new("bash");
+    command
+        .args(["-c", SCRIPT, "bash"])
+        .args(words_of(&suite("ud_verbs", cases)));
+    let Some(outcome) = run(&command) else { return };
+    assert_carried(&outcome, "ud_verbs", &["rxe0", "rxe1"]);
+    let count = |rest: &str| rest.split(',').next()?.parse::<u64>().ok();
+    let dropped = outcome.finished.stdout.split("(dropped ").filter_map(count);
+    assert_eq!(
+        dropped.filter(|&count| count > 0).count(),
+        2,
+        "{}",
+        outcome.finished
+    );
+}

@@ -1,0 +1,7 @@
+//! The `ib` module on the kernel's Soft-RoCE, in an emulated guest. Each test shows, from the
+//! library's log and the devices' counters, that verbs carried its payload.
+
+mod conformance;
+mod guest;
+mod mpi;
+mod tools;
