@@ -1,11 +1,13 @@
 //! Using a set of packages without installing it.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use super::packages::{Kind, Set};
 use crate::exchange::{Client, Linking, Transport};
+use crate::files;
 use crate::namespace::Network;
 use crate::process::Run;
 use crate::toolchain::Toolchain;
@@ -23,6 +25,12 @@ pub fn pass_data(toolchain: &Toolchain, set: &Set, network: &Network) -> Result<
         "`ucx_info -v` printed {version}"
     );
 
+    let modules = libraries.join("ucx");
+    if modules.exists() {
+        let mut info = network.command(&words[0]);
+        check_modules(&modules, &info.args(&words[1..]).arg("-d").read()?)?;
+    }
+
     let shared = match set.kind {
         Kind::Site(_) => Linking::Tree,
         Kind::System(_) => Linking::System,
@@ -37,6 +45,17 @@ pub fn pass_data(toolchain: &Toolchain, set: &Set, network: &Network) -> Result<
         for transport in [Transport::SharedMemory, Transport::Tcp] {
             client.exchange(&client, transport, network)?;
         }
+    }
+    Ok(())
+}
+
+/// A module may be off for lack of hardware. Only one that cannot be loaded has its file named.
+fn check_modules(folder: &Path, report: &str) -> Result<()> {
+    for file in files::list(folder)? {
+        let is_refused =
+            |line: &&str| line.contains(" is off: ") && line.contains(&files::name(&file));
+        let refusal = report.lines().find(is_refused);
+        ensure!(refusal.is_none(), "{}", refusal.unwrap_or_default());
     }
     Ok(())
 }
