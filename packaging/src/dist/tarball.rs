@@ -11,7 +11,7 @@ use crate::process::Run;
 pub fn pack(folder: &Path, member: &Path, epoch: u32, output: &Path) -> Result<()> {
     Command::new("tar")
         .current_dir(folder)
-        .args(["--create", "--use-compress-program=gzip -9n", "--sort=name"])
+        .args(["--create", "--use-compress-program=gzip -n", "--sort=name"])
         .args(["--owner=0", "--group=0", "--numeric-owner"])
         .args(["--mode=go=rX,a-s", &format!("--mtime=@{epoch}"), "--file"])
         .args([output, member])

@@ -8,6 +8,9 @@ use crate::files;
 use crate::process::{Run, step};
 use crate::workspace::Workspace;
 
+/// The crates in which such a program spends its time. Cargo ignores those that it does not have.
+const BUSY_CRATES: [&str; 4] = ["miniz_oxide", "zlib-rs", "sha2", "keccak"];
+
 /// A crate whose program has the crate's name.
 pub struct CargoTool {
     /// The name of the crate.
@@ -29,11 +32,15 @@ impl CargoTool {
                 .cargo()
                 .args(["install", "--quiet", "--locked", &release])
                 .arg("--no-default-features")
-                // These tools run for a second or two, so optimising them never pays.
+                // Optimising all of a tool would take longer than it ever runs.
                 .args(["--config", "profile.tool.inherits='dev'"])
                 .args(["--config", "profile.tool.debug=false"])
                 .args(["--config", "profile.tool.debug-assertions=false"])
                 .args(["--config", "profile.tool.incremental=false"])
+                .args(
+                    BUSY_CRATES
+                        .map(|name| format!("--config=profile.tool.package.{name}.opt-level=2")),
+                )
                 .args(["--profile", "tool", "--root"])
                 .arg(&root)
                 .env("CARGO_TARGET_DIR", tools.join("build"))
