@@ -5,3 +5,4 @@ mod conformance;
 mod guest;
 mod mpi;
 mod tools;
+mod transferbench;
