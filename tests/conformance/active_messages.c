@@ -102,7 +102,8 @@ static ucs_status_t send_active(ucp_ep_h endpoint, unsigned id, size_t header_le
                                 uint32_t flags)
 {
     op_t op;
-    uint8_t *header = filled(header_length, header_length), *data = filled(size, size);
+    uint8_t *header = malloc(header_length + 1), *data = filled(size, size);
+    fill(header, header_length, header_length);
     ucp_request_param_t params = send_params(&op);
     params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     params.flags = flags;
@@ -110,7 +111,7 @@ static ucs_status_t send_active(ucp_ep_h endpoint, unsigned id, size_t header_le
     if (flags & UCP_AM_SEND_FLAG_COPY_HEADER)
         memset(header, 0, header_length);
     ucs_status_t status = await(&op);
-    discard(header);
+    free(header);
     discard(data);
     return status;
 }

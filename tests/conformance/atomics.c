@@ -23,9 +23,11 @@ static word_t make_word(size_t width, uint64_t value)
 
 static uint64_t value_at(const void *word, size_t width)
 {
+    word_t copy = {0};
+    memcpy(&copy, word, width);
     if (width < 4)
-        return width == 1 ? *(const uint8_t *)word : *(const uint16_t *)word;
-    return width == 4 ? *(const uint32_t *)word : *(const uint64_t *)word;
+        return width == 1 ? copy.byte : copy.half;
+    return width == 4 ? copy.narrow : copy.wide;
 }
 
 static uint64_t apply(ucp_atomic_op_t operation, uint64_t old, uint64_t operand, uint64_t swap)
@@ -89,19 +91,21 @@ RMA_CASE(atomics_agree_with_arithmetic)
     }
 }
 
-/* The owner adds too, with the processor's own instruction. */
+/* The owner adds too, with the processor's own instruction, if that reaches the memory. */
 RMA_CASE(contended_additions_are_not_lost, .ranks = 4)
 {
     FOR_EACH_ORIGIN(origin) {
         uint64_t additions = origin == ALLOCATED ? scaled(20000, 2000) : 300, one = 1, least = 0;
         window_t window = open_window(origin, 8);
         uint64_t *counter = (uint64_t *)window.bytes;
+        bool owner_adds = buffer_type() == UCS_MEMORY_TYPE_HOST;
         if (OWNER)
-            *counter = 0;
+            memset(counter, 0, sizeof *counter);
         BARRIER();
         for (uint64_t i = 0; i < additions; i++) {
             if (OWNER) {
-                __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
+                if (owner_adds)
+                    __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
                 ucp_worker_progress(me.worker);
             } else if (i % (additions / 30)) {
                 OK(await_request(
@@ -116,7 +120,7 @@ RMA_CASE(contended_additions_are_not_lost, .ranks = 4)
             OK(flush(&window));
         BARRIER();
         if (OWNER)
-            EQUAL(*counter, additions * me.ranks);
+            EQUAL(value_at(counter, 8), additions * (me.ranks - !owner_adds));
         close_window(&window);
     }
 }

@@ -163,6 +163,13 @@ void verify(const void *buffer, size_t size, uint64_t seed);
 void count_verified(size_t size);
 bool is_blank(const void *buffer, size_t size);
 
+/* Where buffers and windows lie. tests/gpu puts them where only mem*() may touch them. */
+#ifndef allocate_buffer
+#define allocate_buffer(size) malloc(size)
+#define buffer_type() UCS_MEMORY_TYPE_HOST
+#endif
+uint8_t byte_at(const void *address);
+
 /* Buffers lie between guard bytes, at an alignment that changes from one to the next. */
 uint8_t *blank(size_t size);
 uint8_t *filled(size_t size, uint64_t seed);

@@ -60,7 +60,7 @@ RMA_CASE(a_put_gathers_scattered_data)
             BARRIER();
             if (OWNER) {
                 verify(window.bytes, size, 1);
-                EQUAL(window.bytes[size], BLANK);
+                EQUAL(byte_at(window.bytes + size), BLANK);
             }
             close_window(&window);
         }
@@ -98,7 +98,8 @@ static void put_data_and_then_a_flag(origin_t of_data, origin_t of_flag, size_t 
     note("%zu bytes of origin %d before a flag of origin %d", size, of_data, of_flag);
     window_t data = open_window(of_data, size + 1), flag = open_window(of_flag, 8);
     if (OWNER) {
-        WAIT_UNTIL(__atomic_load_n(flag.bytes, __ATOMIC_ACQUIRE) != BLANK);
+        WAIT_UNTIL(byte_at(flag.bytes) != BLANK);
+        __atomic_thread_fence(__ATOMIC_ACQUIRE);
         verify(data.bytes, size, 1);
     } else {
         uint8_t *source = filled(size, 1);
@@ -216,7 +217,7 @@ RMA_CASE(a_fence_ends_a_long_get_before_the_flag_that_frees_its_source, .needs_p
     if (OWNER) {
         fill(window.bytes, LONG, 5);
         tell_number(PEER, 0);
-        WAIT_UNTIL(((volatile uint8_t *)window.bytes)[LONG] == 1);
+        WAIT_UNTIL(byte_at(window.bytes + LONG) == 1);
         memset(window.bytes, 0, LONG);
         tell_number(PEER, 0);
     } else {

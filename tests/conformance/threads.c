@@ -223,7 +223,8 @@ RMA_CASE(threads_share_a_key, .threads = true)
         window_t window = open_window(origin, 8 + THREADS * SLICE);
         share_the_worker(access_memory, &window);
         if (OWNER)
-            EQUAL(*(uint64_t *)window.bytes, UINT64_MAX / 255 * BLANK + THREADS * ACCESSES);
+            EQUAL(*(uint64_t *)memcpy(&(uint64_t){0}, window.bytes, 8),
+                  UINT64_MAX / 255 * BLANK + THREADS * ACCESSES);
         close_window(&window);
     }
 }

@@ -38,6 +38,13 @@ static const uint8_t *stretch(uint64_t seed, size_t offset, size_t *length)
     return pattern + start;
 }
 
+uint8_t byte_at(const void *address)
+{
+    uint8_t byte;
+    memcpy(&byte, address, 1);
+    return byte;
+}
+
 void fill(void *buffer, size_t size, uint64_t seed)
 {
     for (size_t offset = 0, length; (length = size - offset); offset += length) {
@@ -54,10 +61,10 @@ void verify(const void *buffer, size_t size, uint64_t seed)
         if (!memcmp(actual, expected, length))
             continue;
         size_t i = 0;
-        while (i < length - 1 && actual[i] == expected[i])
+        while (i < length - 1 && byte_at(actual + i) == expected[i])
             i++;
-        fail("byte %zu of %zu is %#x%s, not %#x", offset + i, size, actual[i],
-             actual[i] == BLANK ? " (never written)" : "", expected[i]);
+        fail("byte %zu of %zu is %#x%s, not %#x", offset + i, size, byte_at(actual + i),
+             byte_at(actual + i) == BLANK ? " (never written)" : "", expected[i]);
     }
     verified += size;
 }
@@ -75,7 +82,7 @@ uint64_t verified_bytes(void)
 bool is_blank(const void *buffer, size_t size)
 {
     const uint8_t *bytes = buffer;
-    return !size || (bytes[0] == BLANK && !memcmp(bytes, bytes + 1, size - 1));
+    return !size || (byte_at(bytes) == BLANK && !memcmp(bytes, bytes + 1, size - 1));
 }
 
 /* Kept just before a buffer's first guard. */
@@ -92,7 +99,7 @@ static uint8_t *guarded(size_t size)
         state = 1 + me.rank;
     size_t offset = next_random(&state) % 64;
 
-    label_t label = {malloc(sizeof label + offset + GUARD + size + GUARD), size};
+    label_t label = {allocate_buffer(sizeof label + offset + GUARD + size + GUARD), size};
     if (!label.allocation)
         fail("cannot allocate %zu bytes", size);
     uint8_t *buffer = (uint8_t *)label.allocation + sizeof label + offset + GUARD;

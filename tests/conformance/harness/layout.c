@@ -5,8 +5,11 @@ const char *const layout_names[] = {"contiguous", "iov", "generic", "stingy gene
 
 static void invert(uint8_t *to, const uint8_t *from, size_t length)
 {
+    uint8_t *bytes = memcpy(malloc(length + 1), from, length);
     for (size_t i = 0; i < length; i++)
-        to[i] = ~from[i];
+        bytes[i] = ~bytes[i];
+    memcpy(to, bytes, length);
+    free(bytes);
 }
 
 static void *start_pack(void *context, const void *buffer, size_t count)

@@ -5,10 +5,11 @@ ucp_mem_h map_memory(void *bytes, size_t size, unsigned flags)
 {
     ucp_mem_map_params_t params = {
         .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                      UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | (bytes ? 0 : UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE),
         .address = bytes,
         .length = size,
         .flags = flags,
+        .memory_type = buffer_type(),
     };
     ucp_mem_h handle;
     check_status(ucp_mem_map(me.context, &params, &handle), UCS_OK, "ucp_mem_map");
@@ -29,7 +30,7 @@ ucp_mem_attr_t query_memory(ucp_mem_h handle)
 ucp_mem_h new_memory(origin_t origin, size_t size)
 {
     ucp_mem_h handle = origin == ALLOCATED ? map_memory(NULL, size, UCP_MEM_MAP_ALLOCATE)
-                                           : map_memory(malloc(size), size, 0);
+                                           : map_memory(allocate_buffer(size), size, 0);
     ucp_mem_attr_t mapped = query_memory(handle);
     CHECK(mapped.address && mapped.length >= size);
     memset(mapped.address, BLANK, size);

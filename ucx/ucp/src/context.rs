@@ -7,6 +7,7 @@ use ucx_ucs::config::Config;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{Devices, Resource};
 
+use crate::gpu::Gpus;
 use crate::memory::{Access, Memory, Placement, Regions};
 use crate::request::RequestLayout;
 
@@ -66,11 +67,12 @@ impl Context {
             );
         }
         let devices = Devices::discover(&config)?;
+        let regions = Arc::new(Regions::new(Gpus::of(&config)));
         Ok(Self {
             params,
             config,
             devices,
-            regions: Arc::default(),
+            regions,
         })
     }
 
@@ -82,6 +84,12 @@ impl Context {
     /// Each transport on each device in use.
     pub fn resources(&self) -> Vec<Resource> {
         self.devices.resources()
+    }
+
+    /// A bit for each `UCS_MEMORY_TYPE_*` that its buffers may have.
+    pub fn memory_types(&self) -> u64 {
+        let on_gpus = self.regions.gpus().map_or(0, |gpus| gpus.memory_types());
+        on_gpus | (1 << abi::UCS_MEMORY_TYPE_HOST)
     }
 
     /// Opens memory to peers until the result is dropped.

@@ -8,6 +8,7 @@ mod context;
 mod datatype;
 mod engine;
 mod fifo;
+mod gpu;
 mod lock;
 mod matching;
 mod memory;

@@ -206,6 +206,14 @@ headers! {
     Throttle = 21 { stream: Option<Party>, is_on: u8 }
     /// Says that what follows must not affect the gets before it.
     Fence = 22 {}
+    /// Asks for the GPU memory of an offer. It is answered by `Lend`, or as `Pull` is.
+    Borrow = 32 { send: u64, fetch: u64 }
+    /// What lets the receiver map that memory. It is answered by `Return`, `Pull` or `Ack`.
+    Lend = 33 { fetch: u64 }
+    /// The memory has been copied. It is answered by `Intact` or `Refuse`.
+    Return = 34 { send: u64, fetch: u64 }
+    /// The send was still under way when its memory was returned.
+    Intact = 35 { fetch: u64 }
 }
 
 impl Header {
@@ -271,7 +279,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn whatever_unpacks_packs_to_the_same_bytes(kind in 0..24u8, bytes in prop::collection::vec(any::<u8>(), 0..64)) {
+        fn whatever_unpacks_packs_to_the_same_bytes(kind in 0..37u8, bytes in prop::collection::vec(any::<u8>(), 0..64)) {
             let mut rest = Span::from(&bytes[..]);
             if let Some(header) = Header::unpack(kind, &mut rest) {
                 prop_assert_eq!(header.kind(), kind);

@@ -117,8 +117,8 @@ pub unsafe extern "C" fn ucp_context_query(
             .unwrap_or_else(|| format!("{context_p:p}"));
         answer!(attr.request_size if UCP_ATTR_FIELD_REQUEST_SIZE => Request::HEADER_SIZE);
         answer!(attr.thread_mode if UCP_ATTR_FIELD_THREAD_MODE => thread_mode);
-        answer!(attr.memory_types if UCP_ATTR_FIELD_MEMORY_TYPES => 1 << UCS_MEMORY_TYPE_HOST);
         answer!(attr.name if UCP_ATTR_FIELD_NAME => fixed_name(&name));
+        answer!(attr.memory_types if UCP_ATTR_FIELD_MEMORY_TYPES => borrow(context_p)?.memory_types());
         answer!(attr.device_counter_size if UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE => 0);
         Ok(())
     })

@@ -44,6 +44,16 @@ unsafe fn read_key(packed: *const c_void) -> Result<RemoteKey> {
 
 /// # Safety
 /// `params` must be a valid parameter block.
+unsafe fn memory_type(params: *const ucp_mem_map_params_t) -> ucs_memory_type_t {
+    // SAFETY: the caller's promise.
+    match unsafe { field!(params.memory_type if UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE) } {
+        None | Some(UCS_MEMORY_TYPE_UNKNOWN) => UCS_MEMORY_TYPE_HOST,
+        Some(named) => named,
+    }
+}
+
+/// # Safety
+/// `params` must be a valid parameter block.
 unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
     // SAFETY: the caller's promise, which covers the memory that the block names.
     unsafe {
@@ -67,6 +77,14 @@ unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
         {
             return Err(Error::InvalidParam);
         }
+        let memory_type = memory_type(params);
+        if allocates && len > 0 && memory_type != UCS_MEMORY_TYPE_HOST {
+            if is_fixed {
+                tracing::error!("the memory of a GPU cannot be allocated at a fixed address");
+                return Err(Error::InvalidParam);
+            }
+            return Ok(Placement::AllocateOnGpu { len, memory_type });
+        }
         Ok(if is_fixed && len > 0 {
             Placement::Replace(SpanMut::from_raw(address.cast(), len))
         } else if allocates && len > 0 {
@@ -80,8 +98,9 @@ unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
     }
 }
 
-/// Opens host memory to peers, or with `UCP_MEM_MAP_ALLOCATE` allocates some. Peers on this host
-/// reach allocated memory by themselves; all other access waits for the worker to be progressed.
+/// Opens memory to peers, or with `UCP_MEM_MAP_ALLOCATE` allocates some of `memory_type`, which
+/// must be one of the context's. Peers on this host reach allocated host memory by themselves, and
+/// their GPUs reach a GPU's; all other access waits for the worker to be progressed.
 ///
 /// With `exported_memh_buffer` it maps another process's memory instead. That keeps the addresses of
 /// its exporter, which any operation accepts as its buffer if `param->memh` is the new handle.
@@ -94,10 +113,8 @@ pub unsafe extern "C" fn ucp_mem_map(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(memh_p))?;
-        let memory_type = field!(params.memory_type if UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE)
-            .unwrap_or(UCS_MEMORY_TYPE_HOST);
-        let is_host = matches!(memory_type, UCS_MEMORY_TYPE_HOST | UCS_MEMORY_TYPE_UNKNOWN);
-        if !is_host {
+        let known = borrow(context)?.memory_types();
+        if known.checked_shr(memory_type(params)).unwrap_or(0) & 1 == 0 {
             return Err(Error::Unsupported);
         }
         let rights = field!(params.prot if UCP_MEM_MAP_PARAM_FIELD_PROT).unwrap_or(!0);
@@ -129,7 +146,7 @@ pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_
         let key = borrow(memh)?.key();
         answer!(attr.address if UCP_MEM_ATTR_FIELD_ADDRESS => key.start as usize as *mut c_void);
         answer!(attr.length if UCP_MEM_ATTR_FIELD_LENGTH => key.len as usize);
-        answer!(attr.mem_type if UCP_MEM_ATTR_FIELD_MEM_TYPE => UCS_MEMORY_TYPE_HOST);
+        answer!(attr.mem_type if UCP_MEM_ATTR_FIELD_MEM_TYPE => borrow(memh)?.memory_type());
         Ok(())
     })
 }
@@ -276,15 +293,25 @@ pub unsafe extern "C" fn ucp_mem_print_info(
 
 fn try_allocation(context: &Context, spec: &str) -> String {
     let (size, memory_type) = spec.split_once(',').unwrap_or((spec, "host"));
-    if !memory_type.trim().eq_ignore_ascii_case("host") {
+    // In the order of their numbers.
+    let names = ["host", "cuda", "cuda-managed", "rocm", "rocm-managed"];
+    let known = (0..)
+        .zip(names)
+        .filter(|(number, _)| (context.memory_types() >> number) & 1 != 0);
+    let is_it = |(_, name): &(_, &str)| memory_type.trim().eq_ignore_ascii_case(name);
+    let Some((memory_type, name)) = known.clone().find(is_it) else {
+        let known = Vec::from_iter(known.map(|(_, name)| name)).join(", ");
         return format!(
-            "cannot allocate {memory_type:?} memory; this library has only host memory"
+            "cannot allocate {memory_type:?} memory; this context has only {known} memory"
         );
-    }
+    };
     let Some(len) = Size::parse_bytes(size) else {
         return format!("{size:?} is no size; write it like 32768 or 1m");
     };
-    let placement = Placement::Allocate { len, address: 0 };
+    let placement = match memory_type {
+        UCS_MEMORY_TYPE_HOST => Placement::Allocate { len, address: 0 },
+        _ => Placement::AllocateOnGpu { len, memory_type },
+    };
     match context.map(
         placement,
         Access {
@@ -295,7 +322,9 @@ fn try_allocation(context: &Context, spec: &str) -> String {
         Ok(memory) => format!(
             "allocated {len} bytes at address {:#x} with {}\n#  rkey size: {}",
             memory.key().start,
-            if memory.is_shared() {
+            if memory_type != UCS_MEMORY_TYPE_HOST {
+                name
+            } else if memory.is_shared() {
                 "memfd, which peers on this host map"
             } else {
                 "mmap, which peers reach by messages"

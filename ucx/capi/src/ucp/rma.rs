@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use ucx_abi::*;
-use ucx_ucp::{Atomic, AtomicOp, Notify, Outcome, Remote};
+use ucx_ucp::{Atomic, AtomicOp, Endpoint, Notify, Outcome, Remote};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
@@ -67,8 +67,14 @@ pub(super) unsafe fn get(
 /// # Safety
 /// `word` must hold `width` bytes, if that is 1, 2, 4 or 8.
 #[inline(always)]
-unsafe fn read_word(word: *const c_void, width: usize) -> Result<u64> {
+unsafe fn read_word(endpoint: Endpoint, mut word: *const c_void, width: usize) -> Result<u64> {
     required(word)?;
+    let on_host;
+    if endpoint.has_gpus() {
+        // SAFETY: the caller's promise.
+        on_host = endpoint.read_operand(unsafe { Span::from_raw(word.cast(), width) })?;
+        word = on_host.as_ptr().cast();
+    }
     // SAFETY: the caller's promise.
     unsafe {
         match width {
@@ -96,6 +102,7 @@ unsafe fn reply_buffer(param: *const ucp_request_param_t) -> *mut c_void {
 /// `result` must be null, or hold `width` bytes until the operation has ended.
 #[inline(always)]
 pub(super) unsafe fn atomic(
+    endpoint: Endpoint,
     opcode: ucp_atomic_op_t,
     value: u64,
     width: usize,
@@ -116,7 +123,7 @@ pub(super) unsafe fn atomic(
             op,
             width: width.try_into().map_err(|_| Error::InvalidParam)?,
             operand: if op == AtomicOp::CompareSwap {
-                read_word(result, width)?
+                read_word(endpoint, result, width)?
             } else {
                 value
             },
@@ -245,10 +252,13 @@ unsafe fn atomic_express(
 ) -> bool {
     // SAFETY: the caller's promise.
     unsafe {
-        let (Ok(endpoint), Ok(value), Ok(at)) = (borrow(ep), read_word(buffer, width), at) else {
+        let Some(&endpoint) = borrow(ep).ok().filter(|endpoint| !endpoint.has_gpus()) else {
             return false;
         };
-        match atomic(opcode, value, width, reply_buffer(param)) {
+        let (Ok(value), Ok(at)) = (read_word(endpoint, buffer, width), at) else {
+            return false;
+        };
+        match atomic(endpoint, opcode, value, width, reply_buffer(param)) {
             Ok(change) => endpoint.atomic_express(change, at),
             Err(_) => false,
         }
@@ -319,12 +329,14 @@ unsafe extern "C" fn atomic_in_general(
             return Err(Error::InvalidParam);
         }
         let width = contiguous_len(datatype(param), 1)?;
+        let endpoint = *borrow(ep)?;
         let change = atomic(
+            endpoint,
             opcode,
-            read_word(located(buffer, param), width)?,
+            read_word(endpoint, located(buffer, param), width)?,
             width,
             located(reply_buffer(param), param),
         )?;
-        Ok(borrow(ep)?.atomic(change, remote(remote_addr, rkey)?, &notify))
+        Ok(endpoint.atomic(change, remote(remote_addr, rkey)?, &notify))
     })
 }

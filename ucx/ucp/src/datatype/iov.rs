@@ -47,6 +47,10 @@ impl Gather for Pieces<Span<'static>> {
         self.remaining
     }
 
+    fn pieces(&self) -> Option<&VecDeque<Span<'static>>> {
+        Some(&self.buffers)
+    }
+
     fn pack(&mut self, room: SpanMut<'_>) -> usize {
         self.walk(room.len(), |buffer, done| {
             let moved = room.skip(done).copy_from(buffer);
@@ -58,6 +62,10 @@ impl Gather for Pieces<Span<'static>> {
 impl Scatter for Pieces<SpanMut<'static>> {
     fn room(&self) -> usize {
         self.remaining
+    }
+
+    fn pieces(&self) -> Option<&VecDeque<SpanMut<'static>>> {
+        Some(&self.buffers)
     }
 
     fn unpack(&mut self, data: Span<'_>) -> Result {

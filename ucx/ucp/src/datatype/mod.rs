@@ -1,13 +1,19 @@
 //! Where the bytes of a send come from, and where those of a receive go.
 
+mod from_gpu;
 mod generic;
 mod iov;
+mod to_gpu;
+
+use std::collections::VecDeque;
 
 use ucx_arch::Reader;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
+use self::from_gpu::FromGpu;
 pub use self::generic::GenericType;
+use self::to_gpu::ToGpu;
 use crate::memory::Reading;
 
 /// Data that is not one plain buffer of the caller's.
@@ -16,6 +22,15 @@ trait Gather {
 
     /// Packs the next bytes, and returns how many: at most `room.len()`, and perhaps none.
     fn pack(&mut self, room: SpanMut<'_>) -> usize;
+
+    /// The buffers, if it is a list of them.
+    fn pieces(&self) -> Option<&VecDeque<Span<'static>>> {
+        None
+    }
+
+    fn on_gpu(&mut self) -> Option<&mut FromGpu> {
+        None
+    }
 }
 
 /// Room that is not one plain buffer.
@@ -24,6 +39,15 @@ trait Scatter {
 
     /// Takes the next bytes, which fit.
     fn unpack(&mut self, data: Span<'_>) -> Result;
+
+    /// The buffers, if it is a list of them.
+    fn pieces(&self) -> Option<&VecDeque<SpanMut<'static>>> {
+        None
+    }
+
+    fn on_gpu(&mut self) -> Option<&mut ToGpu> {
+        None
+    }
 }
 
 enum Origin {
@@ -96,7 +120,7 @@ impl Source {
                 Some(take(bytes.span().skip(*taken))).inspect(|len| *taken += len)
             }
             Origin::Mapped(reading) => reading.offer(take),
-            Origin::Gathered(_) => None,
+            Origin::Gathered(gather) => gather.on_gpu()?.offer(take),
         }
     }
 

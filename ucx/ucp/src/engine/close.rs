@@ -125,7 +125,9 @@ impl Engine {
             cancelled.push(std::mem::take(&mut outgoing.done));
             outgoing.owner = EndpointKey::null();
             match outgoing.header {
-                Some(Header::Data { fetch, .. }) => *outgoing = Outgoing::withdrawal(fetch),
+                Some(Header::Data { fetch, .. } | Header::Intact { fetch }) => {
+                    *outgoing = Outgoing::withdrawal(fetch)
+                }
                 Some(_) => return false,
                 // Half a body cannot be taken back, so the rest goes from a copy.
                 None => is_stuck |= outgoing.source.detach().is_err(),

@@ -47,8 +47,8 @@ impl Receive {
     /// Gives the buffer back, and only then says so.
     #[inline(always)]
     pub(super) fn end(self, result: Result, events: &mut Events) {
-        drop(self.sink);
-        events.complete(self.completion, result);
+        let delivered = self.sink.close();
+        events.complete(self.completion, delivered.and(result));
     }
 
     /// Ends with `data` as the whole message.
@@ -87,6 +87,8 @@ pub(super) enum Destination {
     Assembly(AssemblyKey),
     Active(Box<ActiveMessage>),
     Region(Target),
+    /// A region on a GPU, and the bytes for it that have yet to be handed to the driver.
+    Gpu(Target, Vec<u8>),
     Stream(Party),
     /// The `len` bytes before the offset `end` in the buffer of a fetch.
     Stripe {
@@ -113,6 +115,8 @@ pub(super) struct Inbox {
     pub(super) assemblies: SlotMap<AssemblyKey, Assembly>,
     /// Dense, because every flush looks through it.
     pub(super) fetches: DenseSlotMap<FetchKey, Fetch>,
+    /// The fetches whose data a GPU is copying from another process.
+    pub(super) copies: Vec<FetchKey>,
     pub(super) regions: Arc<Regions>,
     /// Each peer's long gets that are being answered.
     pub(super) readings: LinkMap<Readings>,
@@ -141,6 +145,7 @@ impl Inbox {
             bodies: LinkMap::default(),
             assemblies: SlotMap::with_key(),
             fetches: DenseSlotMap::with_key(),
+            copies: Vec::new(),
             regions: Arc::clone(&context.regions),
             readings: LinkMap::default(),
             backlog: Backlog::new(context.config.unexpected_limit.or(256 << 20)),
@@ -241,6 +246,14 @@ impl Inbox {
             Header::Throttle { stream, is_on } => self
                 .steps
                 .push_back((link, Step::Throttle(stream, is_on != 0))),
+            Header::Borrow { send, fetch } => {
+                self.steps.push_back((link, Step::Borrowed { send, fetch }))
+            }
+            Header::Lend { fetch } => return self.on_lend(link, fetch, data),
+            Header::Return { send, fetch } => {
+                self.steps.push_back((link, Step::Returned { send, fetch }))
+            }
+            Header::Intact { fetch } => self.on_intact(link, fetch),
             Header::Fence {} => self.on_fence(link),
             Header::Goodbye { to } => self.steps.push_back((link, Step::Goodbye(to))),
         }
@@ -359,6 +372,7 @@ impl Inbox {
                 target.address = target.address.wrapping_add(data.len() as u64);
                 self.write_region(link, here, data);
             }
+            Destination::Gpu(..) => self.batch_for_gpu(link, data),
             Destination::Stream(to) => {
                 if let Some(stream) = self.directory.stream(*to) {
                     stream.take_in(data, &mut self.events);

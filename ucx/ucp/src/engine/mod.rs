@@ -4,6 +4,7 @@
 //! It leaves [`Step`]s, which the engine takes in order once the poll is over.
 
 mod active;
+mod borrowing;
 mod cancel;
 mod close;
 mod describe;
@@ -68,6 +69,14 @@ enum Step {
         pass: u64,
     },
     Accessed(u64, Result<u64>),
+    Borrowed {
+        send: u64,
+        fetch: u64,
+    },
+    Returned {
+        send: u64,
+        fetch: u64,
+    },
     Goodbye(Party),
     Throttle(Option<Party>, bool),
     Moved(LinkId, Box<Address>),
@@ -162,6 +171,9 @@ impl Engine {
         if self.outbox.is_busy() {
             work += self.resume_sending();
         }
+        if !self.inbox.copies.is_empty() {
+            work += self.poll_copies();
+        }
         if !self.parting.is_empty() {
             work += self.end_parted_links();
         }
@@ -188,6 +200,8 @@ impl Engine {
             Step::Fetch(key) => self.fetch_offer(link, key),
             Step::Acked { send, result, read } => self.on_ack(link, send, result, read),
             Step::Pulled { send, fetch, pass } => self.on_pull(link, send, fetch, pass),
+            Step::Borrowed { send, fetch } => self.on_borrow(link, send, fetch),
+            Step::Returned { send, fetch } => self.on_return(link, send, fetch),
             Step::Throttle(stream, is_on) => self.on_throttle(link, stream, is_on),
             Step::Accessed(token, outcome) => self.on_accessed(link, token, outcome),
             Step::Goodbye(to) => self.on_goodbye(link, to),
@@ -219,7 +233,8 @@ impl Engine {
     pub(crate) fn arm(&mut self) -> bool {
         // A link that got room before it was armed will not announce it, so try again after.
         // The first try tells the links which of them lack room.
-        self.resume_sending() == 0
+        self.inbox.copies.is_empty()
+            && self.resume_sending() == 0
             && self.network.arm()
             && self.resume_sending() == 0
             && !self.has_events()

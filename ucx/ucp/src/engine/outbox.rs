@@ -287,7 +287,7 @@ impl Engine {
             Err(error) => {
                 // The peer waits for bytes that will never come.
                 tracing::error!(
-                    "a datatype's pack function yielded less than its packed_size; closing the connection"
+                    "a GPU has failed, or a datatype's pack function yielded less than its packed_size; closing the connection"
                 );
                 self.network.abort(link);
                 self.retire(outgoing, Err(error));

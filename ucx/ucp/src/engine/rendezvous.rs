@@ -6,6 +6,7 @@
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, RemoteBuffer};
 
+use super::borrowing::invitation;
 use super::inbox::{Fetch, FetchKey, Inbox, Purpose, Receive};
 use super::outbox::{Done, Outgoing};
 use super::{EndpointKey, Engine, Step, ack, id_of, key_of};
@@ -55,7 +56,7 @@ impl Inbox {
         self.steps.push_back((link, Step::Fetch(key)));
     }
 
-    fn pull(&self, offer: Offer, key: FetchKey) -> Header {
+    pub(super) fn pull(&self, offer: Offer, key: FetchKey) -> Header {
         Header::Pull {
             send: offer.send,
             fetch: id_of(key),
@@ -100,25 +101,22 @@ impl Engine {
         &mut self,
         link: LinkId,
         owner: EndpointKey,
-        source: Source,
+        mut source: Source,
         completion: Completion,
     ) -> Offer {
         let len = source.remaining();
         let exposed = source
             .borrowed()
             .and_then(|buffer| self.network.expose(link, buffer));
+        let RemoteBuffer {
+            location,
+            key: buffer_key,
+        } = exposed.unwrap_or_else(|| invitation(&mut source));
         let key = self.awaiting.insert(Awaiting {
             link,
             owner,
             done: Done::Request(completion),
             what: Awaited::Taker { source, exposed },
-        });
-        let RemoteBuffer {
-            location,
-            key: buffer_key,
-        } = exposed.unwrap_or(RemoteBuffer {
-            location: 0,
-            key: 0,
         });
         Offer {
             send: id_of(key),
@@ -130,6 +128,9 @@ impl Engine {
     }
 
     pub(super) fn fetch_offer(&mut self, link: LinkId, key: FetchKey) {
+        if self.inbox.regions.gpus().is_some() && self.copy_within_worker(link, key).is_some() {
+            return;
+        }
         let Some(Fetch {
             receive,
             purpose: Purpose::Offer {
@@ -156,7 +157,8 @@ impl Engine {
             }
         }
         let offer = *offer;
-        let pull = self.inbox.pull(offer, key);
+        let borrow = self.inbox.borrow(offer, key);
+        let pull = borrow.unwrap_or_else(|| self.inbox.pull(offer, key));
         if self.network.describe(link).is_some() {
             self.send(link, Outgoing::control(pull));
         } else if let Some(fetch) = self.inbox.fetches.remove(key) {
@@ -168,7 +170,7 @@ impl Engine {
     }
 
     /// Takes out the operation that `link` names, unless it is gone.
-    fn take_awaiting(
+    pub(super) fn take_awaiting(
         &mut self,
         link: LinkId,
         id: u64,

@@ -11,6 +11,7 @@ use ucx_uct::rdma::AdapterKey;
 use ucx_uct::{Attachment, Ticket};
 
 use super::Access;
+use crate::gpu::Shared;
 
 const MAGIC: [u8; 3] = *b"UXK";
 /// The versions of the packed form. Later releases keep reading them all. The first two have no
@@ -22,12 +23,22 @@ const LENGTH_AT: usize = MAGIC.len() + 1;
 
 const SECTION_SHARING: u8 = 1;
 const SECTION_ADAPTER: u8 = 2;
+const SECTION_GPU: u8 = 8;
 
 /// Why bytes are no key.
 enum Refusal {
     Foreign,
     Format(u8),
     Damaged,
+}
+
+fn pack_rights(access: Access) -> u8 {
+    u8::from(access.read) | (u8::from(access.write) << 1)
+}
+
+fn unpack_rights([rights]: [u8; 1]) -> Access {
+    let (read, write) = (rights & 1 != 0, rights & 2 != 0);
+    Access { read, write }
 }
 
 /// What a peer needs to reach mapped memory.
@@ -42,6 +53,8 @@ pub struct RemoteKey {
     pub(super) sharing: Option<(Ticket, Access)>,
     /// How an adapter reaches it.
     pub(crate) adapter: Option<AdapterKey>,
+    /// The same for memory on a GPU.
+    pub(super) on_gpu: Option<(Shared, Access)>,
 }
 
 impl RemoteKey {
@@ -59,7 +72,12 @@ impl RemoteKey {
         if let Some((ticket, access)) = self.sharing {
             bytes.extend([SECTION_SHARING, Ticket::PACKED_LEN as u8 + 1]);
             bytes.extend(ticket.pack());
-            bytes.push(u8::from(access.read) | u8::from(access.write) << 1);
+            bytes.push(pack_rights(access));
+        }
+        if let Some((shared, access)) = self.on_gpu {
+            bytes.extend([SECTION_GPU, Shared::PACKED_LEN as u8 + 1]);
+            bytes.extend(shared.pack());
+            bytes.push(pack_rights(access));
         }
         if let Some(adapter) = self.adapter {
             bytes.extend([SECTION_ADAPTER, AdapterKey::PACKED_LEN as u8]);
@@ -124,6 +142,7 @@ impl RemoteKey {
                 (SECTION_ADAPTER, contents) => {
                     key.adapter = Some(AdapterKey::unpack(*contents.first_chunk()?))
                 }
+                (SECTION_GPU, contents) => key = key.with_gpu(contents.into())?,
                 _ => {}
             }
         }
@@ -138,13 +157,17 @@ impl RemoteKey {
             len: field()?,
             sharing: None,
             adapter: None,
+            on_gpu: None,
         })
     }
 
     fn with_sharing(mut self, mut bytes: Span<'_>) -> Option<Self> {
-        let (ticket, [rights]) = (Ticket::unpack(bytes.pop()?)?, bytes.pop()?);
-        let (read, write) = (rights & 1 != 0, rights & 2 != 0);
-        self.sharing = Some((ticket, Access { read, write }));
+        self.sharing = Some((Ticket::unpack(bytes.pop()?)?, unpack_rights(bytes.pop()?)));
+        Some(self)
+    }
+
+    fn with_gpu(mut self, mut bytes: Span<'_>) -> Option<Self> {
+        self.on_gpu = Some((Shared::unpack(&mut bytes)?, unpack_rights(bytes.pop()?)));
         Some(self)
     }
 
@@ -176,6 +199,7 @@ mod tests {
             len: 256,
             sharing: None,
             adapter: None,
+            on_gpu: None,
         };
         assert_eq!(RemoteKey::unpack(STORED.into()), Ok(key));
         assert_eq!(RemoteKey::unpack(key.pack()[..].into()), Ok(key));

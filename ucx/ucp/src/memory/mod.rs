@@ -4,6 +4,7 @@
 //! mapping of the region. So one that is out of range, or whose region is gone, touches nothing.
 
 mod key;
+mod on_gpu;
 mod reading;
 mod region;
 mod remote;
@@ -15,16 +16,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
+use ucx_abi::{UCS_MEMORY_TYPE_HOST, ucs_memory_type_t};
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 use ucx_uct::Devices;
 use ucx_uct::rdma::Registration;
 
 pub use self::key::RemoteKey;
+pub(crate) use self::on_gpu::ON_GPU;
 pub(crate) use self::reading::{Reading, Readings};
 use self::region::Region;
 pub use self::remote::RemoteMemory;
 pub(crate) use self::window::Window;
+use crate::gpu::{Gpus, Site, readable};
 use crate::wire::Target;
 
 /// Which memory to map.
@@ -41,6 +45,13 @@ pub enum Placement {
     },
     /// New, zeroed memory in the place of these bytes' pages, whether or not anything is there.
     Replace(SpanMut<'static>),
+    /// New memory of a GPU's, with any contents.
+    AllocateOnGpu {
+        /// How many bytes.
+        len: usize,
+        /// One of the context's memory types.
+        memory_type: ucs_memory_type_t,
+    },
     /// Another process's, by the key that [`Memory::export`] gave. It keeps that process's addresses.
     Exported(RemoteKey),
 }
@@ -80,23 +91,25 @@ pub(crate) struct Regions {
     table: RwLock<FxHashMap<u64, Region>>,
     /// Starts at random, so that a key used on the wrong peer finds nothing there. It is odd.
     next_id: AtomicU64,
+    gpus: Option<Arc<Gpus>>,
 }
 
-impl Default for Regions {
-    fn default() -> Self {
+impl Regions {
+    pub(crate) fn new(gpus: Option<Arc<Gpus>>) -> Self {
         Self {
+            gpus,
             table: RwLock::default(),
             next_id: AtomicU64::new(RandomState::new().hash_one(0) | 1),
         }
     }
-}
 
-impl Regions {
+    /// Whether the processor reaches a region with this id.
     fn holds(&self, id: u64) -> bool {
         self.table
             .read()
             .unwrap_or_else(PoisonError::into_inner)
-            .contains_key(&id)
+            .get(&id)
+            .is_some_and(|region| region.site().is_none())
     }
 
     /// Lends `len` bytes at `target`, which cannot be unmapped meanwhile.
@@ -130,6 +143,7 @@ pub struct Memory {
     /// Where this process sees the first byte.
     local_start: usize,
     registration: Option<Registration>,
+    memory_type: ucs_memory_type_t,
 }
 
 impl Memory {
@@ -140,13 +154,16 @@ impl Memory {
         may_share: bool,
     ) -> Result<Self> {
         let id = regions.next_id.fetch_add(2, Relaxed);
-        let region = Region::new(placement, access, may_share.then_some(id))?;
+        let region = Region::new(placement, access, may_share.then_some(id), regions.gpus())?;
+        let shared = (region.site()).and_then(|site| site.share(readable(region.bytes())));
+        let memory_type = (region.site()).map_or(UCS_MEMORY_TYPE_HOST, Site::memory_type);
         let key = RemoteKey {
             region: id,
             start: region.start,
             len: region.bytes().len() as u64,
             sharing: region.ticket().map(|ticket| (ticket, access)),
             adapter: None,
+            on_gpu: shared.map(|shared| (shared, access)),
         };
         let local_start = region.bytes().as_ptr().expose_provenance();
         regions
@@ -159,11 +176,15 @@ impl Memory {
             key,
             local_start,
             registration: None,
+            memory_type,
         })
     }
 
     /// Lets peers' adapters reach it too, where that can be done.
     pub(crate) fn register(&mut self, devices: &Devices, access: Access) {
+        if self.memory_type != UCS_MEMORY_TYPE_HOST {
+            return;
+        }
         let range = self.local_start..self.local_start + self.key.len as usize;
         self.registration = devices.register(range, access.read, access.write);
         self.key.adapter = self.registration.as_ref().map(Registration::key);
@@ -172,6 +193,11 @@ impl Memory {
     /// What a peer needs to reach the memory. It also says where the memory is.
     pub fn key(&self) -> RemoteKey {
         self.key
+    }
+
+    /// Its `UCS_MEMORY_TYPE_*`.
+    pub fn memory_type(&self) -> ucs_memory_type_t {
+        self.memory_type
     }
 
     /// Whether other processes of the host can map it.
@@ -214,7 +240,7 @@ impl Memory {
                 }
                 Ok(())
             })
-            .map_err(|_| Error::InvalidParam)
+            .or_else(|error| (error == ON_GPU).then_some(()).ok_or(Error::InvalidParam))
     }
 }
 

@@ -3,14 +3,17 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::sync::Arc;
 
 use rustix::mm::{self, Advice};
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{Attachment, SharedFile, Ticket};
 
+use super::on_gpu::{GpuBytes, ON_GPU};
 use super::reading::{Reading, Readings};
 use super::{Access, Placement, RemoteKey, Window};
+use crate::gpu::{Gpus, Site};
 
 /// Pages that we have mapped. They come and go through the C library, where memory hooks see it:
 /// the application may use them as a buffer, which a registration cache remembers.
@@ -85,6 +88,7 @@ enum Backing {
     /// With the file by which other processes map it, if they can.
     Allocated(Option<SharedFile>, Allocation),
     Imported(Attachment),
+    Gpu(GpuBytes),
 }
 
 #[derive(Debug)]
@@ -108,9 +112,15 @@ impl Region {
         placement: Placement,
         access: Access,
         shared_as: Option<u64>,
+        gpus: Option<&Arc<Gpus>>,
     ) -> Result<Self> {
         let backing = match placement {
-            Placement::Existing(bytes) => Backing::Existing(bytes),
+            Placement::Existing(bytes) => {
+                GpuBytes::existing(gpus, bytes).map_or(Backing::Existing(bytes), Backing::Gpu)
+            }
+            Placement::AllocateOnGpu { len, memory_type } => {
+                Backing::Gpu(GpuBytes::allocate(gpus, memory_type, len)?)
+            }
             Placement::Exported(key) => return Self::import(key, access),
             Placement::Allocate { len, address } => Allocation::new(len, address)?.share(shared_as),
             Placement::Replace(old) => Allocation::replacing(old)?.share(shared_as),
@@ -148,6 +158,15 @@ impl Region {
         match &self.backing {
             Backing::Existing(bytes) | Backing::Allocated(_, Allocation(bytes)) => *bytes,
             Backing::Imported(attachment) => attachment.bytes(),
+            Backing::Gpu(memory) => memory.bytes,
+        }
+    }
+
+    /// Its GPU, if it lies on one.
+    pub(super) fn site(&self) -> Option<&Site> {
+        match &self.backing {
+            Backing::Gpu(memory) => Some(&memory.site),
+            _ => None,
         }
     }
 
@@ -158,11 +177,21 @@ impl Region {
         }
     }
 
-    pub(super) fn window(&self, address: u64, len: usize, wanted: Access) -> Result<Window<'_>> {
+    /// The bytes, wherever they lie.
+    #[inline]
+    pub(super) fn checked(&self, address: u64, len: usize, wanted: Access) -> Result<Window<'_>> {
         if !self.access.covers(wanted) {
             return Err(Error::Rejected);
         }
-        let window = Window::within(self.bytes(), self.start, address, len)?;
+        Window::within(self.bytes(), self.start, address, len)
+    }
+
+    /// The bytes, for the processor.
+    pub(super) fn window(&self, address: u64, len: usize, wanted: Access) -> Result<Window<'_>> {
+        let window = self.checked(address, len, wanted)?;
+        if self.site().is_some() {
+            return Err(ON_GPU);
+        }
         if wanted.write {
             self.readings.preserve(Window(window.0).read());
         }
@@ -203,7 +232,7 @@ mod tests {
             len: 100,
             address: 0,
         };
-        let region = Region::new(placement, Access::READ, None).unwrap();
+        let region = Region::new(placement, Access::READ, None, None).unwrap();
         let refusal = |offset: i64, len, wanted| {
             region
                 .window(region.start.wrapping_add_signed(offset), len, wanted)

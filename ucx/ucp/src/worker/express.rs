@@ -18,7 +18,7 @@ impl Endpoint {
     #[inline(always)]
     fn express<T>(self, work: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
         let worker = self.worker();
-        if worker.lock.is_shared() {
+        if !worker.has_express {
             return None;
         }
         work(&mut *worker.engine.try_borrow_mut().ok()?)
@@ -156,7 +156,7 @@ impl Worker {
         buffer: SpanMut<'static>,
         notify: Notify,
     ) -> Option<Request> {
-        if self.lock.is_shared() || notify.immediate == Immediate::Required {
+        if !self.has_express || notify.immediate == Immediate::Required {
             return None;
         }
         let mut engine = self.engine.try_borrow_mut().ok()?;

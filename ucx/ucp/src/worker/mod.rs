@@ -28,6 +28,7 @@ pub use self::listener::{ClientHandler, Listener};
 pub use self::sending::TagSendMode;
 use crate::context::Context;
 use crate::engine::{ActiveMessage, ConnectionEvent, Engine, Event};
+use crate::gpu::Gpus;
 use crate::lock::Lock;
 use crate::request::{Completion, Notify, Outcome, Pool, Starting};
 
@@ -56,6 +57,9 @@ pub struct Worker {
     am_handlers: RefCell<Vec<Option<AmHandler>>>,
     listeners: RefCell<FxHashMap<ListenerId, Box<Listener>>>,
     has_strong_fences: bool,
+    /// The express calls take no lock, and do not ask where a buffer lies.
+    has_express: bool,
+    gpus: Option<Arc<Gpus>>,
     /// Present if the context asked for wake-ups. It needs no lock.
     poller: Option<Arc<Poller>>,
     address: Address,
@@ -93,6 +97,8 @@ impl Worker {
         );
         Ok(Box::pin(Self {
             pool: Pool::new(context.params().requests, lock.clone())?,
+            has_express: !lock.is_shared() && context.regions.gpus().is_none(),
+            gpus: context.regions.gpus().cloned(),
             lock,
             poller: can_sleep.then(|| Arc::clone(engine.network().poller())),
             engine: RefCell::new(engine),

@@ -14,6 +14,7 @@ impl Worker {
     /// Receives the oldest message whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub fn receive_tag(&self, tag: u64, mask: u64, sink: Sink, notify: &Notify) -> Outcome {
+        let sink = sink.placed(self.gpus.as_ref());
         let _guard = self.lock.enter();
         let needs_request = notify.immediate == Immediate::Hidden || notify.storage.is_some();
         if let (Some(buffer), false, Ok(mut engine)) =
@@ -51,6 +52,7 @@ impl Worker {
 
     /// Receives a message that was taken out of matching.
     pub fn receive_message(&self, message: Message, sink: Sink, notify: &Notify) -> Outcome {
+        let sink = sink.placed(self.gpus.as_ref());
         self.start(notify, |engine, completion| {
             engine.receive_message(message, sink, completion);
             Ok(())
@@ -86,6 +88,7 @@ impl Worker {
 
     /// Receives the data that a handler was given or offered, and lets go of it.
     pub fn receive_active(&self, data: *mut c_void, sink: Sink, notify: &Notify) -> Outcome {
+        let sink = sink.placed(self.gpus.as_ref());
         self.start(notify, |engine, completion| {
             engine.receive_active(data, sink, completion)
         })

@@ -1,5 +1,6 @@
 //! Puts, gets and atomics, and what orders them.
 
+use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::{Endpoint, Worker};
@@ -29,6 +30,8 @@ impl Endpoint {
 
     /// Several puts with one request.
     pub fn put_each(self, puts: Vec<(Source, Remote<'_>)>, notify: &Notify) -> Outcome {
+        let gpus = self.worker().gpus.as_ref();
+        let puts = Vec::from_iter(puts.into_iter().map(|(data, to)| (data.placed(gpus), to)));
         self.worker()
             .start(notify, |engine, completion| match notify.immediate {
                 Immediate::Required => Err(Error::NoResource),
@@ -38,6 +41,7 @@ impl Endpoint {
 
     /// Reads the peer's memory.
     pub fn get(self, sink: Sink, from: Remote<'_>, notify: &Notify) -> Outcome {
+        let sink = sink.placed(self.worker().gpus.as_ref());
         let buffer = sink.borrowed();
         self.attempt(
             notify,
@@ -48,6 +52,21 @@ impl Endpoint {
             },
             |engine, completion| engine.get(self.key, sink, from, completion),
         )
+    }
+
+    /// Whether a buffer may lie on a GPU, where only the driver can read it.
+    #[inline(always)]
+    pub fn has_gpus(self) -> bool {
+        self.worker().gpus.is_some()
+    }
+
+    /// Copies the operand of an atomic operation to the start of the result, from wherever it lies.
+    #[cold]
+    pub fn read_operand(self, word: Span<'static>) -> Result<[u8; 8]> {
+        let mut source = Source::contiguous(word.take(8)).placed(self.worker().gpus.as_ref());
+        let (mut bytes, len) = ([0; 8], source.remaining());
+        let is_whole = source.pack_all(SpanMut::from(&mut bytes[..])) == len;
+        is_whole.then_some(bytes).ok_or(Error::Io)
     }
 
     /// Changes one word of the peer's memory.

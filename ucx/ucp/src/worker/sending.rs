@@ -72,6 +72,7 @@ impl Endpoint {
         at_once: impl FnOnce(&mut Engine, Span<'_>, Urgency) -> Result<Attempt>,
         in_general: impl FnOnce(&mut Engine, Source, Completion) -> Result,
     ) -> Outcome {
+        let source = source.placed(self.worker().gpus.as_ref());
         let buffer = source.borrowed();
         self.attempt(
             notify,
@@ -106,6 +107,7 @@ impl Endpoint {
 
     /// Sends a tagged message, and ends only when a receive has matched it.
     pub fn send_tag_sync(self, tag: u64, source: Source, notify: &Notify) -> Outcome {
+        let source = source.placed(self.worker().gpus.as_ref());
         self.attempt(
             notify,
             |_, _| Ok(Attempt::NotSent),

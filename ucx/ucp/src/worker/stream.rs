@@ -28,6 +28,7 @@ impl Endpoint {
 
     /// Takes bytes from the partner's stream. What arrived before a failure can still be taken.
     pub fn receive_stream(self, sink: Sink, goal: StreamGoal, notify: &Notify) -> Outcome {
+        let sink = sink.placed(self.worker().gpus.as_ref());
         let may_wait = notify.immediate != Immediate::Required;
         self.worker().start(notify, |engine, completion| {
             engine.receive_stream(self.key, sink, goal, may_wait, completion)

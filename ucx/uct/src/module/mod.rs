@@ -156,6 +156,11 @@ pub fn gpus(config: &Config) -> Vec<Gpu> {
     [&CUDA, &ROCM].into_iter().filter_map(active).collect()
 }
 
+/// A number that the processes of one host have in common, whatever their namespaces, or 0.
+pub fn host_id() -> u64 {
+    crate::sys::host::locality().kernel
+}
+
 /// A sentence for each module that `UCX_TLS` asks for by name, and that is off.
 pub(crate) fn complaints(config: &Config) -> Vec<String> {
     let complaint = |known: &&Known| {

@@ -41,7 +41,7 @@ unsafe fn fetch_now<T>(
         required(result)?;
         let (endpoint, change) = (
             *borrow(ep)?,
-            atomic(opcode, value, size_of::<T>(), result.cast())?,
+            atomic(*borrow(ep)?, opcode, value, size_of::<T>(), result.cast())?,
         );
         endpoint.block_on(endpoint.atomic(change, remote(address, rkey)?, &Notify::default()))
     })
@@ -181,7 +181,7 @@ pub unsafe extern "C" fn ucp_atomic_post(
             UCP_ATOMIC_POST_OP_XOR => UCP_ATOMIC_OP_XOR,
             _ => return Err(Error::InvalidParam),
         };
-        let change = atomic(opcode, value, op_size, std::ptr::null_mut())?;
+        let change = atomic(*borrow(ep)?, opcode, value, op_size, std::ptr::null_mut())?;
         match borrow(ep)?.atomic(change, remote(remote_addr, rkey)?, &Notify::default()) {
             Outcome::Ended(result, _) => result,
             Outcome::Pending(request) => {
@@ -218,7 +218,7 @@ pub unsafe extern "C" fn ucp_atomic_fetch_nb(
             _ => return Err(Error::InvalidParam),
         };
         Ok(borrow(ep)?.atomic(
-            atomic(opcode, value, op_size, result)?,
+            atomic(*borrow(ep)?, opcode, value, op_size, result)?,
             remote(remote_addr, rkey)?,
             &on_send(cb),
         ))

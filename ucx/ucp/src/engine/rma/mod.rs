@@ -1,6 +1,7 @@
 //! Puts, gets and atomics.
 
 mod adapter;
+mod on_gpu;
 mod origin;
 mod target;
 

@@ -69,7 +69,11 @@ impl Engine {
                 .then_some(())
                 .ok_or(Error::InvalidParam)
         };
-        if let Some(result) = self.directly(endpoint, to, len, Access::WRITE, store) {
+        let mut stored = self.directly(endpoint, to, len, Access::WRITE, store);
+        if stored.is_none() && self.inbox.regions.gpus().is_some() {
+            stored = self.put_on_gpu(endpoint, &mut source, to);
+        }
+        if let Some(result) = stored {
             drop(source);
             self.finish(done, result);
             return Ok(());
@@ -154,9 +158,12 @@ impl Engine {
         completion: Completion,
     ) -> Result {
         let len = sink.room();
-        let loaded = self.directly(endpoint, from, len, Access::READ, |window| {
+        let mut loaded = self.directly(endpoint, from, len, Access::READ, |window| {
             sink.write(window.read())
         });
+        if loaded.is_none() && self.inbox.regions.gpus().is_some() {
+            loaded = self.get_on_gpu(endpoint, &mut sink, from);
+        }
         let receive = Receive { sink, completion };
         if let Some(result) = loaded {
             receive.end(result, &mut self.inbox.events);
@@ -182,6 +189,10 @@ impl Engine {
         let width = atomic.width;
         if !matches!(width, 1 | 2 | 4 | 8) || at.address & u64::from(width - 1) != 0 {
             return Err(refuse_word(width, at.address));
+        }
+        let reply = self.inbox.regions.gpus().zip(atomic.result);
+        if reply.is_some_and(|(gpus, word)| gpus.locate(word.as_ptr(), word.len()).is_some()) {
+            return Ok(Attempt::NotSent);
         }
         Attempt::of(
             self.directly(endpoint, at, width.into(), atomic.access(), |window| {
@@ -218,15 +229,8 @@ impl Engine {
             fetch,
         };
         if let Some(result) = result {
-            return self.ask(
-                endpoint,
-                at,
-                Receive {
-                    sink: Sink::contiguous(result),
-                    completion,
-                },
-                header,
-            );
+            let sink = Sink::contiguous(result).placed(self.inbox.regions.gpus());
+            return self.ask(endpoint, at, Receive { sink, completion }, header);
         }
         let link = self.path(endpoint)?.link;
         self.count_write(endpoint, link);

@@ -1,7 +1,7 @@
 //! Carrying out a peer's puts, gets and atomics, and taking the answers to ours.
 
 use slotmap::Key;
-use ucx_ucs::span::{HeapBytes, Span};
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, MAX_MESSAGE};
 
@@ -10,7 +10,7 @@ use crate::datatype::Source;
 use crate::engine::inbox::{Destination, Fetch, Inbox, Violation};
 use crate::engine::outbox::{Done, Outgoing};
 use crate::engine::{EndpointKey, Step, ack};
-use crate::memory::{Access, Readings};
+use crate::memory::{Access, ON_GPU, Readings};
 use crate::wire::{Header, Target};
 
 impl Inbox {
@@ -27,6 +27,10 @@ impl Inbox {
                 window.0.copy_from(data);
                 Ok(())
             });
+        let written = match written {
+            Err(ON_GPU) => self.write_gpu(target, data),
+            other => other,
+        };
         written.unwrap_or_else(|error| self.refuse_write(link, error));
     }
 
@@ -45,6 +49,10 @@ impl Inbox {
         let allowed = self.regions.access(target, len, Access::WRITE, |_| {
             Ok(Destination::Region(target))
         });
+        let allowed = match allowed {
+            Err(ON_GPU) => Ok(Destination::Gpu(target, Vec::new())),
+            other => other,
+        };
         let destination = allowed
             .inspect_err(|&error| self.refuse_write(link, error))
             .unwrap_or(Destination::Discard);
@@ -72,6 +80,10 @@ impl Inbox {
                     .inspect(|readings| readings.watch(&reading));
                 Source::mapped(reading)
             }),
+        };
+        let source = match source {
+            Err(ON_GPU) => self.read_gpu(target, len),
+            other => other,
         };
         match source {
             Ok(source) => {
@@ -109,9 +121,15 @@ impl Inbox {
                     read: fetch != 0,
                     write: true,
                 };
-                self.regions.access(target, width.into(), wanted, |window| {
+                let old = self.regions.access(target, width.into(), wanted, |window| {
                     window.apply(op, operand, compare)
-                })
+                });
+                match old {
+                    Err(ON_GPU) => {
+                        self.apply_on_gpu((target, width, wanted), (op, operand, compare))
+                    }
+                    other => other,
+                }
             });
         match (old, fetch) {
             (Ok(_), 0) => {}
@@ -131,14 +149,12 @@ impl Inbox {
         let Some(Fetch { receive, .. }) = self.take_fetch(link, fetch) else {
             return;
         };
-        if let Some(buffer) = receive
-            .sink
-            .borrowed()
-            .filter(|buffer| matches!(buffer.len(), 1 | 2 | 4 | 8))
-        {
-            store_word(buffer, value);
-        }
-        receive.end(Ok(()), &mut self.events);
+        let width @ (1 | 2 | 4 | 8) = receive.sink.room() else {
+            return receive.end(Ok(()), &mut self.events);
+        };
+        let mut word = [0; 8];
+        store_word(SpanMut::from(&mut word[..width]), value);
+        receive.fill(Span::from(&word[..width]), &mut self.events);
     }
 
     /// What comes next may tell someone that the memory is free to change.

@@ -59,6 +59,18 @@ impl Reading {
         self.filled >= self.goal.least(self.filled + self.receive.sink.room())
     }
 
+    /// Moves the start of an element to `spare`, if the buffer is on a GPU.
+    fn take_back_from_gpu(&mut self, spare: &mut Vec<u8>) -> Result {
+        match (self.goal, self.receive.sink.on_gpu()) {
+            (StreamGoal::Elements(size @ 2..), Some(room)) if self.filled % size != 0 => {
+                let part = self.filled % size;
+                self.filled -= part;
+                room.read_back(part, spare)
+            }
+            _ => Ok(()),
+        }
+    }
+
     #[inline(always)]
     fn end(self, result: Result, events: &mut Events) {
         self.receive.completion.set_info(0, self.filled);
@@ -257,7 +269,8 @@ impl Stream {
                     .append_to(&mut spare);
                 reading.filled = whole;
             }
-            reading.end(Ok(()), events);
+            let result = reading.take_back_from_gpu(&mut spare);
+            reading.end(result, events);
             self.take_in(Span::from(&spare[..]), events);
         }
     }

@@ -1,0 +1,187 @@
+/* What only GPUs bring: kinds of memory, several devices, contexts and mappings between processes. */
+#include "../../conformance/harness/window.h"
+
+/* It goes by rendezvous, and fills a staging buffer more than twice. */
+#define LONG (MIB + 300007)
+
+static void pass(ucp_tag_t tag, size_t size)
+{
+    SENDER ? send_message(EP, tag, size) : receive_message(tag, size);
+}
+
+CASE(every_pair_of_kinds)
+{
+    static const size_t sizes[] = {5, 40001, LONG};
+    for (kind_t from = 0; from < KINDS; from++) {
+        for (kind_t to = 0; to < KINDS; to++) {
+            for (size_t i = 0; i < LENGTH(sizes) && gpu_has(from) && gpu_has(to); i++) {
+                note("%zu bytes from %s to %s", sizes[i], kind_names[from], kind_names[to]);
+                place_buffers(SENDER ? from : to, me.rank);
+                pass((from * KINDS + to) * LENGTH(sizes) + i, sizes[i]);
+            }
+        }
+    }
+}
+
+CASE(a_reused_address_has_its_new_contents_and_kind)
+{
+    for (ucp_tag_t tag = 0; tag < 8; tag++) {
+        place_buffers(SENDER && tag % 4 == 2 ? MANAGED : DEVICE, me.rank + tag / 4);
+        pass(tag, LONG);
+        BARRIER();
+    }
+}
+
+CASE(many_allocations_are_on_their_way_at_once)
+{
+    enum { COUNT = 40, SIZE = 600000 };
+    op_t ops[COUNT];
+    for (int i = 0; i < COUNT; i++) {
+        place_buffers(DEVICE, me.rank + i);
+        SENDER ? start_send(&ops[i], EP, i, SIZE, i) : start_receive(&ops[i], i, EXACT, SIZE);
+    }
+    for (int i = 0; i < COUNT; i++)
+        SENDER ? finish_send(&ops[i]) : finish_receive(&ops[i], i, SIZE, i);
+}
+
+CASE(one_list_spans_the_host_and_two_devices)
+{
+    static const kind_t kinds[] = {HOST, DEVICE, MANAGED, PINNED, DEVICE};
+    ucp_dt_iov_t list[LENGTH(kinds)];
+    for (size_t i = 0; i < LENGTH(list); i++) {
+        place_buffers(kinds[(i + me.rank) % LENGTH(kinds)], i);
+        size_t size = 1 + i * 200003;
+        list[i] = (ucp_dt_iov_t){SENDER ? filled(size, i) : blank(size), size};
+    }
+    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                  .datatype = ucp_dt_make_iov()};
+    OK(await_request(SENDER ? ucp_tag_send_nbx(EP, list, LENGTH(list), 1, &params)
+                            : ucp_tag_recv_nbx(me.worker, list, LENGTH(list), 1, EXACT, &params)));
+    for (size_t i = 0; i < LENGTH(list); i++) {
+        if (RECEIVER)
+            verify(list[i].buffer, list[i].length, i);
+        discard(list[i].buffer);
+    }
+}
+
+CASE(the_threads_device_stays_as_it_was)
+{
+    place_buffers(DEVICE, 0);
+    int before = gpu_current();
+    pass(1, LONG);
+    EQUAL(gpu_current(), before);
+    BARRIER();
+    gpu_select(gpu_count() - 1);
+    pass(2, 100);
+    pass(3, LONG);
+    EQUAL(gpu_current(), gpu_count() - 1);
+}
+
+/* The last reset leaves the library to clean up after a context that is gone. */
+CASE(a_device_is_reset_between_transfers, .needs_processes = true)
+{
+    place_buffers(DEVICE, 0);
+    for (ucp_tag_t tag = 0; tag < 6; tag += 2) {
+        pass(tag, 100);
+        pass(tag + 1, LONG);
+        BARRIER();
+        gpu_reset(0);
+    }
+}
+
+/* The sender gives up after each further turn of both sides, until the transfer is over first. */
+CASE(a_forced_close_never_delivers_other_bytes, .needs_processes = true, .handle_errors = true)
+{
+    place_buffers(DEVICE, me.rank);
+    greet();
+    for (ucp_tag_t turns = 0; turns < 14; turns++) {
+        note("%d turns", (int)turns);
+        op_t op;
+        if (RECEIVER) {
+            await_arrival(turns);
+            start_receive(&op, turns, EXACT, LONG);
+            tell_number(PEER, 0);
+            progress_when_told();
+            if (await(&op) == UCS_OK)
+                verify(op.buffer, LONG, turns);
+        } else {
+            ucp_ep_h endpoint = new_endpoint(PEER);
+            start_sync_send(&op, endpoint, turns, LONG, turns);
+            hear_number(PEER);
+            for (ucp_tag_t turn = 0; turn < turns; turn++) {
+                progress();
+                tell_number(PEER, true);
+                hear_number_idle(PEER);
+            }
+            OK(close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE));
+            await(&op);
+            memset(op.buffer, 0, LONG);
+            tell_number(PEER, false);
+        }
+        BARRIER();
+        discard(op.buffer);
+    }
+}
+
+RMA_CASE(an_atomic_has_its_operand_and_its_reply_on_a_gpu)
+{
+    for (kind_t kind = HOST; kind <= DEVICE; kind += DEVICE) {
+        place_buffers(OWNER ? kind : DEVICE, me.rank);
+        window_t window = open_window(ALLOCATED, 8);
+        if (!OWNER) {
+            uint64_t first = UINT64_MAX / 255 * BLANK, words[] = {first, 7};
+            uint64_t *on_gpu = memcpy(allocate_buffer(sizeof words), words, sizeof words);
+            OK(await_request(start_atomic(&window, 0, UCP_ATOMIC_OP_CSWAP, 8, on_gpu, on_gpu + 1,
+                                          no_params)));
+            memcpy(words, on_gpu, sizeof words);
+            EQUAL(words[1], first);
+            EQUAL(fetch_and_add(&window, 0, 1), 7);
+            free(on_gpu);
+        }
+        close_window(&window);
+    }
+}
+
+RMA_CASE(mapped_memory_has_a_type_and_no_pointer)
+{
+    ucp_context_attr_t context = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+    OK(ucp_context_query(me.context, &context));
+    for (kind_t kind = HOST; kind <= MANAGED; kind++) {
+        place_buffers(kind, 0);
+        CHECK(context.memory_types >> buffer_type() & 1);
+        FOR_EACH_ORIGIN(origin) {
+            window_t window = open_window(origin, 100);
+            void *pointer;
+            if (OWNER)
+                EQUAL(query_memory(window.handle).mem_type, buffer_type());
+            else if (kind >= DEVICE)
+                STATUS(ucp_rkey_ptr(window.key, window.address, &pointer), UCS_ERR_UNREACHABLE);
+            close_window(&window);
+        }
+    }
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS |
+                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+        .length = 100,
+        .flags = UCP_MEM_MAP_ALLOCATE,
+        .memory_type = gpu_is_cuda() ? UCS_MEMORY_TYPE_ROCM : UCS_MEMORY_TYPE_CUDA,
+    };
+    ucp_mem_h handle;
+    STATUS(ucp_mem_map(me.context, &params, &handle), UCS_ERR_UNSUPPORTED);
+}
+
+RMA_CASE(an_access_beyond_a_gpus_region_touches_nothing)
+{
+    enum { SIZE = 70001 };
+    place_buffers(DEVICE, me.rank);
+    uint8_t *buffer = OWNER ? blank(SIZE) : filled(SIZE, 1);
+    window_t window = share_window(OWNER ? map_memory(buffer, SIZE, 0) : NULL);
+    for (int offset = -1; offset <= 1 && !OWNER; offset += 2) {
+        ucs_status_t started = put(&window, offset, buffer, SIZE), flushed = flush(&window);
+        STATUS(started == UCS_OK ? flushed : started, UCS_ERR_INVALID_ADDR);
+        STATUS(get(&window, offset, buffer, SIZE), UCS_ERR_INVALID_ADDR);
+    }
+    close_window(&window);
+    CHECK(!OWNER || is_blank(buffer, SIZE));
+    discard(buffer);
+}
