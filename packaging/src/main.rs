@@ -5,6 +5,7 @@ mod dist;
 mod elf;
 mod exchange;
 mod files;
+mod gpu_kit;
 mod headers;
 mod install;
 mod interrupt;
@@ -60,6 +61,8 @@ enum Task {
     Test(test::Options),
     /// Measure this library beside upstream's UCX
     Bench(bench::Options),
+    /// Make a folder that tests the GPU modules on a host without Rust or a network
+    GpuKit(gpu_kit::Options),
     /// List the architectures of ci/matrix.toml
     Matrix,
     /// Fetch upstream's UCX for comparison, and print its prefix
@@ -87,6 +90,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         Task::Install(options) => install::run(&workspace, options),
         Task::Test(options) => return test::run(&workspace, &options),
         Task::Bench(options) => bench::run(&workspace, &options),
+        Task::GpuKit(options) => gpu_kit::run(&workspace, options),
         Task::Matrix => matrix::print(),
         Task::Upstream => {
             let upstream = provision::upstream::locate(&workspace)?;

@@ -1,4 +1,6 @@
 //! The GPU modules, on a fake driver and on the vendors' libraries without a GPU.
 
+mod conformance;
 mod loading;
+mod tools;
 mod transferbench;

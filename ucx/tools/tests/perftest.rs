@@ -301,10 +301,10 @@ fn a_batch_skips_what_cannot_run_and_refuses_a_mistake() {
         run(&mut perftest(&home, "self", "-l -n 5 -b batch"))
     };
     let outcome =
-        batch(b"a -t tag_lat -m cuda\nb -t put_bw\nc -K mlx5_0:1\nd -t ucp_add -s 3\ne -t tag_bw");
+        batch(b"a -t tag_lat -m gaudi\nb -t put_bw\nc -K mlx5_0:1\nd -t ucp_add -s 3\ne -t tag_bw");
     assert!(outcome.stdout.contains("\n+e-------------+"), "{outcome:?}");
     for reason in [
-        "a: cuda memory is not",
+        "a: gaudi memory is not",
         "b: put_bw is a UCT test",
         "c: -K (",
         "d: ucp_add needs",
@@ -415,9 +415,9 @@ fn bad_requests_are_refused_with_the_cause() {
         ("--local -t am_lat -x self", 1, "self needs -l"),
         ("-l -t tag_lat -x posix", 1, "UCX_TLS chooses and not -x"),
         (
-            "-l -t tag_bw -m host,cuda",
+            "-l -t tag_bw -m host,gaudi",
             2,
-            "cuda memory is not implemented",
+            "gaudi memory is not implemented",
         ),
         ("-l -t tag_bw -T 257", 2, "from 1 to 256 threads"),
         ("-l --local -t tag_bw", 2, "cannot be used with"),

@@ -39,6 +39,18 @@ pub struct Device {
     pub bytes: u64,
 }
 
+impl std::fmt::Display for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} at {}, with {} MiB",
+            self.name,
+            self.bus,
+            self.bytes >> 20
+        )
+    }
+}
+
 /// Where an address lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]

@@ -44,6 +44,18 @@ pub struct Off {
     remedy: String,
 }
 
+impl Off {
+    /// What is missing or wrong.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// What to do about it.
+    pub fn remedy(&self) -> &str {
+        &self.remedy
+    }
+}
+
 impl Known {
     /// The module's table, if a context with these settings should use it. Nothing is said if not.
     pub fn for_context(&self, config: &Config) -> Option<&'static Module> {

@@ -17,6 +17,7 @@ pub fn find(config: &Config, only: Option<&str>) -> Result<Vec<Resource>> {
         net_devices,
         ..config.clone()
     });
+    resources.extend(crate::gpus::resources(config));
 
     if let Some(wanted) = only {
         let mut present: Vec<_> = resources.iter().map(|r| r.transport).collect();

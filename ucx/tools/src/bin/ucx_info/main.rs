@@ -2,6 +2,7 @@
 
 mod devices;
 mod doctor;
+mod gpus;
 mod memcpy;
 mod modules;
 mod report;

@@ -14,7 +14,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::rdma::Access;
 use ucx_uct::{LinkId, MAX_MESSAGE};
 
-use super::{Atomic, Remote, store_word};
+use super::{Atomic, Remote};
 use crate::datatype::{Sink, Source};
 use crate::engine::inbox::Receive;
 use crate::engine::outbox::{Attempt, Done};
@@ -335,12 +335,13 @@ impl Engine {
             }
             Operation::Copied(_) => {}
             Operation::Get(sink, completion) => Receive { sink, completion }.end(result, events),
-            Operation::Atomic(atomic, completion) => {
-                if let Some((word, old)) = atomic.result.zip(outcome.ok()) {
-                    store_word(word, old);
+            Operation::Atomic(atomic, completion) => match atomic.result.zip(outcome.ok()) {
+                Some((word, old)) => {
+                    let sink = Sink::contiguous(word).placed(self.inbox.regions.gpus());
+                    Receive { sink, completion }.fill(old.to_ne_bytes()[..].into(), events);
                 }
-                events.complete(completion, result);
-            }
+                None => events.complete(completion, result),
+            },
         }
     }
 

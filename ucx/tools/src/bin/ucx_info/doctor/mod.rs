@@ -1,6 +1,7 @@
 //! `--doctor`: tries everything, and says what works, what does not, why, and what to change.
 
 mod finding;
+mod gpus;
 mod host;
 mod rdma;
 mod transports;
@@ -19,6 +20,7 @@ const EXAMINERS: &[fn(&Config) -> Vec<Finding>] = &[
     transports::shared_memory,
     transports::tcp,
     rdma::ports,
+    gpus::modules,
     host::limits,
 ];
 

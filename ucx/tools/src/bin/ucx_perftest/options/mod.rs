@@ -13,7 +13,7 @@ use clap::{ArgGroup, Args, Parser};
 use rustix::thread::CpuSet;
 
 pub use self::catalog::{Operation, Shape, Test};
-pub use self::plan::{Layout, Plan, StreamReceive, ThreadMode, WaitMode, name};
+pub use self::plan::{Layout, MemoryType, Plan, StreamReceive, ThreadMode, WaitMode, name};
 pub use self::schedule::{Job, Schedule};
 use self::values::{Sweep, parse_rank, parse_sweep};
 

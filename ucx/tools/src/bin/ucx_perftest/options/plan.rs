@@ -3,7 +3,7 @@
 use clap::{Parser, ValueEnum};
 
 use super::catalog::{self, Operation, Shape, Test};
-use super::values::{self, HostMemory, MAX_BYTES, Pieces};
+use super::values::{self, MAX_BYTES, Pieces};
 
 /// With `--validate` each operation in flight has a buffer, and all of them get this much.
 const MAX_WINDOW_BYTES: usize = 1 << 30;
@@ -37,10 +37,11 @@ pub struct Plan {
     /// The distance between the starts of an iov's pieces; with 0 they follow each other
     #[arg(short = 'i', default_value = "0", value_parser = values::parse_bytes)]
     pub stride: usize,
-    /// The memory type, or the sender's and the receiver's: only host
+    /// The memory type, or the sender's and the receiver's: host, cuda, cuda-managed, rocm or
+    /// rocm-managed
     #[arg(short = 'm', value_name = "TYPES", default_value = "host")]
     #[arg(value_parser = values::parse_memory_types)]
-    memory: HostMemory,
+    pub memory: (MemoryType, MemoryType),
     /// Threads on each side, each with a worker of its own
     #[arg(short = 'T', default_value = "1", value_parser = values::parse_threads)]
     pub threads: u16,
@@ -225,6 +226,8 @@ impl Plan {
         let is_active = test.operation == Operation::Active;
         if self.transport.is_none() {
             Err("is a UCT test, and needs a transport, as in -x posix")
+        } else if self.memory != (MemoryType::Host, MemoryType::Host) {
+            Err("is a UCT test, and needs -m host")
         } else if layout == Layout::Iov {
             Err("is a UCT test, and needs -D short, shortiov, bcopy or zcopy")
         } else if self.threads > 1 || self.wait_mode == WaitMode::Sleep {
@@ -247,6 +250,7 @@ impl Plan {
             format!("-s{}", sizes.join(",")),
             format!("-O{}", self.outstanding),
             format!("-D{},{}", name(self.layouts.0), name(self.layouts.1)),
+            format!("-m{},{}", name(self.memory.0), name(self.memory.1)),
             format!("-i{}", self.stride),
             format!("-T{}", self.threads),
             format!("-M{}", name(self.thread_mode)),
@@ -318,6 +322,16 @@ enum AsyncMode {
     Signal,
 }
 
+/// With the numbers of `UCS_MEMORY_TYPE_*`.
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum MemoryType {
+    Host = 0,
+    Cuda = 1,
+    CudaManaged = 2,
+    Rocm = 3,
+    RocmManaged = 4,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum ThreadMode {
     Single,
@@ -346,7 +360,7 @@ mod tests {
 
     #[test]
     fn the_server_gets_the_whole_plan() {
-        let everything = "-t stream_bw -s 1k:3,5 -n 7 -w 0 -O 9 -D iov,contig -i 2k -m host -T 2 \
+        let everything = "-t stream_bw -s 1k:3,5 -n 7 -w 0 -O 9 -D iov,contig -i 2k -m cuda -T 2 \
                           -M multi -C -U -r recv_data -H 3 -y -z -B -o -I -E sleep -e --validate \
                           -x tcp -d lo -W 5 -A signal";
         let flags = everything.split(' ').filter(|word| word.starts_with('-'));

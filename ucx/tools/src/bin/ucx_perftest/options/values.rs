@@ -5,7 +5,7 @@ use std::{fmt, iter};
 use clap::ValueEnum;
 use ucx_ucs::config::Size;
 
-use super::Layout;
+use super::{Layout, MemoryType};
 
 pub const MAX_BYTES: usize = 4 << 30;
 const TOO_LARGE: &str = "a message has at most 4G bytes";
@@ -99,17 +99,18 @@ pub fn parse_layouts(text: &str) -> Result<(Layout, Layout), Refusal> {
     Ok((layout(sender)?, layout(receiver)?))
 }
 
-/// The only kind of memory that there is.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct HostMemory;
-
-pub fn parse_memory_types(text: &str) -> Result<HostMemory, Refusal> {
-    let others = "cuda cuda-managed rocm rocm-managed rdma ze-host ze-device ze-managed gaudi";
-    match text.splitn(2, ',').find(|name| !is_among(name, "host")) {
-        None => Ok(HostMemory),
-        Some(name) if is_among(name, others) => Err(Unsupported(format!("{name} memory")).into()),
-        Some(_) => Err("the only memory type is host".into()),
-    }
+pub fn parse_memory_types(text: &str) -> Result<(MemoryType, MemoryType), Refusal> {
+    let memory = |name| match MemoryType::from_str(name, true) {
+        Ok(memory) => Ok(memory),
+        Err(_) if is_among(name, "rdma ze-host ze-device ze-managed gaudi") => {
+            Err(Refusal::from(Unsupported(format!("{name} memory"))))
+        }
+        Err(_) => {
+            Err("the memory types are host, cuda, cuda-managed, rocm and rocm-managed".into())
+        }
+    };
+    let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
+    Ok((memory(sender)?, memory(receiver)?))
 }
 
 pub fn parse_threads(text: &str) -> Result<u16, Refusal> {

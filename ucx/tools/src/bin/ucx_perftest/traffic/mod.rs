@@ -17,7 +17,6 @@ use self::waiter::Waiter;
 use crate::control::Control;
 use crate::measure::{Measured, Meter, Report};
 use crate::options::{Operation, Plan, Shape};
-use crate::pattern;
 use crate::ucp::{Context, Endpoint, Remote, Worker};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -149,7 +148,7 @@ impl Side<'_> {
         let waiter = Waiter::new(self, worker, thread);
         worker.outgoing.fill(0);
         if let (Some(target), Operation::Get) = (&worker.target, self.plan.test().operation) {
-            pattern::fill(target.message(), 0, 0);
+            target.fill();
         }
         let endpoint = Endpoint::new(
             worker,

@@ -73,7 +73,7 @@ impl<'a> OneSided<'a> {
         );
         flights.drain()?;
         if number == 0 {
-            outgoing.last_byte(0).inspect(|byte| byte.set(*mark));
+            outgoing.set_last_byte(0, *mark);
             return flights.add(self.remote.put(0), Expect::Nothing);
         }
         outgoing.fill(number);

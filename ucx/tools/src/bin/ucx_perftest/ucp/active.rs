@@ -76,6 +76,7 @@ impl Inbox {
                     unsafe { ptr::copy(part.as_ptr(), address(piece).cast(), part.len()) };
                 }
             }
+            buffer.upload(0);
         }
     }
 }

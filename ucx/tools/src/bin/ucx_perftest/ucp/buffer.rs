@@ -7,7 +7,8 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use ucx_abi::*;
 
-use crate::options::{Layout, Plan};
+use super::gpu::Original;
+use crate::options::{Layout, MemoryType, Plan};
 use crate::pattern;
 
 const PAGE: usize = 4096;
@@ -16,6 +17,8 @@ const CACHE_LINE: usize = 64;
 /// Room for one message in each slot. Message `n` uses slot `n`, counted round and round.
 pub struct Buffer {
     storage: Vec<Cell<u8>>,
+    /// What the library is given in place of the storage, if that is only a copy.
+    on_gpu: Option<Original>,
     start: usize,
     slots: u64,
     pitch: usize,
@@ -28,7 +31,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// A page-aligned buffer of zeroes, with every page touched.
-    pub fn new(plan: &Plan, layout: Layout) -> Result<Self> {
+    pub fn new(plan: &Plan, layout: Layout, memory: MemoryType) -> Result<Self> {
         let is_iov = layout == Layout::Iov && !plan.test().operation.is_atomic();
         let whole = [plan.message_size()];
         let (mut pieces, mut next) = (Vec::new(), 0);
@@ -46,6 +49,7 @@ impl Buffer {
         storage.resize(start + size, Cell::new(0));
 
         let mut buffer = Self {
+            on_gpu: Original::allocate(memory, &storage[start..])?,
             storage,
             start,
             slots: plan.slots() as u64,
@@ -57,7 +61,7 @@ impl Buffer {
         if is_iov {
             let pieces = (0..buffer.slots).flat_map(|slot| buffer.pieces(slot));
             let entry = |(_, piece): (_, &[_])| ucp_dt_iov_t {
-                buffer: address(piece),
+                buffer: buffer.address(piece),
                 length: piece.len(),
             };
             buffer.iov = pieces.map(entry).collect();
@@ -69,6 +73,29 @@ impl Buffer {
 
     pub(super) fn all(&self) -> &[Cell<u8>] {
         &self.storage[self.start..]
+    }
+
+    /// Where the library finds a part of the storage.
+    #[inline]
+    pub(super) fn address(&self, part: &[Cell<u8>]) -> *mut c_void {
+        (self.on_gpu.as_ref()).map_or(address(part), |original| original.address(part))
+    }
+
+    /// Passes on what has been written to a slot.
+    #[inline]
+    pub(super) fn upload(&self, number: u64) {
+        if let Some(original) = &self.on_gpu {
+            self.pieces(number)
+                .for_each(|(_, piece)| original.upload(piece));
+        }
+    }
+
+    #[inline]
+    fn download(&self, number: u64) {
+        if let Some(original) = &self.on_gpu {
+            self.pieces(number)
+                .for_each(|(_, piece)| original.download(piece));
+        }
     }
 
     #[inline]
@@ -94,24 +121,32 @@ impl Buffer {
     pub fn fill(&self, number: u64) {
         self.pieces(number)
             .for_each(|(at, piece)| pattern::fill(piece, number, at));
+        self.upload(number);
     }
 
     pub fn clear(&self, number: u64) {
         self.pieces(number)
             .flat_map(|(_, piece)| piece)
             .for_each(|byte| byte.set(0));
+        self.upload(number);
     }
 
     /// Whether the slot of message `number` holds message `contents`.
     pub fn holds(&self, number: u64, contents: u64) -> bool {
+        self.download(number);
         self.pieces(number)
             .all(|(at, piece)| pattern::matches(piece, contents, at))
     }
 
-    pub fn last_byte(&self, number: u64) -> Option<&Cell<u8>> {
-        self.pieces(number)
-            .filter_map(|(_, piece)| piece.last())
-            .last()
+    #[inline]
+    pub fn set_last_byte(&self, number: u64, value: u8) {
+        let pieces = self.pieces(number);
+        if let Some(byte) = pieces.filter_map(|(_, piece)| piece.last()).last() {
+            byte.set(value);
+            if let Some(original) = &self.on_gpu {
+                original.upload(std::slice::from_ref(byte));
+            }
+        }
     }
 
     /// The message of an atomic test, which is one word of 4 or 8 bytes.
@@ -133,11 +168,13 @@ impl Buffer {
             .iter()
             .zip(values)
             .for_each(|(byte, &value)| byte.set(value));
+        self.upload(number);
     }
 
     /// Whether the word is `value`, as far as its width goes.
     #[inline]
     pub fn has_word(&self, number: u64, value: u64) -> bool {
+        self.download(number);
         match self.word_bytes(number) {
             bytes @ [_, _, _, _] => bytes.iter().map(Cell::get).eq((value as u32).to_ne_bytes()),
             bytes => bytes.iter().map(Cell::get).eq(value.to_ne_bytes()),
@@ -150,7 +187,7 @@ impl Buffer {
         let (slot, count) = (self.slot(number), self.pieces.len());
         match self.iov.is_empty() {
             true => (
-                address(&self.all()[slot * self.pitch..]),
+                self.address(&self.all()[slot * self.pitch..]),
                 self.pieces[0].len(),
             ),
             false => (self.iov[slot * count..].as_ptr().cast_mut().cast(), count),

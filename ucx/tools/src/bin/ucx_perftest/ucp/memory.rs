@@ -10,10 +10,12 @@ use anyhow::{Context as _, Result};
 use ucx_abi::*;
 use ucx_capi::*;
 
-use super::buffer::{Buffer, address};
+use super::buffer::Buffer;
 use super::endpoint::padded;
+use super::gpu::{Original, gpu_of};
 use super::{Context, Endpoint, Owned, Request, Started, cells, check};
 use crate::options::Plan;
+use crate::pattern;
 
 pub(super) struct Mapping<'c> {
     context: &'c Context,
@@ -21,13 +23,19 @@ pub(super) struct Mapping<'c> {
 }
 
 impl<'c> Mapping<'c> {
-    /// Allocates if `address` is null.
+    /// Allocates the receiver's type of memory if `address` is null.
     fn new(context: &'c Context, plan: &Plan, address: *mut c_void, length: usize) -> Result<Self> {
         let flag = |is_set, flag| if is_set { flag } else { 0 };
         let params = ucp_mem_map_params_t {
             field_mask: UCP_MEM_MAP_PARAM_FIELD_ADDRESS
                 | UCP_MEM_MAP_PARAM_FIELD_LENGTH
-                | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                | UCP_MEM_MAP_PARAM_FIELD_FLAGS
+                | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+            memory_type: if address.is_null() {
+                plan.memory.1 as _
+            } else {
+                UCS_MEMORY_TYPE_UNKNOWN
+            },
             address,
             length,
             flags: flag(address.is_null(), UCP_MEM_MAP_ALLOCATE)
@@ -50,7 +58,12 @@ impl<'c> Mapping<'c> {
         if buffer.all().is_empty() {
             return Ok(None);
         }
-        let mapping = Self::new(context, plan, address(buffer.all()), buffer.all().len())?;
+        let mapping = Self::new(
+            context,
+            plan,
+            buffer.address(buffer.all()),
+            buffer.all().len(),
+        )?;
         buffer.param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
         buffer.param.memh = mapping.handle;
         Ok(Some(mapping))
@@ -66,6 +79,8 @@ impl Drop for Mapping<'_> {
 
 /// Room for one message and a byte after it, which the library allocates and the peer reaches.
 pub struct Target<'c> {
+    /// With the host's copy of it.
+    on_gpu: Option<(Original, Vec<Cell<u8>>)>,
     mapping: Mapping<'c>,
     start: *mut c_void,
     size: usize,
@@ -80,11 +95,18 @@ impl<'c> Target<'c> {
             ..Default::default()
         };
         // SAFETY: the mapping is live, and has this many bytes at the address that it reports.
-        unsafe {
+        let on_gpu = unsafe {
             check(ucp_mem_query(mapping.handle, &mut attributes))?;
-            attributes.address.cast::<u8>().write_bytes(0, size + 1);
-        }
+            if let Some(gpu) = gpu_of(plan.memory.1)? {
+                let copy = vec![Cell::new(0); size + 1];
+                Some((Original::at(gpu, attributes.address as usize, &copy)?, copy))
+            } else {
+                attributes.address.cast::<u8>().write_bytes(0, size + 1);
+                None
+            }
+        };
         Ok(Self {
+            on_gpu,
             mapping,
             start: attributes.address,
             size,
@@ -93,14 +115,30 @@ impl<'c> Target<'c> {
 
     /// The message, for use while the peer leaves it alone.
     pub fn message(&self) -> &[Cell<u8>] {
+        if let Some((original, copy)) = &self.on_gpu {
+            original.download(copy);
+            return &copy[..self.size];
+        }
         // SAFETY: the bytes last as long as the mapping.
         unsafe { cells(self.start, self.size) }
+    }
+
+    /// Makes it hold message 0.
+    pub fn fill(&self) {
+        pattern::fill(self.message(), 0, 0);
+        if let Some((original, copy)) = &self.on_gpu {
+            original.upload(copy);
+        }
     }
 
     /// A byte that the peer may be writing.
     #[inline]
     pub fn poll(&self, offset: usize) -> u8 {
         assert!(offset <= self.size);
+        if let Some((original, copy)) = &self.on_gpu {
+            original.download(&copy[offset..=offset]);
+            return copy[offset].get();
+        }
         // SAFETY: the byte lies in the mapping.
         unsafe { AtomicU8::from_ptr(self.start.cast::<u8>().add(offset)) }.load(Acquire)
     }

@@ -4,6 +4,7 @@
 mod active;
 mod buffer;
 mod endpoint;
+mod gpu;
 mod memory;
 mod request;
 
@@ -61,6 +62,8 @@ unsafe impl Sync for Context {}
 
 impl Context {
     pub fn new(plan: &Plan) -> Result<Self> {
+        // A context takes the modules whose drivers are there by then.
+        gpu::gpu_of(plan.memory.0).and(gpu::gpu_of(plan.memory.1))?;
         let operation = match plan.test().operation {
             Operation::Tag | Operation::TagSync => 0,
             Operation::Stream => UCP_FEATURE_STREAM,
@@ -100,8 +103,8 @@ pub struct Worker<'c> {
 
 impl<'c> Worker<'c> {
     pub fn new(context: &'c Context, plan: &Plan) -> Result<Self> {
-        let mut outgoing = Buffer::new(plan, plan.layouts.0)?;
-        let mut incoming = Buffer::new(plan, plan.layouts.1)?;
+        let mut outgoing = Buffer::new(plan, plan.layouts.0, plan.memory.0)?;
+        let mut incoming = Buffer::new(plan, plan.layouts.1, plan.memory.1)?;
         let mut mappings = Vec::new();
         if plan.passes_handles {
             mappings.extend(Mapping::attach(context, plan, &mut outgoing)?);
