@@ -64,3 +64,25 @@ wait
 for test in tag_lat tag_bw ucp_put_bw ucp_get; do
     step "ucx_perftest $test" ucx_perftest --local -m "$vendor" -t "$test" -s 1M -n 200
 done
+
+# transfer TITLE LINE; an executor that needs what this host lacks is skipped.
+transfer() {
+    local refusal
+    refusal=$(ucx_transferbench dryrun 64M "$2" 2>&1 >/dev/null)
+    if [[ $refusal == *"cannot use GPU"* ]]; then
+        echo "skip $1: ${refusal##*executor: }" | tee -a "$logs/summary"
+    else
+        step "$1" ucx_transferbench cmdline 64M "$2"
+    fi
+}
+
+export UCX_TLS=self,posix,$vendor
+transfer "ucx_transferbench, kernel" "3 32 (G0->G0->G0) (G0C0->G0->G0) (N->G0->C0)"
+transfer "ucx_transferbench, DMA" "2 1 (C0->D0->G0) (G0->D0->C0)"
+transfer "ucx_transferbench, batched DMA" "1 4 (G0->B0->G0G0)"
+transfer "ucx_transferbench, tensor mover" "1 32 (G0->T0->G0)"
+step "ucx_transferbench smoketest" ucx_transferbench smoketest 1000004 --test-list "$(seq -s , 18)"
+if ! grep -q 'kernels need' "$logs/summary"; then
+    step "ucx_transferbench, validation on the device" \
+        ucx_transferbench cmdline 64M "1 1 (C0->D0->G0)" --validate-on-device
+fi
