@@ -74,6 +74,8 @@ Architecture: {architectures}
 Multi-Arch: same
 Build-Profiles: <{restriction}>
 Depends: libucx-rs0 (= ${{binary:Version}}), ${{misc:Depends}}, ${{shlibs:Depends}}{needs}
+# UCX has the same file. The one version that is left out is what libucx-rs0 provides.
+Conflicts: libucx0 (<< ${{ucx:Version}}), libucx0 (>> ${{ucx:Version}}), ucx
 Replaces: libucx0, ucx
 Description: UCX-compatible communication library - {name} module
  ucx-rs is an independent implementation of the UCX interface, which MPI
