@@ -175,6 +175,8 @@ impl Interface {
         route: Route,
         done: Option<impl FnOnce(Result<u64>) + 'static>,
     ) -> Result<Progress> {
+        // Puts to shared memory are plain stores.
+        ucx_arch::fence::full();
         let conversation =
             (self.inbox.conversations.get_mut(route.link)).ok_or(Error::NoResource)?;
         let is_unconfirmed = std::mem::take(&mut conversation.is_unconfirmed);

@@ -212,8 +212,13 @@ pub unsafe extern "C" fn ucs_config_sprintf_double(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
+    // Upstream's three decimals, unless the text would then read back as another number.
+    let text = |value: f64| match format!("{value:.3}") {
+        short if short.parse() == Ok(value) => short,
+        _ => value.to_string(),
+    };
     // SAFETY: the table gives the setting this type.
-    unsafe { show(buf, max, src, |value: f64| format!("{value:.3}")) }
+    unsafe { show(buf, max, src, text) }
 }
 
 /// Copies a `double`.
