@@ -82,8 +82,9 @@ impl Reading {
 pub(in crate::engine) struct Chunk {
     bytes: Vec<u8>,
     taken: usize,
-    /// Where each send but the first starts.
-    seams: Vec<usize>,
+    /// A bit for each byte, set where a send other than the first starts. A list of those places
+    /// would take eight times the memory of a stream of single bytes.
+    seams: Vec<u64>,
 }
 
 impl Chunk {
@@ -96,10 +97,19 @@ impl Chunk {
         }
     }
 
+    fn append(&mut self, send: Span<'_>) {
+        if self.seams.is_empty() {
+            self.seams = vec![0; self.bytes.capacity().div_ceil(64)];
+        }
+        let at = self.bytes.len();
+        self.seams[at / 64] |= 1 << (at % 64);
+        send.append_to(&mut self.bytes);
+    }
+
     /// A copy of what is left of the oldest send, if others follow it here.
     fn split_first(&mut self) -> Option<Self> {
-        let next = self.seams.partition_point(|&seam| seam <= self.taken);
-        let end = *self.seams.get(next)?;
+        let marked = self.bytes.len().min(self.seams.len() * 64);
+        let end = (self.taken + 1..marked).find(|at| self.seams[at / 64] >> (at % 64) & 1 != 0)?;
         let start = std::mem::replace(&mut self.taken, end);
         Some(Self::new(self.bytes[start..end].to_vec()))
     }
@@ -222,9 +232,8 @@ impl Stream {
         }
         self.buffered += rest.len();
         match self.chunks.back_mut() {
-            Some(Chunk { bytes, seams, .. }) if bytes.capacity() - bytes.len() >= rest.len() => {
-                seams.push(bytes.len());
-                rest.append_to(bytes)
+            Some(chunk) if chunk.bytes.capacity() - chunk.bytes.len() >= rest.len() => {
+                chunk.append(rest)
             }
             _ => {
                 let mut bytes = Vec::new();
