@@ -14,16 +14,6 @@ pub static IB: Known = Known {
     table: OnceLock::new(),
 };
 
-/// Listeners and clients over RDMA.
-pub static RDMACM: Known = Known {
-    name: "rdmacm",
-    transports: &["rdmacm"],
-    signs: &["/dev/infiniband/rdma_cm"],
-    driver: None,
-    remedy: "install rdma-core and load the kernel's rdma_ucm",
-    table: OnceLock::new(),
-};
-
 /// NVIDIA's GPUs.
 pub static CUDA: Known = Known {
     name: "cuda",
@@ -51,4 +41,4 @@ pub static ROCM: Known = Known {
 };
 
 /// Every module.
-pub static ALL: [&Known; 4] = [&IB, &RDMACM, &CUDA, &ROCM];
+pub static ALL: [&Known; 3] = [&IB, &CUDA, &ROCM];
