@@ -17,36 +17,51 @@ static void kill_victims(unsigned count)
     }
 }
 
-/* Queues and spare buffers keep the size of their busiest moment. */
+/* Queues and spare buffers keep the size of their busiest moment. That is seldom outdone, while a
+ * leak shows in every round. */
 #define HEAP_SLACK (512 * KIB)
+#define MOST_ROUNDS 4
+
+/* Brings `usage` up to date, and says whether a heap has grown. Nothing else may have. */
+static bool survey_survivors(usage_t usage[SURVIVORS])
+{
+    bool has_grown = false;
+    begin_rest();
+    for (int seat = 0; seat < SURVIVORS; seat++) {
+        usage_t before = usage[seat], after;
+        /* The last victim may have called, and died before it said who it is. */
+        for (double end = now() + 10; after = survey_seat(seat), now() < end; usleep(10000))
+            if (after.descriptors <= before.descriptors)
+                break;
+        printf("survivor %d: %zu to %zu descriptors, %zu to %zu mappings, %zu to %zu heap bytes\n",
+               seat, before.descriptors, after.descriptors, before.mappings, after.mappings,
+               before.heap, after.heap);
+        CHECK(after.descriptors <= before.descriptors);
+        CHECK(after.mappings <= before.mappings);
+        has_grown |= after.heap > before.heap + HEAP_SLACK;
+        usage[seat].heap = after.heap;
+    }
+    end_rest();
+    return has_grown;
+}
 
 CASE(two_hundred_kills_leave_the_survivors_as_they_were, .bare = true)
 {
-    usage_t before[SURVIVORS], after;
+    usage_t usage[SURVIVORS];
     open_board(false);
     for (int seat = 0; seat < SURVIVORS; seat++)
         fill_seat(seat);
     kill_victims(30);
     begin_rest();
     for (int seat = 0; seat < SURVIVORS; seat++)
-        before[seat] = survey_seat(seat);
+        usage[seat] = survey_seat(seat);
     end_rest();
 
-    kill_victims(scaled(200, 20));
-    begin_rest();
-    for (int seat = 0; seat < SURVIVORS; seat++) {
-        /* The last victim may have called, and died before it said who it is. */
-        for (double end = now() + 10; after = survey_seat(seat), now() < end; usleep(10000))
-            if (after.descriptors <= before[seat].descriptors)
-                break;
-        printf("survivor %d: %zu to %zu descriptors, %zu to %zu mappings, %zu to %zu heap bytes\n",
-               seat, before[seat].descriptors, after.descriptors, before[seat].mappings,
-               after.mappings, before[seat].heap, after.heap);
-        CHECK(after.descriptors <= before[seat].descriptors);
-        CHECK(after.mappings <= before[seat].mappings);
-        CHECK(after.heap <= before[seat].heap + HEAP_SLACK);
-    }
-    end_rest();
+    int rounds = 0;
+    do {
+        CHECK(rounds++ < MOST_ROUNDS);
+        kill_victims(scaled(200, 20));
+    } while (survey_survivors(usage));
     dismiss();
 }
 

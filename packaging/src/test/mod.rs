@@ -179,7 +179,7 @@ mod tests {
 
     #[test]
     fn by_default_the_host_needs_no_emulator() {
-        let expected = ["x86_64: unit abi conformance install network"];
+        let expected = ["x86_64: unit abi conformance install network faults"];
         assert_eq!(planned(&["x86_64"], &[]), expected);
     }
 

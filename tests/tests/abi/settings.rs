@@ -20,12 +20,15 @@ fn upstreams_settings_are_accepted_with_their_defaults() {
     list.args(["-c", "-f", "-a"]).env_clear();
     let listing = list.run_within(60).success().stdout;
 
-    let mut lines = BTreeSet::new();
+    // A setting's default also serves for the more general names that it inherits from.
+    let (mut lines, mut parents) = (BTreeSet::new(), "");
     for line in listing.lines() {
-        if let Some(parents) = line.strip_prefix("# inherits:") {
-            let names = parents.split(',').map(str::trim);
-            lines.extend(names.map(|name| (0, format!("{name}="))));
+        if let Some(names) = line.strip_prefix("# inherits:") {
+            parents = names;
         } else if line.starts_with("UCX_") {
+            let value = line.split_once('=').map_or("", |(_, value)| value);
+            let names = std::mem::take(&mut parents).split_terminator(',');
+            lines.extend(names.map(|name| (0, format!("{}={value}", name.trim()))));
             lines.insert((1, line.replace(" (deprecated)", "=")));
         }
     }

@@ -87,7 +87,8 @@ fn the_static_library_shows_only_the_interface_and_works() {
     let mut nm = Command::new("nm");
     nm.args(["--extern-only", "--defined-only", "--format=just-symbols"]);
     let symbols = nm.arg(&archive).run_within(60).success().stdout;
-    let is_interface = |name: &str| name.starts_with("uc");
+    // Upstream exports the root of its classes under this name.
+    let is_interface = |name: &str| name.starts_with("uc") || name == "void_class";
     assert!(symbols.lines().all(is_interface), "{symbols}");
 
     c_compiler()
@@ -116,7 +117,7 @@ fn every_tool_has_a_manual_page_and_completions_with_its_flags() {
         let starts = help
             .stdout
             .lines()
-            .filter_map(|line| line.trim().split([' ', ',']).next());
+            .filter_map(|line| line.trim().split([' ', ',', '[']).next());
         let flags: Vec<_> = starts
             .filter(|word| word.starts_with('-') && word.len() > 1)
             .collect();

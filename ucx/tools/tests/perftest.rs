@@ -445,7 +445,7 @@ fn bad_requests_are_refused_with_the_cause() {
 }
 
 #[test]
-fn the_help_describes_the_command_and_only_the_tests_that_exist() {
+fn the_help_describes_the_command_and_the_tests_of_both_apis() {
     let help = run(&mut perftest(&tempdir().unwrap(), "self", "-h"))
         .succeeds()
         .stdout;
@@ -454,7 +454,7 @@ fn the_help_describes_the_command_and_only_the_tests_that_exist() {
         "{help}"
     );
     assert!(
-        help.contains("ucp_cswap") && !help.contains("add_mr"),
+        help.contains("ucp_cswap") && help.contains("add_mr"),
         "{help}"
     );
 }
