@@ -92,6 +92,8 @@ impl<'w> Toolchain<'w> {
             let flags = [words("RUSTFLAGS"), flags].concat();
             command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         }
+        // Nothing that we compile holds a date, yet `cc` would build anew whenever this changes.
+        command.env_remove("SOURCE_DATE_EPOCH");
         // This also keeps the flags from build scripts, so that all architectures share those.
         command.args(["--target", &self.arch.rust]);
         if self.is_native {
