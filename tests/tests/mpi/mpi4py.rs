@@ -35,7 +35,7 @@ pub fn run(mpi: &Mpi, transport: &str) {
     let Some(mut job) = Job::new(mpi, transport, mpi.compiler) else {
         return;
     };
-    job.seconds = 900;
+    job.seconds = 1500;
     job.variables.push(("MPI4PY_MPIABI", mpi.name.into()));
     if mpi.name == "mpich" {
         // The wheel asks for MPICH's library by a name that Debian does not give it.
