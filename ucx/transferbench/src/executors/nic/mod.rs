@@ -2,6 +2,7 @@
 //! thread drives all the queue pairs of a NIC.
 
 mod abi;
+mod calls;
 mod verbs;
 
 use std::collections::BTreeMap;

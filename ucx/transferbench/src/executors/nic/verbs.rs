@@ -11,7 +11,8 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::abi::{self, Completion, Verbs};
+use super::abi::{self, Completion};
+use super::calls::Verbs;
 use crate::data::Buffer;
 use crate::job::NicTuning;
 use crate::library::Library;
