@@ -4,9 +4,23 @@
 COMMON_CALLS(cuDeviceCanAccessPeer, cuMemHostGetDevicePointer_v2, cuModuleLoadData,
              cuModuleGetFunction, cuLaunchKernel)
 
+EXPORT int cuDriverGetVersion(int *version)
+{
+    return STORE(version, 1000 * fake_setting("FAKE_CUDA_VERSION", 12) + 80);
+}
+
+/* The real NVRTC asks for the driver's cache of kernels, and crashes if it cannot ask. */
+EXPORT int cuGetExportTable(const void **table, const void *name IGNORED)
+{
+    static const size_t only_its_size[] = {sizeof(size_t)};
+    return STORE(table, only_its_size);
+}
+
 EXPORT int cuDeviceGetAttribute(int *value, int name, int device IGNORED)
 {
-    const int values[] = {[16] = FAKE_UNITS, [75] = 9, [76] = 0, [97] = FAKE_SHARED_BYTES};
+    int capability = fake_setting("FAKE_CUDA_CAPABILITY", 90);
+    const int values[] = {
+        [16] = FAKE_UNITS, [75] = capability / 10, [76] = capability % 10, [97] = FAKE_SHARED_BYTES};
     return name == 16 || name == 75 || name == 76 || name == 97 ? STORE(value, values[name])
                                                                 : INVALID_VALUE;
 }

@@ -1,4 +1,10 @@
-/* Kernels, for either interface. An image is the name of a library that tests/gpu/rtc has built. */
+/*
+ * Kernels, for either interface. An image is the name of a library that tests/gpu/rtc has built. It
+ * may also be a real compiler's code for a GPU, whose kernels are looked for but do nothing.
+ *
+ *   FAKE_CUDA_VERSION     the driver's major version; by default 12
+ *   FAKE_CUDA_CAPABILITY  the compute capability; by default 90
+ */
 #ifndef FAKE_KERNELS_H
 #define FAKE_KERNELS_H
 

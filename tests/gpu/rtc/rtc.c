@@ -56,6 +56,13 @@ static int destroy(program_t **program)
     return 0;
 }
 
+int nvrtcVersion(int *major, int *minor)
+{
+    *major = 12;
+    *minor = 0;
+    return 0;
+}
+
 #define OFFER(call, nvidia, amd)                                                                   \
     typeof(call) nvrtc##nvidia __attribute__((alias(#call))), hiprtc##amd __attribute__((alias(#call)))
 

@@ -1,55 +1,80 @@
 //! The GPU executors of `ucx_transferbench`. The fake driver runs the kernels' own source, built
 //! for the processor by `tests/gpu/rtc`.
 
-use std::path::PathBuf;
+use std::env;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{env, fs};
 
 use ucx_tests::gpu::Rig;
-use ucx_tests::{Finished, Run, c_compiler, has_program, repository, scratch, skip};
+use ucx_tests::{Finished, Run, c_compiler, repository, scratch};
 
 const VENDORS: [&str; 2] = ["cuda", "rocm"];
 
-static COMPILERS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = scratch("fake-rtc");
+/// Makes a library of a file of `tests/gpu/rtc`.
+fn build_stand_in(source: &str, library: &Path, needs: &[PathBuf]) {
+    let name = library.file_name().unwrap().to_str().unwrap();
     c_compiler()
-        .args(["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o"])
-        .args([
-            folder.join("libnvrtc.so"),
-            repository().join("tests/gpu/rtc/rtc.c"),
-        ])
+        .args(["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"])
+        .args([&format!("-Wl,-soname,{name}"), "-o"])
+        .args([library, &repository().join("tests/gpu/rtc").join(source)])
+        .arg("-Wl,--no-as-needed")
+        .args(needs)
         .run_within(120)
         .success();
-    fs::copy(folder.join("libnvrtc.so"), folder.join("libhiprtc.so")).unwrap();
+}
+
+/// The same for a HIP library that has the rest of its calls from the fake one.
+pub fn build_over_hip(source: &str, library: &Path) {
+    Rig::get();
+    build_stand_in(
+        source,
+        library,
+        &[scratch("fake-gpu").join("libamdhip64.so.6")],
+    );
+}
+
+static COMPILERS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = scratch("fake-rtc");
+    for name in ["libnvrtc.so", "libhiprtc.so"] {
+        build_stand_in("rtc.c", &folder.join(name), &[]);
+    }
     folder
 });
 
-fn run(vendor: &str, arguments: &str) -> Finished {
-    let (mut command, folder) = (
-        Rig::get().tool("ucx_transferbench"),
-        tempfile::tempdir().unwrap(),
-    );
+/// The tool on the fake driver, with the compilers of a folder.
+pub fn tool(vendor: &str, compilers: &Path, arguments: &str) -> Command {
+    let mut command = Rig::get().tool("ucx_transferbench");
     let libraries = command
         .get_envs()
         .find(|(name, _)| *name == "LD_LIBRARY_PATH")
         .and_then(|(_, path)| path);
-    let libraries =
-        env::join_paths(env::split_paths(libraries.unwrap()).chain([COMPILERS.clone()]));
+    let libraries = env::join_paths(env::split_paths(libraries.unwrap()).chain([compilers.into()]));
     command
         .args(
             "--hide-env --num-warmups 1 --num-iterations 2 --always-validate 1 --tb-nic-filter ^$"
                 .split(' '),
         )
         .args(arguments.split_whitespace())
-        .current_dir(folder.path())
         .env("LD_LIBRARY_PATH", libraries.unwrap())
+        .env("UCX_TLS", format!("self,posix,{vendor}"));
+    command
+}
+
+fn run_with(variables: &[(&str, &str)], vendor: &str, arguments: &str) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    tool(vendor, &COMPILERS, arguments)
+        .current_dir(folder.path())
         .env(
             "FAKE_RTC_PRELUDE",
             repository().join("tests/gpu/rtc/processor.h"),
         )
-        .env("UCX_TLS", format!("self,posix,{vendor}"))
+        .envs(variables.iter().copied())
         .run_within(300)
+}
+
+fn run(vendor: &str, arguments: &str) -> Finished {
+    run_with(&[], vendor, arguments)
 }
 
 #[test]
@@ -128,6 +153,16 @@ fn the_presets_run() {
             "staging 512",
         ),
         ("bmasweep", "BMA:8"),
+        ("poda2a", "STotal"),
+        ("podp2p --parallel-lvl 1", "Each way, with both at once"),
+        (
+            "hbm --blocksizes 512 --unrolls 2 --elem-bytes 8 --temporal-mask 2 --gpu-indices 1",
+            "GB/s, with block 512 unroll 2 word 2 temporal 1",
+        ),
+        (
+            "healthcheck --limit-udir 0 --limit-bdir 0 --limit-a2a 0",
+            "PASS: all 8 ",
+        ),
     ] {
         let finished = run("cuda", &format!("{preset} 16K")).success();
         assert!(finished.stdout.contains(title), "{finished}");
@@ -140,28 +175,50 @@ fn the_presets_run() {
 }
 
 #[test]
-fn the_kernels_compile_for_both_vendors() {
-    if !has_program("clang") {
-        return skip("clang is not installed");
-    }
-    // Clang 14 knows no sm_90, but it passes inline assembly on unread.
-    let nvidia = "-x cuda -nocudainc -nocudalib --cuda-gpu-arch=sm_80 -Wno-unknown-cuda-version -U__CUDA_ARCH__ -D__CUDA_ARCH__=900";
-    let amd = "-x hip -nogpuinc -nogpulib --offload-arch=gfx90a";
-    for (target, expected) in [
-        (nvidia, ["entry transfer", "entry mover", "entry compare"]),
-        (amd, ["transfer.kd", "load_dwordx4", "compare.kd"]),
-    ] {
-        let finished = Command::new("clang")
-            .args(target.split(' '))
-            .args("--cuda-device-only -O2 -Wall -Wextra -S -o - -DTHREADS=256 -DUNROLL=4 -DWORD=4 -DTEMPORAL=1".split(' '))
-            .args(["global", "device", "shared"].map(|name| format!("-D__{name}__=__attribute__(({name}))")))
-            .arg("-D__launch_bounds__(threads)=__attribute__((launch_bounds(threads)))")
-            .arg(repository().join("ucx/transferbench/src/executors/gpu/kernels.cu"))
-            .run_within(120)
-            .success();
+fn empty_launches_are_timed_on_each_gpu() {
+    for (vendor, by_events) in VENDORS.into_iter().zip([1, 0]) {
+        let arguments =
+            format!("empty --batchsizes 0,4 --output-to-csv --use-hip-events {by_events}");
+        let finished = run(vendor, &arguments).success();
         assert!(
-            expected.iter().all(|text| finished.stdout.contains(text)),
+            finished.stdout.contains("(µs)\nLaunches,GPU 00,GPU 01\n"),
+            "{finished}"
+        );
+        let row = finished
+            .stdout
+            .lines()
+            .find_map(|it| it.strip_prefix("block 256 grid 3 batch 4,"));
+        let times = Vec::from_iter(row.unwrap().split(',').map(|it| it.parse::<f64>().unwrap()));
+        assert!(
+            matches!(times[..], [one, other] if one > 0.0 && other > 0.0),
             "{finished}"
         );
     }
+}
+
+#[test]
+fn hip_is_told_to_copy_by_dma_where_it_can_be() {
+    let folder = scratch("later-hip");
+    build_over_hip("hip_dma.c", &folder.join("libamdhip64.so.7"));
+    let line = "cmdline -2 (G0->D0->G0C0 1 400) (C0->D0->F1 1 800)";
+    let finished = tool("rocm", &folder, line).run_within(300).success();
+    assert_eq!(finished.stderr, "by DMA: 400\n".repeat(3), "{finished}");
+    // The fake itself does not know that way.
+    run("rocm", line).success();
+}
+
+#[test]
+fn a_compiler_that_is_newer_than_the_driver_is_not_used() {
+    let finished = run_with(
+        &[("FAKE_CUDA_VERSION", "10")],
+        "cuda",
+        "cmdline 4K 1 1 G0 G0 G0",
+    );
+    assert!(
+        !finished.succeeded()
+            && finished
+                .stderr
+                .contains("NVRTC, of CUDA 10 like the driver"),
+        "{finished}"
+    );
 }

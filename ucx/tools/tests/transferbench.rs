@@ -4,8 +4,13 @@
 mod support;
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
+use std::sync::{Barrier, OnceLock};
+use std::thread;
 
 use serde_json::Value;
 use support::{Outcome, Running, run};
@@ -160,7 +165,11 @@ fn nothing_runs_if_a_later_line_cannot() {
     }
     home.run("nicrings")
         .fails_with(1, "cannot run nicrings: this host has no NIC");
-    home.run("hbm").fails_with(1, "not implemented");
+    home.run("hbm")
+        .fails_with(1, "cannot run hbm: this host has no GPU");
+    home.run("wallclock").fails_with(1, "not implemented");
+    home.run("p2p 4K --tb-rank 1")
+        .fails_with(1, "needs TB_NUM_RANKS");
 }
 
 #[test]
@@ -170,6 +179,8 @@ fn the_presets_run_on_a_cpu() {
         ("p2p", 1),
         ("a2a", 1),
         ("rings", 1),
+        ("podp2p", 1),
+        ("poda2a", 1),
         ("one2all", 1),
         ("scaling --sweep-max 3", 3),
         ("schmoo --sweep-max 1", 6),
@@ -185,6 +196,66 @@ fn the_presets_run_on_a_cpu() {
         assert_eq!(lines(&home.report("a.json")).len(), tests, "{preset}");
     }
     assert_eq!(home.read("lastSweep.cfg").lines().count(), 4);
+}
+
+#[test]
+fn a_health_check_fails_below_its_limit() {
+    let home = Home::new();
+    home.run("healthcheck 4K").fails_with(1, "set LIMIT_UDIR");
+    let outcome = home.run("healthcheck 4K --limit-udir 0 --limit-a2a 1e12 --html a.html");
+    assert!(
+        outcome
+            .stdout
+            .contains("FAIL: All to all, 4K (GB/s, at least 1000000000000): CPU 00, CPU 00"),
+        "{outcome:#?}"
+    );
+    outcome.fails_with(1, "1 of 3 measurements are below their limits");
+    assert_eq!(home.read("a.html").matches("<td class=bad>").count(), 1);
+}
+
+#[test]
+fn a_switch_takes_its_value_from_the_next_word() {
+    let home = Home::new();
+    let shown = home
+        .run("p2p --show-borders 0 4K --hide-env 1 --json a.json")
+        .succeeds();
+    assert!(!shown.stdout.contains('│'), "{shown:#?}");
+    assert_eq!(lines(&home.report("a.json")), ["-1 (C0->C0->C0 2 4096)"]);
+}
+
+#[test]
+fn no_output_replaces_an_input_or_another_output() {
+    let home = Home::new();
+    home.write("a", "kept");
+    for arguments in [
+        "a 4K --tb-dump-cfg-file ./a",
+        "p2p 4K --compare a --tb-dump-cfg-file a",
+        "compare b a --html a",
+        "p2p 4K --json b --html ./b",
+    ] {
+        home.run(arguments).fails_with(1, "is named twice");
+    }
+    assert_eq!(home.read("a"), "kept");
+}
+
+#[test]
+fn text_from_users_stays_text() {
+    let (home, name) = (Home::new(), "=<b>\"a\"&.cfg");
+    home.write(name, "## a;=1+1\n## \"b\",@c\n1 1 C0 C0 C0\n");
+    let options =
+        "--json a.json --html a.html --output-to-csv --hide-env 0 --tb-dump-cfg-file @<i>";
+    let csv = home.run(&format!("{name} 4K {options}")).succeeds().stdout;
+    for field in ["\n\"## a;=1+1\"\n", "\n\"## \"\"b\"\",@c\"\n", ",'@<i>,"] {
+        assert!(csv.contains(field), "{field}: {csv}");
+    }
+    assert_eq!(home.report("a.json")["command"], format!("{name} 4K"));
+    let page = home.read("a.html");
+    assert!(
+        page.contains("=&lt;b&gt;&quot;a&quot;&amp;.cfg")
+            && !page.contains("<b>")
+            && !page.contains("<i>"),
+        "{page}"
+    );
 }
 
 #[test]
@@ -242,4 +313,95 @@ fn a_rank_that_dies_ends_the_others() {
             .into_iter()
             .for_each(|rank| rank.finish().fails_with(1, message));
     }
+}
+
+/// A task as `srun` starts it, by the variables that its manual lists, in a step of two tasks.
+fn slurm_task(home: &Home, rank: usize, nodes: &str, tasks_per_node: &str) -> Command {
+    let mut command = home.command("podp2p 4K --p2p-mode 2 --json a.json");
+    command.envs([
+        ("SLURM_PROCID", &*rank.to_string()),
+        ("SLURM_NTASKS", "2"),
+        ("SLURM_STEP_NUM_TASKS", "2"),
+        ("SLURM_STEP_NODELIST", nodes),
+        ("SLURM_STEP_TASKS_PER_NODE", tasks_per_node),
+    ]);
+    command
+}
+
+fn exchanged_data(home: &Home, tasks: [Running; 2]) {
+    tasks
+        .into_iter()
+        .for_each(|task| drop(task.finish().succeeds()));
+    assert_eq!(
+        lines(&home.report("a.json")),
+        ["-2 (R0C0->R0U0->R1C0 1 4096) (R1C0->R1U0->R0C0 1 4096)"]
+    );
+}
+
+#[test]
+fn tasks_of_srun_meet_on_the_first_node() {
+    let home = Home::new();
+    let port = TcpListener::bind("127.0.0.1:0")
+        .and_then(|it| it.local_addr())
+        .unwrap()
+        .port();
+    let start = |rank| {
+        let mut task = slurm_task(&home, rank, "127.0.0.[1-2]", "1(x2)");
+        Running::start(task.env("TB_MASTER_PORT", port.to_string()))
+    };
+    exchanged_data(&home, [0, 1].map(start));
+}
+
+#[test]
+fn a_batch_script_of_slurm_runs_alone() {
+    let home = Home::new();
+    let mut script = home.command("p2p 4K --json a.json");
+    run(script.envs([("SLURM_PROCID", "0"), ("SLURM_NTASKS", "2")])).succeeds();
+    assert_eq!(lines(&home.report("a.json")), ["-1 (C0->C0->C0 2 4096)"]);
+}
+
+/// Answers one task in version 1 of PMI, with a store of one value.
+fn serve_pmi(task: &UnixStream, store: &OnceLock<String>, barrier: &Barrier) {
+    for line in BufReader::new(task).lines().map(Result::unwrap) {
+        let answer = match line.split(' ').next().unwrap() {
+            "cmd=init" => "response_to_init rc=0 pmi_version=1 pmi_subversion=1".to_owned(),
+            "cmd=get_my_kvsname" => "my_kvsname rc=0 kvsname=7.0".to_owned(),
+            "cmd=put" => {
+                store
+                    .set(line.split_once("value=").unwrap().1.to_owned())
+                    .unwrap();
+                "put_result rc=0".to_owned()
+            }
+            "cmd=barrier_in" => {
+                barrier.wait();
+                "barrier_out rc=0".to_owned()
+            }
+            "cmd=get" => format!("get_result rc=0 value={}", store.get().unwrap()),
+            "cmd=finalize" => "finalize_ack rc=0".to_owned(),
+            _ => panic!("{line}"),
+        };
+        (&*task)
+            .write_all(format!("cmd={answer}\n").as_bytes())
+            .unwrap();
+    }
+}
+
+#[test]
+fn tasks_of_srun_with_pmi_on_one_node_stay_on_loopback() {
+    static STORE: OnceLock<String> = OnceLock::new();
+    static BARRIER: Barrier = Barrier::new(2);
+    let home = Home::new();
+    let start = |rank: usize| {
+        let (own, inherited) = UnixStream::pair().unwrap();
+        thread::spawn(move || serve_pmi(&own, &STORE, &BARRIER));
+        let variables = [
+            ("PMI_RANK", &*rank.to_string()),
+            ("PMI_SIZE", "2"),
+            ("PMI_FD", "0"),
+        ];
+        let mut task = slurm_task(&home, rank, "localhost", "2");
+        Running::start(task.envs(variables).stdin(OwnedFd::from(inherited)))
+    };
+    exchanged_data(&home, [0, 1].map(start));
+    assert!(STORE.get().unwrap().starts_with("127.0.0.1:"), "{STORE:?}");
 }

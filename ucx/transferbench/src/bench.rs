@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use signal_hook::consts::SIGINT;
 
 use crate::check::check;
+use crate::executors::gpu::EmptyLaunches;
 use crate::job::{Job, Tuning};
 use crate::machine::Machine;
 use crate::output::{Printer, Progress, log};
@@ -177,7 +178,7 @@ impl<'a> Bench<'a> {
             !transfers.is_empty(),
             "these settings leave no transfer to run"
         );
-        check(transfers, self.machine()).map_err(|refusal| {
+        check(transfers, self.tuning.byte_offset, self.machine()).map_err(|refusal| {
             anyhow!(
                 "cannot run {}: {}",
                 transfers[refusal.transfer].describe(self.machine().ranks() > 1),
@@ -194,7 +195,23 @@ impl<'a> Bench<'a> {
         for warning in crowding(transfers, self.machine()) {
             self.warn(warning);
         }
+        let is_damaged = |offset, it: &Transfer| offset < it.bytes && !it.destinations.is_empty();
+        if self.schedule.corrupt.is_some_and(|offset| {
+            self.schedule.validation == Validation::Never
+                || !transfers.iter().any(|it| is_damaged(offset, it))
+        }) {
+            self.warn("TB_CORRUPT_OFFSET is in no destination that a test checks".to_owned());
+        }
         Ok(())
+    }
+
+    /// The mean time of a batch, in seconds.
+    pub fn launch_empty(&mut self, rank: usize, launches: EmptyLaunches) -> Result<f64> {
+        ensure!(!self.is_interrupted.load(Relaxed), "interrupted");
+        self.begin()?;
+        let request = |other| Request::LaunchEmpty((other == rank).then_some(launches));
+        let spans = self.team.ask_each(request)?.spans;
+        Ok(spans.iter().map(|span| span.end - span.start).sum::<f64>() / spans.len() as f64)
     }
 
     pub fn run(&mut self, transfers: &[Transfer]) -> Result<&TestResult> {
@@ -218,6 +235,10 @@ impl<'a> Bench<'a> {
         };
         if self.shows_tests {
             self.printer.test(&result)?;
+            if self.schedule.iterations <= 0 {
+                self.printer
+                    .line(&format!("Iterations: {}", result.iterations))?;
+            }
         }
         let mismatches = result.mismatches.join("\n");
         self.tests.push(result);

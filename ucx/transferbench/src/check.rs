@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::machine::Machine;
 use crate::transfer::{Device, ExecutorKind, Memory, MemoryKind, Transfer};
 
-const MAX_SUB_EXECUTORS: usize = 4096;
+pub const MAX_SUB_EXECUTORS: usize = 4096;
 /// The most threads that one test may start on a rank.
 const MAX_THREADS: usize = 8192;
 
@@ -32,8 +32,12 @@ fn demand(holds: bool, part: Part, cause: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err((part, cause())) }
 }
 
-pub fn check(transfers: &[Transfer], machine: &Machine) -> Result<(), Refusal> {
-    let mut usage = Usage::default();
+/// Each buffer takes `offset` bytes more than its size.
+pub fn check(transfers: &[Transfer], offset: usize, machine: &Machine) -> Result<(), Refusal> {
+    let mut usage = Usage {
+        offset,
+        ..Usage::default()
+    };
     for (nth, transfer) in transfers.iter().enumerate() {
         check_one(transfer, machine)
             .and_then(|()| usage.add(transfer, machine))
@@ -137,7 +141,7 @@ fn check_reach(transfer: &Transfer, memory: &Memory, machine: &Machine) -> Resul
             "a {name} executor cannot reach another rank's memory; use the executor U or N"
         ));
     }
-    let is_private = memory.kind.is_on_device() && memory.kind != MemoryKind::Managed;
+    let is_private = memory.kind.is_private();
     let gpus = &machine.host(executor.rank).gpus;
     match executor.kind {
         ExecutorKind::Cpu | ExecutorKind::Ucp if is_private => Err(format!(
@@ -170,6 +174,7 @@ enum Store<'a> {
 
 #[derive(Default)]
 struct Usage<'a> {
+    offset: usize,
     bytes: BTreeMap<Store<'a>, u128>,
     threads: BTreeMap<usize, usize>,
 }
@@ -180,7 +185,7 @@ impl<'a> Usage<'a> {
             let (host, index) = (machine.host(memory.rank), memory.index);
             let mut take = |store, room: u64, holder: &dyn Fn() -> String| {
                 let used = self.bytes.entry(store).or_default();
-                *used += transfer.bytes as u128;
+                *used += transfer.bytes as u128 + self.offset as u128;
                 demand(*used <= room.into(), Part::Size, || {
                     let (used, room) = (used.div_ceil(1 << 20), room >> 20);
                     format!(

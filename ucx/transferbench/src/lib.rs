@@ -24,7 +24,7 @@ mod transfer;
 
 use std::time::SystemTime;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustix::process::{Signal, getpid, kill_process};
 
 use bench::Bench;
@@ -45,7 +45,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     match &task {
         Ok(Task::List(listing)) => return listing(&printer),
         Ok(Task::Compare { saved, new }) => {
-            let files = Files::open(arguments, Some(saved))?;
+            let files = Files::open(arguments, Some(saved), &[new], None)?;
             return files.finish(Report::load(new)?, &printer);
         }
         _ => {}
@@ -80,12 +80,17 @@ fn lead(task: Task, arguments: &Arguments, team: &mut Team, printer: &Printer) -
         }
         _ => return printer.introduction(&team.machine),
     };
-    let files = Files::open(arguments, arguments.compare.as_deref())?;
+    let script = match &tests {
+        Tests::File(path) => Some(path.as_path()),
+        _ => None,
+    };
+    let mut bench = Bench::new(settings, team, printer)?;
+    let (saved, dump) = (arguments.compare.as_deref(), bench.dump_path.as_deref());
+    let files = Files::open(arguments, saved, script.as_slice(), dump)?;
     let started = SystemTime::UNIX_EPOCH
         .elapsed()
         .unwrap_or_default()
         .as_secs();
-    let mut bench = Bench::new(settings, team, printer)?;
     let size = bytes.unwrap_or(task::DEFAULT_BYTES);
     let outcome = match tests {
         Tests::Preset(preset) => presets::run(preset, bytes, &mut bench),
@@ -94,22 +99,10 @@ fn lead(task: Task, arguments: &Arguments, team: &mut Team, printer: &Printer) -
             size,
             &mut bench,
         ),
-        Tests::File(path) => {
-            for output in [&bench.dump_path, &arguments.json, &arguments.html]
-                .into_iter()
-                .flatten()
-            {
-                ensure!(
-                    !output::is_same_file(output, &path),
-                    "{} is both read and written; give the output another name",
-                    path.display()
-                );
-            }
-            script::run(&Script::read(&path, bench.machine())?, size, &mut bench)
-        }
+        Tests::File(path) => script::run(&Script::read(&path, bench.machine())?, size, &mut bench),
     };
     let outcome = outcome.and_then(|()| bench.verdict());
-    if bench.tests.is_empty() {
+    if bench.tests.is_empty() && bench.figures.is_empty() {
         return outcome;
     }
 

@@ -11,7 +11,7 @@ use ucx_ucs::config::Config;
 
 use crate::data::{Buffer, Fill, Mismatch, Pages, Storage, Tile};
 use crate::executors::cpu::Cpus;
-use crate::executors::gpu::Gpus;
+use crate::executors::gpu::{EmptyLaunches, Gpus};
 use crate::executors::nic::Nics;
 use crate::executors::pool::{self, Pool, Seat};
 use crate::executors::ucp::Ucp;
@@ -40,6 +40,8 @@ pub enum Request {
     /// Say what carried the transfers. Every rank still has its lanes.
     Routes,
     Release,
+    /// It is for one rank, and the others get nothing.
+    LaunchEmpty(Option<EmptyLaunches>),
 }
 
 /// Each request fills at most one field.
@@ -149,6 +151,10 @@ impl Rank {
                 Ok(())
             })?,
             Request::Release => self.test = Prepared::default(),
+            Request::LaunchEmpty(Some(launches)) => {
+                reply.spans = self.gpus.launch_empty(&launches)?
+            }
+            Request::LaunchEmpty(None) => {}
         }
         Ok(reply)
     }

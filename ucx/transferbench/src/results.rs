@@ -119,7 +119,11 @@ pub enum Shape {
     Curves,
 }
 
-/// A table of bandwidths, in GB/s.
+fn usual_unit() -> String {
+    "GB/s".to_owned()
+}
+
+/// A table of bandwidths, or of times.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Figure {
     pub title: String,
@@ -129,6 +133,10 @@ pub struct Figure {
     pub rows: Vec<String>,
     pub columns: Vec<String>,
     pub cells: Vec<Vec<Option<f64>>>,
+    #[serde(default = "usual_unit")]
+    pub unit: String,
+    /// The least value that passes.
+    pub limit: Option<f64>,
 }
 
 impl Figure {
@@ -141,6 +149,8 @@ impl Figure {
             rows: Vec::new(),
             columns: Vec::new(),
             cells: Vec::new(),
+            unit: usual_unit(),
+            limit: None,
         }
     }
 
@@ -175,6 +185,17 @@ impl Figure {
             .iter_mut()
             .for_each(|cells| cells.resize(self.columns.len(), None));
         self.cells[row][column] = Some(value);
+    }
+
+    pub fn caption(&self) -> String {
+        match self.limit {
+            Some(limit) => format!("{} ({}, at least {limit})", self.title, self.unit),
+            None => format!("{} ({})", self.title, self.unit),
+        }
+    }
+
+    pub fn fails(&self, value: f64) -> bool {
+        self.limit.is_some_and(|limit| value < limit)
     }
 
     pub fn values(&self) -> impl Iterator<Item = f64> + Clone {

@@ -34,9 +34,9 @@ pub fn sizes(bytes: usize, settings: &Settings) -> Result<Vec<usize>> {
     Ok(sizes)
 }
 
-fn check_all(script: &Script, bytes: usize, machine: &Machine) -> Result<()> {
+fn check_all(script: &Script, bytes: usize, offset: usize, machine: &Machine) -> Result<()> {
     script.tests().try_for_each(|test| {
-        check(&test.with_size(bytes), machine)
+        check(&test.with_size(bytes), offset, machine)
             .map_err(|refusal| anyhow!(script.explain(test, &refusal)))?;
         refuse_absent_variables(&test.transfers)
     })
@@ -63,7 +63,7 @@ pub fn dry_run(script: &Script, bytes: usize, machine: &Machine, printer: &Print
             spell_size(transfer.bytes)
         ))?;
     }
-    if let Err(error) = check_all(script, bytes, machine) {
+    if let Err(error) = check_all(script, bytes, 0, machine) {
         log(&format!("[WARN] this cannot run here: {error}"));
     }
     Ok(())
@@ -71,7 +71,12 @@ pub fn dry_run(script: &Script, bytes: usize, machine: &Machine, printer: &Print
 
 pub fn run(script: &Script, bytes: usize, bench: &mut Bench) -> Result<()> {
     let sizes = sizes(bytes, bench.settings)?;
-    check_all(script, sizes[sizes.len() - 1], bench.machine())?;
+    check_all(
+        script,
+        sizes[sizes.len() - 1],
+        bench.tuning.byte_offset,
+        bench.machine(),
+    )?;
     let sizes_of = |test: &Test| {
         if test.inherits_size() {
             &sizes[..]

@@ -56,6 +56,11 @@ impl MemoryKind {
         Self::ON_DEVICE.contains(&self)
     }
 
+    /// Whether it stays on its GPU, out of a CPU's reach.
+    pub fn is_private(self) -> bool {
+        self.is_on_device() && self != Self::Managed
+    }
+
     /// What its index counts.
     pub fn device(self) -> Device {
         match Self::BY_NODE.contains(&self) {

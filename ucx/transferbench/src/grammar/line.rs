@@ -105,6 +105,12 @@ impl<'a> Words<'a> {
     }
 }
 
+/// As a word processor writes a negative count.
+fn has_typeset_minus(word: &str) -> bool {
+    word.strip_prefix(|it| matches!(it, '\u{2010}'..='\u{2015}' | '\u{2212}'))
+        .is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_digit()))
+}
+
 /// The line, and a warning about any of it that is skipped.
 pub fn parse(text: &str) -> Result<(Line, Option<Fault>), Fault> {
     let mut words = Words {
@@ -144,6 +150,9 @@ pub fn parse(text: &str) -> Result<(Line, Option<Fault>), Fault> {
             );
             return fault(column, cause);
         }
+        _ if has_typeset_minus(first.text) => {
+            return fault(column, "this dash is not a minus sign; type - instead");
+        }
         _ => {
             let cause = "skipped, because it does not start with a count of transfers; a comment starts with #";
             return Ok((Line::Blank, skipped(column, cause)));
@@ -156,17 +165,22 @@ pub fn parse(text: &str) -> Result<(Line, Option<Fault>), Fault> {
     let Some(extra) = words.next() else {
         return Ok((line, None));
     };
-    if extra.text.starts_with(|it: char| it.is_ascii_digit()) && !is_advanced {
+    let is_number = extra.text.starts_with(|it: char| it.is_ascii_digit());
+    if is_number && !is_advanced {
         return fault(
             extra.column,
             "only a line with a negative count gives each transfer its own sub-executors and size",
         );
+    }
+    if is_advanced && (is_number || parse_size(&format!("4{}", extra.text)).is_ok()) {
+        return fault(extra.column, "a size has no space in it, as in 64K");
     }
     match parse_places(extra) {
         Ok(_) => fault(
             extra.column,
             format!("the line has more transfers than its count, {count}"),
         ),
+        Err(mistake) if words.rest.trim_start().starts_with("->") => Err(mistake),
         Err(ping_pong) if extra.text.starts_with('+') => Err(ping_pong),
         Err(_) => Ok((
             line,

@@ -130,7 +130,10 @@ impl Script {
         }
         ensure!(
             total > 0,
-            "{name} has no test; a line like `1 4 (C0->C0->C0)` is one"
+            "{name} has no test; a line like `1 4 (C0->C0->C0)` is one{}",
+            warnings
+                .first()
+                .map_or(String::new(), |it| format!("\n{it}"))
         );
         Ok(Self {
             name,

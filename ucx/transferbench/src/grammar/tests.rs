@@ -67,6 +67,13 @@ fn text_that_is_no_test_is_echoed_skipped_or_warned_of() {
     );
 }
 
+#[test]
+fn the_offset_of_each_buffer_takes_memory_too() {
+    let test = &transfers("-1 G0 D0 G0 1 7G", 1)[0];
+    let fits = |offset| check(test, offset, &example(1)).is_ok();
+    assert_eq!([1 << 30, (1 << 30) + 4].map(fits), [true, false]);
+}
+
 fn refusal(text: &str) -> String {
     let script = match parse(&format!("# first\n{text}"), 2) {
         Ok(script) => script,
@@ -75,7 +82,7 @@ fn refusal(text: &str) -> String {
     let test = script.tests().next().unwrap();
     script.explain(
         test,
-        &check(&test.with_size(4096), &example(2)).unwrap_err(),
+        &check(&test.with_size(4096), 0, &example(2)).unwrap_err(),
     )
 }
 
@@ -99,6 +106,10 @@ fn a_refusal_has_the_line_the_column_and_the_cause() {
         ("1 4 G0 N0C G1", 8, "no slot C"),
         ("1 1 (N G0 G1)+9(N G1 G0)", 14, "ping-pong"),
         ("-1 C0 C0 C0 4 1001", 15, "multiple of 4"),
+        ("-1 C0 C0 C0 4 64 K", 18, "no space"),
+        ("-1 C0 C0 C0 4 4 096", 17, "no space"),
+        ("\u{2013}1 C0 C0 C0 4 4K", 1, "not a minus sign"),
+        ("1 4 C0 C0 C0 (X0->C0->C0)", 15, "memory letter"),
         ("-1 C0 C0 C0 4 1X", 15, "not a size"),
         ("1 4 C[0..4000000000] C0 C0", 5, "more than 65536"),
         ("1 4 G*G*G*G*G* G0 G*G*G*G*", 16, "more than 65536"),
@@ -222,7 +233,7 @@ proptest! {
             Err(Fault { column, .. }) => prop_assert!((1..=61).contains(&column)),
             Ok(_) => if let Ok(script) = parse(&line, 2) {
                 let test = script.tests().next().unwrap();
-                if let Err(refusal) = check(&test.with_size(4), &example(2)) {
+                if let Err(refusal) = check(&test.with_size(4), 0, &example(2)) {
                     prop_assert!(script.explain(test, &refusal).starts_with("f, line 1, column "));
                 }
             },

@@ -35,7 +35,7 @@ pub struct Comparison {
     pub rows: Vec<Row>,
     /// In percent.
     pub tolerance: f64,
-    /// The settings that differ.
+    /// The settings that differ, and why the saved run failed if it did.
     pub changes: Vec<String>,
 }
 
@@ -100,10 +100,11 @@ impl Comparison {
             let after = new.settings.get(name).filter(|after| *after != before)?;
             Some(format!("{name} was {before:?} and is now {after:?}"))
         });
+        let failure = (saved.failure.iter()).map(|why| format!("The saved run had failed: {why}"));
         Self {
             rows,
             tolerance,
-            changes: changes.collect(),
+            changes: failure.chain(changes).collect(),
         }
     }
 

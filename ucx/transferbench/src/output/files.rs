@@ -3,7 +3,7 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{self, Path};
 
 use anyhow::{Context, Result, ensure};
 
@@ -16,9 +16,11 @@ pub fn is_standard_output(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-pub fn is_same_file(one: &Path, other: &Path) -> bool {
+fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-    one == other || identity(one).is_some_and(|one| Some(one) == identity(other))
+    // The absolute path is for a file that does not exist yet.
+    path::absolute(one).ok() == path::absolute(other).ok()
+        || identity(one).is_some_and(|one| Some(one) == identity(other))
 }
 
 /// Leaves a file as it is, and makes none.
@@ -46,10 +48,17 @@ pub struct Files<'a> {
 }
 
 impl<'a> Files<'a> {
-    /// Finds a file that cannot be read or written now, and not after a long run.
-    pub fn open(arguments: &'a Arguments, saved: Option<&Path>) -> Result<Self> {
-        let mut taken = Vec::from_iter(saved);
-        for path in [&arguments.json, &arguments.html].into_iter().flatten() {
+    /// Finds a file that cannot be read or written now, and not after a long run. No output may
+    /// replace another, the `saved` result, or one of the other `inputs`.
+    pub fn open(
+        arguments: &'a Arguments,
+        saved: Option<&Path>,
+        inputs: &[&Path],
+        dump: Option<&Path>,
+    ) -> Result<Self> {
+        let mut taken = [saved.as_slice(), inputs].concat();
+        let outputs = [arguments.json.as_deref(), arguments.html.as_deref(), dump];
+        for path in outputs.into_iter().flatten() {
             let name = path.display();
             ensure!(
                 !taken.iter().any(|other| is_same_file(path, other)),

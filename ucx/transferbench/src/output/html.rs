@@ -61,6 +61,7 @@ fn matrix(figure: &Figure) -> String {
     let heading = |text: &String| format!("<th>{}</th>", escape(text));
     let cell = |value: &Option<f64>| match value {
         None => "<td class=faint>N/A</td>".to_owned(),
+        Some(value) if figure.fails(*value) => format!("<td class=bad>{value:.2} ✗</td>"),
         Some(value) => {
             let lightness = 96.0 - 62.0 * value / greatest;
             let ink = if lightness < 50.0 { "#fff" } else { "#000" };
@@ -95,8 +96,8 @@ fn figure(figure: &Figure) -> String {
         _ => matrix(figure),
     };
     format!(
-        "<figure><figcaption>{} (GB/s)</figcaption>\n{body}</figure>\n",
-        escape(&figure.title)
+        "<figure><figcaption>{}</figcaption>\n{body}</figure>\n",
+        escape(&figure.caption())
     )
 }
 
@@ -194,6 +195,7 @@ pub fn page(report: &Report, comparison: Option<&Comparison>) -> String {
         .map(|error| error.to_string());
     let verdict = match report.failure.as_ref().or(regression.as_ref()) {
         Some(failure) => format!("<p class=bad>Failed: {}</p>", escape(failure)),
+        None if report.tests.is_empty() => "<p class=good>Passed.</p>".to_owned(),
         None if report.tests.iter().all(|test| test.validated) => {
             "<p class=good>Passed, and the data was right.</p>".to_owned()
         }

@@ -18,7 +18,7 @@ use crate::settings::Settings;
 use crate::settings::catalog::{OUTPUT_TO_CSV, SHOW_BORDERS, Section, Variable};
 use crate::settings::command::Arguments;
 use crate::transfer::Device;
-pub use files::{Files, is_same_file};
+pub use files::Files;
 pub use progress::Progress;
 pub use table::Table;
 use table::{Style, csv_field};
@@ -207,7 +207,7 @@ impl Printer {
             );
         }
         self.line("")?;
-        self.line(&format!("{} (GB/s)", figure.title))?;
+        self.line(&figure.caption())?;
         self.table(&table)
     }
 }

@@ -24,7 +24,8 @@ pub fn csv_field(text: &str) -> String {
     } else {
         text.to_owned()
     };
-    match text.contains([',', '"', '\n', '\r']) {
+    // A spreadsheet may also split at a semicolon or a tab, and find a formula after it.
+    match text.contains([',', ';', '\t', '"', '\n', '\r']) {
         true => format!("\"{}\"", text.replace('"', "\"\"")),
         false => text,
     }

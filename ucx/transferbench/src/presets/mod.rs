@@ -1,5 +1,7 @@
 //! The presets. Most only make a [`Plan`], which is checked as a whole before any of it runs.
 
+mod empty;
+mod healthcheck;
 mod nics;
 mod patterns;
 mod plan;
@@ -77,12 +79,15 @@ pub static ALL: &[Preset] = &[
     preset("p2p", Device::Node, Planned(patterns::pairs), "Each pair of devices in turn, one way and both ways"),
     preset("a2a", Device::Node, Planned(patterns::all_to_all), "Every device to every other at once"),
     preset("rings", Device::Node, Planned(patterns::rings), "Every device to the next at once"),
+    preset("podp2p", Device::Node, Planned(patterns::pod_pairs), "p2p within a pod, with pairs of ranks in turn or at once"),
+    preset("poda2a", Device::Node, Planned(patterns::pod_all_to_all), "a2a within each group of a pod's devices"),
     preset("one2all", Device::Node, Planned(patterns::one_to_all), "One device to each set of its peers"),
     preset("scaling", Device::Node, Planned(patterns::scaling), "One device to each device, by sub-executors"),
     preset("schmoo", Device::Node, Planned(patterns::schmoo), "Local and remote reads, writes and copies, by sub-executors"),
     preset("sweep", Device::Node, Own(sweep::in_order), "Every combination of transfers, in order"),
     preset("rsweep", Device::Node, Own(sweep::at_random), "Random combinations of transfers"),
     preset("smoketest", Device::Node, Own(smoketest::run), "Whether each executor moves the right data"),
+    preset("healthcheck", Device::Node, Own(healthcheck::run), "Whether each link reaches a limit"),
     preset("memcpy", Device::Node, Own(tuning::memcpy), "The CPU executor's copy beside the C library's"),
     preset("nicrings", Device::Nic, Planned(nics::rings), "Every NIC to the same NIC of the next rank at once"),
     preset("nica2a", Device::Nic, Planned(nics::all_to_all), "Every NIC to every other at once"),
@@ -92,17 +97,12 @@ pub static ALL: &[Preset] = &[
     preset("gfxsweep", Device::Gpu, Planned(tuning::kernel), "One transfer, by the kernel's settings"),
     preset("tdmsweep", Device::Gpu, Planned(tuning::mover), "One transfer, by the tensor mover's settings"),
     preset("bmasweep", Device::Gpu, Planned(tuning::batches), "DMA beside batched DMA, from one GPU to the others"),
+    preset("hbm", Device::Gpu, Own(tuning::local_reads), "Each GPU's reads of its own memory, by the kernel's settings"),
+    preset("empty", Device::Gpu, Own(empty::run), "The time to launch a kernel that does nothing"),
 ];
 
 /// TransferBench's presets that are not implemented.
-pub const ABSENT: &[&str] = &[
-    "empty",
-    "hbm",
-    "healthcheck",
-    "poda2a",
-    "podp2p",
-    "wallclock",
-];
+pub const ABSENT: &[&str] = &["wallclock"];
 
 pub fn run(preset: &Preset, bytes: Option<usize>, bench: &mut Bench) -> Result<()> {
     for rank in 0..bench.machine().ranks() {

@@ -14,26 +14,44 @@ use crate::transfer::{Device, ExecutorKind, MAX_BUFFERS, MemoryKind};
 const MAX_SUBSETS: usize = 4096;
 
 pub fn pairs(scene: Scene) -> Result<Plan> {
-    let (sites, copier) = (scene.cpus_and_gpus()?, Copier::read(scene, &USE_GPU_DMA)?);
+    pairs_among(scene, &scene.cpus_and_gpus()?, false)
+}
+
+pub fn pod_pairs(scene: Scene) -> Result<Plan> {
+    let level: usize = scene.settings.number(&PARALLEL_LVL)?;
+    pairs_among(scene, &pod(scene)?, level == 1)
+}
+
+/// With `is_parallel`, a test has several pairs, no two of which share a rank.
+fn pairs_among(scene: Scene, sites: &[Site], is_parallel: bool) -> Result<Plan> {
+    let copier = Copier::read(scene, &USE_GPU_DMA)?;
     let mode: usize = scene.settings.number(&P2P_MODE)?;
+    let round = |&(from, to): &(Site, Site)| {
+        let ranks = (from.rank + to.rank) % scene.machine.ranks();
+        is_parallel.then_some((ranks, from.rank > to.rank, from.index, to.index))
+    };
     let mut plan = Plan::default();
-    if mode != 2 {
-        plan.begin(matrix(Shape::Matrix, "One way", &sites));
-        for (from, to) in pairs_of(&sites) {
-            plan.trial(copier.possible(from, to))
-                .show(from, to, Reading::Sum);
-        }
-    }
-    if mode != 1 {
-        plan.begin(matrix(Shape::Matrix, "Each way, with both at once", &sites));
-        for (nth, &one) in sites.iter().enumerate() {
-            for &other in &sites[nth + 1..] {
-                if let Some((there, back)) =
-                    copier.possible(one, other).zip(copier.possible(other, one))
-                {
-                    let trial = plan.trial([]);
-                    trial.add(there, one, other);
-                    trial.add(back, other, one);
+    for (title, has_both, left_out_by) in [
+        ("One way", false, 2),
+        ("Each way, with both at once", true, 1),
+    ] {
+        let is_wanted = |&(from, to): &(Site, Site)| {
+            let [from, to] = [from, to].map(|it| (it.rank, it.device as usize, it.index));
+            mode != left_out_by && (!has_both || from < to)
+        };
+        let mut pairs = Vec::from_iter(pairs_of(sites).filter(is_wanted));
+        pairs.sort_by_key(round);
+        plan.begin(matrix(Shape::Matrix, title, sites));
+        for together in pairs.chunk_by(|one, other| is_parallel && round(one) == round(other)) {
+            let trial = plan.trial([]);
+            for &(one, other) in together {
+                match (copier.possible(one, other), copier.possible(other, one)) {
+                    (Some(there), _) if !has_both => trial.add(there, one, other),
+                    (Some(there), Some(back)) => {
+                        trial.add(there, one, other);
+                        trial.add(back, other, one);
+                    }
+                    _ => {}
                 }
             }
         }
@@ -61,8 +79,35 @@ pub fn crowd_copier<'a>(scene: Scene<'a>, device: Device, gpu_memory: usize) -> 
 }
 
 /// The sets of sites within which all can reach each other: each rank's GPUs, or all CPUs.
-fn islands(sites: &[Site]) -> impl Iterator<Item = &[Site]> {
+pub fn islands(sites: &[Site]) -> impl Iterator<Item = &[Site]> {
     sites.chunk_by(|one, other| one.device == Device::Node || one.rank == other.rank)
+}
+
+/// All devices of the job, if they reach each other.
+fn pod(scene: Scene) -> Result<Vec<Site>> {
+    let sites = scene.main_sites()?;
+    ensure!(
+        islands(&sites).count() == 1,
+        "a pod of several ranks' GPUs is not implemented in ucx-rs; \
+         start one rank, or set NUM_GPU_DEVICES=0 to use host memory"
+    );
+    Ok(sites)
+}
+
+/// Each island, taken in steps of `STRIDE` and cut into groups of the `size`.
+fn groups(scene: Scene, sites: &[Site], size: &Variable) -> Result<Vec<Vec<Site>>> {
+    let (stride, mut groups) = (scene.settings.number(&STRIDE)?, Vec::new());
+    let wanted = scene.settings.optional_number(size)?;
+    for island in islands(sites) {
+        let (all, each) = (island.len(), wanted.unwrap_or(island.len()));
+        ensure!(
+            all % each == 0,
+            "{} is {each}, which does not divide the {all} devices",
+            size.name
+        );
+        groups.extend(strided(island, stride).chunks(each).map(Vec::from));
+    }
+    Ok(groups)
 }
 
 /// How many sources and destinations each transfer has.
@@ -82,16 +127,16 @@ fn parse_mode(text: &str) -> Result<(usize, usize), String> {
     ))
 }
 
-/// One test, without the NICs' ring.
-pub fn exchange(scene: Scene, sites: &[Site], copier: Copier) -> Result<Plan> {
+/// One test within each of the `groups` of the `sites`, without the NICs' ring.
+pub fn exchange(scene: Scene, sites: &[Site], groups: &[&[Site]], copier: Copier) -> Result<Plan> {
     let settings = scene.settings;
     let (sources, destinations) = settings.read_or(&A2A_MODE, A2A_MODE.default, parse_mode)?;
     let includes_self =
-        settings.switch_or(&A2A_LOCAL, islands(sites).all(|island| island.len() == 1))?;
+        settings.switch_or(&A2A_LOCAL, groups.iter().all(|group| group.len() == 1))?;
     let is_direct = settings.switch(&A2A_DIRECT)?;
     let mut plan = Plan::new(matrix(Shape::Totalled, "All to all", sites));
     let trial = plan.trial([]);
-    for (from, to) in islands(sites)
+    for (from, to) in (groups.iter().copied())
         .flat_map(pairs_of)
         .filter(|(from, to)| from != to || includes_self)
     {
@@ -113,33 +158,38 @@ pub fn exchange(scene: Scene, sites: &[Site], copier: Copier) -> Result<Plan> {
 
 pub fn all_to_all(scene: Scene) -> Result<Plan> {
     let sites = scene.main_sites()?;
+    all_to_all_within(scene, &sites, &Vec::from_iter(islands(&sites)))
+}
+
+pub fn pod_all_to_all(scene: Scene) -> Result<Plan> {
+    let sites = pod(scene)?;
+    let groups = groups(scene, &sites, &GROUP_SIZE)?;
+    all_to_all_within(
+        scene,
+        &sites,
+        &Vec::from_iter(groups.iter().map(Vec::as_slice)),
+    )
+}
+
+fn all_to_all_within(scene: Scene, sites: &[Site], groups: &[&[Site]]) -> Result<Plan> {
     let copier = crowd_copier(scene, sites[0].device, 2)?;
-    let mut plan = exchange(scene, &sites, copier)?;
+    let mut plan = exchange(scene, sites, groups, copier)?;
     let mut tuning = scene.tuning.clone();
     if sites[0].device == Device::Gpu {
         tuning.gpu.shape.unroll = scene.settings.number_or(&GFX_UNROLL, 2)?;
     }
     plan.trials[0].vary("", &tuning);
-    nics::add_ring(scene, &sites, copier, &mut plan.trials[0])?;
+    nics::add_ring(scene, sites, copier, &mut plan.trials[0])?;
     Ok(plan)
 }
 
 pub fn rings(scene: Scene) -> Result<Plan> {
     let sites = scene.main_sites()?;
     let copier = crowd_copier(scene, sites[0].device, 0)?;
-    let stride = scene.settings.number(&STRIDE)?;
-    let size = scene.settings.optional_number(&RING_SIZE)?;
     let mut plan = Plan::new(matrix(Shape::Totalled, "Rings", &sites));
     let trial = plan.trial([]);
-    for island in islands(&sites) {
-        let (all, size) = (island.len(), size.unwrap_or(island.len()));
-        ensure!(
-            all % size == 0,
-            "RING_SIZE is {size}, which does not divide the {all} devices"
-        );
-        for (from, to) in strided(island, stride).chunks(size).flat_map(ring_of) {
-            trial.add(copier.copy(from, to), from, to);
-        }
+    for ring in groups(scene, &sites, &RING_SIZE)? {
+        ring_of(&ring).for_each(|(from, to)| trial.add(copier.copy(from, to), from, to));
     }
     nics::add_ring(scene, &sites, copier, trial)?;
     Ok(plan)

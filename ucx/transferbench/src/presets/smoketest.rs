@@ -117,7 +117,8 @@ fn transfers(
         }
     }
     ensure!(!all.is_empty(), "the settings leave no device");
-    check(&all, scene.machine).map_err(|refusal| anyhow::anyhow!(refusal.cause))?;
+    check(&all, scene.tuning.byte_offset, scene.machine)
+        .map_err(|refusal| anyhow::anyhow!(refusal.cause))?;
     Ok(all)
 }
 

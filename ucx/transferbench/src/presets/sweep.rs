@@ -196,7 +196,7 @@ fn run(bench: &mut Bench, bytes: Option<usize>, is_random: bool) -> Result<()> {
                 .iter_mut()
                 .for_each(|transfer| transfer.bytes = ELEMENT * random.usize(1..=bytes / ELEMENT));
         }
-        if let Err(refusal) = check(&transfers, bench.machine()) {
+        if let Err(refusal) = check(&transfers, bench.tuning.byte_offset, bench.machine()) {
             bench.warn(
                 "some combinations are cut short, because this machine has no room for them"
                     .to_owned(),

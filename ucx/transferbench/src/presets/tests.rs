@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use clap::Parser;
 
 use super::sweep::Combinations;
@@ -25,7 +27,9 @@ fn planned(command: &str, ranks: usize) -> Vec<Vec<Transfer>> {
     .unwrap();
     let tests = plan.trials.into_iter().map(|trial| trial.transfers);
     let tests = Vec::from_iter(tests.filter(|test| !test.is_empty()));
-    tests.iter().for_each(|test| check(test, machine).unwrap());
+    tests
+        .iter()
+        .for_each(|test| check(test, 0, machine).unwrap());
     tests
 }
 
@@ -74,6 +78,16 @@ fn patterns_have_these_transfers() {
             "C0>I0.2>C1 C1>I2.0>C0 C0>I1.3>C1 C1>I3.1>C0",
         ),
         (
+            "poda2a --group-size 2 --stride 2 --use-dma-exec --a2a-direct=0",
+            1,
+            "U0>D0>U2 U2>D2>U0 U1>D1>U3 U3>D3>U1",
+        ),
+        (
+            "podp2p --num-gpu-devices 0 --num-cpu-devices 1 --p2p-mode 2",
+            3,
+            "R0C0>R0U0>R1C0 R1C0>R1U0>R0C0, R0C0>R0U0>R2C0 R2C0>R2U0>R0C0, R1C0>R1U0>R2C0 R2C0>R2U0>R1C0",
+        ),
+        (
             "bmasweep --num-sub-execs 2",
             1,
             "G0>D0>G1G2G3, G0>B0>G1G2G3",
@@ -99,16 +113,34 @@ fn nicp2p_has_every_pair_once_and_no_nic_twice_on_one_side() {
         ]
     };
     let tests = planned("nicp2p", 3);
-    let pairs = std::collections::BTreeSet::from_iter(tests.iter().flatten().map(ends));
+    let pairs = BTreeSet::from_iter(tests.iter().flatten().map(ends));
     assert_eq!(
         (tests.len(), tests.concat().len(), pairs.len()),
         (12, 144, 144)
     );
     for (test, side) in tests.iter().flat_map(|test| [(test, 0), (test, 1)]) {
         assert_eq!(
-            std::collections::BTreeSet::from_iter(test.iter().map(|it| ends(it)[side])).len(),
+            BTreeSet::from_iter(test.iter().map(|it| ends(it)[side])).len(),
             test.len()
         );
+    }
+}
+
+#[test]
+fn podp2p_has_every_pair_once_and_no_rank_in_two_at_a_time() {
+    for ranks in [4, 5] {
+        let tests = planned(
+            "podp2p --num-gpu-devices 0 --parallel-lvl 1 --p2p-mode 1",
+            ranks,
+        );
+        let pairs = BTreeSet::from_iter(tests.iter().flatten().map(|it| it.spell(true)));
+        assert_eq!([pairs.len(), tests.concat().len()], [4 * ranks * ranks; 2]);
+        assert!(tests.len() <= 8 * ranks);
+        for test in tests {
+            let ranks_of = |it: &Transfer| BTreeSet::from_iter(it.memories().map(|it| it.rank));
+            let busy = Vec::from_iter(test.iter().flat_map(ranks_of));
+            assert_eq!(BTreeSet::from_iter(&busy).len(), busy.len());
+        }
     }
 }
 
@@ -120,7 +152,8 @@ fn every_plan_can_run_on_a_machine_that_has_everything() {
     {
         // The other two GPUs are beyond the reach of these.
         let command = format!("{} --num-gpu-devices 2", preset.name);
-        assert!(!planned(&command, 2).is_empty(), "{command}");
+        let ranks = if preset.name.starts_with("pod") { 1 } else { 2 };
+        assert!(!planned(&command, ranks).is_empty(), "{command}");
     }
 }
 

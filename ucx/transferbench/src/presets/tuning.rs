@@ -3,16 +3,19 @@
 use anyhow::{Result, ensure};
 
 use super::Scene;
-use super::patterns::{crowd_copier, exchange};
+use super::patterns::{crowd_copier, exchange, islands};
 use super::plan::{Plan, Reading, carry_out};
 use super::sites::Copier;
 use crate::bench::Bench;
+use crate::check::MAX_SUB_EXECUTORS;
 use crate::grammar::Script;
 use crate::job::{BlockOrder, KernelShape};
 use crate::results::{Figure, Shape};
 use crate::settings::catalog::*;
 use crate::task::DEFAULT_BYTES;
-use crate::transfer::{Device, ExecutorKind, MAX_BUFFERS, Transfer};
+use crate::transfer::{Device, ELEMENT, ExecutorKind, MAX_BUFFERS, Transfer};
+
+const SWEPT_BLOCK_SIZES: &str = "256,512,768,1024";
 
 /// The two routines take turns at going first.
 fn memcpy_rounds(scene: Scene) -> Result<Plan> {
@@ -64,13 +67,20 @@ pub fn memcpy(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     Ok(())
 }
 
-fn block_sizes(scene: Scene, default: &str) -> Result<Vec<usize>> {
+pub fn block_sizes(scene: Scene, default: &str) -> Result<Vec<usize>> {
     let sizes = scene.settings.list_or(&BLOCKSIZES, default)?;
     ensure!(
         sizes.iter().all(|size| size % 32 == 0),
         "BLOCKSIZES must be multiples of 32"
     );
     Ok(sizes)
+}
+
+fn name_of(shape: KernelShape) -> String {
+    format!(
+        "block {} unroll {} word {} temporal {}",
+        shape.threads, shape.unroll, shape.word_size, shape.temporal
+    )
 }
 
 /// A row for each shape of the kernel, and a column for each number of blocks.
@@ -84,17 +94,8 @@ fn by_shape(
 ) -> Plan {
     let mut plan = Plan::new(Figure::new(Shape::Matrix, title, "Kernel\\Blocks"));
     for shape in shapes {
-        let (
-            KernelShape {
-                threads,
-                unroll,
-                word_size,
-                temporal,
-            },
-            mut tuning,
-        ) = (shape, scene.tuning.clone());
+        let (name, mut tuning) = (name_of(shape), scene.tuning.clone());
         tuning.gpu.shape = shape;
-        let name = format!("block {threads} unroll {unroll} word {word_size} temporal {temporal}");
         for &count in counts {
             plan.trial(with_count(transfers, count))
                 .show(&name, count, reading)
@@ -127,10 +128,10 @@ fn cross(
         .collect()
 }
 
-fn shapes(scene: Scene, unrolls: &str) -> Result<Vec<KernelShape>> {
+fn shapes(scene: Scene, sizes: &str, unrolls: &str) -> Result<Vec<KernelShape>> {
     let shapes = cross(
         vec![scene.tuning.gpu.shape],
-        block_sizes(scene, "256,512,768,1024")?,
+        block_sizes(scene, sizes)?,
         |shape| &mut shape.threads,
     );
     Ok(cross(
@@ -142,16 +143,18 @@ fn shapes(scene: Scene, unrolls: &str) -> Result<Vec<KernelShape>> {
 
 pub fn all_to_all(scene: Scene) -> Result<Plan> {
     let counts = scene.settings.list_or(&NUM_SUB_EXECS, "4,8,12,16,24,32")?;
+    let gpus = scene.sites(Device::Gpu)?;
     let exchange = exchange(
         scene,
-        &scene.sites(Device::Gpu)?,
+        &gpus,
+        &Vec::from_iter(islands(&gpus)),
         crowd_copier(scene, Device::Gpu, 2)?,
     )?;
     let transfers = &exchange.trials[0].transfers;
     Ok(by_shape(
         scene,
         "The slowest transfer of all to all",
-        shapes(scene, "1,2,3,4,6,8")?,
+        shapes(scene, SWEPT_BLOCK_SIZES, "1,2,3,4,6,8")?,
         &counts,
         transfers,
         Reading::Slowest,
@@ -174,9 +177,11 @@ pub fn kernel(scene: Scene) -> Result<Plan> {
     let counts = scene.settings.list_or(&NUM_SUB_EXECS, "4,8,16,32,64")?;
     let word_sizes = scene.settings.list(&WORDSIZES)?;
     ensure!(!word_sizes.contains(&3), "WORDSIZES must be 1, 2 or 4");
-    let shapes = cross(shapes(scene, "1,2,4,8,16")?, word_sizes, |shape| {
-        &mut shape.word_size
-    });
+    let shapes = cross(
+        shapes(scene, SWEPT_BLOCK_SIZES, "1,2,4,8,16")?,
+        word_sizes,
+        |shape| &mut shape.word_size,
+    );
     let shapes = cross(shapes, scene.settings.list(&TEMPORAL_MODES)?, |shape| {
         &mut shape.temporal
     });
@@ -188,6 +193,73 @@ pub fn kernel(scene: Scene) -> Result<Plan> {
         &spelled(scene, &GFX_TRANSFER)?,
         Reading::Sum,
     ))
+}
+
+/// All GPUs read at once, since each has its memory to itself.
+fn reads_by_shape(scene: Scene) -> Result<Plan> {
+    const MOST_THREADS_OF_A_UNIT: usize = 2048;
+    let settings = scene.settings;
+    let (mut gpus, chosen) = (scene.sites(Device::Gpu)?, settings.list(&GPU_INDICES)?);
+    for &index in &chosen {
+        ensure!(
+            gpus.iter().any(|gpu| gpu.index == index),
+            "GPU_INDICES: there is no GPU {index}"
+        );
+    }
+    gpus.retain(|gpu| chosen.is_empty() || chosen.contains(&gpu.index));
+    let word_bytes = settings.list(&ELEM_BYTES)?;
+    ensure!(
+        word_bytes.iter().all(|bytes| bytes.is_power_of_two()),
+        "ELEM_BYTES must be 4, 8 or 16"
+    );
+    let word_sizes = word_bytes.iter().map(|bytes| bytes / ELEMENT).collect();
+    let mask: usize = settings.number(&TEMPORAL_MASK)?;
+    let modes = (0..2).filter(|mode| mask >> mode & 1 == 1).collect();
+    let shapes = cross(shapes(scene, "256,512", "16,8,4")?, word_sizes, |it| {
+        &mut it.word_size
+    });
+    let (kind, blocks) = (
+        scene.memory_kind(Device::Gpu, &MEM_TYPE, 0)?,
+        settings.optional_number(&NUM_GPU_SE)?,
+    );
+    let buffers: usize = settings.number(&NUM_BUFFERS)?;
+
+    let title = format!("Reads of {buffers} buffers on each GPU");
+    let mut plan = Plan::new(Figure::new(Shape::Matrix, title, "Kernel"));
+    for shape in cross(shapes, modes, |it| &mut it.temporal) {
+        let (name, mut tuning) = (name_of(shape), scene.tuning.clone());
+        tuning.gpu.shape = shape;
+        let trial = plan.trial([]);
+        trial.vary(&name, &tuning);
+        for gpu in &gpus {
+            let filling = gpu.units(scene.machine) * (MOST_THREADS_OF_A_UNIT / shape.threads);
+            let read = Transfer {
+                sources: vec![gpu.memory(kind)],
+                executor: gpu.executor(ExecutorKind::Kernel),
+                peer_nic: None,
+                destinations: Vec::new(),
+                sub_executors: blocks.unwrap_or(filling.min(MAX_SUB_EXECUTORS)),
+                bytes: scene.bytes.saturating_mul(buffers),
+            };
+            trial.add(read, &name, gpu);
+        }
+    }
+    Ok(plan)
+}
+
+pub fn local_reads(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
+    bench.schedule.iterations = bench.settings.number_or(&NUM_ITERATIONS, 100)?;
+    carry_out(reads_by_shape, bytes.unwrap_or(DEFAULT_BYTES), bench)?;
+    let figure = &bench.figures[0];
+    for (nth, gpu) in figure.columns.iter().enumerate() {
+        let cells = figure.column(nth).flatten().zip(&figure.rows);
+        if let Some((best, shape)) = cells.max_by(|one, other| one.0.total_cmp(&other.0)) {
+            bench
+                .printer
+                .line(&format!("{gpu}: at best {best:.2} GB/s, with {shape}"))?;
+        }
+    }
+    Ok(())
 }
 
 pub fn mover(scene: Scene) -> Result<Plan> {

@@ -129,7 +129,7 @@ variables! {
         NUM_CPU_DEVICES: Number(0..=MOST), "", "The most NUMA nodes of each rank to use; by default all";
         NUM_GPU_DEVICES: Number(0..=MOST), "", "The most GPUs of each rank to use; by default all";
         NUM_CPU_SE: Number(1..=4096), "4", "Threads of a CPU transfer";
-        NUM_GPU_SE: Number(1..=4096), "", "Blocks of a GPU transfer; by default all units in p2p, else 4";
+        NUM_GPU_SE: Number(1..=4096), "", "Blocks of a GPU transfer; by default all units in p2p, enough to fill them in hbm, else 4";
         NUM_UCP_SE: Number(1..=4096), "1", "Pairs of workers of a transfer between ranks";
         NUM_SUB_EXEC: Number(1..=4096), "8", "a2a, rings: blocks of a GPU transfer; if given, also threads of a CPU transfer";
         NUM_QUEUE_PAIRS: Number(0..=4096), "", "Queue pairs of a NIC transfer, by default 1; in a2a and rings, adds a ring of those";
@@ -140,19 +140,21 @@ variables! {
         DST_MEM_TYPE: Number(0..=4), "2", "nicp2p: MEM_TYPE for destinations";
         USE_REMOTE_READ: Switch, "0", "The destination executes, and not the source";
         USE_RDMA_READ: Switch, "0", "The same, for NICs";
-        USE_GPU_DMA: Switch, "0", "p2p: GPUs copy by DMA";
+        USE_GPU_DMA: Switch, "0", "p2p, podp2p: GPUs copy by DMA";
         USE_DMA_EXEC: Switch, "0", "a2a, rings: GPUs copy by DMA";
         USE_TDM_EXEC: Switch, "0", "GPUs copy with the tensor mover";
         USE_CPU_MEM: Switch, "0", "NICs use host memory even where there are GPUs";
         USE_CPU_SRC_MEM: Switch, "0", "nicp2p: the same, for sources";
         USE_CPU_DST_MEM: Switch, "0", "nicp2p: the same, for destinations";
         SHOW_DETAILS: Switch, "0", "Also print the table of each test";
-        P2P_MODE: Number(0..=2), "0", "p2p: 0 both, 1 one way, 2 both ways at once";
+        P2P_MODE: Number(0..=2), "0", "p2p, podp2p: 0 both, 1 one way, 2 both ways at once";
         A2A_MODE: Text("MODE"), "0", "a2a: 0 copy, 1 read, 2 write, or SOURCES:DESTINATIONS";
         A2A_LOCAL: Switch, "", "Each device also sends to itself; by default only one that is alone";
         A2A_DIRECT: Switch, "1", "a2a: leave out GPUs that cannot reach each other's memory";
-        STRIDE: Number(1..=MOST), "1", "rings: take the devices in steps of this many";
+        STRIDE: Number(1..=MOST), "1", "rings, poda2a: take the devices in steps of this many";
         RING_SIZE: Number(1..=MOST), "", "rings: devices in each; by default all";
+        GROUP_SIZE: Number(1..=MOST), "", "poda2a: devices in each group; by default all";
+        PARALLEL_LVL: Number(0..=1), "0", "podp2p: 0 one pair of devices at a time, 1 different pairs of ranks at once";
         NUM_PLANES: Number(1..=MOST), "1", "nica2a: planes to divide the NICs into";
         PLANE_STRIDE: Number(1..=MOST), "1", "nica2a: STRIDE for the planes";
         NUM_GROUPS: Number(1..=MOST), "1", "nica2a: groups in each plane";
@@ -180,8 +182,8 @@ variables! {
         NUM_ROUNDS: Number(1..=MOST), "5", "memcpy: turns that each routine gets";
         NUM_SUB_EXECS: List(1..=4096), "", "Tuning presets, memcpy: sub-executors to try";
         GFX_SUB_EXECS: List(1..=4096), "", "bmasweep: also try a kernel with these";
-        BLOCKSIZES: List(32..=1024), "", "Tuning presets: threads in a block";
-        UNROLLS: List(1..=32), "", "a2asweep, gfxsweep: values of GFX_UNROLL";
+        BLOCKSIZES: List(32..=1024), "", "Tuning presets, hbm, empty: threads in a block";
+        UNROLLS: List(1..=32), "", "a2asweep, gfxsweep, hbm: values of GFX_UNROLL";
         WORDSIZES: List(1..=4), "4", "gfxsweep: values of GFX_WORD_SIZE";
         TEMPORAL_MODES: List(0..=3), "0", "gfxsweep: values of GFX_TEMPORAL";
         LDS_BYTES: List(0..=1 << 20), "8192,16384,32768,65536,0", "tdmsweep: values of TDM_LDS_BYTES";
@@ -189,6 +191,15 @@ variables! {
         GFX_TRANSFER: Text("TRIPLET"), "R0G0->R0G0->R0G0", "gfxsweep: the transfer";
         TDM_TRANSFER: Text("TRIPLET"), "G0->T0->G0", "tdmsweep: the transfer";
         NUM_TRANSFERS: Number(1..=4096), "1", "gfxsweep, tdmsweep: copies of it that run at once";
+        ELEM_BYTES: List(4..=16), "16,8", "hbm: bytes in a word: 4, 8 or 16";
+        TEMPORAL_MASK: Number(1..=3), "3", "hbm: 1 usual loads, 2 loads that bypass the cache, 3 each";
+        NUM_BUFFERS: Number(1..=1024), "2", "hbm: read this many times BYTES, so that no cache holds it";
+        GPU_INDICES: List(0..=MOST), "", "hbm: the GPUs of each rank; by default all";
+        BATCHSIZES: List(0..=65_536), "0,1,16,256", "empty: launches that are timed together";
+        GRIDSIZES: List(1..=1 << 20), "", "empty: blocks in a launch; by default as many as the GPU has units";
+        LIMIT_UDIR: Text("GB/S"), "", "healthcheck: the least for one way; by default 45 on an MI300X";
+        LIMIT_BDIR: Text("GB/S"), "", "healthcheck: the least for both ways together; by default 91 on an MI300X";
+        LIMIT_A2A: Text("GB/S"), "", "healthcheck: the least for each transfer of all to all; by default 42 on an MI300X";
     }
 }
 
@@ -202,6 +213,8 @@ pub const ABSENT_FOR_GPUS: &[(&str, &str)] = &[
     ("GFX_WAVE_ORDER", "0"),
     ("USE_HSA_DMA", "0"),
     ("USE_SPRAY", "0"),
+    ("USE_FINE_GRAIN", "0"),
+    ("CRITERIA", "1"),
     ("KERNELS", "0"),
     ("WAVE_ORDERS", "0"),
     ("SWEEP_XGMI_MIN", "0"),

@@ -137,6 +137,23 @@ fn unshield(word: &OsString) -> OsString {
         .map_or_else(|| word.clone(), OsString::from)
 }
 
+/// Makes `--hide-env 0` one word. The value of a switch is optional, so 0 would be taken for a size.
+fn join_switches(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let switches = ALL.iter().filter(|it| matches!(it.kind, Kind::Switch));
+    let switches = Vec::from_iter(switches.map(|it| OsString::from(format!("--{}", flag_of(it)))));
+    let mut joined = Vec::<OsString>::new();
+    for word in words {
+        match joined.last_mut() {
+            Some(last) if (word == "0" || word == "1") && switches.contains(last) => {
+                last.push("=");
+                last.push(word);
+            }
+            _ => joined.push(word),
+        }
+    }
+    joined
+}
+
 impl FromArgMatches for Arguments {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |variable: &&Variable| {
@@ -171,6 +188,6 @@ impl FromArgMatches for Arguments {
 
 impl Parser for Arguments {
     fn try_parse() -> Result<Self, clap::Error> {
-        Self::try_parse_from(env::args_os().map(shield))
+        Self::try_parse_from(join_switches(env::args_os().map(shield)))
     }
 }

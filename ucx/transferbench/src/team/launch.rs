@@ -20,11 +20,14 @@ const LAUNCHERS: [[&str; 3]; 3] = [
         "OMPI_COMM_WORLD_LOCAL_SIZE",
     ],
     ["PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"],
-    [
-        "SLURM_PROCID",
-        "SLURM_STEP_NUM_TASKS",
-        "SLURM_STEP_TASKS_PER_NODE",
-    ],
+    SLURM,
+];
+
+/// The last is a plain number only in a step on one host.
+const SLURM: [&str; 3] = [
+    "SLURM_PROCID",
+    "SLURM_STEP_NUM_TASKS",
+    "SLURM_STEP_TASKS_PER_NODE",
 ];
 
 /// Passes rank 0's text to every rank, through the launcher.
@@ -48,12 +51,20 @@ impl Launch {
     pub fn detect(settings: &Settings) -> Result<Self> {
         let number = |name: &str| environment(name)?.parse::<usize>().ok();
         let by_hand = settings.optional_number(&TB_NUM_RANKS)?;
-        let by_launcher = (LAUNCHERS.iter())
-            .find_map(|[rank, ranks, here]| Some((number(rank)?, number(ranks)?, number(here))));
+        let by_launcher = LAUNCHERS.iter().find_map(|[rank, ranks, here]| {
+            // `srun --mpi=pmi2` has PMI's names for the first two, and only its own for the third.
+            let is_srun = number(SLURM[1]) == number(ranks);
+            let here = number(here).or(number(SLURM[2]).filter(|_| is_srun));
+            Some((number(rank)?, number(ranks)?, here))
+        });
         let (rank, ranks, ranks_here) = match by_hand {
             Some(ranks) => (settings.number(&TB_RANK)?, ranks, None),
             None => by_launcher.unwrap_or((0, 1, None)),
         };
+        ensure!(
+            by_hand.is_some() || by_launcher.is_some() || settings.number::<usize>(&TB_RANK)? == 0,
+            "TB_RANK needs TB_NUM_RANKS, the number of ranks"
+        );
         ensure!(
             rank < ranks,
             "there is no rank {rank} in a job of {ranks}; ranks count from 0"

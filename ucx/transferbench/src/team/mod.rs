@@ -21,6 +21,7 @@ pub use launch::Launch;
 use wire::{Answer, Hello, Inlet, Order, Outlet};
 
 const RETRY: Duration = Duration::from_millis(20);
+const SILENCE: Duration = Duration::from_secs(10);
 const HELLO_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Rank 0's view of the job. Dropping it ends the other ranks.
@@ -67,6 +68,7 @@ impl Team {
         let mut hosts: Vec<Option<Host>> = vec![None; launch.ranks];
         hosts[0] = Some(self.local.host.clone());
         let deadline = Instant::now() + launch.patience;
+        let mut reminder = Some(Instant::now() + SILENCE);
         listener.set_nonblocking(true)?;
         while let Some(missing) = hosts.iter().position(Option::is_none) {
             self.local.halt.check()?;
@@ -82,6 +84,13 @@ impl Team {
                         Instant::now() < deadline,
                         "rank {missing} has not joined in {seconds} s (TB_JOIN_SECONDS)"
                     );
+                    // A shell that `srun` has started looks like one of several ranks.
+                    if reminder.take_if(|due| Instant::now() > *due).is_some() {
+                        log(&format!(
+                            "Waiting for rank {missing} of {}. To run alone, set TB_NUM_RANKS=1.",
+                            launch.ranks
+                        ));
+                    }
                     thread::sleep(RETRY);
                     continue;
                 }

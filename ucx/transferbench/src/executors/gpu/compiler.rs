@@ -2,9 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::driver::Handle;
 use crate::job::KernelShape;
@@ -39,19 +39,38 @@ functions! {
     }
 }
 
+functions! {
+    struct Nvrtc {
+        version = c"nvrtcVersion": fn(*mut c_int, *mut c_int) -> c_int;
+    }
+}
+
+fn advice(name: &str) -> String {
+    format!("kernels need {name}; install it, or add its folder to LD_LIBRARY_PATH")
+}
+
 pub struct Compiler(Calls);
 
 impl Compiler {
-    pub fn open(is_cuda: bool) -> Result<Self> {
-        let (name, files) = if is_cuda {
-            ("NVRTC", NVRTC)
-        } else {
-            ("hipRTC", HIPRTC)
-        };
-        let calls = Library::open(files).and_then(|it| Calls::from(|name| it.symbol(name)));
-        calls.map(Self).with_context(|| {
-            format!("kernels need {name}; install it, or add its folder to LD_LIBRARY_PATH")
-        })
+    pub fn for_amd() -> Result<Self> {
+        let calls = Library::open(HIPRTC).and_then(|it| Calls::from(|name| it.symbol(name)));
+        calls.map(Self).with_context(|| advice("hipRTC"))
+    }
+
+    /// A driver cannot load what a later major version of CUDA than its own has compiled.
+    pub fn for_nvidia(driver_major: c_int) -> Result<Self> {
+        for library in NVRTC.iter().filter_map(|file| Library::open(&[file]).ok()) {
+            let (find, mut major) = (|name: &CStr| library.symbol(name), 0);
+            // SAFETY: the call writes two numbers.
+            if unsafe { (Nvrtc::from(find)?.version)(&mut major, &mut 0) } == 0
+                && major <= driver_major
+            {
+                return Calls::from(find).map(Self);
+            }
+        }
+        bail!(advice(&format!(
+            "NVRTC, of CUDA {driver_major} like the driver"
+        )))
     }
 
     /// NVRTC needs the compute `capability`, such as 90. hipRTC goes by the current device.

@@ -164,7 +164,8 @@ pub struct Launch {
 /// Dropping it waits for its work.
 pub struct Stream {
     pub device: Arc<Device>,
-    queue: Queue,
+    /// It owns `native`.
+    _queue: Queue,
     native: Handle,
     events: Vec<Handle>,
 }
@@ -177,7 +178,7 @@ impl Stream {
         let mut stream = Self {
             device: device.clone(),
             native: queue.native()? as Handle,
-            queue,
+            _queue: queue,
             events: Vec::new(),
         };
         while times_by_events && stream.events.len() < 2 {
@@ -229,8 +230,7 @@ impl Stream {
         // SAFETY: the stream exists.
         driver.check("finish a GPU's work", unsafe {
             (driver.calls.synchronize)(self.native)
-        })?;
-        Ok(self.queue.wait()?)
+        })
     }
 
     /// # Safety
@@ -238,16 +238,11 @@ impl Stream {
     pub unsafe fn copy(&mut self, copies: &Copies, as_batch: bool) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if as_batch {
-                return self.device.driver.copy_batch(copies, self.native);
-            }
-            for ((&to, &from), &len) in copies.to.iter().zip(&copies.from).zip(&copies.lengths) {
-                self.queue
-                    .copy(to, from, len)
-                    .context("cannot start a copy")?;
+            match as_batch {
+                true => self.device.driver.copy_batch(copies, self.native),
+                false => self.device.driver.copy_each(copies, self.native),
             }
         }
-        Ok(())
     }
 
     /// # Safety

@@ -35,7 +35,11 @@ impl Copier {
         } else {
             parts(transfer, tuning)
         } {
-            for destination in &ends.destinations {
+            for (destination, memory) in ends.destinations.iter().zip(&transfer.destinations) {
+                let kinds = [transfer.sources[0].kind, memory.kind];
+                copies
+                    .on_devices
+                    .push(kinds.iter().all(|kind| kind.is_private()));
                 copies.to.push(destination.address() + range.start);
                 copies.from.push(ends.sources[0].address() + range.start);
                 copies.lengths.push(range.len());

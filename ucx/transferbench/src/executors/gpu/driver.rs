@@ -8,12 +8,18 @@ use std::ptr::null;
 use anyhow::{Context, Result, bail};
 use ucx_uct::module::Gpu;
 
+use super::compiler::Compiler;
 use crate::library::functions;
 
 /// A stream, an event, a module, a function or a context.
 pub type Handle = usize;
 
 const PEER_ACCESS_ALREADY_ENABLED: c_int = 704;
+const HIP_COPY_BY_ANY_MEANS: c_uint = 4;
+/// `hipMemcpyDeviceToDeviceNoCU`.
+const HIP_COPY_BY_DMA: c_uint = 1024;
+/// What a version from before that may answer: an invalid value, or an invalid direction.
+const HIP_UNKNOWN_MEANS: [c_int; 2] = [1, 21];
 
 functions! {
     pub struct Calls {
@@ -37,6 +43,8 @@ functions! {
 functions! {
     pub struct Cuda {
         error_name = c"cuGetErrorName": fn(c_int, *mut *const c_char) -> c_int;
+        version = c"cuDriverGetVersion": fn(*mut c_int) -> c_int;
+        copy = c"cuMemcpyAsync": fn(usize, usize, usize, Handle) -> c_int;
         context = c"cuCtxGetCurrent": fn(*mut Handle) -> c_int;
         enable_peer = c"cuCtxEnablePeerAccess": fn(Handle, c_uint) -> c_int;
         set_attribute = c"cuFuncSetAttribute": fn(Handle, c_int, c_int) -> c_int;
@@ -46,6 +54,7 @@ functions! {
 functions! {
     pub struct Hip {
         error_name = c"hipGetErrorName": fn(c_int) -> *const c_char;
+        copy = c"hipMemcpyAsync": fn(usize, usize, usize, c_uint, Handle) -> c_int;
         enable_peer = c"hipDeviceEnablePeerAccess": fn(c_int, c_uint) -> c_int;
         allocate = c"hipExtMallocWithFlags": fn(*mut usize, usize, c_uint) -> c_int;
         free = c"hipFree": fn(usize) -> c_int;
@@ -70,6 +79,8 @@ pub struct Copies {
     pub to: Vec<usize>,
     pub from: Vec<usize>,
     pub lengths: Vec<usize>,
+    /// Whether both ends of each are in the GPUs' own memory.
+    pub on_devices: Vec<bool>,
 }
 
 pub struct Driver {
@@ -93,6 +104,17 @@ impl Driver {
             vendor,
             batches: Batches::from(find).ok(),
         })
+    }
+
+    pub fn compiler(&self) -> Result<Compiler> {
+        let (Vendor::Nvidia(cuda), mut version) = (&self.vendor, 0) else {
+            return Compiler::for_amd();
+        };
+        // SAFETY: the call writes one number.
+        self.check("ask for CUDA's version", unsafe {
+            (cuda.version)(&mut version)
+        })?;
+        Compiler::for_nvidia(version / 1000)
     }
 
     pub fn is_cuda(&self) -> bool {
@@ -176,6 +198,28 @@ impl Driver {
     }
 
     /// # Safety
+    /// As for [`copy_batch`](Self::copy_batch).
+    pub unsafe fn copy_each(&self, copies: &Copies, stream: Handle) -> Result<()> {
+        for (nth, &len) in copies.lengths.iter().enumerate() {
+            let (to, from) = (copies.to[nth], copies.from[nth]);
+            // SAFETY: the caller's promise.
+            self.check("start a copy", unsafe {
+                match &self.vendor {
+                    Vendor::Nvidia(cuda) => (cuda.copy)(to, from, len, stream),
+                    // Left to itself, HIP copies within a GPU with a kernel.
+                    Vendor::Amd(hip) => copies.on_devices[nth]
+                        .then(|| (hip.copy)(to, from, len, HIP_COPY_BY_DMA, stream))
+                        .filter(|code| !HIP_UNKNOWN_MEANS.contains(code))
+                        .unwrap_or_else(|| {
+                            (hip.copy)(to, from, len, HIP_COPY_BY_ANY_MEANS, stream)
+                        }),
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
     /// The stream must exist, and the memory must last until the stream has done the copies.
     pub unsafe fn copy_batch(&self, copies: &Copies, stream: Handle) -> Result<()> {
         // CUDA must be told that sources are read in the stream's order. HIP takes no attributes.
@@ -185,7 +229,12 @@ impl Driver {
         } else {
             (null(), null(), 0)
         };
-        let (batches, Copies { to, from, lengths }) = (
+        let (
+            batches,
+            Copies {
+                to, from, lengths, ..
+            },
+        ) = (
             self.batches.as_ref().context("the driver has no batches")?,
             copies,
         );

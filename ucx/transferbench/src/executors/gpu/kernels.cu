@@ -26,10 +26,12 @@ typedef struct {
 #if defined(__AMDGCN__) || defined(__CUDA_ARCH__)
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
 #define INLINE static inline __device__
-#define AT(type, address) ((type *)(address))
 #endif
 
 #if defined(__AMDGCN__)
+
+/* Told where an address points, the compiler need not wait for a store before the next load. */
+#define AT(type, address) ((type *)(__attribute__((address_space(1))) type *)(address))
 
 typedef float Vector __attribute__((ext_vector_type(WORD)));
 
@@ -63,6 +65,8 @@ INLINE void store_past_cache(Word *to, Word word)
 }
 
 #elif defined(__CUDA_ARCH__)
+
+#define AT(type, address) ((type *)__cvta_global_to_generic(address))
 
 INLINE unsigned thread_number()
 {
@@ -169,52 +173,76 @@ INLINE void finish_relays() { asm volatile("cp.async.bulk.wait_group 0;" : : : "
 
 INLINE u64 least_of(u64 one, u64 other) { return one < other ? one : other; }
 
-/* The values before the first multiple of `unit` values. All buffers of a part agree on that. */
-INLINE u64 head_of(const Part *part, u64 unit)
+/*
+ * One thread's copy of its part. Any store might change the part itself, for all that the compiler
+ * knows, so reading that would put further loads between each two of the data.
+ */
+typedef struct {
+    const Part *part;
+    u64 first_source, first_destination, source_count, destination_count, values, own, stride;
+} Work;
+
+INLINE Work work_of(const Part *part)
 {
-    u64 start = part->source_count ? part->sources[0] : part->destinations[0];
-    return least_of(part->values, (unit - start / 4 % unit) % unit);
+    Work work = {part, part->sources[0], part->destinations[0], part->source_count,
+                 part->destination_count, part->values, part->member * THREADS + thread_number(),
+                 part->members * THREADS};
+    return work;
+}
+
+INLINE u64 source(Work work, u64 nth) { return nth ? work.part->sources[nth] : work.first_source; }
+
+INLINE u64 destination(Work work, u64 nth)
+{
+    return nth ? work.part->destinations[nth] : work.first_destination;
+}
+
+/* The values before the first multiple of `unit` values. All buffers of a part agree on that. */
+INLINE u64 head_of(Work work, u64 unit)
+{
+    u64 start = work.source_count ? work.first_source : work.first_destination;
+    return least_of(work.values, (unit - start / 4 % unit) % unit);
 }
 
 /* This and the next return what they read if that goes nowhere else. */
-INLINE float move_value(const Part *part, u64 at)
+INLINE float move_value(Work work, u64 at)
 {
-    float sum = part->source_count ? AT(const float, part->sources[0])[at] : FILL;
-    for (u64 nth = 1; nth < part->source_count; nth++)
-        sum += AT(const float, part->sources[nth])[at];
-    for (u64 nth = 0; nth < part->destination_count; nth++)
-        AT(float, part->destinations[nth])[at] = sum;
-    return part->destination_count ? 0 : sum;
+    float sum = work.source_count ? AT(const float, work.first_source)[at] : FILL;
+    for (u64 nth = 1; nth < work.source_count; nth++)
+        sum += AT(const float, source(work, nth))[at];
+    for (u64 nth = 0; nth < work.destination_count; nth++)
+        AT(float, destination(work, nth))[at] = sum;
+    return work.destination_count ? 0 : sum;
 }
 
 #define EACH(index, count) _Pragma("unroll") for (int index = 0; index < count; index++)
 
-/* `count` words, `stride` apart, from the word `at` after `head` values. */
+/* `count` words, a stride apart, from the word `at` after `head` values. */
 #define DEFINE_MOVE_WORDS(name, count)                                                            \
-    INLINE float name(const Part *part, u64 head, u64 at, u64 stride)                             \
+    INLINE float name(Work work, u64 head, u64 at)                                                \
     {                                                                                             \
         Word sums[count];                                                                         \
         EACH(word, count) EACH(value, WORD) sums[word].values[value] = FILL;                      \
-        for (u64 nth = 0; nth < part->source_count; nth++) {                                      \
-            const Word *from = AT(const Word, part->sources[nth] + 4 * head) + at;                \
+        for (u64 nth = 0; nth < work.source_count; nth++) {                                       \
+            const Word *from = AT(const Word, source(work, nth) + 4 * head) + at;                 \
             EACH(word, count) {                                                                   \
-                Word read = TEMPORAL & 1 ? load_past_cache(from + word * stride)                  \
-                                         : from[word * stride];                                   \
+                Word read = TEMPORAL & 1 ? load_past_cache(from + word * work.stride)             \
+                                         : from[word * work.stride];                              \
                 EACH(value, WORD) sums[word].values[value] =                                      \
                     nth ? sums[word].values[value] + read.values[value] : read.values[value];     \
             }                                                                                     \
         }                                                                                         \
-        for (u64 nth = 0; nth < part->destination_count; nth++) {                                 \
-            Word *to = AT(Word, part->destinations[nth] + 4 * head) + at;                         \
+        for (u64 nth = 0; nth < work.destination_count; nth++) {                                  \
+            Word *to = AT(Word, destination(work, nth) + 4 * head) + at;                          \
             EACH(word, count) {                                                                   \
                 if (TEMPORAL & 2)                                                                 \
-                    store_past_cache(to + word * stride, sums[word]);                             \
+                    store_past_cache(to + word * work.stride, sums[word]);                        \
                 else                                                                              \
-                    to[word * stride] = sums[word];                                               \
+                    to[word * work.stride] = sums[word];                                          \
             }                                                                                     \
         }                                                                                         \
         float total = 0;                                                                          \
-        if (!part->destination_count) {                                                           \
+        if (!work.destination_count) {                                                            \
             EACH(word, count) EACH(value, WORD) total += sums[word].values[value];                \
         }                                                                                         \
         return total;                                                                             \
@@ -224,11 +252,10 @@ DEFINE_MOVE_WORDS(move_words, UNROLL)
 DEFINE_MOVE_WORDS(move_word, 1)
 
 /* The values before `head` and from `tail`, of which there are fewer than threads. */
-INLINE float move_edges(const Part *part, u64 head, u64 tail)
+INLINE float move_edges(Work work, u64 head, u64 tail)
 {
-    u64 own = part->member * THREADS + thread_number();
-    return (own < head ? move_value(part, own) : 0) +
-           (tail + own < part->values ? move_value(part, tail + own) : 0);
+    return (work.own < head ? move_value(work, work.own) : 0) +
+           (tail + work.own < work.values ? move_value(work, tail + work.own) : 0);
 }
 
 /* Each block has three results: its start, its end, and a place for what it has only read. */
@@ -246,17 +273,16 @@ INLINE void report(Launch launch, u64 start, float total)
 
 KERNEL void transfer(Launch launch)
 {
-    const Part *part = AT(const Part, launch.parts) + block_number();
-    u64 start = now(), head = head_of(part, WORD), words = (part->values - head) / WORD;
-    u64 stride = part->members * THREADS;
+    const Work work = work_of(AT(const Part, launch.parts) + block_number());
+    u64 start = now(), head = head_of(work, WORD), words = (work.values - head) / WORD;
     float total = 0;
     for (u64 repeat = 0; repeat < launch.repeats; repeat++) {
-        u64 at = part->member * THREADS + thread_number();
-        for (; at + (UNROLL - 1) * stride < words; at += UNROLL * stride)
-            total += move_words(part, head, at, stride);
-        for (; at < words; at += stride)
-            total += move_word(part, head, at, stride);
-        total += move_edges(part, head, head + words * WORD);
+        u64 at = work.own;
+        for (; at + (UNROLL - 1) * work.stride < words; at += UNROLL * work.stride)
+            total += move_words(work, head, at);
+        for (; at < words; at += work.stride)
+            total += move_word(work, head, at);
+        total += move_edges(work, head, head + words * WORD);
         settle();
     }
     report(launch, start, total);
@@ -267,24 +293,26 @@ KERNEL void transfer(Launch launch)
 KERNEL void mover(Launch launch)
 {
     const unsigned barrier = shared_memory(), stages = barrier + 128;
-    const Part *part = AT(const Part, launch.parts) + block_number();
-    u64 start = now(), head = head_of(part, 4), tail = head + (part->values - head) / 4 * 4;
+    const Work work = work_of(AT(const Part, launch.parts) + block_number());
+    u64 start = now(), head = head_of(work, 4), tail = head + (work.values - head) / 4 * 4;
     unsigned stage_bytes = (launch.staging_bytes - 128) / 2 / 16 * 16, turn = 0;
     if (thread_number() == 0)
         open_barrier(barrier);
     for (u64 repeat = 0; repeat < launch.repeats; repeat++) {
         if (thread_number() == 0) {
             for (u64 at = 4 * head; at < 4 * tail; at += stage_bytes, turn ^= 1)
-                relay(part->destinations[0] + at, part->sources[0] + at,
+                relay(work.first_destination + at, work.first_source + at,
                       least_of(stage_bytes, 4 * tail - at), stages + turn * stage_bytes, barrier, turn);
             finish_relays();
         }
-        move_edges(part, head, tail);
+        move_edges(work, head, tail);
         settle();
     }
     report(launch, start, 0);
 }
 #endif
+
+KERNEL void empty(Launch launch) { (void)launch; }
 
 /* Lowers the one result to the first value in which source 0 is not the tile in source 1. */
 KERNEL void compare(Launch launch)

@@ -4,6 +4,7 @@ mod compiler;
 mod device;
 mod dma;
 mod driver;
+mod empty;
 mod kernel;
 mod memory;
 
@@ -20,9 +21,9 @@ use crate::job::GpuTuning;
 use crate::machine::Gpu;
 use crate::transfer::ExecutorKind::{BatchedDma, Dma, Kernel, TensorMover};
 use crate::transfer::{Memory, MemoryKind, Transfer};
-use compiler::Compiler;
 use device::Device;
 use driver::Driver;
+pub use empty::EmptyLaunches;
 use memory::{DeviceMemory, Registration};
 
 /// The GPUs of one vendor.
@@ -72,10 +73,7 @@ impl Gpus {
     /// Finds the GPUs, and describes them.
     pub fn find(&mut self, config: &Config) -> Result<Vec<Gpu>> {
         let driver = Arc::new(find_driver(config)?);
-        let (compiler, found) = (
-            Arc::new(Compiler::open(driver.is_cuda())),
-            driver.module.devices(),
-        );
+        let (compiler, found) = (Arc::new(driver.compiler()), driver.module.devices());
         let (count, mut gpus) = (found.len() as u32, Vec::new());
         for (number, about) in (0..).zip(found) {
             let device = Device::new(&driver, &compiler, number)?;
