@@ -209,7 +209,10 @@ impl<'a> Target<'a> {
             ))?;
         }
         let found = match suite {
-            Suite::Gpu => return super::gpu::provide(&self.toolchain, self.run.options),
+            Suite::Gpu => {
+                let modules = super::gpu::provide(&self.toolchain, self.run.options)?;
+                return Ok([modules, super::kernel_compilers::provide(workspace)].concat());
+            }
             Suite::Abi | Suite::Faults => optional(upstream::locate(workspace))?
                 .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
             Suite::Mpi => optional(mpi4py::install(workspace))?

@@ -2,7 +2,9 @@
 #include "kernels.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../rtc/threads.h"
 
@@ -40,15 +42,50 @@ static void *reach(uintptr_t address)
 
 static thread_t thread = {.reach = reach};
 
-int fake_load(void **module, const char *image)
+/* It has one of the two. */
+typedef struct {
+    void *library;
+    const Elf64_Ehdr *code;
+} module_t;
+
+int fake_load(void **loaded, const char *image)
 {
-    *module = dlopen(image, RTLD_NOW);
-    return *module ? STORE((thread_t **)dlsym(*module, "running"), &thread) : INVALID_VALUE;
+    module_t *module = *loaded = calloc(1, sizeof *module);
+    if (!strncmp(image, ELFMAG, SELFMAG)) {
+        module->code = (const Elf64_Ehdr *)image;
+        int machine = module->code->e_machine;
+        return machine == EM_CUDA || machine == EM_AMDGPU ? 0 : INVALID_VALUE;
+    }
+    module->library = dlopen(image, RTLD_NOW);
+    return module->library ? STORE((thread_t **)dlsym(module->library, "running"), &thread)
+                           : INVALID_VALUE;
 }
 
-int fake_function(void **function, void *module, const char *name)
+static bool has_kernel(const Elf64_Ehdr *code, const char *name)
 {
-    return (*function = dlsym(module, name)) ? 0 : NOT_FOUND;
+    const char *file = (const char *)code;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(file + code->e_shoff);
+    for (const Elf64_Shdr *table = sections; table < sections + code->e_shnum; table++) {
+        if (table->sh_type != SHT_SYMTAB)
+            continue;
+        const Elf64_Sym *symbols = (const Elf64_Sym *)(file + table->sh_offset);
+        const char *names = file + sections[table->sh_link].sh_offset;
+        for (size_t nth = 0; nth < table->sh_size / sizeof *symbols; nth++)
+            if (symbols[nth].st_info == ELF64_ST_INFO(STB_GLOBAL, STT_FUNC) &&
+                !strcmp(names + symbols[nth].st_name, name))
+                return true;
+    }
+    return false;
+}
+
+static void do_nothing(argument_t argument IGNORED) {}
+
+int fake_function(void **function, void *loaded, const char *name)
+{
+    const module_t *module = loaded;
+    if (module->code)
+        return has_kernel(module->code, name) ? STORE(function, do_nothing) : NOT_FOUND;
+    return (*function = dlsym(module->library, name)) ? 0 : NOT_FOUND;
 }
 
 static void run(void *argument)
