@@ -7,12 +7,14 @@
 
 use std::mem::MaybeUninit;
 
+use crate::table::Table;
+
 /// A queue that has grown past this many entries gives its memory back when it empties.
 const KEPT_CAPACITY: usize = 32 * 1024;
 
 pub(crate) struct Fifo<T> {
     /// A power of two of them, or none. Those from `popped` up to `pushed` are initialised.
-    slots: Box<[MaybeUninit<T>]>,
+    slots: Table<MaybeUninit<T>>,
     popped: usize,
     pushed: usize,
 }
@@ -20,7 +22,7 @@ pub(crate) struct Fifo<T> {
 impl<T> Default for Fifo<T> {
     fn default() -> Self {
         Self {
-            slots: Box::default(),
+            slots: Table::default(),
             popped: 0,
             pushed: 0,
         }
@@ -103,7 +105,7 @@ impl<T> Fifo<T> {
     #[inline(never)]
     fn grow(&mut self) {
         let mut larger = Self {
-            slots: Box::new_uninit_slice((2 * self.slots.len()).max(16)),
+            slots: Table::filled((2 * self.slots.len()).max(16), MaybeUninit::uninit),
             popped: 0,
             pushed: 0,
         };

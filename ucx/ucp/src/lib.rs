@@ -14,6 +14,7 @@ mod matching;
 mod memory;
 mod request;
 mod selection;
+mod table;
 mod wire;
 mod worker;
 

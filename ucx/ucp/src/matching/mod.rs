@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod index;
 mod queue;
 #[cfg(test)]
 mod tests;

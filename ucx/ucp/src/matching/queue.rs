@@ -4,10 +4,9 @@
 //! the oldest ones. A value that is taken leaves a gap, so that a match touches nothing but its own
 //! entry and its tag's. The gaps are closed when they far outnumber the values.
 
-use std::collections::hash_map::Entry;
+use std::num::NonZeroU32;
 
-use rustc_hash::FxHashMap;
-
+use super::index::Index;
 use super::matches;
 use crate::fifo::Fifo;
 
@@ -22,7 +21,21 @@ struct Place(u32);
 #[derive(Clone, Copy)]
 struct Chain {
     oldest: Place,
-    newest: Place,
+    /// How many entries it spans. That is never zero, so a free slot of the index needs no flag.
+    reach: NonZeroU32,
+}
+
+impl Chain {
+    #[inline(always)]
+    fn new(oldest: Place, newest: Place) -> Self {
+        let reach = NonZeroU32::MIN.saturating_add(newest.0.wrapping_sub(oldest.0));
+        Self { oldest, reach }
+    }
+
+    #[inline(always)]
+    fn newest(self) -> Place {
+        Place(self.oldest.0.wrapping_add(self.reach.get() - 1))
+    }
 }
 
 pub(crate) struct TagQueue<T> {
@@ -31,7 +44,7 @@ pub(crate) struct TagQueue<T> {
     gaps: usize,
     /// For each indexed entry, the next with its tag. They are apart because most tags have one.
     links: Fifo<Place>,
-    chains: FxHashMap<u64, Chain>,
+    chains: Index<Chain>,
     /// The number of the first entry.
     first: u32,
 }
@@ -42,7 +55,7 @@ impl<T> Default for TagQueue<T> {
             entries: Fifo::default(),
             gaps: 0,
             links: Fifo::default(),
-            chains: FxHashMap::default(),
+            chains: Index::default(),
             first: 0,
         }
     }
@@ -63,6 +76,12 @@ impl<T> TagQueue<T> {
 
     pub(crate) fn len(&self) -> usize {
         self.entries.len() - self.gaps
+    }
+
+    /// The number of entries, if a push would double the room for them.
+    #[inline(always)]
+    pub(crate) fn full_at(&self) -> Option<usize> {
+        self.entries.is_full().then(|| self.entries.len())
     }
 
     #[inline(always)]
@@ -118,22 +137,23 @@ impl<T> TagQueue<T> {
             ahead = self.find(tag, mask);
             tag = self.entries.get(ahead?)?.0;
         }
-        let Entry::Occupied(mut chain) = self.chains.entry(tag) else {
+        let Some((slot, chain)) = self.chains.find(tag) else {
             let ahead = ahead.or_else(|| self.index_until(|own| own == tag))?;
             if !accepts(self.entries.get(ahead)?.1.as_ref()?) {
                 return None;
             }
             return self.remove(ahead);
         };
-        let Chain { oldest, newest } = *chain.get();
+        let (oldest, newest) = (chain.oldest, chain.newest());
         let ahead = oldest.ahead(self.first);
         if !accepts(self.entries.get(ahead)?.1.as_ref()?) {
             return None;
         }
         if oldest == newest {
-            chain.remove();
+            self.chains.set(slot, None);
         } else {
-            chain.get_mut().oldest = *self.links.get(ahead)?;
+            let rest = Chain::new(*self.links.get(ahead)?, newest);
+            self.chains.set(slot, Some(rest));
         }
         self.remove(ahead)
     }
@@ -141,10 +161,10 @@ impl<T> TagQueue<T> {
     /// Takes out the value that has exactly `tag` and satisfies `is_it`.
     pub(crate) fn cancel(&mut self, tag: u64, is_it: impl Fn(&T) -> bool) -> Option<T> {
         self.index_until(|_| false);
-        let mut chain = *self.chains.get(&tag)?;
+        let (slot, chain) = self.chains.find(tag)?;
         let (first, mut before, mut place) = (self.first, None, chain.oldest);
         while !is_it(self.entries.get(place.ahead(first))?.1.as_ref()?) {
-            if place == chain.newest {
+            if place == chain.newest() {
                 return None;
             }
             (before, place) = (Some(place), *self.links.get(place.ahead(first))?);
@@ -153,9 +173,9 @@ impl<T> TagQueue<T> {
             return self.take(tag, u64::MAX).map(|(_, value)| value);
         };
         *self.links.get_mut(before.ahead(first))? = *self.links.get(place.ahead(first))?;
-        if place == chain.newest {
-            chain.newest = before;
-            self.chains.insert(tag, chain);
+        if place == chain.newest() {
+            self.chains
+                .set(slot, Some(Chain::new(chain.oldest, before)));
         }
         self.remove(place.ahead(first)).map(|(_, value)| value)
     }
@@ -167,8 +187,8 @@ impl<T> TagQueue<T> {
                 .map_while(|ahead| self.entries.get(ahead))
                 .position(|(own, value)| matches(*own, tag, mask) && value.is_some());
         }
-        match self.chains.get(&tag) {
-            Some(chain) => Some(chain.oldest.ahead(self.first)),
+        match self.chains.find(tag) {
+            Some((_, chain)) => Some(chain.oldest.ahead(self.first)),
             None => self.index_until(|own| own == tag),
         }
     }
@@ -187,18 +207,13 @@ impl<T> TagQueue<T> {
             if value.is_none() {
                 continue;
             }
-            match self.chains.entry(*tag) {
-                Entry::Occupied(mut chain) => {
-                    let before = std::mem::replace(&mut chain.get_mut().newest, place);
-                    *self.links.get_mut(before.ahead(self.first))? = place;
+            self.chains.update(*tag, |chain| {
+                let before = chain.map(|chain| chain.newest().ahead(self.first));
+                if let Some(link) = before.and_then(|before| self.links.get_mut(before)) {
+                    *link = place;
                 }
-                Entry::Vacant(chain) => {
-                    chain.insert(Chain {
-                        oldest: place,
-                        newest: place,
-                    });
-                }
-            }
+                Chain::new(chain.map_or(place, |chain| chain.oldest), place)
+            });
         }
     }
 
@@ -231,7 +246,9 @@ impl<T> TagQueue<T> {
                 self.links.pop();
                 if let Some((tag, Some(value))) = self.entries.pop() {
                     // One by one, since clearing takes as long as the table was ever large.
-                    self.chains.remove(&tag);
+                    if let Some((slot, _)) = self.chains.find(tag) {
+                        self.chains.set(slot, None);
+                    }
                     self.push(tag, value);
                 }
             }

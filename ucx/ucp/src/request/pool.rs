@@ -8,12 +8,12 @@ use std::marker::PhantomPinned;
 use std::pin::Pin;
 use std::ptr::NonNull;
 
-use rustix::mm::{self, MapFlags, ProtFlags};
 use ucx_abi::{ucp_request_cleanup_callback_t, ucp_request_init_callback_t};
 use ucx_ucs::{Error, Result};
 
 use super::Request;
 use crate::lock::Lock;
+use crate::table::has_headroom;
 
 /// The application's share of every pooled request.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,28 +61,17 @@ fn start_of(slot: Request) -> *mut u8 {
         .wrapping_sub(Request::HEADER_SIZE)
 }
 
-/// The engine's tables double with the requests, and abort the process if they cannot. So requests
-/// have to run out first, where the address space is limited or memory is not overcommitted.
+/// The engine's tables double with the requests, so requests have to run out first.
 fn check_headroom(requests: usize) -> Result {
     const TABLE_BYTES_PER_REQUEST: usize = 1024;
-    if requests < 1024 || !requests.is_power_of_two() {
-        return Ok(());
-    }
-    let (len, flags) = (
-        requests * TABLE_BYTES_PER_REQUEST,
-        MapFlags::PRIVATE | MapFlags::NORESERVE,
-    );
-    // SAFETY: the kernel chooses the address, and nothing uses the mapping.
-    let tried = unsafe {
-        mm::mmap_anonymous(std::ptr::null_mut(), len, ProtFlags::WRITE, flags)
-            .and_then(|start| mm::munmap(start, len))
-    };
-    tried.map_err(|_| {
+    let is_due = requests >= 1024 && requests.is_power_of_two();
+    if is_due && !has_headroom(requests * TABLE_BYTES_PER_REQUEST) {
         tracing::error!(
             "no memory for more than {requests} requests; free some, or check `ulimit -v`"
         );
-        Error::NoMemory
-    })
+        return Err(Error::NoMemory);
+    }
+    Ok(())
 }
 
 impl Pool {
