@@ -4,8 +4,12 @@
 //! What they parse is never followed: no address is dialled, and no key's memory is opened.
 
 mod config;
+mod conversation;
 mod packed;
+pub mod uct;
 pub mod wire;
+
+pub use conversation::Conversation;
 
 /// One parser.
 pub struct Target {
@@ -17,22 +21,36 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
+const KEYS: [&str; 6] = [
+    "key-1",
+    "key-2",
+    "key-4",
+    "adapter-key-4",
+    "gpu-key-4",
+    "uct-key-1",
+];
+
 /// Every target.
-pub const TARGETS: [Target; 4] = [
+pub const TARGETS: [Target; 5] = [
     Target {
         name: "address",
         check: packed::check_address,
-        seeds: || vec![sample("address-1")],
+        seeds: || ["address-1", "rdma-address-1"].map(sample).into(),
     },
     Target {
         name: "key",
         check: packed::check_key,
-        seeds: || ["key-1", "key-2", "key-4"].map(sample).into(),
+        seeds: || KEYS.map(sample).into(),
     },
     Target {
         name: "wire",
         check: wire::check,
         seeds: wire::seeds,
+    },
+    Target {
+        name: "uct",
+        check: uct::check,
+        seeds: uct::seeds,
     },
     Target {
         name: "configuration",

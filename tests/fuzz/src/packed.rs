@@ -1,6 +1,7 @@
 //! Packed addresses and keys.
 
 use ucx_ucp::{Address, RemoteKey};
+use ucx_uct::api::{KEY_LEN, Reach, RemoteMemory, Rights};
 use ucx_uct::packed::{CHECKSUM_LEN, LENGTH_LEN, seal};
 
 /// The input, and the same with its length and checksum repaired, which no fuzzer would guess.
@@ -32,6 +33,10 @@ pub(crate) fn check_key(input: &[u8]) {
     for bytes in variants(input, 4) {
         if let Ok(key) = RemoteKey::unpack(bytes[..].into()) {
             assert_eq!(RemoteKey::unpack(key.pack()[..].into()), Ok(key));
+        }
+        if let Ok(memory) = RemoteMemory::unpack(Reach::Messages, bytes[..].into()) {
+            assert!(bytes.len() >= KEY_LEN);
+            assert!(memory.window(0, 0, Rights::NONE).is_err());
         }
     }
 }

@@ -1,17 +1,16 @@
 //! Greetings, notes, frames and messages, sent over the loopback interface to a worker of our own.
 //!
-//! An input's first byte says how it is sent. In the rest, `<region>`, `<pass>..` and `<at:` with a
-//! 4-byte offset stand for numbers that differ from run to run.
+//! An input's first byte says how it is sent. In the rest, `<pass>..` stands for the pass in the
+//! latest `Pull`.
 
 use std::any::Any;
-use std::io::{ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpStream};
+use std::net::Ipv4Addr;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use ucx_api::{Access, Active, Atomic, Context, Endpoint, Listener, Protocol, TagFilter, Worker};
 use ucx_uct::WIRE_VERSION;
 
+use crate::conversation::{Conversation, Host, Region, frame, port_in};
 use crate::sample;
 
 /// The bits of the first byte. The others choose the size of the pieces.
@@ -20,9 +19,6 @@ const UNANNOUNCED: u8 = 2;
 
 const REGION_LEN: usize = 40_000;
 const PULL_KIND: u8 = 8;
-
-/// Only a hang takes this long.
-const HANG: Duration = Duration::from_secs(100);
 
 static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
     let settings = [
@@ -38,90 +34,53 @@ static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
     builder.build().unwrap()
 });
 
-/// A worker, and a plain socket that is connected to it.
-pub struct Conversation {
+/// A worker with a listener.
+pub struct Server {
     /// The worker.
     pub worker: Worker,
     /// Its endpoint, once it has accepted the socket's request.
     pub endpoint: Option<Endpoint>,
-    /// All that it has sent.
-    pub heard: Vec<u8>,
     listener: Listener,
-    socket: TcpStream,
-    is_over: bool,
 }
 
-impl Conversation {
-    /// Connects to a listener, or else to the port in the worker's address.
-    pub fn open(to_listener: bool) -> Self {
-        let worker = CONTEXT.worker().unwrap();
-        let listener = worker.listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
-        let port = match (to_listener, &worker.address()[50..58]) {
-            (true, _) => listener.address().port(),
-            (false, &[2, 6, 127, 0, 0, 1, low, high]) => u16::from_le_bytes([low, high]),
-            (false, other) => panic!("the worker's first section is {other:?}"),
-        };
-        let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-        socket.set_nodelay(true).unwrap();
-        socket.set_nonblocking(true).unwrap();
-        Self {
-            worker,
-            endpoint: None,
-            heard: Vec::new(),
-            listener,
-            socket,
-            is_over: false,
-        }
-    }
-
+impl Host for Server {
     fn progress(&mut self) {
         self.worker.progress();
         if let Some(request) = self.listener.try_take() {
             self.endpoint = self.worker.accept(request).ok();
         }
-        if let Err(error) = self.socket.read_to_end(&mut self.heard) {
-            self.is_over |= error.kind() != ErrorKind::WouldBlock;
-        } else {
-            self.is_over = true;
-        }
     }
+}
 
-    /// Progresses until `is_done`, or until the worker has hung up.
-    pub fn wait(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
-        let start = Instant::now();
-        while !is_done(self) && !self.is_over {
-            assert!(start.elapsed() < HANG, "it hangs");
-            self.progress();
-        }
-    }
-
-    /// Sends `bytes`, or as many as the worker takes before it hangs up.
-    pub fn say(&mut self, mut bytes: &[u8]) {
-        self.wait(|this| {
-            bytes = &bytes[this.socket.write(bytes).unwrap_or(0)..];
-            bytes.is_empty()
-        });
-        self.progress();
+impl Conversation<Server> {
+    /// Connects to a listener, or else to the port in the worker's address.
+    pub fn with_worker(to_listener: bool) -> Self {
+        let worker = CONTEXT.worker().unwrap();
+        let listener = worker.listen((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let port = match to_listener {
+            true => listener.address().port(),
+            false => port_in(&worker.address()),
+        };
+        let server = Server {
+            worker,
+            endpoint: None,
+            listener,
+        };
+        Self::call(server, port)
     }
 
     /// Says what makes the worker take frames on this socket, and forgets the answers.
     pub fn introduce(&mut self, to_listener: bool) {
-        if to_listener {
-            let [mut request, mut confirmation] = ["request-2", "confirm-2"].map(sample);
-            (request[4], confirmation[4]) = (WIRE_VERSION, WIRE_VERSION);
-            self.say(&request);
-            self.wait(|this| !this.heard.is_empty());
-            self.say(&confirmation);
-            // A flush is answered only once the link has left the lobby.
-            self.heard.clear();
-            self.say(&frame(16, &[0], b""));
-        } else {
-            let id_and_secret = &self.worker.address()[10..34];
-            self.say(&[b"UXRG", &[WIRE_VERSION, 0][..], b"a caller", id_and_secret].concat());
+        if !to_listener {
+            return self.greet(&self.host.worker.address());
         }
-        self.wait(|this| !this.heard.is_empty());
-        assert!(!self.is_over, "a sound caller was dropped");
+        let [mut request, mut confirmation] = ["request-2", "confirm-2"].map(sample);
+        (request[4], confirmation[4]) = (WIRE_VERSION, WIRE_VERSION);
+        self.ask(&request);
+        self.say(&confirmation);
+        // A flush is answered only once the link has left the lobby.
         self.heard.clear();
+        self.ask(&frame(16, &[0], b""));
     }
 
     /// The pass in the worker's latest `Pull`.
@@ -167,12 +126,12 @@ pub(crate) fn check(input: &[u8]) {
         return;
     };
     let to_listener = manner & TO_LISTENER != 0;
-    let mut talk = Conversation::open(to_listener);
-    let worker = talk.worker.clone();
+    let mut talk = Conversation::with_worker(to_listener);
+    let worker = talk.host.worker.clone();
     let memory = CONTEXT.map(vec![0_u8; REGION_LEN], Access::ReadWrite);
     let memory = memory.unwrap();
     let key = memory.key();
-    let start = u64::from_le_bytes(*key[15..].first_chunk().unwrap());
+    let region = Region::in_key(&key[7..]);
     let inbox = worker.inbox(0).unwrap();
     let mut receives = vec![
         worker.receive_tag(1, vec![0_u8; 8]),
@@ -182,23 +141,22 @@ pub(crate) fn check(input: &[u8]) {
     if manner & UNANNOUNCED == 0 {
         talk.introduce(to_listener);
     }
-    let _operations = talk.endpoint.as_ref().map(|to| start_operations(to, &key));
+    let _operations = talk
+        .host
+        .endpoint
+        .as_ref()
+        .map(|to| start_operations(to, &key));
 
     let (piece_len, mut piece) = (16 << (manner >> 2 & 7), Vec::new());
     while !rest.is_empty() && !talk.is_over {
-        let len = match rest.first_chunk() {
-            Some(b"<region>") => append(&mut piece, &key[7..15]),
-            Some(&[b'<', b'a', b't', b':', ref offset @ ..]) => {
-                let address = start.wrapping_add_signed(i32::from_le_bytes(*offset).into());
-                append(&mut piece, &address.to_le_bytes())
-            }
-            Some(b"<pass>..") => {
-                talk.say(&std::mem::take(&mut piece));
-                append(&mut piece, &talk.last_pass())
-            }
-            _ => append(&mut piece, &rest[..1]),
+        let next = if rest.starts_with(b"<pass>..") {
+            talk.say(&std::mem::take(&mut piece));
+            talk.last_pass().into()
+        } else {
+            region.translate(rest)
         };
-        rest = &rest[len..];
+        rest = &rest[next.len()..];
+        piece.extend(next);
         if piece.len() >= piece_len || rest.is_empty() {
             talk.say(&std::mem::take(&mut piece));
             while let Some(message) = inbox.try_take() {
@@ -211,26 +169,11 @@ pub(crate) fn check(input: &[u8]) {
             receives.extend(message.map(|message| message.receive(vec![0; 200])));
         }
     }
-    let _ = talk.socket.shutdown(Shutdown::Write);
-    talk.wait(|_| false);
-}
-
-fn append(piece: &mut Vec<u8>, bytes: &[u8]) -> usize {
-    piece.extend(bytes);
-    bytes.len()
-}
-
-/// A message whose header starts with 8-byte fields.
-fn frame(kind: u8, fields: &[u64], rest: &[u8]) -> Vec<u8> {
-    let word = ((fields.len() * 8 + rest.len()) as u32) << 8 | u32::from(kind);
-    let fields = fields.iter().flat_map(|field| field.to_le_bytes());
-    let header = word.to_le_bytes().into_iter().chain(fields);
-    header.chain(rest.iter().copied()).collect()
+    talk.hang_up();
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let [region, at, pass] =
-        [b"<region>", b"<at:\x08\0\0\0", b"<pass>.."].map(|text| u64::from_le_bytes(*text));
+    let ([region, at], pass) = (Region::STAND_INS, u64::from_le_bytes(*b"<pass>.."));
     // The identifiers that a new worker gives to its operations.
     let id = |nth: u64| 1 << 32 | nth;
     let offer = |tag, len| frame(4, &[tag, 9, len], &[0; 17]);

@@ -3,9 +3,9 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{RngSeed, TestRunner};
-use ucx_fuzz::wire::Conversation;
-use ucx_fuzz::{TARGETS, sample};
+use ucx_fuzz::{Conversation, TARGETS, sample};
 use ucx_ucp::{Address, RemoteKey};
+use ucx_uct::api::{Reach, RemoteMemory};
 
 /// Replaces up to `len` bytes at a place.
 type Edit = (Index, usize, Vec<u8>);
@@ -56,6 +56,7 @@ fn changed_keys() {
 #[test]
 fn changed_conversations() {
     withstands_changes("wire", 200);
+    withstands_changes("uct", 100);
 }
 
 #[test]
@@ -69,6 +70,9 @@ fn the_stored_address_opens() {
     assert_eq!(address.worker().0, 0x0123_4567_89ab_cdef);
     let offers = "shared memory, tcp 192.0.2.1:4000, tcp [2001:db8::1]:4001";
     assert_eq!(address.offers(), offers);
+    let stored = sample("rdma-address-1");
+    let address = Address::unpack(&stored).unwrap();
+    assert_eq!((address.offers(), address.pack()), ("RDMA".into(), stored));
 }
 
 #[test]
@@ -78,16 +82,22 @@ fn the_stored_keys_open() {
     assert_eq!((plain.start, plain.len), (0x7f00_0000_1000, 256));
     assert_eq!((shared.start, shared.len), (plain.start, plain.len));
     assert!(shared != plain && shared == sealed);
+    for stored in ["adapter-key-4", "gpu-key-4"].map(sample) {
+        let key = RemoteKey::unpack(stored[..].into()).unwrap();
+        assert_eq!((key.start, key.len), (plain.start, plain.len));
+        assert_eq!(key.pack(), stored, "a section was skipped");
+    }
+    RemoteMemory::unpack(Reach::Messages, sample("uct-key-1")[..].into()).unwrap();
 }
 
 #[test]
 fn the_stored_messages_arrive_and_get_the_stored_answers() {
     assert_eq!(ucx_uct::WIRE_VERSION, 2, "store samples of the new version");
-    let mut talk = Conversation::open(true);
+    let mut talk = Conversation::with_worker(true);
     talk.introduce(true);
-    let receives = [1, 2, 3].map(|tag| talk.worker.receive_tag(tag, [0_u8; 8]));
-    let inbox = talk.worker.inbox(5).unwrap();
-    let endpoint = talk.endpoint.clone().unwrap();
+    let receives = [1, 2, 3].map(|tag| talk.host.worker.receive_tag(tag, [0_u8; 8]));
+    let inbox = talk.host.worker.inbox(5).unwrap();
+    let endpoint = talk.host.endpoint.clone().unwrap();
     let stream = endpoint.receive_stream_exact([0_u8; 6]);
 
     talk.say(&sample("messages-2"));
@@ -103,5 +113,14 @@ fn the_stored_messages_arrive_and_get_the_stored_answers() {
         (&b"hd"[..], Some(&b"data"[..]))
     );
     assert_eq!(&stream.wait().unwrap(), b"stream");
-    assert!(talk.worker.probe(4).is_none());
+    assert!(talk.host.worker.probe(4).is_none());
+}
+
+#[test]
+fn the_stored_messages_of_uct_get_the_stored_answers() {
+    let mut talk = Conversation::with_interface();
+    talk.say(&sample("uct-messages-2"));
+    let answers = sample("uct-answers-2");
+    talk.wait(|talk| talk.heard.len() >= answers.len());
+    assert_eq!((talk.heard, talk.host.arrived), (answers, vec![5]));
 }
