@@ -72,7 +72,23 @@ impl Keepalive {
 
 #[cfg(test)]
 mod tests {
+    use rustix::net::{AddressFamily, SocketType};
+
     use super::*;
+
+    #[test]
+    fn the_settings_reach_the_socket() {
+        let mut config = Config::default();
+        for (name, value) in [("IDLE", "7s"), ("INTVL", "3s"), ("CNT", "4")] {
+            config.modify(&format!("TCP_KEEP{name}"), value).unwrap();
+        }
+        let socket = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        Keepalive::new(&config).unwrap().apply(&socket).unwrap();
+        assert_eq!(sockopt::socket_keepalive(&socket), Ok(true));
+        assert_eq!(sockopt::tcp_keepidle(&socket), Ok(Duration::from_secs(7)));
+        assert_eq!(sockopt::tcp_keepintvl(&socket), Ok(Duration::from_secs(3)));
+        assert_eq!(sockopt::tcp_keepcnt(&socket), Ok(4));
+    }
 
     #[test]
     fn a_cut_takes_both_silence_and_tries_that_went_unanswered() {
