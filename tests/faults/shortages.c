@@ -121,6 +121,77 @@ CASE(what_does_not_fit_in_memory_is_an_error, .features = EVERY_FEATURE, .adjust
     exchange_everything();
 }
 
+enum { FLOOD = 1 << 22 };
+
+/* Sends numbered messages until one has to wait or fails, and returns how many went before it. It
+ * progresses only when it must. */
+static uint64_t flood(op_t *op)
+{
+    for (uint64_t count = 0;; count++) {
+        static uint64_t number;
+        CHECK(count < FLOOD);
+        number = count;
+        ucp_request_param_t params = send_params(op);
+        started(op, ucp_tag_send_nbx(EP, &number, sizeof number, count, &params));
+        for (double end = now() + 1; !op->done && now() < end;)
+            progress();
+        if (!op->done || op->status)
+            return count;
+    }
+}
+
+CASE(a_flood_is_held_back_before_memory_runs_out)
+{
+    greet();
+    if (SENDER) {
+        op_t op;
+        BARRIER();
+        tell_number(PEER, flood(&op) + 1);
+        OK(await(&op));
+        return;
+    }
+    rlim_t earlier = leave_memory(400 * MIB);
+    BARRIER();
+    uint64_t count = hear_number(PEER), number;
+    for (uint64_t i = 0; i < count; i++) {
+        OK(await_request(ucp_tag_recv_nbx(me.worker, &number, sizeof number, 0, 0, &no_params)));
+        EQUAL(number, i);
+    }
+    set_limit(RLIMIT_AS, earlier);
+}
+
+CASE(a_flood_that_outruns_memory_ends_only_its_link, .handle_errors = true)
+{
+    greet();
+    if (SENDER) {
+        BARRIER();
+        for (uint64_t i = 0; i < 200000 && !endpoint_errors.count; i++) {
+            ucs_status_ptr_t request = ucp_tag_send_nbx(EP, NULL, 0, i, &no_params);
+            if (UCS_PTR_IS_PTR(request))
+                ucp_request_free(request);
+            if (i % 64 == 0)
+                progress();
+        }
+        WAIT_UNTIL(endpoint_errors.count);
+    } else {
+        capture_log();
+        rlim_t earlier = leave_memory(8 * MIB);
+        BARRIER();
+        WAIT_UNTIL(endpoint_errors.count);
+        set_limit(RLIMIT_AS, earlier);
+        EXPECT_LOGGED("no memory for a peer's unexpected messages");
+        ucp_tag_recv_info_t info;
+        uint64_t count = 0;
+        while (ucp_tag_probe_nb(me.worker, 0, 0, false, &info)) {
+            EQUAL(info.sender_tag, count++);
+            await_request(ucp_tag_recv_nbx(me.worker, NULL, 0, 0, 0, &no_params));
+        }
+        CHECK(count > 1000);
+    }
+    close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
+    EP = NULL;
+}
+
 CASE(requests_run_out_before_memory_does, .bare = true)
 {
     for (size_t room = 4 * MIB; room < 40 * MIB; room += room / 2) {

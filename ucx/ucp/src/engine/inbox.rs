@@ -127,13 +127,15 @@ pub(super) struct Inbox {
     pub(super) refused_writes: LinkMap<Error>,
     /// The first failure of each endpoint's that no request has reported.
     pub(super) unreported: FxHashMap<EndpointKey, Error>,
-    /// The links that have broken the protocol, and are about to be closed.
-    rejected: LinkMap<()>,
+    /// The links that have broken the protocol or lost a message, and are about to be closed.
+    rejected: Vec<LinkId>,
     pub(super) spare_messages: Spares,
 }
 
 /// The peer has sent something that no correct peer sends.
 pub(super) struct Violation;
+
+const MALFORMED: &str = "a peer has sent a malformed message";
 
 impl Inbox {
     pub(super) fn new(context: &Context, am_alignment: usize) -> Self {
@@ -154,7 +156,7 @@ impl Inbox {
             pass_maker: RandomState::new(),
             refused_writes: LinkMap::default(),
             unreported: FxHashMap::default(),
-            rejected: LinkMap::default(),
+            rejected: Vec::new(),
             spare_messages: Spares::new(am_alignment),
         }
     }
@@ -192,7 +194,7 @@ impl Inbox {
     fn interpret(&mut self, link: LinkId, kind: u8, mut data: Span<'_>) -> Result<(), Violation> {
         let header = Header::unpack(kind, &mut data).ok_or(Violation)?;
         let is_in_place = self.bodies.get(link).is_some() == matches!(header, Header::Piece {});
-        if !is_in_place || self.rejected.get(link).is_some() {
+        if !is_in_place || self.rejected.contains(&link) {
             return Err(Violation);
         }
         match header {
@@ -261,13 +263,13 @@ impl Inbox {
     }
 
     #[cold]
-    fn reject(&mut self, link: LinkId) {
-        if self.rejected.get(link).is_some() {
+    pub(super) fn reject(&mut self, link: LinkId, why: &str) {
+        if self.rejected.contains(&link) {
             return;
         }
-        self.rejected.insert(link, ());
+        self.rejected.push(link);
         self.end_body(link, Err(Error::ConnectionReset));
-        tracing::error!("a peer has sent a malformed message; closing the connection");
+        tracing::error!("{why}; closing the connection");
         self.steps.push_back((link, Step::Abort));
     }
 
@@ -417,24 +419,26 @@ impl Receiver for Inbox {
     #[inline(always)]
     fn on_message(&mut self, link: LinkId, kind: u8, data: Span<'_>) {
         let mut payload = data;
-        if let Some(Header::Tag { tag }) = (kind == TAG_KIND)
+        // Nothing more may be taken from a rejected link, which only the general code looks for.
+        let is_sound = self.rejected.is_empty();
+        if let Some(Header::Tag { tag }) = (kind == TAG_KIND && is_sound)
             .then(|| Header::unpack(TAG_KIND, &mut payload))
             .flatten()
         {
             if !self.deliver_directly(tag, payload) {
                 self.on_tag(link, tag, payload);
             }
-        } else if !(kind == AM_KIND && self.take_active_directly(link, data))
+        } else if !(kind == AM_KIND && is_sound && self.take_active_directly(link, data))
             && self.handle(link, kind, data).is_err()
         {
-            self.reject(link);
+            self.reject(link, MALFORMED);
         }
     }
 
     #[inline(never)]
     fn on_bulk(&mut self, link: LinkId, data: Span<'_>) {
         if self.continue_body(link, data).is_err() {
-            self.reject(link);
+            self.reject(link, MALFORMED);
         }
     }
 
@@ -485,7 +489,7 @@ impl Receiver for Inbox {
         self.refused_writes.remove(link);
 
         self.readings.remove(link);
-        self.rejected.remove(link);
+        self.rejected.retain(|&other| other != link);
         self.steps.push_back((link, Step::Down(lost, error)));
     }
 

@@ -42,8 +42,15 @@ impl Assembly {
 
 /// A message that came before its receive. The common kinds are kept small.
 pub(super) enum Arrival {
-    Inline { len: u8, bytes: [u8; INLINE] },
+    Inline {
+        len: u8,
+        bytes: [u8; INLINE],
+    },
     Copied(HeapBytes),
+    /// There was no memory to keep it. Its receive reports that.
+    Lost {
+        len: usize,
+    },
     Other(Box<OtherArrival>),
 }
 
@@ -61,10 +68,6 @@ pub(super) enum OtherArrival {
         link: LinkId,
         offer: Offer,
     },
-    /// There was no memory to keep it. Its receive reports that.
-    Lost {
-        len: usize,
-    },
 }
 
 impl Arrival {
@@ -78,10 +81,7 @@ impl Arrival {
                 bytes,
             };
         }
-        HeapBytes::copy_of(data).map_or_else(
-            |_| OtherArrival::Lost { len: data.len() }.into(),
-            Self::Copied,
-        )
+        HeapBytes::copy_of(data).map_or(Self::Lost { len: data.len() }, Self::Copied)
     }
 
     /// Its bytes, if receiving it is only a copy.
@@ -90,7 +90,7 @@ impl Arrival {
         match self {
             Self::Inline { len, bytes } => Some(Span::from(&bytes[..]).take(usize::from(*len))),
             Self::Copied(bytes) => Some(bytes.span()),
-            Self::Other(_) => None,
+            Self::Lost { .. } | Self::Other(_) => None,
         }
     }
 
@@ -98,14 +98,8 @@ impl Arrival {
     #[inline(always)]
     pub(super) fn stored_len(&self) -> usize {
         match self {
-            Self::Other(other)
-                if matches!(
-                    **other,
-                    OtherArrival::Offer { .. } | OtherArrival::Lost { .. }
-                ) =>
-            {
-                0
-            }
+            Self::Lost { .. } => 0,
+            Self::Other(other) if matches!(**other, OtherArrival::Offer { .. }) => 0,
             _ => self.len(),
         }
     }
@@ -115,8 +109,9 @@ impl Arrival {
         match self {
             Self::Inline { len, .. } => usize::from(*len),
             Self::Copied(bytes) => bytes.span().len(),
+            Self::Lost { len } => *len,
             Self::Other(other) => match &**other {
-                OtherArrival::Long { len, .. } | OtherArrival::Lost { len } => *len,
+                OtherArrival::Long { len, .. } => *len,
                 OtherArrival::Sync { message, .. } => message.len(),
                 OtherArrival::Offer { offer, .. } => offer.len,
             },
@@ -153,8 +148,10 @@ impl Inbox {
 
     #[inline(always)]
     fn keep(&mut self, link: LinkId, tag: u64, arrival: Arrival) {
-        self.add_to_backlog(link, arrival.stored_len());
-        self.unexpected.push(tag, arrival);
+        if self.may_keep(link) {
+            self.add_to_backlog(link, arrival.stored_len());
+            self.unexpected.push(tag, arrival);
+        }
     }
 
     #[inline(never)]
@@ -174,6 +171,7 @@ impl Inbox {
     ) -> Result<(), Violation> {
         let destination = match self.take_posted(tag, len) {
             Some(receive) => Destination::Receive(receive, Ok(()), None),
+            None if !self.may_keep(link) => return Ok(()),
             None => {
                 let key = self.assemblies.insert(Assembly {
                     bytes: HeapBytes::new(len),
@@ -226,7 +224,7 @@ impl Inbox {
     fn deliver_other(&mut self, tag: u64, arrival: Arrival, receive: Receive) {
         receive.completion.set_info(tag, arrival.len());
         let Arrival::Other(other) = arrival else {
-            return self.deliver(tag, arrival, receive);
+            return receive.end(Err(Error::NoMemory), &mut self.events);
         };
         match *other {
             OtherArrival::Long { key, .. } => self.deliver_assembly(key, receive),
@@ -239,7 +237,6 @@ impl Inbox {
                 self.deliver(tag, message, receive);
             }
             OtherArrival::Offer { link, offer } => self.accept_offer(link, offer, receive),
-            OtherArrival::Lost { .. } => receive.end(Err(Error::NoMemory), &mut self.events),
         }
     }
 
@@ -436,7 +433,7 @@ impl Engine {
             Some((_, Arrival::Other(other))) => match **other {
                 OtherArrival::Long { key, .. } => self.inbox.assemblies[key].arriving_on.is_none(),
                 OtherArrival::Offer { .. } => false,
-                OtherArrival::Sync { .. } | OtherArrival::Lost { .. } => true,
+                OtherArrival::Sync { .. } => true,
             },
             found => found.is_some(),
         }

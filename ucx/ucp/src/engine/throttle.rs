@@ -10,6 +10,7 @@ use super::inbox::Inbox;
 use super::outbox::Done;
 use super::rendezvous::{Awaited, Awaiting};
 use super::{EndpointKey, Engine};
+use crate::table::has_headroom;
 use crate::wire::{Header, Party};
 
 /// About what it takes to keep a message, besides its bytes.
@@ -51,6 +52,35 @@ impl Inbox {
         if self.backlog.bytes > self.backlog.limit {
             self.throttle_link(link);
         }
+    }
+
+    /// Whether there is room for another early message. If not, its link is being closed.
+    #[inline(always)]
+    pub(super) fn may_keep(&mut self, link: LinkId) -> bool {
+        (self.unexpected.full_at()).is_none_or(|count| self.may_keep_more(link, count))
+    }
+
+    /// Decides whether the room for `count` early messages may double. Where memory is short, the
+    /// senders are held back first. Only one that still outruns it loses its link.
+    #[cold]
+    fn may_keep_more(&mut self, link: LinkId, count: usize) -> bool {
+        // With the index, and what the less common kinds keep on the heap.
+        let needed = count * 4 * OVERHEAD;
+        if count < 1024 || has_headroom(16 * needed) {
+            return true;
+        }
+        if self.backlog.limit > self.backlog.bytes {
+            self.backlog.limit = self.backlog.bytes;
+            tracing::warn!(
+                "memory is short, so from {count} unexpected messages on, sends wait for their receives; check `ulimit -v`"
+            );
+        }
+        let fits = has_headroom(needed);
+        if !fits {
+            let why = "there is no memory for a peer's unexpected messages; check `ulimit -v`";
+            self.reject(link, why);
+        }
+        fits
     }
 
     #[cold]

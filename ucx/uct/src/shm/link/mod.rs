@@ -36,6 +36,9 @@ pub(crate) const BATCHES_PER_RING: usize = 8;
 /// How far ahead of a short record the producer claims the lines that it will write.
 const PREFETCH_AHEAD: usize = 16 * 64;
 
+/// How often a sender may look for more room while a record of its peer's lies unread.
+const MOST_DEAF_STRIDES: u8 = 64;
+
 const WAKE_FOR_RECORDS: u64 = 1;
 const WAKE_FOR_ROOM: u64 = 2;
 
@@ -70,6 +73,7 @@ pub(crate) struct Link {
     is_receiving: bool,
     /// Nothing has arrived since the last short send.
     is_sending: bool,
+    deaf_strides: u8,
     peer_can_sleep: bool,
     /// Ticks since a record arrived. Nothing while the ring is not polled.
     pub(crate) quiet_ticks: Option<u32>,
@@ -103,6 +107,7 @@ impl Link {
             starved: false,
             is_receiving: false,
             is_sending: false,
+            deaf_strides: 0,
             peer_can_sleep,
             quiet_ticks: None,
             failure: None,
@@ -175,25 +180,45 @@ impl Link {
         if !self.writable {
             return Sent::NoRoom;
         }
-        let outward = &self.memory.outward;
         if self.baton.is_ours && most <= baton::CAPACITY && kind <= MAX_KIND {
             let len = fill(self.memory.baton_payload_mut(most)).min(most);
             self.baton.pass(&self.memory, kind, len);
         } else {
-            let Some(offset) = self.producer.reserve(outward, most) else {
-                self.starved = true;
-                // The room may come only once the peer has passed a wrap record that is new.
-                self.alert_peer();
+            let known = self.producer.reserve_known_room::<Direction>(most);
+            let Some(offset) = known.or_else(|| self.find_room(most)) else {
                 return Sent::NoRoom;
             };
+            let outward = &self.memory.outward;
             let len = fill(outward.payload_mut(offset, most)).min(most);
             self.producer.commit(outward, kind, len, most);
             self.baton.count_sent();
         }
-        if self.peer_can_sleep || outward.control(Control::BellBit).load(Relaxed) != 0 {
+        let bell_bit = self.memory.outward.control(Control::BellBit);
+        if self.peer_can_sleep || bell_bit.load(Relaxed) != 0 {
             self.alert_peer();
         }
         Sent::Done
+    }
+
+    /// An application whose sends all end at once need never poll, and so would never hear a peer
+    /// that asks it to slow down. In the end it therefore finds no room until it does.
+    #[cold]
+    fn find_room(&mut self, len: usize) -> Option<usize> {
+        self.deaf_strides = self.deaf_strides.saturating_add(self.has_news().into());
+        let offset = (self.deaf_strides <= MOST_DEAF_STRIDES)
+            .then(|| self.producer.reserve(&self.memory.outward, len))
+            .flatten();
+        if offset.is_none() {
+            self.starved = true;
+            // The room may come only once the peer has passed a wrap record that is new.
+            self.alert_peer();
+        }
+        offset
+    }
+
+    #[inline(always)]
+    fn note_arrival(&mut self) {
+        (self.is_sending, self.deaf_strides, self.quiet_ticks) = (false, 0, Some(0));
     }
 
     /// Sends only if the peer is polling and the ring has room for certain.
@@ -291,6 +316,7 @@ impl Link {
         // In this order, so that a baton which came before the record is seen.
         let has_record = self.consumer.has_news(&self.memory.inward);
         let (kind, data) = if let Some((kind, len)) = self.baton.take(&self.memory) {
+            self.note_arrival();
             (kind, self.memory.baton_payload(len))
         } else if !has_record {
             if self.is_receiving {
@@ -299,10 +325,11 @@ impl Link {
             }
             return Polled::Nothing;
         } else if std::mem::replace(&mut self.is_receiving, true) {
-            (self.is_sending, self.quiet_ticks) = (false, Some(0));
+            self.note_arrival();
             return Polled::Waiting(BATCH);
         } else if let Some(record) = self.consumer.next_short(&self.memory.inward, MAX_KIND) {
             self.baton.count_taken();
+            self.note_arrival();
             (
                 record.kind,
                 self.memory.inward.payload(record.offset, record.len),
@@ -310,7 +337,6 @@ impl Link {
         } else {
             return self.poll_long(id, receiver, traffic);
         };
-        (self.is_sending, self.quiet_ticks) = (false, Some(0));
         traffic.received += data.len() as u64;
         receiver.on_message(id, kind, data);
         Polled::Delivered
@@ -324,7 +350,7 @@ impl Link {
         receiver: &mut impl Receiver,
         traffic: &mut Traffic,
     ) -> Polled {
-        (self.is_sending, self.quiet_ticks) = (false, Some(0));
+        self.note_arrival();
         let Some(Record { kind, offset, len }) =
             self.consumer.next_plain(&self.memory.inward, MAX_KIND)
         else {
