@@ -55,7 +55,11 @@ impl CProgram {
 
     /// Compiles against `library` and returns the executable, to run by [`Library::command`].
     pub fn build(self, library: &Library) -> PathBuf {
-        let executable = scratch("bin").join(&self.name);
+        // Each architecture has its own, so that several can be tested at once.
+        let emulator = words("UCXRS_TEST_RUNNER").into_iter().next();
+        let emulator = emulator.as_deref().and_then(|path| path.rsplit('/').next());
+        let folder = emulator.map_or("bin".to_owned(), |name| format!("bin/{name}"));
+        let executable = scratch(&folder).join(&self.name);
         c_compiler()
             .args(["-std=gnu11", "-O2", "-g", "-Wall", "-Wextra", "-Werror"])
             .args(["-pthread", "-isystem"])

@@ -25,6 +25,24 @@ impl Conformance {
         &SUITE
     }
 
+    /// The same for the topics of UCT.
+    pub fn of_uct() -> &'static Self {
+        static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
+            let topics = CProgram::new("conformance-uct").source("tests/conformance/uct");
+            Conformance::build(topics.arg("-luct"), Library::under_test())
+        });
+        &SUITE
+    }
+
+    /// The same for the faults.
+    pub fn of_faults() -> &'static Self {
+        static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
+            let topics = CProgram::new("faults").source("tests/faults");
+            Conformance::build(topics.source("tests/faults/crowd"), Library::ours())
+        });
+        &SUITE
+    }
+
     /// Builds other `topics` with the suite's harness.
     pub fn build(topics: CProgram, library: Library) -> Self {
         let program = topics.source("tests/conformance/harness");

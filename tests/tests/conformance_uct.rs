@@ -1,13 +1,6 @@
 //! The C suite of `tests/conformance/uct`: the same cases over each transport of UCT.
 
-use std::sync::LazyLock;
-
-use ucx_tests::{CProgram, Conformance, Library, Outcome, Run, Traffic, emulated, short, skip};
-
-static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
-    let topics = CProgram::new("conformance-uct").source("tests/conformance/uct");
-    Conformance::build(topics.arg("-luct"), Library::under_test())
-});
+use ucx_tests::{Conformance, Outcome, Run, Traffic, emulated, short, skip};
 
 /// Under emulation each case costs a fresh translation of the library. These reach every packed
 /// form, and every use of memory that depends on the architecture.
@@ -21,7 +14,7 @@ const WHEN_EMULATED_AND_SHORT: [&str; 5] = [
 
 /// Runs all topics but those that the transport lacks, which `objects` checks.
 fn run(transport: &str, lacking: &[&str]) {
-    let listed = SUITE
+    let listed = Conformance::of_uct()
         .command(transport)
         .arg("--list")
         .run_within(60)
@@ -32,8 +25,8 @@ fn run(transport: &str, lacking: &[&str]) {
         cases = WHEN_EMULATED_AND_SHORT.into();
     }
     cases.retain(|case| !lacking.iter().any(|topic| case.starts_with(topic)));
-    let outcome = Outcome::in_private(SUITE.command(transport).args(cases));
-    if SUITE.library.is_ours() {
+    let outcome = Outcome::in_private(Conformance::of_uct().command(transport).args(cases));
+    if Conformance::of_uct().library.is_ours() {
         let (payload, traffic) = (
             outcome.payload,
             Traffic::over(transport, &outcome.finished.stderr),
@@ -67,7 +60,10 @@ fn over_sysv() {
 #[test]
 fn over_cma() {
     // The program says so before it looks at its topic.
-    let probe = SUITE.command("cma").arg("none").run_within(60);
+    let probe = Conformance::of_uct()
+        .command("cma")
+        .arg("none")
+        .run_within(60);
     if probe.stdout.contains("no single copy here") {
         return skip("process_vm_readv is not available");
     }

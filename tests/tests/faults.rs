@@ -5,15 +5,9 @@ use std::env;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
-use std::sync::LazyLock;
 
-use ucx_tests::{CProgram, Conformance, Library, Namespace, Outcome, Run, Traffic};
+use ucx_tests::{Conformance, Namespace, Outcome, Run, Traffic};
 use ucx_tests::{emulated, prefix, skip};
-
-static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
-    let topics = CProgram::new("faults").source("tests/faults");
-    Conformance::build(topics.source("tests/faults/crowd"), Library::ours())
-});
 
 const SHARED_MEMORY: &str = "posix";
 const TCP: &str = "tcp";
@@ -29,7 +23,8 @@ fn namespace() -> Option<Namespace> {
 /// A command for `cases` that first runs the shell's `preparation`.
 fn prepared(preparation: &str, transport: &str, cases: &[&str]) -> Command {
     let script = format!("{preparation} && exec \"$@\"");
-    let mut command = SUITE.command_under(&["sh", "-c", &script, "sh"], transport);
+    let mut command =
+        Conformance::of_faults().command_under(&["sh", "-c", &script, "sh"], transport);
     if transport == TCP {
         command.env("UCX_TLS", TCP);
     }

@@ -16,16 +16,20 @@ const VALGRIND: [&str; 6] = [
 /// The topics of the short form: those that call the library from inside its callbacks.
 const CALLBACKS: [&str; 3] = ["callbacks", "callback_kinds", "listener_callbacks"];
 
-fn check(topic: &str, transport: &str, allowed: &str) {
-    if short() && !CALLBACKS.contains(&topic) {
+fn check(
+    suite: impl Fn() -> &'static Conformance,
+    topics: &[&str],
+    transport: &str,
+    allowed: &str,
+) {
+    if short() && !CALLBACKS.contains(&topics[0]) {
         return skip("the short form runs only the callbacks under valgrind");
     }
     if emulated() || !has_program("valgrind") {
         return skip("this needs valgrind, and programs that run natively");
     }
-    let suite = Conformance::get();
-    let mut command = suite.command_under(&VALGRIND, transport);
-    command.args(["--short", topic]).env("UCX_TLS", allowed);
+    let mut command = suite().command_under(&VALGRIND, transport);
+    command.arg("--short").args(topics).env("UCX_TLS", allowed);
     let outcome = Outcome::in_private(&mut command);
     assert!(outcome.payload > 0, "{}", outcome.finished);
 }
@@ -35,7 +39,7 @@ macro_rules! topics {
         mod $route {
             $(#[test]
             fn $topic() {
-                crate::check(stringify!($topic), $transport, $allowed);
+                crate::check(ucx_tests::Conformance::get, &[stringify!($topic)], $transport, $allowed);
             })*
         }
     };
@@ -50,11 +54,37 @@ topics! {
 
 topics! {
     shared_memory: "posix" by "posix,cma,tcp";
-    atomics callback_kinds callbacks connections listener_callbacks memory one_sided protection
+    atomics callback_kinds callbacks connections failures listener_callbacks memory one_sided protection
     scatter_lists stream_endpoints
 }
 
 topics! {
     tcp: "tcp" by "tcp";
-    active_messages callback_kinds callbacks endpoints listener_callbacks listeners
+    active_messages callback_kinds callbacks endpoints failures listener_callbacks listeners
+}
+
+#[test]
+fn uct() {
+    let topics = ["access", "atomics", "events", "messages", "processes"];
+    check(Conformance::of_uct, &topics, "posix", "all");
+    check(
+        Conformance::of_uct,
+        &["access", "connections"],
+        "tcp",
+        "all",
+    );
+}
+
+/// The other faults confine or limit the process, and Valgrind with it.
+#[test]
+fn faults() {
+    let topics = [
+        "peers",
+        "refusals.a_bad_address_is_named",
+        "refusals.a_bad_key_is_named",
+        "strangers.text_is_dropped",
+        "strangers.only_the_secret_gets_an_answer",
+        "strangers.a_malformed_message_ends_only_its_link",
+    ];
+    check(Conformance::of_faults, &topics, "posix", "posix,cma,tcp");
 }
