@@ -16,6 +16,9 @@ const VALGRIND: [&str; 6] = [
 /// The topics of the short form: those that call the library from inside its callbacks.
 const CALLBACKS: [&str; 3] = ["callbacks", "callback_kinds", "listener_callbacks"];
 
+/// Their processes exit with everything still open, on purpose.
+const UNTIDY: [&str; 2] = ["failures", "peers"];
+
 fn check(
     suite: impl Fn() -> &'static Conformance,
     topics: &[&str],
@@ -28,7 +31,9 @@ fn check(
     if emulated() || !has_program("valgrind") {
         return skip("this needs valgrind, and programs that run natively");
     }
-    let mut command = suite().command_under(&VALGRIND, transport);
+    let mut tool = VALGRIND.to_vec();
+    tool.extend(UNTIDY.contains(&topics[0]).then_some("--leak-check=no"));
+    let mut command = suite().command_under(&tool, transport);
     command.arg("--short").args(topics).env("UCX_TLS", allowed);
     let outcome = Outcome::in_private(&mut command);
     assert!(outcome.payload > 0, "{}", outcome.finished);
@@ -79,12 +84,13 @@ fn uct() {
 #[test]
 fn faults() {
     let topics = [
-        "peers",
         "refusals.a_bad_address_is_named",
         "refusals.a_bad_key_is_named",
         "strangers.text_is_dropped",
         "strangers.only_the_secret_gets_an_answer",
         "strangers.a_malformed_message_ends_only_its_link",
     ];
-    check(Conformance::of_faults, &topics, "posix", "posix,cma,tcp");
+    for topics in [&topics[..], &["peers"]] {
+        check(Conformance::of_faults, topics, "posix", "posix,cma,tcp");
+    }
 }
