@@ -3,15 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::module::Ticket;
 
-use super::{Gather, Origin, Source};
-use crate::gpu::{Gpus, Lease, Site, Way, readable};
+use super::{Gather, Origin, Placeable, Source};
+use crate::gpu::{Lease, Site, Way, readable};
 
 pub(super) struct FromGpu {
     site: Site,
@@ -86,30 +85,25 @@ impl Gather for FromGpu {
     }
 }
 
-impl Source {
-    /// Has the driver fetch the data, if any of it is on a GPU.
-    #[inline(always)]
-    pub(crate) fn placed(self, gpus: Option<&Arc<Gpus>>) -> Self {
-        match gpus {
-            None => self,
-            Some(gpus) => self.on_one_of(gpus),
+impl Placeable for Source {
+    type Piece = Span<'static>;
+
+    fn bounds(piece: &Self::Piece) -> (*const u8, usize) {
+        (piece.as_ptr(), piece.len())
+    }
+
+    fn only(&self) -> Option<Self::Piece> {
+        self.borrowed()
+    }
+
+    fn several(&self) -> Option<&VecDeque<Self::Piece>> {
+        match &self.0 {
+            Origin::Gathered(gather) => gather.pieces(),
+            _ => None,
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn on_one_of(self, gpus: &Arc<Gpus>) -> Self {
-        let locate = |piece: &Span<'_>| gpus.locate(piece.as_ptr(), piece.len());
-        let found = match &self.0 {
-            Origin::Borrowed(only) => locate(only).map(|site| (site, [*only].into())),
-            Origin::Gathered(gather) => gather
-                .pieces()
-                .and_then(|pieces| Some((pieces.iter().find_map(locate)?, pieces.clone()))),
-            Origin::Owned { .. } | Origin::Mapped(_) => None,
-        };
-        let Some((site, pieces)) = found else {
-            return self;
-        };
+    fn through(self, site: Site, pieces: VecDeque<Self::Piece>) -> Self {
         Self::gathered(FromGpu {
             site,
             pieces,
@@ -120,7 +114,9 @@ impl Source {
             has_failed: false,
         })
     }
+}
 
+impl Source {
     /// The caller's buffer and its GPU, if any. Nothing unless the rest is just that buffer.
     pub(crate) fn extent(&mut self) -> Option<(Span<'static>, Option<&Site>)> {
         match &mut self.0 {

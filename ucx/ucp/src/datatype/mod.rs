@@ -3,6 +3,7 @@
 mod from_gpu;
 mod generic;
 mod iov;
+mod place;
 mod to_gpu;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use ucx_ucs::{Error, Result};
 
 use self::from_gpu::FromGpu;
 pub use self::generic::GenericType;
+pub(crate) use self::place::Placeable;
 use self::to_gpu::ToGpu;
 use crate::memory::Reading;
 

@@ -3,14 +3,13 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use ucx_ucs::span::{Span, SpanMut, append_with};
 use ucx_ucs::{Error, Result};
 use ucx_uct::module::Ticket;
 
-use super::{Destination, Scatter, Sink};
-use crate::gpu::{Borrowed, Gpus, Lease, Shared, Site, Way, readable};
+use super::{Destination, Placeable, Scatter, Sink};
+use crate::gpu::{Borrowed, Lease, Shared, Site, Way, readable};
 
 pub(crate) struct ToGpu {
     site: Site,
@@ -123,29 +122,25 @@ impl Scatter for ToGpu {
     }
 }
 
-impl Sink {
-    /// Has the driver deliver the data, if any of the room is on a GPU.
-    #[inline(always)]
-    pub(crate) fn placed(self, gpus: Option<&Arc<Gpus>>) -> Self {
-        match gpus {
-            None => self,
-            Some(gpus) => self.on_one_of(gpus),
+impl Placeable for Sink {
+    type Piece = SpanMut<'static>;
+
+    fn bounds(piece: &Self::Piece) -> (*const u8, usize) {
+        (piece.as_ptr(), piece.len())
+    }
+
+    fn only(&self) -> Option<Self::Piece> {
+        self.borrowed()
+    }
+
+    fn several(&self) -> Option<&VecDeque<Self::Piece>> {
+        match &self.0 {
+            Destination::Scattered(scatter) => scatter.pieces(),
+            Destination::Borrowed(_) => None,
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn on_one_of(self, gpus: &Arc<Gpus>) -> Self {
-        let locate = |piece: &SpanMut<'_>| gpus.locate(piece.as_ptr(), piece.len());
-        let found = match &self.0 {
-            Destination::Borrowed(only) => locate(only).map(|site| (site, [*only].into())),
-            Destination::Scattered(scatter) => scatter
-                .pieces()
-                .and_then(|pieces| Some((pieces.iter().find_map(locate)?, pieces.clone()))),
-        };
-        let Some((site, pieces)) = found else {
-            return self;
-        };
+    fn through(self, site: Site, pieces: VecDeque<Self::Piece>) -> Self {
         Self::scattered(ToGpu {
             site,
             whole: self.borrowed(),
@@ -158,7 +153,9 @@ impl Sink {
             tickets: Default::default(),
         })
     }
+}
 
+impl Sink {
     #[inline(always)]
     pub(crate) fn on_gpu(&mut self) -> Option<&mut ToGpu> {
         match &mut self.0 {

@@ -6,7 +6,7 @@ use ucx_abi::{UCS_INPROGRESS, ucp_tag_recv_info_t};
 use ucx_ucs::{Error, Result};
 
 use super::{AmHandler, Worker};
-use crate::datatype::Sink;
+use crate::datatype::{Placeable, Sink};
 use crate::engine::Message;
 use crate::request::{Immediate, Notify, Outcome, Request};
 

@@ -4,7 +4,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::{Endpoint, Worker};
-use crate::datatype::{Sink, Source};
+use crate::datatype::{Placeable, Sink, Source};
 use crate::engine::{Atomic, Attempt, Done, Remote};
 use crate::memory::{RemoteKey, RemoteMemory};
 use crate::request::{Immediate, Notify, Outcome};

@@ -5,7 +5,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::Urgency;
 
 use super::Endpoint;
-use crate::datatype::Source;
+use crate::datatype::{Placeable, Source};
 use crate::engine::{AmOptions, Attempt, Engine};
 use crate::request::{Completion, Immediate, Notify, Outcome};
 use crate::selection::Operation;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use ucx_ucs::Result;
 
 use super::{Endpoint, Worker};
-use crate::datatype::{Sink, Source};
+use crate::datatype::{Placeable, Sink, Source};
 use crate::engine::StreamGoal;
 use crate::request::{Immediate, Notify, Outcome};
 

@@ -15,7 +15,7 @@ use ucx_uct::rdma::Access;
 use ucx_uct::{LinkId, MAX_MESSAGE};
 
 use super::{Atomic, Remote};
-use crate::datatype::{Sink, Source};
+use crate::datatype::{Placeable, Sink, Source};
 use crate::engine::inbox::Receive;
 use crate::engine::outbox::{Attempt, Done};
 use crate::engine::{EndpointKey, Engine, id_of, key_of};

@@ -6,7 +6,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, MAX_MESSAGE, Urgency};
 
 use super::{Atomic, OPS, Remote};
-use crate::datatype::{Sink, Source};
+use crate::datatype::{Placeable, Sink, Source};
 use crate::engine::inbox::{Fetch, Purpose, Receive};
 use crate::engine::outbox::{Attempt, Done, Outgoing};
 use crate::engine::{EndpointKey, Engine, id_of};
