@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::{Library, Run, c_compiler, prefix, repository, scratch};
+use crate::{CProgram, Library, Run, c_compiler, prefix, repository, scratch};
 
 /// The modules, and fakes of both vendors' drivers.
 #[derive(Debug)]
@@ -43,10 +43,34 @@ impl Rig {
         command
     }
 
+    /// Puts the modules and the fake drivers in `folder`.
+    pub fn copy_to(&self, folder: &Path) {
+        let modules = ["libuct_cuda.so.0", "libuct_rocm.so.0"].map(|name| (&self.modules, name));
+        let drivers = ["libcuda.so.1", "libamdhip64.so.6"].map(|name| (&self.drivers, name));
+        for (from, name) in modules.into_iter().chain(drivers) {
+            fs::copy(from.join(name), folder.join(name)).expect("the folder is writable");
+        }
+    }
+
+    /// The folder of the fake drivers.
+    pub fn drivers(&self) -> &Path {
+        &self.drivers
+    }
+
     /// A [`command`](Self::command) for one of the installed tools.
     pub fn tool(&self, name: &str) -> Command {
         self.command(prefix().join("bin").join(name))
     }
+}
+
+/// The conformance harness with its buffers on GPUs, and the cases about devices.
+pub fn conformance_program(name: &str) -> CProgram {
+    CProgram::new(name)
+        .source("tests/gpu/suite")
+        .source("tests/conformance/harness")
+        .arg("-O0")
+        .arg("-include")
+        .arg(repository().join("tests/gpu/suite/placement.h"))
 }
 
 /// Compiles every source whose name does not start with that of the `other` interface.

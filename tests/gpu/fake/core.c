@@ -41,3 +41,38 @@ int fake_bus_id(char *text, int length, int device)
     snprintf(text, length, "0000:F%X:00.0", device);
     return 0;
 }
+
+static _Atomic bool has_started, is_capturing;
+static _Thread_local int capture_mode;
+
+void fake_start(void)
+{
+    if (!has_started && getenv("FAKE_GPU_UNUSED"))
+        fake_misuse("it was initialised for a program that does not use it");
+    has_started = true;
+}
+
+bool fake_has_started(void)
+{
+    return has_started;
+}
+
+void fake_forbid_during_capture(void)
+{
+    enum { RELAXED = 2 };
+    if (is_capturing && capture_mode != RELAXED)
+        fake_misuse("a call has spoilt the capture of a graph");
+}
+
+int fake_capture(bool begins)
+{
+    is_capturing = begins;
+    return 0;
+}
+
+int fake_exchange_capture_mode(int *mode)
+{
+    int old = capture_mode;
+    capture_mode = *mode;
+    return STORE(mode, old);
+}

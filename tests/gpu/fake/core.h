@@ -8,6 +8,10 @@
  *   FAKE_GPU_COUNT         how many devices there are; by default 2
  *   FAKE_GPU_MOST_IMPORTS  how many allocations of other processes may be mapped at once
  *   FAKE_GPU_NO_IMPORTS    if set, mapping one is refused
+ *   FAKE_GPU_CLASHES       if set, it is refused while another is mapped
+ *   FAKE_GPU_NO_DMABUF     if set, no memory has a dma-buf
+ *   FAKE_GPU_NO_FLUSH      if set, CUDA cannot flush the writes of adapters
+ *   FAKE_GPU_UNUSED        if set, initialising the driver is a misuse
  *   FAKE_HIP_VERSION       the major version of ROCm whose numbers are used; by default 6
  */
 #ifndef FAKE_CORE_H
@@ -35,6 +39,7 @@ enum {
     NO_DEVICE = 100,
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
+    ALREADY_MAPPED = 208,
     NOT_READY = 600,
     NOT_SUPPORTED = 801,
 };
@@ -50,6 +55,8 @@ typedef struct {
     uint64_t id;
     uint8_t *bytes; /* where the processor sees it */
     bool is_exported;
+    bool is_synchronous;    /* cuMemcpy to it does not return early */
+    uintptr_t unflushed[2]; /* from where to where an adapter has written */
 } allocation_t;
 
 typedef struct {
@@ -65,6 +72,15 @@ int fake_device_count(void);
 /* The calling thread's device, or -1 if it has no live context. */
 int fake_current_device(void);
 int fake_bus_id(char *text, int length, int device);
+
+/* The driver is being initialised, which fixes the devices that the process sees. */
+void fake_start(void);
+bool fake_has_started(void);
+
+/* A graph is captured in the global mode, so this call would spoil it unless the thread's is relaxed. */
+void fake_forbid_during_capture(void);
+int fake_capture(bool begins);
+int fake_exchange_capture_mode(int *mode);
 
 /* Holds the driver's one lock, which is recursive, until the end of the block. */
 #define LOCKED __attribute__((cleanup(fake_unlock))) int held = fake_lock()
@@ -85,8 +101,16 @@ int fake_import(int device, handle_t handle, uintptr_t *start);
 /* Undoes fake_pin or fake_import. */
 int fake_forget(kind_t kind, uintptr_t start);
 /* Destroys all that a device has, and starts its next epoch. */
-void fake_reset(int device);
+void fake_reset(int device, bool unpins);
 uint64_t fake_epoch(int device);
+void fake_make_synchronous(uintptr_t address);
+/*
+ * A dma-buf is the file of all device memory, with its position at the first byte. That is the
+ * first of these pages, or with `offset`, the first of their allocation.
+ */
+int fake_export_pages(uintptr_t start, size_t length, int *descriptor, uint64_t *offset);
+/* Makes what adapters have written visible: that in one allocation, or with 0, in all. */
+void fake_flush(uintptr_t address);
 
 /* streams.c. A null stream does its work at once. */
 

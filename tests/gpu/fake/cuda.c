@@ -2,10 +2,15 @@
 #include "core.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 typedef struct {
     bool is_active;
+    unsigned flags;
+    stream_t *early; /* the calls of cuMemcpy that have returned early */
 } context_t;
+
+enum { MAP_HOST = 0x08, SYNC_MEMOPS = 0x80 };
 
 static bool is_initialised;
 static context_t contexts[MOST_DEVICES];
@@ -24,6 +29,7 @@ int fake_current_device(void)
 
 EXPORT int cuInit(unsigned flags)
 {
+    fake_start();
     is_initialised = !flags && fake_device_count() > 0;
     return is_initialised ? 0 : NO_DEVICE;
 }
@@ -72,7 +78,7 @@ EXPORT int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_activ
 
 EXPORT int cuDevicePrimaryCtxReset_v2(int device)
 {
-    return OF(device, (fake_reset(device), STORE(&contexts[device].is_active, false)));
+    return OF(device, (fake_reset(device, true), STORE(&contexts[device], (context_t){0})));
 }
 
 EXPORT int cuCtxGetId(context_t *context, unsigned long long *id)
@@ -103,6 +109,16 @@ EXPORT int cuCtxSetCurrent(context_t *context)
 EXPORT int cuCtxGetDevice(int *device)
 {
     return IN_CONTEXT(STORE(device, fake_current_device()));
+}
+
+EXPORT int cuCtxGetFlags(unsigned *flags)
+{
+    return IN_CONTEXT(STORE(flags, stack[depth - 1]->flags | MAP_HOST));
+}
+
+EXPORT int cuCtxSetFlags(unsigned flags)
+{
+    return IN_CONTEXT(flags & MAP_HOST ? INVALID_VALUE : STORE(&stack[depth - 1]->flags, flags));
 }
 
 EXPORT int cuCtxSynchronize(void)
@@ -153,7 +169,35 @@ SUCCEEDS(cuMemMap);
 SUCCEEDS(cuMemSetAccess);
 SUCCEEDS(cuMemRelease);
 SUCCEEDS(cuMemUnmap);
-SUCCEEDS(cuPointerSetAttribute);
+SUCCEEDS(cuGraphDestroy);
+
+static int finish_early_copies(int device)
+{
+    LOCKED;
+    return fake_synchronize(contexts[device].early);
+}
+
+EXPORT int cuPointerSetAttribute(const unsigned *value, int name, uintptr_t address)
+{
+    allocation_t found = fake_find(address);
+    if (name != 6 || *value != 1 || found.kind == UNKNOWN)
+        return INVALID_VALUE;
+    return IN_CONTEXT(found.kind == POOLED
+                          ? NOT_SUPPORTED
+                          : (fake_make_synchronous(address), finish_early_copies(found.device)));
+}
+
+EXPORT int cuMemcpy(uintptr_t to, uintptr_t from, size_t length)
+{
+    LOCKED;
+    if (fake_current_device() < 0)
+        return INVALID_CONTEXT;
+    context_t *context = stack[depth - 1];
+    context->early = context->early ?: fake_new_stream(fake_current_device());
+    fake_copy(context->early, to, from, length);
+    bool waits = context->flags & SYNC_MEMOPS || fake_find(to).is_synchronous;
+    return waits ? fake_synchronize(context->early) : 0;
+}
 
 EXPORT int cuMemHostRegister_v2(uintptr_t start, size_t length, unsigned flags IGNORED)
 {
@@ -171,6 +215,10 @@ EXPORT int cuPointerGetAttributes(unsigned count, const int *names, void **value
     allocation_t found = fake_find(address);
     for (unsigned i = 0; i < count && is_initialised; i++) {
         switch (names[i]) {
+        case 1:
+            *(context_t **)values[i] =
+                found.kind == UNKNOWN || found.kind == POOLED ? NULL : &contexts[found.device];
+            break;
         case 2:
             *(unsigned *)values[i] = found.kind == UNKNOWN ? 0 : found.kind == PINNED ? 1 : 2;
             break;
@@ -182,6 +230,9 @@ EXPORT int cuPointerGetAttributes(unsigned count, const int *names, void **value
             break;
         case 9:
             *(int *)values[i] = found.kind == UNKNOWN ? -2 : found.device;
+            break;
+        case 10:
+            *(bool *)values[i] = found.kind == DEVICE;
             break;
         case 11:
             *(uintptr_t *)values[i] = found.start;
@@ -203,7 +254,23 @@ EXPORT int cuStreamCreate(stream_t **stream, unsigned flags IGNORED)
 
 EXPORT int cuStreamSynchronize(stream_t *stream)
 {
-    return IN_CONTEXT(fake_synchronize(stream));
+    return IN_CONTEXT(stream ? fake_synchronize(stream)
+                             : finish_early_copies(fake_current_device()));
+}
+
+EXPORT int cuStreamBeginCapture_v2(stream_t *stream IGNORED, int mode)
+{
+    return IN_CONTEXT(mode ? INVALID_VALUE : fake_capture(true));
+}
+
+EXPORT int cuStreamEndCapture(stream_t *stream IGNORED, void **graph)
+{
+    return IN_CONTEXT((*graph = NULL, fake_capture(false)));
+}
+
+EXPORT int cuThreadExchangeStreamCaptureMode(int *mode)
+{
+    return INITIALISED(fake_exchange_capture_mode(mode));
 }
 
 EXPORT int cuStreamDestroy_v2(stream_t *stream)
@@ -248,6 +315,8 @@ EXPORT int cuEventDestroy_v2(event_t *event)
 
 EXPORT int cuIpcGetMemHandle(handle_t *handle, uintptr_t address)
 {
+    if (fake_find(address).kind != DEVICE)
+        fake_misuse("a handle was asked for memory that is not from cuMemAlloc");
     return IN_CONTEXT(fake_export(address, handle));
 }
 
@@ -260,4 +329,21 @@ EXPORT int cuIpcOpenMemHandle_v2(uintptr_t *start, handle_t handle, unsigned fla
 EXPORT int cuIpcCloseMemHandle(uintptr_t start)
 {
     return IN_CONTEXT(fake_forget(IMPORTED, start));
+}
+
+EXPORT int cuMemGetHandleForAddressRange(int *descriptor, uintptr_t start, size_t length, int type,
+                                         unsigned long long flags)
+{
+    if (fake_find(start).kind != DEVICE)
+        fake_misuse("a dma-buf was asked for memory whose pages can change");
+    return type != 1 || flags ? INVALID_VALUE
+                              : IN_CONTEXT(fake_export_pages(start, length, descriptor, NULL));
+}
+
+EXPORT int cuFlushGPUDirectRDMAWrites(int target, int scope)
+{
+    if (getenv("FAKE_GPU_NO_FLUSH"))
+        return NOT_SUPPORTED;
+    return target || (scope != 100 && scope != 200) ? INVALID_VALUE
+                                                    : IN_CONTEXT((fake_flush(0), 0));
 }

@@ -1,4 +1,4 @@
-/* The HIP runtime, with the numbers of ROCm 5 or of ROCm 6. */
+/* The HIP runtime, with the numbers of ROCm 5 or of ROCm 6, and what is used of HSA beneath it. */
 #include "core.h"
 
 #include <stdio.h>
@@ -24,9 +24,13 @@ static int version(void)
     return known ? known : (known = fake_setting("FAKE_HIP_VERSION", 6));
 }
 
-/* A failure stays until it is asked for, and the application's own check would then find it. */
+/*
+ * Any call initialises the runtime. A failure stays until it is asked for, and the application's
+ * own check would then find it.
+ */
 static int noted(int result)
 {
+    fake_start();
     return result ? (last_error = result) : 0;
 }
 
@@ -49,7 +53,7 @@ EXPORT const char *hipGetErrorName(int error)
 
 EXPORT int hipRuntimeGetVersion(int *number)
 {
-    return STORE(number, version() * 10000000 + 200000);
+    return noted(STORE(number, version() * 10000000 + 200000));
 }
 
 EXPORT int hipGetDeviceCount(int *count)
@@ -74,7 +78,7 @@ EXPORT int hipDeviceTotalMem(size_t *bytes, int device)
 
 EXPORT int hipGetDevice(int *device)
 {
-    return STORE(device, current);
+    return noted(STORE(device, current));
 }
 
 EXPORT int hipSetDevice(int device)
@@ -84,7 +88,8 @@ EXPORT int hipSetDevice(int device)
 
 EXPORT int hipDeviceReset(void)
 {
-    fake_reset(current);
+    /* Pinned pages belong to all devices. */
+    fake_reset(current, fake_device_count() == 1);
     return 0;
 }
 
@@ -97,7 +102,7 @@ EXPORT int hipPointerGetAttributes(attributes_t *attributes, uintptr_t address)
 {
     allocation_t found = fake_find(address);
     if (found.kind == UNKNOWN)
-        return version() < 6 ? noted(INVALID_VALUE) : STORE(attributes, (attributes_t){0});
+        return noted(version() < 6 ? INVALID_VALUE : STORE(attributes, (attributes_t){0}));
     int type = found.kind == PINNED ? 0 : 1;
     *attributes = (attributes_t){
         .type = version() < 6 ? type : found.kind == MANAGED ? 3 : type + 1,
@@ -162,6 +167,27 @@ EXPORT int hipStreamSynchronize(stream_t *stream)
     return fake_synchronize(stream);
 }
 
+EXPORT int hipStreamBeginCapture(stream_t *stream IGNORED, int mode)
+{
+    return noted(mode ? INVALID_VALUE : fake_capture(true));
+}
+
+EXPORT int hipStreamEndCapture(stream_t *stream IGNORED, void **graph)
+{
+    *graph = NULL;
+    return fake_capture(false);
+}
+
+EXPORT int hipGraphDestroy(void *graph IGNORED)
+{
+    return 0;
+}
+
+EXPORT int hipThreadExchangeStreamCaptureMode(int *mode)
+{
+    return noted(fake_exchange_capture_mode(mode));
+}
+
 EXPORT int hipStreamDestroy(stream_t *stream)
 {
     return fake_destroy_stream(stream);
@@ -215,4 +241,17 @@ EXPORT int hipIpcOpenMemHandle(uintptr_t *start, handle_t handle, unsigned flags
 EXPORT int hipIpcCloseMemHandle(uintptr_t start)
 {
     return fake_forget(IMPORTED, start);
+}
+
+enum { HSA_INVALID_ARGUMENT = 0x1001, HSA_INVALID_ALLOCATION = 0x1003, HSA_NOT_INITIALIZED = 0x100b };
+
+EXPORT int hsa_system_get_info(int name, uint16_t *major)
+{
+    return !fake_has_started() ? HSA_NOT_INITIALIZED : name ? HSA_INVALID_ARGUMENT : STORE(major, 1);
+}
+
+EXPORT int hsa_amd_portable_export_dmabuf(uintptr_t start, size_t length, int *descriptor,
+                                          uint64_t *offset)
+{
+    return fake_export_pages(start, length, descriptor, offset) ? HSA_INVALID_ALLOCATION : 0;
 }

@@ -94,6 +94,7 @@ static size_t whole_pages(size_t length)
 int fake_allocate(kind_t kind, int device, size_t length, uintptr_t *start)
 {
     LOCKED;
+    fake_forbid_during_capture();
     if (!length || length > DEVICE_BYTES)
         return length ? OUT_OF_MEMORY : INVALID_VALUE;
     if (!bytes) {
@@ -173,6 +174,7 @@ int fake_free(uintptr_t start)
 int fake_pin(int device, uintptr_t start, size_t length)
 {
     LOCKED;
+    fake_forbid_during_capture();
     if (!length || holder(start))
         return INVALID_VALUE;
     insert((allocation_t){start, length, PINNED, device, .bytes = (uint8_t *)start});
@@ -199,6 +201,8 @@ int fake_import(int device, handle_t handle, uintptr_t *start)
     memcpy(&ticket, &handle, sizeof ticket);
     if (ticket.owner == getpid())
         return INVALID_CONTEXT;
+    if (imports && getenv("FAKE_GPU_CLASHES"))
+        return ALREADY_MAPPED;
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", ticket.owner, ticket.file);
     int theirs = getenv("FAKE_GPU_NO_IMPORTS") ? -1 : open(path, O_RDWR);
@@ -216,11 +220,11 @@ int fake_import(int device, handle_t handle, uintptr_t *start)
     return 0;
 }
 
-void fake_reset(int device)
+void fake_reset(int device, bool unpins)
 {
     LOCKED;
     for (size_t i = count; i--;)
-        if (table[i].device == device)
+        if (table[i].device == device && (unpins || table[i].kind != PINNED))
             release(&table[i]);
     epochs[device]++;
 }
@@ -229,4 +233,60 @@ uint64_t fake_epoch(int device)
 {
     LOCKED;
     return epochs[device];
+}
+
+/* A driver would go on taking whatever is mapped there next for these pages. */
+__attribute__((destructor)) static void check_pinned_pages(void)
+{
+    LOCKED;
+    for (size_t i = 0; i < count; i++)
+        if (table[i].kind == PINNED &&
+            msync((void *)(table[i].start & -(uintptr_t)getpagesize()), 1, MS_ASYNC))
+            fake_misuse("pages were unmapped while they were pinned");
+}
+
+void fake_make_synchronous(uintptr_t address)
+{
+    LOCKED;
+    holder(address)->is_synchronous = true;
+}
+
+int fake_export_pages(uintptr_t start, size_t length, int *descriptor, uint64_t *offset)
+{
+    LOCKED;
+    allocation_t *found = holder(start);
+    if (!found || (start | length) % getpagesize() ||
+        start + length > found->start + whole_pages(found->length))
+        fake_misuse("a dma-buf is not of whole pages of one allocation");
+    if (found->kind != DEVICE || getenv("FAKE_GPU_NO_DMABUF"))
+        return NOT_SUPPORTED;
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    *descriptor = open(path, O_RDWR);
+    if (offset)
+        *offset = start - found->start;
+    lseek(*descriptor, found->bytes - bytes + (offset ? 0 : start - found->start), SEEK_SET);
+    found->is_exported = true;
+    return 0;
+}
+
+/* For the stand-in of tests/gpu/dmabuf, which sees the adapter's requests. */
+EXPORT void fake_gpu_adapter_writes(uintptr_t address, size_t length)
+{
+    LOCKED;
+    allocation_t *found = holder(address);
+    if (!found)
+        fake_misuse("an adapter writes to memory that has been freed");
+    found->unflushed[0] = address;
+    found->unflushed[1] = address + length;
+}
+
+void fake_flush(uintptr_t address)
+{
+    LOCKED;
+    allocation_t *found = holder(address);
+    if (found)
+        found->unflushed[1] = 0;
+    for (size_t i = 0; !address && i < count; i++)
+        table[i].unflushed[1] = 0;
 }

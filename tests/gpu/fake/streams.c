@@ -103,8 +103,14 @@ int fake_copy(stream_t *stream, uintptr_t to, uintptr_t from, size_t length)
 {
     if (!length)
         return 0;
+    /* The null stream stands for a kernel of the application's that is running already. */
+    allocation_t source = fake_find(from), target = fake_find(to);
+    if (!stream && from < source.unflushed[1] && source.unflushed[0] < from + length)
+        fake_misuse("what an adapter has written is read before it was flushed");
+    if (stream && (source.unflushed[1] || target.unflushed[1]))
+        fake_flush(source.unflushed[1] ? from : to);
     copy_t *it = malloc(sizeof *it);
-    *it = (copy_t){to, from, length, fake_find(to).id, fake_find(from).id};
+    *it = (copy_t){to, from, length, target.id, source.id};
     fake_enqueue(stream, copy, it);
     return 0;
 }
@@ -112,6 +118,7 @@ int fake_copy(stream_t *stream, uintptr_t to, uintptr_t from, size_t length)
 int fake_synchronize(stream_t *stream)
 {
     LOCKED;
+    fake_forbid_during_capture();
     if (stream) {
         check(&stream->life);
         run_until(stream, stream->issued);
@@ -166,6 +173,7 @@ int fake_record(event_t *event, stream_t *stream)
 int fake_query(event_t *event, bool waits)
 {
     LOCKED;
+    fake_forbid_during_capture();
     check(&event->life);
     if (!event->stream || event->stream->done >= event->place)
         return 0;

@@ -32,6 +32,13 @@ CASE(a_reused_address_has_its_new_contents_and_kind)
     }
 }
 
+CASE(a_new_allocation_lies_beside_a_freed_one)
+{
+    place_buffers(DEVICE, me.rank);
+    pass(1, 300000);
+    pass(2, 600000);
+}
+
 CASE(many_allocations_are_on_their_way_at_once)
 {
     enum { COUNT = 40, SIZE = 600000 };
@@ -75,6 +82,45 @@ CASE(the_threads_device_stays_as_it_was)
     pass(2, 100);
     pass(3, LONG);
     EQUAL(gpu_current(), gpu_count() - 1);
+}
+
+static void pass_buffer(ucp_tag_t tag, void *buffer, size_t size)
+{
+    OK(await_request(SENDER ? ucp_tag_send_nbx(EP, buffer, size, tag, &no_params)
+                            : ucp_tag_recv_nbx(me.worker, buffer, size, tag, EXACT, &no_params)));
+}
+
+/* Memory of the later kinds is covered once the library has seen some. */
+CASE(a_send_does_not_overtake_the_programs_plain_copy)
+{
+    for (kind_t kind = DEVICE; kind < KINDS && gpu_has(kind); kind++) {
+        place_buffers(SENDER ? kind : HOST, 0);
+        if (kind >= POOLED)
+            pass(KINDS + kind, 8);
+        uint8_t *buffer = blank(LONG);
+        for (int round = 0; round < 2; round++) {
+            note("%s memory, round %d", kind_names[kind], round);
+            uint8_t *source = SENDER ? filled(LONG, round) : NULL;
+            if (SENDER)
+                gpu_plain_copy(buffer, source, LONG);
+            pass_buffer(kind, buffer, LONG);
+            SENDER ? discard(source) : verify(buffer, LONG, round);
+        }
+        discard(buffer);
+    }
+}
+
+CASE(a_graph_is_captured_during_transfers, .needs_processes = true)
+{
+    place_buffers(DEVICE, 0);
+    uint8_t *buffer = SENDER ? filled(LONG, 1) : blank(LONG);
+    void *stream = gpu_begin_capture(0);
+    pass_buffer(1, buffer, 100);
+    pass_buffer(2, buffer, LONG);
+    gpu_end_capture(0, stream);
+    if (RECEIVER)
+        verify(buffer, LONG, 1);
+    discard(buffer);
 }
 
 /* The last reset leaves the library to clean up after a context that is gone. */

@@ -236,3 +236,46 @@ void gpu_copy(void *to, const void *from, size_t size)
     finish_default_stream();
     leave(previous);
 }
+
+void gpu_plain_copy(void *to, const void *from, size_t size)
+{
+    int previous = enter(device_of(to));
+    gpu_is_cuda() ? CALL("cuMemcpy", to, from, size) : gpu_copy(to, from, size);
+    leave(previous);
+}
+
+void *gpu_begin_capture(int device)
+{
+    enum { NON_BLOCKING = 1, GLOBAL = 0 };
+    int previous = enter(device);
+    void *stream;
+    if (gpu_is_cuda()) {
+        CALL("cuStreamCreate", &stream, NON_BLOCKING);
+        CALL("cuStreamBeginCapture_v2", stream, GLOBAL);
+    } else {
+        CALL("hipStreamCreateWithFlags", &stream, NON_BLOCKING);
+        CALL("hipStreamBeginCapture", stream, GLOBAL);
+    }
+    leave(previous);
+    return stream;
+}
+
+void gpu_end_capture(int device, void *stream)
+{
+    int previous = enter(device), mode = 0;
+    void *graph;
+    if (gpu_is_cuda()) {
+        CALL("cuThreadExchangeStreamCaptureMode", &mode);
+        CALL("cuStreamEndCapture", stream, &graph);
+        CALL("cuGraphDestroy", graph);
+        CALL("cuStreamDestroy_v2", stream);
+    } else {
+        CALL("hipThreadExchangeStreamCaptureMode", &mode);
+        CALL("hipStreamEndCapture", stream, &graph);
+        CALL("hipGraphDestroy", graph);
+        CALL("hipStreamDestroy", stream);
+    }
+    if (mode)
+        fail("the thread's mode of capture was left at %d", mode);
+    leave(previous);
+}

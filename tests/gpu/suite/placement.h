@@ -28,6 +28,11 @@ int gpu_count(void);
 void *gpu_allocate(kind_t kind, int device, size_t size);
 void gpu_free(kind_t kind, int device, void *start, size_t size);
 void gpu_copy(void *to, const void *from, size_t size);
+/* Between buffers of one device, by a call that is synchronous in name. CUDA's may return early. */
+void gpu_plain_copy(void *to, const void *from, size_t size);
+/* Until the end, which takes the result of the beginning, the suite must not call the driver. */
+void *gpu_begin_capture(int device);
+void gpu_end_capture(int device, void *stream);
 /* The calling thread's device, or -1 if it has none. */
 int gpu_current(void);
 void gpu_select(int device);

@@ -3,22 +3,16 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use ucx_tests::gpu::Rig;
-use ucx_tests::{CProgram, Library, Outcome, Traffic, repository, short};
+use ucx_tests::gpu::{Rig, conformance_program};
+use ucx_tests::{CProgram, Library, Outcome, Traffic, short};
 
 /// The topics of `tests/conformance` that move data, and touch their buffers only through mem*().
 const TOPICS: &str = include_str!("../../gpu/suite/topics.txt");
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-    let program = CProgram::new("conformance-gpu")
-        .source("tests/gpu/suite")
-        .source("tests/conformance/harness");
     let add = |program: CProgram, topic| program.source(format!("tests/conformance/{topic}.c"));
-    (TOPICS.lines().fold(program, add))
-        .arg("-O0")
-        .arg("-include")
-        .arg(repository().join("tests/gpu/suite/placement.h"))
-        .build(&Library::ours())
+    let program = conformance_program("conformance-gpu");
+    TOPICS.lines().fold(program, add).build(&Library::ours())
 });
 
 /// A run, and what its GPUs carried.
@@ -124,6 +118,13 @@ fn long_messages_between_devices_take_one_copy_and_few_mappings() {
         (ipc.sent, ipc.single_copy, copy.workers),
         (payload, payload, 0)
     );
+}
+
+#[test]
+fn an_idle_mapping_gives_way_to_one_that_it_hinders() {
+    let case = "devices.a_new_allocation_lies_beside_a_freed_one";
+    let Carried { payload, ipc, .. } = run("cuda posix FAKE_GPU_CLASHES=1", "device,device", case);
+    assert_eq!(ipc.single_copy, payload);
 }
 
 #[test]

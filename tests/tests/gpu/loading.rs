@@ -1,8 +1,8 @@
 //! What the modules say of each driver, and of none.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use ucx_tests::gpu::Rig;
 use ucx_tests::{Run, prefix, scratch, skip};
@@ -63,12 +63,66 @@ fn a_driver_turns_its_module_on_only_if_it_has_a_device() {
     }
 }
 
-/// `variable` names the folder of one of the vendor's own libraries.
-fn reports_no_device(module: &str, variable: &str, error: &str) {
-    let Some(folder) = env::var_os(variable).map(PathBuf::from) else {
-        return skip(&format!(
+#[test]
+fn another_libcuda_on_the_path_is_left_alone() {
+    let (folder, fakes) = (scratch("two-drivers"), Rig::get().drivers());
+    fs::copy(fakes.join("libcuda.so.1"), folder.join("libcuda.so.1")).unwrap();
+    // Like the toolkit's stub, it is not the file that programs run with.
+    fs::copy(fakes.join("libamdhip64.so.6"), folder.join("libcuda.so")).unwrap();
+    let state = state_of("cuda", info_with(&folder));
+    assert!(state.starts_with("on: "), "{state}");
+}
+
+/// A job on the host's memory, in a program that is linked to `driver`.
+fn job_beside(driver: &Path, module: &str) -> Command {
+    let folder = driver.parent().expect("a file");
+    let mut job = Rig::get().command_with(folder, prefix().join("bin/ucx_perftest"));
+    job.args(["-l", "-t", "tag_bw", "-n", "10"]);
+    job.env("UCX_TLS", format!("self,{module}"));
+    job.env("LD_PRELOAD", driver);
+    job
+}
+
+/// The program may yet set the variable that chooses its devices.
+#[test]
+fn a_driver_is_not_initialised_before_the_program_does_that() {
+    for (module, file) in [("cuda", "libcuda.so.1"), ("rocm", "libamdhip64.so.6")] {
+        let mut job = job_beside(&Rig::get().drivers().join(file), module);
+        let finished = job.env("FAKE_GPU_UNUSED", "1").run_within(120).success();
+        assert!(finished.stderr.is_empty(), "{finished}");
+    }
+}
+
+#[test]
+fn nor_is_the_real_hip() {
+    for version in [5, 6] {
+        let Some(folder) = folder_in(&format!("UCXRS_TEST_HIP{version}")) else {
+            continue;
+        };
+        let mut job = job_beside(&folder.join(format!("libamdhip64.so.{version}")), "rocm");
+        job.env("AMD_LOG_LEVEL", "4");
+        let finished = job.run_within(120).success();
+        assert!(finished.stderr.is_empty(), "{finished}");
+        // Once it is initialised it does say so.
+        let finished = job.args(["-m", "rocm"]).run_within(120);
+        assert!(finished.stderr.contains("Initializing HSA"), "{finished}");
+    }
+}
+
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    let folder = env::var_os(variable).map(PathBuf::from);
+    if folder.is_none() {
+        skip(&format!(
             "{variable} is not set; the suite's full form does that"
         ));
+    }
+    folder
+}
+
+/// `variable` names the folder of one of the vendor's own libraries.
+fn reports_no_device(module: &str, variable: &str, error: &str) {
+    let Some(folder) = folder_in(variable) else {
+        return;
     };
     if has_a_gpu() {
         return skip("this machine has a GPU");

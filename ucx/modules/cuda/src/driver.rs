@@ -3,96 +3,93 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
-use std::ptr::{null, null_mut};
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute};
 use ucx_gpu::{
-    Driver, Entry, Failure, Handle, Identity, Library, Native, Outcome, State, lock, text_from,
+    Driver, Entry, Extent, Failure, Handle, Identity, Library, Native, Outcome, State, lock,
+    text_from,
 };
 use ucx_module::accelerator::{Device, Kind};
 
-/// cudarc panics at the first call of a function that is missing, so each is looked for first.
-/// `cuCtxGetId` is the newest, from CUDA 12.0.
-const FUNCTIONS: &str = "cuCtxGetId cuCtxGetDevice cuCtxPopCurrent_v2 cuCtxPushCurrent_v2 \
-    cuCtxSetCurrent cuDeviceGet cuDeviceGetCount cuDeviceGetName cuDeviceGetPCIBusId \
-    cuDevicePrimaryCtxGetState cuDevicePrimaryCtxRetain cuDeviceTotalMem_v2 cuEventCreate \
-    cuEventDestroy_v2 cuEventQuery cuEventRecord cuEventSynchronize cuGetErrorName cuInit \
-    cuIpcCloseMemHandle cuIpcGetMemHandle cuIpcOpenMemHandle_v2 cuMemAllocManaged cuMemAlloc_v2 \
-    cuMemFree_v2 cuMemHostRegister_v2 cuMemHostUnregister cuMemcpyAsync cuPointerGetAttributes \
-    cuPointerSetAttribute cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize";
+use crate::calls::{attempt, call, outcome};
 
-const STUB_LIBRARY: u32 = sys::CUresult::CUDA_ERROR_STUB_LIBRARY as u32;
-
-/// Calls the driver. Every pointer passed is to a local of the type that the function writes, or
-/// is what the caller of an `unsafe` method has vouched for.
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {{
-        // SAFETY: see above.
-        let result = unsafe { sys::$function($($argument),*) };
-        outcome(stringify!($function), result)
-    }};
-}
-
-fn outcome(call: &'static str, result: sys::CUresult) -> Outcome {
-    let code = result as u32;
-    let name = match code {
-        0 => return Ok(()),
-        Failure::NOT_READY => String::new(),
-        // That library cannot name its own error.
-        STUB_LIBRARY => "CUDA_ERROR_STUB_LIBRARY".to_owned(),
-        _ => {
-            let mut name = null();
-            // SAFETY: the driver leaves null, or a string that lasts for ever.
-            unsafe {
-                sys::cuGetErrorName(result, &raw mut name);
-                let name = if name.is_null() {
-                    c"an error"
-                } else {
-                    CStr::from_ptr(name)
-                };
-                name.to_string_lossy().into_owned()
-            }
-        }
+/// An attribute of an address, and room for its value: of its type, or a zeroed one that is wider.
+macro_rules! wanted {
+    ($($attribute:ident: $value:ident),* $(,)?) => {
+        [$((Attribute::$attribute, (&raw mut $value).cast())),*]
     };
-    Err(Failure { call, code, name })
-}
-
-/// Asks for attributes of an address, each with room for its value.
-fn query<const N: usize>(address: usize, wanted: [(Attribute, *mut c_void); N]) -> sys::CUresult {
-    let (mut names, mut values) = (wanted.map(|it| it.0), wanted.map(|it| it.1));
-    // SAFETY: each value has the type that its attribute has, or is a zeroed one that is wider.
-    unsafe {
-        sys::cuPointerGetAttributes(
-            N as u32,
-            names.as_mut_ptr(),
-            values.as_mut_ptr(),
-            address as u64,
-        )
-    }
-}
-
-fn device_of(ordinal: u32) -> Outcome<sys::CUdevice> {
-    let mut device = 0;
-    call!(cuDeviceGet(&raw mut device, ordinal as c_int)).map(|()| device)
 }
 
 pub(crate) struct Cuda {
+    library: Library,
     /// The primary contexts that we have retained, by their devices' numbers.
     contexts: Mutex<BTreeMap<u32, usize>>,
 }
 
 impl Cuda {
+    /// It needs no context, and gives zeros for the host's memory.
+    fn query(&self, address: usize, wanted: [(Attribute, *mut c_void); 4]) -> Option<u32> {
+        let (mut names, mut values) = (wanted.map(|it| it.0), wanted.map(|it| it.1));
+        let (names, values) = (names.as_mut_ptr(), values.as_mut_ptr());
+        attempt!(
+            self.library,
+            cuPointerGetAttributes(4, names, values, address as u64)
+        )
+    }
+
+    fn device_of(&self, ordinal: u32) -> Outcome<sys::CUdevice> {
+        let mut device = 0;
+        call!(self.cuDeviceGet(&raw mut device, ordinal as c_int)).map(|()| device)
+    }
+
+    fn push(&self, context: sys::CUcontext) -> Outcome<Entry> {
+        let mut epoch = 0;
+        call!(self.cuCtxGetId(context, &raw mut epoch))?;
+        call!(self.cuCtxPushCurrent_v2(context))?;
+        Ok(Entry {
+            epoch,
+            previous: 0,
+            capture_mode: self.exchange_capture_mode(Entry::RELAXED_CAPTURE),
+        })
+    }
+
+    fn exchange_capture_mode(&self, mut mode: u32) -> u32 {
+        let _ = call!(self.cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()));
+        mode
+    }
+
+    /// Otherwise a `cudaMemcpy` into the buffer may return before it is done, and our stream or an
+    /// adapter would overtake it. The buffer's context is current.
+    fn make_copies_synchronous(&self, address: usize) -> Outcome {
+        const SYNCHRONOUS: u32 = sys::CUctx_flags::CU_CTX_SYNC_MEMOPS as u32;
+        /// Every context reports it, and it is not one of those that can be set.
+        const MAP_HOST: u32 = sys::CUctx_flags::CU_CTX_MAP_HOST as u32;
+        let (on, attribute) = (1u32, Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+        let on = (&raw const on).cast();
+        // Virtual memory does not have the attribute. From CUDA 12.1 a whole context can.
+        call!(self.cuPointerSetAttribute(on, attribute, address as u64)).or_else(|_| {
+            let mut flags = 0;
+            call!(self.cuCtxGetFlags(&raw mut flags))?;
+            match flags & SYNCHRONOUS {
+                0 => call!(self.cuCtxSetFlags(flags & !MAP_HOST | SYNCHRONOUS)),
+                _ => Ok(()),
+            }
+        })
+    }
+
     fn primary_context(&self, ordinal: u32) -> Outcome<sys::CUcontext> {
         let mut contexts = lock(&self.contexts);
         // A reset leaves our reference, but only retaining brings the context back.
         if let Some(&context) = contexts.get(&ordinal).filter(|_| self.is_live(ordinal)) {
             return Ok(context as sys::CUcontext);
         }
-        let (mut context, device) = (null_mut(), device_of(ordinal)?);
-        call!(cuDevicePrimaryCtxRetain(&raw mut context, device))?;
+        let (mut context, device) = (null_mut(), self.device_of(ordinal)?);
+        call!(self.cuDevicePrimaryCtxRetain(&raw mut context, device))?;
         contexts.insert(ordinal, context as usize);
         Ok(context)
     }
@@ -108,68 +105,38 @@ impl Driver for Cuda {
     }
 
     fn bind(library: Library) -> Result<Self, String> {
-        for name in FUNCTIONS.split_whitespace().flat_map(CString::new) {
-            library
-                .symbol(&name)
-                .map_err(|why| format!("{why}, and CUDA 12 is needed"))?;
-        }
-        // cudarc opens the driver by itself, and prefers the name libcuda.so.
-        // SAFETY: opening a driver only runs its constructors, and the symbol is not called.
-        let theirs = unsafe {
-            let symbol = || sys::culib().get::<*mut c_void>(b"cuInit\0".as_slice()).ok();
-            sys::is_culib_present().then(symbol).flatten().map(|it| *it)
-        };
-        if theirs != Some(library.symbol(c"cuInit")?.as_ptr()) {
-            return Err(
-                "libcuda.so and libcuda.so.1 are different files, so the toolkit's stubs \
-                        should be taken off LD_LIBRARY_PATH"
-                    .to_owned(),
-            );
-        }
+        // The newest of the functions that are needed.
+        let newest = library.symbol(c"cuCtxGetId");
+        newest.map_err(|why| format!("{why}, and CUDA 12 is needed"))?;
         let contexts = Mutex::default();
-        Ok(Self { contexts })
+        Ok(Self { library, contexts })
     }
 
     fn initialise(&self) -> Outcome<u32> {
         let mut count = 0;
-        call!(cuInit(0))?;
-        call!(cuDeviceGetCount(&raw mut count)).map(|()| count as u32)
+        call!(self.cuInit(0))?;
+        call!(self.cuDeviceGetCount(&raw mut count)).map(|()| count as u32)
     }
 
     fn describe(&self, device: u32) -> Outcome<Device> {
-        let (device, mut bytes) = (device_of(device)?, 0);
-        call!(cuDeviceTotalMem_v2(&raw mut bytes, device))?;
+        let (device, mut bytes) = (self.device_of(device)?, 0);
+        call!(self.cuDeviceTotalMem_v2(&raw mut bytes, device))?;
         Ok(Device {
-            name: text_from(|text, len| call!(cuDeviceGetName(text, len, device)))?,
-            bus: text_from(|text, len| call!(cuDeviceGetPCIBusId(text, len, device)))?,
+            name: text_from(|text, len| call!(self.cuDeviceGetName(text, len, device)))?,
+            bus: text_from(|text, len| call!(self.cuDeviceGetPCIBusId(text, len, device)))?,
             bytes: bytes as u64,
         })
     }
 
     fn identify(&self, address: usize) -> Option<Identity> {
         let (mut physical, mut is_managed, mut device, mut buffer) = (0u32, 0u32, 0i32, 0u64);
-        let result = query(
-            address,
-            [
-                (
-                    Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                    (&raw mut physical).cast(),
-                ),
-                (
-                    Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                    (&raw mut is_managed).cast(),
-                ),
-                (
-                    Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                    (&raw mut device).cast(),
-                ),
-                (
-                    Attribute::CU_POINTER_ATTRIBUTE_BUFFER_ID,
-                    (&raw mut buffer).cast(),
-                ),
-            ],
-        );
-        let kind = match (result as u32, physical, is_managed) {
+        let wanted = wanted! {
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE: physical,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED: is_managed,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: device,
+            CU_POINTER_ATTRIBUTE_BUFFER_ID: buffer,
+        };
+        let kind = match (self.query(address, wanted)?, physical, is_managed) {
             (1.., ..) | (_, 0, _) => return None,
             (_, _, 1..) => Kind::MANAGED,
             _ if physical == sys::CUmemorytype::CU_MEMORYTYPE_HOST as u32 => Kind::PINNED,
@@ -183,34 +150,38 @@ impl Driver for Cuda {
         })
     }
 
-    fn adopt(&self, address: usize) -> Outcome<Range<usize>> {
-        // Without this a cudaMemcpy into the buffer may return before it is done, and our stream
-        // would overtake it. Stream-ordered and mapped memory do not have the attribute.
-        let (on, attribute) = (1u32, Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
-        let _ = call!(cuPointerSetAttribute(
-            (&raw const on).cast(),
-            attribute,
-            address as u64
-        ));
-        let (mut start, mut len) = (0u64, 0usize);
-        let wanted = [
-            (
-                Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                (&raw mut start).cast(),
-            ),
-            (
-                Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                (&raw mut len).cast(),
-            ),
-        ];
-        outcome("cuPointerGetAttributes", query(address, wanted))?;
-        Ok(start as usize..start as usize + len)
+    fn adopt(&self, address: usize, device: u32) -> Outcome<Extent> {
+        let (mut start, mut len, mut is_plain) = (0u64, 0usize, 0u32);
+        let mut context: sys::CUcontext = null_mut();
+        let wanted = wanted! {
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: start,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE: len,
+            CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: is_plain,
+            CU_POINTER_ATTRIBUTE_CONTEXT: context,
+        };
+        let code = self.query(address, wanted);
+        outcome(self.library, "cuPointerGetAttributes", code)?;
+        // Stream-ordered and virtual memory belong to no context.
+        let entry = match context.is_null() {
+            true => self.is_live(device).then(|| self.enter(device)),
+            false => Some(self.push(context)),
+        };
+        if let Some(Ok(entry)) = entry {
+            if let Err(failure) = self.make_copies_synchronous(address) {
+                tracing::debug!("cudaMemcpy to {address:#x} may return early: {failure}");
+            }
+            self.leave(entry);
+        }
+        Ok(Extent {
+            range: start as usize..start as usize + len,
+            is_plain: is_plain != 0,
+        })
     }
 
     fn current_device(&self) -> Option<u32> {
         let mut current = 0;
-        call!(cuCtxGetDevice(&raw mut current)).ok()?;
-        let mut devices = (0..).map_while(|ordinal| Some((ordinal, device_of(ordinal).ok()?)));
+        call!(self.cuCtxGetDevice(&raw mut current)).ok()?;
+        let mut devices = (0..).map_while(|ordinal| Some((ordinal, self.device_of(ordinal).ok()?)));
         devices
             .find(|&(_, device)| device == current)
             .map(|(ordinal, _)| ordinal)
@@ -218,105 +189,94 @@ impl Driver for Cuda {
 
     fn is_live(&self, device: u32) -> bool {
         let (mut flags, mut is_active) = (0, 0);
-        let ask = |it| {
-            call!(cuDevicePrimaryCtxGetState(
-                it,
-                &raw mut flags,
-                &raw mut is_active
-            ))
-        };
-        device_of(device).and_then(ask).is_ok() && is_active != 0
+        let ask =
+            |it| call!(self.cuDevicePrimaryCtxGetState(it, &raw mut flags, &raw mut is_active));
+        self.device_of(device).and_then(ask).is_ok() && is_active != 0
     }
 
     fn enter(&self, device: u32) -> Outcome<Entry> {
-        let (context, mut epoch) = (self.primary_context(device)?, 0);
-        call!(cuCtxGetId(context, &raw mut epoch))?;
-        call!(cuCtxPushCurrent_v2(context))?;
-        Ok(Entry { epoch, previous: 0 })
+        self.push(self.primary_context(device)?)
     }
 
-    fn leave(&self, _: Entry) {
+    fn leave(&self, entry: Entry) {
+        self.exchange_capture_mode(entry.capture_mode);
         let mut context = null_mut();
-        let _ = call!(cuCtxPopCurrent_v2(&raw mut context));
+        let _ = call!(self.cuCtxPopCurrent_v2(&raw mut context));
     }
 
     fn select(&self, device: u32) -> Outcome {
         let context = self.primary_context(device)?;
-        call!(cuCtxSetCurrent(context))
+        call!(self.cuCtxSetCurrent(context))
     }
 
     fn allocate(&self, is_managed: bool, len: usize) -> Outcome<usize> {
         let (mut address, anywhere) = (0, sys::CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32);
         match is_managed {
-            true => call!(cuMemAllocManaged(&raw mut address, len, anywhere))?,
-            false => call!(cuMemAlloc_v2(&raw mut address, len))?,
+            true => call!(self.cuMemAllocManaged(&raw mut address, len, anywhere))?,
+            false => call!(self.cuMemAlloc_v2(&raw mut address, len))?,
         }
         Ok(address as usize)
     }
 
     unsafe fn free(&self, address: usize) -> Outcome {
-        call!(cuMemFree_v2(address as u64))
+        call!(self.cuMemFree_v2(address as u64))
     }
 
     unsafe fn pin(&self, address: usize, len: usize) -> Outcome {
-        call!(cuMemHostRegister_v2(
-            address as *mut _,
-            len,
-            sys::CU_MEMHOSTREGISTER_PORTABLE
-        ))
+        call!(self.cuMemHostRegister_v2(address as *mut _, len, sys::CU_MEMHOSTREGISTER_PORTABLE))
     }
 
     unsafe fn unpin(&self, address: usize) -> Outcome {
-        call!(cuMemHostUnregister(address as *mut _))
+        call!(self.cuMemHostUnregister(address as *mut _))
     }
 
     fn new_stream(&self) -> Outcome<Native> {
         let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING);
-        call!(cuStreamCreate(&raw mut stream, flags as u32)).map(|()| stream.cast())
+        call!(self.cuStreamCreate(&raw mut stream, flags as u32)).map(|()| stream.cast())
     }
 
     unsafe fn drain(&self, stream: Native) -> Outcome {
-        call!(cuStreamSynchronize(stream.cast()))
+        call!(self.cuStreamSynchronize(stream.cast()))
     }
 
     unsafe fn destroy_stream(&self, stream: Native) -> Outcome {
-        call!(cuStreamDestroy_v2(stream.cast()))
+        call!(self.cuStreamDestroy_v2(stream.cast()))
     }
 
     unsafe fn copy(&self, stream: Native, to: usize, from: usize, len: usize) -> Outcome {
-        call!(cuMemcpyAsync(to as u64, from as u64, len, stream.cast()))
+        call!(self.cuMemcpyAsync(to as u64, from as u64, len, stream.cast()))
     }
 
     fn new_event(&self) -> Outcome<Native> {
         let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
-        call!(cuEventCreate(&raw mut event, flags as u32)).map(|()| event.cast())
+        call!(self.cuEventCreate(&raw mut event, flags as u32)).map(|()| event.cast())
     }
 
     unsafe fn record(&self, event: Native, stream: Native) -> Outcome {
-        call!(cuEventRecord(event.cast(), stream.cast()))
+        call!(self.cuEventRecord(event.cast(), stream.cast()))
     }
 
     unsafe fn check(&self, event: Native, waits: bool) -> Outcome {
         match waits {
-            true => call!(cuEventSynchronize(event.cast())),
-            false => call!(cuEventQuery(event.cast())),
+            true => call!(self.cuEventSynchronize(event.cast())),
+            false => call!(self.cuEventQuery(event.cast())),
         }
     }
 
     unsafe fn destroy_event(&self, event: Native) -> Outcome {
-        call!(cuEventDestroy_v2(event.cast()))
+        call!(self.cuEventDestroy_v2(event.cast()))
     }
 
     fn export(&self, base: usize) -> Outcome<Handle> {
         let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
-        call!(cuIpcGetMemHandle(&raw mut handle, base as u64))?;
+        call!(self.cuIpcGetMemHandle(&raw mut handle, base as u64))?;
         Ok(handle.reserved.map(|byte| byte.to_ne_bytes()[0]))
     }
 
     fn import(&self, handle: &Handle) -> Outcome<usize> {
         let reserved = handle.map(|byte| c_char::from_ne_bytes([byte]));
         let (mut base, flags) = (0, sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-        call!(cuIpcOpenMemHandle_v2(
+        call!(self.cuIpcOpenMemHandle_v2(
             &raw mut base,
             sys::CUipcMemHandle { reserved },
             flags as u32
@@ -325,6 +285,34 @@ impl Driver for Cuda {
     }
 
     unsafe fn unimport(&self, base: usize) -> Outcome {
-        call!(cuIpcCloseMemHandle(base as u64))
+        call!(self.cuIpcCloseMemHandle(base as u64))
+    }
+
+    fn export_pages(&self, device: u32, pages: Range<usize>) -> Outcome<(OwnedFd, u64)> {
+        let (device, mut has_it, mut descriptor) = (self.device_of(device)?, 1, -1);
+        let dma_buf = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED;
+        let _ = call!(self.cuDeviceGetAttribute(&raw mut has_it, dma_buf, device));
+        if has_it == 0 {
+            return Err(Failure::unsupported("cuMemGetHandleForAddressRange"));
+        }
+        call!(self.cuMemGetHandleForAddressRange(
+            (&raw mut descriptor).cast::<c_void>(),
+            pages.start as u64,
+            pages.len(),
+            sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+            0
+        ))?;
+        // SAFETY: the driver has just opened it for us.
+        Ok((unsafe { OwnedFd::from_raw_fd(descriptor) }, 0))
+    }
+
+    fn flush_adapters(&self) -> Outcome {
+        use sys::{
+            CUflushGPUDirectRDMAWritesScope as Scope, CUflushGPUDirectRDMAWritesTarget as Of,
+        };
+        call!(self.cuFlushGPUDirectRDMAWrites(
+            Of::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+            Scope::CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_ALL_DEVICES
+        ))
     }
 }

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cuda")]
 
+mod calls;
 mod driver;
 
 static TABLE: ucx_module::Accelerator = ucx_gpu::table::<driver::Cuda>();

@@ -5,6 +5,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fmt;
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 
 use ucx_module::accelerator::{Device, Kind};
 use ucx_ucs::Error;
@@ -36,8 +37,16 @@ impl Failure {
     pub const INVALID_VALUE: u32 = 1;
     /// See [`INVALID_VALUE`](Self::INVALID_VALUE).
     pub const OUT_OF_MEMORY: u32 = 2;
+    /// An older mapping of another process's memory is in the way.
+    pub const ALREADY_MAPPED: u32 = 208;
     /// What an event says whose work goes on.
     pub const NOT_READY: u32 = 600;
+
+    /// For a call that this driver or device does not have.
+    pub fn unsupported(call: &'static str) -> Self {
+        let (code, name) = (801, "NOT_SUPPORTED".to_owned());
+        Self { call, code, name }
+    }
 
     /// Logs the failure of something that the application asked for, and gives its status.
     pub(crate) fn report(self) -> Error {
@@ -66,6 +75,16 @@ pub struct Identity {
     pub buffer: u64,
 }
 
+/// What does not change during an allocation's life.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    /// Its addresses.
+    pub range: Range<usize>,
+    /// False if the driver says that it is not an ordinary allocation. The pages behind such a
+    /// range can change, and its parts can have different ids, so it is lent to nobody.
+    pub is_plain: bool,
+}
+
 /// A device that has been made current on this thread.
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
@@ -73,6 +92,14 @@ pub struct Entry {
     pub epoch: u64,
     /// Whatever the driver needs to restore the thread.
     pub previous: u32,
+    /// The thread's mode of stream capture before.
+    pub capture_mode: u32,
+}
+
+impl Entry {
+    /// In any other mode, our calls would spoil a graph that the application is capturing, even on
+    /// another thread. Both vendors use this number.
+    pub const RELAXED_CAPTURE: u32 = 2;
 }
 
 /// One vendor's driver. The calls from `allocate` on need a device to have been entered.
@@ -95,10 +122,11 @@ pub trait Driver: Sized + Send + Sync + 'static {
     fn initialise(&self) -> Outcome<u32>;
     /// What a device says about itself.
     fn describe(&self, device: u32) -> Outcome<Device>;
-    /// Nothing for memory that the driver does not know, also before it is initialised.
+    /// Nothing for memory that the driver does not know, also before it is initialised, which this
+    /// must not bring about.
     fn identify(&self, address: usize) -> Option<Identity>;
     /// The allocation that holds `address`. This is called once for each, before its first use.
-    fn adopt(&self, address: usize) -> Outcome<Range<usize>>;
+    fn adopt(&self, address: usize, device: u32) -> Outcome<Extent>;
 
     /// The calling thread's device.
     fn current_device(&self) -> Option<u32>;
@@ -143,6 +171,11 @@ pub trait Driver: Sized + Send + Sync + 'static {
     fn import(&self, handle: &Handle) -> Outcome<usize>;
     /// Undoes `import`.
     unsafe fn unimport(&self, base: usize) -> Outcome;
+
+    /// A dma-buf with whole pages of a plain allocation, and where in it they start.
+    fn export_pages(&self, device: u32, pages: Range<usize>) -> Outcome<(OwnedFd, u64)>;
+    /// Makes what adapters have written to the device visible to kernels.
+    fn flush_adapters(&self) -> Outcome;
 }
 
 /// The C string that `fill` writes into a buffer, given its address and length.

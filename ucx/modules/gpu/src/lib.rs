@@ -2,6 +2,7 @@
 //!
 //! A module implements [`Driver`], and exports the [`table`] of it.
 
+mod adapters;
 mod driver;
 mod library;
 mod memory;
@@ -10,7 +11,9 @@ mod queue;
 mod state;
 mod table;
 
-pub use self::driver::{Driver, Entry, Failure, Handle, Identity, Native, Outcome, text_from};
+pub use self::driver::{
+    Driver, Entry, Extent, Failure, Handle, Identity, Native, Outcome, text_from,
+};
 pub use self::library::Library;
 pub use self::state::{State, lock};
 pub use self::table::table;

@@ -8,12 +8,14 @@ use ucx_ucs::memtype_cache::Allocation;
 use ucx_ucs::{Error, Result};
 
 use crate::state::{Visit, lock};
-use crate::{Driver, Failure, Handle, Identity, State};
+use crate::{Driver, Extent, Failure, Handle, Identity, State};
 
 /// What is remembered of an allocation.
 #[derive(Clone)]
 pub(crate) struct Known {
     pub(crate) identity: Identity,
+    /// Whether other processes and adapters may keep hold of it, for as long as it has its id.
+    pub(crate) is_lendable: bool,
     /// Nothing before it is first shared, and nothing inside if it cannot be.
     pub(crate) handle: Option<Option<Handle>>,
 }
@@ -37,12 +39,18 @@ impl<D: Driver> State<D> {
             return Some(known.clone());
         }
         // The driver may wait for the GPU here, so the cache is not locked.
-        let range = driver.adopt(address).unwrap_or_else(|failure| {
+        let adopted = driver.adopt(address, identity.device);
+        let Extent { range, is_plain } = adopted.unwrap_or_else(|failure| {
             tracing::debug!("the allocation at {address:#x} has no known length: {failure}");
-            address..address
+            let (range, is_plain) = (address..address, false);
+            Extent { range, is_plain }
         });
-        let handle = (identity.kind != Kind::DEVICE || identity.buffer == 0).then_some(None);
-        let info = Known { identity, handle };
+        let is_lendable = is_plain && identity.kind == Kind::DEVICE && identity.buffer != 0;
+        let info = Known {
+            identity,
+            is_lendable,
+            handle: (!is_lendable).then_some(None),
+        };
         let found = Allocation { range, info };
         lock(&self.known).insert(found.clone());
         Some(found)
@@ -57,6 +65,11 @@ impl<D: Driver> State<D> {
             buffer: info.identity.buffer,
         };
         self.allocation_at(address).map(place).unwrap_or_default()
+    }
+
+    pub(crate) fn holds(&self, place: &Place) -> bool {
+        let identity = self.driver().and_then(|it| it.identify(place.base));
+        identity.is_some_and(|it| it.buffer == place.buffer)
     }
 
     pub(crate) fn allocate(&self, kind: Kind, device: u32, len: usize) -> Result<Place> {
@@ -83,26 +96,21 @@ impl<D: Driver> State<D> {
     /// `place` must come from `allocate`, and be in use no more.
     pub(crate) unsafe fn free(&self, place: &Place) -> Result {
         let driver = self.driver().ok_or(Error::InvalidParam)?;
-        let visit = Visit::if_live(driver, place.device);
-        // After a reset the address may be someone else's.
-        let is_ours = visit.is_some()
-            && driver
-                .identify(place.base)
-                .is_some_and(|it| it.buffer == place.buffer);
+        // After a reset the address may be someone else's. Pinned pages may have outlived it.
+        let visit = self.holds(place).then(|| Visit::to(driver, place.device));
+        let visit = visit.transpose().map_err(Failure::report)?;
         // SAFETY: the caller's promise, and the driver still knows the memory as this allocation.
         unsafe {
-            if place.kind != Kind::PINNED {
-                return if is_ours {
-                    driver.free(place.base).map_err(Failure::report)
-                } else {
-                    Ok(())
-                };
+            match (&visit, place.kind) {
+                (None, _) => {}
+                (_, Kind::PINNED) => driver.unpin(place.base).map_err(Failure::report)?,
+                _ => driver.free(place.base).map_err(Failure::report)?,
             }
-            if is_ours {
-                driver.unpin(place.base).map_err(Failure::report)?;
+            if place.kind == Kind::PINNED {
+                mm::munmap(place.base as *mut _, place.len).map_err(|_| Error::InvalidParam)?;
             }
-            mm::munmap(place.base as *mut _, place.len).map_err(|_| Error::InvalidParam)
         }
+        Ok(())
     }
 }
 

@@ -141,7 +141,8 @@ impl Imports {
         let base = driver
             .import(&of.handle)
             .or_else(|failure| match failure.code {
-                Failure::OUT_OF_MEMORY => {
+                // Small allocations share a mapping, so a stale one need not overlap this one.
+                Failure::OUT_OF_MEMORY | Failure::ALREADY_MAPPED => {
                     self.keep_idle(driver, 0);
                     driver.import(&of.handle)
                 }
@@ -166,7 +167,6 @@ impl<D: Driver> State<D> {
         if found.info.handle.is_none() {
             let visit = Visit::to(driver, found.info.identity.device);
             let handle = visit.and_then(|_visit| driver.export(found.range.start));
-            // Stream-ordered and mapped (VMM) memory end here.
             let staged = |why: &Failure| tracing::debug!("{address:#x} cannot be shared: {why}");
             found.info.handle = Some(handle.inspect_err(staged).ok());
             lock(&self.known).insert(found.clone());

@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{NonNull, null_mut};
 
-use ucx_module::accelerator::{self, Kind, Place, Share};
+use ucx_module::accelerator::{self, DmaBuf, Kind, Place, Share};
 use ucx_module::{Accelerator, Head, Settings, Status, Writer, guarded};
 use ucx_ucs::Error;
 
@@ -33,6 +33,9 @@ pub const fn table<D: Driver>() -> Accelerator {
         select: select::<D>,
         symbol: symbol::<D>,
         stream: stream::<D>,
+        export: export::<D>,
+        holds: holds::<D>,
+        flush: flush::<D>,
     }
 }
 
@@ -168,4 +171,16 @@ unsafe extern "C" fn symbol<D: Driver>(name: *const c_char) -> *mut c_void {
     let name = unsafe { CStr::from_ptr(name) };
     let found = D::state().library().and_then(|it| it.symbol(name).ok());
     found.map_or(null_mut(), NonNull::as_ptr)
+}
+
+extern "C" fn export<D: Driver>(address: usize, len: usize, pages: &mut DmaBuf) -> Status {
+    guarded(|| D::state().export(address, len).map(|it| *pages = it))
+}
+
+extern "C" fn holds<D: Driver>(place: &Place) -> bool {
+    guarded(|| D::state().holds(place).then_some(()).ok_or(Error::NoElem)) == 0
+}
+
+extern "C" fn flush<D: Driver>(device: u32) -> Status {
+    guarded(|| D::state().flush(device))
 }

@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use crate::{Head, Settings, Status, Writer};
 
@@ -70,6 +70,20 @@ pub struct Place {
 /// What lets another process of this host reach some device memory. Only the module reads it.
 pub type Share = [u8; 104];
 
+/// Whole pages of device memory, as the kernel lends them to other devices.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct DmaBuf {
+    /// The dma-buf. It keeps the memory from being reused, as does each registration of it.
+    pub descriptor: c_int,
+    /// Where the pages start in it.
+    pub offset: u64,
+    /// Their address in this process.
+    pub start: usize,
+    /// Their length.
+    pub len: usize,
+}
+
 /// A sequence of copies on one device.
 #[repr(C)]
 pub struct Queue {
@@ -129,4 +143,12 @@ pub struct Accelerator {
     pub symbol: unsafe extern "C" fn(name: *const c_char) -> *mut c_void,
     /// Gives the driver's stream behind a queue, for such a tool.
     pub stream: unsafe extern "C" fn(queue: *mut Queue, stream: &mut *mut c_void) -> Status,
+
+    /// Makes a dma-buf of the pages that hold `len` bytes. The caller closes its descriptor.
+    pub export: extern "C" fn(address: usize, len: usize, pages: &mut DmaBuf) -> Status,
+    /// Whether an allocation that `locate` has found is still there.
+    pub holds: extern "C" fn(place: &Place) -> bool,
+    /// Makes what adapters have written to a device visible to kernels. If the driver has no call
+    /// for that it fails, and the next copy out of that memory does so instead.
+    pub flush: extern "C" fn(device: u32) -> Status,
 }

@@ -5,15 +5,18 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_uint};
 use std::ops::Range;
+use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
 use ucx_gpu::{
-    Driver, Entry, Failure, Handle, Identity, Library, Native, Outcome, State, lock, text_from,
+    Driver, Entry, Extent, Failure, Handle, Identity, Library, Native, Outcome, State, lock,
+    text_from,
 };
 use ucx_module::accelerator::{Device, Kind};
 
 use crate::hip::{self, Functions, IpcHandle, PointerAttributes};
+use crate::hsa::Hsa;
 
 /// Calls the runtime. Every pointer passed is to a local of the type that the function writes, or
 /// is what the caller of an `unsafe` method has vouched for.
@@ -34,6 +37,7 @@ struct Canary {
 
 pub(crate) struct Rocm {
     hip: Functions,
+    hsa: Hsa,
     /// Asking for it initialises the runtime.
     is_before_6: OnceLock<bool>,
     canaries: Mutex<BTreeMap<u32, Canary>>,
@@ -77,6 +81,11 @@ impl Rocm {
         })
     }
 
+    fn exchange_capture_mode(&self, mut mode: u32) -> u32 {
+        let _ = call!(self.hipThreadExchangeStreamCaptureMode(&raw mut mode));
+        mode
+    }
+
     /// The device is current.
     fn epoch(&self, device: u32) -> Outcome<u64> {
         let mut canaries = lock(&self.canaries);
@@ -117,6 +126,7 @@ impl Driver for Rocm {
     fn bind(library: Library) -> Result<Self, String> {
         Ok(Self {
             hip: Functions::of(library).map_err(|why| format!("{why}, and ROCm 5 is needed"))?,
+            hsa: Hsa::beneath(library),
             is_before_6: OnceLock::new(),
             canaries: Mutex::default(),
         })
@@ -138,6 +148,9 @@ impl Driver for Rocm {
     }
 
     fn identify(&self, address: usize) -> Option<Identity> {
+        if !self.hsa.may_have_started() {
+            return None;
+        }
         let (mut attributes, mut buffer) = (PointerAttributes::default(), 0);
         // Before ROCm 6 this fails for all ordinary memory, so the failure is not spelled out.
         // SAFETY: the runtime only looks the address up, and fills the attributes.
@@ -155,10 +168,12 @@ impl Driver for Rocm {
         })
     }
 
-    fn adopt(&self, address: usize) -> Outcome<Range<usize>> {
+    fn adopt(&self, address: usize, _device: u32) -> Outcome<Extent> {
         let (mut start, mut len) = (0, 0);
         call!(self.hipMemGetAddressRange(&raw mut start, &raw mut len, address))?;
-        Ok(start..start + len)
+        // HIP does not say, and refuses to lend what it cannot.
+        let (range, is_plain) = (start..start + len, true);
+        Ok(Extent { range, is_plain })
     }
 
     fn current_device(&self) -> Option<u32> {
@@ -178,13 +193,19 @@ impl Driver for Rocm {
     fn enter(&self, device: u32) -> Outcome<Entry> {
         let previous = self.current_device().unwrap_or(0);
         self.select(device)?;
-        let entry = |epoch| Entry { epoch, previous };
+        let capture_mode = self.exchange_capture_mode(Entry::RELAXED_CAPTURE);
+        let entry = |epoch| Entry {
+            epoch,
+            previous,
+            capture_mode,
+        };
         self.epoch(device)
             .map(entry)
             .inspect_err(|_| self.leave(entry(0)))
     }
 
     fn leave(&self, entry: Entry) {
+        self.exchange_capture_mode(entry.capture_mode);
         let _ = self.select(entry.previous);
     }
 
@@ -271,5 +292,13 @@ impl Driver for Rocm {
 
     unsafe fn unimport(&self, base: usize) -> Outcome {
         call!(self.hipIpcCloseMemHandle(base))
+    }
+
+    fn export_pages(&self, _device: u32, pages: Range<usize>) -> Outcome<(OwnedFd, u64)> {
+        self.hsa.export(pages)
+    }
+
+    fn flush_adapters(&self) -> Outcome {
+        Err(Failure::unsupported("a flush of adapters' writes"))
     }
 }

@@ -68,6 +68,7 @@ functions! {
     hipDeviceTotalMem(*mut usize, c_int) -> c_uint;
     hipGetDevice(*mut c_int) -> c_uint;
     hipSetDevice(c_int) -> c_uint;
+    hipThreadExchangeStreamCaptureMode(*mut c_uint) -> c_uint;
     hipPointerGetAttributes(*mut PointerAttributes, usize) -> c_uint;
     hipPointerGetAttribute(*mut u64, c_uint, usize) -> c_uint;
     hipMemGetAddressRange(*mut usize, *mut usize, usize) -> c_uint;

@@ -4,6 +4,7 @@
 
 mod driver;
 mod hip;
+mod hsa;
 
 static TABLE: ucx_module::Accelerator = ucx_gpu::table::<driver::Rocm>();
 
