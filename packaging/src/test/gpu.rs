@@ -16,8 +16,7 @@ use crate::toolchain::Toolchain;
 
 /// Returns the variables that say where they are.
 pub fn provide(toolchain: &Toolchain, options: &Options) -> Result<Variables> {
-    let modules = modules(toolchain, &options.profile)?;
-    let mut variables: Variables = vec![("UCXRS_TEST_GPU_MODULES", modules.into())];
+    let mut variables = modules(toolchain, &options.profile)?;
     if options.short {
         return Ok(variables);
     }
@@ -44,7 +43,7 @@ pub fn provide(toolchain: &Toolchain, options: &Options) -> Result<Variables> {
 }
 
 /// They are kept out of the tree under test, so that the other suites see one without modules.
-fn modules(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
+pub fn modules(toolchain: &Toolchain, profile: &str) -> Result<Variables> {
     let names = ["cuda", "rocm"].map(str::to_owned);
     let recipe = Recipe {
         add_on: true,
@@ -54,7 +53,10 @@ fn modules(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
     let tree = Tree::build(toolchain, &recipe)?;
     let folder = toolchain.scratch(profile).join("gpu-modules");
     files::make_once(&folder, &tree.digest()?, || tree.install(&folder))?;
-    Ok(folder.join("lib/ucx"))
+    Ok(vec![(
+        "UCXRS_TEST_GPU_MODULES",
+        folder.join("lib/ucx").into(),
+    )])
 }
 
 /// Debian 12's, unpacked with whatever it needs and this machine lacks. Installed, it would be
@@ -68,15 +70,22 @@ fn hip_5(toolchain: &Toolchain) -> Result<PathBuf> {
         step("Fetching", PACKAGE);
         let archives = tempfile::tempdir()?;
         files::create_dir(&archives.path().join("partial"))?;
-        Command::new("apt-get")
-            .args(["install", "--yes", "--download-only", "--reinstall"])
-            .args(["--no-install-recommends", "-oDebug::NoLocking=true"])
-            .arg(format!(
-                "-oDir::Cache::archives={}",
-                archives.path().display()
-            ))
-            .arg(PACKAGE)
-            .read()?;
+        let download = || {
+            Command::new("apt-get")
+                .args(["install", "--yes", "--download-only", "--reinstall"])
+                .args(["--no-install-recommends", "-oDebug::NoLocking=true"])
+                .arg(format!(
+                    "-oDir::Cache::archives={}",
+                    archives.path().display()
+                ))
+                .arg(PACKAGE)
+                .read()
+        };
+        // A fresh machine has no lists.
+        download().or_else(|_| {
+            Command::new("apt-get").args(["update", "-q"]).succeeds();
+            download()
+        })?;
         for entry in std::fs::read_dir(archives.path())? {
             let file = entry?.path();
             if file.extension().is_some_and(|kind| kind == "deb") {
