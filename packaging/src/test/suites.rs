@@ -217,7 +217,13 @@ impl<'a> Target<'a> {
                 .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
             Suite::Mpi => optional(mpi4py::install(workspace))?
                 .map(|folder| (mpi4py::FOLDER_VARIABLE, folder)),
-            Suite::Rdma => return super::rdma::provide(&self.toolchain, self.profile()),
+            Suite::Rdma => {
+                let mut variables = super::rdma::provide(&self.toolchain, self.profile())?;
+                if !variables.is_empty() {
+                    variables.extend(super::gpu::modules(&self.toolchain, self.profile())?);
+                }
+                return Ok(variables);
+            }
             // Debian's Lmod and Environment Modules exclude each other.
             Suite::Install => conda::environment(workspace, "lmod", &["lmod"])
                 .inspect_err(|reason| step("Note", format!("{reason:#}")))

@@ -123,6 +123,11 @@ impl Address {
         self.identity.id
     }
 
+    /// The worker's [`host_id`](crate::module::host_id).
+    pub fn host(&self) -> u64 {
+        self.identity.locality.kernel
+    }
+
     /// The same address without the transports that stay within the host.
     #[must_use]
     pub fn network_only(&self) -> Self {

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{self as table, MAX_MESSAGE, MAX_PORTS, Modes, PortFacts, Rights};
 use ucx_rdma_sys as sys;
 use ucx_ucs::config::Config;
@@ -116,6 +117,24 @@ impl Domain {
         let registrations: io::Result<_> = self.ports.iter().map(register).collect();
         Ok(Region {
             registrations: registrations.map_err(|error| self.complain(len, &error))?,
+            rights,
+            process: self.process,
+        })
+    }
+
+    /// Many adapters and kernels cannot, which is worth no warning.
+    pub fn register_dmabuf(&self, pages: &DmaBuf, rights: Rights) -> Result<Region> {
+        if self.is_inherited() {
+            return Err(Error::Unsupported);
+        }
+        let rights = rights & !table::REMOTE_ATOMIC;
+        let register = |port| Registration::of_dmabuf(port, pages, self.access(rights));
+        let registrations: io::Result<_> = self.ports.iter().map(register).collect();
+        Ok(Region {
+            registrations: registrations.map_err(|error| {
+                tracing::debug!("{} bytes of a GPU go through the host: {error}", pages.len);
+                Error::Unsupported
+            })?,
             rights,
             process: self.process,
         })

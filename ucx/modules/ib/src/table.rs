@@ -7,6 +7,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use slotmap::{Key as _, KeyData};
+use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{
     Card, Event, Handle, Identity, PortFacts, Registered, Rights, Route, Transfer,
 };
@@ -35,6 +36,7 @@ pub static TABLE: Transport = Transport {
     abort,
     poll,
     arm,
+    register_dmabuf,
 };
 
 struct OpenWorker {
@@ -124,13 +126,31 @@ unsafe extern "C" fn register(
     guarded(|| {
         // SAFETY: the core passes an open domain.
         let region = unsafe { domain_at(domain) }.register(address, len, rights)?;
-        for (port, registration) in region.registrations.iter().enumerate() {
-            registered.local[port] = registration.local_key;
-            registered.remote[port] = registration.remote_key;
-        }
-        (registered.rights, registered.handle) = (region.rights, handle_of(region));
+        hand_over(region, registered);
         Ok(())
     })
+}
+
+unsafe extern "C" fn register_dmabuf(
+    domain: Handle,
+    pages: &DmaBuf,
+    rights: Rights,
+    registered: &mut Registered,
+) -> Status {
+    guarded(|| {
+        // SAFETY: the core passes an open domain.
+        let region = unsafe { domain_at(domain) }.register_dmabuf(pages, rights)?;
+        hand_over(region, registered);
+        Ok(())
+    })
+}
+
+fn hand_over(region: Region, registered: &mut Registered) {
+    for (port, registration) in region.registrations.iter().enumerate() {
+        registered.local[port] = registration.local_key;
+        registered.remote[port] = registration.remote_key;
+    }
+    (registered.rights, registered.handle) = (region.rights, handle_of(region));
 }
 
 unsafe extern "C" fn deregister(registration: Handle) {

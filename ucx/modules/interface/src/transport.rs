@@ -9,6 +9,7 @@
 
 use std::ffi::{c_int, c_void};
 
+use crate::accelerator::DmaBuf;
 use crate::{Callback, Head, Settings, Status, Writer};
 
 /// The most ports that a domain uses.
@@ -261,4 +262,13 @@ pub struct Transport {
     ) -> usize,
     /// Arranges for new events, or room, to make the descriptor readable. False if there are some.
     pub arm: unsafe extern "C" fn(worker: Handle) -> bool,
+
+    /// Like `register`, for a GPU's pages. The descriptor may be closed afterwards. They must not be
+    /// the local bytes of a transfer of up to [`MAX_MESSAGE`], which the processor copies.
+    pub register_dmabuf: unsafe extern "C" fn(
+        domain: Handle,
+        pages: &DmaBuf,
+        rights: Rights,
+        registered: &mut Registered,
+    ) -> Status,
 }

@@ -14,6 +14,8 @@ const char *ucx_open_verbs(void)
     if (!library)
         return dlerror();
     VERBS_CALLS(FIND)
+    if (!(ucx_verbs.ibv_reg_dmabuf_mr = dlsym(library, "ibv_reg_dmabuf_mr")))
+        dlerror();
     return NULL;
 }
 

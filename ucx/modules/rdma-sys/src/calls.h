@@ -14,7 +14,12 @@
     X(ibv_reg_mr_iova2) X(ibv_wc_status_str) X(_ibv_query_gid_ex)
 
 #define FIELD(name) __typeof__(name) *name;
-struct verbs_calls { VERBS_CALLS(FIELD) };
+struct verbs_calls {
+    VERBS_CALLS(FIELD)
+    /* Null before rdma-core 34, whose header does not declare it either. */
+    struct ibv_mr *(*ibv_reg_dmabuf_mr)(struct ibv_pd *, uint64_t offset, size_t length,
+                                        uint64_t iova, int descriptor, int access);
+};
 
 extern struct verbs_calls ucx_verbs;
 

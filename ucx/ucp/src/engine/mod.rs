@@ -13,6 +13,7 @@ mod endpoints;
 mod events;
 mod express;
 mod flush;
+mod gpu_direct;
 mod group;
 mod inbox;
 mod meeting;

@@ -7,6 +7,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, RemoteBuffer};
 
 use super::borrowing::invitation;
+use super::gpu_direct::{count_read, publish, room_for_adapter};
 use super::inbox::{Fetch, FetchKey, Inbox, Purpose, Receive};
 use super::outbox::{Done, Outgoing};
 use super::{EndpointKey, Engine, Step, ack, id_of, key_of};
@@ -74,19 +75,22 @@ impl Inbox {
         else {
             return;
         };
-        *is_reading = false;
-        let offer = *offer;
+        let (was_reading, offer) = (std::mem::take(is_reading), *offer);
         if !succeeded {
             return self.reply(link, self.pull(offer, key));
         }
-        let Some(Fetch { receive, .. }) = self.fetches.remove(key) else {
+        let Some(Fetch { mut receive, .. }) = self.fetches.remove(key) else {
             return;
         };
         let read = offer.len.min(receive.sink.room());
         self.reply(link, ack(offer.send, Ok(()), read));
+        let published = match was_reading && receive.sink.on_gpu().is_some() {
+            true => publish(&mut receive.sink, read),
+            false => Ok(()),
+        };
         receive.end(
-            if read == offer.len {
-                Ok(())
+            if read == offer.len || published.is_err() {
+                published
             } else {
                 Err(Error::MessageTruncated)
             },
@@ -105,9 +109,10 @@ impl Engine {
         completion: Completion,
     ) -> Offer {
         let len = source.remaining();
-        let exposed = source
-            .borrowed()
-            .and_then(|buffer| self.network.expose(link, buffer));
+        let exposed = match source.borrowed() {
+            Some(buffer) => self.network.expose(link, buffer),
+            None => self.expose_on_gpu(link, owner, &mut source),
+        };
         let RemoteBuffer {
             location,
             key: buffer_key,
@@ -144,7 +149,11 @@ impl Engine {
         if offer.len.min(receive.sink.room()) == 0 {
             return self.inbox.on_offer_read(link, key, true);
         }
-        if let Some(buffer) = receive.sink.borrowed().filter(|_| offer.is_exposed != 0) {
+        let room = (offer.is_exposed != 0).then(|| {
+            let on_host = receive.sink.borrowed();
+            on_host.or_else(|| room_for_adapter(&self.network, link, &mut receive.sink, offer.len))
+        });
+        if let Some(buffer) = room.flatten() {
             let from = RemoteBuffer {
                 location: offer.location,
                 key: offer.key,
@@ -188,11 +197,15 @@ impl Engine {
         };
         match what {
             Awaited::Taker {
-                source,
+                mut source,
                 exposed: Some(buffer),
-            } => self
-                .network
-                .release(link, buffer, read.min(source.remaining())),
+            } => {
+                let read = read.min(source.remaining());
+                self.network.release(link, buffer, read);
+                if source.borrowed().is_none() {
+                    count_read(&mut source, read);
+                }
+            }
             Awaited::Taker { source, .. } => drop(source),
             Awaited::Flush { writes } => self.on_flushed(link, writes, result),
             Awaited::Match | Awaited::Reader(_) | Awaited::Stripes { .. } => {}

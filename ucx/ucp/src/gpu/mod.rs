@@ -31,6 +31,8 @@ pub(crate) enum Way {
     CopyIn,
     IpcOut,
     IpcIn,
+    AdapterOut,
+    AdapterIn,
 }
 
 #[derive(Debug)]
@@ -39,7 +41,7 @@ struct Vendor {
     device_type: ucs_memory_type_t,
     managed_type: ucs_memory_type_t,
     has_ipc: bool,
-    traffic: [AtomicU64; 4],
+    traffic: [AtomicU64; 6],
 }
 
 /// The GPU modules that a context uses. Its workers share them.
@@ -130,11 +132,12 @@ impl Drop for Gpus {
     fn drop(&mut self) {
         for vendor in &self.vendors {
             vendor.gpu.trim();
-            let [copy_out, copy_in, ipc_out, ipc_in] =
+            let [copy_out, copy_in, ipc_out, ipc_in, adapter_out, adapter_in] =
                 vendor.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
             let ways = [
                 ("copy", copy_out, copy_in, 0),
                 ("ipc", ipc_out, ipc_in, ipc_in),
+                ("dmabuf", adapter_out, adapter_in, adapter_in),
             ];
             for (way, sent, received, direct) in ways {
                 if sent + received > 0 {
@@ -182,6 +185,15 @@ impl Site {
     pub(crate) fn copy(&self, way: Way, to: SpanMut<'_>, from: Span<'_>) -> Result {
         self.count(way, to.len().min(from.len()));
         self.lease()?.copy(to, from)
+    }
+
+    /// Makes bytes that an adapter has written visible to kernels.
+    pub(crate) fn publish(&self, bytes: SpanMut<'_>) -> Result {
+        self.count(Way::AdapterIn, bytes.len());
+        self.vendor().gpu.flush(self.device).or_else(|_| {
+            let last = readable(bytes.skip(bytes.len().saturating_sub(1)));
+            self.lease()?.copy(SpanMut::from(&mut [0][..]), last)
+        })
     }
 
     /// Lets `change` work on a copy of a word, while no other such call of the context runs.

@@ -207,6 +207,10 @@ settings! {
     /// Let an adapter reorder its writes to the buffers of long reads. auto means y.
     IB_PCI_RELAXED_ORDERING, ib_pci_relaxed_ordering: OrAuto<bool> = "auto";
 
+    /// Let the adapter read and write the GPU buffers of a rendezvous itself, as dma-bufs.
+    /// With y as with auto, what it cannot reach goes through the host.
+    IB_GPU_DIRECT_RDMA, ib_gpu_direct_rdma: OrAuto<bool> = "auto";
+
     /// Let the adapter do peers' 64-bit additions and compare-and-swaps on this process's memory.
     /// auto does so if they are atomic with the processor's. y is only for programs that
     /// change those words in no other way.

@@ -4,9 +4,10 @@
 
 use std::ffi::{CStr, c_void};
 use std::fmt;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use ucx_module::accelerator::{self, Device, Kind, Place, Share};
+use ucx_module::accelerator::{self, Device, DmaBuf, Kind, Place, Share};
 use ucx_module::{Accelerator, Module, Settings, Writer};
 use ucx_ucs::Result;
 use ucx_ucs::config::Config;
@@ -87,6 +88,31 @@ impl Gpu {
     /// Lets go of the memory of other processes that is not in use.
     pub fn trim(self) {
         (self.table.trim)();
+    }
+
+    /// Lends `register` a dma-buf of the pages that hold `len` bytes of device memory.
+    pub(crate) fn export<T>(
+        self,
+        address: usize,
+        len: usize,
+        register: impl FnOnce(&DmaBuf) -> T,
+    ) -> Result<T> {
+        let mut pages = DmaBuf::default();
+        result_of((self.table.export)(address, len, &mut pages))?;
+        // SAFETY: the module has opened it for us.
+        let _open = unsafe { OwnedFd::from_raw_fd(pages.descriptor) };
+        Ok(register(&pages))
+    }
+
+    /// Whether an allocation that [`locate`](Self::locate) has found is still there.
+    pub(crate) fn holds(self, place: &Place) -> bool {
+        (self.table.holds)(place)
+    }
+
+    /// Makes what adapters have written to `device` visible to kernels. If the driver has no call
+    /// for that it fails, and the next copy out of that memory does so instead.
+    pub fn flush(self, device: u32) -> Result {
+        result_of((self.table.flush)(device))
     }
 
     /// Makes `device` current on this thread, for direct calls to the driver.

@@ -20,6 +20,9 @@ pub use self::catalog::{ALL, CUDA, IB, ROCM};
 pub use self::gpu::{Allocation, Attached, Gpu, Queue, Ticket};
 pub use ucx_module::accelerator::{CURRENT_DEVICE, Device, Kind, Place, Share};
 
+/// Up to this length, the processor copies the local bytes of an adapter's transfer.
+pub const MAX_COPIED: usize = ucx_module::transport::MAX_MESSAGE;
+
 /// A module that may be installed.
 pub struct Known {
     /// Its name, as in `libuct_NAME.so.0`.

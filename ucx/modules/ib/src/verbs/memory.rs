@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
+use ucx_module::accelerator::DmaBuf;
 use ucx_rdma_sys::{self as sys, call};
 use ucx_ucs::span::{Span, SpanMut};
 
@@ -34,15 +35,44 @@ impl Registration {
         let region = unsafe {
             call!(ucx_verbs.ibv_reg_mr_iova2(domain, start, len as _, address as u64, access))
         };
-        let region = Owned::new("register memory", region)?;
+        Ok(Self::of(port, Owned::new("register memory", region)?))
+    }
+
+    /// Requests name the pages by their address on the GPU.
+    pub fn of_dmabuf(port: &Arc<Port>, pages: &DmaBuf, access: u32) -> io::Result<Self> {
+        // SAFETY: the table does not change once the library is open.
+        let register = unsafe { sys::ucx_verbs.ibv_reg_dmabuf_mr };
+        let register = register.ok_or_else(|| io::Error::other("libibverbs has no dma-buf"))?;
+        let DmaBuf {
+            descriptor,
+            offset,
+            start,
+            len,
+        } = *pages;
+        let domain = port.domain.raw();
+        // SAFETY: the domain is alive, and the kernel checks the descriptor and the range.
+        let region = unsafe {
+            register(
+                domain,
+                offset,
+                len as _,
+                start as u64,
+                descriptor,
+                access as _,
+            )
+        };
+        Ok(Self::of(port, Owned::new("register a dma-buf", region)?))
+    }
+
+    fn of(port: &Arc<Port>, region: Owned<sys::ibv_mr>) -> Self {
         // SAFETY: the region has just been made.
         let sys::ibv_mr { lkey, rkey, .. } = unsafe { *region.raw() };
-        Ok(Self {
+        Self {
             region,
             local_key: lkey,
             remote_key: rkey,
             _port: Arc::clone(port),
-        })
+        }
     }
 }
 

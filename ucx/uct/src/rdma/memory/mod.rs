@@ -2,16 +2,21 @@
 
 #![allow(unsafe_code)]
 
+mod on_gpu;
+
 use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use ucx_module::Status;
+use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{self as table, Keys, Registered, Rights};
 use ucx_ucs::Result;
 use ucx_ucs::config::Config;
 use ucx_ucs::rcache::{Cache, Region, UnmapLog};
 use ucx_ucs::status::result_of;
 
+use self::on_gpu::GpuRegistry;
 use super::domain::Domain;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -65,22 +70,27 @@ unsafe impl Sync for Registration {}
 
 impl Registration {
     fn new(domain: &Arc<Domain>, range: Range<usize>, rights: Rights) -> Result<Self> {
+        // SAFETY: the domain is open.
+        Self::by(domain, |into| unsafe {
+            (domain.table.register)(domain.handle, range.start, range.len(), rights, into)
+        })
+    }
+
+    fn of_dmabuf(domain: &Arc<Domain>, pages: &DmaBuf, rights: Rights) -> Result<Self> {
+        // SAFETY: the domain is open.
+        Self::by(domain, |into| unsafe {
+            (domain.table.register_dmabuf)(domain.handle, pages, rights, into)
+        })
+    }
+
+    fn by(domain: &Arc<Domain>, register: impl FnOnce(&mut Registered) -> Status) -> Result<Self> {
         let mut registered = Registered {
             handle: std::ptr::null_mut(),
             local: Keys::default(),
             remote: Keys::default(),
             rights: 0,
         };
-        // SAFETY: the domain is open.
-        result_of(unsafe {
-            (domain.table.register)(
-                domain.handle,
-                range.start,
-                range.len(),
-                rights,
-                &mut registered,
-            )
-        })?;
+        result_of(register(&mut registered))?;
         Ok(Self {
             domain: Arc::clone(domain),
             registered,
@@ -122,11 +132,21 @@ pub(super) type Pinned = Arc<Region<Registration>>;
 
 /// What a buffer is registered for. Each use has its own cache, so that no key allows more than
 /// it has to, and revoking an offer disturbs no other kind of transfer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Usage {
     Offered,
     Source,
     Target,
+}
+
+impl Usage {
+    fn rights(self) -> Rights {
+        match self {
+            Self::Offered => table::REMOTE_READ,
+            Self::Source => 0,
+            Self::Target => table::LOCAL_WRITE | table::UNORDERED,
+        }
+    }
 }
 
 /// A domain, and the registrations that its workers share.
@@ -135,6 +155,7 @@ pub(crate) struct Registry {
     cache_limit: usize,
     /// Made on first use, since that hooks the process's memory calls.
     caches: OnceLock<Mutex<[Cache<Registration>; 3]>>,
+    on_gpus: Option<GpuRegistry>,
 }
 
 impl Registry {
@@ -143,6 +164,7 @@ impl Registry {
             domain,
             cache_limit: config.rcache_max_size.or(usize::MAX),
             caches: OnceLock::new(),
+            on_gpus: GpuRegistry::new(config),
         }
     }
 
@@ -164,6 +186,16 @@ impl Registry {
 
     pub(super) fn pin(&self, usage: Usage, address: usize, len: usize) -> Option<Pinned> {
         static UNFED: UnmapLog = UnmapLog::new();
+        if let Some(gpus) = &self.on_gpus {
+            if let Some(home) = gpus.locate(address) {
+                return gpus.pin(
+                    &self.domain,
+                    home,
+                    usage,
+                    address..address.checked_add(len)?,
+                );
+            }
+        }
         let caches = self.caches.get_or_init(|| {
             let log = if self.cache_limit == 0 {
                 &UNFED
@@ -172,12 +204,7 @@ impl Registry {
             };
             Mutex::new(std::array::from_fn(|_| Cache::new(log, self.cache_limit)))
         });
-        let rights = match usage {
-            Usage::Offered => table::REMOTE_READ,
-            Usage::Source => 0,
-            Usage::Target => table::LOCAL_WRITE | table::UNORDERED,
-        };
-        let register = |pages| Registration::new(&self.domain, pages, rights);
+        let register = |pages| Registration::new(&self.domain, pages, usage.rights());
         lock(caches)[usage as usize]
             .get(address, len, register)
             .ok()
@@ -188,11 +215,17 @@ impl Registry {
         if let Some(caches) = self.caches.get() {
             lock(caches)[Usage::Offered as usize].forget(&pinned.pages);
         }
+        if let Some(gpus) = &self.on_gpus {
+            gpus.forget(pinned);
+        }
         pinned.registration.end();
     }
 
-    /// Lets go of pages that the application has unmapped.
+    /// Lets go of pages that the application has unmapped or freed.
     pub(super) fn tidy(&self) {
+        if let Some(gpus) = &self.on_gpus {
+            gpus.tidy();
+        }
         if let Some(Ok(mut caches)) = self.caches.get().map(Mutex::try_lock) {
             caches.iter_mut().for_each(Cache::drop_unmapped);
         }
