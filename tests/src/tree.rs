@@ -35,7 +35,7 @@ fn install() -> Result<PathBuf, String> {
     let prefix = scratch("prefix");
     let finished = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
         .current_dir(repository())
-        .args(["xtask", "install", "--prefix"])
+        .args(["xtask", "install", "--profile=dev", "--prefix"])
         .arg(&prefix)
         .run_within(1800);
     if finished.succeeded() {
