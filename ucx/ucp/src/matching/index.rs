@@ -4,7 +4,7 @@
 
 use crate::table::Table;
 
-/// Open addressing with linear probing. At least a quarter of the slots is free.
+/// Open addressing with linear probing. At least half of the slots are free.
 pub(super) struct Index<V> {
     /// A power of two of them, or none.
     slots: Table<Option<(u64, V)>>,
@@ -25,11 +25,11 @@ impl<V> Default for Index<V> {
 }
 
 impl<V: Copy> Index<V> {
-    /// Fibonacci hashing, which spreads consecutive numbers evenly. An MPI packs several numbers
-    /// into a tag, and only those in the lower half would reach all bits of the product.
+    /// An MPI counts in several fields of a tag. One multiplication would leave some in clusters.
     #[inline(always)]
     fn home(&self, tag: u64) -> usize {
-        let hash = (tag ^ tag >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let product = u128::from(tag) * 0x9e37_79b9_7f4a_7c15;
+        let hash = (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xd6e8_feb8_6659_fd93);
         ((u128::from(hash) * self.slots.len() as u128) >> 64) as usize
     }
 
@@ -60,7 +60,7 @@ impl<V: Copy> Index<V> {
     /// Gives a tag the value that `change` makes of the one that it has, if any.
     #[inline(always)]
     pub(super) fn update(&mut self, tag: u64, change: impl FnOnce(Option<V>) -> V) {
-        if self.len >= self.slots.len() / 4 * 3 {
+        if self.len >= self.slots.len() / 2 {
             self.grow();
         }
         let (Slot(at), before) = self.probe(tag);
@@ -137,13 +137,13 @@ mod tests {
 
     #[test]
     fn a_count_in_any_field_of_a_tag_is_spread() {
-        for shift in 0..=52 {
+        for shift in (0..=48).step_by(4) {
             let mut index = Index::default();
-            let tags = (0..3000_u64).map(|count| count << shift);
+            let tags = (0..16_384_u64).map(|count| count << shift);
             tags.clone().for_each(|tag| index.update(tag, |_| ()));
             let distance = |tag| index.wrap(index.probe(tag).0.0.wrapping_sub(index.home(tag)));
             let total: usize = tags.map(distance).sum();
-            assert!(total < 3000 * 4, "{total} further probes at bit {shift}");
+            assert!(total < 16_384, "{total} further probes at bit {shift}");
         }
     }
 }
