@@ -121,75 +121,101 @@ CASE(what_does_not_fit_in_memory_is_an_error, .features = EVERY_FEATURE, .adjust
     exchange_everything();
 }
 
-enum { FLOOD = 1 << 22 };
-
-/* Sends numbered messages until one has to wait or fails, and returns how many went before it. It
- * progresses only when it must. */
-static uint64_t flood(op_t *op)
+/* Sends numbered messages until one has to wait, and returns how many that makes. It progresses only
+ * when it must, and lets the receiver catch up now and then. */
+static uint64_t flood(op_t *op, uint64_t *message, size_t size)
 {
-    for (uint64_t count = 0;; count++) {
-        static uint64_t number;
-        CHECK(count < FLOOD);
-        number = count;
+    for (*message = 0;; ++*message) {
+        CHECK(*message * (size + 64) < 100 * MIB);
         ucp_request_param_t params = send_params(op);
-        started(op, ucp_tag_send_nbx(EP, &number, sizeof number, count, &params));
+        started(op, ucp_tag_send_nbx(EP, message, size, *message, &params));
         for (double end = now() + 1; !op->done && now() < end;)
             progress();
-        if (!op->done || op->status)
-            return count;
+        if (!op->done)
+            return *message + 1;
+        OK(op->status);
+        if (*message % 8192 == 0) {
+            tell_number(PEER, 0);
+            hear_number_idle(PEER);
+        }
     }
 }
 
-CASE(a_flood_is_held_back_before_memory_runs_out)
+CASE(a_flood_is_held_back_before_memory_runs_out, .adjust = send_eagerly)
 {
+    static uint64_t message[64 * KIB / 8];
     greet();
-    if (SENDER) {
-        op_t op;
+    for (size_t size = 8; size <= sizeof message; size *= size == 8 ? 1024 : 8) {
+        note("size %zu", size);
+        if (SENDER) {
+            op_t op;
+            BARRIER();
+            tell_number(PEER, flood(&op, message, size));
+            OK(await(&op));
+            /* The release comes before this. */
+            receive_message(1, 8);
+            continue;
+        }
+        rlim_t earlier = leave_memory(90 * MIB);
         BARRIER();
-        tell_number(PEER, flood(&op) + 1);
-        OK(await(&op));
-        return;
+        uint64_t count;
+        while (!(count = hear_number(PEER))) {
+            settle();
+            tell_number(PEER, 0);
+        }
+        for (uint64_t i = 0; i < count; i++) {
+            OK(await_request(ucp_tag_recv_nbx(me.worker, message, size, 0, 0, &no_params)));
+            EQUAL(*message, i);
+        }
+        set_limit(RLIMIT_AS, earlier);
+        send_message(EP, 1, 8);
     }
-    rlim_t earlier = leave_memory(400 * MIB);
-    BARRIER();
-    uint64_t count = hear_number(PEER), number;
-    for (uint64_t i = 0; i < count; i++) {
-        OK(await_request(ucp_tag_recv_nbx(me.worker, &number, sizeof number, 0, 0, &no_params)));
-        EQUAL(number, i);
-    }
-    set_limit(RLIMIT_AS, earlier);
 }
 
-CASE(a_flood_that_outruns_memory_ends_only_its_link, .handle_errors = true)
+CASE(a_flood_that_outruns_memory_ends_only_its_link, .ranks = 3, .handle_errors = true)
 {
-    greet();
-    if (SENDER) {
-        BARRIER();
-        for (uint64_t i = 0; i < 200000 && !endpoint_errors.count; i++) {
-            ucs_status_ptr_t request = ucp_tag_send_nbx(EP, NULL, 0, i, &no_params);
+    enum { VICTIM, FLOODER, BYSTANDER, LATE_TAG = 1 << 30 };
+    if (me.rank == VICTIM) {
+        receive_message(FLOODER, 8);
+        receive_message(BYSTANDER, 8);
+        capture_log();
+        rlim_t earlier = leave_memory(16 * MIB);
+        tell_number(FLOODER, 0);
+        WAIT_UNTIL(endpoint_errors.count);
+        tell_number(BYSTANDER, 0);
+        await_arrival(LATE_TAG);
+        set_limit(RLIMIT_AS, earlier);
+        EXPECT_LOGGED("no memory for a peer's unexpected messages");
+        receive_message(LATE_TAG, 8);
+        ucp_tag_recv_info_t info;
+        uint64_t count = 0;
+        while (ucp_tag_probe_nb(me.worker, 0, 0, false, &info)) {
+            EQUAL(info.sender_tag, 100 + count++);
+            await_request(ucp_tag_recv_nbx(me.worker, NULL, 0, 0, 0, &no_params));
+        }
+        CHECK(count > 1000);
+        EQUAL(endpoint_errors.count, 1);
+    } else {
+        send_message(me.endpoints[VICTIM], me.rank, 8);
+        hear_number(VICTIM);
+    }
+    if (me.rank == BYSTANDER)
+        send_message(me.endpoints[VICTIM], LATE_TAG, 8);
+    if (me.rank == FLOODER) {
+        for (uint64_t i = 0; i < 300000 && !endpoint_errors.count; i++) {
+            void *request = ucp_tag_send_nbx(me.endpoints[VICTIM], NULL, 0, 100 + i, &no_params);
             if (UCS_PTR_IS_PTR(request))
                 ucp_request_free(request);
             if (i % 64 == 0)
                 progress();
         }
         WAIT_UNTIL(endpoint_errors.count);
-    } else {
-        capture_log();
-        rlim_t earlier = leave_memory(8 * MIB);
-        BARRIER();
-        WAIT_UNTIL(endpoint_errors.count);
-        set_limit(RLIMIT_AS, earlier);
-        EXPECT_LOGGED("no memory for a peer's unexpected messages");
-        ucp_tag_recv_info_t info;
-        uint64_t count = 0;
-        while (ucp_tag_probe_nb(me.worker, 0, 0, false, &info)) {
-            EQUAL(info.sender_tag, count++);
-            await_request(ucp_tag_recv_nbx(me.worker, NULL, 0, 0, 0, &no_params));
-        }
-        CHECK(count > 1000);
     }
-    close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
-    EP = NULL;
+    if (me.rank != BYSTANDER) {
+        ucp_ep_h *broken = &me.endpoints[me.rank == VICTIM ? FLOODER : VICTIM];
+        close_endpoint(*broken, UCP_EP_CLOSE_FLAG_FORCE);
+        *broken = NULL;
+    }
 }
 
 CASE(requests_run_out_before_memory_does, .bare = true)

@@ -4,6 +4,8 @@
 //! taken. Their tagged messages then go by rendezvous, so those that are awaited still get through.
 //! The writes to a stream still leave, but do not complete.
 
+use std::sync::Once;
+
 use ucx_uct::LinkId;
 
 use super::inbox::Inbox;
@@ -16,12 +18,26 @@ use crate::wire::{Header, Party};
 /// About what it takes to keep a message, besides its bytes.
 const OVERHEAD: usize = 64;
 
+/// From this many bytes on, growth is checked against the memory that is left.
+const FIRST_PROBE: usize = 1 << 20;
+
+/// Room for what is on its way when senders are told to hold back.
+const RESERVE: usize = 64 << 20;
+
+const NO_MEMORY: &str = "there is no memory for a peer's unexpected messages; check `ulimit -v`";
+
 /// The tagged data that waits for receives.
 pub(super) struct Backlog {
     bytes: usize,
     /// The same limit applies to each stream.
     pub(super) limit: usize,
-    throttled: Vec<LinkId>,
+    /// That, or less while memory is short.
+    allowance: usize,
+    next_probe: usize,
+    /// The lower of the last two.
+    unwatched: usize,
+    /// With the bytes that each has added since it was told.
+    throttled: Vec<(LinkId, usize)>,
 }
 
 impl Backlog {
@@ -29,8 +45,16 @@ impl Backlog {
         Self {
             bytes: 0,
             limit,
+            allowance: limit,
+            next_probe: FIRST_PROBE,
+            unwatched: limit.min(FIRST_PROBE),
             throttled: Vec::new(),
         }
+    }
+
+    /// Whether a good part of it has come from this link after that was told to hold back.
+    fn is_flooded_by(&self, link: LinkId) -> bool {
+        (self.throttled.iter()).any(|&(other, since)| other == link && since > self.bytes / 8)
     }
 }
 
@@ -44,72 +68,93 @@ fn throttle(stream: Option<Party>, is_on: bool) -> Header {
 impl Inbox {
     #[inline(always)]
     pub(super) fn add_to_backlog(&mut self, link: LinkId, len: usize) {
-        self.backlog.bytes = self
-            .backlog
-            .bytes
-            .saturating_add(len)
-            .saturating_add(OVERHEAD);
-        if self.backlog.bytes > self.backlog.limit {
-            self.throttle_link(link);
+        let cost = len.saturating_add(OVERHEAD);
+        self.backlog.bytes = self.backlog.bytes.saturating_add(cost);
+        if self.backlog.bytes > self.backlog.unwatched {
+            self.watch_backlog(link, cost);
+        }
+    }
+
+    #[cold]
+    fn watch_backlog(&mut self, link: LinkId, cost: usize) {
+        if self.backlog.bytes > self.backlog.next_probe {
+            self.probe_memory(link);
+        }
+        let backlog = &mut self.backlog;
+        if backlog.bytes <= backlog.allowance {
+            return;
+        }
+        match backlog.throttled.iter_mut().find(|(its, _)| *its == link) {
+            Some((_, since)) => *since = since.saturating_add(cost),
+            None => {
+                tracing::info!(
+                    "{} bytes wait for receives, so a peer's sends will too; see UCX_UNEXPECTED_LIMIT",
+                    backlog.bytes
+                );
+                backlog.throttled.push((link, 0));
+                self.reply(link, throttle(None, true));
+            }
+        }
+    }
+
+    /// Where memory is short, the senders are held back first. Only one that still outruns it
+    /// loses its link.
+    fn probe_memory(&mut self, link: LinkId) {
+        let (bytes, backlog) = (self.backlog.bytes, &mut self.backlog);
+        let wanted = bytes.saturating_mul(4).saturating_add(RESERVE);
+        if bytes <= backlog.allowance && !has_headroom(wanted) {
+            backlog.allowance = bytes - 1;
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                tracing::warn!(
+                    "memory is short, so with {bytes} bytes unreceived, sends wait for their receives; check `ulimit -v`"
+                );
+            });
+        }
+        backlog.next_probe = bytes.saturating_add(bytes / 8);
+        backlog.unwatched = backlog.next_probe.min(backlog.allowance);
+        if backlog.is_flooded_by(link) && !has_headroom(bytes / 2) {
+            self.reject(link, NO_MEMORY);
         }
     }
 
     /// Whether there is room for another early message. If not, its link is being closed.
     #[inline(always)]
     pub(super) fn may_keep(&mut self, link: LinkId) -> bool {
-        (self.unexpected.full_at()).is_none_or(|count| self.may_keep_more(link, count))
+        (self.unexpected.full_at()).is_none_or(|count| self.may_grow(link, count))
     }
 
-    /// Decides whether the room for `count` early messages may double. Where memory is short, the
-    /// senders are held back first. Only one that still outruns it loses its link.
+    /// A link that floods gives way while the queue can still double for the others.
     #[cold]
-    fn may_keep_more(&mut self, link: LinkId, count: usize) -> bool {
-        // With the index, and what the less common kinds keep on the heap.
-        let needed = count * 4 * OVERHEAD;
-        if count < 1024 || has_headroom(16 * needed) {
-            return true;
-        }
-        if self.backlog.limit > self.backlog.bytes {
-            self.backlog.limit = self.backlog.bytes;
-            tracing::warn!(
-                "memory is short, so from {count} unexpected messages on, sends wait for their receives; check `ulimit -v`"
-            );
-        }
-        let fits = has_headroom(needed);
+    fn may_grow(&mut self, link: LinkId, count: usize) -> bool {
+        let margin = if self.backlog.is_flooded_by(link) {
+            6
+        } else {
+            2
+        };
+        let fits = count < 1024 || has_headroom(count * OVERHEAD * margin);
         if !fits {
-            let why = "there is no memory for a peer's unexpected messages; check `ulimit -v`";
-            self.reject(link, why);
+            self.reject(link, NO_MEMORY);
         }
         fits
     }
 
-    #[cold]
-    fn throttle_link(&mut self, link: LinkId) {
-        if !self.backlog.throttled.contains(&link) {
-            tracing::info!(
-                "{} bytes wait for receives, so a peer's sends will too; see UCX_UNEXPECTED_LIMIT",
-                self.backlog.bytes
-            );
-            self.backlog.throttled.push(link);
-            self.reply(link, throttle(None, true));
-        }
-    }
-
     #[inline(always)]
     pub(super) fn take_from_backlog(&mut self, len: usize) {
-        self.backlog.bytes = self
-            .backlog
-            .bytes
-            .saturating_sub(len)
-            .saturating_sub(OVERHEAD);
-        if !self.backlog.throttled.is_empty() && self.backlog.bytes <= self.backlog.limit / 2 {
+        let backlog = &mut self.backlog;
+        backlog.bytes = backlog.bytes.saturating_sub(len).saturating_sub(OVERHEAD);
+        if !backlog.throttled.is_empty() && backlog.bytes <= backlog.allowance / 2 {
             self.release_links();
         }
     }
 
     #[cold]
     fn release_links(&mut self) {
-        for link in std::mem::take(&mut self.backlog.throttled) {
+        let fresh = Backlog {
+            bytes: self.backlog.bytes,
+            ..Backlog::new(self.backlog.limit)
+        };
+        for (link, _) in std::mem::replace(&mut self.backlog, fresh).throttled {
             self.reply(link, throttle(None, false));
         }
     }

@@ -38,6 +38,8 @@ const PREFETCH_AHEAD: usize = 16 * 64;
 
 /// How often a sender may look for more room while a record of its peer's lies unread.
 const MOST_DEAF_STRIDES: u8 = 64;
+/// It is then refused this often, which is more than one send of UCP's tries.
+const DEAF_REFUSALS: u8 = 4;
 
 const WAKE_FOR_RECORDS: u64 = 1;
 const WAKE_FOR_ROOM: u64 = 2;
@@ -201,11 +203,13 @@ impl Link {
     }
 
     /// An application whose sends all end at once need never poll, and so would never hear a peer
-    /// that asks it to slow down. In the end it therefore finds no room until it does.
+    /// that asks it to slow down. Now and then it therefore finds no room, though not for long,
+    /// since a client of UCT may try again without polling.
     #[cold]
     fn find_room(&mut self, len: usize) -> Option<usize> {
-        self.deaf_strides = self.deaf_strides.saturating_add(self.has_news().into());
-        let offset = (self.deaf_strides <= MOST_DEAF_STRIDES)
+        self.deaf_strides += u8::from(self.has_news());
+        self.deaf_strides %= MOST_DEAF_STRIDES + DEAF_REFUSALS;
+        let offset = (self.deaf_strides < MOST_DEAF_STRIDES || !self.has_news())
             .then(|| self.producer.reserve(&self.memory.outward, len))
             .flatten();
         if offset.is_none() {
