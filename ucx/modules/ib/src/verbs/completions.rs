@@ -72,11 +72,17 @@ impl Fault {
         )
     }
 
-    /// It names memory that it may not reach, on either side.
+    /// Its queue pair had failed before.
+    pub fn is_flush(self) -> bool {
+        self.0 == sys::IBV_WC_WR_FLUSH_ERR
+    }
+
+    /// The peer has refused it, and has carried out no later one. That is not so after a local
+    /// fault, which a read meets only when its answer arrives.
     pub fn is_bad_access(self) -> bool {
         matches!(
             self.0,
-            sys::IBV_WC_REM_ACCESS_ERR | sys::IBV_WC_REM_INV_REQ_ERR | sys::IBV_WC_LOC_PROT_ERR
+            sys::IBV_WC_REM_ACCESS_ERR | sys::IBV_WC_REM_INV_REQ_ERR
         )
     }
 }

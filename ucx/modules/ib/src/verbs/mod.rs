@@ -51,12 +51,13 @@ impl<T> Owned<T> {
     }
 }
 
-/// For a function that returns the error's number. Some providers return -1 and set `errno`.
+/// For a function that returns the error's number. Some providers negate it, and some return -1
+/// and set `errno`.
 fn checked(what: &str, code: c_int) -> io::Result<()> {
     match code {
         0 => Ok(()),
-        1.. => Err(explained(what, io::Error::from_raw_os_error(code))),
-        _ => Err(explained(what, io::Error::last_os_error())),
+        -1 => Err(explained(what, io::Error::last_os_error())),
+        _ => Err(explained(what, io::Error::from_raw_os_error(code.abs()))),
     }
 }
 

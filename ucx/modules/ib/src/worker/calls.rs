@@ -316,7 +316,13 @@ impl Worker {
                 _ => self.end(key, Error::ConnectionReset),
             }
         }
-        let (mut route, pairs) = self.route(card)?;
+        let (mut route, mut pairs) = self.route(card)?;
+        // Writes must share the link's port, or a later message could overtake them on the way
+        // from the peer's adapter to its memory.
+        if let Some(at) = pairs.iter().position(|pair| pair.0 == station) {
+            pairs.swap(0, at);
+            route.ports.swap(0, at);
+        }
         (route.mode, route.ports[0]) = (mode, station as u8);
         let role = self.new_link(caller, is_shared, (route, pairs), station);
         let token = match replaced {

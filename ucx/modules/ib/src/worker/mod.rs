@@ -28,7 +28,7 @@ use self::station::{KIND_MASK, MESSAGE, NOTE, SENT, Station};
 use self::wakeup::Wakeup;
 use crate::domain::Domain;
 use crate::reliable;
-use crate::verbs::Completion;
+use crate::verbs::{Completion, Fault};
 use crate::wire::{Card, Note, Wire};
 
 slotmap::new_key_type! {
@@ -188,6 +188,13 @@ impl Worker {
         };
         if kind & SENT != 0 {
             mailbox.on_sent(number, completion.fault.is_some());
+            None
+        } else if completion.fault.is_some_and(Fault::is_flush) {
+            // Posted again, the buffer would come back at once, for ever.
+            self.give_up_station(
+                index,
+                &io::Error::other("a queue pair for datagrams has failed"),
+            );
             None
         } else if kind == NOTE {
             let note = Note::take(&mut mailbox.take(number, completion.len))?;

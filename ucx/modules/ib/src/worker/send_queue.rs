@@ -93,7 +93,8 @@ impl SendQueue {
         (work, bytes): (Work<'_>, Segment),
         held: Option<Held>,
     ) -> io::Result<()> {
-        let is_due = self.unsignalled() + 1 >= SIGNAL_EVERY.min(self.depth / 2);
+        let is_due = self.unsignalled() + 1 >= SIGNAL_EVERY.min(self.depth / 2)
+            || station.silences_left == 0;
         let held = held.or_else(|| is_due.then(Held::default));
         let request = Request {
             id: self.id,
@@ -105,6 +106,8 @@ impl SendQueue {
         if let Some(held) = held {
             station.signals_left -= 1;
             self.signalled.push_back((self.posted, held));
+        } else {
+            station.silences_left -= 1;
         }
         // SAFETY: what is held is given up only at its completion, or after the queue pair.
         unsafe { self.pair.post(request) }
@@ -125,6 +128,7 @@ impl SendQueue {
     #[inline]
     pub fn complete(&mut self, station: &mut Station) -> Option<Held> {
         let (count, held) = self.signalled.pop_front()?;
+        station.silences_left += (count - self.completed - 1) as u32;
         self.completed = count;
         Some(release(station, held))
     }
@@ -133,6 +137,8 @@ impl SendQueue {
     pub fn destroy(self, station: &mut Station) -> Vec<Piece> {
         station.links.remove(&self.pair.number);
         drop(self.pair);
+        station.silences_left +=
+            (self.posted - self.completed) as u32 - self.signalled.len() as u32;
         let held = self.signalled.into_iter();
         held.filter_map(|(_, held)| release(station, held).piece)
             .collect()

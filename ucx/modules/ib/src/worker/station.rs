@@ -31,6 +31,8 @@ const ROUTING_HEADER: usize = 40;
 const NOTE_DEPTHS: [u32; 2] = [64, 256];
 /// The most signalled requests of all reliable queue pairs together.
 const SIGNALS: u32 = 512;
+/// The same for unsignalled ones, each of which has a completion too if its queue pair fails.
+const SILENCES: u32 = 2048;
 
 /// The sizes of the queues.
 #[derive(Clone, Copy)]
@@ -168,6 +170,8 @@ pub struct Station {
     pub pool: Option<Pool>,
     /// How many more requests may be signalled.
     pub signals_left: u32,
+    /// How many more may be unsignalled.
+    pub silences_left: u32,
     /// The link of each queue pair that takes messages.
     pub links: FxHashMap<u32, Key>,
     paths: FxHashMap<([u8; 16], u16), Arc<Path>>,
@@ -177,9 +181,12 @@ pub struct Station {
 impl Station {
     pub fn open(port: &Arc<Port>, config: &Config, can_wake: bool) -> io::Result<Self> {
         let depths = Depths::new(port, config);
-        // Unsignalled requests complete too if their queue pair fails, so there is room to spare.
-        let capacity =
-            NOTE_DEPTHS.iter().sum::<u32>() + 3 * depths.receives + 2 * depths.sends + 6 * SIGNALS;
+        // A destroyed queue pair may leave completions behind, so there is room to spare.
+        let capacity = NOTE_DEPTHS.iter().sum::<u32>()
+            + 3 * depths.receives
+            + 2 * depths.sends
+            + 2 * SIGNALS
+            + SILENCES;
         let capacity = capacity.min(port.device.limits.max_cqe as u32);
         let completions = CompletionQueue::new(&port.device, capacity, can_wake)?;
         Ok(Self {
@@ -190,6 +197,7 @@ impl Station {
             inlet: None,
             pool: None,
             signals_left: SIGNALS,
+            silences_left: SILENCES,
             links: FxHashMap::default(),
             paths: FxHashMap::default(),
             completions,
