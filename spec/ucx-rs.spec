@@ -131,6 +131,26 @@ Support for InfiniBand and RoCE in ucx-rs.
 
 %files ib -f staged/ib.files
 %endif
+%bcond_without rdmacm
+%if %{with rdmacm}
+%global modules %{?modules} rdmacm
+%package rdmacm
+Summary:        The rdmacm module of ucx-rs
+%if %{without prebuilt}
+BuildRequires:  /usr/bin/bindgen
+BuildRequires:  pkgconfig(librdmacm)
+%endif
+Requires:       %{runtime}%{?_isa} = %{version}-%{release}
+Requires:       librdmacm.so.1()(64bit)
+Provides:       ucx-rdmacm = %{stands_for}
+Conflicts:      ucx-rdmacm
+Supplements:    %{runtime}%{?_isa}
+
+%description rdmacm
+Support for listeners and clients that meet over RDMA in ucx-rs.
+
+%files rdmacm -f staged/rdmacm.files
+%endif
 # end modules
 
 %prep

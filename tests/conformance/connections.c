@@ -284,6 +284,22 @@ CONNECTION_CASE(a_killed_server_is_reported, .rank_1_dies = true)
     close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
 }
 
+CONNECTION_CASE(a_server_may_die_before_it_decides, .rank_1_dies = true,
+                .beyond_upstream = "does not promise it")
+{
+    server_t server;
+    start_server(&server, (ucp_listener_params_t){0});
+    if (SERVER) {
+        await_request_number(&server, 0);
+        raise(SIGKILL);
+    }
+    ucp_ep_h endpoint = call(server.port);
+    ucs_status_t status = await_error(endpoint);
+    /* A client that was slow to speak calls again, and finds the port closed. */
+    CHECK(status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_NOT_CONNECTED);
+    close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+}
+
 CONNECTION_CASE(a_destroyed_worker_ends_its_connections_and_its_listener,
                 .beyond_upstream = "leaves the listener open")
 {

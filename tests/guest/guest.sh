@@ -9,7 +9,7 @@
 # under the same path. init.sh describes its devices.
 set -euo pipefail
 
-MODULES=(virtio_pci 9pnet_virtio 9p veth sch_netem crc32_generic rdma_rxe)
+MODULES=(virtio_pci 9pnet_virtio 9p veth sch_netem crc32_generic rdma_rxe rdma_ucm)
 
 make_initrd() {
     local kit=$1 release=$2 root=$3/root module file

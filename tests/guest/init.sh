@@ -38,6 +38,8 @@ cable() {
     echo "address add $3.2/24 dev eth$2"
     echo "link set eth$1 up"
     echo "link set eth$2 up"
+    # So a client of the far end is at the near one.
+    echo "route replace local $3.2 dev eth$2 table local src $3.1"
 }
 # Without env, the shell would take its own ip.
 {

@@ -36,15 +36,22 @@ pub fn debian_profile(module: &Module, is_wanted: bool) -> Option<String> {
     (module.default != is_wanted).then(|| restriction(module).replace('!', ""))
 }
 
+/// What several modules need is named once, with a restriction for each.
 pub fn debian_needs(modules: &[Module]) -> String {
-    let mut text = String::new();
+    let mut relations = Vec::<(String, String)>::new();
     for module in modules {
-        let (limit, restriction) = (debian_limit(module), restriction(module));
+        let restriction = format!(" <{} !pkg.ucx-rs.prebuilt>", restriction(module));
         for need in &module.build_needs.debian {
-            text += &format!(" {need}{limit} <{restriction} !pkg.ucx-rs.prebuilt>,\n");
+            let need = format!("{need}{}", debian_limit(module));
+            match relations.iter_mut().find(|(other, _)| *other == need) {
+                Some((_, restrictions)) => restrictions.push_str(&restriction),
+                None => relations.push((need, restriction.clone())),
+            }
         }
     }
-    text
+    let relations = relations.into_iter();
+    let relations: Vec<_> = relations.map(|(need, when)| need + &when).collect();
+    lines(&relations, " ", ",\n")
 }
 
 /// Switching from UCX removes its modules, so ours must come along.

@@ -1,4 +1,4 @@
-//! What the `rdma` suite needs: a tree with the module, and the makings of its guest.
+//! What the `rdma` suite needs: a tree with the modules, and the makings of its guest.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -32,7 +32,7 @@ pub fn provide(toolchain: &Toolchain, profile: &str) -> Result<Variables> {
 /// It is not the usual tree, so that the other suites see one without modules.
 fn tree(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
     let recipe = Recipe {
-        modules: &["ib".to_owned()],
+        modules: &["ib", "rdmacm"].map(str::to_owned),
         ..Recipe::new(profile)
     };
     let tree = Tree::build(toolchain, &recipe)?;

@@ -7,14 +7,14 @@ use ucx_tests::{Conformance, Outcome, Run, Traffic, short};
 use crate::guest::{Guest, MTU, packets, words_of};
 
 /// With these a dead peer is noticed in seconds, and a live one is still given that long.
-const IMPATIENT: [(&str, &str); 3] = [
+pub const IMPATIENT: [(&str, &str); 3] = [
     ("UCX_KEEPALIVE_INTERVAL", "200ms"),
     ("UCX_RC_TIMEOUT", "250ms"),
     ("UCX_UD_TIMEOUT", "10s"),
 ];
 
 /// The guest is slow, so its cases always have their short form.
-fn suite(transport: &str, cases: &str) -> Command {
+pub fn suite(transport: &str, cases: &str) -> Command {
     let mut command = Conformance::get().command(transport);
     command.arg("--short").args(cases.split_whitespace());
     command.envs([
@@ -25,7 +25,7 @@ fn suite(transport: &str, cases: &str) -> Command {
     command
 }
 
-fn run(command: &Command) -> Option<Outcome> {
+pub fn run(command: &Command) -> Option<Outcome> {
     Some(Outcome::of(Guest::get()?.enter(command, 850).start()))
 }
 

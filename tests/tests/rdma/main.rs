@@ -1,9 +1,10 @@
-//! The `ib` module on the kernel's Soft-RoCE, in an emulated guest. Each test shows, from the
+//! The `ib` and `rdmacm` modules on the kernel's Soft-RoCE, in an emulated guest. Each test shows, from the
 //! library's log and the devices' counters, that verbs carried its payload.
 
 mod conformance;
 mod dmabuf;
 mod guest;
+mod meetings;
 mod mpi;
 mod tools;
 mod transferbench;

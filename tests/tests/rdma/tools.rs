@@ -41,11 +41,12 @@ fn a_host_without_rdma_hears_of_it_only_on_request() {
         return skip("this host has RDMA");
     }
     let quiet = job("posix", &[])
+        .arg("listeners.a_connection_outlives_its_listener")
         .env("LD_DEBUG", "files")
         .run_within(120)
         .success();
     assert!(
-        !quiet.stderr.contains("libuct_ib") && !quiet.stderr.contains("UCX"),
+        !quiet.stderr.contains("libuct_") && !quiet.stderr.contains("UCX"),
         "{quiet}"
     );
     let asked = job("rc_verbs", &[("UCX_TLS", "rc")]).run_within(120);
@@ -65,6 +66,8 @@ fn ports_are_listed_with_a_routable_address() {
             "ud_verbs",
             "rxe2:1",
             "RoCE v2, GID 198.51.100.1",
+            "Module rdmacm is on",
+            "rdmacm can listen at 192.0.2.1 on eth0",
         ],
     );
     assert!(!listed.stdout.contains("GID 192.0.2"), "{listed}");
@@ -75,7 +78,7 @@ fn the_doctor_tries_a_port() {
     let Some(guest) = Guest::get() else { return };
     let settings = [("UCX_NET_DEVICES", "rxe0:1"), ("UCX_TLS", "ib")];
     let report = guest.run(&ucx_info("--doctor", &settings), 300).success();
-    for subject in ["rc_verbs/rxe0:1", "ud_verbs/rxe0:1"] {
+    for subject in ["rc_verbs/rxe0:1", "ud_verbs/rxe0:1", "rdmacm/eth0"] {
         let works = |line: &str| line.split_whitespace().take(2).eq([subject, "works"]);
         assert!(report.stdout.lines().any(works), "{report}");
     }

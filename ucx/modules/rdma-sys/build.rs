@@ -14,12 +14,17 @@ mod rdma_core {
     use std::process::Command;
 
     pub fn build() -> Result<(), String> {
+        let (header, more, package) = match cfg!(feature = "rdmacm") {
+            true => ("src/manager.h", Some("src/manager.c"), "librdmacm-dev"),
+            false => ("src/calls.h", None, "libibverbs-dev"),
+        };
         cc::Build::new()
             .file("src/calls.c")
+            .files(more)
             .flag("-fvisibility=hidden")
             .try_compile("ucx_rdma_calls")
             .map_err(|error| {
-                format!("cannot compile against rdma-core; install libibverbs-dev or rdma-core-devel: {error}")
+                format!("cannot compile against rdma-core; install {package} or rdma-core-devel: {error}")
             })?;
 
         println!("cargo::rerun-if-env-changed=BINDGEN");
@@ -27,7 +32,7 @@ mod rdma_core {
         // Clang has no letters for the extensions of RISC-V.
         let target = variable("TARGET")?.replace("gc-", "-");
         let translated = Command::new(env::var_os("BINDGEN").unwrap_or("bindgen".into()))
-            .args(["src/calls.h", "--no-layout-tests", "--no-doc-comments"])
+            .args([header, "--no-layout-tests", "--no-doc-comments"])
             .args(["--with-derive-default", "--no-prepend-enum-name"])
             .args([
                 "--allowlist-function",

@@ -55,6 +55,7 @@ fn a_module_that_is_off_is_listed_with_the_reason() {
     let outcome = info("-d", &[("UCX_MODULE_DIR", folder.path().to_str().unwrap())]).succeeds();
     for (name, reason) in [
         ("ib", "is not a module of ucx-rs; install ucx-rs-ib"),
+        ("rdmacm", "libuct_rdmacm.so.0 is not in"),
         ("cuda", "libuct_cuda.so.0 is not in"),
         ("rocm", "libuct_rocm.so.0 does not load"),
     ] {

@@ -29,7 +29,7 @@ pub use contract::{
     Traffic, Urgency,
 };
 pub use link::{LinkId, LinkMap};
-pub use lobby::{Caller, ListenerId};
+pub use lobby::{Caller, ListenerId, rdmacm_addresses};
 pub use network::Network;
 pub use poller::Poller;
 pub use resource::{Devices, Resource, ResourceKind, resources};

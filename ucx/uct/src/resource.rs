@@ -7,6 +7,7 @@ use ucx_ucs::config::{Config, closest};
 use ucx_ucs::{Error, Result};
 
 use crate::contract::MAX_MESSAGE;
+use crate::lobby::Ways;
 use crate::rdma::{Domain, Port, Registration, Registry};
 use crate::sys::interfaces::{self, Interface};
 use crate::{loopback, module, shm, tcp};
@@ -45,6 +46,7 @@ pub struct Devices {
     pub(crate) shm: Option<shm::Settings>,
     pub(crate) tcp: Option<tcp::Settings>,
     pub(crate) rdma: Option<Arc<Registry>>,
+    pub(crate) ways: Ways,
 }
 
 /// Lists what `config` allows on this host, which may be nothing.
@@ -114,6 +116,7 @@ impl Devices {
     fn allowed(config: &Config, present: &[Interface], domain: Option<Arc<Domain>>) -> Self {
         let domain = domain.filter(|domain| domain.modes() != 0);
         Self {
+            ways: Ways::new(config, domain.is_some()),
             rdma: domain.map(|domain| Arc::new(Registry::new(domain, config))),
             loopback: config.tls.allows(loopback::NAME),
             shm: config

@@ -7,6 +7,7 @@ pub mod accelerator;
 mod callback;
 mod guest;
 mod libraries;
+pub mod manager;
 mod services;
 mod text;
 pub mod transport;
@@ -17,6 +18,7 @@ pub use self::accelerator::Accelerator;
 pub use self::callback::Callback;
 pub use self::guest::{guarded, start};
 pub use self::libraries::{is_loaded, load_count, path_of_loaded};
+pub use self::manager::Manager;
 pub use self::services::{Level, Services, Settings};
 pub use self::text::{Text, Writer};
 pub use self::transport::Transport;
@@ -69,6 +71,8 @@ pub struct Module {
     pub accelerator: Option<&'static Accelerator>,
     /// Its way of reaching peers, if it has one.
     pub transport: Option<&'static Transport>,
+    /// Its way for clients to find listeners, if it has one.
+    pub manager: Option<&'static Manager>,
 }
 
 /// Makes the crate a module. `start` is a `fn() -> Result<(), String>`, whose error says why the
@@ -76,6 +80,9 @@ pub struct Module {
 #[macro_export]
 macro_rules! export {
     (start: $start:expr, accelerator: $accelerator:expr, transport: $transport:expr $(,)?) => {
+        $crate::export!(start: $start, accelerator: $accelerator, transport: $transport, manager: None);
+    };
+    (start: $start:expr, accelerator: $accelerator:expr, transport: $transport:expr, manager: $manager:expr $(,)?) => {
         /// The module's table.
         #[allow(unsafe_code)]
         #[unsafe(no_mangle)]
@@ -91,6 +98,7 @@ macro_rules! export {
                 start: start_module,
                 accelerator: $accelerator,
                 transport: $transport,
+                manager: $manager,
             };
             &raw const MODULE
         }

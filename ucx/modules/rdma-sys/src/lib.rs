@@ -1,8 +1,8 @@
-//! Bindings to the system's libibverbs, which is opened at run time.
+//! Bindings to the system's libibverbs and librdmacm, which are opened at run time.
 #![cfg(feature = "rdma-core")]
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{c_char, CStr};
 
 pub use self::generated::*;
 
@@ -17,13 +17,28 @@ mod generated {
     include!(concat!(env!("OUT_DIR"), "/calls.rs"));
 }
 
-/// Opens the library, or says why that failed.
+/// Opens libibverbs, or says why that failed.
 ///
 /// # Safety
 /// No other thread may use the library's table meanwhile.
 pub unsafe fn open() -> Result<(), String> {
     // SAFETY: the caller has the table to itself.
-    let complaint = unsafe { ucx_open_verbs() };
+    unsafe { outcome(ucx_open_verbs()) }
+}
+
+/// The same for librdmacm.
+///
+/// # Safety
+/// As for [`open`].
+#[cfg(feature = "rdmacm")]
+pub unsafe fn open_manager() -> Result<(), String> {
+    // SAFETY: the caller has the table to itself.
+    unsafe { outcome(ucx_open_manager()) }
+}
+
+/// # Safety
+/// `complaint` must be null, or this thread's last result of `dlerror`.
+unsafe fn outcome(complaint: *const c_char) -> Result<(), String> {
     if complaint.is_null() {
         return Ok(());
     }

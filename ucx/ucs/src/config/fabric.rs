@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::OrAuto;
-use super::value::{Problem, Value, names};
+use super::value::{Problem, Value, choose, name_of, names};
 
 /// A number of at most `MAX` that the library may be left to choose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,46 @@ impl Value for OrAuto<bool> {
 
     fn show(&self) -> String {
         self.0.as_ref().map_or("auto".to_owned(), Value::show)
+    }
+}
+
+/// A way in which clients find listeners.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConnectionManager {
+    /// That of RDMA.
+    Rdmacm,
+    /// A socket.
+    Tcp,
+}
+
+const MANAGERS: &[(&str, ConnectionManager)] = &[
+    ("rdmacm", ConnectionManager::Rdmacm),
+    ("tcp", ConnectionManager::Tcp),
+    ("sockcm", ConnectionManager::Tcp),
+];
+
+impl Value for Vec<ConnectionManager> {
+    const SYNTAX: &'static str = "rdmacm, tcp, or both with a comma between; * is the rest";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        let mut managers = Vec::new();
+        for name in names(text)? {
+            let named = match name {
+                "*" | "all" => vec![ConnectionManager::Rdmacm, ConnectionManager::Tcp],
+                _ => vec![choose(name, "a connection manager", MANAGERS)?],
+            };
+            for manager in named {
+                if !managers.contains(&manager) {
+                    managers.push(manager);
+                }
+            }
+        }
+        Ok(managers)
+    }
+
+    fn show(&self) -> String {
+        let names: Vec<_> = self.iter().map(|&it| name_of(it, MANAGERS)).collect();
+        names.join(",")
     }
 }
 

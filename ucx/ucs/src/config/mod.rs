@@ -22,7 +22,7 @@ use std::path::Path;
 pub use crash::{CrashActions, Signal};
 pub use duration::OrAuto;
 pub use error::ConfigError;
-pub use fabric::{SubnetPrefix, Subnets, UpTo};
+pub use fabric::{ConnectionManager, SubnetPrefix, Subnets, UpTo};
 pub use machine::{cpu_model_is, cpu_vendor_is, product_name};
 pub use print::flags;
 pub use selection::{Devices, Transports};

@@ -80,6 +80,8 @@ const PRESENT: &[(&str, &[&str])] = &[
     ("ud", &["ud_verbs"]),
     ("ud_v", &["ud_verbs"]),
     ("ud_verbs", &["ud_verbs"]),
+    // It carries no data, and UCX_SOCKADDR_TLS_PRIORITY chooses it.
+    ("rdmacm", &[]),
     ("cuda", &["cuda_copy", "cuda_ipc"]),
     ("cuda_copy", &["cuda_copy"]),
     ("cuda_ipc", &["cuda_ipc"]),
@@ -94,7 +96,7 @@ const ALIASES: &[&str] = &["sm", "shm", "mm"];
 /// Upstream's other transports and aliases. Site settings name them, and must keep working.
 const ABSENT: &str = "rc_x rc_mlx5 rc_gda ud_x ud_mlx5 dc dc_x dc_mlx5 gga gga_mlx5 srd cm sockcm \
     knem xpmem gdr_copy rocm_gdr ze ze_copy ze_ipc gaudi gaudi_gdr ugni ugni_smsg ugni_udt \
-    ugni_rdma rdmacm";
+    ugni_rdma";
 
 /// The transports that `UCX_TLS` allows.
 #[derive(Clone, Debug, PartialEq, Eq)]

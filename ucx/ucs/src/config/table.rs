@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::value::{Problem, Value};
 use super::{
-    CrashActions, Devices, Family, FenceMode, HookMode, LogLevel, OrAuto, Scoped, Signal, Size,
-    SubnetPrefix, Subnets, Transports, UpTo,
+    ConnectionManager, CrashActions, Devices, Family, FenceMode, HookMode, LogLevel, OrAuto,
+    Scoped, Signal, Size, SubnetPrefix, Subnets, Transports, UpTo,
 };
 
 /// One row of the table.
@@ -90,6 +90,10 @@ settings! {
 
     /// The network interfaces and RDMA ports to use, such as eth0 and mlx5_0:1, in any order.
     NET_DEVICES, net_devices: Devices = "all";
+
+    /// How clients reach listeners, in the order of trying. A listener takes them in each way
+    /// that is listed. Loopback addresses always use tcp.
+    SOCKADDR_TLS_PRIORITY, sockaddr_tls_priority: Vec<ConnectionManager> = "rdmacm,tcp";
 
     /// Folders, with colons between, that are searched for hardware modules before the
     /// library's own lib/ucx.

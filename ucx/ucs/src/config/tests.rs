@@ -88,6 +88,21 @@ fn transport_lists() {
 }
 
 #[test]
+fn connection_managers_keep_their_order() {
+    use ConnectionManager::{Rdmacm, Tcp};
+    for (text, managers) in [
+        ("rdmacm,tcp,sockcm", &[Rdmacm, Tcp][..]),
+        ("sockcm", &[Tcp]),
+        ("RDMACM", &[Rdmacm]),
+        ("tcp,*", &[Tcp, Rdmacm]),
+    ] {
+        let config = with("SOCKADDR_TLS_PRIORITY", text);
+        assert_eq!(config.sockaddr_tls_priority, managers, "{text}");
+    }
+    assert!(with("TLS", "rc,rdmacm").tls.absent().is_empty());
+}
+
+#[test]
 fn device_lists() {
     let devices = with("NET_DEVICES", "eth[0-1],mlx5_0:1,enP2s0").net_devices;
     assert_eq!(devices.named(), ["eth0", "eth1", "mlx5_0:1", "enP2s0"]);
@@ -127,6 +142,7 @@ fn mistakes_name_the_variable_the_value_and_the_meaning() {
         ("TLS", "all,^tcp", "^tcp"),
         ("TLS", "\\sm", "sm"),
         ("TLS", "", "all"),
+        ("SOCKADDR_TLS_PRIORITY", "rdmcm", "rdmacm"),
         ("RNDV_THRESH", "-5", "5"),
         ("RNDV_THRESH", "-1", "inf"),
         ("RNDV_THRESH", "1.5k", "1536"),

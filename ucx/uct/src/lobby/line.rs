@@ -1,27 +1,49 @@
-//! A socket on which notes are exchanged.
+//! A connection on which notes are exchanged.
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 
 use ucx_ucs::span::{Span, SpanMut};
 
 use super::note::{Malformed, Note};
+use super::rdmacm::Connection;
 use crate::address::{Address, WorkerId};
-use crate::poller::Watched;
+use crate::link::Carrier;
+use crate::poller::{Poller, Watched};
 use crate::sys::socket;
+use crate::tcp;
 
+/// With an `OwnedFd`, it belongs to no worker.
 #[derive(Debug)]
-pub(super) struct Line {
-    pub(super) socket: Watched,
+pub(super) struct Line<Descriptor = Watched> {
+    /// A TCP socket, unless there is a connection of rdmacm, whose news it then announces.
+    pub(super) descriptor: Descriptor,
+    pub(super) rdmacm: Option<Connection>,
     heard: Vec<u8>,
 }
 
-impl Line {
-    pub(super) fn new(socket: Watched) -> Self {
+impl<Descriptor: AsFd> Line<Descriptor> {
+    pub(super) fn new(descriptor: Descriptor, rdmacm: Option<Connection>) -> Self {
         Self {
-            socket,
+            descriptor,
+            rdmacm,
             heard: Vec::new(),
+        }
+    }
+
+    pub(super) fn local(&self) -> io::Result<SocketAddr> {
+        match &self.rdmacm {
+            Some(connection) => Ok(connection.local()),
+            None => tcp::local_address(&self.descriptor),
+        }
+    }
+
+    pub(super) fn remote(&self) -> io::Result<SocketAddr> {
+        match &self.rdmacm {
+            Some(connection) => Ok(connection.remote()),
+            None => socket::remote_address(&self.descriptor),
         }
     }
 
@@ -35,28 +57,56 @@ impl Line {
                 return note.map(Some).ok_or_else(|| invalid(Malformed::Damaged));
             }
             let mut more = vec![0; missing];
-            match socket::receive(&self.socket, SpanMut::from(&mut more[..]), SpanMut::EMPTY)? {
+            match self.receive(&mut more)? {
                 0 => return Ok(None),
                 len => self.heard.extend(&more[..len]),
             }
         }
     }
+
+    fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match &mut self.rdmacm {
+            Some(connection) => connection.receive(into),
+            None => socket::receive(&self.descriptor, SpanMut::from(into), SpanMut::EMPTY),
+        }
+    }
+
+    /// Sends a note, which fits any idle line. False while the line is still connecting.
+    pub(super) fn say(&mut self, note: &Note) -> io::Result<bool> {
+        let packed = note.pack();
+        if let Some(connection) = &mut self.rdmacm {
+            return connection.send(&packed);
+        }
+        match socket::send(&self.descriptor, Span::from(&packed[..]), Span::EMPTY)? {
+            0 => Ok(false),
+            len if len == packed.len() => Ok(true),
+            _ => Err(io::ErrorKind::WriteZero.into()),
+        }
+    }
 }
 
-/// Sends a note, which fits any idle socket. False while the socket is still connecting.
-pub(super) fn say(socket: impl AsFd, note: &Note) -> io::Result<bool> {
-    let packed = note.pack();
-    match socket::send(socket, Span::from(&packed[..]), Span::EMPTY)? {
-        0 => Ok(false),
-        len if len == packed.len() => Ok(true),
-        _ => Err(io::ErrorKind::WriteZero.into()),
+impl Line<OwnedFd> {
+    pub(super) fn of_rdmacm((connection, descriptor): (Connection, OwnedFd)) -> Self {
+        Self::new(descriptor, Some(connection))
+    }
+
+    pub(super) fn watch(self, poller: &Arc<Poller>) -> io::Result<Line> {
+        let descriptor = Watched::new(self.descriptor, poller, Carrier::Lobby)?;
+        Ok(Line::new(descriptor, self.rdmacm))
+    }
+}
+
+impl Line {
+    /// Takes it out of the poller, between two notes.
+    pub(super) fn release(self) -> io::Result<Line<OwnedFd>> {
+        Ok(Line::new(self.descriptor.into_fd()?, self.rdmacm))
     }
 }
 
 /// A client that waits for a listener's decision. It belongs to no worker, so any can accept it.
 #[derive(Debug)]
 pub struct Caller {
-    pub(super) socket: OwnedFd,
+    pub(super) line: Line<OwnedFd>,
     pub(super) client: Address,
     /// The number by which the client names the pair of endpoints.
     pub pairing: u64,
@@ -75,8 +125,8 @@ impl Caller {
     }
 
     /// Turns the client away.
-    pub fn reject(self) {
+    pub fn reject(mut self) {
         // A client that has gone needs no answer.
-        let _ = say(&self.socket, &Note::Reject);
+        let _ = self.line.say(&Note::Reject);
     }
 }

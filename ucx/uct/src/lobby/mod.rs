@@ -2,13 +2,19 @@
 //!
 //! The lobby's links carry nothing. Each stands in for the real one until the two sides have
 //! agreed on it, so that sends can queue meanwhile. Then it *moves*: to shared memory or RDMA if
-//! either reaches the other side, and otherwise to the very socket on which they met.
+//! either reaches the other side, and otherwise to TCP, on the very socket if they met on one.
 
+mod dialling;
+mod doors;
 mod line;
 mod note;
+mod rdmacm;
 mod reception;
+mod reviews;
+mod ways;
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{OwnedFd, RawFd};
@@ -16,23 +22,24 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use rustix::io::Errno;
 use rustix::net::{self, sockopt};
 use slotmap::SlotMap;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 
+use self::dialling::Call;
+use self::doors::Doors;
 pub use self::line::Caller;
-use self::line::{Line, say};
+use self::line::Line;
 use self::note::Note;
+pub use self::rdmacm::rdmacm_addresses;
 use self::reception::Reception;
+use self::ways::Way;
+pub(crate) use self::ways::Ways;
 use crate::address::{Address, WorkerId};
 use crate::contract::{Profile, Receiver, Sent, Traffic, Transport, Urgency};
-use crate::link::{Carrier, Slot};
-
-use crate::poller::{Poller, Watched};
-use crate::silent::{self, Punctuality};
-use crate::sys::host;
+use crate::link::Slot;
+use crate::poller::Poller;
 use crate::tcp::{self, Keepalive};
 
 /// A client that has waited this long says so. It cannot give up, since a server may take any time,
@@ -46,7 +53,7 @@ slotmap::new_key_type! {
 
 #[derive(Debug)]
 enum Stage {
-    /// A client whose socket is still connecting.
+    /// A client whose line is still connecting.
     Dialling,
     /// A client that waits for the decision.
     Asking,
@@ -59,33 +66,37 @@ struct Meeting {
     line: Line,
     remote: SocketAddr,
     stage: Stage,
-    /// What a client needs to call, or to call again.
     call: Option<Box<Call>>,
+    /// When to look at a line of rdmacm, which has no time-outs of its own.
+    review: Option<Instant>,
 }
 
-#[derive(Debug)]
-struct Call {
-    request: Note,
-    local: SocketAddr,
-    punctuality: Punctuality,
-}
-
-/// A socket on which the other side has said its part.
+/// A line on which the other side has said its part.
 #[derive(Debug)]
 pub(crate) struct Agreement {
     pub(crate) peer: Address,
-    /// The client's choice of shared memory or RDMA. Nothing if that choice is ours to make.
-    pub(crate) is_local: Option<bool>,
-    socket: Watched,
+    /// Whether the client has opened a link by the address. Nothing if that choice is ours to make.
+    pub(crate) has_link: Option<bool>,
+    line: Line,
 }
 
 impl Agreement {
-    /// Tells the server the choice, if it was ours, and gives up the socket.
-    pub(crate) fn conclude(self, is_local: bool) -> io::Result<OwnedFd> {
-        if self.is_local.is_none() {
-            say(&self.socket, &Note::Confirm { is_local })?;
+    /// Whether the line is a socket, which could become the link.
+    pub(crate) fn has_socket(&self) -> bool {
+        self.line.rdmacm.is_none()
+    }
+
+    /// Tells the server the choice, if it was ours.
+    pub(crate) fn conclude(&mut self, has_link: bool) -> io::Result<()> {
+        if self.has_link.is_none() {
+            self.line.say(&Note::Confirm { has_link })?;
         }
-        self.socket.into_fd()
+        Ok(())
+    }
+
+    /// Gives up the socket, which it must have.
+    pub(crate) fn into_socket(self) -> io::Result<OwnedFd> {
+        self.line.descriptor.into_fd()
     }
 }
 
@@ -100,10 +111,13 @@ pub(crate) enum Outcome {
 pub(crate) struct Lobby {
     poller: Arc<Poller>,
     keepalive: Option<Keepalive>,
+    ways: Ways,
     reception: Reception,
     /// Nothing for a link whose outcome waits to be taken.
     links: SlotMap<Slot, Option<Meeting>>,
-    by_socket: FxHashMap<RawFd, Slot>,
+    by_descriptor: FxHashMap<RawFd, Slot>,
+    /// An entry counts only if its meeting is to be reviewed at that time.
+    reviews: BinaryHeap<Reverse<(Instant, Slot)>>,
     /// The clients' links with the start of each, oldest first. Some may have ended.
     calls: VecDeque<(Slot, Instant)>,
     outcomes: Vec<Outcome>,
@@ -112,13 +126,15 @@ pub(crate) struct Lobby {
 }
 
 impl Lobby {
-    pub(crate) fn new(poller: &Arc<Poller>, keepalive: Option<Keepalive>) -> Self {
+    pub(crate) fn new(poller: &Arc<Poller>, keepalive: Option<Keepalive>, ways: Ways) -> Self {
         Self {
             poller: Arc::clone(poller),
             keepalive,
+            ways,
             reception: Reception::default(),
             links: SlotMap::with_key(),
-            by_socket: FxHashMap::default(),
+            by_descriptor: FxHashMap::default(),
+            reviews: BinaryHeap::new(),
             calls: VecDeque::new(),
             outcomes: Vec::new(),
             traffic: Traffic::default(),
@@ -126,80 +142,50 @@ impl Lobby {
     }
 
     pub(crate) fn listen(&mut self, at: SocketAddr) -> Result<(ListenerId, SocketAddr)> {
-        self.reception.listen(at, &self.poller)
+        let doors = Doors::open(at, self.ways.at(at.ip()), &self.poller)?;
+        let address = doors.address;
+        Ok((self.reception.listeners.insert(doors), address))
     }
 
     pub(crate) fn stop_listening(&mut self, id: ListenerId) {
         self.reception.stop_listening(id);
     }
 
-    /// Starts a call, and returns its link and our end's address.
-    pub(crate) fn call(
-        &mut self,
-        (from, to): (Option<SocketAddr>, SocketAddr),
-        client: &Address,
-        pairing: u64,
-        client_id: Option<u64>,
-    ) -> Result<(Slot, SocketAddr)> {
-        let socket = calling_socket(from, to)?;
-        let started = net::connect(&socket, &to);
-        let local = tcp::local_address(&socket)?;
-        let request = Note::Request {
-            pairing,
-            client_id,
-            client: client.clone(),
-        };
-        let call = Call {
-            request,
-            local,
-            punctuality: Punctuality::start(),
-        };
-        let slot = self.add(socket, to, Stage::Dialling, Some(Box::new(call)))?;
-        self.calls.push_back((slot, Instant::now()));
-        match started {
-            Ok(()) | Err(Errno::INPROGRESS) => self.advance(slot),
-            Err(error) => self.end(slot, Err(error.into())),
-        }
-        Ok((slot, local))
-    }
-
-    pub(crate) fn accept(&mut self, caller: Caller, server: &Address) -> Result<Slot> {
-        let answered = say(&caller.socket, &Note::Accept(server.clone()));
+    pub(crate) fn accept(&mut self, mut caller: Caller, server: &Address) -> Result<Slot> {
+        let answered = caller.line.say(&Note::Accept(server.clone()));
         let stage = Stage::Accepting(Box::new(caller.client));
-        let slot = self.add(caller.socket, caller.remote, stage, None)?;
+        let slot = self.add(caller.line, caller.remote, stage, None)?;
         if let Err(error) = answered {
             self.end(slot, Err(error));
         }
         Ok(slot)
     }
 
-    fn open_line(&self, socket: OwnedFd) -> io::Result<Line> {
-        if let Some(keepalive) = &self.keepalive {
-            keepalive.apply(&socket)?;
+    fn watch(&self, line: Line<OwnedFd>) -> io::Result<Line> {
+        if let (Some(keepalive), None) = (&self.keepalive, &line.rdmacm) {
+            keepalive.apply(&line.descriptor)?;
         }
-        Ok(Line::new(Watched::new(
-            socket,
-            &self.poller,
-            Carrier::Lobby,
-        )?))
+        line.watch(&self.poller)
     }
 
     fn add(
         &mut self,
-        socket: OwnedFd,
+        line: Line<OwnedFd>,
         remote: SocketAddr,
         stage: Stage,
         call: Option<Box<Call>>,
     ) -> io::Result<Slot> {
-        let line = self.open_line(socket)?;
-        let fd = line.socket.raw();
+        let line = self.watch(line)?;
+        let fd = line.descriptor.raw();
         let slot = self.links.insert(Some(Meeting {
             line,
             remote,
             stage,
             call,
+            review: None,
         }));
-        self.by_socket.insert(fd, slot);
+        self.by_descriptor.insert(fd, slot);
+        self.schedule(slot);
         Ok(slot)
     }
 
@@ -210,9 +196,10 @@ impl Lobby {
         else {
             return;
         };
-        let heard = match (&*stage, &mut *call) {
-            (Stage::Dialling, Some(call)) => say(&line.socket, &call.request).map(|is_sent| {
-                line.socket.want_write(!is_sent);
+        let heard = match (&*stage, call) {
+            (Stage::Dialling, Some(call)) => line.say(&call.request).map(|is_sent| {
+                line.descriptor
+                    .want_write(!is_sent && line.rdmacm.is_none());
                 if is_sent {
                     *stage = Stage::Asking;
                     call.punctuality.note_speech();
@@ -221,54 +208,11 @@ impl Lobby {
             }),
             _ => line.listen(),
         };
-        let is_excused = |error| {
-            call.as_ref()
-                .is_some_and(|call| call.punctuality.excuses(error))
-        };
-        match heard.transpose() {
-            Some(Err(error)) if is_excused(&error) => {
-                if let Err(error) = self.call_again(slot) {
-                    self.end(slot, Err(error));
-                }
-            }
-            Some(last_word) => self.end(slot, last_word),
-            None => {}
+        match heard {
+            Ok(None) => {}
+            Ok(Some(last_word)) => self.end(slot, Ok(last_word)),
+            Err(error) => self.on_failure(slot, error),
         }
-    }
-
-    /// Replaces the socket of a client whose server has tired of waiting for its request.
-    fn call_again(&mut self, slot: Slot) -> io::Result<()> {
-        let Some(Some(Meeting {
-            remote,
-            call: Some(call),
-            ..
-        })) = self.links.get(slot)
-        else {
-            return Ok(());
-        };
-        let (remote, local) = (*remote, call.local);
-        let dial = |from| {
-            let socket = bound_socket(from)?;
-            match net::connect(&socket, &remote) {
-                Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
-                Err(error) => Err(io::Error::from(error)),
-            }
-        };
-        // The same port if it can be had, since the application may have chosen it or asked for it.
-        let socket = dial(local).or_else(|_| dial(SocketAddr::new(local.ip(), 0)))?;
-        silent::await_connection(&socket);
-        let line = self.open_line(socket)?;
-        if let Some(Some(meeting)) = self.links.get_mut(slot) {
-            self.by_socket.remove(&meeting.line.socket.raw());
-            self.by_socket.insert(line.socket.raw(), slot);
-            (meeting.line, meeting.stage) = (line, Stage::Dialling);
-            meeting
-                .call
-                .iter_mut()
-                .for_each(|call| call.punctuality = Punctuality::start());
-        }
-        self.advance(slot);
-        Ok(())
     }
 
     fn end(&mut self, slot: Slot, last_word: io::Result<Note>) {
@@ -281,19 +225,26 @@ impl Lobby {
         else {
             return;
         };
-        self.by_socket.remove(&line.socket.raw());
-        let agreement = |peer, is_local| Agreement {
-            peer,
-            is_local,
-            socket: line.socket,
+        self.by_descriptor.remove(&line.descriptor.raw());
+        let agreement = |peer, has_link| {
+            if line.rdmacm.is_some() {
+                tracing::info!("met {remote} over rdmacm");
+            }
+            Agreement {
+                peer,
+                has_link,
+                line,
+            }
         };
         let outcome = match (stage, last_word) {
             (Stage::Asking, Ok(Note::Accept(server))) => Ok(agreement(server, None)),
             (Stage::Asking, Ok(Note::Reject)) => Err(Error::Rejected),
-            (Stage::Accepting(client), Ok(Note::Confirm { is_local })) => {
-                Ok(agreement(*client, Some(is_local)))
+            (Stage::Accepting(client), Ok(Note::Confirm { has_link })) => {
+                Ok(agreement(*client, Some(has_link)))
             }
-            (Stage::Asking, Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            (Stage::Dialling | Stage::Asking, Err(error))
+                if error.kind() == io::ErrorKind::InvalidData =>
+            {
                 tracing::error!("cannot use the server at {remote}: {error}");
                 Err(Error::Unreachable)
             }
@@ -359,6 +310,10 @@ pub(crate) fn bound_socket(at: SocketAddr) -> io::Result<OwnedFd> {
 }
 
 pub(crate) fn refusal(action: &str, address: SocketAddr, error: &io::Error) -> Error {
+    refusal_by(Way::Tcp, action, address, error)
+}
+
+fn refusal_by(way: Way, action: &str, address: SocketAddr, error: &io::Error) -> Error {
     match error.kind() {
         // Programs try ports in turn, so this is no news.
         io::ErrorKind::AddrInUse => {
@@ -366,9 +321,10 @@ pub(crate) fn refusal(action: &str, address: SocketAddr, error: &io::Error) -> E
             Error::Busy
         }
         kind => {
-            tracing::error!("cannot {action} {address}: {}", host::explain(error));
+            tracing::error!("cannot {action} {address}: {}", way.explain(error));
             match kind {
                 io::ErrorKind::AddrNotAvailable => Error::InvalidAddr,
+                _ if error.raw_os_error() == Some(libc::ENODEV) => Error::NoDevice,
                 _ => Error::Io,
             }
         }
@@ -416,7 +372,7 @@ impl Transport for Lobby {
     }
 
     fn on_ready(&mut self, fd: RawFd, _receiver: &mut impl Receiver) -> usize {
-        if let Some(&slot) = self.by_socket.get(&fd) {
+        if let Some(&slot) = self.by_descriptor.get(&fd) {
             self.advance(slot);
             return 0;
         }
@@ -425,13 +381,17 @@ impl Transport for Lobby {
     }
 
     fn tick(&mut self) {
-        self.reception.strangers.expire(|(_, line)| &line.socket);
+        self.reception
+            .strangers
+            .expire(|(_, line)| &line.descriptor);
+        self.review_lines();
         self.report_long_waits();
     }
 
     fn arm(&mut self) -> bool {
         self.reception.strangers.arm(&self.poller);
-        if let Some(left) = self.report_long_waits() {
+        let next_review = self.review_lines();
+        for left in next_review.into_iter().chain(self.report_long_waits()) {
             self.poller.set_alarm(left + Duration::from_millis(1));
         }
         self.outcomes.is_empty()

@@ -10,6 +10,8 @@ const MAGIC: [u8; 4] = *b"UXRL";
 const PREFIX_LEN: usize = 8;
 const MAX_BODY: usize = 17 + Address::MAX_PACKED_LEN;
 
+const _: () = assert!(PREFIX_LEN + MAX_BODY <= ucx_module::manager::MAX_NOTE);
+
 /// One turn of the exchange.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Note {
@@ -21,9 +23,9 @@ pub(crate) enum Note {
     },
     Accept(Address),
     Reject,
-    /// From the client, last: whether it has opened a link within the host, or keeps the socket.
+    /// From the client, last: whether it has opened a link by the address, or keeps the socket.
     Confirm {
-        is_local: bool,
+        has_link: bool,
     },
 }
 
@@ -59,7 +61,7 @@ impl Note {
             }
             Self::Accept(server) => (2, server.pack()),
             Self::Reject => (3, Vec::new()),
-            Self::Confirm { is_local } => (4, vec![(*is_local).into()]),
+            Self::Confirm { has_link } => (4, vec![(*has_link).into()]),
         };
         let len = (body.len() as u16).to_le_bytes();
         [&MAGIC[..], &[WIRE_VERSION, kind], &len, &body].concat()
@@ -97,8 +99,8 @@ impl Note {
             }
             (2, _) => Self::Accept(Address::unpack(bytes).ok()?),
             (3, []) => Self::Reject,
-            (4, &[is_local]) => Self::Confirm {
-                is_local: is_local != 0,
+            (4, &[has_link]) => Self::Confirm {
+                has_link: has_link != 0,
             },
             _ => return None,
         })
@@ -116,7 +118,7 @@ mod tests {
             client_id: Some(0),
             client: Address::sample(),
         };
-        let confirm = Note::Confirm { is_local: true };
+        let confirm = Note::Confirm { has_link: true };
         for note in [
             request,
             Note::Accept(Address::sample()),

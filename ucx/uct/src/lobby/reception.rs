@@ -1,49 +1,27 @@
 //! Listeners, and their callers up to the end of the request.
 
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::RawFd;
-use std::sync::Arc;
 
-use rustix::net;
 use slotmap::SlotMap;
-use ucx_ucs::Result;
 
-use super::line::{Line, say};
+use super::doors::Doors;
+use super::line::Line;
 use super::note::Note;
-use super::{Caller, ListenerId, Outcome, bound_socket, refusal};
-use crate::link::Carrier;
-use crate::listener::Listener;
-use crate::poller::Poller;
+use super::{Caller, ListenerId, Outcome};
 use crate::silent::Silent;
-use crate::sys::{host, socket};
-use crate::tcp;
+use crate::sys::host;
 
 #[derive(Debug, Default)]
 pub(super) struct Reception {
-    listeners: SlotMap<ListenerId, Listener>,
-    /// Accepted sockets whose request is not whole yet.
+    pub(super) listeners: SlotMap<ListenerId, Doors>,
+    /// Accepted lines whose request is not whole yet.
     pub(super) strangers: Silent<(ListenerId, Line)>,
     /// Only the first bad caller draws a warning, so that a port scan does not fill the log.
     has_warned: bool,
 }
 
 impl Reception {
-    pub(super) fn listen(
-        &mut self,
-        at: SocketAddr,
-        poller: &Arc<Poller>,
-    ) -> Result<(ListenerId, SocketAddr)> {
-        let open = || {
-            let socket = bound_socket(at)?;
-            net::listen(&socket, i32::MAX)?;
-            let address = tcp::local_address(&socket)?;
-            io::Result::Ok((Listener::new(socket, poller, Carrier::Lobby)?, address))
-        };
-        let (listener, address) = open().map_err(|error| refusal("listen at", at, &error))?;
-        Ok((self.listeners.insert(listener), address))
-    }
-
     pub(super) fn stop_listening(&mut self, id: ListenerId) {
         self.listeners.remove(id);
         self.strangers.retain(|(listener, _)| *listener != id);
@@ -71,11 +49,9 @@ impl Reception {
     }
 
     fn accept_stranger(&mut self, fd: RawFd) -> Option<(ListenerId, Line)> {
-        let (id, listener) = self
-            .listeners
-            .iter_mut()
-            .find(|(_, listener)| listener.socket.raw() == fd)?;
-        Some((id, Line::new(listener.accept()?)))
+        let mut listeners = self.listeners.iter_mut();
+        let (id, line) = listeners.find_map(|(id, doors)| Some((id, doors.admit(fd)?)))?;
+        Some((id, line.map_err(|error| self.report(&error)).ok()?))
     }
 
     fn hear_stranger(
@@ -85,10 +61,12 @@ impl Reception {
     ) -> io::Result<Option<Caller>> {
         let heard = line.listen().inspect_err(|_| {
             // The answer's version tells a client of another release what is wrong.
-            let _ = say(&line.socket, &Note::Reject);
+            let _ = line.say(&Note::Reject);
         });
         match heard? {
-            None => self.strangers.insert(line.socket.raw(), (listener, line)),
+            None => self
+                .strangers
+                .insert(line.descriptor.raw(), (listener, line)),
             Some(Note::Request {
                 pairing,
                 client_id,
@@ -98,9 +76,9 @@ impl Reception {
                     client,
                     pairing,
                     client_id,
-                    local: tcp::local_address(&line.socket)?,
-                    remote: socket::remote_address(&line.socket)?,
-                    socket: line.socket.into_fd()?,
+                    local: line.local()?,
+                    remote: line.remote()?,
+                    line: line.release()?,
                 };
                 return Ok(Some(caller));
             }

@@ -14,6 +14,16 @@ pub static IB: Known = Known {
     table: OnceLock::new(),
 };
 
+/// The connection manager for RDMA. `UCX_SOCKADDR_TLS_PRIORITY` chooses it, and not `UCX_TLS`.
+pub static RDMACM: Known = Known {
+    name: "rdmacm",
+    transports: &[],
+    signs: &["/dev/infiniband/rdma_cm"],
+    driver: None,
+    remedy: "install rdma-core and load the kernel's rdma_ucm",
+    table: OnceLock::new(),
+};
+
 /// NVIDIA's GPUs.
 pub static CUDA: Known = Known {
     name: "cuda",
@@ -41,4 +51,4 @@ pub static ROCM: Known = Known {
 };
 
 /// Every module.
-pub static ALL: [&Known; 3] = [&IB, &CUDA, &ROCM];
+pub static ALL: [&Known; 4] = [&IB, &RDMACM, &CUDA, &ROCM];

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use ucx_module::{Accelerator, ENTRY, Entry, Head, Module, Transport, VERSION};
+use ucx_module::{Accelerator, ENTRY, Entry, Head, Manager, Module, Transport, VERSION};
 
 /// Why a file is of no use.
 #[derive(Debug)]
@@ -59,6 +59,11 @@ unsafe fn checked(module: *const Module) -> Result<&'static Module, Refusal> {
         check_head(
             (&raw const (*module).transport)
                 .cast::<*const Transport>()
+                .read(),
+        )?;
+        check_head(
+            (&raw const (*module).manager)
+                .cast::<*const Manager>()
                 .read(),
         )?;
         let nothing = || Refusal::Mismatched("has no table".to_owned());

@@ -16,7 +16,7 @@ use std::sync::OnceLock;
 use ucx_module::Module;
 use ucx_ucs::config::Config;
 
-pub use self::catalog::{ALL, CUDA, IB, ROCM};
+pub use self::catalog::{ALL, CUDA, IB, RDMACM, ROCM};
 pub use self::gpu::{Allocation, Attached, Gpu, Queue, Ticket};
 pub use ucx_module::accelerator::{CURRENT_DEVICE, Device, Kind, Place, Share};
 

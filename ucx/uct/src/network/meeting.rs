@@ -23,7 +23,7 @@ impl Network {
         self.rouse();
         let keepalive = self.tcp.as_ref().and_then(Tcp::keepalive);
         self.lobby
-            .get_or_insert_with(|| Lobby::new(&self.poller, keepalive))
+            .get_or_insert_with(|| Lobby::new(&self.poller, keepalive, self.ways.clone()))
     }
 
     /// Starts to take clients, which polls report. Returns the address with its port filled in.
@@ -81,13 +81,13 @@ impl Network {
         count
     }
 
-    fn move_in(&mut self, agreement: Agreement) -> Result<LinkId> {
-        let (peer, choice) = (agreement.peer.worker(), agreement.is_local);
+    fn move_in(&mut self, mut agreement: Agreement) -> Result<LinkId> {
+        let (peer, choice) = (agreement.peer.worker(), agreement.has_link);
+        let carriers = [Carrier::Loopback, Carrier::Shm, Carrier::Rdma, Carrier::Tcp];
+        // A socket that is there already serves better than a new one.
+        let carriers = &carriers[..carriers.len() - usize::from(agreement.has_socket())];
         if choice != Some(false) {
-            match self.connect_by(
-                &[Carrier::Loopback, Carrier::Shm, Carrier::Rdma],
-                &agreement.peer,
-            ) {
+            match self.connect_by(carriers, &agreement.peer) {
                 Ok(link) => {
                     agreement.conclude(true)?;
                     return Ok(link);
@@ -97,15 +97,17 @@ impl Network {
                 Err(_) => {}
             }
         }
-        let Some(tcp) = self.tcp.as_mut().filter(|_| !agreement.peer.tcp.is_empty()) else {
+        let may_stay = agreement.has_socket() && !agreement.peer.tcp.is_empty();
+        let Some(tcp) = self.tcp.as_mut().filter(|_| may_stay) else {
             tracing::error!(
                 "worker {peer} shares neither memory nor RDMA with this one, and one of them may not use TCP; check UCX_TLS and UCX_NET_DEVICES on both sides"
             );
             return Err(Error::Unreachable);
         };
+        agreement.conclude(false)?;
         Ok(LinkId {
             carrier: Carrier::Tcp,
-            slot: tcp.adopt(peer, agreement.conclude(false)?)?,
+            slot: tcp.adopt(peer, agreement.into_socket()?)?,
         })
     }
 }

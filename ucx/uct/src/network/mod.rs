@@ -16,7 +16,7 @@ use crate::contract::{
     Urgency,
 };
 use crate::link::{Carrier, LinkId};
-use crate::lobby::Lobby;
+use crate::lobby::{Lobby, Ways};
 use crate::loopback::Loopback;
 use crate::poller::Poller;
 use crate::rdma::{self, Access, AdapterKey, Rdma};
@@ -50,6 +50,7 @@ pub struct Network {
     rdma: Option<Box<Rdma>>,
     /// Made by the first listener or client.
     lobby: Option<Lobby>,
+    ways: Ways,
     poller: Arc<Poller>,
     address: Address,
     metronome: Metronome,
@@ -120,6 +121,7 @@ impl Network {
             loopback,
             rdma,
             lobby: None,
+            ways: devices.ways.clone(),
             poller,
             address,
             metronome,

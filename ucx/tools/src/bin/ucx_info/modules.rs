@@ -16,6 +16,9 @@ pub fn print(out: &mut dyn Write, config: &Config) -> Result<()> {
         };
         writeln!(out, "# Module {} is {state}", known.name)?;
     }
+    for (interface, ip) in ucx_uct::rdmacm_addresses(config) {
+        writeln!(out, "# rdmacm can listen at {ip} on {interface}")?;
+    }
     Ok(writeln!(out, "#")?)
 }
 

@@ -20,6 +20,7 @@ const EXAMINERS: &[fn(&Config) -> Vec<Finding>] = &[
     transports::shared_memory,
     transports::tcp,
     rdma::ports,
+    rdma::manager,
     gpus::modules,
     host::limits,
 ];

@@ -1,7 +1,7 @@
 //! InfiniBand and RoCE.
 
-use ucx_ucs::config::Config;
-use ucx_uct::module::IB;
+use ucx_ucs::config::{Config, ConnectionManager};
+use ucx_uct::module::{IB, RDMACM};
 use ucx_uct::rdma::{self, Port};
 
 use super::finding::{Finding, Verdict};
@@ -60,6 +60,44 @@ fn try_port(port: &Port, config: &Config) -> Vec<Finding> {
         );
     }
     findings
+}
+
+/// A host without RDMA has heard so from [`ports`].
+pub fn manager(config: &Config) -> Vec<Finding> {
+    if !IB.has_hardware() {
+        return Vec::new();
+    }
+    let unused = |why: &str, remedy: &str| {
+        let detail = format!("listeners use TCP, since {why}");
+        vec![Finding::new("rdmacm", Verdict::Unused, detail).remedy(remedy)]
+    };
+    if let Err(off) = RDMACM.load(config) {
+        return unused(off.cause(), off.remedy());
+    }
+    let mut addresses = ucx_uct::rdmacm_addresses(config);
+    if addresses.is_empty() {
+        let remedy = "give one an address, which on InfiniBand needs the kernel's ib_ipoib";
+        return unused("no RDMA device has an IP address", remedy);
+    }
+    addresses.sort_by_key(|(interface, ip)| (interface.clone(), ip.is_ipv6()));
+    addresses.dedup_by(|later, first| later.0 == first.0);
+    let is_listed = (config.sockaddr_tls_priority).contains(&ConnectionManager::Rdmacm);
+    let try_address = |(interface, ip)| {
+        let subject = format!("rdmacm/{interface}");
+        let finding = match Trial::meeting(ip, &[("UCX_SOCKADDR_TLS_PRIORITY", "rdmacm")]) {
+            Ok(_) => {
+                let detail = format!("a client met a listener at {ip}");
+                Finding::new(subject, Verdict::Works, detail)
+            }
+            Err(failure) => Finding::new(subject, Verdict::Fails, failure)
+                .remedy("see `rdma link` and `ulimit -l`; or set UCX_SOCKADDR_TLS_PRIORITY=tcp"),
+        };
+        match is_listed {
+            true => finding,
+            false => finding.left_out_by("UCX_SOCKADDR_TLS_PRIORITY", "rdmacm"),
+        }
+    };
+    addresses.into_iter().map(try_address).collect()
 }
 
 fn memlock() -> Option<Finding> {

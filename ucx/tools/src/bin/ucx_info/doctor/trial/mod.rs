@@ -3,7 +3,8 @@
 mod peer;
 
 use std::fmt;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::net::IpAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -14,7 +15,13 @@ pub use self::peer::{Role, play};
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// What the library logs when all is well.
-const ROUTINE: [&str; 4] = [" offers ", "traffic over ", "has no effect", "lost worker"];
+const ROUTINE: [&str; 5] = [
+    " over rdmacm",
+    " offers ",
+    "traffic over ",
+    "has no effect",
+    "lost worker",
+];
 
 /// A trial in which all data arrived.
 pub struct Trial {
@@ -102,6 +109,16 @@ impl Trial {
     /// The same from a worker to itself.
     pub fn alone(settings: &[(&str, &str)]) -> Result<Self, Failure> {
         Self::watch(&mut [Process::start("alone", settings, Stdio::null())?])
+    }
+
+    /// A message from a client to a listener of its own worker at `ip`.
+    pub fn meeting(ip: IpAddr, settings: &[(&str, &str)]) -> Result<Self, Failure> {
+        let settings = [settings, &[("UCX_TLS", "self")]].concat();
+        let mut process = Process::start("meeting", &settings, Stdio::piped())?;
+        if let Some(mut input) = process.0.stdin.take() {
+            writeln!(input, "{ip}")?;
+        }
+        Self::watch(&mut [process])
     }
 
     fn watch(processes: &mut [Process]) -> Result<Self, Failure> {

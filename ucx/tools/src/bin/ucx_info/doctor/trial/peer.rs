@@ -1,6 +1,7 @@
 //! What the processes of a trial do.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::thread;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ pub enum Role {
     Caller,
     /// Does both with one worker.
     Alone,
+    /// Reads an IP address, listens there, and calls itself.
+    Meeting,
 }
 
 fn pattern(len: usize) -> Vec<u8> {
@@ -43,6 +46,9 @@ fn finish<T, B: Send + 'static>(worker: &Worker, request: Request<T, B>) -> Resu
 pub fn play(role: Role) -> Result<()> {
     let context = Context::new()?;
     let worker = context.worker()?;
+    if matches!(role, Role::Meeting) {
+        return meet(&worker);
+    }
     if matches!(role, Role::Caller) {
         let invitation = io::stdin().lines().next().transpose()?;
         let invitation = invitation.context("the other process has ended")?;
@@ -63,6 +69,30 @@ pub fn play(role: Role) -> Result<()> {
         ensure!(received == pattern(len), "a message was damaged");
     }
     finish(&worker, done).map(drop)
+}
+
+fn meet(worker: &Worker) -> Result<()> {
+    let ip = io::stdin()
+        .lines()
+        .next()
+        .context("there is no address")??;
+    let listener = worker.listen(SocketAddr::new(ip.parse()?, 0))?;
+    let client = worker.dial(listener.address())?;
+    let sent = client.send_tag(DATA, pattern(LENGTHS[0]));
+    let mut server = None;
+    while server.is_none() && !sent.is_complete() {
+        if !worker.progress() {
+            thread::sleep(Duration::from_micros(100));
+        }
+        server = listener
+            .try_take()
+            .map(|it| worker.accept(it))
+            .transpose()?;
+    }
+    let sent = finish(worker, sent)?;
+    let received = finish(worker, worker.receive_tag(DATA, vec![0_u8; sent.len()]))?;
+    ensure!(received.buffer == sent, "a message was damaged");
+    Ok(())
 }
 
 fn call(endpoint: &Endpoint, key: &[u8]) -> Result<()> {

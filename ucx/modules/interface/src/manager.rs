@@ -1,0 +1,109 @@
+//! The table of a module through which clients find listeners.
+//!
+//! It offers what a socket does, for a few short notes: *listeners* at IP addresses, and *lines*,
+//! which are reliable and two-way. Each stands alone, so it may pass to another worker or thread.
+//! A function returns 0 or an `errno`, and `EAGAIN` where it would have to wait.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
+
+use crate::Head;
+use crate::transport::Handle;
+
+/// How many notes each side of a line may send.
+pub const MAX_NOTES: usize = 2;
+
+/// The longest note.
+pub const MAX_NOTE: usize = 5 * 1024;
+
+/// A socket address.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Place {
+    /// One of IPv4 is in its mapped form.
+    ip: [u8; 16],
+    scope: u32,
+    port: u16,
+    is_ipv4: bool,
+}
+
+impl From<SocketAddr> for Place {
+    fn from(address: SocketAddr) -> Self {
+        let (ip, scope) = match address {
+            SocketAddr::V4(address) => (address.ip().to_ipv6_mapped(), 0),
+            SocketAddr::V6(address) => (*address.ip(), address.scope_id()),
+        };
+        Self {
+            ip: ip.octets(),
+            scope,
+            port: address.port(),
+            is_ipv4: address.is_ipv4(),
+        }
+    }
+}
+
+impl From<Place> for SocketAddr {
+    fn from(place: Place) -> Self {
+        let ip = Ipv6Addr::from(place.ip);
+        match ip.to_canonical() {
+            ip @ IpAddr::V4(_) if place.is_ipv4 => Self::new(ip, place.port),
+            _ => SocketAddrV6::new(ip, place.port, 0, place.scope).into(),
+        }
+    }
+}
+
+/// A listener or a line. Its descriptors are open for as long as it is.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Opened {
+    /// For the other functions.
+    pub handle: Handle,
+    /// It is readable when there is news.
+    pub descriptor: c_int,
+    /// Peers notice this process's death only once no other has a copy of this descriptor.
+    pub lifeline: c_int,
+    /// This end, with its port filled in.
+    pub local: Place,
+    /// A line's other end.
+    pub remote: Place,
+}
+
+/// A way of meeting.
+#[repr(C)]
+pub struct Manager {
+    /// The table's size and version.
+    pub head: Head,
+    /// Makes a listener. `ENODEV` says that the address is not that of a fit device.
+    pub listen: extern "C" fn(at: &Place, listener: &mut Opened) -> c_int,
+    /// Takes a listener's next call. Another error than `EAGAIN` concerns only that caller, who has
+    /// been turned away: `EPROTO` if it is another kind of program.
+    pub accept: unsafe extern "C" fn(listener: Handle, line: &mut Opened) -> c_int,
+    /// Frees a listener. Its lines go on.
+    pub close_listener: unsafe extern "C" fn(listener: Handle),
+    /// Starts to call a listener. `send` tells the outcome.
+    pub call: extern "C" fn(from: &Place, to: &Place, line: &mut Opened) -> c_int,
+    /// Sends a whole note.
+    pub send: unsafe extern "C" fn(line: Handle, note: *const u8, len: usize) -> c_int,
+    /// Takes up to `len` bytes of what has arrived, and says how many. After the last, a line that
+    /// the peer has closed gives `ECONNRESET`.
+    pub receive: unsafe extern "C" fn(line: Handle, into: *mut u8, len: &mut usize) -> c_int,
+    /// Makes sure that the line fails if the peer's host is gone. The peer notices nothing.
+    pub probe: unsafe extern "C" fn(line: Handle),
+    /// Waits a moment for the notes to arrive, and frees the line.
+    pub close_line: unsafe extern "C" fn(line: Handle),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_keeps_the_family_and_the_scope() {
+        for text in ["192.0.2.1:7", "[::ffff:192.0.2.1]:7", "[fe80::1%3]:65535"] {
+            let address: SocketAddr = text.parse().unwrap();
+            assert_eq!(SocketAddr::from(Place::from(address)), address);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! A line, from the call to the hang-up.
+
+#![forbid(unsafe_code)]
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+
+use crate::id::{Event, Id};
+use crate::queues::Queues;
+
+/// How long a closing line waits for the peer's device, which normally answers within microseconds.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Line {
+    pub id: Rc<Id>,
+    /// Nothing until the route is known.
+    queues: Option<Queues>,
+    /// An epoll set of the identifier's events and the completions.
+    news: OwnedFd,
+    is_connected: bool,
+    heard: Vec<u8>,
+    failure: Option<Errno>,
+}
+
+impl Line {
+    fn new(id: Id) -> io::Result<Self> {
+        let line = Self {
+            id: Rc::new(id),
+            queues: None,
+            news: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            is_connected: false,
+            heard: Vec::new(),
+            failure: None,
+        };
+        line.watch(&*line.id)?;
+        Ok(line)
+    }
+
+    fn watch(&self, source: impl AsFd) -> io::Result<()> {
+        let nothing = EventData::new_u64(0);
+        Ok(epoll::add(&self.news, source, nothing, EventFlags::IN)?)
+    }
+
+    fn make_queues(&mut self) -> io::Result<()> {
+        let queues = Queues::new(&self.id)?;
+        self.watch(&queues)?;
+        self.queues = Some(queues);
+        Ok(())
+    }
+
+    pub fn call(from: SocketAddr, to: SocketAddr) -> io::Result<Self> {
+        let line = Self::new(Id::bound(from)?)?;
+        line.id.find_device(to)?;
+        Ok(line)
+    }
+
+    /// Takes a listener's next call.
+    pub fn answer(listener: &Id) -> io::Result<Self> {
+        let mut line = loop {
+            match listener.next_event()? {
+                Event::Called(id) => break Self::new(id?)?,
+                Event::Failed(error) => tracing::warn!("a listener has lost rdmacm: {error}"),
+                _ => {}
+            }
+        };
+        line.make_queues()?;
+        // This fails if the caller has given up meanwhile.
+        line.id.accept().map_err(|_| Errno::CONNRESET)?;
+        // The caller's first note may overtake the event that says so.
+        line.is_connected = true;
+        Ok(line)
+    }
+
+    fn follow_events(&mut self) -> io::Result<()> {
+        loop {
+            let event = match self.id.next_event() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                event => event?,
+            };
+            match event {
+                Event::FoundDevice => self.id.find_route()?,
+                Event::FoundRoute => self.make_queues().and_then(|()| self.id.connect())?,
+                Event::Connected { .. } if self.is_connected => {}
+                Event::Connected { has_greeted: true } => self.is_connected = true,
+                Event::Connected { .. } => return Err(Errno::PROTO.into()),
+                Event::Failed(_) if self.is_connected => return Err(Errno::CONNRESET.into()),
+                Event::Failed(error) => return Err(error.into()),
+                Event::Called(_) | Event::Other => {}
+            }
+        }
+    }
+
+    fn note(&mut self, outcome: io::Result<()>) {
+        let errno = |error| match Errno::from_io_error(&error) {
+            None | Some(Errno::AGAIN) => Errno::IO,
+            Some(errno) => errno,
+        };
+        self.failure = self.failure.or(outcome.err().map(errno));
+    }
+
+    /// Takes in the news. The queues are there once it is connected, and until it fails.
+    fn advance(&mut self) -> io::Result<&mut Queues> {
+        if self.failure.is_none() {
+            // The events come first, so that a note that was sent before a hang-up is not missed.
+            let followed = self.follow_events();
+            self.note(followed);
+            if let Some(queues) = &mut self.queues {
+                let collected = queues.collect(&mut self.heard);
+                self.note(collected);
+            }
+        }
+        match (self.failure, &mut self.queues) {
+            (None, Some(queues)) if self.is_connected => Ok(queues),
+            (failure, _) => Err(failure.unwrap_or(Errno::AGAIN).into()),
+        }
+    }
+
+    pub fn send(&mut self, note: &[u8]) -> io::Result<()> {
+        self.advance()?.send(note)
+    }
+
+    pub fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let state = match self.heard.is_empty() {
+            true => self.advance().map(drop),
+            false => Ok(()),
+        };
+        if self.heard.is_empty() {
+            return state.and(Err(Errno::AGAIN.into()));
+        }
+        let len = into.len().min(self.heard.len());
+        into[..len].copy_from_slice(self.heard.drain(..len).as_slice());
+        Ok(len)
+    }
+
+    pub fn probe(&mut self) {
+        let probed = self.advance().map_or(Ok(()), Queues::probe);
+        self.note(probed);
+    }
+
+    /// Waits until the peer has the notes, which the end of the queue pair would discard.
+    pub fn linger(&mut self) {
+        let start = Instant::now();
+        while self.is_connected && self.advance().is_ok_and(|queues| !queues.is_delivered()) {
+            let left = LINGER.checked_sub(start.elapsed());
+            let Some(Ok(left)) = left.map(TryInto::try_into) else {
+                return;
+            };
+            let _ = rustix::event::poll(&mut [PollFd::new(&self.news, PollFlags::IN)], Some(&left));
+        }
+    }
+}
+
+impl AsFd for Line {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.news.as_fd()
+    }
+}

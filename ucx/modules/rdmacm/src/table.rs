@@ -1,0 +1,135 @@
+//! The functions of the C table.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use ucx_module::manager::{Opened, Place};
+use ucx_module::transport::Handle;
+use ucx_module::{Head, Manager};
+
+use crate::id::Id;
+use crate::line::Line;
+
+pub static TABLE: Manager = Manager {
+    head: Head::of::<Manager>(),
+    listen,
+    accept,
+    close_listener,
+    call,
+    send,
+    receive,
+    probe,
+    close_line,
+};
+
+/// What a handle points to.
+struct Held<T> {
+    object: T,
+    process: u32,
+}
+
+/// A panic has been logged, and becomes `EIO`.
+fn guarded(body: impl FnOnce() -> io::Result<()>) -> c_int {
+    match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => 0,
+        Ok(Err(error)) => error.raw_os_error().unwrap_or(libc::EIO),
+        Err(_) => libc::EIO,
+    }
+}
+
+fn hand_over<T: AsFd>(object: T, id_of: impl Fn(&T) -> &Id) -> Opened {
+    let (id, process) = (id_of(&object), std::process::id());
+    let [local, remote] = id
+        .ends()
+        .map(|end| end.map(Place::from).unwrap_or_default());
+    Opened {
+        descriptor: object.as_fd().as_raw_fd(),
+        lifeline: id.as_fd().as_raw_fd(),
+        local,
+        remote,
+        handle: Box::into_raw(Box::new(Held { object, process })).cast(),
+    }
+}
+
+/// # Safety
+/// The handle must be an open `T` that nobody else is using.
+unsafe fn at<'a, T>(handle: Handle) -> &'a mut T {
+    // SAFETY: `hand_over` made it of this type.
+    unsafe { &mut (*handle.cast::<Held<T>>()).object }
+}
+
+/// # Safety
+/// The handle must be an open `T`, and be used no more.
+unsafe fn close<T>(handle: Handle, wind_down: impl FnOnce(&mut T)) {
+    guarded(|| {
+        // SAFETY: `hand_over` made it of this type.
+        let mut held = unsafe { Box::from_raw(handle.cast::<Held<T>>()) };
+        match held.process == std::process::id() {
+            true => wind_down(&mut held.object),
+            // All that a forked child's copy refers to is still the parent's.
+            false => std::mem::forget(held),
+        }
+        Ok(())
+    });
+}
+
+extern "C" fn listen(at: &Place, listener: &mut Opened) -> c_int {
+    guarded(|| {
+        let id = Id::bound((*at).into())?;
+        id.listen()?;
+        *listener = hand_over(id, |id| id);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn accept(listener: Handle, line: &mut Opened) -> c_int {
+    guarded(|| {
+        // SAFETY: the core passes an open listener.
+        *line = hand_over(Line::answer(unsafe { at::<Id>(listener) })?, |line| {
+            &line.id
+        });
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn close_listener(listener: Handle) {
+    // SAFETY: the core passes an open listener, and forgets it.
+    unsafe { close::<Id>(listener, |_| {}) };
+}
+
+extern "C" fn call(from: &Place, to: &Place, line: &mut Opened) -> c_int {
+    guarded(|| {
+        *line = hand_over(Line::call((*from).into(), (*to).into())?, |line| &line.id);
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn send(line: Handle, note: *const u8, len: usize) -> c_int {
+    // SAFETY: the core passes an open line, and lends that many bytes.
+    guarded(|| unsafe { at::<Line>(line).send(std::slice::from_raw_parts(note, len)) })
+}
+
+unsafe extern "C" fn receive(line: Handle, into: *mut u8, len: &mut usize) -> c_int {
+    guarded(|| {
+        // SAFETY: the core passes an open line, and lends that many bytes.
+        *len = unsafe { at::<Line>(line).receive(std::slice::from_raw_parts_mut(into, *len)) }?;
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn probe(line: Handle) {
+    guarded(|| {
+        // SAFETY: the core passes an open line.
+        unsafe { at::<Line>(line) }.probe();
+        Ok(())
+    });
+}
+
+unsafe extern "C" fn close_line(line: Handle) {
+    // SAFETY: the core passes an open line, and forgets it.
+    unsafe { close(line, Line::linger) };
+}
