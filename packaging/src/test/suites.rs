@@ -195,6 +195,9 @@ impl<'a> Target<'a> {
         if suite == Suite::Rdma && self.run.options.short {
             launcher.left_out = "slow_";
         }
+        if suite == Suite::Gpu && self.run.options.short {
+            launcher.left_out = "rtc_compiles_every_variant";
+        }
         launcher.run(&programs)
     }
 
@@ -210,8 +213,11 @@ impl<'a> Target<'a> {
         }
         let found = match suite {
             Suite::Gpu => {
-                let modules = super::gpu::provide(&self.toolchain, self.run.options)?;
-                return Ok([modules, super::kernel_compilers::provide(workspace)].concat());
+                let mut variables = super::gpu::provide(&self.toolchain, self.run.options)?;
+                if !self.run.options.short {
+                    variables.extend(super::kernel_compilers::provide(workspace));
+                }
+                return Ok(variables);
             }
             Suite::Abi | Suite::Faults => optional(upstream::locate(workspace))?
                 .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
