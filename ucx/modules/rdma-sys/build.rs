@@ -22,6 +22,8 @@ mod rdma_core {
             .file("src/calls.c")
             .files(more)
             .flag("-fvisibility=hidden")
+            // A distribution's CFLAGS may ask for link-time optimisation, which rustc's link cannot do.
+            .flag("-fno-lto")
             .try_compile("ucx_rdma_calls")
             .map_err(|error| {
                 format!("cannot compile against rdma-core; install {package} or rdma-core-devel: {error}")
@@ -41,6 +43,8 @@ mod rdma_core {
                 "ibv_.*|ib_uverbs_query_port_flags",
             ])
             .args(["--allowlist-var", "ucx_.*|IBV_.*"])
+            // Their private fields change with updates of glibc, and the module's bytes would too.
+            .args(["--opaque-type", "__pthread_.*"])
             .args(["--output", &(variable("OUT_DIR")? + "/calls.rs")])
             .args(["--", "-target", &target, "-idirafter", "/usr/include"])
             .status()
