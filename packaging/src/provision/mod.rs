@@ -3,9 +3,12 @@
 pub mod cargo_tool;
 pub mod conda;
 pub mod system;
+mod unpacked;
 pub mod upstream;
 
 use anyhow::{Result, bail};
+
+pub use self::unpacked::unpack;
 
 /// Fails inside `rpmbuild` and `dpkg-buildpackage`, whose builds must not use the network.
 pub fn ensure_may_fetch(what: &str) -> Result<()> {

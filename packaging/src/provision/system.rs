@@ -112,6 +112,11 @@ impl Family {
     }
 }
 
+/// A package manager refuses to run beside itself. The turn lasts until the result is dropped.
+pub fn await_turn(workspace: &Workspace) -> Result<files::FolderLock> {
+    files::lock(&workspace.scratch("system-packages"))
+}
+
 /// Installs those of `packages` that are missing, after listing them.
 ///
 /// `purpose` completes the sentence "packages are needed to ...". Unless the user is root or gave
@@ -131,8 +136,7 @@ pub fn ensure_installed(workspace: &Workspace, purpose: &str, packages: &[Packag
             names.join(" ")
         );
     };
-    // A package manager refuses to run beside itself.
-    let _turn = files::lock(&workspace.scratch("system-packages"))?;
+    let _turn = await_turn(workspace)?;
     let mut missing = Vec::new();
     for package in wanted {
         let name = family.name(package);

@@ -1,7 +1,6 @@
 //! What the `gpu` suite needs: the modules, and in its full form the vendors' own libraries.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 
@@ -10,7 +9,7 @@ use super::harness::Variables;
 use super::suites::optional;
 use crate::files;
 use crate::install::{Recipe, Tree};
-use crate::process::{Run, step};
+use crate::process::step;
 use crate::provision::{self, conda};
 use crate::toolchain::Toolchain;
 
@@ -68,34 +67,7 @@ fn hip_5(toolchain: &Toolchain) -> Result<PathBuf> {
     files::make_once(&folder, PACKAGE, || {
         provision::ensure_may_fetch(PACKAGE)?;
         step("Fetching", PACKAGE);
-        let archives = tempfile::tempdir()?;
-        files::create_dir(&archives.path().join("partial"))?;
-        let download = || {
-            Command::new("apt-get")
-                .args(["install", "--yes", "--download-only", "--reinstall"])
-                .args(["--no-install-recommends", "-oDebug::NoLocking=true"])
-                .arg(format!(
-                    "-oDir::Cache::archives={}",
-                    archives.path().display()
-                ))
-                .arg(PACKAGE)
-                .read()
-        };
-        // A fresh machine has no lists.
-        download().or_else(|_| {
-            Command::new("apt-get").args(["update", "-q"]).succeeds();
-            download()
-        })?;
-        for entry in std::fs::read_dir(archives.path())? {
-            let file = entry?.path();
-            if file.extension().is_some_and(|kind| kind == "deb") {
-                Command::new("dpkg-deb")
-                    .arg("-x")
-                    .args([&file, &folder])
-                    .run()?;
-            }
-        }
-        Ok(())
+        provision::unpack(workspace, &folder, PACKAGE, || Ok(Vec::new()))
     })?;
     Ok(folder.join(format!("usr/lib/{}-linux-gnu", toolchain.arch.name)))
 }

@@ -50,44 +50,8 @@ fn kit(workspace: &Workspace) -> Result<PathBuf> {
     files::make_once(&folder, EMULATOR, || {
         provision::ensure_may_fetch("a kernel and QEMU")?;
         step("Fetching", "a kernel and QEMU, for the RDMA guest");
-        let archives = tempfile::tempdir()?;
-        files::create_dir(&archives.path().join("partial"))?;
-        let apt_get = || {
-            let mut command = Command::new("apt-get");
-            command
-                .current_dir(&archives)
-                .args(["--quiet", "--yes", "-oDebug::NoLocking=true"]);
-            command.arg(format!(
-                "-oDir::Cache::archives={}",
-                archives.path().display()
-            ));
-            command
-        };
-        let download = || {
-            apt_get()
-                .args(["download", &kernel()?, "busybox-static"])
-                .read()?;
-            apt_get()
-                .args([
-                    "install",
-                    "--download-only",
-                    "--no-install-recommends",
-                    EMULATOR,
-                ])
-                .read()
-        };
-        // The lists may be missing, or name a kernel that has been replaced.
-        download().or_else(|_| {
-            apt_get().arg("update").succeeds();
-            download()
-        })?;
-        for entry in std::fs::read_dir(&archives)? {
-            let file = entry?.path();
-            if file.extension().is_some_and(|kind| kind == "deb") {
-                let mut unpack = Command::new("dpkg-deb");
-                unpack.arg("--extract").args([&file, &folder]).run()?;
-            }
-        }
+        let others = || Ok(vec![kernel()?, "busybox-static".to_owned()]);
+        provision::unpack(workspace, &folder, EMULATOR, others)?;
         ensure!(folder.join("boot").is_dir(), "the package has no kernel");
         Ok(())
     })?;
