@@ -1,14 +1,28 @@
 //! Debian's unmodified MPI libraries, with verbs as their only transport.
 
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
-use ucx_tests::{Traffic, has_program, prefix, short, skip};
+use ucx_tests::{Run, Traffic, c_compiler, has_program, prefix, repository, scratch, short, skip};
 
 use crate::guest::{Guest, MTU, packets};
 
 const MPICH: &str = "mpiexec.mpich -n 2 NPmpich2";
 const OPEN_MPI: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none \
     --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self -n 2 NPopenmpi";
+
+static STOPWATCH: LazyLock<PathBuf> = LazyLock::new(|| {
+    let library = scratch("bin").join("stopwatch.so");
+    c_compiler()
+        .args(["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"])
+        .arg(repository().join("tests/guest/stopwatch.c"))
+        .args(["-ldl", "-o"])
+        .arg(&library)
+        .run_within(300)
+        .success();
+    library
+});
 
 fn netpipe(job: &str, transport: &str) {
     let words: Vec<_> = job.split_whitespace().collect();
@@ -29,6 +43,7 @@ fn netpipe(job: &str, transport: &str) {
         .args(&words[1..])
         .args(["-i", "-n", "1", "-u", limit, "-o", "/run/np.out"])
         .env("LD_LIBRARY_PATH", prefix().join("lib"))
+        .env("LD_PRELOAD", &*STOPWATCH)
         .envs([
             ("UCX_TLS", transport),
             ("UCX_NET_DEVICES", "rxe0:1"),
@@ -36,7 +51,8 @@ fn netpipe(job: &str, transport: &str) {
         ]);
     let finished = guest.run(&command, 600).success();
 
-    // A row reads: `  7:      49 bytes      1 times -->  Integrity check passed`.
+    // A row reads: `  7:      49 bytes      1 times -->  Integrity check passed`. A line of
+    // the log may come after the arrow.
     let output = format!("{}{}", finished.stdout, finished.stderr);
     let size = |row: &str| {
         row.split(" bytes")
@@ -46,24 +62,16 @@ fn netpipe(job: &str, transport: &str) {
             .parse::<u64>()
             .ok()
     };
-    let rows = output
-        .lines()
-        .filter(|line| line.ends_with("Integrity check passed"));
+    let rows = output.lines().filter(|line| line.contains(" times --> "));
     let rows: Vec<_> = rows.filter_map(size).collect();
+    let passed = output.matches("Integrity check passed").count();
     assert!(
-        !rows.is_empty() && !output.contains("check failed"),
+        [rows.len(), passed] == [sizes; 2] && !output.contains("check failed"),
         "{finished}"
     );
     let payload = 2 * rows.iter().sum::<u64>();
     Traffic::assert_carried(transport, payload, &finished.stderr);
     assert!(packets(&finished, "rxe0") * MTU >= payload, "{finished}");
-    // NetPIPE stops at the first size that takes a second.
-    if rows.len() < sizes {
-        skip(&format!(
-            "the guest is so slow that NetPIPE checked only {} of {sizes} sizes",
-            rows.len()
-        ));
-    }
 }
 
 #[test]
