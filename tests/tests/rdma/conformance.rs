@@ -13,6 +13,12 @@ pub const IMPATIENT: [(&str, &str); 3] = [
     ("UCX_UD_TIMEOUT", "10s"),
 ];
 
+/// With a crowd on one emulated processor, a live rank may not answer in the usual time.
+const PATIENT: [(&str, &str); 2] = [
+    ("UCX_UD_TIMEOUT", "600s"),
+    ("UCXRS_TEST_CASE_SECONDS", "600"),
+];
+
 /// The guest is slow, so its cases always have their short form.
 pub fn suite(transport: &str, cases: &str) -> Command {
     let mut command = Conformance::get().command(transport);
@@ -29,16 +35,33 @@ pub fn run(command: &Command) -> Option<Outcome> {
     Some(Outcome::of(Guest::get()?.enter(command, 850).start()))
 }
 
-fn assert_carried(outcome: &Outcome, transport: &str, devices: &[&str]) -> Traffic {
+fn assert_packets(outcome: &Outcome, devices: &[&str]) {
     let (finished, payload) = (&outcome.finished, outcome.payload);
     let sent: u64 = devices.iter().map(|name| packets(finished, name)).sum();
     assert!(payload > 0 && sent * MTU >= payload, "{finished}");
-    Traffic::assert_carried(transport, payload, &finished.stderr)
+}
+
+fn assert_carried(outcome: &Outcome, transport: &str, devices: &[&str]) -> Traffic {
+    assert_packets(outcome, devices);
+    Traffic::assert_carried(transport, outcome.payload, &outcome.finished.stderr)
 }
 
 fn check(transport: &str, settings: &[(&str, &str)], [quick, rest]: [&str; 2]) {
-    let mut command = suite(transport, if short() { quick } else { rest });
-    if let Some(outcome) = run(command.envs(settings.iter().copied())) {
+    let cases = if short() { quick } else { rest };
+    let Some(outcome) = run(suite(transport, cases).envs(settings.iter().copied())) else {
+        return;
+    };
+    if transport == "rc_verbs" && cases.contains("one_sided") {
+        // An adapter's put counts only as sent, and its get only as received.
+        let traffic = Traffic::over(transport, &outcome.finished.stderr);
+        let moved = traffic.sent + traffic.single_copy;
+        assert!(
+            moved >= outcome.payload,
+            "{traffic:?}: {}",
+            outcome.finished
+        );
+        assert_packets(&outcome, &["rxe0"]);
+    } else {
         assert_carried(&outcome, transport, &["rxe0"]);
     }
 }
@@ -64,7 +87,7 @@ macro_rules! groups {
 
 groups! {
     tagged: &[], "sizes.every_size_from_zero",
-        "sizes matching probe cancel truncation datatypes requests legacy load backlog";
+        "sizes matching probe cancel truncation datatypes requests legacy backlog";
     rendezvous: &[("UCX_RNDV_THRESH", "0")], "truncation",
         "probe cancel truncation datatypes active_messages";
     endpoints: &[], "endpoints.both_ranks_send_first",
@@ -78,6 +101,16 @@ groups! {
     failures: &IMPATIENT, "failures.the_survivors_go_on", "failures";
     listeners: &[], "connections.one_forwarded_connection_is_enough",
         "connections listeners listener_callbacks";
+}
+
+#[test]
+fn slow_load_over_rc() {
+    check("rc_verbs", &PATIENT, ["load"; 2]);
+}
+
+#[test]
+fn slow_load_over_ud() {
+    check("ud_verbs", &PATIENT, ["load"; 2]);
 }
 
 /// The guest has one processor, so its device's atomics are as good as coherent.
