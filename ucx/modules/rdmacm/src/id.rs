@@ -15,8 +15,9 @@ use ucx_rdma_sys::{self as sys, call};
 
 /// The private data of a call and of its acceptance, which keeps other programs out.
 const GREETING: &[u8] = b"UXRM\x01";
-/// For each of the two steps of finding a peer.
-const RESOLVE_MILLISECONDS: c_int = 10_000;
+/// The kernel can miss a neighbour's quick answer, and then looks again only when this is over.
+const DEVICE_MILLISECONDS: c_int = 250;
+const ROUTE_MILLISECONDS: c_int = 10_000;
 /// A lost packet is repeated after 4.096 µs times 2 to this power, which is 0.27 s.
 const ACK_TIMEOUT: u8 = 16;
 /// To Soft-RoCE, 7 means for ever.
@@ -76,6 +77,8 @@ pub enum Event {
     /// A listener has been called. After an error the caller has been turned away.
     Called(io::Result<Id>),
     FoundDevice,
+    /// The search for the device may be repeated.
+    NoNeighbour,
     FoundRoute,
     /// The private data counts only for the caller.
     Connected {
@@ -167,7 +170,7 @@ impl Id {
         let (id, to) = (self.raw(), peer.as_ptr() as _);
         // SAFETY: the identifier is alive, and the address is only read.
         checked(unsafe {
-            call!(ucx_manager.rdma_resolve_addr(id, ptr::null_mut(), to, RESOLVE_MILLISECONDS))
+            call!(ucx_manager.rdma_resolve_addr(id, ptr::null_mut(), to, DEVICE_MILLISECONDS))
         })
     }
 
@@ -175,7 +178,7 @@ impl Id {
     pub fn find_route(&self) -> io::Result<()> {
         self.hasten_retries();
         // SAFETY: the identifier is alive.
-        checked(unsafe { call!(ucx_manager.rdma_resolve_route(self.raw(), RESOLVE_MILLISECONDS)) })
+        checked(unsafe { call!(ucx_manager.rdma_resolve_route(self.raw(), ROUTE_MILLISECONDS)) })
     }
 
     /// A kernel before 5.1 refuses, and waits its own 2 s.
@@ -222,6 +225,7 @@ impl Id {
                 Event::Called(Self::of_call(made(id)?, has_greeted))
             }
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => Event::FoundDevice,
+            sys::RDMA_CM_EVENT_ADDR_ERROR if status == -libc::ETIMEDOUT => Event::NoNeighbour,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::FoundRoute,
             sys::RDMA_CM_EVENT_ESTABLISHED => Event::Connected { has_greeted },
             sys::RDMA_CM_EVENT_ADDR_ERROR

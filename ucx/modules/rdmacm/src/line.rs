@@ -18,12 +18,17 @@ use crate::queues::Queues;
 /// How long a closing line waits for the peer's device, which normally answers within microseconds.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// How often a caller repeats the search for its peer, which makes 10 s.
+const SEARCHES: u32 = 40;
+
 pub struct Line {
     pub id: Rc<Id>,
     /// Nothing until the route is known.
     queues: Option<Queues>,
     /// An epoll set of the identifier's events and the completions.
     news: OwnedFd,
+    /// Whom it calls, and how many searches are left.
+    search: Option<(SocketAddr, u32)>,
     is_connected: bool,
     heard: Vec<u8>,
     failure: Option<Errno>,
@@ -35,6 +40,7 @@ impl Line {
             id: Rc::new(id),
             queues: None,
             news: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            search: None,
             is_connected: false,
             heard: Vec::new(),
             failure: None,
@@ -56,7 +62,8 @@ impl Line {
     }
 
     pub fn call(from: SocketAddr, to: SocketAddr) -> io::Result<Self> {
-        let line = Self::new(Id::bound(from)?)?;
+        let mut line = Self::new(Id::bound(from)?)?;
+        line.search = Some((to, SEARCHES));
         line.id.find_device(to)?;
         Ok(line)
     }
@@ -86,6 +93,13 @@ impl Line {
             };
             match event {
                 Event::FoundDevice => self.id.find_route()?,
+                Event::NoNeighbour => match &mut self.search {
+                    Some((peer, left @ 1..)) => {
+                        *left -= 1;
+                        self.id.find_device(*peer)?;
+                    }
+                    _ => return Err(Errno::HOSTUNREACH.into()),
+                },
                 Event::FoundRoute => self.make_queues().and_then(|()| self.id.connect())?,
                 Event::Connected { .. } if self.is_connected => {}
                 Event::Connected { has_greeted: true } => self.is_connected = true,
