@@ -40,6 +40,27 @@ RMA_CASE(put_and_get_in_allocated_memory)
     put_and_get_each_size(ALLOCATED);
 }
 
+RMA_CASE(both_ranks_get_first, .needs_processes = true)
+{
+    enum { SIZE = 100000 };
+    ucp_mem_h own = new_memory(REGISTERED, SIZE);
+    uint8_t *bytes = query_memory(own).address, *copy = blank(SIZE);
+    fill(bytes, SIZE, me.rank);
+    offer_memory(own, PEER);
+    window_t window = reach_memory(EP, PEER);
+    void *request = ucp_get_nbx(EP, copy, SIZE, window.address, window.key, &no_params);
+    /* Neither progresses until both have begun. */
+    tell_number(PEER, 0);
+    hear_number_idle(PEER);
+    OK(await_request(request));
+    verify(copy, SIZE, PEER);
+    BARRIER();
+    ucp_rkey_destroy(window.key);
+    OK(ucp_mem_unmap(me.context, own));
+    free(bytes);
+    discard(copy);
+}
+
 RMA_CASE(a_put_gathers_scattered_data)
 {
     FOR_EACH_ORIGIN(origin) {

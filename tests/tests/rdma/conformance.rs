@@ -94,7 +94,7 @@ groups! {
         "endpoints addresses information callbacks callback_kinds threads";
     streams: &[], "active_messages.a_copied_header_is_free_at_once",
         "active_messages streams stream_endpoints";
-    one_sided: &[], "one_sided.a_fence_orders_a_get_between_two_puts atomics.the_old_calls",
+    one_sided: &[], "one_sided.a_fence_orders_a_get_between_two_puts one_sided.both_ranks_get_first atomics.the_old_calls",
         "memory one_sided atomics scatter_lists protection";
     wakeup: &[], "wakeup_causes.a_sleeping_owner_serves_every_kind_of_operation",
         "wakeup wakeup_causes";

@@ -332,10 +332,12 @@ impl Worker {
         let (mut connection, _) = self.prepare(token, (station, note.place), role)?;
         self.join(&mut connection, note, terms)?;
         connection.stage = Stage::Answering;
-        if let Some(key) = replaced {
-            connection.link()?.lanes = self.connections[key].link()?.lanes;
-        }
+        // The lanes of our own call have carried nothing yet, and may be on other ports.
+        let waiting = replaced.map(|key| self.dissolve_lanes(key));
         let key = self.install(replaced, connection);
+        for (index, piece) in waiting.into_iter().flatten() {
+            self.enqueue(key, index, piece);
+        }
         self.arrivals.push_back(Arrival::Up(key));
         self.greet(key);
         Some(())

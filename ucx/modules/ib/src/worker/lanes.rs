@@ -102,7 +102,7 @@ impl Worker {
     }
 
     /// Puts a piece on a lane, or on an earlier one if that cannot be had.
-    fn enqueue(&mut self, link: Key, index: usize, piece: Piece) {
+    pub(super) fn enqueue(&mut self, link: Key, index: usize, piece: Piece) {
         let Some(lane) = (0..=index).rev().find_map(|index| self.lane(link, index)) else {
             return self.end_piece(piece, Err(Error::NoResource));
         };
@@ -110,6 +110,18 @@ impl Worker {
             waiting.push_back(piece);
         }
         self.list(lane);
+    }
+
+    /// Destroys a link's lanes, and returns their pieces, each with the index of its lane.
+    pub(super) fn dissolve_lanes(&mut self, key: Key) -> Vec<(usize, Piece)> {
+        let link = self.connections[key].link();
+        let lanes = link.map(|link| std::mem::take(&mut link.lanes));
+        let mut pieces = Vec::new();
+        for (index, lane) in lanes.into_iter().flatten().enumerate() {
+            let its = lane.map(|lane| self.remove(lane)).into_iter().flatten();
+            pieces.extend(its.map(|piece| (index, piece)));
+        }
+        pieces
     }
 
     fn lane(&mut self, key: Key, index: usize) -> Option<Key> {
