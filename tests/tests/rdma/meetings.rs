@@ -149,6 +149,19 @@ fn a_listener_without_rdmacm_is_reached_over_tcp() {
 }
 
 #[test]
+fn slow_a_crowd_beyond_the_descriptors_goes_on_to_tcp() {
+    let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
+    let server = [("SERVER", "prlimit --nofile=96")];
+    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &server) {
+        let finished = &outcome.finished;
+        assert!(
+            has_fallen_back(&outcome, "Connection refused"),
+            "{finished}"
+        );
+    }
+}
+
+#[test]
 fn slow_a_host_without_rdma_is_reached_over_tcp() {
     const BEFORE: &str = "ip netns add far &&
         ip link add eth4 type veth peer name eth5 netns far &&

@@ -19,11 +19,12 @@ const FIRST_SEND: usize = MAX_NOTES;
 const PROBE: usize = 2 * MAX_NOTES;
 const LEN: usize = 2 * MAX_NOTES * MAX_NOTE;
 
-/// For a function that returns the error's number. Some providers return -1 and set `errno`.
+/// For a function that returns the error's number. Some providers negate it, and some return -1
+/// and set `errno`.
 fn posted(code: i32) -> io::Result<()> {
     match code {
-        1.. => Err(io::Error::from_raw_os_error(code)),
-        _ => checked(code),
+        0 | -1 => checked(code),
+        _ => Err(io::Error::from_raw_os_error(code.abs())),
     }
 }
 
