@@ -172,6 +172,24 @@ fn a_link_of_datagrams_reads_over_two_ports() {
     }
 }
 
+#[test]
+fn slow_a_lost_arp_request_is_repeated() {
+    // The first request goes nowhere, and so does any that follows within half a second.
+    const SCRIPT: &str = r#"
+        ip neighbour flush all; tc qdisc add dev eth0 root netem loss 100% || exit
+        "${@/rxe0:1/rxe1:1}" --rank 1 --socket /run/meet & second=$!
+        "$@" --rank 0 --socket /run/meet & first=$!
+        while kill -0 $first && [[ $(ip neighbour show dev eth0) != *INCOMPLETE* ]]; do sleep 0.1; done
+        sleep 0.5; tc qdisc del dev eth0 root
+        wait $first && wait $second"#;
+    let ranks = suite("ud_verbs", "truncation.into_a_posted_receive");
+    let mut command = Command::new("bash");
+    command.args(["-c", SCRIPT, "bash"]).args(words_of(&ranks));
+    if let Some(outcome) = run(&command) {
+        assert_carried(&outcome, "ud_verbs", &["rxe0", "rxe1"]);
+    }
+}
+
 /// The ranks are at the two ends of a cable that loses packets, the calls among them.
 #[test]
 fn datagrams_survive_loss() {

@@ -261,11 +261,22 @@ pub struct Path {
 impl Path {
     /// On Ethernet this waits until the kernel has found the next hop, and fails if there is none.
     pub fn new(port: &Arc<Port>, to: &Place) -> io::Result<Arc<Self>> {
-        // SAFETY: the domain is alive, and the attributes are only read.
-        let handle =
-            unsafe { call!(ucx_verbs.ibv_create_ah(port.domain.raw(), &mut port.path_to(to))) };
+        // The kernel waits for one second, which a single lost ARP packet takes.
+        const TRIES: u32 = 4;
+        let mut tries = 1;
+        let handle = loop {
+            // SAFETY: the domain is alive, and the attributes are only read.
+            let handle =
+                unsafe { call!(ucx_verbs.ibv_create_ah(port.domain.raw(), &mut port.path_to(to))) };
+            match Owned::new("find a path", handle) {
+                Err(error) if error.kind() == io::ErrorKind::TimedOut && tries < TRIES => {
+                    tries += 1
+                }
+                outcome => break outcome?,
+            }
+        };
         Ok(Arc::new(Self {
-            handle: Owned::new("find a path", handle)?,
+            handle,
             _port: Arc::clone(port),
         }))
     }
