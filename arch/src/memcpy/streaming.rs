@@ -11,10 +11,6 @@ const ALWAYS_CACHED: usize = 256 << 10;
 
 const ASSUMED_LAST_LEVEL: usize = 32 << 20;
 
-/// Several sequential streams keep more memory requests in flight than one: up to a tenth faster on
-/// Zen 4.
-const STREAMS: usize = 4;
-
 /// Whether to bypass the cache.
 pub fn pays(reader: Reader, len: usize) -> bool {
     len > ALWAYS_CACHED && len > threshold(reader)
@@ -35,11 +31,18 @@ fn threshold(reader: Reader) -> usize {
     }
 }
 
-/// Advances through several equal parts at once. `M` gets only whole lines of the destination.
+/// Advances through `STREAMS` equal parts at once. `M` gets only whole lines of the destination.
+///
+/// Four keep more memory requests in flight than one, and are up to a tenth faster on Zen 4. On
+/// Zen 3 they are half as fast.
 ///
 /// # Safety
 /// As for a [`Mover`]'s methods, and `len` is more than a line.
-pub unsafe extern "C" fn copy<M: Mover>(dst: *mut u8, src: *const u8, len: usize) {
+pub unsafe extern "C" fn copy<M: Mover, const STREAMS: usize>(
+    dst: *mut u8,
+    src: *const u8,
+    len: usize,
+) {
     let head = dst.addr().wrapping_neg() % LINE;
     let part = (len - head) / (STREAMS * BLOCK) * BLOCK;
     let done = head + STREAMS * part;

@@ -17,9 +17,13 @@ use crate::memcpy::{LIBC, Reader, Routine, streaming};
 static AVX2: Routine = Routine::new("avx2", cpu::AVX2, lines::function_for::<Avx2>);
 static AVX512: Routine = Routine::new("avx512", cpu::AVX512F, lines::function_for::<Avx512>);
 static AVX2_STREAM: Routine =
-    Routine::new("avx2-stream", cpu::AVX2, |_| streaming::copy::<Avx2Stream>);
+    Routine::new(
+        "avx2-stream",
+        cpu::AVX2,
+        |_| streaming::copy::<Avx2Stream, 1>,
+    );
 static AVX512_STREAM: Routine = Routine::new("avx512-stream", cpu::AVX512F, |_| {
-    streaming::copy::<Avx512Stream>
+    streaming::copy::<Avx512Stream, 4>
 });
 static REP_MOVSB: Routine = Routine::new("rep-movsb", 0, |_| rep_movsb);
 
