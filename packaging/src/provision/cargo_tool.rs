@@ -1,4 +1,4 @@
-//! Programs from crates.io, kept under the target folder.
+//! Programs from `cargo install`, kept under the target folder.
 
 use std::path::PathBuf;
 

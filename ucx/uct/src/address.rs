@@ -287,7 +287,7 @@ impl Address {
 mod tests {
     use super::*;
 
-    /// `sample()` as release 0.1.0 packed it. Every later release must read these bytes.
+    /// `sample()` in format 1. Every later release must read these bytes.
     const STORED: &str = "\
         5558524101ab54000101efcdab89674523017369787465656e2062797465206b65790700000000000000\
         000000f00000000001000206c0000201a00f031220010db8000000000000000000000001a10fa4c8f5cf";

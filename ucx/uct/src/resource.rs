@@ -94,7 +94,7 @@ impl Devices {
                 return Err(Error::NoDevice);
             }
             tracing::error!(
-                "UCX_TLS={} and UCX_NET_DEVICES={} leave no transport; this library has self, sm and tcp, and `ucx_info -d` lists their devices",
+                "UCX_TLS={} and UCX_NET_DEVICES={} leave no transport; `ucx_info -d` lists the transports and their devices",
                 config.tls,
                 config.net_devices,
             );

@@ -100,7 +100,8 @@ unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
 
 /// Opens memory to peers, or with `UCP_MEM_MAP_ALLOCATE` allocates some of `memory_type`, which
 /// must be one of the context's. Peers on this host reach allocated host memory by themselves, and
-/// their GPUs reach a GPU's; all other access waits for the worker to be progressed.
+/// their GPUs reach a GPU's; an RDMA adapter reaches what it has registered. All other access waits
+/// for the worker to be progressed.
 ///
 /// With `exported_memh_buffer` it maps another process's memory instead. That keeps the addresses of
 /// its exporter, which any operation accepts as its buffer if `param->memh` is the new handle.

@@ -183,7 +183,7 @@ impl RemoteKey {
 mod tests {
     use super::*;
 
-    /// A key as release 0.1.0 packed it. Every later release must read these bytes.
+    /// A key of format 1. Every later release must read these bytes.
     const STORED: &[u8] =
         b"UXK\x01\x08\x07\x06\x05\x04\x03\x02\x01\x00\x10\0\0\0\x7f\0\0\x00\x01\0\0\0\0\0\0";
     /// The same with a checksum, and with the sharing of the test below.

@@ -84,8 +84,8 @@ settings! {
     WARN_INVALID_CONFIG, warn_invalid_config: bool = "y";
 
     /// The transports to use, in any order: self, posix (shared memory), cma (single
-    /// copy on top of posix), tcp, rc and ud. sm and shm mean posix,cma; mm and sysv mean posix;
-    /// ib means rc,ud.
+    /// copy on top of posix), tcp, rc, ud, cuda and rocm. sm and shm mean posix,cma; mm and sysv
+    /// mean posix; ib means rc,ud.
     TLS, tls: Transports = "all";
 
     /// The network interfaces and RDMA ports to use, such as eth0 and mlx5_0:1, in any order.
