@@ -178,7 +178,9 @@ impl Inbox {
                     arriving_on: Some(link),
                     taker: None,
                 });
-                self.keep(link, tag, OtherArrival::Long { key, len }.into());
+                self.add_to_backlog(link, len);
+                self.unexpected
+                    .push(tag, OtherArrival::Long { key, len }.into());
                 Destination::Assembly(key)
             }
         };

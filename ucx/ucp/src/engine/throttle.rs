@@ -52,10 +52,19 @@ impl Backlog {
         }
     }
 
-    /// Whether a good part of it has come from this link after that was told to hold back.
     fn is_flooded_by(&self, link: LinkId) -> bool {
-        (self.throttled.iter()).any(|&(other, since)| other == link && since > self.bytes / 8)
+        floods(link, &self.throttled, self.bytes)
     }
+}
+
+/// Whether a good part of `bytes` has come from links after they were told to hold back, and `link`
+/// has had its share in that.
+fn floods<Link: PartialEq>(link: Link, throttled: &[(Link, usize)], bytes: usize) -> bool {
+    let added = throttled.iter().map(|&(_, since)| since);
+    let total = added.fold(0, usize::saturating_add);
+    let has_its_share =
+        |(other, since): &(Link, usize)| *other == link && *since >= total / (2 * throttled.len());
+    total > bytes / 8 && throttled.iter().any(has_its_share)
 }
 
 fn throttle(stream: Option<Party>, is_on: bool) -> Header {
@@ -216,5 +225,21 @@ impl Engine {
             what: Awaited::Reader(name),
         });
         self.add_share(group)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::floods;
+
+    #[test]
+    fn a_flood_counts_however_many_links_share_it() {
+        for count in [1, 8, 100] {
+            let mut throttled = Vec::from_iter((0..count).map(|link| (link, 6400 / count)));
+            throttled.push((count, 1));
+            assert!((0..count).all(|link| floods(link, &throttled, 12_800)));
+            assert!(!floods(count, &throttled, 12_800), "a bystander");
+            assert!(!floods(0, &throttled, 64_000), "a small part");
+        }
     }
 }
