@@ -162,6 +162,29 @@ fn slow_a_crowd_beyond_the_descriptors_goes_on_to_tcp() {
 }
 
 #[test]
+fn slow_a_crowded_client_calls_by_tcp() {
+    let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
+    let script = [
+        ("BEFORE", "ulimit -Sn 96"),
+        ("SERVER", "prlimit --nofile=1024"),
+    ];
+    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &script) {
+        let finished = &outcome.finished;
+        assert!(!finished.stdout.contains(NO_TCP), "{finished}");
+    }
+}
+
+#[test]
+fn slow_a_crowd_with_no_other_way_is_let_in() {
+    let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
+    ranks.env(PRIORITY, "rdmacm");
+    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &[("BEFORE", "ulimit -Sn 160")]) {
+        assert_met_over_rdmacm(&outcome);
+        assert_no_tcp(&outcome);
+    }
+}
+
+#[test]
 fn slow_a_host_without_rdma_is_reached_over_tcp() {
     const BEFORE: &str = "ip netns add far &&
         ip link add eth4 type veth peer name eth5 netns far &&

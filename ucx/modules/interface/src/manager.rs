@@ -78,8 +78,8 @@ pub struct Manager {
     /// Makes a listener. `ENODEV` says that the address is not that of a fit device.
     pub listen: extern "C" fn(at: &Place, listener: &mut Opened) -> c_int,
     /// Takes a listener's next call. Another error than `EAGAIN` concerns only that caller, who has
-    /// been turned away: `EPROTO` if it is another kind of program.
-    pub accept: unsafe extern "C" fn(listener: Handle, line: &mut Opened) -> c_int,
+    /// been turned away: `EPROTO` if it is another kind of program. Without `has_room`, all are.
+    pub accept: unsafe extern "C" fn(listener: Handle, has_room: bool, line: &mut Opened) -> c_int,
     /// Frees a listener. Its lines go on.
     pub close_listener: unsafe extern "C" fn(listener: Handle),
     /// Starts to call a listener. `send` tells the outcome.

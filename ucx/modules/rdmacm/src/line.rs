@@ -6,14 +6,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 
 use crate::id::{Event, Id};
 use crate::queues::Queues;
@@ -23,14 +20,6 @@ const LINGER: Duration = Duration::from_secs(2);
 
 /// How often a caller repeats the search for its peer, which makes 10 s.
 const SEARCHES: u32 = 40;
-
-static OPEN_LINES: AtomicU64 = AtomicU64::new(0);
-
-/// Whether the lines, with four descriptors each, hold a quarter of those that the process may have.
-fn is_crowded() -> bool {
-    let limit = getrlimit(Resource::Nofile).current;
-    limit.is_some_and(|limit| OPEN_LINES.load(Relaxed) >= limit / 16)
-}
 
 pub struct Line {
     pub id: Rc<Id>,
@@ -56,7 +45,6 @@ impl Line {
             heard: Vec::new(),
             failure: None,
         };
-        OPEN_LINES.fetch_add(1, Relaxed);
         line.watch(&*line.id)?;
         Ok(line)
     }
@@ -81,11 +69,11 @@ impl Line {
     }
 
     /// Takes a listener's next call.
-    pub fn answer(listener: &Id) -> io::Result<Self> {
+    pub fn answer(listener: &Id, has_room: bool) -> io::Result<Self> {
         let mut line = loop {
             match listener.next_event()? {
                 // Dropping it refuses the call, and the caller goes on to TCP.
-                Event::Called(_) if is_crowded() => tracing::debug!("too many callers at once"),
+                Event::Called(_) if !has_room => tracing::debug!("too many callers at once"),
                 Event::Called(id) => break Self::new(id?)?,
                 Event::Failed(error) => tracing::warn!("a listener has lost rdmacm: {error}"),
                 _ => {}
@@ -182,12 +170,6 @@ impl Line {
             };
             let _ = rustix::event::poll(&mut [PollFd::new(&self.news, PollFlags::IN)], Some(&left));
         }
-    }
-}
-
-impl Drop for Line {
-    fn drop(&mut self) {
-        OPEN_LINES.fetch_sub(1, Relaxed);
     }
 }
 

@@ -86,12 +86,11 @@ extern "C" fn listen(at: &Place, listener: &mut Opened) -> c_int {
     })
 }
 
-unsafe extern "C" fn accept(listener: Handle, line: &mut Opened) -> c_int {
+unsafe extern "C" fn accept(listener: Handle, has_room: bool, line: &mut Opened) -> c_int {
     guarded(|| {
         // SAFETY: the core passes an open listener.
-        *line = hand_over(Line::answer(unsafe { at::<Id>(listener) })?, |line| {
-            &line.id
-        });
+        let listener = unsafe { at::<Id>(listener) };
+        *line = hand_over(Line::answer(listener, has_room)?, |line| &line.id);
         Ok(())
     })
 }

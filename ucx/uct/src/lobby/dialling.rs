@@ -11,7 +11,7 @@ use ucx_ucs::Result;
 
 use super::line::Line;
 use super::note::Note;
-use super::rdmacm::Connection;
+use super::rdmacm::{self, Connection};
 use super::ways::Way;
 use super::{Lobby, Meeting, Stage, bound_socket, calling_socket, refusal_by};
 use crate::address::Address;
@@ -52,6 +52,9 @@ impl Lobby {
             true => (Way::Tcp, None),
             false => self.ways.at(to.ip()),
         };
+        if matches!(next_way, Some(Way::Tcp)) && rdmacm::is_crowded() {
+            (way, next_way) = (Way::Tcp, None);
+        }
         let (line, started) = loop {
             if let Way::Tcp = way {
                 let socket = calling_socket(from, to)?;

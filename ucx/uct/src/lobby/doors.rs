@@ -88,7 +88,8 @@ impl Doors {
             return Some(Ok(Line::new(listener.accept()?, None)));
         }
         let (_, listener) = self.rdmacm.as_mut().filter(|it| it.0.raw() == fd)?;
-        match listener.accept().map(Line::of_rdmacm) {
+        let has_room = self.tcp.is_none() || !rdmacm::is_crowded();
+        match listener.accept(has_room).map(Line::of_rdmacm) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
             line => Some(line.and_then(|line| line.watch(&self.poller))),
         }

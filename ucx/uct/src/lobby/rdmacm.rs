@@ -5,9 +5,12 @@
 use std::ffi::c_int;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
 use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
 use ucx_module::Manager;
 use ucx_module::manager::Opened;
 use ucx_module::transport::Handle;
@@ -17,6 +20,15 @@ use super::note::Malformed;
 use crate::module::RDMACM;
 use crate::sys::fork::Withheld;
 use crate::sys::interfaces;
+
+static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
+
+/// Whether the lines, with four descriptors each, hold a quarter of those that the process may have.
+/// TCP needs only one.
+pub(super) fn is_crowded() -> bool {
+    let limit = getrlimit(Resource::Nofile).current;
+    limit.is_some_and(|limit| CONNECTIONS.load(Relaxed) >= limit / 16)
+}
 
 /// False if the call would have had to wait.
 fn is_done(errno: c_int) -> io::Result<bool> {
@@ -101,11 +113,13 @@ impl Listener {
         self.0.opened.local.into()
     }
 
-    /// Fails with `WouldBlock` if nobody is calling.
-    pub(super) fn accept(&mut self) -> io::Result<(Connection, OwnedFd)> {
+    /// Fails with `WouldBlock` if nobody is calling. Without `has_room`, callers are refused.
+    pub(super) fn accept(&mut self, has_room: bool) -> io::Result<(Connection, OwnedFd)> {
         let (table, handle) = (self.0.table, self.0.opened.handle);
         // SAFETY: the listener is open.
-        Connection::open(table, |opened| unsafe { (table.accept)(handle, opened) })
+        Connection::open(table, |opened| unsafe {
+            (table.accept)(handle, has_room, opened)
+        })
     }
 }
 
@@ -118,6 +132,7 @@ impl Connection {
         open: impl FnOnce(&mut Opened) -> c_int,
     ) -> io::Result<(Self, OwnedFd)> {
         let (object, descriptor) = Object::open(table, table.close_line, open)?;
+        CONNECTIONS.fetch_add(1, Relaxed);
         Ok((Self(Box::new(object)), descriptor))
     }
 
@@ -156,6 +171,12 @@ impl Connection {
     pub(super) fn probe(&mut self) {
         // SAFETY: the line is open.
         unsafe { (self.0.table.probe)(self.0.opened.handle) };
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        CONNECTIONS.fetch_sub(1, Relaxed);
     }
 }
 
