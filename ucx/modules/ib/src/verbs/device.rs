@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ucx_rdma_sys::{self as sys, call};
 use ucx_ucs::config::Config;
 
-use super::{Owned, checked};
+use super::{Owned, checked, with_next_hop};
 use crate::addressing::{self, Gid, Layer};
 use crate::wire::Place;
 
@@ -261,20 +261,12 @@ pub struct Path {
 impl Path {
     /// On Ethernet this waits until the kernel has found the next hop, and fails if there is none.
     pub fn new(port: &Arc<Port>, to: &Place) -> io::Result<Arc<Self>> {
-        // The kernel waits for one second, which a single lost ARP packet takes.
-        const TRIES: u32 = 4;
-        let mut tries = 1;
-        let handle = loop {
+        let handle = with_next_hop(|| {
             // SAFETY: the domain is alive, and the attributes are only read.
             let handle =
                 unsafe { call!(ucx_verbs.ibv_create_ah(port.domain.raw(), &mut port.path_to(to))) };
-            match Owned::new("find a path", handle) {
-                Err(error) if error.kind() == io::ErrorKind::TimedOut && tries < TRIES => {
-                    tries += 1
-                }
-                outcome => break outcome?,
-            }
-        };
+            Owned::new("find a path", handle)
+        })?;
         Ok(Arc::new(Self {
             handle,
             _port: Arc::clone(port),

@@ -61,6 +61,19 @@ fn checked(what: &str, code: c_int) -> io::Result<()> {
     }
 }
 
+/// For a call that makes the kernel look for the next hop on Ethernet. It gives up after one
+/// second, which a single lost ARP packet takes.
+fn with_next_hop<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    const TRIES: u32 = 4;
+    for _ in 1..TRIES {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {}
+            outcome => return outcome,
+        }
+    }
+    call()
+}
+
 /// Queues are pinned memory too, so any call can run into the limit on that.
 fn explained(what: &str, error: io::Error) -> io::Error {
     let may_be_limit = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM));
@@ -70,4 +83,26 @@ fn explained(what: &str, error: io::Error) -> io::Error {
     });
     let text = format!("cannot {what}: {error}{}", remedy.unwrap_or_default());
     io::Error::new(error.kind(), text)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::ErrorKind::{InvalidInput, TimedOut};
+
+    use super::with_next_hop;
+
+    #[test]
+    fn only_a_time_out_is_tried_again_and_not_for_ever() {
+        let tries_of = |failures, kind: std::io::ErrorKind| {
+            let mut tries = 0;
+            let outcome = with_next_hop(|| {
+                tries += 1;
+                (tries > failures).then_some(()).ok_or(kind.into())
+            });
+            (tries, outcome.is_ok())
+        };
+        assert_eq!(tries_of(1, TimedOut), (2, true));
+        assert_eq!(tries_of(9, TimedOut), (4, false));
+        assert_eq!(tries_of(1, InvalidInput), (1, false));
+    }
 }

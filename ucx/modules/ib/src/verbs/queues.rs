@@ -6,7 +6,7 @@ use std::{io, ptr};
 use ucx_rdma_sys::{self as sys, call};
 use ucx_ucs::config::Config;
 
-use super::{Buffers, CompletionQueue, Owned, Path, Port, Segment, checked};
+use super::{Buffers, CompletionQueue, Owned, Path, Port, Segment, checked, with_next_hop};
 use crate::wire::Place;
 
 /// Datagrams with another key are dropped. One with the top bit set would need privileges.
@@ -259,7 +259,7 @@ impl QueuePair {
             | sys::IBV_QP_RETRY_CNT
             | sys::IBV_QP_RNR_RETRY
             | sys::IBV_QP_TIMEOUT;
-        self.enter(sys::IBV_QPS_RTR, to_receive, values)?;
+        with_next_hop(|| self.enter(sys::IBV_QPS_RTR, to_receive, values))?;
         self.enter(sys::IBV_QPS_RTS, to_send, values)
     }
 

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use ucx_module::transport::MAX_MESSAGE;
@@ -33,6 +34,9 @@ const NOTE_DEPTHS: [u32; 2] = [64, 256];
 const SIGNALS: u32 = 512;
 /// The same for unsignalled ones, each of which has a completion too if its queue pair fails.
 const SILENCES: u32 = 2048;
+/// How long a port that was not found is not looked for again. A search blocks the worker for
+/// seconds, and each repeated call from that port would start another.
+const MISSING_FOR: Duration = Duration::from_secs(15);
 
 /// The sizes of the queues.
 #[derive(Clone, Copy)]
@@ -175,6 +179,7 @@ pub struct Station {
     /// The link of each queue pair that takes messages.
     pub links: FxHashMap<u32, Key>,
     paths: FxHashMap<([u8; 16], u16), Arc<Path>>,
+    missing_since: FxHashMap<([u8; 16], u16), Instant>,
     pub completions: Arc<CompletionQueue>,
 }
 
@@ -200,6 +205,7 @@ impl Station {
             silences_left: SILENCES,
             links: FxHashMap::default(),
             paths: FxHashMap::default(),
+            missing_since: FxHashMap::default(),
             completions,
         })
     }
@@ -213,10 +219,22 @@ impl Station {
 
     pub fn path_to(&mut self, place: &Place) -> io::Result<Arc<Path>> {
         let address = (place.gid, place.lid);
-        if !self.paths.contains_key(&address) {
-            self.paths.insert(address, Path::new(&self.port, place)?);
+        if let Some(path) = self.paths.get(&address) {
+            return Ok(Arc::clone(path));
         }
-        Ok(Arc::clone(&self.paths[&address]))
+        self.missing_since
+            .retain(|_, since| since.elapsed() < MISSING_FOR);
+        if self.missing_since.contains_key(&address) {
+            let cause = "cannot find a path: the search has just timed out";
+            return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
+        }
+        let path = Path::new(&self.port, place).inspect_err(|error| {
+            if error.kind() == io::ErrorKind::TimedOut {
+                self.missing_since.insert(address, Instant::now());
+            }
+        })?;
+        self.paths.insert(address, Arc::clone(&path));
+        Ok(path)
     }
 
     pub fn need_datagrams(&mut self) -> io::Result<&Mailbox> {
