@@ -162,14 +162,16 @@ pub fn lock(folder: &Path) -> Result<FolderLock> {
     create_dir(folder.parent().context("cannot lock the root folder")?)?;
     let mut path = folder.as_os_str().to_owned();
     path.push(".lock");
-    let context = || format!("cannot lock {}", folder.display());
-    let file = File::create(path).with_context(context)?;
+    File::create(path)
+        .and_then(|file| lock_open(file, &format!("in {}", folder.display())))
+        .with_context(|| format!("cannot lock {}", folder.display()))
+}
+
+/// The same for a file or folder that is open. `which` completes "waiting for another run ...".
+pub fn lock_open(file: File, which: &str) -> std::io::Result<FolderLock> {
     if flock(&file, FlockOperation::NonBlockingLockExclusive).is_err() {
-        crate::process::step(
-            "Waiting",
-            format!("for another run in {}", folder.display()),
-        );
-        flock(&file, FlockOperation::LockExclusive).with_context(context)?;
+        crate::process::step("Waiting", format!("for another run {which}"));
+        flock(&file, FlockOperation::LockExclusive)?;
     }
     Ok(FolderLock { _file: file })
 }

@@ -1,5 +1,6 @@
 //! The distribution's packages.
 
+use std::fs::File;
 use std::io::{IsTerminal, stdin};
 use std::process::Command;
 
@@ -85,6 +86,8 @@ impl Family {
                 "-qy",
                 "--no-install-recommends",
                 "--no-remove",
+                // Something else may be running it, such as the daily upgrade.
+                "-oDPkg::Lock::Timeout=600",
             ],
             Self::Fedora => &["dnf", "install", "-y"],
             Self::Suse => &["zypper", "--non-interactive", "install", "--no-recommends"],
@@ -113,8 +116,11 @@ impl Family {
 }
 
 /// A package manager refuses to run beside itself. The turn lasts until the result is dropped.
-pub fn await_turn(workspace: &Workspace) -> Result<files::FolderLock> {
-    files::lock(&workspace.scratch("system-packages"))
+///
+/// Every checkout and user shares that manager, so the lock is on a folder that they all can open.
+pub fn await_turn() -> Option<files::FolderLock> {
+    let databases = File::open("/var/lib").ok()?;
+    files::lock_open(databases, "that installs packages").ok()
 }
 
 /// Installs those of `packages` that are missing, after listing them.
@@ -122,6 +128,8 @@ pub fn await_turn(workspace: &Workspace) -> Result<files::FolderLock> {
 /// `purpose` completes the sentence "packages are needed to ...". Unless the user is root or gave
 /// `--yes`, this asks at a terminal and fails elsewhere.
 pub fn ensure_installed(workspace: &Workspace, purpose: &str, packages: &[Package]) -> Result<()> {
+    // First, since a program that another run is installing appears before it works.
+    let _turn = await_turn();
     let wanted: Vec<_> = packages
         .iter()
         .filter(|package| package.program.and_then(find_program).is_none())
@@ -136,7 +144,6 @@ pub fn ensure_installed(workspace: &Workspace, purpose: &str, packages: &[Packag
             names.join(" ")
         );
     };
-    let _turn = await_turn(workspace)?;
     let mut missing = Vec::new();
     for package in wanted {
         let name = family.name(package);

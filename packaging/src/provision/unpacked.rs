@@ -8,16 +8,10 @@ use anyhow::Result;
 use super::system;
 use crate::files;
 use crate::process::Run;
-use crate::workspace::Workspace;
 
 /// Unpacks `package` with whatever it needs and this machine lacks, and those that `alone` names
 /// without what they need.
-pub fn unpack(
-    workspace: &Workspace,
-    folder: &Path,
-    package: &str,
-    alone: impl Fn() -> Result<Vec<String>>,
-) -> Result<()> {
+pub fn unpack(folder: &Path, package: &str, alone: impl Fn() -> Result<Vec<String>>) -> Result<()> {
     let archives = tempfile::tempdir()?;
     files::create_dir(&archives.path().join("partial"))?;
     let apt_get = |verb| {
@@ -35,7 +29,7 @@ pub fn unpack(
         apt_get("install").args(flags).arg(package).read()
     };
     // In the middle of an installation, apt would find the system's dependencies unmet.
-    let turn = system::await_turn(workspace)?;
+    let turn = system::await_turn();
     // The lists may be missing, or name a package that has been replaced.
     download().or_else(|_| {
         apt_get("update").succeeds();

@@ -67,7 +67,7 @@ fn hip_5(toolchain: &Toolchain) -> Result<PathBuf> {
     files::make_once(&folder, PACKAGE, || {
         provision::ensure_may_fetch(PACKAGE)?;
         step("Fetching", PACKAGE);
-        provision::unpack(workspace, &folder, PACKAGE, || Ok(Vec::new()))
+        provision::unpack(&folder, PACKAGE, || Ok(Vec::new()))
     })?;
     Ok(folder.join(format!("usr/lib/{}-linux-gnu", toolchain.arch.name)))
 }

@@ -51,7 +51,7 @@ fn kit(workspace: &Workspace) -> Result<PathBuf> {
         provision::ensure_may_fetch("a kernel and QEMU")?;
         step("Fetching", "a kernel and QEMU, for the RDMA guest");
         let others = || Ok(vec![kernel()?, "busybox-static".to_owned()]);
-        provision::unpack(workspace, &folder, EMULATOR, others)?;
+        provision::unpack(&folder, EMULATOR, others)?;
         ensure!(folder.join("boot").is_dir(), "the package has no kernel");
         Ok(())
     })?;
