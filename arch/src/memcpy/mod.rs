@@ -61,6 +61,14 @@ pub unsafe fn copy_for(reader: Reader, dst: *mut u8, src: *const u8, len: usize)
     }
 }
 
+/// Whether the kernel is known to copy as fast as [`copy`], though it uses no vector registers.
+pub fn kernel_copies_as_fast() -> bool {
+    #[cfg(backend = "x86_64")]
+    return backend::copy::has_fast_strings();
+    #[cfg(not(backend = "x86_64"))]
+    false
+}
+
 /// Copies a length in the size class that it was chosen for, under the contract of [`copy_for`].
 pub(crate) type CopyFn = unsafe extern "C" fn(dst: *mut u8, src: *const u8, len: usize);
 

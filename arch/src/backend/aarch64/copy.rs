@@ -13,7 +13,8 @@ use crate::memcpy::lines::{self, Mover};
 use crate::memcpy::{Reader, Routine, streaming};
 
 static NEON: Routine = Routine::new("neon", 0, lines::function_for::<Neon>);
-static NEON_STREAM: Routine = Routine::new("neon-stream", 0, |_| streaming::copy::<NeonStream, 4>);
+static NEON_STREAM: Routine =
+    Routine::new("neon-stream", 0, |_| streaming::copy::<NeonStream, 4, 0>);
 static SVE: Routine = Routine::new("sve", cpu::SVE, |_| sve);
 
 pub static ROUTINES: &[&Routine] = &[&NEON, &NEON_STREAM, &SVE];

@@ -16,22 +16,26 @@ use crate::memcpy::{LIBC, Reader, Routine, streaming};
 
 static AVX2: Routine = Routine::new("avx2", cpu::AVX2, lines::function_for::<Avx2>);
 static AVX512: Routine = Routine::new("avx512", cpu::AVX512F, lines::function_for::<Avx512>);
-static AVX2_STREAM: Routine =
-    Routine::new(
-        "avx2-stream",
-        cpu::AVX2,
-        |_| streaming::copy::<Avx2Stream, 1>,
-    );
-static AVX512_STREAM: Routine = Routine::new("avx512-stream", cpu::AVX512F, |_| {
-    streaming::copy::<Avx512Stream, 4>
+static AVX2_STREAM: Routine = Routine::new("avx2-stream", cpu::AVX2, |_| {
+    streaming::copy::<Avx2Stream, 1, 0>
 });
+static AVX512_STREAM: Routine =
+    Routine::new("avx512-stream", cpu::AVX512F, |_| match has(cpu::INTEL) {
+        true => streaming::copy::<Avx512Stream, 4, 512>,
+        false => streaming::copy::<Avx512Stream, 4, 0>,
+    });
 static REP_MOVSB: Routine = Routine::new("rep-movsb", 0, |_| rep_movsb);
 
 pub static ROUTINES: &[&Routine] = &[&AVX2, &AVX512, &AVX2_STREAM, &AVX512_STREAM, &REP_MOVSB];
 
-/// Where `rep movsb` has paid back its start-up on Intel's cores. On Zen 4 it is no faster than
-/// vectors, and 15 times slower when the destination is a few bytes ahead of the source in a page.
-const REP_MOVSB_ABOVE: usize = 4096;
+/// Where `rep movsb` has paid back its start-up, with FSRM and without.
+const REP_MOVSB_ABOVE: [usize; 2] = [2048, 4096];
+
+/// Whether `rep movsb` beats vectors. On Zen 4 it does not, and is 15 times slower when the
+/// destination is a few bytes ahead of the source in a page.
+pub fn has_fast_strings() -> bool {
+    has(cpu::ERMS | cpu::INTEL)
+}
 
 /// Zen 4 moves 32 bytes a cycle with either width, and pays more for an unaligned load of 64. Past
 /// this length that outweighs AVX-512's fewer instructions.
@@ -47,7 +51,7 @@ pub fn choose(reader: Reader, len: usize) -> &'static Routine {
     };
     if streaming::pays(reader, len) {
         streamed
-    } else if len > REP_MOVSB_ABOVE && has(cpu::ERMS | cpu::INTEL) {
+    } else if len > REP_MOVSB_ABOVE[usize::from(!has(cpu::FSRM))] && has_fast_strings() {
         &REP_MOVSB
     } else if len > AMD_AVX2_ABOVE && has(cpu::AVX2) && !has(cpu::INTEL) {
         &AVX2
