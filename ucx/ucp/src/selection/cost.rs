@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use ucx_arch::memcpy::kernel_copies_as_fast;
 use ucx_uct::{Cost, Profile, ResourceKind};
 
 /// How long, in nanoseconds, an offer is expected to wait for its receive. Other processes are
 /// rarely in step; a worker's own receive comes within a few calls.
 const RECEIVER_DELAY: f64 = 17_000.0;
 const OWN_DELAY: f64 = 1000.0;
+/// The first is fitted to cores on which a read by the kernel is slow. This is for the others.
+const QUICK_READER_DELAY: f64 = 4000.0;
 
 /// The kinds of message that have two protocols to choose from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +86,9 @@ impl Line {
         let transfer = Self::from(route.direct.map_or(route.messages, |(_, cost)| cost));
         let delay = match route.kind {
             ResourceKind::Loopback => OWN_DELAY,
+            ResourceKind::IntraNode if route.direct.is_some() && kernel_copies_as_fast() => {
+                QUICK_READER_DELAY
+            }
             _ => RECEIVER_DELAY,
         };
         Self {
