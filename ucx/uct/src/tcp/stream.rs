@@ -19,6 +19,11 @@ const BURST_GAP: Duration = Duration::from_micros(50);
 /// How much to read past the end of bulk data. It is little, as more bulk is likely to follow,
 /// and whatever is read ahead has to be copied again.
 const LOOK_AHEAD: usize = 1024;
+/// A burst of bulk data is written in slices that fill two of the kernel's segments. That is a
+/// fifth faster than long calls, which hold the socket. A lone message would be a tenth slower.
+const SLICE: usize = 124 * 1024;
+/// Up to this much is written in one call, rather than leave a short slice.
+const UNSLICED: usize = 256 * 1024;
 
 #[derive(Debug)]
 pub(crate) struct Stream {
@@ -37,6 +42,8 @@ pub(crate) struct Stream {
     pub(crate) is_broken: bool,
     /// The poll during which a message last went out at once, and when.
     last_direct: Option<(u64, Instant)>,
+    /// When bulk data was last written.
+    last_bulk: Option<Instant>,
     decoder: Decoder,
     /// The start of a frame whose end has not arrived.
     partial: Vec<u8>,
@@ -53,6 +60,7 @@ impl Stream {
             is_congested: false,
             is_broken: false,
             last_direct: None,
+            last_bulk: None,
             decoder: Decoder::default(),
             partial: Vec::new(),
         }
@@ -122,15 +130,32 @@ impl Stream {
         sent
     }
 
-    /// Writes the outbox and the start of `data` in one call, without copying `data`.
+    /// Writes the outbox and as much of `data` as the kernel takes, without copying `data`.
     pub(crate) fn send_bulk(&mut self, data: Span<'_>) -> usize {
         if self.bulk_owed == 0 {
             self.bulk_owed = data.len().min(MAX_BULK_FRAME);
             self.outbox.extend(frame::header(BULK_KIND, self.bulk_owed));
         }
-        let taken = self.write(data.take(self.bulk_owed));
-        self.bulk_owed -= taken;
-        taken
+        let mut rest = data.take(self.bulk_owed);
+        let offered = rest.len();
+        let is_burst = self.is_congested
+            || self
+                .last_bulk
+                .is_some_and(|time| time.elapsed() < BURST_GAP);
+        loop {
+            let slice = if is_burst && rest.len() > UNSLICED {
+                rest.take(SLICE)
+            } else {
+                rest
+            };
+            let taken = self.write(slice);
+            self.bulk_owed -= taken;
+            rest = rest.skip(taken);
+            if taken < slice.len() || rest.is_empty() {
+                self.last_bulk = Some(Instant::now());
+                return offered - rest.len();
+            }
+        }
     }
 
     pub(crate) fn flush(&mut self) -> Sent {
