@@ -118,6 +118,7 @@ Support for the memory of AMD GPUs in ucx-rs.
 Summary:        The ib module of ucx-rs
 %if %{without prebuilt}
 BuildRequires:  /usr/bin/bindgen
+BuildRequires:  clang-devel
 BuildRequires:  pkgconfig(libibverbs)
 %endif
 Requires:       %{runtime}%{?_isa} = %{version}-%{release}
@@ -138,6 +139,7 @@ Support for InfiniBand and RoCE in ucx-rs.
 Summary:        The rdmacm module of ucx-rs
 %if %{without prebuilt}
 BuildRequires:  /usr/bin/bindgen
+BuildRequires:  clang-devel
 BuildRequires:  pkgconfig(librdmacm)
 %endif
 Requires:       %{runtime}%{?_isa} = %{version}-%{release}

@@ -47,8 +47,10 @@ const INSTALL_PACKAGES: &[Package] = &[
 const ABI_PACKAGES: &[Package] =
     &[Package::by_family("g++", "gcc-c++", "gcc-c++").providing("g++")];
 
-const BINDGEN_PACKAGES: &[Package] =
-    &[Package::by_family("bindgen", "bindgen-cli", "rust-bindgen").providing("bindgen")];
+const BINDGEN_PACKAGES: &[Package] = &[
+    Package::by_family("bindgen", "bindgen-cli", "rust-bindgen").providing("bindgen"),
+    Package::by_family("libclang-dev", "clang-devel", "clang-devel"),
+];
 
 const VALGRIND_PACKAGES: &[Package] = &[Package::named("valgrind").providing("valgrind")];
 

@@ -51,7 +51,9 @@ mod rdma_core {
             .map_err(|error| format!("cannot run bindgen; install it, or set BINDGEN: {error}"))?;
         match translated.success() {
             true => Ok(()),
-            false => Err("bindgen cannot read rdma-core's headers".to_owned()),
+            false => Err("bindgen cannot read rdma-core's headers; \
+                          it needs libclang, from libclang-dev or clang-devel"
+                .to_owned()),
         }
     }
 }
