@@ -168,6 +168,10 @@ settings! {
     /// How many probes may go unanswered before the peer counts as lost.
     TCP_KEEPCNT, tcp_keepcnt: OrAuto<u32> = "auto";
 
+    /// How long sent data may stay unacknowledged before the peer counts as lost; inf leaves
+    /// it to the kernel.
+    TCP_USER_TIMEOUT, tcp_user_timeout: OrAuto<Duration> = "auto";
+
     /// Use bridge interfaces too.
     TCP_BRIDGE_ENABLE, tcp_bridge_enable: bool = "n";
 
