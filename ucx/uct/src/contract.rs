@@ -246,6 +246,8 @@ pub(crate) trait Transport {
         false
     }
 
+    fn enable_keepalive(&mut self, _link: Slot) {}
+
     fn abort(&mut self, link: Slot);
 
     /// Does the work that needs no readiness event, and returns how much there was.

@@ -193,6 +193,9 @@ impl Engine {
             Some(key) => {
                 let state = &mut self.endpoints.states[key];
                 (state.params, state.pair, state.failure) = (params, pair, None);
+                if let Some(path) = state.path.filter(|_| state.params.reports_peer_failure) {
+                    self.network.enable_keepalive(path.link);
+                }
                 key
             }
             None => self.add_endpoint(worker, peer, pair, params),
@@ -259,6 +262,9 @@ impl Engine {
             express_below,
         };
         (state.route, state.path) = (Some(route), Some(path));
+        if state.params.reports_peer_failure {
+            self.network.enable_keepalive(link);
+        }
         if !link.is_provisional() {
             self.announce_protocols(key);
         }

@@ -320,6 +320,12 @@ impl Network {
         rdma.is_some_and(|rdma| rdma.access(link.slot, access, at, token))
     }
 
+    /// Asks that an unreachable peer be reported within seconds, for the rest of the link's life.
+    /// Other links wait out a network outage. The link need not be up yet.
+    pub fn enable_keepalive(&mut self, link: LinkId) {
+        with_transport!([&mut] self, link.carrier, (), |t| t.enable_keepalive(link.slot));
+    }
+
     /// Gives up on a link. A later poll reports it down.
     pub fn abort(&mut self, link: LinkId) {
         with_transport!([&mut] self, link.carrier, (), |t| t.abort(link.slot));
