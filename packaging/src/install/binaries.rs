@@ -20,6 +20,9 @@ use crate::toolchain::{self, Artifact, Toolchain};
 /// installed on a machine without one.
 pub const GPU_DRIVERS: [&str; 2] = ["libcuda.so", "libnvidia-"];
 
+/// For the last crate of a library, whose choice holds for all that it links, in any profile.
+const ABORT_ON_PANIC: [&str; 2] = ["-Cpanic=abort", toolchain::UNWIND_TABLES];
+
 /// The compiled files.
 pub struct Binaries<'a> {
     pub toolchain: &'a Toolchain<'a>,
@@ -47,7 +50,7 @@ impl<'a> Binaries<'a> {
         // The crate does not list this type itself, so that ordinary builds are spared the archive.
         let mut cargo = toolchain.cargo("rustc", recipe.profile);
         cargo.args(["--package=ucx-capi", "--lib", "--crate-type=staticlib"]);
-        let mut artifacts = toolchain::build(&mut cargo)?;
+        let mut artifacts = toolchain::build_with(&mut cargo, &ABORT_ON_PANIC)?;
         for module in &modules {
             let mut cargo = toolchain.cargo("rustc", recipe.profile);
             cargo.args(["--package", &module.package, "--lib", "--crate-type=cdylib"]);
@@ -58,7 +61,8 @@ impl<'a> Binaries<'a> {
                     .map(|name| format!("--features={name}")),
             );
             let soname = format!("-Clink-arg=-Wl,-soname,{}", module.file_name());
-            artifacts.extend(toolchain::build_with(&mut cargo, &["--", &soname])?);
+            let flags = [&ABORT_ON_PANIC[..], &[&soname]].concat();
+            artifacts.extend(toolchain::build_with(&mut cargo, &flags)?);
         }
         let tools = build_tools(toolchain, recipe.profile)?;
         let host_tools = if toolchain.is_native {

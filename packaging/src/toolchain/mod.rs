@@ -19,6 +19,9 @@ use crate::workspace::Workspace;
 /// The Cargo profile of packages, whose binaries must not depend on where they were built.
 pub const PACKAGE_PROFILE: &str = "dist";
 
+/// Before Rust 1.92, code that aborts on a panic has none of the tables that a backtrace needs.
+pub const UNWIND_TABLES: &str = "-Cforce-unwind-tables=yes";
+
 /// Builds for one architecture. Building never runs that architecture's code.
 pub struct Toolchain<'w> {
     /// The sources to build.
@@ -74,14 +77,12 @@ impl<'w> Toolchain<'w> {
     pub fn cargo(&self, subcommand: &str, profile: &str) -> Command {
         let mut command = self.workspace.cargo();
         command.args([subcommand, "--profile", profile]);
-        let mut flags = Vec::new();
+        let mut flags = Vec::from_iter((profile != "dev").then(|| UNWIND_TABLES.to_owned()));
         if profile == PACKAGE_PROFILE {
             flags.extend(self.path_hiding_flags());
             // The few C functions would record their folder in their debugging information.
             let variable = format!("CFLAGS_{}", self.arch.rust.replace('-', "_"));
             command.env(&variable, words(&variable).join(" ") + " -g0");
-        } else if self.is_native {
-            return command;
         }
         flags.extend(
             self.rust_sysroot
@@ -91,6 +92,9 @@ impl<'w> Toolchain<'w> {
         if !flags.is_empty() {
             let flags = [words("RUSTFLAGS"), flags].concat();
             command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        }
+        if self.is_native && profile != PACKAGE_PROFILE {
+            return command;
         }
         // Nothing that we compile holds a date, yet `cc` would build anew whenever this changes.
         command.env_remove("SOURCE_DATE_EPOCH");
@@ -211,11 +215,12 @@ pub fn build(cargo: &mut Command) -> Result<Vec<Artifact>> {
     build_with(cargo, &[])
 }
 
-/// The same, with `last` at the end of the command line, as `cargo rustc` needs.
-pub fn build_with(cargo: &mut Command, last: &[&str]) -> Result<Vec<Artifact>> {
+/// The same, with the `flags` that `cargo rustc` gives to the last crate alone.
+pub fn build_with(cargo: &mut Command, flags: &[&str]) -> Result<Vec<Artifact>> {
     let messages = cargo
         .arg("--message-format=json-render-diagnostics")
-        .args(last)
+        .args(flags.first().map(|_| "--"))
+        .args(flags)
         .stderr(std::process::Stdio::inherit())
         .read()?;
     messages

@@ -90,6 +90,9 @@ fn build(workspace: &Workspace, arch: &Arch, sources: &Path, sysroot: &Path) -> 
             "--target",
             &arch.rust,
         ])
+        // The compiler refuses this runtime unless it was itself built to abort.
+        .args(["-Zprofile-rustflags", "--config"])
+        .arg(r#"profile.release.package.panic_abort.rustflags=["-Cpanic=abort"]"#)
         .args(["--features", "backtrace,panic-unwind", "--manifest-path"])
         .arg(library.join("sysroot/Cargo.toml"))
         .env("CARGO_TARGET_DIR", &work)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ucx_tests::Library;
 
-use crate::interface::{dynamic_symbols, imports};
+use crate::interface::{all_dynamic_symbols, dynamic_symbols, imports};
 
 fn exports(library: &str) -> BTreeSet<String> {
     let path = Library::ours().lib().join(format!("lib{library}.so.0"));
@@ -60,4 +60,18 @@ fn ucm_has_all_its_functions_and_its_one_variable() {
     assert_eq!(exports("ucm"), symbols);
     assert!(symbols.remove("ucm_global_opts"));
     assert_eq!(symbols.len(), 26);
+}
+
+#[test]
+fn no_library_or_module_unwinds_from_a_panic() {
+    let lib = Library::ours().lib();
+    let modules = std::fs::read_dir(lib.join("ucx")).into_iter().flatten();
+    let mut files: Vec<_> = modules.map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.to_string_lossy().ends_with(".so.0"));
+    files.push(lib.join("libucx_rs.so.0"));
+    for file in files {
+        let imports = all_dynamic_symbols(&file, false);
+        assert!(imports.contains("abort"), "{file:?}");
+        assert!(!imports.contains("_Unwind_RaiseException"), "{file:?}");
+    }
 }

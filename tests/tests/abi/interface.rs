@@ -161,6 +161,13 @@ pub fn is_ucx(name: &str) -> bool {
 
 /// The UCX symbols that a shared object defines, or else those that it imports.
 pub fn dynamic_symbols(object: &Path, defined: bool) -> BTreeSet<String> {
+    let mut symbols = all_dynamic_symbols(object, defined);
+    symbols.retain(|name| is_ucx(name));
+    symbols
+}
+
+/// The same, with those that are not UCX's.
+pub fn all_dynamic_symbols(object: &Path, defined: bool) -> BTreeSet<String> {
     let bytes = fs::read(object).unwrap_or_else(|error| panic!("cannot read {object:?}: {error}"));
     let file = ElfBytes::<AnyEndian>::minimal_parse(&bytes).unwrap();
     let (symbols, names) = file.dynamic_symbol_table().unwrap().unwrap();
@@ -168,7 +175,6 @@ pub fn dynamic_symbols(object: &Path, defined: bool) -> BTreeSet<String> {
         .iter()
         .filter(|symbol| symbol.is_undefined() != defined)
         .map(|symbol| names.get(symbol.st_name as usize).unwrap().to_owned())
-        .filter(|name| is_ucx(name))
         .collect()
 }
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use ucx_abi::{ucp_conn_request_h, ucp_listener_conn_handler_t};
 use ucx_ucp::{self as ucp, Call, Caller, ClientHandler, EndpointParams};
@@ -19,7 +19,7 @@ struct Queue(Mutex<VecDeque<ConnectionRequest>>);
 
 impl Queue {
     fn lock(&self) -> MutexGuard<'_, VecDeque<ConnectionRequest>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().unwrap()
     }
 }
 

@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use ucx_abi as abi;
 use ucx_ucp::Poller;
+use ucx_ucs::panic::abort_on_unwind;
 
 use crate::state::State;
 use crate::{Result, Status};
@@ -36,6 +37,8 @@ pub trait Sharing: Sized + 'static {
 
     fn share(state: State) -> Result<Self::Shared>;
 
+    /// Runs `work`, which must not call the application. A panic in it is therefore our bug, and
+    /// aborts: the program must not catch it and go on with a half-changed worker.
     fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T;
 
     /// Progresses once, and if that was idle sleeps until there may be work. It does neither if
@@ -131,7 +134,7 @@ impl Sharing for Single {
     #[inline]
     fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = shared.borrow_mut();
-        let value = work(&mut state);
+        let value = abort_on_unwind(|| work(&mut state));
         if !state.spent.is_empty() {
             let _spent = std::mem::take(&mut state.spent);
             drop(state);
@@ -172,7 +175,7 @@ struct Inner {
 impl Locked {
     /// The application's code never runs under the lock, so its panics cannot poison it.
     fn lock(&self) -> MutexGuard<'_, Inner> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+        self.inner.lock().unwrap()
     }
 }
 
@@ -202,7 +205,7 @@ impl Sharing for Multi {
 
     fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T {
         let mut inner = shared.lock();
-        let value = work(&mut inner.state);
+        let value = abort_on_unwind(|| work(&mut inner.state));
         if let (Some(bell), true, false) = (&shared.bell, inner.has_sleeper, inner.has_rung) {
             inner.has_rung = rustix::io::write(bell, &1u64.to_ne_bytes()).is_ok();
         }
@@ -217,7 +220,7 @@ impl Sharing for Multi {
     ) -> Step {
         let mut inner = shared.lock();
         if inner.has_sleeper {
-            if is_done(&mut inner.state) {
+            if abort_on_unwind(|| is_done(&mut inner.state)) {
                 return Step::Done;
             }
             drop(
@@ -227,7 +230,7 @@ impl Sharing for Multi {
             );
             return Step::Idle;
         }
-        let (step, poller) = step_and_arm(&mut inner.state, is_done);
+        let (step, poller) = abort_on_unwind(|| step_and_arm(&mut inner.state, is_done));
         inner.has_sleeper = poller.is_some();
         unlock(inner);
         if let (Some(poller), Some(bell)) = (poller, &shared.bell) {
@@ -246,5 +249,57 @@ impl Sharing for Multi {
             std::thread::yield_now();
         }
         step
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::panic::{self, AssertUnwindSafe};
+    use std::process::Command;
+
+    use rustix::process::{Resource, Signal, getrlimit, setrlimit};
+
+    use super::*;
+    use crate::{Context, Worker};
+
+    const IN_CHILD: &str = "UCXRS_TEST_CHILD";
+
+    fn panic_inside<M: ThreadMode>() {
+        let mut core = getrlimit(Resource::Core);
+        core.current = Some(0);
+        setrlimit(Resource::Core, core).unwrap();
+        panic::set_hook(Box::new(|panic| eprintln!("own hook: {panic}")));
+        let context = Context::builder().set("TLS", "self").build().unwrap();
+        let worker = Worker::<M>::new(&context).unwrap();
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| M::with(&worker.0, |_| panic!("a bug"))));
+    }
+
+    #[test]
+    fn our_panic_reaches_the_hook_of_the_program_and_cannot_be_caught() {
+        match std::env::var(IN_CHILD).as_deref() {
+            Ok("single") => return panic_inside::<Single>(),
+            Ok(_) => return panic_inside::<Multi>(),
+            Err(_) => {}
+        }
+        let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
+        let program = std::env::current_exe().unwrap();
+        let words: Vec<_> = runner.split_whitespace().chain(program.to_str()).collect();
+        for mode in ["single", "multi"] {
+            let mut child = Command::new(words[0]);
+            child.args(&words[1..]).args(["--nocapture", "our_panic"]);
+            let output = child.env(IN_CHILD, mode).output().unwrap();
+            let stderr = String::from_utf8(output.stderr).unwrap();
+            assert_eq!(
+                output.status.signal(),
+                Some(Signal::ABORT.as_raw()),
+                "{stderr}"
+            );
+            assert!(
+                stderr.contains("own hook: panicked at ucx/api/src/mode.rs"),
+                "{stderr}"
+            );
+            assert!(stderr.contains("is a bug in ucx-rs"), "{stderr}");
+        }
     }
 }

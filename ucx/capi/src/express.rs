@@ -1,8 +1,6 @@
 //! Offers the common case of each short operation to the worker's express calls.
 //!
 //! The general code stays out of line, so that the common case does not pay for its registers.
-//! Nor does it pay for catching panics, which forces every argument through memory: its only
-//! assertions are bounds that it has just checked, and `extern "C"` would abort on one.
 
 use std::ffi::c_void;
 

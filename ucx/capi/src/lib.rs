@@ -10,8 +10,8 @@
 
 mod convert;
 mod express;
-mod guard;
 mod print;
+mod result;
 mod socket_address;
 mod ucm;
 mod ucp;

@@ -8,9 +8,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use clap::error::{ContextKind, ErrorKind};
 
-/// Parses the command line, or exits. `missing` lists upstream's flags that the command lacks,
+/// Starts a command: parses its line, or exits. `missing` lists upstream's flags that it lacks,
 /// with what each is for, so that they are refused by name and not taken for typing mistakes.
 pub fn parse_arguments<T: Parser>(missing: &[(&str, &str)]) -> T {
+    ucx_ucs::panic::install_hook();
     manual::generate_if_asked(T::command);
     T::try_parse().unwrap_or_else(|error| match explain_missing(&error, missing) {
         Some(message) => T::command()

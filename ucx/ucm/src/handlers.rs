@@ -7,7 +7,7 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, RwLock};
 
 use ucx_abi::ucm_event_t;
 use ucx_ucs::{Error, Result};
@@ -61,11 +61,11 @@ static CHANGING: Mutex<()> = Mutex::new(());
 
 impl Slot {
     fn set(&self, entry: Option<(i32, Handler)>) {
-        *self.entry.write().unwrap_or_else(PoisonError::into_inner) = entry;
+        *self.entry.write().unwrap() = entry;
     }
 
     fn holds(&self, handler: &Handler) -> bool {
-        let entry = self.entry.read().unwrap_or_else(PoisonError::into_inner);
+        let entry = self.entry.read().unwrap();
         entry.is_some_and(|(_, held)| held.is(handler))
     }
 }
@@ -74,7 +74,7 @@ pub fn add(events: Events, priority: i32, handler: Handler) -> Result {
     if events == 0 {
         return Ok(());
     }
-    let _changing = CHANGING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _changing = CHANGING.lock().unwrap();
     let free = SLOTS.iter().find(|slot| slot.events.load(SeqCst) == 0);
     let slot = free.ok_or(Error::ExceedsLimit)?;
     slot.set(Some((priority, handler)));
@@ -84,7 +84,7 @@ pub fn add(events: Events, priority: i32, handler: Handler) -> Result {
 }
 
 pub fn remove(events: Events, handler: Handler) {
-    let _changing = CHANGING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _changing = CHANGING.lock().unwrap();
     for slot in SLOTS.iter().filter(|slot| slot.holds(&handler)) {
         if slot.events.fetch_and(!events, SeqCst) & !events == 0 {
             slot.set(None);

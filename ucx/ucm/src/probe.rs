@@ -1,8 +1,8 @@
 //! Finding out by experiment which events really arrive.
 #![allow(unsafe_code)]
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::{io, ptr};
 
 use ucx_abi::{
@@ -26,7 +26,7 @@ pub fn note(event: Events) {
 /// These are libc's functions and not raw system calls, because it is they that are hooked.
 pub fn arriving_events(wanted: Events) -> Result<Events> {
     static PROBING: Mutex<()> = Mutex::new(());
-    let _probing = PROBING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _probing = PROBING.lock().unwrap();
 
     SEEN.store(0, Relaxed);
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Mutex, PoisonError};
 
 use ucx_abi::{UCM_EVENT_VM_UNMAPPED, ucm_event_t};
 use ucx_ucs::rcache::UnmapLog;
@@ -41,7 +41,7 @@ fn subscribe_once() -> bool {
         LOG.record(range.address.addr(), range.size);
     }
     static IS_SUBSCRIBED: Mutex<bool> = Mutex::new(false);
-    let mut is_subscribed = IS_SUBSCRIBED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut is_subscribed = IS_SUBSCRIBED.lock().unwrap();
     // SAFETY: any thread may call `record`, which ignores its argument.
     let handler = unsafe { Handler::new(record, std::ptr::null_mut()) };
     // It goes first, before another handler can change the range.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 #[derive(Debug, Default)]
 struct Shared {
@@ -45,7 +45,7 @@ impl Shared {
         if self.holder.load(Relaxed) == token {
             return Guard(None);
         }
-        let guard = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let guard = self.mutex.lock().unwrap();
         self.holder.store(token, Relaxed);
         Guard(Some((self, guard)))
     }

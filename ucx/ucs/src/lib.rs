@@ -6,6 +6,7 @@ pub mod glob;
 pub mod grid;
 pub mod log;
 pub mod memtype_cache;
+pub mod panic;
 pub mod process;
 pub mod rcache;
 pub mod span;

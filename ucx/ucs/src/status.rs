@@ -147,6 +147,12 @@ pub fn status_of(result: Result) -> i8 {
     result.map_or_else(Error::code, |()| 0)
 }
 
+/// Runs the body of a C function that returns a status, so that the body can use `?`.
+#[inline(always)]
+pub fn status(body: impl FnOnce() -> Result) -> i8 {
+    status_of(body())
+}
+
 /// The result that a C status stands for. `UCS_INPROGRESS` counts as success.
 pub fn result_of(status: i8) -> Result {
     if status >= 0 {

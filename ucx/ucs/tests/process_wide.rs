@@ -29,12 +29,16 @@ fn child(test: &str, body: fn()) -> Option<Command> {
     Some(command)
 }
 
-fn crash() {
+fn forbid_core_files() {
     let no_core = Rlimit {
         current: Some(0),
         maximum: Some(0),
     };
     setrlimit(Resource::Core, no_core).unwrap();
+}
+
+fn crash() {
+    forbid_core_files();
     std::process::abort();
 }
 
@@ -121,4 +125,21 @@ fn a_frozen_process_waits() {
     child.kill().unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGKILL));
     assert!(is_advised);
+}
+
+#[test]
+fn a_panic_is_reported_as_our_bug_and_aborts() {
+    let Some(mut child) = child("a_panic_is_reported_as_our_bug_and_aborts", || {
+        forbid_core_files();
+        ucx_ucs::panic::install_hook();
+        let _ = std::panic::catch_unwind(|| panic!("the reason"));
+    }) else {
+        return;
+    };
+    let output = child.arg("--nocapture").output().unwrap();
+    assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+    let log = String::from_utf8(output.stderr).unwrap();
+    for part in [file!(), "the reason", "a bug in ucx-rs", "Please report"] {
+        assert!(log.contains(part), "{log}");
+    }
 }

@@ -6,17 +6,11 @@ mod options;
 
 use std::ffi::{c_int, c_void};
 
-use ucx_abi::{UCS_ERR_IO_ERROR, UCS_OK, ucm_event_callback_t, ucs_status_t};
+use ucx_abi::{ucm_event_callback_t, ucs_status_t};
 use ucx_ucm::Handler;
-use ucx_ucs::{Error, Result};
+use ucx_ucs::Error;
 
-use crate::guard::catch;
-
-fn status_of(operation: impl FnOnce() -> Result) -> ucs_status_t {
-    catch(UCS_ERR_IO_ERROR, || {
-        operation().map_or_else(Error::code, |()| UCS_OK)
-    })
-}
+use crate::result::status;
 
 /// Calls `cb` with `arg` on each of `events`. Handlers of lower `priority` run first, and those of
 /// negative priority before the call itself: they may change its arguments, or supply its result.
@@ -34,7 +28,7 @@ pub unsafe extern "C" fn ucm_set_event_handler(
     cb: ucm_event_callback_t,
     arg: *mut c_void,
 ) -> ucs_status_t {
-    status_of(|| {
+    status(|| {
         // SAFETY: the caller makes the same promise.
         let handler = unsafe { Handler::new(cb.ok_or(Error::InvalidParam)?, arg) };
         options::notice_changes();
@@ -56,7 +50,7 @@ pub extern "C" fn ucm_unset_event_handler(
     let Some(callback) = cb else { return };
     // SAFETY: this handler is only compared, never subscribed.
     let handler = unsafe { Handler::new(callback, arg) };
-    catch((), || ucx_ucm::unsubscribe(events, handler));
+    ucx_ucm::unsubscribe(events, handler);
 }
 
 /// Promises that the program reports `events` itself, by calls such as `ucm_vm_munmap` and
@@ -78,13 +72,13 @@ pub extern "C" fn ucm_unset_external_event(events: c_int) {
 /// depends on it. No hook is installed.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucm_test_events(events: c_int) -> ucs_status_t {
-    status_of(|| ucx_ucm::verify(events))
+    status(|| ucx_ucm::verify(events))
 }
 
 /// Like `ucm_test_events`, for those of `events` that are external.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucm_test_external_events(events: c_int) -> ucs_status_t {
-    status_of(|| ucx_ucm::verify(events & ucx_ucm::external()))
+    status(|| ucx_ucm::verify(events & ucx_ucm::external()))
 }
 
 /// Reports `UCM_EVENT_VM_MAPPED` for a range. It never allocates or waits.

@@ -3,8 +3,6 @@
 use ucx_abi::{UCM_MMAP_HOOK_BISTRO, UCM_MMAP_HOOK_RELOC, UCS_LOG_LEVEL_WARN, ucm_global_config_t};
 use ucx_ucs::config::HookMode;
 
-use crate::guard::catch;
-
 /// The options of this process. They do not show the settings, but override them once they ask for
 /// another mode than the default. Change them only while no other thread uses this library.
 #[unsafe(no_mangle)]
@@ -34,7 +32,7 @@ pub unsafe extern "C" fn ucm_set_global_opts(ucm_opts: *const ucm_global_config_
     if let Some(options) = unsafe { ucm_opts.as_ref() }.copied() {
         // SAFETY: the caller keeps other threads away.
         unsafe { ucm_global_opts = options };
-        catch((), || ucx_ucm::choose_mode(mode_of(&options)));
+        ucx_ucm::choose_mode(mode_of(&options));
     }
 }
 

@@ -12,7 +12,7 @@ use crate::convert::{
     CallbackKind, borrow, datatype, field, flags, located, notify, required, sink, source, store,
 };
 use crate::express::ordinary_len;
-use crate::guard::{operation, quietly, status};
+use crate::result::{operation, quietly, status};
 
 /// With no header and no reply endpoint, this much data shares a cache line with its envelope.
 const BARE_MESSAGE: usize = 43;

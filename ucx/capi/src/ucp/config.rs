@@ -8,8 +8,8 @@ use ucx_ucs::config::Config;
 use ucx_ucs::{Error, Result};
 
 use crate::convert::{borrow, into_handle, reclaim, required, string};
-use crate::guard::{quietly, status};
 use crate::print::print_to;
+use crate::result::{quietly, status};
 use std::path::Path;
 
 /// Logs why a setting was refused, and returns the matching status.

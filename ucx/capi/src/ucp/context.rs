@@ -10,8 +10,8 @@ use super::config::read_config;
 use crate::convert::{
     answer, borrow, field, fixed_name, into_handle, reclaim, required, store, string,
 };
-use crate::guard::{quietly, status};
 use crate::print::print_to;
+use crate::result::{quietly, status};
 
 const API_LEVEL: &CStr = c"1.22.0";
 

@@ -7,7 +7,7 @@ use ucx_ucp::GenericType;
 use ucx_ucs::Error;
 
 use crate::convert::{answer, contiguous_len, field, generic_of, required, source};
-use crate::guard::{quietly, status};
+use crate::result::{quietly, status};
 
 /// Creates a datatype that your functions pack and unpack. They get `context`, and must not call
 /// into the worker that runs them.

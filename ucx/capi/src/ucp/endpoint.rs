@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CString, c_char, c_uint};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use libc::FILE;
 use ucx_abi::*;
@@ -13,8 +13,8 @@ use super::worker::read_address;
 use crate::convert::{
     CallbackKind, answer, borrow, field, fixed_name, flags, notify, reclaim, required, string,
 };
-use crate::guard::{operation, quietly, status};
 use crate::print::print_to;
+use crate::result::{operation, quietly, status};
 use crate::socket_address;
 
 /// Applies the fields that may also be changed later.
@@ -47,7 +47,7 @@ pub(super) unsafe fn apply_params(chosen: &mut EndpointParams, params: *const uc
 fn interned(name: &str) -> *const c_char {
     static NAMES: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
     let name = CString::new(name).unwrap_or_default();
-    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut names = NAMES.lock().unwrap();
     names.insert(name.clone());
     names.get(&name).map_or(c"", CString::as_c_str).as_ptr()
 }

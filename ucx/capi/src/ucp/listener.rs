@@ -5,7 +5,7 @@ use ucx_ucp::ClientHandler;
 use ucx_ucs::Error;
 
 use crate::convert::{answer, borrow, field, reclaim, required};
-use crate::guard::{quietly, status};
+use crate::result::{quietly, status};
 use crate::socket_address;
 
 /// Listens at `params->sockaddr`, and calls one of the two handlers for each client. With port 0

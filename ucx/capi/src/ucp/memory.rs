@@ -12,8 +12,8 @@ use ucx_ucs::{Error, Result};
 use crate::convert::{
     answer, borrow, field, into_handle, malloc_copy, reclaim, required, store, string,
 };
-use crate::guard::{quietly, status};
 use crate::print::print_to;
+use crate::result::{quietly, status};
 
 /// Packs a key for the application to release.
 ///

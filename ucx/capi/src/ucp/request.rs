@@ -7,7 +7,7 @@ use ucx_ucp::Request;
 use ucx_ucs::Error;
 
 use crate::convert::{answer, borrow, field, required, store};
-use crate::guard::{catch, quietly, status};
+use crate::result::{quietly, status};
 
 /// The room that the description of any request needs.
 pub(super) const MAX_DESCRIPTION: usize = 64;
@@ -90,9 +90,9 @@ pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_free(request: *mut c_void) {
     // SAFETY: the caller passes what the text above describes.
-    catch((), || unsafe {
+    unsafe {
         if let Some(request) = Request::from_ptr(request) {
             request.release(false);
         }
-    })
+    }
 }

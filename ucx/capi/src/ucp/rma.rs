@@ -13,7 +13,7 @@ use crate::convert::{
     CallbackKind, borrow, contiguous_len, datatype, field, located, notify, required, sink, source,
 };
 use crate::express::ordinary_len;
-use crate::guard::operation;
+use crate::result::operation;
 
 /// # Safety
 /// `rkey` must be null or a key that outlives the result.

@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 
 use ucx_abi::*;
 use ucx_ucp::{Notify, Outcome, Request, StreamGoal};
+use ucx_ucs::Result;
 use ucx_ucs::span::{Span, SpanMut};
-use ucx_ucs::{Error, Result};
 
 use super::request::status_of;
 use crate::convert::{
@@ -14,7 +14,7 @@ use crate::convert::{
     store,
 };
 use crate::express::{ordinary_len, plain_len};
-use crate::guard::{catch, code, operation, quietly, status_as_pointer};
+use crate::result::{length, operation, pointer, quietly};
 
 #[inline(always)]
 fn goal(flags: u32, datatype: ucp_datatype_t) -> Result<StreamGoal> {
@@ -162,14 +162,13 @@ pub unsafe extern "C" fn ucp_stream_recv_data_nb(
     length: *mut usize,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    catch(Err(Error::Io), || unsafe {
+    pointer(|| unsafe {
         let bytes = borrow(ep)?.borrow_stream_bytes()?;
         Ok(bytes.map_or(null_mut(), |bytes| {
             store(length, bytes.len());
             bytes.as_ptr().cast()
         }))
     })
-    .unwrap_or_else(|error| status_as_pointer(Err(error)))
 }
 
 /// Gives back bytes that `ucp_stream_recv_data_nb` has lent.
@@ -205,7 +204,7 @@ pub unsafe extern "C" fn ucp_stream_worker_poll(
     _flags: c_uint,
 ) -> isize {
     // SAFETY: the caller passes what the text above describes.
-    catch(Err(Error::Io), || unsafe {
+    length(|| unsafe {
         for index in 0..max_eps {
             required(poll_eps)?;
             let Some((endpoint, user_data)) = borrow(worker)?.next_ready_stream()? else {
@@ -219,5 +218,4 @@ pub unsafe extern "C" fn ucp_stream_worker_poll(
         }
         Ok(max_eps)
     })
-    .map_or_else(|error| code(Err(error)).into(), |count| count as isize)
 }

@@ -11,7 +11,7 @@ use crate::convert::{
     store,
 };
 use crate::express::{self, ONE_LINE};
-use crate::guard::{catch, operation};
+use crate::result::operation;
 
 /// What a receive may ask for, if its request is just to be polled.
 const PLAIN_RECEIVE: u32 =
@@ -233,7 +233,7 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
     info: *mut ucp_tag_recv_info_t,
 ) -> ucp_tag_message_h {
     // SAFETY: the caller passes what the text above describes.
-    catch(None, || unsafe {
+    let probe = || unsafe {
         let worker = borrow(worker).ok()?;
         let ((sender_tag, length), handle) = if remove == 0 {
             (worker.probe(tag, tag_mask)?, std::ptr::dangling_mut())
@@ -243,8 +243,8 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
         };
         store(info, ucp_tag_recv_info_t { sender_tag, length });
         Some(handle)
-    })
-    .unwrap_or(std::ptr::null_mut())
+    };
+    probe().unwrap_or(null_mut())
 }
 
 /// Receives a message that a probe has removed, as `ucp_tag_recv_nbx` would.

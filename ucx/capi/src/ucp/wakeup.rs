@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use ucx_abi::*;
 
 use crate::convert::{borrow, store};
-use crate::guard::status;
+use crate::result::status;
 use std::os::fd::AsRawFd;
 
 /// Gives the descriptor that becomes readable when an armed worker has work. It belongs to the

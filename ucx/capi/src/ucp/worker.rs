@@ -11,8 +11,8 @@ use crate::convert::{
     CallbackKind, answer, borrow, field, fixed_name, into_handle, malloc_copy, notify, reclaim,
     required, string,
 };
-use crate::guard::{catch, operation, quietly, status};
 use crate::print::print_to;
+use crate::result::{operation, quietly, status};
 use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 
@@ -170,9 +170,7 @@ pub unsafe extern "C" fn ucp_worker_address_query(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
     // SAFETY: the caller passes what the text above describes.
-    catch(0, || unsafe {
-        borrow(worker).map_or(0, |worker| worker.progress() as c_uint)
-    })
+    unsafe { borrow(worker).map_or(0, |worker| worker.progress() as c_uint) }
 }
 
 /// Orders each endpoint's later puts, gets and atomics after its earlier ones, without waiting.

@@ -8,7 +8,7 @@ use ucx_ucs::status::result_of;
 
 use super::private::{AsyncContext, ucs_async_context_cleanup, ucs_async_context_init};
 use crate::convert::required;
-use crate::guard::status;
+use crate::result::status;
 
 /// Makes a context, to give to `uct_worker_create`.
 #[unsafe(no_mangle)]

@@ -6,7 +6,6 @@ use std::ptr::null_mut;
 use ucx_abi::{ucs_class_t, ucs_status_t};
 
 use super::log::report;
-use crate::guard::catch;
 
 /// The class that all others derive from.
 #[unsafe(no_mangle)]
@@ -55,11 +54,9 @@ pub unsafe extern "C" fn ucs_class_free(obj: *mut c_void) {
 #[unsafe(no_mangle)]
 pub extern "C" fn ucs_class_check_new_func_result(status: ucs_status_t, obj: *mut c_void) {
     if (status == 0) == obj.is_null() {
-        catch((), || {
-            report!(
-                error,
-                "a constructor returned {status} and the object {obj:p}"
-            )
-        });
+        report!(
+            error,
+            "a constructor returned {status} and the object {obj:p}"
+        );
     }
 }

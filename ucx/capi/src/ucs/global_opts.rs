@@ -32,6 +32,9 @@ pub static mut ucs_global_opts: ucs_global_opts_t = ucs_global_opts_t {
 static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
+    // Only a test harness links this crate with unwinding, and it keeps its own hook.
+    #[cfg(panic = "abort")]
+    ucx_ucs::panic::install_hook();
     // SAFETY: `getenv` returns null or a string.
     let wanted = unsafe { lossy(libc::getenv(c"UCX_LOG_LEVEL".as_ptr())) };
     if let Some(level) = level_named(&wanted) {

@@ -9,7 +9,6 @@ use ucx_abi::{
 use ucx_ucs::log::{self, Message};
 
 use super::text::lossy;
-use crate::guard::catch;
 
 /// Logs from a function that a client may call before anything has started the log.
 macro_rules! report {
@@ -65,14 +64,12 @@ pub(super) fn level_named(name: &str) -> Option<ucs_log_level_t> {
 /// Ends the process because the client asks for that.
 pub(super) fn die(file: &str, line: u32, text: &str) -> ! {
     let (component, level) = ("UCX", "FATAL");
-    catch((), || {
-        log::relay(&Message {
-            file,
-            line,
-            component,
-            level,
-            text,
-        })
+    log::relay(&Message {
+        file,
+        line,
+        component,
+        level,
+        text,
     });
     std::process::abort()
 }
@@ -97,19 +94,17 @@ unsafe extern "C" fn log_formatted(
     if level == UCS_LOG_LEVEL_FATAL {
         die(&file, line, &text);
     }
-    catch((), || {
-        if filter.is_empty() || ucx_ucs::glob::matches(&filter, &file) {
-            let name = component.name.map(|character| character.to_ne_bytes()[0]);
-            log::relay(&Message {
-                file: &file,
-                line,
-                component: String::from_utf8_lossy(&name)
-                    .split('\0')
-                    .next()
-                    .unwrap_or_default(),
-                level: &LEVELS.get(level as usize).unwrap_or(&c"").to_string_lossy(),
-                text: &text,
-            });
-        }
-    });
+    if filter.is_empty() || ucx_ucs::glob::matches(&filter, &file) {
+        let name = component.name.map(|character| character.to_ne_bytes()[0]);
+        log::relay(&Message {
+            file: &file,
+            line,
+            component: String::from_utf8_lossy(&name)
+                .split('\0')
+                .next()
+                .unwrap_or_default(),
+            level: &LEVELS.get(level as usize).unwrap_or(&c"").to_string_lossy(),
+            text: &text,
+        });
+    }
 }

@@ -13,7 +13,7 @@ use ucx_ucs::{Error, Result};
 use super::log::report;
 use super::text::{bytes, duplicate, lossy};
 use crate::convert::{required, store};
-use crate::guard::{quietly, status};
+use crate::result::{quietly, status};
 
 /// Only an object's chosen byte is aligned, so its header may not be.
 const HEADER: usize = size_of::<ucs_mpool_elem_t>();

@@ -13,7 +13,7 @@ use ucx_ucs::Error;
 
 use super::log::report;
 use crate::convert::required;
-use crate::guard::{catch, quietly, status};
+use crate::result::{quietly, status};
 
 /// The end of each region and the caller's record of it, by its start.
 #[derive(Default)]
@@ -127,7 +127,10 @@ pub unsafe extern "C" fn ucs_pgtable_lookup(
 ) -> *mut ucs_pgt_region_t {
     // SAFETY: the table is initialised.
     let regions = unsafe { &*Regions::of(&*pgtable) };
-    catch(None, || regions.touching(address, address).next()).unwrap_or(null_mut())
+    regions
+        .touching(address, address)
+        .next()
+        .unwrap_or(null_mut())
 }
 
 /// Calls `cb` for each region that holds any address from `from` to `to` inclusive, in order.
@@ -140,12 +143,12 @@ pub unsafe extern "C" fn ucs_pgtable_search_range(
     arg: *mut c_void,
 ) {
     // SAFETY: the table is initialised, and is not borrowed during a callback.
-    catch((), || unsafe {
+    unsafe {
         let found: Vec<_> = (*Regions::of(&*pgtable)).touching(from, to).collect();
         for region in found.into_iter().rev() {
             cb.inspect(|cb| cb(pgtable, region, arg));
         }
-    });
+    }
 }
 
 /// Empties a table, and then calls `cb` for each region that was in it.
@@ -156,11 +159,11 @@ pub unsafe extern "C" fn ucs_pgtable_purge(
     arg: *mut c_void,
 ) {
     // SAFETY: the table is initialised, and is not borrowed during a callback.
-    catch((), || unsafe {
+    unsafe {
         let removed = Regions::of(&*pgtable).replace(Regions::default());
         (*pgtable).num_regions = 0;
         for (_, region) in removed.0.into_values() {
             cb.inspect(|cb| cb(pgtable, region, arg));
         }
-    });
+    }
 }

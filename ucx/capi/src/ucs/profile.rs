@@ -8,7 +8,7 @@ use ucx_ucs::Error;
 
 use super::log::report;
 use crate::convert::store;
-use crate::guard::status;
+use crate::result::status;
 
 /// The name of each bit of a mode, and a null pointer.
 #[unsafe(no_mangle)]

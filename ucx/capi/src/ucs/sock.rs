@@ -11,7 +11,7 @@ use ucx_ucs::{Error, Result};
 use super::log::report;
 use super::text::{fill, lossy};
 use crate::convert::{required, store};
-use crate::guard::{catch, status};
+use crate::result::status;
 use crate::socket_address;
 
 fn size_of_family(family: sa_family_t) -> Result<usize> {
@@ -105,9 +105,7 @@ pub unsafe extern "C" fn ucs_close_fd(fd_p: Option<&mut c_int>) {
     // SAFETY: the descriptor is the caller's to close.
     if descriptor != -1 && unsafe { libc::close(descriptor) } != 0 {
         let error = std::io::Error::last_os_error();
-        catch((), || {
-            report!(warn, "cannot close descriptor {descriptor}: {error}")
-        });
+        report!(warn, "cannot close descriptor {descriptor}: {error}");
     }
 }
 
@@ -189,7 +187,7 @@ pub unsafe extern "C" fn ucs_sockaddr_str(
     max_size: usize,
 ) -> *const c_char {
     // SAFETY: the caller gives null or an address, and a buffer of that size.
-    catch(str, || unsafe {
+    unsafe {
         let text = match read(sock_addr) {
             Ok(SocketAddr::V4(v4)) => v4.to_string(),
             Ok(SocketAddr::V6(v6)) => format!("{}%{}:{}", v6.ip(), v6.scope_id(), v6.port()),
@@ -197,7 +195,7 @@ pub unsafe extern "C" fn ucs_sockaddr_str(
             Err(_) => "<invalid address family>".to_owned(),
         };
         fill(str, max_size, text)
-    })
+    }
 }
 
 /// Reads a numeric address without a port. Anything else gets `UCS_ERR_INVALID_ADDR`.

@@ -3,7 +3,6 @@
 use ucx_abi::{ucs_recursive_spinlock_t, ucs_spinlock_t};
 
 use super::log::report;
-use crate::guard::catch;
 
 /// Destroys a lock that nobody holds.
 #[unsafe(no_mangle)]
@@ -16,7 +15,7 @@ pub unsafe extern "C" fn ucs_spinlock_destroy(lock: *mut ucs_spinlock_t) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_recursive_spinlock_destroy(lock: *mut ucs_recursive_spinlock_t) {
     // SAFETY: the lock is initialised.
-    catch((), || unsafe {
+    unsafe {
         if (*lock).count != 0 {
             report!(
                 warn,
@@ -24,5 +23,5 @@ pub unsafe extern "C" fn ucs_recursive_spinlock_destroy(lock: *mut ucs_recursive
             );
         }
         ucs_spinlock_destroy(&raw mut (*lock).super_);
-    });
+    }
 }

@@ -7,5 +7,5 @@ use ucx_abi::ucs_status_t;
 /// Describes a status in a few words. The text is static.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucs_status_string(status: ucs_status_t) -> *const c_char {
-    crate::guard::catch(c"Unknown error", || ucx_ucs::status::describe(status)).as_ptr()
+    ucx_ucs::status::describe(status).as_ptr()
 }

@@ -8,7 +8,7 @@ use ucx_ucs::config::Size;
 
 use super::text::{fill, flag_names, lossy, names};
 use crate::convert::store;
-use crate::guard::{catch, status};
+use crate::result::status;
 
 /// What C has for a size that the library is to choose.
 pub(super) const AUTO: usize = usize::MAX - 1;
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn ucs_memunits_to_str(
     max: usize,
 ) -> *mut c_char {
     // SAFETY: the buffer has room for `max` bytes.
-    catch(buf, || unsafe { fill(buf, max, show_size(value)) })
+    unsafe { fill(buf, max, show_size(value)) }
 }
 
 /// Writes two sizes as in `1K..4K`, or one if they are equal, and returns `buf`.
@@ -80,12 +80,10 @@ pub unsafe extern "C" fn ucs_memunits_range_str(
     buf: *mut c_char,
     max: usize,
 ) -> *const c_char {
-    catch(buf, || {
-        let mut ends = vec![show_size(range_start), show_size(range_end)];
-        ends.dedup();
-        // SAFETY: the buffer has room for `max` bytes.
-        unsafe { fill(buf, max, ends.join("..")) }
-    })
+    let mut ends = vec![show_size(range_start), show_size(range_end)];
+    ends.dedup();
+    // SAFETY: the buffer has room for `max` bytes.
+    unsafe { fill(buf, max, ends.join("..")) }
 }
 
 /// Reads a size such as `4K`, `inf` or `auto` into the `size_t` at `dest`.
@@ -114,7 +112,5 @@ pub unsafe extern "C" fn ucs_flags_str(
     str_table: *mut *const c_char,
 ) -> *const c_char {
     // SAFETY: the buffer has room for `max` bytes, and the table is as described.
-    catch(str, || unsafe {
-        fill(str, max, flag_names(flags, &names(str_table)))
-    })
+    unsafe { fill(str, max, flag_names(flags, &names(str_table))) }
 }

@@ -8,7 +8,7 @@ use ucx_ucs::Error;
 use super::string_buffer::append;
 use super::text::{bytes, duplicate};
 use crate::convert::{required, store};
-use crate::guard::status;
+use crate::result::status;
 
 /// # Safety
 /// `set` must be initialised.

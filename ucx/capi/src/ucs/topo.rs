@@ -6,7 +6,7 @@ use ucx_abi::{ucs_status_t, ucs_sys_dev_distance_t, ucs_sys_device_t};
 use ucx_ucs::topology::{Distance, Topology, allowed_cpus, registry};
 
 use crate::convert::store;
-use crate::guard::{catch, status};
+use crate::result::status;
 
 fn for_c(distance: Option<Distance>) -> ucs_sys_dev_distance_t {
     let Distance { latency, bandwidth } = distance.unwrap_or(Distance::NONE);
@@ -16,7 +16,7 @@ fn for_c(distance: Option<Distance>) -> ucs_sys_dev_distance_t {
 /// How many devices have been numbered so far, from 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucs_topo_num_devices() -> c_uint {
-    catch(0, || registry::all().len() as c_uint)
+    registry::all().len() as c_uint
 }
 
 /// The name of a device, or `<unknown>`. The text is static.
@@ -47,10 +47,8 @@ pub unsafe extern "C" fn ucs_topo_get_memory_distance(
     device: ucs_sys_device_t,
     distance: *mut ucs_sys_dev_distance_t,
 ) {
-    let found = catch(None, || {
-        let device = &registry::get(device)?.device;
-        Some(Topology::of_this_machine().memory_distance(device, &allowed_cpus()))
-    });
+    let found = registry::get(device)
+        .map(|entry| Topology::of_this_machine().memory_distance(&entry.device, &allowed_cpus()));
     // SAFETY: the caller gives a place for the result.
     unsafe { store(distance, for_c(found)) }
 }

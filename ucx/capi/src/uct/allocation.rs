@@ -11,7 +11,7 @@ use ucx_uct::api::{Memory, PageSize, Pages, Placement, Reach, Rights};
 use super::memory::{rights_of, uct_md_mem_dereg, uct_md_mem_reg};
 use super::objects::Iface;
 use crate::convert::{borrow, field, required};
-use crate::guard::{quietly, status};
+use crate::result::{quietly, status};
 
 /// The name of each `uct_alloc_method_t`, and then null.
 #[unsafe(no_mangle)]

@@ -12,7 +12,7 @@ use ucx_uct::api::Component;
 use super::attributes;
 use super::config::Settings;
 use crate::convert::{Opaque, answer, borrow, fixed_name, into_handle, reclaim, required, string};
-use crate::guard::{quietly, status};
+use crate::result::{quietly, status};
 
 pub(crate) struct Domain {
     pub(super) component: &'static Component,

@@ -9,7 +9,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::api::{Component, Reach};
 
 use crate::convert::{borrow, required, string};
-use crate::guard::{quietly, status};
+use crate::result::{quietly, status};
 use crate::ucp::read_config;
 
 pub(super) struct Settings {

@@ -15,7 +15,7 @@ use super::listener::Cm;
 use super::objects::hold;
 use super::operations::{NOTHING, in_progress_unless};
 use crate::convert::{field, fixed_name, required};
-use crate::guard::{code, quietly, status};
+use crate::result::{code, quietly, status};
 use crate::socket_address;
 
 /// What these endpoints have in place of an interface.

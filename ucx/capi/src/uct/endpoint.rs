@@ -8,7 +8,7 @@ use ucx_ucs::Error;
 use super::connection;
 use super::objects::{Ep, Iface, State, hold};
 use crate::convert::{field, required};
-use crate::guard::status;
+use crate::result::status;
 
 /// Calls an entry of an endpoint's table, which is what tells the two kinds of endpoint apart.
 macro_rules! by_table {

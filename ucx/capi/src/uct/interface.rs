@@ -16,7 +16,7 @@ use super::config::{Settings, check_transport};
 use super::objects::{Ep, Iface, no_hook, unbounded};
 use super::{attributes, operations};
 use crate::convert::{borrow, field, required, string};
-use crate::guard::{catch, quietly, status};
+use crate::result::{quietly, status};
 
 /// That of `malloc`.
 const DEFAULT_ALIGNMENT: usize = 16;
@@ -149,12 +149,12 @@ pub unsafe extern "C" fn uct_iface_is_reachable(
     iface_addr: *const uct_iface_addr_t,
 ) -> c_int {
     // SAFETY: the caller passes what the text above describes.
-    catch(0, || unsafe {
+    unsafe {
         let address = (!iface_addr.is_null()).then(|| unbounded(iface_addr.cast()));
         let interface = required(dev_addr).and_then(|()| Iface::at(iface)?.interface());
         (interface.is_ok_and(|interface| interface.reaches(unbounded(dev_addr.cast()), address)))
             .into()
-    })
+    }
 }
 
 /// Sets the handler for an `id` below `UCT_AM_ID_MAX`, or removes it if `cb` is null. It runs inside

@@ -17,7 +17,7 @@ use super::connection::{Connection, remote_data};
 use super::objects::{Hook, hold};
 use super::worker::Queue;
 use crate::convert::{answer, borrow, field, fixed_name, required};
-use crate::guard::{catch, quietly, status};
+use crate::result::{quietly, status};
 use crate::socket_address;
 
 pub(super) struct Cm {
@@ -74,7 +74,7 @@ impl Cm {
 
 unsafe extern "C" fn progress(cm: *mut c_void) -> c_uint {
     // SAFETY: the manager is in its worker's queue only while it is open.
-    catch(0, || unsafe {
+    unsafe {
         let Ok(cm) = hold::<Cm, _>(cm) else { return 0 };
         let _ = cm.manager().map(|mut manager| manager.poll());
         let mut work = 0;
@@ -89,7 +89,7 @@ unsafe extern "C" fn progress(cm: *mut c_void) -> c_uint {
             }
         }
         work
-    })
+    }
 }
 
 /// Opens the connection manager of a component that has `UCT_COMPONENT_FLAG_CM`. Its callbacks run

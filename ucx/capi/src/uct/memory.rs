@@ -9,7 +9,7 @@ use ucx_uct::api::{KEY_LEN, Memory, RemoteMemory, Rights};
 
 use super::attributes::bits;
 use crate::convert::{borrow, required};
-use crate::guard::status;
+use crate::result::status;
 
 pub(super) fn rights_of(flags: c_uint) -> Rights {
     let right = |flag, right: Rights| (right.0.into(), flags & flag != 0);

@@ -6,7 +6,7 @@ use ucx_abi::*;
 
 use super::{attributes, uct_md_mkey_pack};
 use crate::convert::{answer, borrow, field, fixed_name, required};
-use crate::guard::status;
+use crate::result::status;
 
 /// Like `uct_md_query`, for the fields that `md_attr->field_mask` selects.
 #[unsafe(no_mangle)]

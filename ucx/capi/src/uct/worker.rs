@@ -5,13 +5,13 @@ use std::ffi::{c_uint, c_void};
 use std::rc::Rc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ucx_abi::*;
 use ucx_ucs::{Error, Result};
 
 use crate::convert::{Opaque, borrow, into_handle, reclaim, required};
-use crate::guard::{catch, quietly, status};
+use crate::result::{quietly, status};
 
 struct Entry {
     id: uct_worker_cb_id_t,
@@ -37,7 +37,7 @@ impl Queue {
         argument: *const c_void,
         runs_once: bool,
     ) -> uct_worker_cb_id_t {
-        let (entries, id) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let (entries, id) = &mut *self.entries.lock().unwrap();
         *id = id.checked_add(1).unwrap_or(0);
         while entries.iter().any(|entry| entry.id == *id) {
             *id += 1;
@@ -54,7 +54,7 @@ impl Queue {
     }
 
     pub(super) fn remove(&self, id: uct_worker_cb_id_t) {
-        let (entries, _) = &mut *self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let (entries, _) = &mut *self.entries.lock().unwrap();
         if let Some(index) = entries.iter().position(|entry| entry.id == id) {
             entries.remove(index).is_removed.store(true, Release);
             self.has_changed.store(true, Release);
@@ -77,10 +77,10 @@ impl Opaque for uct_worker {
 
 unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
     // SAFETY: the worker has put itself there, and the application vouches for its own functions.
-    catch(0, || unsafe {
+    unsafe {
         let Worker { queue, running, .. } = &*worker.cast::<Worker>();
         if queue.has_changed.load(Acquire) {
-            let (entries, _) = &*queue.entries.lock().unwrap_or_else(PoisonError::into_inner);
+            let (entries, _) = &*queue.entries.lock().unwrap();
             queue.has_changed.store(false, Relaxed);
             running.replace(entries[..].into());
         }
@@ -96,7 +96,7 @@ unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
             work = work.saturating_add((entry.function)(argument));
         }
         work
-    })
+    }
 }
 
 fn check_mode(thread_mode: ucs_thread_mode_t) -> Result {

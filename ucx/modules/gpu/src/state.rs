@@ -5,7 +5,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use ucx_module::accelerator::CURRENT_DEVICE;
 use ucx_ucs::memtype_cache::MemoryTypeCache;
@@ -28,7 +28,7 @@ pub struct State<D> {
 
 /// Locks what a panic cannot have left in a dangerous state.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().unwrap()
 }
 
 impl<D: Driver> State<D> {

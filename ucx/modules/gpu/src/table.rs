@@ -6,8 +6,9 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{NonNull, null_mut};
 
 use ucx_module::accelerator::{self, DmaBuf, Kind, Place, Share};
-use ucx_module::{Accelerator, Head, Settings, Status, Writer, guarded};
+use ucx_module::{Accelerator, Head, Settings, Status, Writer};
 use ucx_ucs::Error;
+use ucx_ucs::status::status;
 
 use crate::queue::Queue;
 use crate::{Driver, Failure, lock};
@@ -40,7 +41,7 @@ pub const fn table<D: Driver>() -> Accelerator {
 }
 
 extern "C" fn configure<D: Driver>(settings: Settings<'_>) -> Status {
-    guarded(|| {
+    status(|| {
         let most = settings.get("GPU_IPC_CACHE").and_then(|n| n.parse().ok());
         lock(&D::state().imports).most_idle = most.ok_or(Error::InvalidParam)?;
         Ok(())
@@ -48,7 +49,7 @@ extern "C" fn configure<D: Driver>(settings: Settings<'_>) -> Status {
 }
 
 extern "C" fn wake<D: Driver>(devices: &mut u32, mut why_not: Writer<'_>) -> Status {
-    guarded(|| {
+    status(|| {
         let woken = D::state().wake().inspect_err(|why| why_not.write(why));
         *devices = woken.map_err(|_| Error::NoDevice)?.1;
         Ok(())
@@ -61,7 +62,7 @@ extern "C" fn describe<D: Driver>(
     mut bus: Writer<'_>,
     bytes: &mut u64,
 ) -> Status {
-    guarded(|| {
+    status(|| {
         let (driver, device) = D::state().resolve(device)?;
         let device = driver.describe(device).map_err(Failure::report)?;
         name.write(&device.name);
@@ -72,14 +73,14 @@ extern "C" fn describe<D: Driver>(
 }
 
 extern "C" fn locate<D: Driver>(address: usize, place: &mut Place) -> Status {
-    guarded(|| {
+    status(|| {
         *place = D::state().locate(address);
         Ok(())
     })
 }
 
 extern "C" fn allocate<D: Driver>(kind: Kind, device: u32, len: usize, to: &mut Place) -> Status {
-    guarded(|| {
+    status(|| {
         D::state()
             .allocate(kind, device, len)
             .map(|place| *to = place)
@@ -88,11 +89,11 @@ extern "C" fn allocate<D: Driver>(kind: Kind, device: u32, len: usize, to: &mut 
 
 unsafe extern "C" fn free<D: Driver>(place: &Place) -> Status {
     // SAFETY: the table's contract.
-    guarded(|| unsafe { D::state().free(place) })
+    status(|| unsafe { D::state().free(place) })
 }
 
 extern "C" fn open_queue<D: Driver>(device: u32, queue: &mut *mut accelerator::Queue) -> Status {
-    guarded(|| {
+    status(|| {
         let (driver, device) = D::state().resolve(device)?;
         *queue = Box::into_raw(Box::new(Queue::new(driver, device))).cast();
         Ok(())
@@ -100,7 +101,7 @@ extern "C" fn open_queue<D: Driver>(device: u32, queue: &mut *mut accelerator::Q
 }
 
 unsafe extern "C" fn close_queue<D: Driver>(queue: *mut accelerator::Queue) -> Status {
-    guarded(|| {
+    status(|| {
         // SAFETY: the queue came from `open_queue`, and this is its last use.
         drop(unsafe { Box::from_raw(queue.cast::<Queue<D>>()) });
         Ok(())
@@ -115,7 +116,7 @@ unsafe extern "C" fn copy<D: Driver>(
     ticket: &mut u64,
 ) -> Status {
     // SAFETY: the queue came from `open_queue`, and the caller vouches for the ranges.
-    guarded(|| unsafe { (*queue.cast::<Queue<D>>()).copy(to, from, len) }.map(|it| *ticket = it))
+    status(|| unsafe { (*queue.cast::<Queue<D>>()).copy(to, from, len) }.map(|it| *ticket = it))
 }
 
 unsafe extern "C" fn poll<D: Driver>(
@@ -125,7 +126,7 @@ unsafe extern "C" fn poll<D: Driver>(
 ) -> Status {
     // SAFETY: the queue came from `open_queue`.
     let queue = unsafe { &mut *queue.cast::<Queue<D>>() };
-    guarded(|| queue.poll(awaited).map(|it| *reached = it))
+    status(|| queue.poll(awaited).map(|it| *reached = it))
 }
 
 unsafe extern "C" fn stream<D: Driver>(
@@ -134,24 +135,24 @@ unsafe extern "C" fn stream<D: Driver>(
 ) -> Status {
     // SAFETY: the queue came from `open_queue`.
     let queue = unsafe { &mut *queue.cast::<Queue<D>>() };
-    guarded(|| queue.native().map(|it| *to = it))
+    status(|| queue.native().map(|it| *to = it))
 }
 
 extern "C" fn share<D: Driver>(address: usize, to: &mut Share) -> Status {
-    guarded(|| D::state().share(address).map(|share| *to = share))
+    status(|| D::state().share(address).map(|share| *to = share))
 }
 
 extern "C" fn attach<D: Driver>(share: &Share, len: usize, device: u32, at: &mut usize) -> Status {
-    guarded(|| D::state().attach(share, len, device).map(|it| *at = it))
+    status(|| D::state().attach(share, len, device).map(|it| *at = it))
 }
 
 unsafe extern "C" fn detach<D: Driver>(at: usize) -> Status {
     // SAFETY: the table's contract.
-    guarded(|| unsafe { D::state().detach(at) })
+    status(|| unsafe { D::state().detach(at) })
 }
 
 extern "C" fn trim<D: Driver>() -> Status {
-    guarded(|| {
+    status(|| {
         if let Some(driver) = D::state().driver() {
             lock(&D::state().imports).keep_idle(driver, 0);
         }
@@ -160,7 +161,7 @@ extern "C" fn trim<D: Driver>() -> Status {
 }
 
 extern "C" fn select<D: Driver>(device: u32) -> Status {
-    guarded(|| {
+    status(|| {
         let (driver, device) = D::state().resolve(device)?;
         driver.select(device).map_err(Failure::report)
     })
@@ -174,13 +175,13 @@ unsafe extern "C" fn symbol<D: Driver>(name: *const c_char) -> *mut c_void {
 }
 
 extern "C" fn export<D: Driver>(address: usize, len: usize, pages: &mut DmaBuf) -> Status {
-    guarded(|| D::state().export(address, len).map(|it| *pages = it))
+    status(|| D::state().export(address, len).map(|it| *pages = it))
 }
 
 extern "C" fn holds<D: Driver>(place: &Place) -> bool {
-    guarded(|| D::state().holds(place).then_some(()).ok_or(Error::NoElem)) == 0
+    D::state().holds(place)
 }
 
 extern "C" fn flush<D: Driver>(device: u32) -> Status {
-    guarded(|| D::state().flush(device))
+    status(|| D::state().flush(device))
 }

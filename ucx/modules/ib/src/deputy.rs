@@ -7,8 +7,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -18,9 +17,8 @@ const PERIOD: Duration = Duration::from_millis(25);
 
 pub type Shared = Arc<Mutex<Worker>>;
 
-/// A panic has been logged already, and what is left of the state is the best there is.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().unwrap()
 }
 
 /// One serves all the workers of a domain, and its thread runs while there are any.
@@ -72,7 +70,7 @@ fn serve(workers: &Mutex<Vec<Shared>>) {
             return;
         }
         for mut worker in workers.iter().filter_map(|worker| worker.try_lock().ok()) {
-            let _ = catch_unwind(AssertUnwindSafe(|| worker.stand_in()));
+            worker.stand_in();
         }
     }
 }

@@ -11,9 +11,10 @@ use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{
     Card, Event, Handle, Identity, PortFacts, Registered, Rights, Route, Transfer,
 };
-use ucx_module::{Callback, Head, Settings, Status, Transport, Writer, guarded};
+use ucx_module::{Callback, Head, Settings, Status, Transport, Writer};
 use ucx_ucs::Error;
 use ucx_ucs::config::Config;
+use ucx_ucs::status::status;
 
 use crate::deputy::{Shared, lock};
 use crate::domain::{Domain, Region};
@@ -69,18 +70,14 @@ unsafe fn domain_at<'a>(domain: Handle) -> &'a Arc<Domain> {
 /// # Safety
 /// The handle must be an open worker.
 #[inline(always)]
-unsafe fn with_worker<T: Default>(worker: Handle, work: impl FnOnce(&mut Worker) -> T) -> T {
+unsafe fn with_worker<T>(worker: Handle, work: impl FnOnce(&mut Worker) -> T) -> T {
     // SAFETY: `open_worker` made it of this type.
-    let (open, mut result) = (unsafe { &*worker.cast::<OpenWorker>() }, T::default());
-    guarded(|| {
-        result = work(&mut lock(&open.worker));
-        Ok(())
-    });
-    result
+    let open = unsafe { &*worker.cast::<OpenWorker>() };
+    work(&mut lock(&open.worker))
 }
 
 extern "C" fn open_domain(settings: Settings<'_>, domain: &mut Handle) -> Status {
-    guarded(|| {
+    status(|| {
         let config = Config::from_values(|name| settings.get(name));
         *domain = handle_of(Arc::new(Domain::open(config).map_err(warn)?));
         Ok(())
@@ -88,7 +85,7 @@ extern "C" fn open_domain(settings: Settings<'_>, domain: &mut Handle) -> Status
 }
 
 unsafe extern "C" fn close_domain(domain: Handle) {
-    guarded(|| {
+    status(|| {
         // SAFETY: `open_domain` made it, and the core uses it no more.
         let domain = unsafe { Box::from_raw(domain.cast::<Arc<Domain>>()) };
         if domain.is_inherited() {
@@ -105,7 +102,7 @@ unsafe extern "C" fn describe_port(
     mut name: Writer<'_>,
     mut description: Writer<'_>,
 ) -> Status {
-    guarded(|| {
+    status(|| {
         // SAFETY: the core passes an open domain.
         let survey = &unsafe { domain_at(domain) }.survey;
         let port = survey.get(index as usize).ok_or(Error::NoElem)?;
@@ -123,7 +120,7 @@ unsafe extern "C" fn register(
     rights: Rights,
     registered: &mut Registered,
 ) -> Status {
-    guarded(|| {
+    status(|| {
         // SAFETY: the core passes an open domain.
         let region = unsafe { domain_at(domain) }.register(address, len, rights)?;
         hand_over(region, registered);
@@ -137,7 +134,7 @@ unsafe extern "C" fn register_dmabuf(
     rights: Rights,
     registered: &mut Registered,
 ) -> Status {
-    guarded(|| {
+    status(|| {
         // SAFETY: the core passes an open domain.
         let region = unsafe { domain_at(domain) }.register_dmabuf(pages, rights)?;
         hand_over(region, registered);
@@ -154,7 +151,7 @@ fn hand_over(region: Region, registered: &mut Registered) {
 }
 
 unsafe extern "C" fn deregister(registration: Handle) {
-    guarded(|| {
+    status(|| {
         // SAFETY: `register` made it, and the core uses it no more.
         drop(unsafe { Box::from_raw(registration.cast::<Region>()) });
         Ok(())
@@ -169,7 +166,7 @@ unsafe extern "C" fn open_worker(
     card: &mut Card,
     descriptor: &mut c_int,
 ) -> Status {
-    guarded(|| {
+    status(|| {
         // SAFETY: the core passes an open domain.
         let domain = Arc::clone(unsafe { domain_at(domain) });
         if domain.is_inherited() {
@@ -188,7 +185,7 @@ unsafe extern "C" fn open_worker(
 }
 
 unsafe extern "C" fn close_worker(worker: Handle) {
-    guarded(|| {
+    status(|| {
         // SAFETY: `open_worker` made it, and the core uses it no more.
         let open = unsafe { Box::from_raw(worker.cast::<OpenWorker>()) };
         if open.domain.is_inherited() {

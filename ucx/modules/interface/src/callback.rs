@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
-/// A borrowed closure. It must not panic, since it is called through C.
+/// A borrowed closure. It is called through C, so its panic aborts.
 #[repr(C)]
 pub struct Callback<'a, A, R> {
     closure: *mut c_void,

@@ -5,9 +5,9 @@
 
 pub mod accelerator;
 mod callback;
-mod guest;
 mod libraries;
 pub mod manager;
+mod plugin;
 mod services;
 mod text;
 pub mod transport;
@@ -16,9 +16,9 @@ use std::ffi::CStr;
 
 pub use self::accelerator::Accelerator;
 pub use self::callback::Callback;
-pub use self::guest::{guarded, start};
 pub use self::libraries::{is_loaded, load_count, path_of_loaded};
 pub use self::manager::Manager;
+pub use self::plugin::start;
 pub use self::services::{Level, Services, Settings};
 pub use self::text::{Text, Writer};
 pub use self::transport::Transport;

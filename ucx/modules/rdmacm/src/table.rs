@@ -5,7 +5,6 @@
 use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ucx_module::manager::{Opened, Place};
 use ucx_module::transport::Handle;
@@ -32,13 +31,9 @@ struct Held<T> {
     process: u32,
 }
 
-/// A panic has been logged, and becomes `EIO`.
-fn guarded(body: impl FnOnce() -> io::Result<()>) -> c_int {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(())) => 0,
-        Ok(Err(error)) => error.raw_os_error().unwrap_or(libc::EIO),
-        Err(_) => libc::EIO,
-    }
+/// Runs the body of a function that returns 0 or an `errno`.
+fn errno(body: impl FnOnce() -> io::Result<()>) -> c_int {
+    body().map_or_else(|error| error.raw_os_error().unwrap_or(libc::EIO), |()| 0)
 }
 
 fn hand_over<T: AsFd>(object: T, id_of: impl Fn(&T) -> &Id) -> Opened {
@@ -65,20 +60,17 @@ unsafe fn at<'a, T>(handle: Handle) -> &'a mut T {
 /// # Safety
 /// The handle must be an open `T`, and be used no more.
 unsafe fn close<T>(handle: Handle, wind_down: impl FnOnce(&mut T)) {
-    guarded(|| {
-        // SAFETY: `hand_over` made it of this type.
-        let mut held = unsafe { Box::from_raw(handle.cast::<Held<T>>()) };
-        match held.process == std::process::id() {
-            true => wind_down(&mut held.object),
-            // All that a forked child's copy refers to is still the parent's.
-            false => std::mem::forget(held),
-        }
-        Ok(())
-    });
+    // SAFETY: `hand_over` made it of this type.
+    let mut held = unsafe { Box::from_raw(handle.cast::<Held<T>>()) };
+    match held.process == std::process::id() {
+        true => wind_down(&mut held.object),
+        // All that a forked child's copy refers to is still the parent's.
+        false => std::mem::forget(held),
+    }
 }
 
 extern "C" fn listen(at: &Place, listener: &mut Opened) -> c_int {
-    guarded(|| {
+    errno(|| {
         let id = Id::bound((*at).into())?;
         id.listen()?;
         *listener = hand_over(id, |id| id);
@@ -87,7 +79,7 @@ extern "C" fn listen(at: &Place, listener: &mut Opened) -> c_int {
 }
 
 unsafe extern "C" fn accept(listener: Handle, has_room: bool, line: &mut Opened) -> c_int {
-    guarded(|| {
+    errno(|| {
         // SAFETY: the core passes an open listener.
         let listener = unsafe { at::<Id>(listener) };
         *line = hand_over(Line::answer(listener, has_room)?, |line| &line.id);
@@ -101,7 +93,7 @@ unsafe extern "C" fn close_listener(listener: Handle) {
 }
 
 extern "C" fn call(from: &Place, to: &Place, line: &mut Opened) -> c_int {
-    guarded(|| {
+    errno(|| {
         *line = hand_over(Line::call((*from).into(), (*to).into())?, |line| &line.id);
         Ok(())
     })
@@ -109,11 +101,11 @@ extern "C" fn call(from: &Place, to: &Place, line: &mut Opened) -> c_int {
 
 unsafe extern "C" fn send(line: Handle, note: *const u8, len: usize) -> c_int {
     // SAFETY: the core passes an open line, and lends that many bytes.
-    guarded(|| unsafe { at::<Line>(line).send(std::slice::from_raw_parts(note, len)) })
+    errno(|| unsafe { at::<Line>(line).send(std::slice::from_raw_parts(note, len)) })
 }
 
 unsafe extern "C" fn receive(line: Handle, into: *mut u8, len: &mut usize) -> c_int {
-    guarded(|| {
+    errno(|| {
         // SAFETY: the core passes an open line, and lends that many bytes.
         *len = unsafe { at::<Line>(line).receive(std::slice::from_raw_parts_mut(into, *len)) }?;
         Ok(())
@@ -121,11 +113,8 @@ unsafe extern "C" fn receive(line: Handle, into: *mut u8, len: &mut usize) -> c_
 }
 
 unsafe extern "C" fn probe(line: Handle) {
-    guarded(|| {
-        // SAFETY: the core passes an open line.
-        unsafe { at::<Line>(line) }.probe();
-        Ok(())
-    });
+    // SAFETY: the core passes an open line.
+    unsafe { at::<Line>(line) }.probe();
 }
 
 unsafe extern "C" fn close_line(line: Handle) {

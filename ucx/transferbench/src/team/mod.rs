@@ -156,8 +156,7 @@ impl Team {
 
 impl Drop for Team {
     fn drop(&mut self) {
-        let crash = thread::panicking().then(|| "rank 0 has crashed".to_owned());
-        let end = Order::End(self.failure.take().or(crash));
+        let end = Order::End(self.failure.take());
         for (_, outlet) in &mut self.followers {
             // A rank that cannot be told has gone already.
             let _ = outlet.send(&end);

@@ -9,7 +9,7 @@ mod threads;
 
 use std::cell::Cell;
 use std::io;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 
 use ucx_ucs::config::{Config, HookMode};
 use ucx_ucs::{Error, Result};
@@ -63,7 +63,7 @@ static STATE: Mutex<State> = Mutex::new(State {
 });
 
 fn state() -> MutexGuard<'static, State> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+    STATE.lock().unwrap()
 }
 
 /// Overrides `UCX_MEM_EVENTS` and `UCX_MEM_MMAP_HOOK_MODE`, unless hooks are installed already.

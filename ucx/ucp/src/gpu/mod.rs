@@ -8,7 +8,7 @@ mod share;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use ucx_abi::{self as abi, ucs_memory_type_t};
 use ucx_ucs::config::Config;
@@ -21,7 +21,7 @@ pub(crate) use self::lane::Lease;
 pub(crate) use self::share::{Borrowed, Shared};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().unwrap()
 }
 
 /// A way in which bytes leave or reach a GPU, for the log.

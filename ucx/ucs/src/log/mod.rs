@@ -3,7 +3,7 @@
 mod sink;
 
 use std::fmt::{self, Write as _};
-use std::sync::{Mutex, Once, OnceLock, PoisonError, RwLock};
+use std::sync::{Mutex, Once, OnceLock, RwLock};
 use std::time::SystemTime;
 
 use tracing::field::Field;
@@ -76,7 +76,7 @@ pub fn init() {
 
 /// Changes the level for the whole process.
 pub fn set_level(level: LogLevel) {
-    SELECTION.write().unwrap_or_else(PoisonError::into_inner).0 = filter(level);
+    SELECTION.write().unwrap().0 = filter(level);
     tracing::callsite::rebuild_interest_cache();
     LEVEL_OBSERVER.get().inspect(|observer| observer(level));
 }
@@ -108,7 +108,7 @@ pub fn print(text: &str) {
 }
 
 pub(crate) fn set_file_filter(pattern: &str) {
-    SELECTION.write().unwrap_or_else(PoisonError::into_inner).1 = pattern.to_owned();
+    SELECTION.write().unwrap().1 = pattern.to_owned();
     tracing::callsite::rebuild_interest_cache();
 }
 
@@ -139,7 +139,7 @@ struct Logger {
 
 impl Logger {
     fn write(&self, text: &str) {
-        let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut sink = self.sink.lock().unwrap();
         sink.get_or_insert_with(|| Sink::open(&self.config))
             .write(text);
     }
@@ -166,14 +166,14 @@ impl Logger {
 
 impl Subscriber for Logger {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let (level, files) = &*SELECTION.read().unwrap_or_else(PoisonError::into_inner);
+        let (level, files) = &*SELECTION.read().unwrap();
         metadata.is_event()
             && metadata.level() <= level
             && glob::matches(files, metadata.file().unwrap_or_default())
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(SELECTION.read().unwrap_or_else(PoisonError::into_inner).0)
+        Some(SELECTION.read().unwrap().0)
     }
 
     fn event(&self, event: &Event<'_>) {

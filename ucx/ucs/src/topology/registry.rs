@@ -1,7 +1,7 @@
 //! The devices that this process uses, numbered as the C interface's `ucs_sys_device_t` is.
 
 use std::ffi::{CStr, CString};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use ucx_abi::{UCS_SYS_DEVICE_ID_UNKNOWN, ucs_sys_device_t};
 
@@ -18,7 +18,7 @@ pub struct Entry {
 
 fn entries() -> MutexGuard<'static, Vec<&'static Entry>> {
     static ENTRIES: Mutex<Vec<&'static Entry>> = Mutex::new(Vec::new());
-    ENTRIES.lock().unwrap_or_else(PoisonError::into_inner)
+    ENTRIES.lock().unwrap()
 }
 
 /// Numbers a device. One that is already known keeps its number and its name, and after 255

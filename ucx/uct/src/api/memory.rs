@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, RwLock};
 
 use ucx_arch::atomic;
 use ucx_ucs::span::{Span, SpanMut};
@@ -52,7 +52,7 @@ unsafe impl Sync for Region {}
 
 impl Region {
     pub(super) fn find(id: u64) -> Option<Arc<Self>> {
-        let regions = REGIONS.read().unwrap_or_else(PoisonError::into_inner);
+        let regions = REGIONS.read().unwrap();
         regions.get(&id).cloned()
     }
 
@@ -68,7 +68,7 @@ impl Region {
         wanted: Rights,
         work: impl FnOnce(SpanMut<'_>) -> Result<T>,
     ) -> Result<T> {
-        let regions = REGIONS.read().unwrap_or_else(PoisonError::into_inner);
+        let regions = REGIONS.read().unwrap();
         let region = (regions.get(&target.region))
             .filter(|region| region.key.reach == Reach::Messages)
             .ok_or(Error::InvalidAddr)?;
@@ -126,7 +126,7 @@ impl Memory {
         };
         let seal = AtomicU64::new(key.seal());
         let region = Arc::new(Region { key, bytes, seal });
-        let mut regions = REGIONS.write().unwrap_or_else(PoisonError::into_inner);
+        let mut regions = REGIONS.write().unwrap();
         regions.insert(id, Arc::clone(&region));
         Self { region, shared }
     }
@@ -160,7 +160,7 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         self.region.seal.store(0, Release);
-        let mut regions = REGIONS.write().unwrap_or_else(PoisonError::into_inner);
+        let mut regions = REGIONS.write().unwrap();
         regions.remove(&self.region.key.id);
     }
 }

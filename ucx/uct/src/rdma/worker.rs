@@ -4,7 +4,6 @@
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use slotmap::{Key, KeyData};
@@ -54,22 +53,6 @@ fn for_module(identity: &Identity) -> table::Identity {
         id: identity.id.0,
         secret: identity.secret.0,
     }
-}
-
-/// Lends `closure` to `call`, and carries its panic past the module.
-#[inline(always)]
-fn lend<A, R: Default, T>(
-    mut closure: impl FnMut(A) -> R,
-    call: impl FnOnce(Callback<'_, A, R>) -> T,
-) -> T {
-    let mut panic = None;
-    let result = call(Callback::new(&mut |argument| {
-        catch_unwind(AssertUnwindSafe(|| closure(argument))).unwrap_or_else(|payload| {
-            panic = Some(payload);
-            R::default()
-        })
-    }));
-    panic.map_or(result, |payload| resume_unwind(payload))
 }
 
 impl Worker {
@@ -131,7 +114,7 @@ impl Worker {
         fill: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Option<usize> {
         let (mut fill, mut len) = (Some(fill), 0);
-        let fill = |room| {
+        let mut fill = |room| {
             // SAFETY: the module lends that many bytes during the call.
             len = fill
                 .take()
@@ -139,10 +122,16 @@ impl Worker {
             len
         };
         // SAFETY: the worker is open.
-        let send = |fill: Callback<'_, _, _>| unsafe {
-            (self.domain.table.send)(self.handle, name_of(link), kind, most, fill)
+        let sent = unsafe {
+            (self.domain.table.send)(
+                self.handle,
+                name_of(link),
+                kind,
+                most,
+                Callback::new(&mut fill),
+            )
         };
-        lend(fill, send).then_some(len)
+        sent.then_some(len)
     }
 
     /// The local bytes must come from a `'static` span, whose owner waits for the event.
@@ -157,7 +146,7 @@ impl Worker {
     }
 
     pub(super) fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Slot, Event<'_>)) -> usize {
-        let report = |event| {
+        let mut report = |event| {
             let (link, event) = match event {
                 table::Event::Up { link, peer, route } => (link, Event::Up(WorkerId(peer), route)),
                 table::Event::Message {
@@ -200,9 +189,7 @@ impl Worker {
             report(KeyData::from_ffi(link).into(), event);
         };
         // SAFETY: the worker is open.
-        lend(report, |report| unsafe {
-            (self.domain.table.poll)(self.handle, is_tick, report)
-        })
+        unsafe { (self.domain.table.poll)(self.handle, is_tick, Callback::new(&mut report)) }
     }
 
     pub(super) fn arm(&mut self) -> bool {

@@ -10,7 +10,7 @@ use ucx_ucs::span::Span;
 use super::{on_receive, on_send, or_in_progress};
 use crate::convert::{borrow, reclaim, required, sink, source};
 use crate::express::{self, ONE_LINE};
-use crate::guard::{operation, status};
+use crate::result::{operation, status};
 
 /// The older form of `ucp_tag_send_nbx`. `cb` runs only if a request is returned.
 #[unsafe(no_mangle)]

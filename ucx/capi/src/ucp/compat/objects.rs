@@ -8,7 +8,7 @@ use ucx_ucs::Error;
 
 use super::on_send;
 use crate::convert::{borrow, required, store};
-use crate::guard::{catch, operation, quietly, status, status_as_pointer};
+use crate::result::{operation, pointer, quietly, status};
 use crate::ucp::endpoint::apply_params;
 use crate::ucp::memory::pack_key;
 use crate::ucp::request::status_of;
@@ -35,11 +35,11 @@ pub unsafe extern "C" fn ucp_request_test(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_release(request: *mut c_void) {
     // SAFETY: the caller passes what the text above describes.
-    catch((), || unsafe {
+    unsafe {
         if let Some(request) = Request::from_ptr(request) {
             request.release(true);
         }
-    })
+    }
 }
 
 /// Returns null, as it does in UCX. Pass storage of your own in `param->request` instead.
@@ -144,15 +144,16 @@ pub unsafe extern "C" fn ucp_ep_modify_nb(
     params: *const ucp_ep_params_t,
 ) -> ucs_status_ptr_t {
     // SAFETY: the caller passes what the text above describes.
-    status_as_pointer(catch(Err(Error::Io), || unsafe {
+    pointer(|| unsafe {
         required(params)?;
         if (*params).field_mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR)
             != 0
         {
             return Err(Error::InvalidParam);
         }
-        borrow(ep)?.modify(|chosen| apply_params(chosen, params))
-    }))
+        borrow(ep)?.modify(|chosen| apply_params(chosen, params))?;
+        Ok(std::ptr::null_mut())
+    })
 }
 
 /// The older form of `ucp_memh_pack`. Release the result with `ucp_rkey_buffer_release`.

@@ -8,7 +8,7 @@ use ucx_ucs::Error;
 
 use super::{on_send, or_in_progress};
 use crate::convert::{BYTES, borrow, required, sink, source, store};
-use crate::guard::{operation, status};
+use crate::result::{operation, status};
 use crate::ucp::rma::{atomic, get, put, remote};
 
 /// Lets an operation go on with no request. A flush tells when it is done.

@@ -15,7 +15,7 @@ use super::words::{
     ucs_config_release_string, ucs_config_sprintf_string, ucs_config_sscanf_string,
 };
 use crate::convert::required;
-use crate::guard::{catch, status};
+use crate::result::status;
 use crate::ucs::text::{bytes, fill};
 
 /// Every list has this layout, whatever its elements are.
@@ -176,7 +176,7 @@ pub unsafe extern "C" fn ucs_config_release_array(ptr: *mut c_void, arg: *const 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_array(buf: *mut c_char, max: usize, arg: *const c_void) {
     // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
-    catch((), || unsafe {
+    unsafe {
         fill(
             buf,
             max,
@@ -185,7 +185,7 @@ pub unsafe extern "C" fn ucs_config_help_array(buf: *mut c_char, max: usize, arg
                 syntax(&Elements::of(arg).0.parser)
             ),
         );
-    });
+    }
 }
 
 /// Reads a `ucs_config_allow_list_t`: `all`, a list, or `^` and a list of exceptions.
@@ -252,7 +252,7 @@ pub unsafe extern "C" fn ucs_config_help_allow_list(
     arg: *const c_void,
 ) {
     // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
-    catch((), || unsafe {
+    unsafe {
         fill(
             buf,
             max,
@@ -261,5 +261,5 @@ pub unsafe extern "C" fn ucs_config_help_allow_list(
                 syntax(&Elements::of(arg).0.parser)
             ),
         );
-    });
+    }
 }

@@ -10,7 +10,7 @@ use ucx_ucs::{Error, Result, glob};
 
 use super::rows::{Kind, Row, leaves, rows};
 use crate::convert::string;
-use crate::guard::{catch, status};
+use crate::result::status;
 use crate::ucs::text::{bytes, fill, lossy};
 
 /// Makes the value of each row that has one of its own. If `make` fails, `undo` gets those before.
@@ -121,11 +121,11 @@ pub unsafe extern "C" fn ucs_config_parser_release_opts(
     fields: *mut ucs_config_field_t,
 ) {
     // SAFETY: the caller gives a valid table and its structure.
-    catch((), || unsafe {
+    unsafe {
         let all = leaves(opts, fields, None).into_iter();
         all.filter(|row| row.kind == Kind::Setting)
             .for_each(|row| row.value.release());
-    });
+    }
 }
 
 /// Changes an inner table, which `arg` is, by `NAME=VALUE` pairs between semicolons.
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn ucs_config_sscanf_table(
     arg: *const c_void,
 ) -> c_int {
     // SAFETY: the table gives the setting this type.
-    catch(0, || unsafe {
+    unsafe {
         let apply = |pair: &str| {
             let (name, text) = pair.split_once('=')?;
             set(dest, arg.cast(), None, name, text.as_bytes()).ok()
@@ -144,7 +144,7 @@ pub unsafe extern "C" fn ucs_config_sscanf_table(
         let text = lossy(buf);
         let mut pairs = text.split(';').filter(|pair| !pair.is_empty());
         pairs.all(|pair| apply(pair).is_some()).into()
-    })
+    }
 }
 
 /// Copies the structure of the table `arg`, with whatever its values own.

@@ -6,7 +6,6 @@ use ucx_abi::{UCS_OK, ucs_config_parser_t, ucs_status_t};
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 
-use crate::guard::catch;
 use crate::ucs::text::{fill, lossy};
 
 /// A `write` function does not say how much room it needs.
@@ -103,13 +102,13 @@ pub(super) unsafe fn scan<T>(
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    catch(0, || unsafe {
+    unsafe {
         let value = parse(&lossy(buf).trim().to_ascii_lowercase());
         value
             .map(|value| dest.cast::<T>().write_unaligned(value))
             .is_some()
             .into()
-    })
+    }
 }
 
 /// The body of a `write` function for a plain type.
@@ -123,10 +122,10 @@ pub(super) unsafe fn show<T, Text: AsRef<[u8]>>(
     text: impl FnOnce(T) -> Text,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    catch(0, || unsafe {
+    unsafe {
         fill(buf, max, text(src.cast::<T>().read_unaligned()));
         1
-    })
+    }
 }
 
 /// The body of a `clone` function for a plain type.

@@ -8,7 +8,7 @@ use ucx_abi::{
 };
 
 use super::value::{copy, scan, show};
-use crate::guard::{catch, status};
+use crate::result::status;
 use crate::ucs::text::{bytes, duplicate, fill, flag_names, lossy, names};
 
 fn parse_bool(text: &str) -> Option<c_uint> {
@@ -210,9 +210,9 @@ pub unsafe extern "C" fn ucs_config_sprintf_enum(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_enum(buf: *mut c_char, max: usize, arg: *const c_void) {
     // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
-    catch((), || unsafe {
+    unsafe {
         fill(buf, max, format!("[{}]", names(arg.cast()).join("|")));
-    });
+    }
 }
 
 /// Reads a `uint64_t` with a bit for each of several such names, between commas.
@@ -242,13 +242,13 @@ pub unsafe extern "C" fn ucs_config_sprintf_bitmap(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_bitmap(buf: *mut c_char, max: usize, arg: *const c_void) {
     // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
-    catch((), || unsafe {
+    unsafe {
         fill(
             buf,
             max,
             format!("comma-separated list of: [{}]", names(arg.cast()).join("|")),
         );
-    });
+    }
 }
 
 /// Copies a `ucs_log_component_config_t`.
@@ -266,9 +266,9 @@ pub unsafe extern "C" fn ucs_config_clone_log_comp(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_generic(buf: *mut c_char, max: usize, arg: *const c_void) {
     // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
-    catch((), || unsafe {
+    unsafe {
         fill(buf, max, &*lossy(arg.cast()));
-    });
+    }
 }
 
 /// For a type whose values own nothing.

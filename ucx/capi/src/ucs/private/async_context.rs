@@ -10,7 +10,7 @@ use ucx_abi::{
 use ucx_ucs::Error;
 
 use crate::convert::required;
-use crate::guard::status;
+use crate::result::status;
 
 /// A context is a lock against background events. This library has none, but upstream's inline
 /// functions take the lock, so it is real and where they expect it.

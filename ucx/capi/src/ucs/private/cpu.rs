@@ -9,7 +9,6 @@ use ucx_arch::cpu::Identifier;
 use ucx_ucs::config::{cpu_model_is, cpu_vendor_is};
 
 use super::system::remembered;
-use crate::guard::catch;
 
 /// Upstream's names, in the order of its numbers from 1.
 const VENDORS: &str = "Intel,AMD,Generic ARM,Generic PPC,Fujitsu ARM,Zhaoxin,Generic RV64G,Nvidia";
@@ -25,12 +24,10 @@ fn clients_read_the_counter() -> bool {
 }
 
 fn number_in(names: &str, is_ours: fn(&str) -> bool) -> c_uint {
-    catch(0, || {
-        names
-            .split(',')
-            .position(is_ours)
-            .map_or(0, |index| index as c_uint + 1)
-    })
+    names
+        .split(',')
+        .position(is_ours)
+        .map_or(0, |index| index as c_uint + 1)
 }
 
 /// Whether clients are to read the time-stamp counter. While it is `UCS_TRY` they call

@@ -9,7 +9,6 @@ use std::time::SystemTime;
 use libc::cpu_set_t;
 use ucx_ucs::process;
 
-use crate::guard::catch;
 use crate::ucs::log::report;
 use crate::ucs::text::lossy;
 
@@ -18,8 +17,9 @@ pub(super) fn remembered<T: Into<Vec<u8>>>(
     cell: &'static OnceLock<CString>,
     find: impl FnOnce() -> Option<T>,
 ) -> *const c_char {
-    let text = || catch(None, || CString::new(find()?).ok()).unwrap_or(c"unknown".into());
-    cell.get_or_init(text).as_ptr()
+    let text = || CString::new(find()?).ok();
+    cell.get_or_init(|| text().unwrap_or(c"unknown".into()))
+        .as_ptr()
 }
 
 /// Writes to C's standard output, in order with what the caller has buffered there.
@@ -58,9 +58,7 @@ pub unsafe extern "C" fn ucs_free(ptr: *mut c_void) {
 #[unsafe(no_mangle)]
 pub extern "C" fn ucs_generate_uuid(seed: u64) -> u64 {
     // The keys are random, but a child inherits them.
-    catch(seed, || {
-        RandomState::new().hash_one((seed, std::process::id(), SystemTime::now()))
-    })
+    RandomState::new().hash_one((seed, std::process::id(), SystemTime::now()))
 }
 
 /// The size of a page.
@@ -117,10 +115,8 @@ pub unsafe extern "C" fn ucs_load_modules(
 ) {
     // SAFETY: both are strings.
     let (framework, modules) = unsafe { (lossy(framework), lossy(modules)) };
-    catch((), || {
-        report!(
-            debug,
-            "upstream's plug-ins {modules:?} of {framework} are not loaded"
-        )
-    });
+    report!(
+        debug,
+        "upstream's plug-ins {modules:?} of {framework} are not loaded"
+    );
 }

@@ -5,7 +5,6 @@ use std::ffi::{c_char, c_int, c_uint};
 use ucx_ucs::grid::{Align, Cell, Grid};
 
 use crate::convert::store;
-use crate::guard::catch;
 use crate::ucs::text::lossy;
 
 /// The shape of a table.
@@ -25,7 +24,9 @@ pub struct Table {
 }
 
 fn change(table: &mut Table, change: impl FnOnce(&mut Grid)) {
-    catch(None, || table.grid.as_deref_mut().map(change));
+    if let Some(grid) = &mut table.grid {
+        change(grid);
+    }
 }
 
 #[unsafe(export_name = "ucxrs_table_add_cell")]

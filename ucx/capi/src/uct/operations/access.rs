@@ -9,7 +9,7 @@ use ucx_uct::api::{Place, Progress};
 
 use super::buffers::{packer, pieces};
 use super::{completing, length, started};
-use crate::guard::status;
+use crate::result::status;
 use crate::uct::memory::remote_memory;
 use crate::uct::objects::Ep;
 

@@ -2,7 +2,6 @@
 
 use std::ffi::{c_uint, c_void};
 use std::rc::Rc;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::SeqCst;
 
 use ucx_abi::*;
@@ -11,15 +10,13 @@ use ucx_uct::api::Progress;
 
 use super::{completing, in_progress_unless, started};
 use crate::convert::required;
-use crate::guard::{catch, quietly, status};
+use crate::result::{quietly, status};
 use crate::uct::interface::write_address;
 use crate::uct::objects::{Ep, Iface, State, hold};
 
 pub(super) unsafe extern "C" fn progress<H>(iface: *mut H) -> c_uint {
     // SAFETY: an interface is in its own table, and in its worker's queue only while it is open.
-    catch(0, || unsafe {
-        hold::<Iface, _>(iface).map_or(0, |iface| iface.progress() as c_uint)
-    })
+    unsafe { hold::<Iface, _>(iface).map_or(0, |iface| iface.progress() as c_uint) }
 }
 
 /// Changes the directions that are enabled. One poll serves both.
@@ -27,7 +24,7 @@ unsafe fn enable(handle: uct_iface_h, change: impl FnOnce(c_uint) -> c_uint) {
     quietly(|| {
         // SAFETY: an interface is in its own table.
         let iface = unsafe { Iface::at(handle) }?;
-        let (enabled, id) = &mut *iface.enabled.lock().unwrap_or_else(PoisonError::into_inner);
+        let (enabled, id) = &mut *iface.enabled.lock().unwrap();
         *enabled = change(*enabled) & (UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
         if *enabled == 0 {
             iface

@@ -9,7 +9,7 @@ use ucx_uct::api::MAX_DATA;
 
 use super::buffers::{packer, pieces};
 use super::length;
-use crate::guard::status;
+use crate::result::status;
 use crate::uct::objects::Ep;
 
 #[inline(always)]

@@ -16,7 +16,7 @@ use ucx_uct::api::{Component, Progress};
 pub(super) use self::control::progress_disable;
 pub(super) use self::unsupported::NOTHING;
 use super::*;
-use crate::guard::{catch, code};
+use crate::result::{code, length};
 
 /// Every entry that the component's attributes do not announce refuses.
 pub(super) fn table(component: &Component) -> uct_iface_ops_t {
@@ -75,23 +75,15 @@ pub(super) fn table(component: &Component) -> uct_iface_ops_t {
 /// For a function that returns `UCS_OK` if it has ended, and otherwise `UCS_INPROGRESS`.
 #[inline(always)]
 pub(super) fn in_progress_unless(has_ended: impl FnOnce() -> Result<bool>) -> ucs_status_t {
-    catch(UCS_ERR_IO_ERROR, || match has_ended() {
+    match has_ended() {
         Ok(false) => UCS_INPROGRESS,
         outcome => code(outcome.map(drop)),
-    })
+    }
 }
 
 #[inline(always)]
 fn started(work: impl FnOnce() -> Result<Progress>) -> ucs_status_t {
     in_progress_unless(|| Ok(work()? != Progress::Started))
-}
-
-/// For a function that returns a length or an error.
-#[inline(always)]
-fn length(work: impl FnOnce() -> Result<usize>) -> isize {
-    catch(UCS_ERR_IO_ERROR.into(), || {
-        work().map_or_else(|error| error.code().into(), |len| len as isize)
-    })
 }
 
 /// What counts a completion down when its operation ends.

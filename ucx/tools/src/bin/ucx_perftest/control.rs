@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -167,7 +167,7 @@ impl Control {
 
     /// Takes in what has arrived, and then looks at it.
     fn look<T>(&self, look: impl FnOnce(&mut Inbox) -> T) -> T {
-        let mut inbox = self.inbox.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut inbox = self.inbox.lock().unwrap();
         let mut chunk = [0; 1024];
         while inbox.end.is_none() {
             inbox.end = match recv(&self.socket, &mut chunk, RecvFlags::DONTWAIT) {

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::{CStr, c_int, c_uint};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use ucx_uct::module::Queue;
@@ -86,7 +86,7 @@ impl Device {
     /// # Safety
     /// Both ranges must be valid, and nothing else may use them.
     pub unsafe fn copy(&self, to: usize, from: usize, len: usize) -> Result<()> {
-        let mut slot = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.queue.lock().unwrap();
         let queue = slot.take().map_or_else(|| self.new_queue(), Ok)?;
         let queue = slot.insert(queue);
         // SAFETY: the caller's promise holds until the wait is over.
@@ -100,12 +100,7 @@ impl Device {
     pub fn kernel(&self, name: &CStr, shape: KernelShape, shared_bytes: usize) -> Result<Kernel> {
         self.select()?;
         let (driver, mut function) = (&self.driver, 0);
-        let module = match self
-            .modules
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(shape)
-        {
+        let module = match self.modules.lock().unwrap().entry(shape) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 // HIP may load lazily, so the image stays as long as the module.

@@ -1,20 +1,14 @@
-//! The module's side: its log goes to the core's, and its panics stay inside.
+//! The module's side: its start, and the relay of its log to the core's.
 
 use std::fmt::{self, Write as _};
-use std::panic::{self, AssertUnwindSafe};
 
 use tracing::field::Field;
 use tracing::subscriber::Interest;
 use tracing::{Event, Metadata, Subscriber, span};
-use ucx_ucs::status::status_of;
+use ucx_ucs::status::status;
 use ucx_ucs::{Error, Result};
 
 use crate::{Level, Services, Status, Writer};
-
-/// Runs the body of a table's function. A panic has been logged, and becomes `UCS_ERR_IO_ERROR`.
-pub fn guarded(body: impl FnOnce() -> Result) -> Status {
-    status_of(panic::catch_unwind(AssertUnwindSafe(body)).unwrap_or(Err(Error::Io)))
-}
 
 /// The body of a module's `start`, for [`export`](crate::export).
 pub fn start(
@@ -28,10 +22,9 @@ pub fn start(
     }
     // A module has its own copy of `tracing` and of the standard library, so neither call
     // touches the application's.
-    if tracing::subscriber::set_global_default(Relay(services)).is_ok() {
-        panic::set_hook(Box::new(|panic| tracing::error!("a module {panic}")));
-    }
-    guarded(|| {
+    let _ = tracing::subscriber::set_global_default(Relay(services));
+    ucx_ucs::panic::install_hook();
+    status(|| {
         own_part().map_err(|reason| {
             why_not.write(&reason);
             Error::NoDevice
