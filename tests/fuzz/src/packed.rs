@@ -29,12 +29,14 @@ pub(crate) fn check_address(input: &[u8]) {
     }
 }
 
+#[allow(unsafe_code)]
 pub(crate) fn check_key(input: &[u8]) {
     for bytes in variants(input, 4) {
         if let Ok(key) = RemoteKey::unpack(bytes[..].into()) {
             assert_eq!(RemoteKey::unpack(key.pack()[..].into()), Ok(key));
         }
-        if let Ok(memory) = RemoteMemory::unpack(Reach::Messages, bytes[..].into()) {
+        // SAFETY: a key of this reach touches no memory here.
+        if let Ok(memory) = unsafe { RemoteMemory::unpack(Reach::Messages, bytes[..].into()) } {
             assert!(bytes.len() >= KEY_LEN);
             assert!(memory.window(0, 0, Rights::NONE).is_err());
         }

@@ -48,7 +48,9 @@ pub(crate) fn check(mut input: &[u8]) {
         static MEMORY: Memory = {
             let bytes = SpanMut::from(vec![0; REGION_LEN].leak());
             let rights = Rights(Rights::GET.0 | Rights::PUT.0 | Rights::ATOMIC.0);
-            Memory::register(Reach::Messages, bytes, rights).unwrap()
+            // SAFETY: only this thread has the key, and only messages reach the bytes.
+            #[allow(unsafe_code)]
+            unsafe { Memory::register(Reach::Messages, bytes, rights) }.unwrap()
         };
     }
     let region = Region::in_key(&MEMORY.with(Memory::packed_key)[9..]);

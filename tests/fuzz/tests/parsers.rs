@@ -87,7 +87,9 @@ fn the_stored_keys_open() {
         assert_eq!((key.start, key.len), (plain.start, plain.len));
         assert_eq!(key.pack(), stored, "a section was skipped");
     }
-    RemoteMemory::unpack(Reach::Messages, sample("uct-key-1")[..].into()).unwrap();
+    // SAFETY: a key of this reach touches no memory here.
+    #[allow(unsafe_code)]
+    unsafe { RemoteMemory::unpack(Reach::Messages, sample("uct-key-1")[..].into()) }.unwrap();
 }
 
 #[test]

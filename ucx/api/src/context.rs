@@ -89,6 +89,7 @@ impl ContextBuilder {
         let params = ContextParams {
             features: Features(features),
             is_shared: true,
+            locks_regions: true,
             ..ContextParams::default()
         };
         Ok(Context(Arc::new(ucp::Context::new(params, config)?)))

@@ -26,6 +26,7 @@ mod listener;
 mod loan;
 mod memory;
 mod mode;
+mod pending;
 mod request;
 mod state;
 mod stream;

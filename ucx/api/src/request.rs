@@ -4,12 +4,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use ucx_abi::{UCS_INPROGRESS, ucp_tag_recv_info_t as Info};
-use ucx_ucp::{self as ucp, Outcome, Source};
-use ucx_ucs::status::result_of;
+use ucx_abi::ucp_tag_recv_info_t as Info;
+use ucx_ucp::{Outcome, Source};
 
 use crate::loan::{Loan, Room};
-use crate::state::{Confined, State};
+use crate::pending::Pending;
+use crate::state::State;
 use crate::{Buffer, BufferMut, Error, Failed, Result, Single, Status, ThreadMode};
 
 /// An operation that yields a `T`, and owns the buffer `B` until it has ended.
@@ -29,7 +29,7 @@ enum Stage<B, M: ThreadMode> {
     Ended(B, Result<Info>),
     Running {
         worker: M::Shared,
-        request: Confined<ucp::Request>,
+        request: Pending,
         loan: Loan<B>,
     },
 }
@@ -59,7 +59,8 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
             Ok(Outcome::Pending(request)) => {
                 let stage = Some(Stage::Running {
                     worker: worker.clone(),
-                    request: Confined::new(request),
+                    // SAFETY: `begin` has just started it, on the worker that it is kept with.
+                    request: unsafe { Pending::new(request) },
                     loan,
                 });
                 return Self { stage, finish };
@@ -117,7 +118,7 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
         match &self.stage {
             Some(Stage::Running {
                 worker, request, ..
-            }) => M::with(worker, |state| has_ended(*request, state)),
+            }) => M::with(worker, |state| request.has_ended(state)),
             _ => true,
         }
     }
@@ -133,14 +134,9 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
                 request,
                 loan,
             }) => {
-                let result = M::with(&worker, |state| {
-                    let request = request.get(state);
-                    let result = verdict(result_of(request.status()), request.info());
-                    request.release(false);
-                    result
-                });
+                let (result, info) = M::with(&worker, |state| request.release(state));
                 // SAFETY: with no time limit, `progress` returned because the operation has ended.
-                (*unsafe { loan.end() }, result)
+                (*unsafe { loan.end() }, verdict(result, info))
             }
             None => unreachable!("only this call and `drop` take the stage"),
         };
@@ -164,7 +160,7 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
             worker, request, ..
         }) = &self.stage
         {
-            M::with(worker, |state| state.worker.cancel(request.get(state)));
+            M::with(worker, |state| request.cancel(state, true));
         }
     }
 
@@ -172,14 +168,10 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
         match &self.stage {
             Some(Stage::Running {
                 worker, request, ..
-            }) => M::progress_until(worker, timeout, |state| has_ended(*request, state)),
+            }) => M::progress_until(worker, timeout, |state| request.has_ended(state)),
             _ => true,
         }
     }
-}
-
-fn has_ended(request: Confined<ucp::Request>, state: &State) -> bool {
-    request.get(state).status() != UCS_INPROGRESS
 }
 
 impl<T, B: Send + 'static, M: ThreadMode> Drop for Request<T, B, M> {
@@ -191,8 +183,7 @@ impl<T, B: Send + 'static, M: ThreadMode> Drop for Request<T, B, M> {
         }) = self.stage.take()
         {
             M::with(&worker, |state| {
-                let request = request.get(state);
-                state.worker.cancel_receive(request);
+                request.cancel(state, false);
                 state.adopt(request, loan.erase());
             });
         }

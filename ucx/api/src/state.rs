@@ -5,11 +5,11 @@
 use std::collections::VecDeque;
 use std::pin::Pin;
 
-use ucx_abi::UCS_INPROGRESS;
 use ucx_ucp as ucp;
 
 use crate::active::Mailboxes;
 use crate::loan::Loan;
+use crate::pending::Pending;
 
 /// One of the library's handles. It may travel between threads, because only the holder of the
 /// worker's [`State`] can use it.
@@ -34,7 +34,7 @@ impl<T> Confined<T> {
 
 /// An operation whose request was dropped. It keeps its buffer until it ends.
 struct Orphan {
-    request: ucp::Request,
+    request: Pending,
     loan: Loan<dyn Send>,
 }
 
@@ -86,15 +86,16 @@ impl State {
     }
 
     /// Keeps `loan` until its operation, `request`, has ended.
-    pub(crate) fn adopt(&mut self, request: ucp::Request, loan: Loan<dyn Send>) {
+    pub(crate) fn adopt(&mut self, request: Pending, loan: Loan<dyn Send>) {
         self.orphans.0.push_back(Orphan { request, loan });
         self.reap();
     }
 
-    /// Lets an operation that has no buffer run to its end unwatched.
+    /// Lets an operation that has no buffer, and has just been started, run to its end unwatched.
     pub(crate) fn abandon(&self, outcome: ucp::Outcome) {
         if let ucp::Outcome::Pending(request) = outcome {
-            request.release(false);
+            // SAFETY: the request is new, so it is live and this is its only handle.
+            unsafe { request.release(false) };
         }
     }
 
@@ -102,10 +103,10 @@ impl State {
     /// does not grow with their number, and a slow one holds up no other.
     fn reap(&mut self) {
         while let Some(orphan) = self.orphans.0.pop_front() {
-            if orphan.request.status() == UCS_INPROGRESS {
+            if !orphan.request.has_ended(self) {
                 return self.orphans.0.push_back(orphan);
             }
-            orphan.request.release(false);
+            let _ = orphan.request.release(self);
             // SAFETY: its operation has ended.
             self.spent.push(unsafe { orphan.loan.end() });
         }

@@ -9,8 +9,8 @@ use std::ffi::{CStr, c_char, c_void};
 
 use ucx_abi::*;
 use ucx_ucp::{
-    Callback, Context, Endpoint, GenericType, Immediate, Memory, Notify, RemoteMemory, Request,
-    Sink, Source, Worker,
+    Callback, Context, Endpoint, GenericType, Immediate, Memory, Notify, RemoteMemory, Sink,
+    Source, Storage, Worker,
 };
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
@@ -203,7 +203,7 @@ pub(crate) unsafe fn notify(
             },
         );
         let storage = field!(param.request if UCP_OP_ATTR_FIELD_REQUEST in op_attr_mask)
-            .and_then(|storage| Request::from_ptr(storage));
+            .and_then(|storage| Storage::from_ptr(storage));
         let immediate = if mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL != 0 {
             Immediate::Hidden
         } else if mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL != 0 {

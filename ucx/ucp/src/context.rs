@@ -41,6 +41,9 @@ pub struct ContextParams {
     pub name: Option<String>,
     /// Whether workers on different threads will use the context at once. That is always safe.
     pub is_shared: bool,
+    /// Whether this process's accesses to a mapped region take turns under a lock. Safe Rust needs
+    /// that; a C program orders them itself.
+    pub locks_regions: bool,
 }
 
 /// An instance of the library.
@@ -67,7 +70,7 @@ impl Context {
             );
         }
         let devices = Devices::discover(&config)?;
-        let regions = Arc::new(Regions::new(Gpus::of(&config)));
+        let regions = Arc::new(Regions::new(Gpus::of(&config), params.locks_regions));
         Ok(Self {
             params,
             config,
@@ -93,7 +96,12 @@ impl Context {
     }
 
     /// Opens memory to peers until the result is dropped.
-    pub fn map(&self, placement: Placement, access: Access) -> Result<Memory> {
+    ///
+    /// # Safety
+    /// Until then, the bytes that `placement` names are the context's; for `Replace`, their whole
+    /// pages are. Unless the context locks regions, accesses that conflict must not overlap in time.
+    #[allow(unsafe_code)]
+    pub unsafe fn map(&self, placement: Placement, access: Access) -> Result<Memory> {
         let may_share = self.devices.shares_memory()
             || self.params.features.has(abi::UCP_FEATURE_EXPORTED_MEMH);
         let mut memory = Memory::map(&self.regions, placement, access, may_share)?;

@@ -25,7 +25,7 @@ pub use engine::{
     Remote, SocketEnds, StreamGoal,
 };
 pub use memory::{Access, Memory, Placement, RemoteKey, RemoteMemory};
-pub use request::{Callback, Immediate, Notify, Outcome, Request, RequestLayout};
+pub use request::{Callback, Immediate, Notify, Outcome, Request, RequestLayout, Storage};
 pub use selection::ProtocolTable;
 pub use ucx_arch::atomic::Op as AtomicOp;
 pub use ucx_uct::{Address, AddressError, Caller, Poller, Resource};

@@ -1,12 +1,12 @@
 //! Views of memory that Rust does not own: a caller's buffers and shared segments.
 //!
-//! Such memory may be uninitialised, or change while we look at it, so a span never lends a
-//! reference to its bytes. They are only ever copied.
+//! Such memory may hold anything, or change while we look at it, so a span never lends a reference
+//! to its bytes. They are only ever copied.
 
 #![allow(unsafe_code)]
 
+use std::alloc::{self, Layout};
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
 use ucx_arch::Reader;
@@ -43,6 +43,7 @@ macro_rules! span_geometry {
             ///
             /// # Safety
             /// The bytes must stay accessible for as long as the span, or one cut from it, is used.
+            /// If Rust code has allocated them, they must also be initialised.
             #[inline]
             pub unsafe fn from_raw(start: $pointer, len: usize) -> Self {
                 Self {
@@ -193,45 +194,46 @@ pub fn append_with(
     written
 }
 
-/// Heap bytes that are reached through spans alone, so they need no clearing before use.
+/// Bytes on the heap. Their length often comes from a peer, so a failed allocation is not fatal.
 #[derive(Debug, Default)]
-pub struct HeapBytes(Box<[MaybeUninit<u8>]>);
+pub struct HeapBytes(Box<[u8]>);
 
 impl HeapBytes {
-    /// Allocates `len` bytes. The length often comes from a peer, so failure is not fatal.
+    /// Allocates `len` zeroes. Long ones are fresh pages, which cost nothing until they are used.
     pub fn new(len: usize) -> Result<Self> {
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(len).map_err(|_| Error::NoMemory)?;
-        // SAFETY: the capacity was just reserved, and `MaybeUninit` needs no initialisation.
-        unsafe { bytes.set_len(len) };
-        Ok(Self(bytes.into_boxed_slice()))
+        if len == 0 {
+            return Ok(Self::default());
+        }
+        let layout = Layout::array::<u8>(len).map_err(|_| Error::NoMemory)?;
+        // SAFETY: the layout is not empty.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or(Error::NoMemory)?;
+        let bytes = NonNull::slice_from_raw_parts(start, len);
+        // SAFETY: the global allocator has made these bytes with a slice's layout, and zeroed them.
+        Ok(Self(unsafe { Box::from_raw(bytes.as_ptr()) }))
     }
 
     /// Allocates a copy of `source`.
     pub fn copy_of(source: Span<'_>) -> Result<Self> {
-        let mut bytes = Self::new(source.len)?;
-        bytes.span_mut().copy_from(source);
-        Ok(bytes)
+        let (mut bytes, len) = (Vec::new(), source.len);
+        bytes.try_reserve_exact(len).map_err(|_| Error::NoMemory)?;
+        // SAFETY: there is room for `len` bytes, and the copy initialises them all.
+        unsafe {
+            ucx_arch::copy(bytes.as_mut_ptr(), source.start, len);
+            bytes.set_len(len);
+        }
+        Ok(Self(bytes.into_boxed_slice()))
     }
 
     /// The bytes, for reading.
     #[inline]
     pub fn span(&self) -> Span<'_> {
-        Span {
-            start: self.0.as_ptr().cast(),
-            len: self.0.len(),
-            lifetime: PhantomData,
-        }
+        Span::from(&self.0[..])
     }
 
     /// The bytes, for writing.
     #[inline]
     pub fn span_mut(&mut self) -> SpanMut<'_> {
-        SpanMut {
-            start: self.0.as_mut_ptr().cast(),
-            len: self.0.len(),
-            lifetime: PhantomData,
-        }
+        SpanMut::from(&mut self.0[..])
     }
 }
 
@@ -255,6 +257,12 @@ mod tests {
         let mut target = [0; 4];
         let copied = SpanMut::from(&mut target[..3]).copy_from(Span::from(&[7; 8][..]));
         assert_eq!((copied, target), (3, [7, 7, 7, 0]));
+    }
+
+    #[test]
+    fn new_heap_bytes_show_nothing_of_freed_ones() {
+        drop(std::hint::black_box(vec![7_u8; 256]));
+        assert_eq!(HeapBytes::new(256).unwrap().span().pop(), Some([0; 256]));
     }
 
     #[test]

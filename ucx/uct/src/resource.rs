@@ -133,7 +133,16 @@ impl Devices {
     }
 
     /// Lets peers' adapters read or write these addresses. Nothing if none can.
-    pub fn register(&self, range: Range<usize>, read: bool, write: bool) -> Option<Registration> {
+    ///
+    /// # Safety
+    /// The range must stay mapped, and have no Rust reference, until the result is dropped.
+    #[allow(unsafe_code)]
+    pub unsafe fn register(
+        &self,
+        range: Range<usize>,
+        read: bool,
+        write: bool,
+    ) -> Option<Registration> {
         self.rdma.as_ref()?.register(range, read, write)
     }
 

@@ -5,6 +5,7 @@ use std::fmt;
 
 use ucx_ucp::{self as ucp, Placement, RemoteKey};
 
+use super::view::Lock;
 use super::{Extent, View};
 use crate::loan::Loan;
 use crate::{BufferMut, Context, Failed, Result};
@@ -51,7 +52,8 @@ impl Context {
     }
 
     fn map_pages(&self, placement: Placement, access: Access) -> Result<Memory> {
-        let mapping = self.0.map(placement, access.into())?;
+        // SAFETY: the placement names no bytes of ours, and the context locks regions.
+        let mapping = unsafe { self.0.map(placement, access.into()) }?;
         Ok(Memory(Some((mapping, Loan::new(())))))
     }
 
@@ -59,7 +61,8 @@ impl Context {
     pub fn map<B: BufferMut>(&self, buffer: B, access: Access) -> Result<Memory<B>, Failed<B>> {
         let (loan, room) = Loan::to_fill(buffer);
         let placement = room.in_one_piece().map(Placement::Existing);
-        match placement.and_then(|placement| self.0.map(placement, access.into())) {
+        // SAFETY: nothing else reaches the buffer while it is mapped, and the context locks regions.
+        match placement.and_then(|placement| unsafe { self.0.map(placement, access.into()) }) {
             Ok(mapping) => Ok(Memory(Some((mapping, loan)))),
             Err(status) => Err(Failed {
                 error: status.into(),
@@ -95,13 +98,10 @@ impl<B> Memory<B> {
     pub fn view(&self) -> View<'_> {
         let key = self.mapping().key();
         let start = self.mapping().locate(key.start as *mut u8) as u64;
-        // SAFETY: the bytes stay mapped while they are borrowed, and no one else may refer to them.
-        unsafe {
-            View::new(Extent {
-                start,
-                size: key.len as usize,
-            })
-        }
+        let size = key.len as usize;
+        // SAFETY: the bytes stay mapped while they are borrowed, nothing refers to them, and the
+        // context's workers take the region's lock.
+        unsafe { View::new(Extent { start, size }, Lock::Region(self.mapping())) }
     }
 
     /// Ends all access by peers, and gives the buffer back.

@@ -1,10 +1,12 @@
 //! A peer's mapped memory: puts, gets and atomics.
 
 use std::fmt;
+use std::sync::{Mutex, MutexGuard};
 
 use ucx_ucp::{self as ucp, AtomicOp, Notify, Remote, RemoteKey};
 use ucx_ucs::span::SpanMut;
 
+use super::view::Lock;
 use super::{Extent, View, Word};
 use crate::state::State;
 use crate::{
@@ -46,6 +48,7 @@ impl<M: ThreadMode> Endpoint<M> {
                 size,
             },
             memory,
+            mutex: Mutex::default(),
         })
     }
 }
@@ -58,6 +61,8 @@ pub struct RemoteMemory<M: ThreadMode = Single> {
     endpoint: Endpoint<M>,
     extent: Extent,
     memory: ucp::RemoteMemory,
+    /// Keeps views and operations apart. An operation touches our mapping only while it starts.
+    mutex: Mutex<()>,
 }
 
 impl<M: ThreadMode> RemoteMemory<M> {
@@ -74,9 +79,17 @@ impl<M: ThreadMode> RemoteMemory<M> {
     /// Loads and stores, with no operation. It needs memory that another context of this host has
     /// allocated with [`Access::ReadWrite`](crate::Access). The view stays safe to use after its
     /// owner has dropped the memory.
+    #[allow(unsafe_code)]
     pub fn view(&self) -> Option<View<'_>> {
         let (bytes, allowed) = self.memory.attached()?;
-        (allowed.read && allowed.write).then(|| View::of_mapping(bytes))
+        let (start, size) = (bytes.cast::<u8>().expose_provenance() as u64, bytes.len());
+        // SAFETY: the mapping lasts as long as `self`, whose operations on it hold the mutex.
+        let view = unsafe { View::new(Extent { start, size }, Lock::Attached(&self.mutex)) };
+        (allowed.read && allowed.write).then_some(view)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, ()> {
+        self.mutex.lock().unwrap()
     }
 
     fn at(&self, address: u64) -> Remote<'_> {
@@ -90,6 +103,7 @@ impl<M: ThreadMode> RemoteMemory<M> {
     pub fn put<B: Buffer>(&self, offset: usize, buffer: B) -> Transfer<B, M> {
         Request::sending(self.endpoint.shared(), buffer, |state, source| {
             let to = self.at(self.extent.address(offset, source.remaining())?);
+            let _guard = self.lock();
             Ok(self
                 .endpoint
                 .handle(state)?
@@ -106,6 +120,7 @@ impl<M: ThreadMode> RemoteMemory<M> {
             |state, room| {
                 let sink = room.sink()?;
                 let from = self.at(self.extent.address(offset, sink.room())?);
+                let _guard = self.lock();
                 Ok(self
                     .endpoint
                     .handle(state)?
@@ -154,6 +169,7 @@ impl<M: ThreadMode> RemoteMemory<M> {
             result,
         };
         let at = self.at(self.extent.word_address::<W>(offset)?);
+        let _guard = self.lock();
         Ok(self
             .endpoint
             .handle(state)?

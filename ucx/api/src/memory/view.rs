@@ -1,15 +1,18 @@
 //! Bytes that a peer may change at any moment.
 //!
-//! They are only ever copied, and through atomics, so the compiler assumes nothing about them.
+//! This process's own accesses to one mapping take turns under a lock: a worker's are plain copies,
+//! and a view's atomics differ in width, so in Rust any overlap would be a data race. An HCA, or a
+//! peer with a mapping of its own, takes no lock. So a view copies through atomics all the same, and
+//! the compiler assumes nothing about the bytes.
 #![allow(unsafe_code)]
 
 use std::fmt;
-use std::marker::PhantomData;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use ucx_ucs::span::SpanMut;
+use ucx_ucp as ucp;
 
 use super::{Extent, Word};
 use crate::Result;
@@ -21,26 +24,32 @@ use crate::Result;
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     extent: Extent,
-    memory: PhantomData<&'a [AtomicU8]>,
+    lock: Lock<'a>,
+}
+
+/// What every access of this process to the mapping holds.
+#[derive(Clone, Copy)]
+pub(super) enum Lock<'a> {
+    Region(&'a ucp::Memory),
+    Attached(&'a Mutex<()>),
 }
 
 impl<'a> View<'a> {
     /// # Safety
-    /// The bytes must be readable and writable during `'a`, and have no plain reference.
-    pub(crate) unsafe fn new(extent: Extent) -> Self {
-        Self {
-            extent,
-            memory: PhantomData,
-        }
+    /// During `'a`, the bytes must be readable and writable, have no plain reference, and be
+    /// reached at this address only under `lock`.
+    pub(super) unsafe fn new(extent: Extent, lock: Lock<'a>) -> Self {
+        Self { extent, lock }
     }
 
-    pub(super) fn of_mapping(bytes: SpanMut<'a>) -> Self {
-        let extent = Extent {
-            start: bytes.as_ptr() as u64,
-            size: bytes.len(),
-        };
-        // SAFETY: a span is accessible during `'a`, and excludes plain references.
-        unsafe { Self::new(extent) }
+    fn locked<T>(self, offset: usize, len: usize, is_write: bool, work: impl FnOnce() -> T) -> T {
+        match self.lock {
+            Lock::Region(memory) => memory.with_lock(offset, len, is_write, work),
+            Lock::Attached(mutex) => {
+                let _guard = mutex.lock().unwrap();
+                work()
+            }
+        }
     }
 
     /// The size in bytes.
@@ -65,15 +74,18 @@ impl<'a> View<'a> {
     /// Copies the bytes from `offset` into `out`.
     pub fn read<T: Pod>(self, offset: usize, out: &mut [T]) -> Result {
         let out: &mut [u8] = cast_slice_mut(out);
-        let (head, words, tail) = self.range(offset, out.len())?;
+        let len = out.len();
+        let (head, words, tail) = self.range(offset, len)?;
         let (start, rest) = out.split_at_mut(head.len());
         let (middle, end) = rest.split_at_mut(size_of_val(words));
-        for (out, word) in middle.chunks_exact_mut(8).zip(words) {
-            out.copy_from_slice(&word.load(Relaxed).to_ne_bytes());
-        }
-        for (out, byte) in start.iter_mut().zip(head).chain(end.iter_mut().zip(tail)) {
-            *out = byte.load(Relaxed);
-        }
+        self.locked(offset, len, false, || {
+            for (out, word) in middle.chunks_exact_mut(8).zip(words) {
+                out.copy_from_slice(&word.load(Relaxed).to_ne_bytes());
+            }
+            for (out, byte) in start.iter_mut().zip(head).chain(end.iter_mut().zip(tail)) {
+                *out = byte.load(Relaxed);
+            }
+        });
         Ok(())
     }
 
@@ -83,12 +95,14 @@ impl<'a> View<'a> {
         let (head, words, tail) = self.range(offset, data.len())?;
         let (start, rest) = data.split_at(head.len());
         let (middle, end) = rest.split_at(size_of_val(words));
-        for (data, word) in middle.chunks_exact(8).zip(words) {
-            word.store(bytemuck::pod_read_unaligned(data), Relaxed);
-        }
-        for (&data, byte) in start.iter().zip(head).chain(end.iter().zip(tail)) {
-            byte.store(data, Relaxed);
-        }
+        self.locked(offset, data.len(), true, || {
+            for (data, word) in middle.chunks_exact(8).zip(words) {
+                word.store(bytemuck::pod_read_unaligned(data), Relaxed);
+            }
+            for (&data, byte) in start.iter().zip(head).chain(end.iter().zip(tail)) {
+                byte.store(data, Relaxed);
+            }
+        });
         Ok(())
     }
 
@@ -96,24 +110,25 @@ impl<'a> View<'a> {
     pub fn load<W: Word>(self, offset: usize) -> Result<W> {
         let address = self.extent.word_address::<W>(offset)?;
         // SAFETY: the word lies in the memory and is aligned.
-        Ok(W::from_bits(unsafe {
+        let bits = self.locked(offset, size_of::<W>(), false, || unsafe {
             match size_of::<W>() {
                 4 => AtomicU32::from_ptr(address as _).load(Acquire).into(),
                 _ => AtomicU64::from_ptr(address as _).load(Acquire),
             }
-        }))
+        });
+        Ok(W::from_bits(bits))
     }
 
     /// Writes one aligned word atomically, and after any earlier write.
     pub fn store<W: Word>(self, offset: usize, value: W) -> Result {
         let address = self.extent.word_address::<W>(offset)?;
         // SAFETY: the word lies in the memory and is aligned.
-        unsafe {
+        self.locked(offset, size_of::<W>(), true, || unsafe {
             match size_of::<W>() {
                 4 => AtomicU32::from_ptr(address as _).store(value.bits() as u32, Release),
                 _ => AtomicU64::from_ptr(address as _).store(value.bits(), Release),
             }
-        }
+        });
         Ok(())
     }
 }

@@ -2,10 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Instant;
 
-use ucx_api::{Buffer, BufferMut, Endpoint, Multi};
+use ucx_api::{Buffer, BufferMut, Endpoint, Multi, Single, ThreadMode};
 
-use crate::{LARGE, each_pair, pairs, pattern};
+use crate::{HANG, LARGE, Pair, each_pair, pairs, pattern};
 
 /// Scribbles on its bytes when it is dropped, so that a transfer from it afterwards would show.
 struct Watched(Vec<u8>, #[expect(dead_code)] Arc<()>);
@@ -52,6 +53,46 @@ fn a_send_outlives_its_request_and_a_panic() {
         assert!(received.unwrap().buffer == pattern(LARGE));
         pair.until(|| (!exists()).then_some(()));
     });
+}
+
+/// A buffer that panics when it is asked for its bytes, or else when it is dropped.
+struct Panicking(Option<Vec<u8>>);
+
+impl Buffer for Panicking {
+    fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::once(self.0.as_deref().expect("the program's own panic"))
+    }
+}
+
+impl Drop for Panicking {
+    fn drop(&mut self) {
+        assert!(self.0.is_none(), "the program's own panic");
+    }
+}
+
+#[test]
+fn a_worker_goes_on_after_a_panic_of_the_program() {
+    fn check<M: ThreadMode>(pair: Pair<M>) {
+        let panics = |work: &dyn Fn()| catch_unwind(AssertUnwindSafe(work)).is_err();
+        assert!(panics(&|| drop(
+            pair.endpoint.send_tag_sync(1, Panicking(None))
+        )));
+        drop(
+            pair.endpoint
+                .send_tag_sync(1, Panicking(Some(pattern(LARGE)))),
+        );
+        let receive = pair.receiver.receive_tag(1, vec![0_u8; LARGE]);
+        let progress = || pair.sender.progress() | pair.receiver.progress();
+        let start = Instant::now();
+        while !panics(&|| _ = progress()) {
+            assert!(start.elapsed() < HANG, "it hangs");
+        }
+        assert!(pair.finish(receive).unwrap().buffer == pattern(LARGE));
+        pair.finish(pair.endpoint.send_tag(2, "again")).unwrap();
+        pair.until(|| pair.receiver.probe(2));
+    }
+    pairs::<Single>().for_each(check);
+    pairs::<Multi>().for_each(check);
 }
 
 #[test]

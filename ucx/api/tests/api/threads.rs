@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
-use ucx_api::{Multi, Worker};
+use ucx_api::{Access, Multi, RemoteMemory, View, Worker};
 
 use crate::{HANG, context, each_pair, pairs};
 
@@ -91,4 +91,45 @@ fn an_armed_descriptor_announces_a_message() {
         pair.endpoint.send_tag(2, "wake").wait().unwrap();
         assert!(is_readable(HANG));
     });
+}
+
+/// Puts runs of equal bytes from another thread, and never sees two runs in one read.
+fn put_while_reading(remote: &RemoteMemory<Multi>, owner: &Worker<Multi>, view: View<'_>) {
+    thread::scope(|scope| {
+        let putter = scope.spawn(|| {
+            for fill in (0..=u8::MAX).cycle().take(2000) {
+                let put = remote.put(0, vec![fill; view.size()]);
+                let flush = remote.endpoint().flush();
+                while !flush.completes_within(Duration::ZERO) {
+                    owner.progress();
+                }
+                put.wait().unwrap();
+            }
+        });
+        let mut seen = vec![0_u8; view.size()];
+        while !putter.is_finished() {
+            view.read(0, &mut seen).unwrap();
+            assert!(seen.iter().all(|&byte| byte == seen[0]));
+            thread::yield_now();
+        }
+    });
+}
+
+#[test]
+fn a_view_and_a_put_of_this_process_take_turns() {
+    const LEN: usize = 8192;
+    for pair in pairs::<Multi>() {
+        let memory = pair.context.map([0_u8; LEN], Access::ReadWrite).unwrap();
+        let remote = pair.endpoint.remote_memory(&memory.key()).unwrap();
+        put_while_reading(&remote, &pair.receiver, memory.view());
+    }
+    let (ours, theirs) = (context("sm"), context("sm"));
+    let (worker, owner) = (
+        ours.shared_worker().unwrap(),
+        theirs.shared_worker().unwrap(),
+    );
+    let memory = theirs.allocate(LEN, Access::ReadWrite).unwrap();
+    let endpoint = worker.connect(&owner.address()).unwrap();
+    let remote = endpoint.remote_memory(&memory.key()).unwrap();
+    put_while_reading(&remote, &owner, remote.view().unwrap());
 }

@@ -82,6 +82,7 @@ pub unsafe extern "C" fn ucp_init_version(
                 .map(Into::into),
             is_shared: field!(params.mt_workers_shared if UCP_PARAM_FIELD_MT_WORKERS_SHARED)
                 .is_some_and(|shared| shared != 0),
+            locks_regions: false,
         };
         context_p.write(into_handle(Box::new(Context::new(params, config)?)));
         Ok(())

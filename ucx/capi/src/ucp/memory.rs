@@ -313,13 +313,12 @@ fn try_allocation(context: &Context, spec: &str) -> String {
         UCS_MEMORY_TYPE_HOST => Placement::Allocate { len, address: 0 },
         _ => Placement::AllocateOnGpu { len, memory_type },
     };
-    match context.map(
-        placement,
-        Access {
-            read: true,
-            write: true,
-        },
-    ) {
+    let access = Access {
+        read: true,
+        write: true,
+    };
+    // SAFETY: the memory is new, and no peer learns its key.
+    match unsafe { context.map(placement, access) } {
         Ok(memory) => format!(
             "allocated {len} bytes at address {:#x} with {}\n#  rkey size: {}",
             memory.key().start,

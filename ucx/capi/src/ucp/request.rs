@@ -17,7 +17,7 @@ pub(super) const MAX_DESCRIPTION: usize = 64;
 #[inline(always)]
 pub(super) unsafe fn status_of(request: *mut c_void) -> ucs_status_t {
     // SAFETY: the caller's promise.
-    unsafe { Request::from_ptr(request) }.map_or(Error::InvalidParam.code(), Request::status)
+    Request::from_ptr(request).map_or(Error::InvalidParam.code(), |live| unsafe { live.status() })
 }
 
 /// Returns `UCS_INPROGRESS`, or how the operation ended.
@@ -80,7 +80,7 @@ pub unsafe extern "C" fn ucp_request_query(
 pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
     // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
-        borrow(worker)?.cancel(Request::from_ptr(request).ok_or(Error::InvalidParam)?);
+        borrow(worker)?.cancel(Request::from_ptr(request).ok_or(Error::InvalidParam)?, true);
         Ok(())
     });
 }

@@ -54,9 +54,12 @@ impl Inbox {
 
 impl Engine {
     /// Returns the request's callback, if that is due now.
-    pub(crate) fn cancel(&mut self, request: Request, includes_sends: bool) -> Vec<Event> {
-        // Both kinds of operation keep their tag in the request.
-        let tag = request.info().sender_tag;
+    pub(crate) fn cancel(
+        &mut self,
+        request: Request,
+        tag: u64,
+        includes_sends: bool,
+    ) -> Vec<Event> {
         let is_it = |receive: &Receive| receive.completion.request() == request;
         let events = match self.inbox.posted.cancel(tag, is_it) {
             Some(receive) => self.set_aside_events(|engine| {

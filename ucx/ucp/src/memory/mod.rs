@@ -92,12 +92,15 @@ pub(crate) struct Regions {
     /// Starts at random, so that a key used on the wrong peer finds nothing there. It is odd.
     next_id: AtomicU64,
     gpus: Option<Arc<Gpus>>,
+    /// Whether each region gets a lock.
+    have_locks: bool,
 }
 
 impl Regions {
-    pub(crate) fn new(gpus: Option<Arc<Gpus>>) -> Self {
+    pub(crate) fn new(gpus: Option<Arc<Gpus>>, have_locks: bool) -> Self {
         Self {
             gpus,
+            have_locks,
             table: RwLock::default(),
             next_id: AtomicU64::new(RandomState::new().hash_one(0) | 1),
         }
@@ -122,16 +125,16 @@ impl Regions {
     ) -> Result<T> {
         let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
         let region = table.get(&target.region).ok_or(Error::InvalidAddr)?;
+        let _guard = region.lock();
         work(region.window(target.address, len, wanted)?)
     }
 
     /// The bytes at `target` as they are now, to be sent without a copy.
     pub(crate) fn read(&self, target: Target, len: usize) -> Result<Reading> {
         let table = self.table.read().unwrap_or_else(PoisonError::into_inner);
-        table
-            .get(&target.region)
-            .ok_or(Error::InvalidAddr)?
-            .read(target.address, len)
+        let region = table.get(&target.region).ok_or(Error::InvalidAddr)?;
+        let _guard = region.lock();
+        region.read(target.address, len)
     }
 }
 
@@ -154,7 +157,8 @@ impl Memory {
         may_share: bool,
     ) -> Result<Self> {
         let id = regions.next_id.fetch_add(2, Relaxed);
-        let region = Region::new(placement, access, may_share.then_some(id), regions.gpus())?;
+        let mut region = Region::new(placement, access, may_share.then_some(id), regions.gpus())?;
+        region.mutex = regions.have_locks.then(Default::default);
         let shared = (region.site()).and_then(|site| site.share(readable(region.bytes())));
         let memory_type = (region.site()).map_or(UCS_MEMORY_TYPE_HOST, Site::memory_type);
         let key = RemoteKey {
@@ -181,12 +185,14 @@ impl Memory {
     }
 
     /// Lets peers' adapters reach it too, where that can be done.
+    #[allow(unsafe_code)]
     pub(crate) fn register(&mut self, devices: &Devices, access: Access) {
         if self.memory_type != UCS_MEMORY_TYPE_HOST {
             return;
         }
         let range = self.local_start..self.local_start + self.key.len as usize;
-        self.registration = devices.register(range, access.read, access.write);
+        // SAFETY: the range is the region, and `drop` ends the registration before it.
+        self.registration = unsafe { devices.register(range, access.read, access.write) };
         self.key.adapter = self.registration.as_ref().map(Registration::key);
     }
 
@@ -225,6 +231,23 @@ impl Memory {
             }
             _ => address,
         }
+    }
+
+    /// Runs the owner's own access to `len` bytes at `offset` under the region's lock, if it has one.
+    pub fn with_lock<T>(
+        &self,
+        offset: usize,
+        len: usize,
+        is_write: bool,
+        work: impl FnOnce() -> T,
+    ) -> T {
+        let table = self.regions.table.read().unwrap();
+        let region = &table[&self.key.region];
+        let _guard = region.lock();
+        if is_write {
+            region.prepare_write(region.bytes().skip(offset).take(len));
+        }
+        work()
     }
 
     /// Checks that a range lies in the memory, and brings in its pages if it `is_needed_soon`.

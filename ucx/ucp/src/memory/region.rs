@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rustix::mm::{self, Advice};
 use ucx_ucs::span::SpanMut;
@@ -98,10 +98,12 @@ pub(super) struct Region {
     pub(super) start: u64,
     access: Access,
     readings: Readings,
+    /// Present if the context locks regions.
+    pub(super) mutex: Option<Mutex<()>>,
 }
 
 // SAFETY: the bytes are only copied or changed atomically, which any thread may do. Ordering
-// conflicting accesses is the application's job, as it is with a network adapter.
+// conflicting accesses is the job of `mutex`, or else of whoever has called `Context::map`.
 unsafe impl Send for Region {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Region {}
@@ -130,6 +132,7 @@ impl Region {
             start: 0,
             access,
             readings: Readings::default(),
+            mutex: None,
         };
         region.start = region.bytes().as_ptr() as u64;
         Ok(region)
@@ -151,6 +154,7 @@ impl Region {
             start: key.start,
             access,
             readings: Readings::default(),
+            mutex: None,
         })
     }
 
@@ -193,9 +197,18 @@ impl Region {
             return Err(ON_GPU);
         }
         if wanted.write {
-            self.readings.preserve(Window(window.0).read());
+            self.prepare_write(window.0);
         }
         Ok(window)
+    }
+
+    /// Gets that are on their way keep the bytes as they are now.
+    pub(super) fn prepare_write(&self, bytes: SpanMut<'_>) {
+        self.readings.preserve(Window(bytes).read());
+    }
+
+    pub(super) fn lock(&self) -> Option<MutexGuard<'_, ()>> {
+        self.mutex.as_ref().map(|mutex| mutex.lock().unwrap())
     }
 
     pub(super) fn read(&self, address: u64, len: usize) -> Result<Reading> {

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 use ucx_uct::Attachment;
 
@@ -69,9 +68,15 @@ impl RemoteMemory {
     }
 
     /// Our own mapping of the memory, which lasts as long as this does, and what its owner allows.
-    pub fn attached(&self) -> Option<(SpanMut<'_>, Access)> {
+    pub fn attached(&self) -> Option<(*mut [u8], Access)> {
         match self.view.as_ref()? {
-            View::Attached(attachment, allowed) => Some((attachment.bytes(), *allowed)),
+            View::Attached(attachment, allowed) => {
+                let bytes = attachment.bytes();
+                Some((
+                    std::ptr::slice_from_raw_parts_mut(bytes.as_ptr(), bytes.len()),
+                    *allowed,
+                ))
+            }
             View::Own(_) => None,
         }
     }

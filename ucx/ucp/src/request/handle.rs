@@ -42,6 +42,23 @@ struct Header {
 }
 
 /// A request as the application knows it: the address just after the header.
+///
+/// Like C's pointer, it keeps nothing alive. It is *live* from the call that returns it until it is
+/// released or its worker is dropped, and only then may it be used:
+///
+/// ```compile_fail,E0133
+/// fn twice(request: ucx_ucp::Request) {
+///     request.release(false);
+///     request.release(false);
+/// }
+/// ```
+///
+/// ```compile_fail,E0133
+/// fn late(worker: std::pin::Pin<Box<ucx_ucp::Worker>>, request: ucx_ucp::Request) {
+///     drop(worker);
+///     request.status();
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request(pub(super) NonNull<c_void>);
 
@@ -49,14 +66,9 @@ impl Request {
     /// How many bytes the library needs before the application's pointer.
     pub const HEADER_SIZE: usize = 64;
 
-    /// Takes the application's pointer. Nothing for null.
-    ///
-    /// # Safety
-    /// The pointer must be a request that the library returned and that is not yet freed, or
-    /// follow [`HEADER_SIZE`](Self::HEADER_SIZE) bytes that last until their operation has
-    /// ended. Those bytes have to be used as an operation's storage before anything else.
+    /// Takes the application's pointer. `None` if it is null.
     #[inline(always)]
-    pub unsafe fn from_ptr(pointer: *mut c_void) -> Option<Self> {
+    pub fn from_ptr(pointer: *mut c_void) -> Option<Self> {
         NonNull::new(pointer).map(Self)
     }
 
@@ -74,7 +86,8 @@ impl Request {
 
     #[inline(always)]
     fn header(&self) -> &Header {
-        // SAFETY: by the contract of `from_ptr` the header is there and was initialised.
+        // SAFETY: this is reached only through a token, or through a call whose caller vouches that
+        // the request is live. Either way the header is there and was initialised.
         unsafe { &*self.header_ptr() }
     }
 
@@ -94,19 +107,25 @@ impl Request {
             info: Cell::default(),
             callback: Cell::new(callback),
         };
-        // SAFETY: the bytes are ours by the contract of `from_ptr`; they may be uninitialised.
+        // SAFETY: the bytes are a free slot or a `Storage`, so they are ours to overwrite.
         unsafe { self.header_ptr().write(header) };
     }
 
     /// `UCS_INPROGRESS`, or how the operation ended.
+    ///
+    /// # Safety
+    /// The request must be live.
     #[inline(always)]
-    pub fn status(self) -> ucs_status_t {
+    pub unsafe fn status(self) -> ucs_status_t {
         self.header().status.load(Acquire)
     }
 
     /// What a receive matched. It is final once the status is.
+    ///
+    /// # Safety
+    /// The request must be live, and have ended if another thread may progress its worker.
     #[inline(always)]
-    pub fn info(self) -> ucp_tag_recv_info_t {
+    pub unsafe fn info(self) -> ucp_tag_recv_info_t {
         self.header().info.get()
     }
 
@@ -115,13 +134,16 @@ impl Request {
     }
 
     /// Lets go of the request. An unfinished operation goes on, and calls back if `notify`.
+    ///
+    /// # Safety
+    /// The request must be live. Afterwards neither it nor any copy of it is.
     #[inline(always)]
-    pub fn release(self, notify: bool) {
+    pub unsafe fn release(self, notify: bool) {
         let Some(pool) = self.pool() else { return };
         let header = self.header();
         if !pool.lock.is_shared()
             && header.stage.get() == Stage::Held
-            && self.status() != UCS_INPROGRESS
+            && header.status.load(Acquire) != UCS_INPROGRESS
         {
             header.stage.set(Stage::Released);
             pool.put(self);
@@ -168,6 +190,22 @@ impl Request {
 // The first word of the room stays clear, for misalignment or for the pool's free list.
 const _: () = assert!(size_of::<Header>() + 8 <= Request::HEADER_SIZE);
 
+/// The application's own room for a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Storage(Request);
+
+impl Storage {
+    /// `None` if the pointer is null.
+    ///
+    /// # Safety
+    /// [`Request::HEADER_SIZE`] writable bytes must precede the pointer. They may go to one
+    /// operation, and must last until that has ended.
+    #[inline(always)]
+    pub unsafe fn from_ptr(pointer: *mut c_void) -> Option<Self> {
+        Request::from_ptr(pointer).map(Self)
+    }
+}
+
 /// A request during the call that starts its operation.
 pub(crate) struct Starting(Request);
 
@@ -175,7 +213,7 @@ impl Starting {
     #[inline(always)]
     pub(crate) fn new(pool: &Pool, notify: &Notify) -> Result<(Self, Completion)> {
         let (request, pool) = match notify.storage {
-            Some(storage) => (storage, None),
+            Some(Storage(request)) => (request, None),
             None => (pool.get()?, Some(pool)),
         };
         request.initialise(pool, notify.callback);
@@ -216,9 +254,9 @@ impl Completion {
     pub(crate) fn pending(
         pool: &Pool,
         callback: Callback,
-        storage: Option<Request>,
+        storage: Option<Storage>,
     ) -> Option<Self> {
-        let request = storage.or_else(|| pool.take_free())?;
+        let request = storage.map(|own| own.0).or_else(|| pool.take_free())?;
         request.initialise(storage.is_none().then_some(pool), callback);
         request.header().stage.set(Stage::Held);
         Some(Self(request))

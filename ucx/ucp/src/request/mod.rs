@@ -12,8 +12,8 @@ use ucx_abi::ucp_tag_recv_info_t;
 use ucx_ucs::Result;
 
 pub use self::callback::Callback;
-pub use self::handle::Request;
 pub(crate) use self::handle::{Completion, Finished, Starting};
+pub use self::handle::{Request, Storage};
 pub(crate) use self::pool::Pool;
 pub use self::pool::RequestLayout;
 
@@ -35,7 +35,7 @@ pub struct Notify {
     /// What to call.
     pub callback: Callback,
     /// The caller's own storage for the request.
-    pub storage: Option<Request>,
+    pub storage: Option<Storage>,
     /// What happens if it ends at once.
     pub immediate: Immediate,
 }

@@ -88,11 +88,6 @@ impl Endpoint {
         });
         worker.end_at_once(closed, notify)
     }
-
-    /// Progresses the worker until `outcome` has ended, and frees its request.
-    pub fn block_on(self, outcome: Outcome) -> Result {
-        self.worker().block_on(outcome)
-    }
 }
 
 impl Worker {

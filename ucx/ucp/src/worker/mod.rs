@@ -6,6 +6,7 @@ mod handlers;
 mod listener;
 mod receiving;
 mod remote;
+mod requests;
 mod sending;
 mod stream;
 
@@ -18,7 +19,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use ucx_abi::{self as abi, ucs_thread_mode_t};
 use ucx_ucs::config::FenceMode;
-use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{Address, ListenerId, Poller};
 
@@ -196,20 +196,6 @@ impl Worker {
         self.start(notify, |_, completion| {
             result.map(|()| drop(completion.complete(Ok(()))))
         })
-    }
-
-    /// Progresses until `outcome` has ended, and frees its request.
-    pub fn block_on(&self, outcome: Outcome) -> Result {
-        let request = match outcome {
-            Outcome::Ended(result, _) => return result,
-            Outcome::Pending(request) => request,
-        };
-        while request.status() == abi::UCS_INPROGRESS {
-            self.progress();
-        }
-        let result = result_of(request.status());
-        request.release(false);
-        result
     }
 
     /// Moves communication along and runs the callbacks that are due. Returns 0 if it was idle.

@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 
-use ucx_abi::{UCS_INPROGRESS, ucp_tag_recv_info_t};
+use ucx_abi::ucp_tag_recv_info_t;
 use ucx_ucs::{Error, Result};
 
 use super::{AmHandler, Worker};
 use crate::datatype::{Placeable, Sink};
 use crate::engine::Message;
-use crate::request::{Immediate, Notify, Outcome, Request};
+use crate::request::{Immediate, Notify, Outcome};
 
 impl Worker {
     /// Receives the oldest message whose tag equals `tag` in the bits of `mask`.
@@ -57,24 +57,6 @@ impl Worker {
             engine.receive_message(message, sink, completion);
             Ok(())
         })
-    }
-
-    /// Cancels a tagged receive or send that is not matched yet. For a send that has reached
-    /// another worker, that one decides when it next progresses.
-    pub fn cancel(&self, request: Request) {
-        self.cancel_if(request, true);
-    }
-
-    /// The same for a receive only.
-    pub fn cancel_receive(&self, request: Request) {
-        self.cancel_if(request, false);
-    }
-
-    fn cancel_if(&self, request: Request, includes_sends: bool) {
-        let _guard = self.lock.enter();
-        if request.status() == UCS_INPROGRESS {
-            let _ = self.call_back_after(|engine| engine.cancel(request, includes_sends));
-        }
     }
 
     /// Sets or clears the handler of the active messages with number `id`.

@@ -84,7 +84,7 @@ impl Worker {
     /// orders those of different endpoints too, by progressing until the earlier ones are done.
     pub fn fence(&self) -> Result {
         if self.has_strong_fences {
-            return self.block_on(self.flush(&Notify::default()));
+            return self.flush_blocking();
         }
         self.with_engine(|engine| {
             engine.fence();

@@ -75,9 +75,14 @@ impl Interface {
             let target = to.memory.target(to.address, 0, Rights::PUT)?;
             return self.send_put(route, target, MAX_DATA, pack);
         }
-        let mut room = HeapBytes::new(MAX_DATA)?;
+        if self.scratch.span().is_empty() {
+            self.scratch = HeapBytes::new(MAX_DATA)?;
+        }
+        let mut room = std::mem::take(&mut self.scratch);
         let len = pack(room.span_mut());
-        self.put(route, to, room.span().take(len))
+        let result = self.put(route, to, room.span().take(len));
+        self.scratch = room;
+        result
     }
 
     fn send_put(

@@ -5,7 +5,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use ucx_ucs::config::Config;
-use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::access::Progress;
@@ -42,6 +42,8 @@ pub struct Interface {
     pub(super) inbox: Inbox,
     /// What was moved with no message.
     pub(super) accessed: Traffic,
+    /// Where a put that needs no message is packed.
+    pub(super) scratch: HeapBytes,
     device: String,
 }
 
@@ -59,6 +61,7 @@ impl Interface {
             network: Network::open(&devices, component.has_events())?,
             inbox: Inbox::new(framing),
             accessed: Traffic::default(),
+            scratch: HeapBytes::default(),
             device: device.to_owned(),
         })
     }

@@ -1,7 +1,5 @@
 //! Remote keys, whose packed form `docs/wire-format.md` specifies, and the peer's view by them.
 
-#![forbid(unsafe_code)]
-
 use std::io;
 use std::sync::Arc;
 
@@ -117,7 +115,13 @@ pub struct RemoteMemory {
 
 impl RemoteMemory {
     /// Reads a key that a domain with the same `reach` has packed.
-    pub fn unpack(reach: Reach, bytes: Span<'_>) -> Result<Self> {
+    ///
+    /// # Safety
+    /// Unless `reach` is `Messages`, an intact key must come from `Memory::packed_key`, since it
+    /// says which addresses to touch. That memory must not be dropped during an access, accesses that
+    /// conflict must not overlap in time, and no copy may overlap its own source.
+    #[allow(unsafe_code)]
+    pub unsafe fn unpack(reach: Reach, bytes: Span<'_>) -> Result<Self> {
         let (key, locator) = Key::unpack(reach, bytes).ok_or_else(|| {
             tracing::error!(
                 "this is no whole remote key of the same component; pass on rkey_packed_size bytes, and load ucx-rs in every process of the job"

@@ -91,7 +91,11 @@ fn new_id() -> u64 {
 
 impl Memory {
     /// Offers the caller's `bytes`.
-    pub fn register(reach: Reach, bytes: SpanMut<'static>, rights: Rights) -> Result<Self> {
+    ///
+    /// # Safety
+    /// Until the result is dropped, any thread's interface may copy to or from them. Accesses that
+    /// conflict must not overlap in time.
+    pub unsafe fn register(reach: Reach, bytes: SpanMut<'static>, rights: Rights) -> Result<Self> {
         if reach == Reach::Mapping {
             return Err(Error::Unsupported);
         }

@@ -4,7 +4,7 @@ use std::ffi::{c_uint, c_void};
 use std::ptr::null_mut;
 
 use ucx_abi::*;
-use ucx_ucp::{AmHandler, AmOptions, Notify, Outcome, Protocol, Request, TagSendMode};
+use ucx_ucp::{AmHandler, AmOptions, Notify, Outcome, Protocol, Storage, TagSendMode};
 use ucx_ucs::span::Span;
 
 use super::{on_receive, on_send, or_in_progress};
@@ -170,7 +170,7 @@ pub unsafe extern "C" fn ucp_tag_recv_nbr(
     status(|| unsafe {
         required(req)?;
         let chosen = Notify {
-            storage: Request::from_ptr(req),
+            storage: Storage::from_ptr(req),
             ..on_receive(None)
         };
         match borrow(worker)?.receive_tag(tag, tag_mask, sink(buffer, count, datatype)?, &chosen) {

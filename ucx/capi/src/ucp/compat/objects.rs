@@ -82,7 +82,7 @@ pub unsafe extern "C" fn ucp_worker_flush(worker: ucp_worker_h) -> ucs_status_t 
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let worker = borrow(worker)?;
-        worker.block_on(worker.flush(&Notify::default()))
+        worker.flush_blocking()
     })
 }
 
