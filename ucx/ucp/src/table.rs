@@ -20,17 +20,10 @@ pub(crate) struct Table<T>(NonNull<[T]>);
 // SAFETY: it owns its values, as a box does.
 unsafe impl<T: Send> Send for Table<T> {}
 
-fn map(len: usize, flags: MapFlags) -> rustix::io::Result<*mut c_void> {
+fn map(len: usize) -> rustix::io::Result<*mut c_void> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel chooses the address.
-    unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, flags | MapFlags::PRIVATE) }
-}
-
-/// Whether `bytes` more could be had now. A table that cannot grow aborts the process, so what
-/// fills it has to ask in good time, in case the address space is limited or not overcommitted.
-pub(crate) fn has_headroom(bytes: usize) -> bool {
-    // SAFETY: nothing uses the mapping.
-    (map(bytes, MapFlags::NORESERVE).and_then(|start| unsafe { mm::munmap(start, bytes) })).is_ok()
+    unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, MapFlags::PRIVATE) }
 }
 
 impl<T> Table<T> {
@@ -41,7 +34,7 @@ impl<T> Table<T> {
             let values: Box<[T]> = (0..len).map(|_| make()).collect();
             return Self(Box::leak(values).into());
         }
-        let mapped = map(layout.size(), MapFlags::empty()).ok();
+        let mapped = map(layout.size()).ok();
         let Some(start) = mapped.and_then(|start| NonNull::new(start.cast::<T>())) else {
             alloc::handle_alloc_error(layout);
         };

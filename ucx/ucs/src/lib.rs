@@ -1,10 +1,13 @@
 //! Services: status, configuration, logging, time and foreign memory.
 
+pub mod codec;
 pub mod config;
 mod crash;
 pub mod glob;
 pub mod grid;
+pub mod identity;
 pub mod log;
+pub mod memory;
 pub mod memtype_cache;
 pub mod panic;
 pub mod process;

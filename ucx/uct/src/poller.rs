@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+use ucx_ucs::identity::ProcessId;
 
 use crate::link::Carrier;
 use crate::sys::fork::Withheld;
@@ -29,7 +30,7 @@ pub struct Poller {
     wakers: Option<Wakers>,
     /// Even turning a caller away takes a descriptor.
     spare: Mutex<Option<OwnedFd>>,
-    process: u32,
+    process: ProcessId,
 }
 
 #[derive(Debug)]
@@ -44,7 +45,7 @@ impl Poller {
     pub(crate) fn new(can_sleep: bool) -> io::Result<Self> {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let spare = Mutex::new(Some(epoll.try_clone()?));
-        let process = std::process::id();
+        let process = ProcessId::current();
         if !can_sleep {
             return Ok(Self {
                 epoll,
@@ -73,7 +74,7 @@ impl Poller {
 
     /// Whether this is a forked child's copy. All that it refers to is still the parent's.
     pub(crate) fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        !self.process.is_current()
     }
 
     /// Frees a descriptor for the time of `work`.

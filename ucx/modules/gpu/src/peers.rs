@@ -5,21 +5,14 @@
 
 #![allow(unsafe_code)]
 
-use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use ucx_module::accelerator::Share;
+use ucx_ucs::identity::ProcessId;
 use ucx_ucs::{Error, Result};
 
 use crate::state::{Visit, lock};
 use crate::{Driver, Failure, Handle, State};
-
-/// A name for this process, also among those of other PID namespaces.
-fn this_process() -> u64 {
-    static SALT: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    SALT.hash_one(std::process::id())
-}
 
 /// What a [`Share`] holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -172,7 +165,7 @@ impl<D: Driver> State<D> {
             lock(&self.known).insert(found.clone());
         }
         let description = Description {
-            process: this_process(),
+            process: ProcessId::current().0,
             buffer: found.info.identity.buffer,
             range: found.range.start as u64..found.range.end as u64,
             address: address as u64,
@@ -185,7 +178,7 @@ impl<D: Driver> State<D> {
         let driver = self.driver().ok_or(Error::NoDevice)?;
         let wanted = Description::unpack(share, len).ok_or(Error::InvalidParam)?;
         let (address, start) = (wanted.address as usize, wanted.range.start as usize);
-        if wanted.process == this_process() {
+        if wanted.process == ProcessId::current().0 {
             // A driver does not map a process's memory into itself, and has no need to.
             let place = self.locate(address);
             let is_there = place.buffer == wanted.buffer && address + len <= place.base + place.len;

@@ -6,13 +6,13 @@
 
 use std::sync::Once;
 
+use ucx_ucs::memory::has_headroom;
 use ucx_uct::LinkId;
 
 use super::inbox::Inbox;
 use super::outbox::Done;
 use super::rendezvous::{Awaited, Awaiting};
 use super::{EndpointKey, Engine};
-use crate::table::has_headroom;
 use crate::wire::{Header, Party};
 
 /// About what it takes to keep a message, besides its bytes.

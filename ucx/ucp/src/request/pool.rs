@@ -9,11 +9,11 @@ use std::pin::Pin;
 use std::ptr::NonNull;
 
 use ucx_abi::{ucp_request_cleanup_callback_t, ucp_request_init_callback_t};
+use ucx_ucs::memory::has_headroom;
 use ucx_ucs::{Error, Result};
 
 use super::Request;
 use crate::lock::Lock;
-use crate::table::has_headroom;
 
 /// The application's share of every pooled request.
 #[derive(Clone, Copy, Debug, Default)]

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
+use ucx_ucs::identity::ProcessId;
 use ucx_ucs::span::SpanMut;
 
 use super::host;
@@ -68,6 +69,7 @@ pub struct SharedFile {
     file: OwnedFd,
     word_offset: u64,
     ticket: Ticket,
+    owner: ProcessId,
 }
 
 impl SharedFile {
@@ -100,6 +102,7 @@ impl SharedFile {
             file,
             word_offset: offset as u64,
             ticket,
+            owner: ProcessId::current(),
         })
     }
 
@@ -112,7 +115,7 @@ impl SharedFile {
 impl Drop for SharedFile {
     fn drop(&mut self) {
         // A forked child drops only its copy. The page exists, so the write cannot fail.
-        if self.ticket.process == std::process::id() {
+        if self.owner.is_current() {
             let _ = rustix::io::pwrite(&self.file, &[0; 8], self.word_offset);
         }
         OPEN_FILES.fetch_sub(1, Relaxed);
