@@ -46,7 +46,8 @@ pub struct Mark(pub(crate) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Sent {
-    /// It will arrive even if this process never calls the library again.
+    /// It needs no further call. [`Network::confirm`](crate::Network::confirm) tells when it would
+    /// also survive this process.
     Done,
     /// It was copied, but needs further polls until the link has passed this mark.
     Buffered(Mark),
@@ -146,6 +147,10 @@ pub trait Receiver {
     /// `lost` is the peer, unless the link was one of its own beside the one that workers share.
     fn on_link_down(&mut self, link: LinkId, lost: Option<WorkerId>, error: Error);
 
+    /// Comes just before [`on_link_down`](Self::on_link_down) if some of what was sent on the link
+    /// is not known to have reached the peer.
+    fn on_undelivered(&mut self, _link: LinkId) {}
+
     /// A client has called a listener.
     fn on_caller(&mut self, _listener: ListenerId, caller: Caller) {
         caller.reject();
@@ -225,6 +230,14 @@ pub(crate) trait Transport {
     }
 
     fn has_passed(&self, _link: Slot, _mark: Mark) -> bool {
+        true
+    }
+
+    fn confirm(&mut self, _link: Slot) -> Option<Mark> {
+        None
+    }
+
+    fn is_confirmed(&mut self, _link: Slot, _mark: Mark) -> bool {
         true
     }
 

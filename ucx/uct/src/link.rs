@@ -37,6 +37,13 @@ pub struct LinkId {
 }
 
 impl LinkId {
+    /// Whether sent data can still be on this host, so that a flush has to
+    /// [confirm](crate::Network::confirm) it.
+    #[inline(always)]
+    pub fn crosses_network(self) -> bool {
+        matches!(self.carrier, Carrier::Rdma | Carrier::Tcp)
+    }
+
     /// Whether it only stands in for a link that a client and a server have yet to agree on.
     pub fn is_provisional(self) -> bool {
         self.carrier == Carrier::Lobby

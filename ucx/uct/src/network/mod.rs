@@ -272,6 +272,40 @@ impl Network {
         with_transport!([&] self, link.carrier, false, |t| t.has_passed(link.slot, mark))
     }
 
+    /// Starts to find out whether all that the link has taken has reached the peer's host, where it
+    /// survives this process. `None` if it has. The peer need not progress.
+    ///
+    /// A sleeper is woken when the mark may have been confirmed.
+    pub fn confirm(&mut self, link: LinkId) -> Option<Mark> {
+        with_transport!([&mut] self, link.carrier, None, |t| t.confirm(link.slot))
+    }
+
+    /// Whether everything before a mark from [`confirm`](Self::confirm) has reached the peer's host.
+    pub fn is_confirmed(&mut self, link: LinkId, mark: Mark) -> bool {
+        with_transport!([&mut] self, link.carrier, false, |t| t.is_confirmed(link.slot, mark))
+    }
+
+    /// Polls if peers may have died since the last look, so that a flush does not succeed on one.
+    pub fn check_peers(&mut self, receiver: &mut impl Receiver) {
+        self.metronome.be_exact();
+        if self.metronome.is_due() {
+            self.poll_aside(true, receiver);
+        }
+    }
+
+    /// Polls from a call other than progress. The application does not expect that to end its
+    /// requests, so what is found also ends its next sleep.
+    #[inline(never)]
+    pub fn poll_aside(&mut self, with_events: bool, receiver: &mut impl Receiver) {
+        let sleep = (self.was_armed, self.may_be_asleep);
+        self.was_armed = with_events;
+        let work = self.poll(receiver);
+        (self.was_armed, self.may_be_asleep) = sleep;
+        if work > 0 || sleep.1 {
+            self.poller.signal();
+        }
+    }
+
     /// Lets the peer read `buffer` directly until it is released or revoked, if the link can.
     pub fn expose(&mut self, link: LinkId, buffer: Span<'static>) -> Option<RemoteBuffer> {
         with_transport!([&mut] self, link.carrier, None, |t| t.expose(link.slot, buffer))

@@ -27,7 +27,7 @@ pub(crate) trait BatonMemory {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Baton {
     pub(crate) is_ours: bool,
-    passes: u16,
+    pub(crate) passes: u16,
     records_sent: u32,
     records_taken: u32,
 }

@@ -24,6 +24,8 @@ const BATON_OFFSET: usize = 4 * CONTROL_STRIDE;
 pub(crate) enum Control {
     /// The consumer's position in the ring.
     Consumed = 0,
+    /// How many passes of the ping-pong slot the consumer had seen when it closed the link.
+    FinalPasses = 8,
     /// Zero while the consumer polls the ring, or else the bit to set in its doorbell.
     BellBit = CONTROL_STRIDE,
     /// What the consumer wants to be woken for.

@@ -198,6 +198,9 @@ impl SharedMemory {
         if self.by_peer.get(&link.peer) == Some(&slot) {
             self.by_peer.remove(&link.peer);
         }
+        if !link.is_drained() {
+            receiver.on_undelivered(id_of(slot));
+        }
         let peer = link.peer;
         drop(link);
         self.share_out_rings();

@@ -102,6 +102,11 @@ impl Producer {
         (self.head + record_size(len) <= self.limit).then(|| offset_of::<M>(self.head) + HEADER)
     }
 
+    /// Whether the consumer has released every record.
+    pub(crate) fn is_drained(&self, memory: &impl RingMemory) -> bool {
+        memory.load_consumed(Acquire) == self.head
+    }
+
     /// Publishes the record, with a payload of `len` bytes of the `reserved` ones.
     #[inline(always)]
     pub(crate) fn commit(

@@ -126,19 +126,40 @@ pub(crate) fn defer_port_choice(socket: impl AsFd) {
     };
 }
 
-/// Whether the kernel holds bytes that it has not yet put on the wire.
-pub(crate) fn has_unsent(socket: impl AsFd) -> bool {
-    const SIOCOUTQNSD: u32 = 0x894b;
-    let mut unsent: libc::c_int = 0;
-    // SAFETY: this request writes one integer.
+/// How many of the bytes written to a TCP socket the peer's kernel has not acknowledged. It keeps
+/// its value after a reset.
+pub(crate) fn unacknowledged(socket: impl AsFd) -> u64 {
+    let mut len: libc::c_int = 0;
+    // SAFETY: this request, which sockets call SIOCOUTQ, writes one integer.
+    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut len) };
+    len.try_into().unwrap_or(0)
+}
+
+/// Strips the data from every segment that arrives from now on. Data that reaches a closed socket
+/// resets the connection, and the kernel then drops what it has not sent.
+pub(crate) fn discard_input(socket: impl AsFd) -> bool {
+    // A filter returns how many bytes to keep, and TCP always keeps its header.
+    let mut keep_header = libc::sock_filter {
+        code: (libc::BPF_RET | libc::BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k: 1,
+    };
+    let program = libc::sock_fprog {
+        len: 1,
+        filter: &raw mut keep_header,
+    };
+    // SAFETY: the kernel reads `program` and its one instruction, which outlive the call.
     let result = unsafe {
-        libc::ioctl(
+        libc::setsockopt(
             socket.as_fd().as_raw_fd(),
-            SIOCOUTQNSD as _,
-            &raw mut unsent,
+            libc::SOL_SOCKET,
+            libc::SO_ATTACH_FILTER,
+            (&raw const program).cast(),
+            size_of_val(&program) as libc::socklen_t,
         )
     };
-    result == 0 && unsent > 0
+    result == 0
 }
 
 /// How the kernel is getting on with what was written to a TCP socket.
@@ -171,7 +192,7 @@ pub(crate) fn delivery(socket: impl AsFd) -> Option<Delivery> {
     let ([_, _, retransmits, probes], unacked, last_ack_ms) =
         (info[0].to_ne_bytes(), info[6], info[14]);
     (result == 0 && len as usize == size_of_val(&info)).then(|| Delivery {
-        is_outstanding: unacked > 0 || has_unsent(&socket),
+        is_outstanding: unacked > 0 || unacknowledged(&socket) > 0,
         unanswered: retransmits.max(probes),
         silence: Duration::from_millis(last_ack_ms.into()),
     })

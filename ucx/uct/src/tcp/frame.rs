@@ -12,6 +12,8 @@ use crate::link::LinkId;
 
 pub(crate) const HEADER: usize = 4;
 pub(crate) const MAX_BULK_FRAME: usize = 8 << 20;
+/// An empty frame that asks the receiver not to delay TCP's acknowledgement.
+pub(crate) const ACK_REQUEST_KIND: u8 = 0xf1;
 
 pub(crate) fn header(kind: u8, len: usize) -> [u8; HEADER] {
     ((len as u32) << 8 | u32::from(kind)).to_le_bytes()
@@ -26,6 +28,7 @@ pub(crate) struct Oversized;
 pub(crate) struct Decoder {
     /// What is still to come of the current bulk frame.
     pub(crate) bulk_left: usize,
+    pub(crate) is_ack_requested: bool,
 }
 
 impl Decoder {
@@ -57,6 +60,8 @@ impl Decoder {
             let (kind, len) = (word[0], (u32::from_le_bytes(word) >> 8) as usize);
             if kind == BULK_KIND {
                 (self.bulk_left, bytes) = (len, body);
+            } else if (kind, len) == (ACK_REQUEST_KIND, 0) {
+                (self.is_ack_requested, bytes) = (true, body);
             } else if len > MAX_MESSAGE {
                 return Err(Oversized);
             } else if let Some((message, rest)) = body.split_at_checked(len) {

@@ -48,6 +48,8 @@ pub(crate) const PROFILE: Profile = Profile {
 const SCRATCH: usize = 64 * 1024;
 /// Up to this many connections are read on every poll, which saves asking the poller first.
 const READ_BLINDLY: usize = 1;
+/// The least and the most time that a sleeping flush leaves between its looks at the socket.
+const CONFIRM_POLL: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(20));
 /// How long a closing worker waits for its peers to make room for its last bytes.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -61,6 +63,10 @@ pub(crate) struct Tcp {
     /// Streams with buffered frames.
     backlogged: Vec<Slot>,
     failed: Vec<(Slot, Error)>,
+    /// Since when a flush has been waiting for an acknowledgement, which no event announces.
+    confirming_since: Option<Instant>,
+    /// A flush has looked for one in vain since the last sleep.
+    is_confirming: bool,
     by_peer: FxHashMap<WorkerId, Slot>,
     by_socket: FxHashMap<RawFd, Slot>,
     switchboard: Switchboard,
@@ -83,6 +89,8 @@ impl Tcp {
             open: Vec::new(),
             backlogged: Vec::new(),
             failed: Vec::new(),
+            confirming_since: None,
+            is_confirming: false,
             by_peer: FxHashMap::default(),
             by_socket: FxHashMap::default(),
             switchboard: Switchboard::open(settings, identity, poller)?,
@@ -238,7 +246,11 @@ impl Tcp {
         let Some(peer) = self.links.remove(slot) else {
             return;
         };
-        if let Some(stream) = self.streams.remove(slot) {
+        if let Some(mut stream) = self.streams.remove(slot) {
+            if !stream.is_delivered(stream.data_end()) {
+                let carrier = Carrier::Tcp;
+                receiver.on_undelivered(LinkId { carrier, slot });
+            }
             self.by_socket.remove(&stream.socket.raw());
             self.open.retain(|&other| other != slot);
         }
@@ -387,6 +399,21 @@ impl Transport for Tcp {
             .is_some_and(|stream| stream.has_passed(mark))
     }
 
+    fn confirm(&mut self, link: Slot) -> Option<Mark> {
+        let stream = self.streams.get_mut(link)?;
+        let mark = Some(stream.data_end()).filter(|&mark| !stream.is_delivered(mark))?;
+        self.write(link, Stream::request_ack);
+        (self.confirming_since, self.is_confirming) = (Some(Instant::now()), true);
+        Some(mark)
+    }
+
+    fn is_confirmed(&mut self, link: Slot, mark: Mark) -> bool {
+        let stream = self.streams.get_mut(link);
+        let is_delivered = stream.is_some_and(|stream| stream.is_delivered(mark));
+        self.is_confirming |= !is_delivered;
+        is_delivered
+    }
+
     fn abort(&mut self, link: Slot) {
         if let Some(stream) = self.streams.get_mut(link) {
             stream.is_broken = true;
@@ -426,6 +453,12 @@ impl Transport for Tcp {
 
     fn arm(&mut self) -> bool {
         self.switchboard.arm();
+        if let Some(since) = self.confirming_since {
+            if std::mem::take(&mut self.is_confirming) {
+                let delay = (since.elapsed() / 2).clamp(CONFIRM_POLL.0, CONFIRM_POLL.1);
+                self.switchboard.poller.set_alarm(delay);
+            }
+        }
         for stream in self.streams.values_mut() {
             let wants_room = stream.is_congested || stream.has_backlog();
             stream.socket.want_write(wants_room);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ucx_ucs::span::{Span, SpanMut, append_with};
 
-use super::frame::{self, Decoder, HEADER, MAX_BULK_FRAME};
+use super::frame::{self, ACK_REQUEST_KIND, Decoder, HEADER, MAX_BULK_FRAME};
 use super::keepalive::{Keepalive, Verdict};
 use crate::contract::{BULK_KIND, Mark, Receiver, Sent, Urgency};
 use crate::link::LinkId;
@@ -34,6 +34,8 @@ pub(crate) struct Stream {
     written: u64,
     /// How many of those are known to have arrived.
     delivered: u64,
+    /// Where the last request for an acknowledgement ends.
+    ack_request_end: u64,
     /// What is still owed of a bulk frame whose header is sent or in the outbox.
     bulk_owed: usize,
     /// The kernel took less than it was offered the last time.
@@ -56,6 +58,7 @@ impl Stream {
             outbox: Vec::new(),
             written: 0,
             delivered: 0,
+            ack_request_end: 0,
             bulk_owed: 0,
             is_congested: false,
             is_broken: false,
@@ -87,6 +90,33 @@ impl Stream {
 
     pub(crate) fn has_passed(&self, mark: Mark) -> bool {
         self.written >= mark.0
+    }
+
+    /// The end of what the layer above has sent.
+    pub(crate) fn data_end(&self) -> Mark {
+        match self.written + self.outbox.len() as u64 {
+            end if end == self.ack_request_end => Mark(end.saturating_sub(HEADER as u64)),
+            end => Mark(end),
+        }
+    }
+
+    /// Whether the peer's kernel has acknowledged everything before `mark`.
+    pub(crate) fn is_delivered(&mut self, mark: Mark) -> bool {
+        if self.delivered < mark.0 && mark.0 <= self.written {
+            self.delivered = (self.written).saturating_sub(socket::unacknowledged(&self.socket));
+        }
+        self.delivered >= mark.0
+    }
+
+    /// Spares a flush the 40 ms for which the peer's kernel may hold its acknowledgement back.
+    pub(crate) fn request_ack(&mut self) {
+        let end = self.written + self.outbox.len() as u64;
+        // Inside a bulk frame more data follows, which draws acknowledgements by itself.
+        if end != self.ack_request_end && self.bulk_owed == 0 {
+            self.outbox.extend(frame::header(ACK_REQUEST_KIND, 0));
+            self.ack_request_end = end + HEADER as u64;
+        }
+        let _ = self.flush();
     }
 
     /// Sends a message. `polls` counts the worker's polls, which is what separates bursts.
@@ -262,6 +292,10 @@ impl Stream {
             .map_err(|frame::Oversized| io::Error::other("the peer sent an oversized frame"))?;
         self.partial.clear();
         self.partial.extend_from_slice(rest);
+        if std::mem::take(&mut self.decoder.is_ack_requested) {
+            // Without it the acknowledgement only comes later.
+            let _ = rustix::net::sockopt::set_tcp_quickack(&self.socket, true);
+        }
         Ok(())
     }
 
@@ -269,8 +303,13 @@ impl Stream {
     /// receiving any afterwards, resets the connection and drops what the kernel has not sent.
     pub(crate) fn wind_down(&mut self, scratch: &mut [u8]) -> bool {
         let _ = self.flush();
-        match socket::receive(&self.socket, SpanMut::from(scratch), SpanMut::EMPTY) {
-            Ok(0) => self.is_broken || !socket::has_unsent(&self.socket),
+        match socket::receive(&self.socket, SpanMut::from(&mut *scratch), SpanMut::EMPTY) {
+            Ok(0) if self.is_broken || self.is_delivered(self.data_end()) => true,
+            // The kernel sends the rest by itself. Data may have come just before the filter.
+            Ok(0) if !self.has_backlog() && socket::discard_input(&self.socket) => {
+                socket::receive(&self.socket, SpanMut::from(scratch), SpanMut::EMPTY)
+                    .map_or(true, |read| read == 0)
+            }
             Ok(_) => false,
             Err(_) => true,
         }

@@ -167,6 +167,21 @@ impl Link {
         Ok(())
     }
 
+    /// Whether a peer that is gone is known to have read all that was sent.
+    pub(crate) fn is_drained(&self) -> bool {
+        let outward = &self.memory.outward;
+        let passes = outward.control(Control::FinalPasses).load(Relaxed);
+        self.producer.is_drained(outward)
+            && (self.baton.is_ours || passes == self.baton.passes.into())
+    }
+
+    /// Tells the peer how much was read, for its [`is_drained`](Self::is_drained).
+    fn report_final_position(&mut self) {
+        let inward = &self.memory.inward;
+        (inward.control(Control::FinalPasses)).store(self.baton.passes.into(), Relaxed);
+        self.consumer.release(inward);
+    }
+
     pub(crate) fn fail(&mut self, error: Error) {
         self.failure.get_or_insert(error);
         self.writable = false;

@@ -116,6 +116,7 @@ impl Drop for Link {
         if self.socket.is_inherited() {
             return;
         }
+        self.report_final_position();
         self.revoke();
         // The application gets its buffer back, so a peer that is writing there has to finish or die.
         let Some(read) = self.reads.front_mut() else {
