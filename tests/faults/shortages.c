@@ -2,6 +2,8 @@
 #include "faults.h"
 
 #include <sys/resource.h>
+#include <ucs/datastruct/pgtable.h>
+#include <uct/api/uct.h>
 
 /* Sets the soft limit, and returns the earlier one. */
 static rlim_t set_limit(int resource, rlim_t value)
@@ -245,4 +247,87 @@ CASE(a_shortage_of_ports_is_an_error, .bare = true)
     CHECK(UCS_STATUS_IS_ERR(status));
     setenv("UCX_TCP_PORT_RANGE", "20000-20001", true);
     OK(try_a_job());
+}
+
+/* Repeats a call, which may use `count`, until it fails for want of memory. */
+#define EXHAUST(call)                                                                          \
+    do {                                                                                       \
+        size_t count = 0;                                                                      \
+        ucs_status_t status;                                                                   \
+        rlim_t earlier = leave_memory(4 * MIB);                                                \
+        while (!(status = (call)))                                                             \
+            count++;                                                                           \
+        set_limit(RLIMIT_AS, earlier);                                                         \
+        STATUS(status, UCS_ERR_NO_MEMORY);                                                     \
+        CHECK(count > 1000);                                                                   \
+    } while (0)
+
+CASE(objects_of_uct_run_out_with_an_error, .bare = true)
+{
+    uct_component_h *components, self = NULL;
+    unsigned known;
+    OK(uct_query_components(&components, &known));
+    for (unsigned i = 0; i < known; i++) {
+        uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
+        OK(uct_component_query(components[i], &attr));
+        self = strcmp(attr.name, "self") ? self : components[i];
+    }
+    uct_md_config_t *md_config;
+    uct_iface_config_t *config;
+    uct_md_h md;
+    uct_worker_h worker;
+    uct_iface_h iface;
+    uct_iface_params_t params = {
+        .field_mask = UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE,
+        .open_mode = UCT_IFACE_OPEN_MODE_DEVICE,
+        .mode.device = {.tl_name = "self", .dev_name = "memory"},
+    };
+    OK(uct_md_config_read(self, NULL, NULL, &md_config));
+    OK(uct_md_open(self, "self", md_config, &md));
+    OK(uct_md_iface_config_read(md, "self", NULL, NULL, &config));
+    OK(uct_worker_create(NULL, UCS_THREAD_MODE_SINGLE, &worker));
+    OK(uct_iface_open(md, worker, &params, config, &iface));
+
+    char address[1024], key[1024];
+    OK(uct_iface_get_address(iface, (uct_iface_addr_t *)address));
+    uct_ep_params_t to_self = {
+        .field_mask = UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_IFACE_ADDR,
+        .iface = iface,
+        .iface_addr = (uct_iface_addr_t *)address,
+    };
+    uct_ep_h ep;
+    uct_mem_h memory;
+    uct_rkey_bundle_t rkey;
+    capture_log();
+    EXHAUST(uct_ep_create(&to_self, &ep));
+    EXHAUST(uct_md_mem_reg(md, key, sizeof key, UCT_MD_MEM_ACCESS_ALL, &memory));
+    OK(uct_md_mkey_pack(md, memory, key));
+    EXHAUST(uct_rkey_unpack(self, key, &rkey));
+    EXHAUST(uct_worker_create(NULL, UCS_THREAD_MODE_SINGLE, &worker));
+    captured_log();
+}
+
+static ucs_status_t insert_region(ucs_pgtable_t *table, ucs_pgt_region_t *region, size_t number)
+{
+    *region = (ucs_pgt_region_t){number * 4096, (number + 1) * 4096};
+    return ucs_pgtable_insert(table, region);
+}
+
+static void count_region(const ucs_pgtable_t *table UNUSED, ucs_pgt_region_t *region UNUSED,
+                         void *count)
+{
+    ++*(size_t *)count;
+}
+
+CASE(a_page_table_runs_out_with_an_error, .bare = true)
+{
+    ucs_pgt_region_t *regions = calloc(MIB, sizeof *regions);
+    ucs_pgtable_t table;
+    OK(ucs_pgtable_init(&table, NULL, NULL));
+    EXHAUST(insert_region(&table, &regions[count], count));
+    size_t found = 0;
+    rlim_t earlier = leave_memory(0);
+    ucs_pgtable_search_range(&table, 0, -1ul, count_region, &found);
+    set_limit(RLIMIT_AS, earlier);
+    EQUAL(found, table.num_regions);
 }

@@ -37,7 +37,7 @@ impl Conformance {
     /// The same for the faults.
     pub fn of_faults() -> &'static Self {
         static SUITE: LazyLock<Conformance> = LazyLock::new(|| {
-            let topics = CProgram::new("faults").source("tests/faults");
+            let topics = CProgram::new("faults").source("tests/faults").arg("-luct");
             Conformance::build(topics.source("tests/faults/crowd"), Library::ours())
         });
         &SUITE

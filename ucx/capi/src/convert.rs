@@ -62,6 +62,20 @@ handles! {
     ucp_conn_request => ucx_ucp::Caller,
 }
 
+/// Fails if memory is too short for one more object that no table of ours holds.
+pub(crate) fn room_for_handle() -> Result {
+    ucx_ucs::memory::admit("handles", 0, 0)
+}
+
+/// Collects a list whose length the caller chooses.
+pub(crate) fn try_collect<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(items.len())
+        .or(Err(Error::NoMemory))?;
+    list.extend(items);
+    Ok(list)
+}
+
 /// Gives `value` to C.
 pub(crate) fn into_handle<H: Opaque>(value: Box<H::Target>) -> *mut H {
     Box::into_raw(value).cast()
@@ -238,7 +252,7 @@ pub(crate) fn generic_of(datatype: ucp_datatype_t) -> *mut GenericType {
 unsafe fn iov_entries<'a>(
     list: *const c_void,
     count: usize,
-) -> impl Iterator<Item = &'a ucp_dt_iov_t> {
+) -> impl ExactSizeIterator<Item = &'a ucp_dt_iov_t> {
     // SAFETY: the caller's promise. With no entries, the pointer is not used.
     (0..count).map(move |index| unsafe { &*list.cast::<ucp_dt_iov_t>().add(index) })
 }
@@ -275,11 +289,10 @@ macro_rules! buffer_readers {
             // SAFETY: the caller's promise, which includes that a generic type still exists.
             unsafe {
                 match datatype & UCP_DATATYPE_CLASS_MASK {
-                    UCP_DATATYPE_IOV => $result::iov(
+                    UCP_DATATYPE_IOV => $result::iov(try_collect(
                         iov_entries(buffer, count)
-                            .map(|entry| $span::from_raw(entry.buffer.cast(), entry.length))
-                            .collect(),
-                    ),
+                            .map(|entry| $span::from_raw(entry.buffer.cast(), entry.length)),
+                    )?),
                     UCP_DATATYPE_GENERIC => generic_of(datatype)
                         .as_ref()
                         .ok_or(Error::InvalidParam)?

@@ -6,7 +6,9 @@ use ucx_abi::*;
 use ucx_ucp::GenericType;
 use ucx_ucs::Error;
 
-use crate::convert::{answer, contiguous_len, field, generic_of, required, source};
+use crate::convert::{
+    answer, contiguous_len, field, generic_of, required, room_for_handle, source,
+};
 use crate::result::{quietly, status};
 
 /// Creates a datatype that your functions pack and unpack. They get `context`, and must not call
@@ -20,6 +22,7 @@ pub unsafe extern "C" fn ucp_dt_create_generic(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(ops).and(required(datatype_p))?;
+        room_for_handle()?;
         let generic = Box::into_raw(Box::new(GenericType::new(*ops, context)));
         datatype_p.write(generic as ucp_datatype_t | UCP_DATATYPE_GENERIC);
         Ok(())

@@ -10,7 +10,8 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use crate::convert::{
-    answer, borrow, field, into_handle, malloc_copy, reclaim, required, store, string,
+    answer, borrow, field, into_handle, malloc_copy, reclaim, required, room_for_handle, store,
+    string,
 };
 use crate::print::print_to;
 use crate::result::{quietly, status};
@@ -217,6 +218,7 @@ pub unsafe extern "C" fn ucp_ep_rkey_unpack(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(rkey_p)?;
+        room_for_handle()?;
         let memory = borrow(ep)?.unpack_key(read_key(rkey_buffer)?)?;
         rkey_p.write(into_handle(Box::new(memory)));
         Ok(())

@@ -8,7 +8,7 @@ use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
 
 use super::rma::remote;
-use crate::convert::{borrow, field};
+use crate::convert::{borrow, field, try_collect};
 
 fn refuse(what: &str) -> Error {
     tracing::error!("a put with ucp_dt_make_sgl() needs {what}");
@@ -50,6 +50,7 @@ pub(super) unsafe fn puts<'a>(
             return Err(refuse("a local and a remote list with the same count"));
         }
         let mut puts = Vec::new();
+        puts.try_reserve_exact(count).or(Err(Error::NoMemory))?;
         for index in 0..count {
             let (Some(mut start), Some(len), Some(address), Some(key)) = (
                 entry(
@@ -100,7 +101,7 @@ pub(super) unsafe fn puts<'a>(
                     )
                 };
                 puts.push((
-                    Source::iov((0..blocks).map(block).collect())?,
+                    Source::iov(try_collect((0..blocks).map(block))?)?,
                     remote(address, key)?,
                 ));
             }

@@ -7,8 +7,8 @@ use ucx_abi::*;
 use ucx_ucp::{Notify, Outcome, TagSendMode};
 
 use crate::convert::{
-    CallbackKind, borrow, datatype, field, into_handle, located, notify, reclaim, sink, source,
-    store,
+    CallbackKind, borrow, datatype, field, into_handle, located, notify, reclaim, room_for_handle,
+    sink, source, store,
 };
 use crate::express::{self, ONE_LINE};
 use crate::result::operation;
@@ -238,6 +238,10 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
         let ((sender_tag, length), handle) = if remove == 0 {
             (worker.probe(tag, tag_mask)?, std::ptr::dangling_mut())
         } else {
+            // Without memory for its handle, the message stays in matching.
+            worker
+                .probe(tag, tag_mask)
+                .and_then(|_| room_for_handle().ok())?;
             let message = worker.take_message(tag, tag_mask)?;
             (message.envelope(), into_handle(Box::new(message)))
         };

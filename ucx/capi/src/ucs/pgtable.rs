@@ -12,7 +12,7 @@ use ucx_abi::{
 use ucx_ucs::Error;
 
 use super::log::report;
-use crate::convert::required;
+use crate::convert::{required, room_for_handle};
 use crate::result::{quietly, status};
 
 /// The end of each region and the caller's record of it, by its start.
@@ -33,6 +33,23 @@ impl Regions {
         let below = self.0.range(..=last).rev();
         below.map_while(move |(_, &(end, region))| (end > first).then_some(region))
     }
+
+    /// The lowest of those, with its end.
+    fn lowest(
+        &self,
+        first: ucs_pgt_addr_t,
+        last: ucs_pgt_addr_t,
+    ) -> Option<(ucs_pgt_addr_t, *mut ucs_pgt_region_t)> {
+        let candidates = self
+            .0
+            .range(..first)
+            .next_back()
+            .into_iter()
+            .chain(self.0.range(first..=last));
+        candidates
+            .map(|(_, &entry)| entry)
+            .find(|&(end, _)| end > first)
+    }
 }
 
 /// Makes an empty table.
@@ -44,6 +61,7 @@ pub unsafe extern "C" fn ucs_pgtable_init(
 ) -> ucs_status_t {
     status(|| {
         required(pgtable)?;
+        room_for_handle()?;
         let mut table = ucs_pgtable_t {
             pgd_alloc_cb: alloc_cb,
             pgd_release_cb: release_cb,
@@ -94,6 +112,8 @@ pub unsafe extern "C" fn ucs_pgtable_insert(
         if regions.touching(start, end - 1).next().is_some() {
             return Err(Error::AlreadyExists);
         }
+        // A tree grows by one node at a time.
+        room_for_handle()?;
         regions.0.insert(start, (end, region));
         table.num_regions += 1;
         Ok(())
@@ -142,11 +162,14 @@ pub unsafe extern "C" fn ucs_pgtable_search_range(
     cb: ucs_pgt_search_callback_t,
     arg: *mut c_void,
 ) {
-    // SAFETY: the table is initialised, and is not borrowed during a callback.
-    unsafe {
-        let found: Vec<_> = (*Regions::of(&*pgtable)).touching(from, to).collect();
-        for region in found.into_iter().rev() {
-            cb.inspect(|cb| cb(pgtable, region, arg));
+    let mut next = Some(from);
+    while let Some(first) = next.filter(|&first| first <= to) {
+        // SAFETY: the table is initialised, and is not borrowed during a callback.
+        let found = unsafe { (*Regions::of(&*pgtable)).lowest(first, to) };
+        next = found.map(|(end, _)| end);
+        if let Some(((_, region), cb)) = found.zip(cb) {
+            // SAFETY: the caller vouches for the function and its argument.
+            unsafe { cb(pgtable, region, arg) };
         }
     }
 }

@@ -72,8 +72,10 @@ pub unsafe extern "C" fn ucs_string_set_print_sorted(
     // SAFETY: both are initialised, and `sep` is a string.
     status(|| unsafe {
         let (set, strb) = sset.zip(strb).ok_or(Error::InvalidParam)?;
-        let texts: Vec<_> = members(set).iter().map(|&key| bytes(key)).collect();
-        append(strb, &texts.join(bytes(sep)));
+        for (index, &key) in members(set).iter().enumerate() {
+            append(strb, if index == 0 { b"" } else { bytes(sep) });
+            append(strb, bytes(key));
+        }
         Ok(())
     })
 }

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 
-use ucx_ucs::Result;
+use ucx_ucs::{Error, Result};
 
-use crate::convert::{malloc_copy, string};
+use crate::convert::{required, string};
 
 /// The bytes of a string, of which a null pointer has none.
 ///
@@ -57,7 +57,9 @@ pub(super) unsafe fn fill(buffer: *mut c_char, size: usize, text: impl AsRef<[u8
 
 /// A C string that `free` releases.
 pub(super) fn duplicate(text: &[u8]) -> Result<*mut c_char> {
-    malloc_copy(&[text, b"\0"].concat()).map(|copy| copy.cast())
+    // SAFETY: `fill` gets null, or room for the text and a terminator.
+    let copy = unsafe { fill(libc::malloc(text.len() + 1).cast(), text.len() + 1, text) };
+    required(copy).map(|()| copy).or(Err(Error::NoMemory))
 }
 
 /// The names of the bits that are set, between commas.

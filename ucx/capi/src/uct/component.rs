@@ -11,7 +11,9 @@ use ucx_uct::api::Component;
 
 use super::attributes;
 use super::config::Settings;
-use crate::convert::{Opaque, answer, borrow, fixed_name, into_handle, reclaim, required, string};
+use crate::convert::{
+    Opaque, answer, borrow, fixed_name, into_handle, reclaim, required, room_for_handle, string,
+};
 use crate::result::{quietly, status};
 
 pub(crate) struct Domain {
@@ -120,6 +122,7 @@ pub unsafe extern "C" fn uct_md_open(
             );
             return Err(Error::NoDevice);
         }
+        room_for_handle()?;
         let config = Settings::at(config.cast())?.clone();
         md_p.write(into_handle(Box::new(Domain { component, config })));
         Ok(())

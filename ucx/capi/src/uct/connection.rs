@@ -6,6 +6,7 @@ use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
 use ucx_abi::*;
+use ucx_ucs::memory::admit;
 use ucx_ucs::span::Span;
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
@@ -117,6 +118,8 @@ pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> 
                 .flatten(),
         };
         let cm = field!(params.cm if UCT_EP_PARAM_FIELD_CM).and_then(|cm| hold::<Cm, _>(cm).ok());
+        let count = cm.as_ref().map_or(0, |cm| cm.connections.borrow().len());
+        admit("connections", count, MAX_PRIVATE_DATA)?;
         let server =
             field!(params.sockaddr if UCT_EP_PARAM_FIELD_SOCKADDR).and_then(|to| to.as_ref());
         let (id, cm) = match (cm, request, server) {

@@ -4,6 +4,7 @@ use std::ffi::c_uint;
 
 use ucx_abi::*;
 use ucx_ucs::Error;
+use ucx_ucs::memory::admit;
 
 use super::connection;
 use super::objects::{Ep, Iface, State, hold};
@@ -38,6 +39,7 @@ pub unsafe extern "C" fn uct_ep_create(
             return connection::create(params).map(|ep| ep_p.write(ep));
         };
         let iface = hold::<Iface, _>(iface)?;
+        admit("endpoints", iface.endpoints.borrow().len(), size_of::<Ep>())?;
         let state = match field!(params.iface_addr if UCT_EP_PARAM_FIELD_IFACE_ADDR) {
             Some(address) => Ep::connect(&iface, address.cast())?,
             None if iface.component.is_network() => State::Unconnected,

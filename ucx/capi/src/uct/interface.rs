@@ -15,7 +15,7 @@ use ucx_uct::api::{Framing, Interface};
 use super::config::{Settings, check_transport};
 use super::objects::{Ep, Iface, no_hook, unbounded};
 use super::{attributes, operations};
-use crate::convert::{borrow, field, required, string};
+use crate::convert::{borrow, field, required, room_for_handle, string};
 use crate::result::{quietly, status};
 
 /// That of `malloc`.
@@ -34,6 +34,7 @@ pub unsafe extern "C" fn uct_iface_open(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(iface_p))?;
+        room_for_handle()?;
         let (component, worker) = (borrow(md)?.component, borrow(worker)?);
         let mode = field!(params.open_mode if UCT_IFACE_PARAM_FIELD_OPEN_MODE);
         if mode != Some(UCT_IFACE_OPEN_MODE_DEVICE) {

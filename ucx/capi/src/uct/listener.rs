@@ -16,7 +16,7 @@ use ucx_uct::api::{CallId, Greeting, MAX_PRIVATE_DATA, Manager, News, PortId, Re
 use super::connection::{Connection, remote_data};
 use super::objects::{Hook, hold};
 use super::worker::Queue;
-use crate::convert::{answer, borrow, field, fixed_name, required};
+use crate::convert::{answer, borrow, field, fixed_name, required, room_for_handle};
 use crate::result::{quietly, status};
 use crate::socket_address;
 
@@ -104,6 +104,7 @@ pub unsafe extern "C" fn uct_cm_open(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(cm_p)?;
+        room_for_handle()?;
         if !borrow(component)?.is_network() {
             return Err(Error::Unsupported);
         }
@@ -163,6 +164,7 @@ pub unsafe extern "C" fn uct_listener_create(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(listener_p))?;
+        room_for_handle()?;
         let handler =
             field!(params.conn_request_cb if UCT_LISTENER_PARAM_FIELD_CONN_REQUEST_CB).flatten();
         let argument = field!(params.user_data if UCT_LISTENER_PARAM_FIELD_USER_DATA);

@@ -8,7 +8,7 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::api::{KEY_LEN, Memory, RemoteMemory, Rights};
 
 use super::attributes::bits;
-use crate::convert::{borrow, required};
+use crate::convert::{borrow, required, room_for_handle};
 use crate::result::status;
 
 pub(super) fn rights_of(flags: c_uint) -> Rights {
@@ -136,6 +136,7 @@ pub unsafe extern "C" fn uct_rkey_unpack(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(rkey_buffer).and(required(rkey_ob))?;
+        room_for_handle()?;
         let packed = Span::from_raw(rkey_buffer.cast(), KEY_LEN);
         let memory = RemoteMemory::unpack(borrow(component)?.reach, packed)?;
         let memory = Box::into_raw(Box::new(memory));

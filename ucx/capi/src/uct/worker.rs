@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use ucx_abi::*;
 use ucx_ucs::{Error, Result};
 
-use crate::convert::{Opaque, borrow, into_handle, reclaim, required};
+use crate::convert::{Opaque, borrow, into_handle, reclaim, required, room_for_handle};
 use crate::result::{quietly, status};
 
 struct Entry {
@@ -119,6 +119,7 @@ pub unsafe extern "C" fn uct_worker_create(
     status(|| unsafe {
         ucx_ucs::log::init();
         required(worker_p).and(check_mode(thread_mode))?;
+        room_for_handle()?;
         let worker: uct_worker_h = into_handle(Box::new(Worker {
             head: uct_worker {
                 progress_q: Default::default(),

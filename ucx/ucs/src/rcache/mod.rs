@@ -73,6 +73,11 @@ impl<T> Cache<T> {
         if let Some(region) = self.reuse(&wanted) {
             return Ok(region);
         }
+        crate::memory::admit(
+            "cached registrations",
+            self.entries.len(),
+            size_of::<Region<T>>(),
+        )?;
         let mut register = |pages: Range<usize>| {
             let registration = register(pages.clone())?;
             Ok::<_, Error>(Arc::new(Region {

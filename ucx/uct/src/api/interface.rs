@@ -5,6 +5,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use ucx_ucs::config::Config;
+use ucx_ucs::memory::admit;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
@@ -182,6 +183,14 @@ impl Interface {
         ucx_arch::fence::full();
         let conversation =
             (self.inbox.conversations.get_mut(route.link)).ok_or(Error::NoResource)?;
+        // Flushes are the only jobs that queue behind others.
+        if !conversation.jobs.is_empty() {
+            admit(
+                "flushes",
+                conversation.jobs.len(),
+                size_of::<(usize, Job)>(),
+            )?;
+        }
         let is_unconfirmed = std::mem::take(&mut conversation.is_unconfirmed);
         let is_idle = !is_unconfirmed
             && conversation.jobs.is_empty()

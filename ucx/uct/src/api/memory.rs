@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, RwLock};
 
 use ucx_arch::atomic;
+use ucx_ucs::memory::admit;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
@@ -84,6 +85,11 @@ pub struct Memory {
     shared: Option<(SharedFile, Pages)>,
 }
 
+fn admit_region() -> Result {
+    let count = REGIONS.read().unwrap().len();
+    admit("memory regions", count, size_of::<Region>())
+}
+
 fn new_id() -> u64 {
     // Neither it nor its seal is 0.
     RandomState::new().hash_one(std::process::id()) & !3 | 1
@@ -99,11 +105,13 @@ impl Memory {
         if reach == Reach::Mapping {
             return Err(Error::Unsupported);
         }
+        admit_region()?;
         Ok(Self::new(new_id(), reach, bytes, rights, None))
     }
 
     /// Allocates memory that the host's other processes can map.
     pub fn share(len: usize, placement: Placement, rights: Rights) -> Result<Self> {
+        admit_region()?;
         let (id, pages) = (new_id(), Pages::new(len, PageSize::Base, placement)?);
         let bytes = pages.bytes();
         // SAFETY: the pages are ours, and fresh.

@@ -60,9 +60,11 @@ pub(super) unsafe extern "C" fn pending_add(
         if ep.pending.borrow().is_empty() && !ep.iface.interface()?.is_full(link) {
             return Err(Error::Busy);
         }
-        ep.pending.borrow_mut().push_back(req);
+        let (mut pending, mut waiting) = (ep.pending.borrow_mut(), ep.iface.waiting.borrow_mut());
+        (pending.try_reserve(1).and(waiting.try_reserve(1))).or(Err(Error::NoMemory))?;
+        pending.push_back(req);
         if !ep.is_waiting.replace(true) {
-            ep.iface.waiting.borrow_mut().push_back(Rc::clone(&ep));
+            waiting.push_back(Rc::clone(&ep));
         }
         Ok(())
     })
