@@ -10,7 +10,8 @@ pub static IB: Known = Known {
     transports: &["rc_verbs", "ud_verbs"],
     signs: &["/sys/class/infiniband/"],
     driver: None,
-    remedy: "install rdma-core and load the adapter's driver",
+    remedy: "install rdma-core and load the HCA's driver",
+    has_its_table: |module| module.transport.is_some(),
     table: OnceLock::new(),
 };
 
@@ -21,6 +22,7 @@ pub static RDMACM: Known = Known {
     signs: &["/dev/infiniband/rdma_cm"],
     driver: None,
     remedy: "install rdma-core and load the kernel's rdma_ucm",
+    has_its_table: |module| module.manager.is_some(),
     table: OnceLock::new(),
 };
 
@@ -37,6 +39,7 @@ pub static CUDA: Known = Known {
     ],
     driver: Some("libcuda.so"),
     remedy: "install NVIDIA's driver and check CUDA_VISIBLE_DEVICES",
+    has_its_table: |module| module.accelerator.is_some(),
     table: OnceLock::new(),
 };
 
@@ -47,6 +50,7 @@ pub static ROCM: Known = Known {
     signs: &["/dev/kfd"],
     driver: Some("libamdhip64.so"),
     remedy: "put ROCm's libraries on LD_LIBRARY_PATH and check the rights to /dev/kfd",
+    has_its_table: |module| module.accelerator.is_some(),
     table: OnceLock::new(),
 };
 

@@ -5,6 +5,7 @@
 use std::ffi::{CStr, CString, c_void};
 use std::fs::File;
 use std::io::{self, Read};
+use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -20,7 +21,10 @@ pub(super) enum Refusal {
 }
 
 /// Loads the file for good, and returns its table.
-pub(super) fn open(path: &Path) -> Result<&'static Module, Refusal> {
+pub(super) fn open(
+    path: &Path,
+    has_its_table: fn(&Module) -> bool,
+) -> Result<&'static Module, Refusal> {
     let unloadable = |error: io::Error| Refusal::Unloadable(error.to_string());
     let foreign = || Refusal::Mismatched("is not a module of ucx-rs".to_owned());
     // Upstream's modules have the same names. Loading one would run its constructors, and could
@@ -29,7 +33,7 @@ pub(super) fn open(path: &Path) -> Result<&'static Module, Refusal> {
         return Err(foreign());
     }
     let path = CString::new(path.as_os_str().as_bytes()).map_err(|e| unloadable(e.into()))?;
-    // SAFETY: the file is in a folder that the user or the installation names for modules.
+    // SAFETY: the file is in a directory that the user or the installation names for modules.
     let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
     if library.is_null() {
         // SAFETY: after a failure `dlerror` gives a string, which lives until the next call.
@@ -41,49 +45,70 @@ pub(super) fn open(path: &Path) -> Result<&'static Module, Refusal> {
         std::mem::transmute::<*mut c_void, Option<Entry>>(libc::dlsym(library, ENTRY.as_ptr()))
     };
     // SAFETY: the library is never closed, and its tables start with heads.
-    unsafe { checked(entry.ok_or_else(foreign)?()) }
+    let module = unsafe { checked(entry.ok_or_else(foreign)?()) }?;
+    match has_its_table(module) {
+        true => Ok(module),
+        false => Err(mismatched("lacks the table for its hardware")),
+    }
+}
+
+fn mismatched(why: &str) -> Refusal {
+    Refusal::Mismatched(why.to_owned())
 }
 
 /// # Safety
-/// `module` and its tables must start with a true [`Head`], and live for ever.
+/// `module` and its tables must be null, or start with a true [`Head`] and live for ever.
 unsafe fn checked(module: *const Module) -> Result<&'static Module, Refusal> {
-    // SAFETY: each table is read only as far as its head allows. Until then the inner ones are
-    // held as pointers.
+    if module.is_null() {
+        return Err(mismatched("has no table"));
+    }
+    // SAFETY: each table is read only as far as its head allows, and as raw words until its
+    // functions are known not to be null.
     unsafe {
-        check_head(module)?;
-        check_head(
-            (&raw const (*module).accelerator)
-                .cast::<*const Accelerator>()
-                .read(),
-        )?;
-        check_head(
-            (&raw const (*module).transport)
-                .cast::<*const Transport>()
-                .read(),
-        )?;
-        check_head(
-            (&raw const (*module).manager)
-                .cast::<*const Manager>()
-                .read(),
-        )?;
-        let nothing = || Refusal::Mismatched("has no table".to_owned());
-        module.as_ref().ok_or_else(nothing)
+        check_table(module, offset_of!(Module, accelerator))?;
+        check_inner::<Accelerator>(&raw const (*module).accelerator)?;
+        check_inner::<Transport>(&raw const (*module).transport)?;
+        check_inner::<Manager>(&raw const (*module).manager)?;
+        Ok(&*module)
     }
 }
 
 /// # Safety
-/// `table` must be null, or start with a [`Head`].
-unsafe fn check_head<T>(table: *const T) -> Result<(), Refusal> {
+/// `field` must hold null, or the address of a table that starts with a true [`Head`].
+unsafe fn check_inner<T>(field: *const Option<&T>) -> Result<(), Refusal> {
+    // SAFETY: the caller's promise. An optional reference has the layout of a pointer.
+    unsafe {
+        match field.cast::<*const T>().read() {
+            table if table.is_null() => Ok(()),
+            table => check_table(table, size_of::<T>()),
+        }
+    }
+}
+
+/// Checks a table whose fields from the head to the offset `functions_end` are all functions.
+///
+/// # Safety
+/// `table` must start with a true [`Head`].
+unsafe fn check_table<T>(table: *const T, functions_end: usize) -> Result<(), Refusal> {
     // SAFETY: the caller's promise.
-    match unsafe { table.cast::<Head>().as_ref() } {
-        Some(head) if head.version != VERSION => Err(Refusal::Mismatched(format!(
+    let head = unsafe { table.cast::<Head>().read_unaligned() };
+    if head.version != VERSION {
+        return Err(Refusal::Mismatched(format!(
             "has version {} of the module interface, not {VERSION}",
             head.version
-        ))),
-        Some(head) if !head.fits::<T>() => {
-            Err(Refusal::Mismatched("is older than the library".to_owned()))
-        }
-        _ => Ok(()),
+        )));
+    }
+    if !head.fits::<T>() {
+        return Err(mismatched("is older than the library"));
+    }
+    if !table.is_aligned() {
+        return Err(mismatched("has a misaligned table"));
+    }
+    let mut offsets = (size_of::<Head>()..functions_end).step_by(size_of::<usize>());
+    // SAFETY: the table is aligned, and its head says that it is this long.
+    match offsets.any(|offset| unsafe { table.byte_add(offset).cast::<usize>().read() } == 0) {
+        true => Err(mismatched("has a null function in its table")),
+        false => Ok(()),
     }
 }
 
@@ -111,6 +136,43 @@ mod tests {
             assert!(!mentions(&file[..], b"word").unwrap());
             file[start..start + 4].copy_from_slice(b"word");
             assert!(mentions(&file[..], b"word").unwrap());
+        }
+    }
+
+    /// A table of type `T` with no zero word.
+    fn table_of<T>() -> &'static mut [usize] {
+        let table = vec![1; size_of::<T>() / size_of::<usize>()].leak();
+        // SAFETY: every table is longer than its head.
+        unsafe { table.as_mut_ptr().cast::<Head>().write(Head::of::<T>()) };
+        table
+    }
+
+    #[test]
+    fn a_null_table_or_function_is_refused() {
+        let word = |offset| offset / size_of::<usize>();
+        let complaint = |module: *const usize| {
+            // SAFETY: the heads are true, the tables are leaked, and no function is called.
+            match unsafe { checked(module.cast()) } {
+                Err(Refusal::Mismatched(why)) => why,
+                _ => String::new(),
+            }
+        };
+        assert_eq!(complaint(std::ptr::null()), "has no table");
+        for (offset, inner) in [
+            (offset_of!(Module, accelerator), table_of::<Accelerator>()),
+            (offset_of!(Module, transport), table_of::<Transport>()),
+            (offset_of!(Module, manager), table_of::<Manager>()),
+        ] {
+            let module = table_of::<Module>();
+            module[word(offset_of!(Module, accelerator))..].fill(0);
+            module[word(offset)] = inner.as_ptr() as usize;
+            assert_eq!(complaint(module.as_ptr()), "");
+            inner[inner.len() - 1] = 0;
+            module[word(offset)] = inner.as_ptr() as usize;
+            assert!(complaint(module.as_ptr()).contains("null function"));
+            module[word(offset)] = 0;
+            module[word(offset_of!(Module, start))] = 0;
+            assert!(complaint(module.as_ptr()).contains("null function"));
         }
     }
 

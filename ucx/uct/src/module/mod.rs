@@ -35,6 +35,8 @@ pub struct Known {
     driver: Option<&'static str>,
     /// What to do if the module is there but cannot start.
     remedy: &'static str,
+    /// Whether a module has the table for this one's job.
+    has_its_table: fn(&Module) -> bool,
     /// A module is tried once, and never unloaded.
     table: OnceLock<Result<(PathBuf, &'static Module), Off>>,
 }
@@ -119,7 +121,7 @@ impl Known {
             if !path.is_file() {
                 continue;
             }
-            match loading::open(&path) {
+            match loading::open(&path, self.has_its_table) {
                 Ok(module) => {
                     services::start(module).map_err(|cause| self.cannot_start(cause))?;
                     tracing::debug!("loaded {}", path.display());
