@@ -155,3 +155,30 @@ CASE(the_global_list_shows_registered_tables_and_the_librarys_own, .bare = true)
     CHECK(strstr(text, "UCX_LOG_LEVEL=WARN\n") && strstr(text, "UCX_OWN_LOG=DEBUG\n"));
     free(text);
 }
+
+CASE(the_current_directory_names_no_path, .bare = true, .beyond_upstream = "takes it")
+{
+    static ucs_config_field_t paths[] = {
+        {"PLUGIN_DIR", "none", "", offsetof(base_t, label), UCS_CONFIG_TYPE_STRING},
+        {"DEPTH", "1", "", offsetof(base_t, depth), UCS_CONFIG_TYPE_UINT},
+        {NULL},
+    };
+    ucs_config_global_list_entry_t entry = {.prefix = "", .table = paths, .size = sizeof(base_t)};
+    char directory[] = "/tmp/ucx-settings-XXXXXX";
+    CHECK(mkdtemp(directory) && !chdir(directory));
+    FILE *file = fopen("ucx.conf", "w");
+    fputs("APP_UCX_PLUGIN_DIR=.\nAPP_UCX_DEPTH=5\n", file);
+    fclose(file);
+
+    base_t settings;
+    capture_t log;
+    start_capture(&log, log_descriptor());
+    ucs_status_t status = ucs_config_parser_fill_opts(&settings, &entry, "APP_UCX_", false);
+    end_capture(&log);
+    CHECK(!unlink("ucx.conf") && !rmdir(directory));
+    OK(status);
+    EQUAL(settings.depth, 5);
+    SAME_TEXT(settings.label, "none");
+    CHECK(strstr(log.text, "APP_UCX_PLUGIN_DIR is ignored"));
+    ucs_config_parser_release_opts(&settings, paths);
+}

@@ -45,7 +45,6 @@ static void expect_complaint(const char *variable, const char *value, const char
 BARE_CASE(a_misspelt_transport_is_an_error, .beyond_upstream = "complains on standard output")
 {
     expect_complaint("UCX_TLS", "tpc", "tcp");
-    expect_complaint("UCX_TLS", "self,psoix", "posix");
 }
 
 BARE_CASE(a_negative_size_is_an_error, .beyond_upstream = "accepts it")
@@ -121,6 +120,58 @@ BARE_CASE(network_devices_are_chosen_by_name)
     setenv("UCX_NET_DEVICES", "absent0", true);
     setenv("UCX_TLS", "tcp", true);
     CHECK(UCS_STATUS_IS_ERR(try_context(NULL, &context)));
+}
+
+BARE_CASE(device_lists_narrow_the_choice)
+{
+    static const char *const choices[][4] = {
+        {"UCX_NET_DEVICES", "", "self/ posix/", "tcp/"},
+        {"UCX_SHM_DEVICES", "", "self/ tcp/", "posix/ cma/"},
+        {"UCX_SHM_DEVICES", "^memory", "self/ tcp/", "posix/ cma/"},
+        {"UCX_SHM_DEVICES", "memory", "posix/", ""},
+        {"UCX_SELF_DEVICES", "", "posix/ tcp/", "self/"},
+    };
+    setenv("UCX_TLS", "all", true);
+    for (size_t i = 0; i < LENGTH(choices); i++) {
+        note("%s=%s", choices[i][0], choices[i][1]);
+        setenv(choices[i][0], choices[i][1], true);
+        expect_resources(NULL, choices[i][2], choices[i][3]);
+        setenv(choices[i][0], "all", true);
+    }
+}
+
+BARE_CASE(an_unknown_transport_fails_only_if_none_is_left)
+{
+    ucp_config_t *config;
+    ucp_context_h context;
+    OK(ucp_config_read(NULL, NULL, &config));
+    OK(ucp_config_modify(config, "TLS", "junk"));
+    STATUS(ucp_init(&tag_params, config, &context), UCS_ERR_NO_DEVICE);
+    ucp_config_release(config);
+
+    capture_t log;
+    setenv("UCX_TLS", "self,psoix", true);
+    start_capture(&log, log_descriptor());
+    expect_resources(NULL, "self/", "posix/");
+    end_capture(&log);
+    CHECK(strstr(log.text, "WARN") && strstr(log.text, "psoix"));
+}
+
+BARE_CASE(a_modified_setting_is_checked_and_printed)
+{
+    char *text;
+    size_t size;
+    ucp_config_t *config;
+    OK(ucp_config_read(NULL, NULL, &config));
+    OK(ucp_config_modify(config, "SEG_SIZE", "3M"));
+    STATUS(ucp_config_modify(config, "SEG_SIZE", "junk"), UCS_ERR_INVALID_PARAM);
+    STATUS(ucp_config_modify(config, "NO_SUCH_SETTING", "1"), UCS_ERR_INVALID_PARAM);
+    FILE *stream = open_memstream(&text, &size);
+    ucp_config_print(config, stream, NULL, UCS_CONFIG_PRINT_CONFIG);
+    fclose(stream);
+    CHECK(strstr(text, "\nUCX_SEG_SIZE=3M\n"));
+    free(text);
+    ucp_config_release(config);
 }
 
 BARE_CASE(a_prefixed_variable_wins_for_its_reader)

@@ -92,7 +92,18 @@ DOCTOR_CASE(the_same_as_json)
 
 DOCTOR_CASE(a_bad_setting)
 {
-    setenv("UCX_TLS", "tpc", true);
+    setenv("UCX_TCP_NODELAY", "yse", true);
     consult(1);
-    expect("settings", "fails", "UCX_TLS=tpc", "correct");
+    expect("settings", "fails", "UCX_TCP_NODELAY=yse", "correct");
+}
+
+DOCTOR_CASE(settings_that_are_ignored_or_narrow_the_choice)
+{
+    setenv("UCX_RC_PATH_MTU", "1024", true);
+    setenv("UCX_SEG_SIZE", "64K", true);
+    setenv("UCX_SHM_DEVICES", "", true);
+    consult(0);
+    expect("ignored", "unused", "UCX_RC_PATH_MTU=1024", "remove");
+    expect("posix", "unused", "UCX_SHM_DEVICES=", "memory");
+    CHECK(!strstr(report, "SEG_SIZE"));
 }

@@ -7,6 +7,8 @@ use std::{env, fs};
 
 use ucx_tests::{Run, prefix, scratch, skip, target_command};
 
+use crate::upstream::prefix_at_our_level;
+
 /// What a site has today must draw no warning: each of upstream's names, and its `ucx.conf`.
 #[test]
 fn upstreams_settings_are_accepted_with_their_defaults() {
@@ -41,4 +43,34 @@ fn upstreams_settings_are_accepted_with_their_defaults() {
     let mut ours = target_command(prefix().join("bin/ucx_info"));
     ours.arg("-c").env("UCX_CONFIG_DIR", folder);
     assert_eq!(ours.run_within(60).success().stderr, "");
+}
+
+/// Sites save this output and change a few lines. The rest must change nothing.
+#[test]
+fn upstreams_full_listing_as_ucx_conf_gives_our_defaults() {
+    let Some(upstream) = prefix_at_our_level() else {
+        return;
+    };
+    let mut list = Command::new(upstream.join("bin/ucx_info"));
+    list.args(["-f", "-a"]).env_clear();
+    let listing = list.run_within(60).success().stdout;
+    let directory = scratch("upstream-listing");
+    let settings_from = |text: &str, variable| {
+        fs::write(directory.join("ucx.conf"), text).unwrap();
+        let mut ours = target_command(prefix().join("bin/ucx_info"));
+        ours.args(["-c", "-p", "-u", "t"]).current_dir(&directory);
+        let finished = ours.env(variable, &directory).run_within(60).success();
+        assert_eq!(finished.stderr, "");
+        let lines = finished.stdout.lines();
+        let settings = lines.filter(|line| line.starts_with("UCX_"));
+        settings.collect::<Vec<_>>().join("\n")
+    };
+    let defaults = settings_from("", "PWD");
+    // As the current directory's file, and as one that may name paths.
+    for variable in ["PWD", "UCX_CONFIG_DIR"] {
+        assert_eq!(settings_from(&listing, variable), defaults);
+    }
+    let edited = listing.replace("UCX_DC_MLX5_SL=auto", "UCX_DC_MLX5_SL=3");
+    let expected = defaults.replace("UCX_IB_SL=auto", "UCX_IB_SL=3");
+    assert_eq!(settings_from(&edited, "PWD"), expected);
 }

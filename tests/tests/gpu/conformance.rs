@@ -121,6 +121,18 @@ fn long_messages_between_devices_take_one_copy_and_few_mappings() {
 }
 
 #[test]
+fn each_vendors_cache_of_mappings_can_be_turned_off() {
+    // With the cache, the fake driver would end the process at the tenth mapping.
+    for way in [
+        "cuda posix UCX_CUDA_IPC_CACHE=n FAKE_GPU_MOST_IMPORTS=9",
+        "rocm posix UCX_ROCM_IPC_CACHE_IPC_HANDLES=n FAKE_GPU_MOST_IMPORTS=9",
+    ] {
+        let Carried { payload, ipc, .. } = run(way, "device,device", MANY);
+        assert_eq!(ipc.single_copy, payload, "{way}");
+    }
+}
+
+#[test]
 fn an_idle_mapping_gives_way_to_one_that_it_hinders() {
     let case = "devices.a_new_allocation_lies_beside_a_freed_one";
     let Carried { payload, ipc, .. } = run("cuda posix FAKE_GPU_CLASHES=1", "device,device", case);

@@ -5,3 +5,4 @@ mod command;
 mod loader;
 mod modules;
 mod tree;
+mod trust;

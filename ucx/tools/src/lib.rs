@@ -12,6 +12,7 @@ use clap::error::{ContextKind, ErrorKind};
 /// with what each is for, so that they are refused by name and not taken for typing mistakes.
 pub fn parse_arguments<T: Parser>(missing: &[(&str, &str)]) -> T {
     ucx_ucs::panic::install_hook();
+    ucx_ucs::process::declare_installed_tool();
     manual::generate_if_asked(T::command);
     T::try_parse().unwrap_or_else(|error| match explain_missing(&error, missing) {
         Some(message) => T::command()

@@ -22,7 +22,9 @@ fn write_config(folder: &Path, text: &str) {
 
 #[test]
 fn version_and_build_have_the_lines_that_installers_parse() {
-    let out = info("-v -b", &[("UCX_TLS", "wrong")]).succeeds().stdout;
+    let out = info("-v -b", &[("UCX_TCP_NODELAY", "wrong")])
+        .succeeds()
+        .stdout;
     assert!(out.starts_with("# Library version: 1.22.0\n"), "{out}");
     assert!(
         out.contains("\n#define uct_MODULES               \":cma\"\n"),
@@ -145,8 +147,8 @@ fn bad_values_are_explained() {
     let message = "UCX_RNDV_THRESH=-5: a size cannot be negative; did you mean \"5\"?";
     info("-c", &[("UCX_RNDV_THRESH", "-5")]).fails_with(1, message);
     let home = tempdir().unwrap();
-    write_config(home.path(), "# site\nUCX_TLS=tpc\n");
-    run(&mut command(INFO, &home, "-d")).fails_with(1, "ucx.conf:2: UCX_TLS=tpc");
+    write_config(home.path(), "# site\nUCX_TCP_NODELAY=yse\n");
+    run(&mut command(INFO, &home, "-d")).fails_with(1, "ucx.conf:2: UCX_TCP_NODELAY=yse");
 }
 
 #[test]
@@ -167,6 +169,52 @@ fn an_unknown_name_is_reported_once() {
     ] {
         assert_eq!(info("-c", &[variables[0], silencer]).stderr, "");
     }
+}
+
+#[test]
+fn an_ignored_setting_that_matters_is_reported_once() {
+    let variables = [("UCX_RC_PATH_MTU", "1024"), ("UCX_RC_MLX5_SL", "3")];
+    let outcome = info("-d -c", &variables).succeeds();
+    assert!(outcome.stdout.contains("\nUCX_IB_SL=3\n"), "{outcome:?}");
+    let log: Vec<_> = outcome.stderr.lines().collect();
+    let warning = " WARN  UCX_RC_PATH_MTU=1024 has no effect";
+    assert!(
+        matches!(log[..], [only] if only.contains(warning)),
+        "{log:?}"
+    );
+}
+
+#[test]
+fn modules_are_chosen_by_pattern() {
+    for (modules, has_cma, has_cuda) in [
+        ("^c*", false, false),
+        ("cu*", false, true),
+        ("cma", true, false),
+    ] {
+        let out = info("-d", &[("UCX_MODULES", modules)]).succeeds().stdout;
+        let is_left_out = format!("# Module cuda is off: UCX_MODULES={modules} leaves it out");
+        assert_eq!(out.contains("Transport: cma\n"), has_cma, "{out}");
+        assert_eq!(!out.contains(&is_left_out), has_cuda, "{out}");
+    }
+}
+
+#[test]
+fn the_current_directory_names_no_path_unless_the_user_chose_it() {
+    let (home, current) = (tempdir().unwrap(), tempdir().unwrap());
+    let text = "UCX_LOG_FILE=log\nUCX_MODULE_DIR=.\nUCX_TLS=self\nUCX_TSL=1";
+    write_config(current.path(), text);
+    let mut info = command(INFO, &home, "-c");
+    info.current_dir(&current);
+    let Outcome { stdout, stderr, .. } = run(info.env("UCX_CONFIG_DIR", "")).succeeds();
+    for line in ["UCX_LOG_FILE=", "UCX_MODULE_DIR=", "UCX_TLS=self"] {
+        assert!(stdout.lines().any(|other| other == line), "{stdout}");
+    }
+    assert_eq!(stderr.matches("may not name a path").count(), 2, "{stderr}");
+    assert!(!current.path().join("log").exists());
+
+    let outcome = run(info.env("UCX_CONFIG_DIR", ".")).succeeds();
+    assert!(outcome.stdout.contains("\nUCX_MODULE_DIR=.\n") && outcome.stderr.is_empty());
+    assert!(current.path().join("log").exists());
 }
 
 #[test]
@@ -247,7 +295,9 @@ fn the_place_of_the_peer_chooses_the_transport() {
 
 #[test]
 fn types_and_topology_have_upstreams_layout() {
-    let out = info("-y -T", &[("UCX_TLS", "wrong")]).succeeds().stdout;
+    let out = info("-y -T", &[("UCX_TCP_NODELAY", "wrong")])
+        .succeeds()
+        .stdout;
     let size = "\n    sizeof(ucs_mpool_t) = ........................... 16\n";
     for expected in [size, "\n# System topology\n#\n# +-", "\n# NUMA nodes\n"] {
         assert!(out.contains(expected), "{out}");

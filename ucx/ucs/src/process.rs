@@ -4,7 +4,9 @@
 use std::ffi::{CStr, OsStr, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The host's name, without its domain.
 pub fn host_name() -> String {
@@ -37,6 +39,45 @@ pub fn library_path() -> Option<PathBuf> {
     }
 }
 
+/// Whether the process has more rights than whoever started it, as a setuid program does.
+pub fn is_privileged() -> bool {
+    // SAFETY: getauxval only reads the vector that the kernel gave the process.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+static IS_INSTALLED_TOOL: AtomicBool = AtomicBool::new(false);
+
+/// Declares that this program is installed with the library, in `PREFIX/bin`.
+pub fn declare_installed_tool() {
+    IS_INSTALLED_TOOL.store(true, Ordering::Relaxed);
+}
+
+/// Whether this code is linked into the program, and not in a shared library.
+pub fn is_linked_statically() -> bool {
+    library_path() == std::env::current_exe().ok()
+}
+
+/// The root of the tree that this code is installed in. `None` if there is no such tree: the
+/// directories around any other statically linked program may belong to anyone.
+pub fn install_prefix() -> Option<PathBuf> {
+    let file = library_path()?;
+    let directory = file.parent()?;
+    let mut prefix = directory.parent()?;
+    if std::env::current_exe().is_ok_and(|program| program == file) {
+        let is_tool = IS_INSTALLED_TOOL.load(Ordering::Relaxed) && directory.ends_with("bin");
+        // A hard link lets any user choose the path of a privileged program.
+        if !is_tool || is_privileged() {
+            return None;
+        }
+    } else if prefix.ends_with("lib") {
+        // A multiarch library is in PREFIX/lib/TRIPLET.
+        prefix = prefix.parent()?;
+    }
+    // Anyone can add lib/ucx or etc/ucx to a directory such as /tmp.
+    let is_public = prefix.metadata().ok()?.permissions().mode() & 0o1002 == 0o1002;
+    (!is_public).then(|| prefix.to_owned())
+}
+
 fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
     let mut info = MaybeUninit::uninit();
     // SAFETY: dladdr never dereferences the address, and fills `info` when it returns non-zero.
@@ -48,5 +89,6 @@ mod tests {
     #[test]
     fn a_static_link_reports_the_program() {
         assert_eq!(super::library_path(), std::env::current_exe().ok());
+        assert_eq!(super::install_prefix(), None);
     }
 }

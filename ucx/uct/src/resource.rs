@@ -74,7 +74,11 @@ impl Devices {
         if config.warn_invalid_config && config.tls.allows(tcp::NAME) {
             warn_of_missing_devices(config, &present, ports.as_deref().unwrap_or_default());
         }
-        let mut complaints = module::complaints(config);
+        if config.warn_invalid_config {
+            warn_of_missing_memory_devices(config);
+        }
+        let mut complaints = config.tls.unknown();
+        complaints.extend(module::complaints(config));
         if devices.rdma.is_none()
             && module::IB
                 .transports
@@ -94,14 +98,16 @@ impl Devices {
                 return Err(Error::NoDevice);
             }
             tracing::error!(
-                "UCX_TLS={} and UCX_NET_DEVICES={} leave no transport; `ucx_info -d` lists the transports and their devices",
+                "UCX_TLS={}, UCX_NET_DEVICES={}, UCX_SHM_DEVICES={} and UCX_SELF_DEVICES={} leave no transport; `ucx_info -d` lists the transports and their devices",
                 config.tls,
                 config.net_devices,
+                config.shm_devices,
+                config.self_devices,
             );
             return Err(Error::NoDevice);
         }
         if !off.is_empty() {
-            tracing::warn!("UCX_TLS={}: {off}. The rest is used", config.tls);
+            tracing::warn!("UCX_TLS={}: {off} (the rest is used)", config.tls);
         }
         let absent = config.tls.absent().join(", ");
         if !absent.is_empty() {
@@ -118,10 +124,9 @@ impl Devices {
         Self {
             ways: Ways::new(config, domain.is_some()),
             rdma: domain.map(|domain| Arc::new(Registry::new(domain, config))),
-            loopback: config.tls.allows(loopback::NAME),
-            shm: config
-                .tls
-                .allows(shm::NAME)
+            loopback: config.tls.allows(loopback::NAME)
+                && config.self_devices.allows(MEMORY_DEVICE),
+            shm: (config.tls.allows(shm::NAME) && config.shm_devices.allows(MEMORY_DEVICE))
                 .then(|| shm::Settings::new(config)),
             tcp: tcp::Settings::new(config, present),
         }
@@ -132,7 +137,7 @@ impl Devices {
         self.shm.is_some()
     }
 
-    /// Lets peers' adapters read or write these addresses. Nothing if none can.
+    /// Lets peers' HCAs read or write these addresses. `None` if none can.
     ///
     /// # Safety
     /// The range must stay mapped, and have no Rust reference, until the result is dropped.
@@ -220,6 +225,17 @@ fn why_no_port(ports: &[Port]) -> String {
         [] => "UCX_NET_DEVICES names no RDMA port; `ucx_info -d` lists them, as DEVICE:PORT"
             .to_owned(),
         _ => reasons.join(", and "),
+    }
+}
+
+fn warn_of_missing_memory_devices(config: &Config) {
+    for (name, devices) in [("SHM", &config.shm_devices), ("SELF", &config.self_devices)] {
+        let is_missing = |device: &&String| !device.eq_ignore_ascii_case(MEMORY_DEVICE);
+        if let Some(missing) = devices.named().iter().find(is_missing) {
+            tracing::warn!(
+                "UCX_{name}_DEVICES={devices}: there is no device '{missing}'; the only one is '{MEMORY_DEVICE}'"
+            );
+        }
     }
 }
 

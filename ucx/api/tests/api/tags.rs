@@ -119,8 +119,11 @@ fn a_peer_that_goes_away_fails_its_endpoint() {
 
 #[test]
 fn bad_input_has_its_own_error() {
-    let error = Context::builder().set("TLS", "tpc").build().unwrap_err();
-    assert!(matches!(error, Error::Config(_)) && error.to_string().contains("\"tcp\"?"));
+    let error = Context::builder()
+        .set("TCP_NODELAY", "yse")
+        .build()
+        .unwrap_err();
+    assert!(matches!(error, Error::Config(_)) && error.to_string().contains("\"yes\"?"));
 
     let worker = Context::builder()
         .set("TLS", "self")

@@ -49,8 +49,8 @@ pub unsafe extern "C" fn ucp_config_release(config: *mut ucp_config_t) {
 }
 
 /// Changes the settings that `name` matches. It has no `UCX_`, and may hold the shell's wildcards.
-/// An unknown name or a bad value gives `UCS_ERR_INVALID_PARAM`, and changes nothing. `LOG_LEVEL`
-/// takes effect at once, for the whole process.
+/// An unknown name or a bad value gives `UCS_ERR_INVALID_PARAM`, and changes nothing. An unknown
+/// transport in `TLS` is left to `ucp_init`. `LOG_LEVEL` takes effect at once, for the whole process.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_config_modify(
     config: *mut ucp_config_t,
@@ -75,7 +75,8 @@ pub unsafe extern "C" fn ucp_config_modify(
     })
 }
 
-/// Prints the settings under `title`, in the form that `print_flags` choose.
+/// Prints the settings under `title`, in the form that `print_flags` choose. Those of upstream
+/// that have no effect here are printed if they were set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_config_print(
     config: *const ucp_config_t,

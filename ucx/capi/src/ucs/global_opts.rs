@@ -3,7 +3,6 @@
 use std::ffi::c_char;
 
 use ucx_abi::{UCS_LOG_LEVEL_WARN, ucs_global_opts_t, ucs_log_component_config_t, ucs_log_level_t};
-use ucx_ucs::config::LogLevel;
 
 use super::log::level_named;
 use super::text::lossy;
@@ -40,15 +39,7 @@ extern "C" fn on_load() {
     if let Some(level) = level_named(&wanted) {
         publish(level);
     }
-    ucx_ucs::log::observe_level(|level| {
-        // The core knows one level of tracing, where the environment may have named a finer one.
-        // SAFETY: as in `publish`.
-        let current =
-            unsafe { (&raw const ucs_global_opts.log_component.log_level).read_volatile() };
-        if level != LogLevel::Trace || current < level as ucs_log_level_t {
-            publish(level as ucs_log_level_t);
-        }
-    });
+    ucx_ucs::log::observe_level(|level| publish(level as ucs_log_level_t));
 }
 
 fn publish(level: ucs_log_level_t) {

@@ -8,6 +8,7 @@ use std::ptr::{NonNull, null_mut};
 use ucx_module::accelerator::{self, DmaBuf, Kind, Place, Share};
 use ucx_module::{Accelerator, Head, Settings, Status, Writer};
 use ucx_ucs::Error;
+use ucx_ucs::config::Config;
 use ucx_ucs::status::status;
 
 use crate::queue::Queue;
@@ -42,8 +43,8 @@ pub const fn table<D: Driver>() -> Accelerator {
 
 extern "C" fn configure<D: Driver>(settings: Settings<'_>) -> Status {
     status(|| {
-        let most = settings.get("GPU_IPC_CACHE").and_then(|n| n.parse().ok());
-        lock(&D::state().imports).most_idle = most.ok_or(Error::InvalidParam)?;
+        let config = Config::from_values(|name| settings.get(name));
+        lock(&D::state().imports).most_idle = config.gpu_ipc_cache as usize;
         Ok(())
     })
 }

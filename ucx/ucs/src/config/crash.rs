@@ -23,7 +23,7 @@ impl Value for CrashActions {
             ("debug", (false, true)),
         ];
         let mut actions = Self::default();
-        for name in names_or_none(text)? {
+        for name in names(text)? {
             let (backtrace, freeze) = choose(name, "an action", &choices)?;
             actions.backtrace |= backtrace;
             actions.freeze |= freeze;
@@ -39,13 +39,6 @@ impl Value for CrashActions {
             (true, true) => "bt,freeze",
         }
         .to_owned()
-    }
-}
-
-fn names_or_none(text: &str) -> Result<Vec<&str>, Problem> {
-    match text {
-        "" => Ok(Vec::new()),
-        _ => names(text),
     }
 }
 
@@ -93,9 +86,7 @@ impl Value for Vec<Signal> {
         };
         let text = text.to_ascii_uppercase();
         // Upstream reads 0 as no signal.
-        let names = names_or_none(&text)?
-            .into_iter()
-            .filter(|&name| name != "0");
+        let names = names(&text)?.into_iter().filter(|&name| name != "0");
         names.map(signal).collect()
     }
 

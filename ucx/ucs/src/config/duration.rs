@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::OrAuto;
 use super::value::{Problem, Value};
 
 /// The seconds in each unit. A longer suffix comes before one that it ends with.
@@ -12,23 +13,6 @@ const UNITS: [(&str, f64); 5] = [
     ("s", 1.0),
     ("m", 60.0),
 ];
-
-/// A time, or a number, that the library may be left to choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct OrAuto<T>(pub Option<T>);
-
-impl Value for OrAuto<u32> {
-    const SYNTAX: &'static str = "a whole number, or auto";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let is_auto = text.eq_ignore_ascii_case("auto");
-        (!is_auto).then(|| Value::parse(text)).transpose().map(Self)
-    }
-
-    fn show(&self) -> String {
-        self.0.as_ref().map_or("auto".to_owned(), Value::show)
-    }
-}
 
 impl Value for OrAuto<Duration> {
     const SYNTAX: &'static str = "a time (500ms, 10s, 2m), inf or auto";

@@ -58,12 +58,12 @@ impl ConfigError {
         origin: &Origin,
         variable: &str,
         value: &str,
-        setting: &Setting,
+        (name, syntax): (&str, &str),
         problem: Problem,
     ) -> Self {
-        let mut explanation = problem.explain(setting.syntax);
-        if !variable.ends_with(setting.name) {
-            explanation = format!("for UCX_{}, {explanation}", setting.name);
+        let mut explanation = problem.explain(syntax);
+        if !variable.ends_with(name) {
+            explanation = format!("for UCX_{name}, {explanation}");
         }
         let (variable, value) = (excerpt(variable), excerpt(value));
         let message = format!("{origin}{variable}={value}: {explanation}");

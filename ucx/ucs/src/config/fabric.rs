@@ -5,42 +5,6 @@ use std::net::IpAddr;
 use super::OrAuto;
 use super::value::{Problem, Value, choose, name_of, names};
 
-/// A number of at most `MAX` that the library may be left to choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct UpTo<const MAX: u32>(pub Option<u32>);
-
-impl<const MAX: u32> UpTo<MAX> {
-    /// The number, or else the library's choice.
-    pub fn or(self, auto: u32) -> u32 {
-        self.0.unwrap_or(auto)
-    }
-}
-
-impl<const MAX: u32> Value for UpTo<MAX> {
-    const SYNTAX: &'static str = "a whole number, also as 0x1f, or auto";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let number = match text.to_ascii_lowercase().as_str() {
-            "auto" => return Ok(Self(None)),
-            "inf" => Some(u32::MAX),
-            text => match text.strip_prefix("0x") {
-                Some(digits) => u32::from_str_radix(digits, 16).ok(),
-                None => text.parse().ok(),
-            },
-        };
-        match number {
-            Some(number) if number <= MAX => Ok(Self(Some(number))),
-            _ => Err(Problem::new(format!(
-                "this is not a number from 0 to {MAX}"
-            ))),
-        }
-    }
-
-    fn show(&self) -> String {
-        OrAuto(self.0).show()
-    }
-}
-
 impl Value for OrAuto<bool> {
     const SYNTAX: &'static str = "y, n or auto";
 
@@ -178,7 +142,11 @@ impl Value for Subnets {
             Some(list) => (true, names(list)?),
             None => (false, names(text)?),
         };
-        let list = items.into_iter().map(subnet).collect::<Result<_, _>>()?;
+        let items = items.into_iter().map(|item| match excludes {
+            true => item.trim_start_matches('^'),
+            false => item,
+        });
+        let list = items.map(subnet).collect::<Result<_, _>>()?;
         Ok(Self { excludes, list })
     }
 
@@ -205,16 +173,6 @@ mod tests {
     }
 
     #[test]
-    fn a_number_keeps_to_its_range() {
-        assert_eq!(shown::<UpTo<0xffff>>("0X8001").unwrap(), "32769");
-        assert_eq!(
-            ["16", "inf", "-1", "0x", ""].map(shown::<UpTo<15>>),
-            [const { None }; 5]
-        );
-        assert_eq!(UpTo::<{ u32::MAX }>::parse("inf").unwrap().or(1), u32::MAX);
-    }
-
-    #[test]
     fn a_prefix_is_half_an_address() {
         for text in ["fe80:0:0:0", "FE80:0000:0000:0000", "fe80::"] {
             assert_eq!(shown::<SubnetPrefix>(text).unwrap(), "fe80:0:0:0");
@@ -232,7 +190,7 @@ mod tests {
         assert!(!allows("10.1.0.0/16", "10.2.0.1") && !allows("0.0.0.0/0", "::1"));
         assert!(!allows("^fd00::/8", "fd12::1") && allows("^fd00::/8", "10.0.0.1"));
         assert_eq!(
-            ["10.0.0.0", "10.0.0.0/33", "^"].map(shown::<Subnets>),
+            ["10.0.0.0", "10.0.0.0/33", "^^,"].map(shown::<Subnets>),
             [None, None, None]
         );
     }

@@ -7,33 +7,41 @@ mod fabric;
 mod file;
 mod machine;
 mod names;
+mod number;
 mod print;
+mod resolve;
 mod selection;
+#[cfg(test)]
+mod site_tests;
 mod size;
 mod source;
 mod suggest;
 mod table;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod value;
+mod warning;
 
 use std::path::Path;
 
 pub use crash::{CrashActions, Signal};
-pub use duration::OrAuto;
 pub use error::ConfigError;
-pub use fabric::{ConnectionManager, SubnetPrefix, Subnets, UpTo};
+pub use fabric::{ConnectionManager, SubnetPrefix, Subnets};
 pub use machine::{cpu_model_is, cpu_vendor_is, product_name};
-pub use print::flags;
-pub use selection::{Devices, Transports};
+pub use number::{Count, OrAuto, UpTo};
+pub use print::{OtherNames, flags};
+pub use selection::{Devices, Modules, Transports};
 pub use size::{Scoped, Size};
 pub use source::{Variables, search_path};
 pub use suggest::closest;
 pub use table::{Config, SETTINGS, Setting};
 pub use value::{Family, FenceMode, HookMode, LogLevel};
+pub use warning::Warning;
 
 use crate::log;
 use error::Origin;
+use resolve::Resolved;
 use value::Problem;
 
 const MAX_VALUE_BYTES: usize = 4096;
@@ -50,21 +58,36 @@ impl Config {
     /// Reads the [`search_path`], then `file` if it exists, then `UCX_NAME`, then
     /// `PREFIX_UCX_NAME`. Variables without effect are logged; an error is the caller's to log.
     pub fn read(prefix: Option<&str>, file: Option<&Path>) -> Result<Self, ConfigError> {
-        let mut assignments = source::from_files(file)?;
+        let resolved = Self::resolve(prefix, file)?;
+        for warning in &resolved.warnings {
+            warning.log(resolved.config.warn_unused_env_vars);
+        }
+        (resolved.errors.into_iter().next()).map_or(Ok(resolved.config), Err)
+    }
+
+    /// Like [`Config::read`], but returns the warnings instead of logging them.
+    pub fn read_with_warnings() -> Result<(Self, Vec<Warning>), ConfigError> {
+        let mut resolved = Self::resolve(None, None)?;
+        (resolved.warnings).retain(|warning| warning.kind != warning::Kind::Harmless);
+        let outcome = Ok((resolved.config, resolved.warnings));
+        resolved.errors.into_iter().next().map_or(outcome, Err)
+    }
+
+    fn resolve(prefix: Option<&str>, file: Option<&Path>) -> Result<Resolved, ConfigError> {
+        let mut warnings = Vec::new();
+        let mut assignments = source::from_files(file, &mut warnings)?;
         assignments.extend(source::from_environment());
-        let mut config = Self::default();
-        let errors = source::apply(&mut config, &assignments, prefix);
-        source::report_unused(&assignments, prefix, config.warn_unused_env_vars);
-        errors.into_iter().next().map_or(Ok(config), Err)
+        let mut resolved = Resolved::new(&assignments, prefix);
+        resolved.add_other_names(&assignments, prefix);
+        resolved.warnings.extend(warnings);
+        Ok(resolved)
     }
 
     /// Whatever can be read, for the logger: it must start before errors can be reported.
     pub(crate) fn read_quietly() -> Self {
-        let mut assignments = source::from_files(None).unwrap_or_default();
+        let mut assignments = source::from_files(None, &mut Vec::new()).unwrap_or_default();
         assignments.extend(source::from_environment());
-        let mut config = Self::default();
-        source::apply(&mut config, &assignments, None);
-        config
+        Resolved::new(&assignments, None).config
     }
 
     /// Changes the settings that `name` matches. It has no `UCX_`, and may hold wildcards. What
@@ -77,11 +100,7 @@ impl Config {
         if open.is_empty() {
             return match fixed.first() {
                 Some(setting) => Err(ConfigError::too_late(setting)),
-                None if names::is_upstream(name) => {
-                    tracing::info!("UCX_{name} has no effect in this implementation");
-                    Ok(())
-                }
-                None => Err(ConfigError::unknown_name(name)),
+                None => self.modify_ignored(name, value),
             };
         }
         let mut changed = self.clone();
@@ -89,6 +108,7 @@ impl Config {
             changed.assign(setting, &Origin::Process, &format!("UCX_{name}"), value)?;
         }
         *self = changed;
+        self.other_names.record(name, value);
         for setting in open {
             match setting.name {
                 "LOG_LEVEL" => log::set_level(self.log_level),
@@ -98,6 +118,32 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    /// Checks and records one of upstream's settings that we lack.
+    fn modify_ignored(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
+        if !names::is_known(name) {
+            return Err(ConfigError::unknown_name(name));
+        }
+        let (variable, value) = (format!("UCX_{name}"), value.trim());
+        if let Some(entry) = upstream::find(name) {
+            let outcome = check_text(value).and_then(|()| entry.parse(value));
+            outcome.map_err(|problem| {
+                let setting = (name, entry.syntax());
+                ConfigError::bad_value(&Origin::Process, &variable, value, setting, problem)
+            })?;
+        }
+        self.other_names.record(name, value);
+        resolve::ignored(&variable, name, value).log(self.warn_unused_env_vars);
+        Ok(())
+    }
+
+    /// The bytes that a registration cache may keep.
+    pub fn rcache_limit(&self) -> usize {
+        match self.rcache_enable.0 {
+            Some(false) => 0,
+            _ => self.rcache_max_size.or(usize::MAX),
+        }
     }
 
     /// The value of the setting `name`, which has no `UCX_`, as it is printed.
@@ -124,15 +170,21 @@ impl Config {
         value: &str,
     ) -> Result<(), ConfigError> {
         let value = value.trim();
-        let is_garbled = |c: char| c == char::REPLACEMENT_CHARACTER || c.is_control() && c != '\t';
-        let outcome = if value.len() > MAX_VALUE_BYTES {
-            let reason = format!("the value is over the limit of {MAX_VALUE_BYTES} bytes");
-            Err(Problem::new(reason))
-        } else if value.contains(is_garbled) {
-            Err(Problem::new("the value is not one line of UTF-8"))
-        } else {
-            (setting.set)(self, value)
-        };
+        let outcome = check_text(value).and_then(|()| (setting.set)(self, value));
+        let setting = (setting.name, setting.syntax);
         outcome.map_err(|problem| ConfigError::bad_value(origin, variable, value, setting, problem))
+    }
+}
+
+/// What any value must be, whatever its type.
+fn check_text(value: &str) -> Result<(), Problem> {
+    let is_garbled = |c: char| c == char::REPLACEMENT_CHARACTER || c.is_control() && c != '\t';
+    if value.len() > MAX_VALUE_BYTES {
+        let reason = format!("the value is over the limit of {MAX_VALUE_BYTES} bytes");
+        Err(Problem::new(reason))
+    } else if value.contains(is_garbled) {
+        Err(Problem::new("the value is not one line of UTF-8"))
+    } else {
+        Ok(())
     }
 }

@@ -1,61 +1,75 @@
-//! What a name refers to: our settings, upstream's others, or nothing.
+//! The names of our settings: their own, older aliases, and upstream's per-transport forms.
 
-use std::sync::LazyLock;
-
-use super::{SETTINGS, Setting, closest};
+use super::{SETTINGS, Setting, closest, upstream};
 use crate::glob;
 
-/// Upstream's older names for some settings, and the present ones.
-const ALIASES: [(&str, &str); 5] = [
-    ("MAX_EAGER_LANES", "MAX_EAGER_RAILS"),
-    ("MAX_RMA_LANES", "MAX_RMA_RAILS"),
-    ("MAX_RNDV_LANES", "MAX_RNDV_RAILS"),
-    ("MAX_WORKER_NAME", "MAX_WORKER_ADDRESS_NAME"),
-    ("RNDV_FRAG_MEM_TYPE", "RNDV_FRAG_MEM_TYPES"),
+/// Upstream's older names, and the current ones.
+const ALIASES: [(&str, &str); 1] = [("MAX_RNDV_LANES", "MAX_RNDV_RAILS")];
+
+/// Upstream's RDMA transports, the strongest first: RC carries most data, and inherits from `IB_`.
+#[rustfmt::skip]
+const RDMA_PREFIXES: &[&str] = &[
+    "RC_VERBS_", "RC_MLX5_", "RC_", "IB_", "DC_MLX5_", "DC_", "UD_VERBS_", "UD_MLX5_", "UD_",
+    "SRD_", "GGA_MLX5_", "GGA_",
 ];
 
-/// Built only when a name is not in our table.
-static UPSTREAM: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let lines = include_str!("upstream_names.txt").lines();
-    let mut prefixes = vec![String::new()];
-    let mut names = Vec::new();
-    for line in lines.filter(|line| !line.starts_with('#')) {
-        if line.starts_with('[') {
-            let list = line.trim_matches(['[', ']']).split(',');
-            prefixes = list.map(|prefix| format!("{prefix}_")).collect();
-            continue;
-        }
-        for name in line.split_whitespace() {
-            names.extend(prefixes.iter().map(|prefix| format!("{prefix}{name}")));
-        }
-    }
-    names
-});
+#[rustfmt::skip]
+const RC_PREFIXES: &[&str] = &[
+    "RC_VERBS_", "RC_MLX5_", "RC_", "DC_MLX5_", "DC_", "GGA_MLX5_", "GGA_",
+];
 
-fn refers_to(given: &str, name: &str) -> bool {
-    given == name || glob::is_pattern(given) && glob::matches(given, name)
+/// One of a setting's per-transport names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Form {
+    /// 0 is the strongest.
+    pub rank: usize,
+    pub is_for_ud: bool,
 }
 
-/// Whether `given`, which has no `UCX_` and may hold wildcards, names `setting`.
-pub(super) fn selects(given: &str, setting: &Setting) -> bool {
-    let mut aliases = ALIASES.iter().filter(|(_, name)| *name == setting.name);
-    refers_to(given, setting.name) || aliases.any(|(alias, _)| refers_to(given, alias))
+/// The prefixes that a setting takes, the strongest first, and the rest of its name.
+fn forms_of(setting: &Setting) -> (&'static [&'static str], &'static str) {
+    match (setting.name, setting.name.split_once('_')) {
+        ("RC_MAX_NUM_EPS", _) => (&["RC_VERBS_", "RC_MLX5_", "RC_", "IB_", ""], "MAX_NUM_EPS"),
+        (name @ "RCACHE_MAX_SIZE", _) => (&["IB_", ""], name),
+        (_, Some(("IB", stem))) => (RDMA_PREFIXES, stem),
+        (_, Some(("RC", stem))) => (RC_PREFIXES, stem),
+        (_, Some(("UD", stem))) => (&["UD_VERBS_", "UD_MLX5_", "UD_"], stem),
+        (name, _) => (&[""], name),
+    }
+}
+
+/// The form in which `given`, which has no `UCX_` and may hold wildcards, names `setting`.
+pub(super) fn form(given: &str, setting: &Setting) -> Option<Form> {
+    let is_pattern = glob::is_pattern(given);
+    let matches = |name: &str| given == name || is_pattern && glob::matches(given, name);
+    let is_alias = |&(alias, name): &(&str, &str)| name == setting.name && matches(alias);
+    let (prefixes, stem) = forms_of(setting);
+    let rank_of = |name: &str| {
+        let prefix = name.strip_suffix(stem)?;
+        prefixes.iter().position(|&known| known == prefix)
+    };
+    let rank = if matches(setting.name) || ALIASES.iter().any(is_alias) {
+        rank_of(setting.name)
+    } else if is_pattern {
+        (prefixes.iter()).position(|prefix| matches(&format!("{prefix}{stem}")))
+    } else {
+        rank_of(given)
+    }?;
+    let is_for_ud = prefixes[rank].starts_with("UD_");
+    Some(Form { rank, is_for_ud })
 }
 
 /// Our settings that `given` names.
 pub(super) fn settings(given: &str) -> impl Iterator<Item = &'static Setting> {
-    SETTINGS.iter().filter(|setting| selects(given, setting))
+    (SETTINGS.iter()).filter(|setting| form(given, setting).is_some())
 }
 
-/// Whether upstream has a setting that `given` names.
-pub(super) fn is_upstream(given: &str) -> bool {
-    UPSTREAM.iter().any(|name| match name.strip_suffix('*') {
-        Some(family) => given.starts_with(family),
-        None => refers_to(given, name),
-    })
+/// Whether we or upstream have a setting that `given` names.
+pub(super) fn is_known(given: &str) -> bool {
+    settings(given).next().is_some() || !upstream::matching(given).is_empty()
 }
 
-/// Orders names that have no order of their own, so that the most exact comes last.
+/// Orders variables that have no order of their own, so that the most exact comes last.
 pub(super) fn exactness(variable: &str) -> impl Ord + use<> {
     let is_alias = ALIASES.iter().any(|(alias, _)| variable.ends_with(alias));
     let letters = variable.chars().filter(|&c| c != '*' && c != '?').count();
@@ -65,11 +79,10 @@ pub(super) fn exactness(variable: &str) -> impl Ord + use<> {
 /// The end of a message about an unknown name: a suggestion, or where to look.
 pub(super) fn advice(name: &str) -> String {
     let ours = SETTINGS.iter().map(|setting| setting.name);
-    let upstream = UPSTREAM.iter().map(String::as_str);
-    let mut known = ours.chain(upstream.filter(|name| !name.ends_with('*')));
+    let mut known = ours.chain(upstream::names());
     let name = name.strip_prefix("UCX_").unwrap_or(name);
-    let lacks_its_family = |known: &&str| known.split_once('_').is_some_and(|(_, end)| end == name);
-    match closest(name, known.clone()).or_else(|| known.find(lacks_its_family)) {
+    let lacks_its_prefix = |known: &&str| known.split_once('_').is_some_and(|(_, end)| end == name);
+    match closest(name, known.clone()).or_else(|| known.find(lacks_its_prefix)) {
         Some(meant) => format!("did you mean UCX_{meant}?"),
         None => "`ucx_info -f` lists the settings".to_owned(),
     }

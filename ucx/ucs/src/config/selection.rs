@@ -1,65 +1,72 @@
-//! Lists that choose among names: `UCX_TLS` and `UCX_NET_DEVICES`.
+//! Lists that choose among names: transports, devices and modules.
 
 use std::fmt;
 
 use super::closest;
 use super::value::{Problem, Value, names};
+use crate::glob;
 
-/// `all`, `a,b` or `^a,b`. Everything is the exclusion of nothing.
+/// `all`, `a,b`, `^a,b` or `a,^b`. An empty list selects nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Selection {
-    excludes: bool,
-    items: Vec<String>,
+    /// `None` for everything.
+    included: Option<Vec<String>>,
+    excluded: Vec<String>,
 }
 
 impl Selection {
     fn parse(text: &str) -> Result<Self, Problem> {
-        let list = text.strip_prefix('^');
-        let excludes = list.is_some();
-        let items = names(list.unwrap_or(text)).map_err(|problem| {
-            let guess = match &problem.guess {
-                Some(list) if excludes => format!("^{list}"),
-                Some(list) => list.clone(),
-                None => "all".to_owned(),
-            };
-            problem.guess(Some(guess))
-        })?;
-        if items.iter().any(|item| item.contains('^')) {
-            let unwanted = items.iter().filter(|item| excludes || item.contains('^'));
-            let unwanted: Vec<_> = unwanted.map(|item| item.replace('^', "")).collect();
-            return Err(Problem::new("one ^, at the start, negates the whole list")
-                .guess(Some(format!("^{}", unwanted.join(",")))));
+        let items = names(text)?;
+        // A leading ^ negates the whole list, and any other only its item.
+        let negates_all = items.first().is_some_and(|item| item.starts_with('^'));
+        let (mut included, mut excluded) = (Vec::new(), Vec::new());
+        for item in items {
+            match item.trim_start_matches('^') {
+                "" => {}
+                name if negates_all || name != item => excluded.push(name.to_owned()),
+                name => included.push(name.to_owned()),
+            }
         }
-        match items.iter().any(|item| item.eq_ignore_ascii_case("all")) {
-            false => Ok(Self {
-                excludes,
-                items: items.into_iter().map(str::to_owned).collect(),
-            }),
-            true if excludes => Err(Problem::new("this excludes everything")),
-            true if items.len() > 1 => Err(Problem::new("all stands alone").guess(Some("all"))),
-            true => Ok(Self {
-                excludes: true,
-                items: Vec::new(),
-            }),
+        let is_all = |item: &String| item.eq_ignore_ascii_case("all");
+        if excluded.iter().any(is_all) {
+            return Err(Problem::new("this excludes everything"));
         }
+        let has_all = included.iter().any(is_all);
+        if has_all && included.len() > 1 {
+            return Err(Problem::new("all stands alone").guess(Some("all")));
+        }
+        let included = (!negates_all && !has_all).then_some(included);
+        Ok(Self { included, excluded })
+    }
+
+    fn includes(&self, matches: impl Fn(&str) -> bool) -> bool {
+        (self.included.as_ref()).is_none_or(|items| items.iter().any(|item| matches(item)))
+    }
+
+    fn excludes(&self, matches: impl Fn(&str) -> bool) -> bool {
+        self.excluded.iter().any(|item| matches(item))
     }
 
     fn allows(&self, matches: impl Fn(&str) -> bool) -> bool {
-        self.items.iter().any(|item| matches(item)) != self.excludes
+        self.includes(&matches) && !self.excludes(&matches)
     }
 
-    fn included(&self) -> &[String] {
-        if self.excludes { &[] } else { &self.items }
+    fn named(&self) -> &[String] {
+        self.included.as_deref().unwrap_or_default()
     }
 }
 
 impl fmt::Display for Selection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.excludes, self.items.join(",")) {
-            (true, list) if list.is_empty() => f.write_str("all"),
-            (true, list) => write!(f, "^{list}"),
-            (false, list) => f.write_str(&list),
-        }
+        let Some(included) = &self.included else {
+            return match self.excluded.as_slice() {
+                [] => f.write_str("all"),
+                excluded => write!(f, "^{}", excluded.join(",")),
+            };
+        };
+        let excluded = self.excluded.iter().map(|item| format!("^{item}"));
+        let items: Vec<_> = included.iter().cloned().chain(excluded).collect();
+        f.write_str(&items.join(","))
     }
 }
 
@@ -71,7 +78,6 @@ const PRESENT: &[(&str, &[&str])] = &[
     ("shm", &["posix", "cma"]),
     ("mm", &["posix"]),
     ("posix", &["posix"]),
-    ("sysv", &["posix"]),
     ("cma", &["cma"]),
     ("ib", &["rc_verbs", "ud_verbs"]),
     ("rc", &["rc_verbs"]),
@@ -90,13 +96,22 @@ const PRESENT: &[(&str, &[&str])] = &[
     ("rocm_ipc", &["rocm_ipc"]),
 ];
 
-/// Names that stand for several transports, and so mean nothing after a backslash.
-const ALIASES: &[&str] = &["sm", "shm", "mm"];
+/// Upstream's transports for which one of ours stands in. Excluding one of them has no effect:
+/// `^sysv` or `^rc_x` still wants shared memory or RC.
+const STAND_INS: &[(&str, &[&str])] = &[
+    ("sysv", &["posix"]),
+    ("rc_x", &["rc_verbs"]),
+    ("rc_mlx5", &["rc_verbs"]),
+    ("ud_x", &["ud_verbs"]),
+    ("ud_mlx5", &["ud_verbs"]),
+    ("dc", &["rc_verbs", "ud_verbs"]),
+    ("dc_x", &["rc_verbs", "ud_verbs"]),
+    ("dc_mlx5", &["rc_verbs", "ud_verbs"]),
+];
 
 /// Upstream's other transports and aliases. Site settings name them, and must keep working.
-const ABSENT: &str = "rc_x rc_mlx5 rc_gda ud_x ud_mlx5 dc dc_x dc_mlx5 gga gga_mlx5 srd cm sockcm \
-    knem xpmem gdr_copy rocm_gdr ze ze_copy ze_ipc gaudi gaudi_gdr ugni ugni_smsg ugni_udt \
-    ugni_rdma";
+const ABSENT: &str = "rc_gda gga gga_mlx5 srd cm sockcm knem xpmem gdr_copy rocm_gdr ze ze_copy \
+    ze_ipc gaudi gaudi_gdr ugni ugni_smsg ugni_udt ugni_rdma";
 
 /// The transports that `UCX_TLS` allows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,30 +120,41 @@ pub struct Transports(Selection);
 impl Transports {
     /// Whether `transport` (such as `posix` or `rc_verbs`, and not an alias) may carry data.
     pub fn allows(&self, transport: &str) -> bool {
-        self.0.allows(|item| {
-            // `NAME:aux` is in no table: it concerns only the setting up of other transports.
+        // `NAME:aux` is in no table: it only allows a transport for the wireup of others.
+        let selects = |table: &[(&str, &[&str])], item: &str| {
             let name = item.trim_start_matches('\\');
-            // Who excludes System V segments still wants shared memory, and ours uses none.
-            let spared = self.0.excludes && name == "sysv";
-            !spared && selected_by(name).is_some_and(|ours| ours.contains(&transport))
-        })
+            (table.iter()).any(|(known, ours)| *known == name && ours.contains(&transport))
+        };
+        (self.0).includes(|item| selects(PRESENT, item) || selects(STAND_INS, item))
+            && !self.0.excludes(|item| selects(PRESENT, item))
     }
 
-    /// Whether the list asks for `transport`, and does not merely let it pass.
+    /// Whether the list asks for `transport` by name.
     pub fn names(&self, transport: &str) -> bool {
-        !self.0.excludes && self.allows(transport)
+        self.0.included.is_some() && self.allows(transport)
     }
 
     /// The transports asked for that upstream has and this library lacks.
     pub fn absent(&self) -> Vec<&str> {
-        let names = self.0.included().iter().map(|item| bare(item));
-        names.filter(|name| selected_by(name).is_none()).collect()
+        let names = self.0.named().iter().map(|item| bare(item));
+        let is_absent = |name: &&str| ABSENT.split(' ').any(|absent| absent == *name);
+        names.filter(is_absent).collect()
     }
-}
 
-fn selected_by(name: &str) -> Option<&'static [&'static str]> {
-    let entry = PRESENT.iter().find(|&&(known, _)| known == name);
-    entry.map(|&(_, transports)| transports)
+    /// A sentence for each name that is no transport, with what was probably meant.
+    pub fn unknown(&self) -> Vec<String> {
+        let tables = PRESENT.iter().chain(STAND_INS).map(|&(name, _)| name);
+        let known = tables.chain(ABSENT.split(' '));
+        let items = self.0.named().iter().chain(&self.0.excluded);
+        let names = items.map(|item| bare(item));
+        let unknown = names.filter(|name| !known.clone().any(|known| known == *name));
+        let explain = |name: &str| {
+            Problem::new(format!("{name:?} is not a transport"))
+                .guess(closest(name, known.clone().chain(["all"])))
+                .explain("a name that `ucx_info -d` lists")
+        };
+        unknown.map(explain).collect()
+    }
 }
 
 /// An item's name, without `\` and `:aux`.
@@ -141,24 +167,7 @@ impl Value for Transports {
     const SYNTAX: &'static str = "all, a comma-separated list, or ^ and a list to leave out";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        let selection = Selection::parse(&text.to_ascii_lowercase())?;
-        let known = || {
-            PRESENT
-                .iter()
-                .map(|&(name, _)| name)
-                .chain(ABSENT.split(' '))
-        };
-        for item in &selection.items {
-            let name = bare(item);
-            if item.starts_with('\\') && ALIASES.contains(&name) {
-                return Err(Problem::new("a backslash turns aliases off").guess(Some(name)));
-            }
-            if !known().any(|known| known == name) {
-                let reason = format!("{name:?} is not a transport (self, sm, posix, cma, tcp)");
-                return Err(Problem::new(reason).guess(closest(name, known().chain(["all"]))));
-            }
-        }
-        Ok(Self(selection))
+        Selection::parse(&text.to_ascii_lowercase()).map(Self)
     }
 
     fn show(&self) -> String {
@@ -175,7 +184,7 @@ impl fmt::Display for Transports {
 /// The most devices that a list may name, once its ranges are expanded.
 const MAX_DEVICES: usize = 256;
 
-/// The network devices that `UCX_NET_DEVICES` allows.
+/// The devices that `UCX_NET_DEVICES` or a similar setting allows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Devices(Selection);
 
@@ -187,7 +196,7 @@ impl Devices {
 
     /// The devices asked for by name; none for `all` or an exclusion.
     pub fn named(&self) -> &[String] {
-        self.0.included()
+        self.0.named()
     }
 }
 
@@ -209,11 +218,14 @@ impl Value for Devices {
 
     fn parse(text: &str) -> Result<Self, Problem> {
         let mut selection = Selection::parse(text)?;
-        for item in std::mem::take(&mut selection.items) {
-            let malformed = || Problem::new(format!("{item:?} is not one rising range"));
-            selection.items.extend(expand(&item).ok_or_else(malformed)?);
-            if selection.items.len() > MAX_DEVICES {
-                return Err(Problem::new(format!("it names over {MAX_DEVICES} devices")));
+        let Selection { included, excluded } = &mut selection;
+        for list in included.iter_mut().chain([excluded]) {
+            for item in std::mem::take(list) {
+                let malformed = || Problem::new(format!("{item:?} is not one rising range"));
+                list.extend(expand(&item).ok_or_else(malformed)?);
+                if list.len() > MAX_DEVICES {
+                    return Err(Problem::new(format!("it names over {MAX_DEVICES} devices")));
+                }
             }
         }
         Ok(Self(selection))
@@ -225,6 +237,36 @@ impl Value for Devices {
 }
 
 impl fmt::Display for Devices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The modules that `UCX_MODULES` allows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Modules(Selection);
+
+impl Modules {
+    /// Whether the module, such as `ib` or `cma`, may be used.
+    pub fn allows(&self, module: &str) -> bool {
+        self.0.allows(|pattern| glob::matches(pattern, module))
+    }
+}
+
+impl Value for Modules {
+    const SYNTAX: &'static str =
+        "all, a comma-separated list of names or patterns, or ^ and a list to leave out";
+
+    fn parse(text: &str) -> Result<Self, Problem> {
+        Selection::parse(&text.to_ascii_lowercase()).map(Self)
+    }
+
+    fn show(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl fmt::Display for Modules {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

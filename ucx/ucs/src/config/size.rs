@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::closest;
+use super::number::{is_infinite, parse_digits};
 use super::value::{Problem, Value, choose, items};
 
 /// A number of bytes, or leave to choose one.
@@ -57,6 +58,9 @@ fn unit_bytes(unit: &str) -> Option<usize> {
 }
 
 fn parse_bytes(text: &str) -> Result<usize, Problem> {
+    if let Some(bytes) = parse_digits(text).filter(|&bytes| bytes != u64::MAX) {
+        return Ok(bytes.try_into().unwrap_or(usize::MAX));
+    }
     let (number, unit) = text.split_at(
         text.find(|c: char| !c.is_ascii_digit() && c != '.')
             .unwrap_or(text.len()),
@@ -92,16 +96,11 @@ impl Value for Size {
         if text.eq_ignore_ascii_case("auto") {
             return Ok(Self::Auto);
         }
-        if text.eq_ignore_ascii_case("inf") {
+        if is_infinite(text) {
             return Ok(Self::INFINITE);
         }
         if let Some(magnitude) = text.strip_prefix('-') {
-            // Elsewhere -1 often stands for "no limit".
-            let guess = match parse_bytes(magnitude) {
-                Ok(1) => Some("inf"),
-                Ok(_) => Some(magnitude),
-                Err(_) => None,
-            };
+            let guess = parse_bytes(magnitude).ok().map(|_| magnitude);
             return Err(Problem::new("a size cannot be negative").guess(guess));
         }
         parse_bytes(text).map(Self::Bytes)
@@ -152,7 +151,7 @@ impl Value for Scoped<Size> {
     fn parse(text: &str) -> Result<Self, Problem> {
         let [intra, inter, both] = [0, 1, 2];
         let mut sizes = [None; 3];
-        for item in items(text)? {
+        for item in items(text) {
             let (scope, size) = match item.split_once(':') {
                 Some((scope, size)) => {
                     let scopes = [("intra", intra), ("inter", inter)];
@@ -165,6 +164,9 @@ impl Value for Scoped<Size> {
                 let joined = Some(text.replace(',', "")).filter(|t| parse_bytes(t).is_ok());
                 return Err(Problem::new("two sizes apply to the same peers").guess(joined));
             }
+        }
+        if sizes == [None; 3] {
+            return Err(Problem::new("the value is empty"));
         }
         let size = |scope: usize| sizes[scope].or(sizes[both]).unwrap_or(Size::Auto);
         Ok(Self {

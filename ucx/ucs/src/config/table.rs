@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::value::{Problem, Value};
 use super::{
-    ConnectionManager, CrashActions, Devices, Family, FenceMode, HookMode, LogLevel, OrAuto,
-    Scoped, Signal, Size, SubnetPrefix, Subnets, Transports, UpTo,
+    ConnectionManager, Count, CrashActions, Devices, Family, FenceMode, HookMode, LogLevel,
+    Modules, OrAuto, OtherNames, Scoped, Signal, Size, SubnetPrefix, Subnets, Transports, UpTo,
 };
 
 /// One row of the table.
@@ -30,12 +30,15 @@ macro_rules! settings {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Config {
             $($(#[doc = $help])+ pub $field: $type,)*
+            /// Only for printing.
+            pub other_names: OtherNames,
         }
 
         impl Default for Config {
             fn default() -> Self {
                 Self {
                     $($field: Value::parse($default).expect("every default is valid"),)*
+                    other_names: OtherNames::default(),
                 }
             }
         }
@@ -77,10 +80,10 @@ settings! {
     /// The signals to which UCX_HANDLE_ERRORS applies.
     ERROR_SIGNALS, error_signals: Vec<Signal> = "ILL,SEGV,BUS,FPE";
 
-    /// Warn about variables that start with UCX_ and name no setting.
+    /// Warn about variables that start with UCX_ and have no effect.
     WARN_UNUSED_ENV_VARS, warn_unused_env_vars: bool = "y";
 
-    /// Warn about the devices in UCX_NET_DEVICES that this host lacks.
+    /// Warn about named devices that this host lacks.
     WARN_INVALID_CONFIG, warn_invalid_config: bool = "y";
 
     /// The transports to use, in any order: self, posix (shared memory), cma (single
@@ -91,6 +94,12 @@ settings! {
     /// The network interfaces and RDMA ports to use, such as eth0 and mlx5_0:1, in any order.
     NET_DEVICES, net_devices: Devices = "all";
 
+    /// The devices of posix and cma. The only one is memory, so a list without it turns both off.
+    SHM_DEVICES, shm_devices: Devices = "all";
+
+    /// The devices of self, likewise.
+    SELF_DEVICES, self_devices: Devices = "all";
+
     /// How clients reach listeners, in the order of trying. A listener takes them in each way
     /// that is listed. Loopback addresses always use tcp.
     SOCKADDR_TLS_PRIORITY, sockaddr_tls_priority: Vec<ConnectionManager> = "rdmacm,tcp";
@@ -98,6 +107,9 @@ settings! {
     /// Folders, with colons between, that are searched for hardware modules before the
     /// library's own lib/ucx.
     MODULE_DIR, module_dir: String = "";
+
+    /// The modules that may be used: ib, rdmacm, cuda, rocm and the built-in cma.
+    MODULES, modules: Modules = "all";
 
     /// The message size from which data waits at the sender until the receive is posted
     /// (rendezvous). intra applies within a node and inter between nodes.
@@ -187,6 +199,12 @@ settings! {
     /// cannot reuse that memory meanwhile.
     GPU_IPC_CACHE, gpu_ipc_cache: u32 = "64";
 
+    /// n is the same as UCX_GPU_IPC_CACHE=0, for NVIDIA's GPUs.
+    CUDA_IPC_CACHE, cuda_ipc_cache: bool = "y";
+
+    /// The same for AMD's GPUs.
+    ROCM_IPC_CACHE_IPC_HANDLES, rocm_ipc_cache_ipc_handles: bool = "y";
+
     /// The entry of an RDMA port's table of addresses, up to 255. auto prefers a routable
     /// address, then RoCE v2, then IPv4.
     IB_GID_INDEX, ib_gid_index: UpTo<255> = "auto";
@@ -210,7 +228,7 @@ settings! {
     IB_TRAFFIC_CLASS, ib_traffic_class: UpTo<255> = "auto";
 
     /// How many routers an RDMA packet may pass, up to 255. auto is 255.
-    IB_HOP_LIMIT, ib_hop_limit: UpTo<255> = "auto";
+    IB_HOP_LIMIT, ib_hop_limit: Count<255> = "auto";
 
     /// Let an adapter reorder its writes to the buffers of long reads. auto means y.
     IB_PCI_RELAXED_ORDERING, ib_pci_relaxed_ordering: OrAuto<bool> = "auto";
@@ -225,21 +243,21 @@ settings! {
     IB_ATOMICS, ib_atomics: OrAuto<bool> = "auto";
 
     /// A worker's receive buffers on each port, of 16K each, up to 65535. auto is 256.
-    IB_RX_QUEUE_LEN, ib_rx_queue_len: UpTo<0xffff> = "auto";
+    IB_RX_QUEUE_LEN, ib_rx_queue_len: Count<0xffff> = "auto";
 
     /// Its send buffers, likewise. auto is 128.
-    IB_TX_QUEUE_LEN, ib_tx_queue_len: UpTo<0xffff> = "auto";
+    IB_TX_QUEUE_LEN, ib_tx_queue_len: Count<0xffff> = "auto";
 
     /// How many peers a worker calls over rc before it turns to ud, if UCX_TLS allows both.
     /// auto is 256.
-    RC_MAX_NUM_EPS, rc_max_num_eps: UpTo<{ u32::MAX }> = "auto";
+    RC_MAX_NUM_EPS, rc_max_num_eps: Count<{ u32::MAX }> = "auto";
 
     /// How long an adapter waits before it repeats a packet of rc. auto is 1s.
     RC_TIMEOUT, rc_timeout: OrAuto<Duration> = "auto";
 
     /// How often it repeats one before the peer counts as lost, up to 7. auto is 6,
     /// since Soft-RoCE takes 7 to mean for ever.
-    RC_RETRY_COUNT, rc_retry_count: UpTo<7> = "auto";
+    RC_RETRY_COUNT, rc_retry_count: Count<7> = "auto";
 
     /// How long a peer may leave ud, or a call for rc, unanswered before it counts as lost.
     /// auto is 30s.
@@ -251,6 +269,9 @@ settings! {
     /// How much memory stays registered for RDMA after use, for each of offers, puts and reads.
     /// With 0, no memory calls are hooked for it.
     RCACHE_MAX_SIZE, rcache_max_size: Size = "inf";
+
+    /// Cache RDMA registrations. n is the same as UCX_RCACHE_MAX_SIZE=0, and auto means y.
+    RCACHE_ENABLE, rcache_enable: OrAuto<bool> = "auto";
 
     /// Allow hooks for memory events. n is the same as UCX_MEM_MMAP_HOOK_MODE=none.
     MEM_EVENTS, mem_events: bool = "y";

@@ -16,35 +16,42 @@ fn try_with(name: &str, value: &str) -> Result<Config, ConfigError> {
     resolve(&[variable(&format!("UCX_{name}"), value)], None)
 }
 
-fn variable(variable: &str, value: &str) -> Assignment {
+pub(super) fn variable(variable: &str, value: &str) -> Assignment {
     Assignment {
         variable: variable.to_owned(),
         value: value.to_owned(),
         origin: Origin::Process,
+        is_trusted: true,
     }
 }
 
-fn with(name: &str, value: &str) -> Config {
+pub(super) fn with(name: &str, value: &str) -> Config {
     try_with(name, value).unwrap()
 }
 
-fn refusal(name: &str, value: &str) -> String {
+pub(super) fn refusal(name: &str, value: &str) -> String {
     let error = try_with(name, value).unwrap_err();
     assert_eq!(error.status(), Error::InvalidParam);
     error.to_string()
 }
 
 fn resolve(assignments: &[Assignment], prefix: Option<&str>) -> Result<Config, ConfigError> {
-    let mut config = Config::default();
-    let errors = source::apply(&mut config, assignments, prefix);
+    let Resolved { config, errors, .. } = Resolved::new(assignments, prefix);
     errors.into_iter().next().map_or(Ok(config), Err)
 }
 
 fn from_text(text: &str) -> Result<Config, ConfigError> {
-    resolve(&file::parse(Path::new("ucx.conf"), text)?, None)
+    resolve(
+        &file::parse(Path::new("ucx.conf"), text, &mut Vec::new())?,
+        None,
+    )
 }
 
-fn printed(config: &Config, flags: u32) -> String {
+pub(super) fn assignments_of(text: &str) -> Vec<Assignment> {
+    file::parse(Path::new("ucx.conf"), text, &mut Vec::new()).unwrap()
+}
+
+pub(super) fn printed(config: &Config, flags: u32) -> String {
     let mut out = Vec::new();
     config.print(&mut out, "title", flags).unwrap();
     String::from_utf8(out).unwrap()
@@ -74,14 +81,24 @@ fn transport_lists() {
         ("^tcp:aux", "self posix cma tcp"),
         ("^ib,cuda", "self posix cma tcp"),
         ("rc,self", "self"),
+        ("^sm,^tcp", "self"),
+        ("sm,^cma", "posix"),
+        ("tpc,self", "self"),
+        ("", ""),
     ] {
         let tls = with("TLS", list).tls;
         let mut ours = vec!["self", "posix", "cma", "tcp"];
         ours.retain(|name| tls.allows(name));
         assert_eq!(ours.join(" "), allowed, "UCX_TLS={list}");
     }
-    assert_eq!(with("TLS", "dc,rc,knem:aux").tls.absent(), ["dc", "knem"]);
-    assert!(with("TLS", "^dc").tls.absent().is_empty());
+    assert_eq!(with("TLS", "srd,rc,knem:aux").tls.absent(), ["srd", "knem"]);
+    assert!(with("TLS", "^srd").tls.absent().is_empty());
+    assert!(with("TLS", "rc_x").tls.names("rc_verbs") && with("TLS", "dc").tls.names("ud_verbs"));
+    assert!(with("TLS", "^rc_x,dc").tls.allows("rc_verbs"));
+    assert_eq!(
+        with("TLS", "sm,dc,^tpc").tls.unknown(),
+        ["\"tpc\" is not a transport; did you mean \"tcp\"?"]
+    );
     assert!(with("TLS", "cuda,sm").tls.names("cuda_ipc"));
     assert!(!with("TLS", "^ib").tls.allows("ud_verbs"));
     assert!(!with("TLS", "^tcp").tls.names("cuda_ipc"));
@@ -134,17 +151,10 @@ fn sizes_and_scopes() {
 #[test]
 fn mistakes_name_the_variable_the_value_and_the_meaning() {
     for (name, value, meant) in [
-        ("TLS", "tpc", "tcp"),
-        ("TLS", "sm,slef", "self"),
         ("TLS", "sm self", "sm,self"),
         ("TLS", "^sm;tcp", "^sm,tcp"),
-        ("TLS", "^sm,^tcp", "^sm,tcp"),
-        ("TLS", "all,^tcp", "^tcp"),
-        ("TLS", "\\sm", "sm"),
-        ("TLS", "", "all"),
         ("SOCKADDR_TLS_PRIORITY", "rdmcm", "rdmacm"),
         ("RNDV_THRESH", "-5", "5"),
-        ("RNDV_THRESH", "-1", "inf"),
         ("RNDV_THRESH", "1.5k", "1536"),
         ("RNDV_THRESH", "8,192", "8192"),
         ("RNDV_THRESH", "8kbytes", "8k"),
@@ -175,8 +185,8 @@ fn mistakes_name_the_variable_the_value_and_the_meaning() {
 #[test]
 fn names_outside_the_table() {
     let mut config = Config::default();
-    for name in "IB_DEVX RC_MLX5_TM_ENABLE MM_FIFO_SIZE CUDA_IPC_CACHE UD_*_LEN".split(' ') {
-        config.modify(name, "1").unwrap();
+    for name in "IB_DEVX RC_MLX5_TM_ENABLE MM_FIFO_SIZE CUDA_COPY_BW UD_*_POLL".split(' ') {
+        config.clone().modify(name, "1").unwrap();
     }
     for (name, meant) in [
         ("TCP_NODELY", "UCX_TCP_NODELAY?"),
@@ -241,12 +251,14 @@ fn limits() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "#\n".repeat(600_000)).unwrap();
     assert_eq!(
-        file::read(file.path()).unwrap_err().status(),
+        file::read(file.path(), &mut Vec::new())
+            .unwrap_err()
+            .status(),
         Error::ExceedsLimit
     );
     std::fs::write(&file, b"\xff\xfeU\0C\0X\0").unwrap();
     assert!(
-        file::read(file.path())
+        file::read(file.path(), &mut Vec::new())
             .unwrap_err()
             .to_string()
             .contains("UTF-16")
@@ -261,7 +273,8 @@ fn files_read_the_same_however_they_were_typed() {
         "# one\rUCX_TLS=tcp,self\r",
         "; one\n\n\t ucx_tls = TCP, Self  # two\n",
         "[site]\nUCX_TLS: \"tcp,self\" ; two",
-        "UCX_TLS=nonsense\nUCX_TLS=tcp,self",
+        "UCX_TLS=non sense\nUCX_TLS=tcp,self",
+        "export UCX_TLS='tcp,self'",
     ] {
         assert_eq!(from_text(text), Ok(with("TLS", "tcp,self")), "{text:?}");
     }
@@ -270,9 +283,9 @@ fn files_read_the_same_however_they_were_typed() {
 #[test]
 fn errors_in_files_give_the_line() {
     for (line, remedy) in [
-        ("UCX_TLS=tpc", "did you mean \"tcp\"?"),
+        ("UCX_TCP_NODELAY=yse", "did you mean \"yes\"?"),
         ("TLS=tcp", "start the line with UCX_TLS"),
-        ("export UCX_TLS=tcp", "start the line with UCX_TLS"),
+        ("Hostname=gpu*", "expected UCX_NAME=value"),
         ("UCX_TLS tcp", "expected UCX_NAME=value"),
         ("UCX_TLS=\"tcp", "close the quotes"),
         ("CPU modle=Milan", "did you mean \"cpu model\"?"),
@@ -304,7 +317,7 @@ fn a_failed_condition_skips_the_rest_of_its_section() {
 #[test]
 fn the_environment_beats_files_and_a_prefix_beats_none() {
     let tls = |assignments: &[_], prefix| resolve(assignments, prefix).unwrap().tls.to_string();
-    let mut all = file::parse(Path::new("f"), "MPI_UCX_TLS=mm\nUCX_TLS=sm").unwrap();
+    let mut all = assignments_of("MPI_UCX_TLS=mm\nUCX_TLS=sm");
     assert_eq!([tls(&all, None), tls(&all, Some("MPI"))], ["sm", "mm"]);
     all.push(variable("UCX_TLS", "tcp"));
     assert_eq!(tls(&all, Some("MPI")), "tcp");

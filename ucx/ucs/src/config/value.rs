@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::closest;
+use super::number::parse_digits;
 
 /// The type of a setting. `parse` reads back whatever `show` prints.
 pub(super) trait Value: Sized {
@@ -65,27 +66,21 @@ pub(super) fn name_of<T: PartialEq>(value: T, choices: &[(&'static str, T)]) -> 
     choice.map_or("", |&(name, _)| name)
 }
 
-/// The items of a comma-separated list, of which there must be at least one.
-pub(super) fn items(text: &str) -> Result<Vec<&str>, Problem> {
-    let items: Vec<_> = text
-        .split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
-        .collect();
-    if items.is_empty() {
-        return Err(Problem::new("the list is empty"));
-    }
-    Ok(items)
+/// The items of a comma-separated list, which may be empty.
+pub(super) fn items(text: &str) -> Vec<&str> {
+    let items = text.split(',').map(str::trim);
+    items.filter(|item| !item.is_empty()).collect()
 }
 
 /// Like [`items`], for lists of names, which never hold spaces or semicolons.
 pub(super) fn names(text: &str) -> Result<Vec<&str>, Problem> {
     let is_separator = |c: char| c == ';' || c.is_whitespace();
-    let names = items(text)?;
+    let names = items(text);
     if names.iter().any(|name| name.contains(is_separator)) {
         let repaired = text.replace(is_separator, ",");
-        return Err(Problem::new("only commas separate names")
-            .guess(items(&repaired).ok().map(|names| names.join(","))));
+        return Err(
+            Problem::new("only commas separate names").guess(Some(items(&repaired).join(",")))
+        );
     }
     Ok(names)
 }
@@ -99,32 +94,6 @@ impl Value for String {
 
     fn show(&self) -> String {
         self.clone()
-    }
-}
-
-impl Value for u32 {
-    const SYNTAX: &'static str = "a whole number";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let problem = |_| Problem::new(format!("this is not a number from 0 to {}", Self::MAX));
-        text.parse().map_err(problem)
-    }
-
-    fn show(&self) -> String {
-        self.to_string()
-    }
-}
-
-impl Value for f64 {
-    const SYNTAX: &'static str = "a number";
-
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let number = text.parse().ok().filter(|number: &Self| *number >= 0.0);
-        number.ok_or_else(|| Problem::new("this is not a number of 0 or more, such as 1.5"))
-    }
-
-    fn show(&self) -> String {
-        self.to_string()
     }
 }
 
@@ -168,8 +137,18 @@ pub enum LogLevel {
     Info,
     /// The life of objects and connections.
     Debug,
-    /// Everything. Upstream's finer levels all mean this.
+    /// Everything of ours. Only clients' messages use the finer levels.
     Trace,
+    /// Requests.
+    Req,
+    /// Packets.
+    Data,
+    /// Asynchronous progress.
+    Async,
+    /// Function calls.
+    Func,
+    /// Polling.
+    Poll,
 }
 
 const LOG_LEVELS: &[(&str, LogLevel)] = &[
@@ -181,18 +160,21 @@ const LOG_LEVELS: &[(&str, LogLevel)] = &[
     ("info", LogLevel::Info),
     ("debug", LogLevel::Debug),
     ("trace", LogLevel::Trace),
-    ("req", LogLevel::Trace),
-    ("data", LogLevel::Trace),
-    ("async", LogLevel::Trace),
-    ("func", LogLevel::Trace),
-    ("poll", LogLevel::Trace),
+    ("req", LogLevel::Req),
+    ("data", LogLevel::Data),
+    ("async", LogLevel::Async),
+    ("func", LogLevel::Func),
+    ("poll", LogLevel::Poll),
 ];
 
 impl Value for LogLevel {
     const SYNTAX: &'static str = "fatal, error, warn, diag, info, debug or trace";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        choose(text, "a log level", LOG_LEVELS)
+        // The enumerators of the finer levels are TRACE_REQ and so on.
+        let text = text.to_ascii_lowercase();
+        let name = text.strip_prefix("trace_").unwrap_or(&text);
+        choose(name, "a log level", LOG_LEVELS)
     }
 
     fn show(&self) -> String {
@@ -302,13 +284,11 @@ impl Value for RangeInclusive<u16> {
             return Err(Problem::new("a range is written with a dash")
                 .guess(Self::parse(&repaired).ok().map(|range| range.show())));
         }
-        let port = |text: &str| {
-            text.trim()
-                .parse::<u16>()
-                .map_err(|_| Problem::new("a port is a number from 0 to 65535"))
-        };
+        let malformed = || Problem::new("a port is a number from 0 to 65535");
+        let number = |text: &str| parse_digits(text.trim()).ok_or_else(malformed);
         let (first, last) = text.split_once('-').unwrap_or((text, text));
-        let (first, last) = (port(first)?, port(last)?);
+        let first = u16::try_from(number(first)?).map_err(|_| malformed())?;
+        let last = u16::try_from(number(last)?).unwrap_or(u16::MAX);
         if first > last {
             return Err(Problem::new("the range runs backwards").guess(Some((last..=first).show())));
         }

@@ -57,13 +57,16 @@ fn append_to(path: &str) -> io::Result<File> {
 
 /// Fills in `%p` and its like. What is filled in is not looked at again.
 fn substitute(template: &str) -> String {
+    let user_id = || rustix::process::geteuid().as_raw().to_string();
     let mut parts = template.split('%');
     let mut path = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let fact = match part.chars().next() {
             Some('p') => Some(std::process::id().to_string()),
             Some('h') => Some(process::host_name()),
-            Some('i') => Some(rustix::process::geteuid().as_raw().to_string()),
+            Some('i') => Some(user_id()),
+            // The variable could lead a privileged process into another directory.
+            Some('u') if process::is_privileged() => Some(user_id()),
             Some('u') => std::env::var("USER").ok(),
             Some('e') => std::env::current_exe()
                 .ok()

@@ -98,7 +98,7 @@ impl Component {
         Devices::discover(&self.narrow(config, device)?)
     }
 
-    /// The caller names what it wants, so `UCX_TLS` and `UCX_NET_DEVICES` do not apply.
+    /// The caller names what it wants, so `UCX_TLS` and the device lists do not apply.
     fn narrow(&self, config: &Config, devices: &str) -> Result<Config> {
         let transports = match self.reach {
             Reach::Kernel => "sm",
@@ -108,6 +108,8 @@ impl Component {
         config
             .modify("TLS", transports)
             .and_then(|()| config.modify("NET_DEVICES", devices))
+            .and_then(|()| config.modify("SHM_DEVICES", "all"))
+            .and_then(|()| config.modify("SELF_DEVICES", "all"))
             .map_err(|error| error.status())?;
         Ok(config)
     }

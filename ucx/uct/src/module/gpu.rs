@@ -23,7 +23,15 @@ pub struct Gpu {
 impl Gpu {
     pub(super) fn of(name: &'static str, module: &Module, config: &Config) -> Option<Self> {
         let table = module.accelerator?;
-        (table.configure)(Settings::of(config));
+        let is_cached = match name {
+            "cuda" => config.cuda_ipc_cache,
+            _ => config.rocm_ipc_cache_ipc_handles,
+        };
+        let config = Config {
+            gpu_ipc_cache: if is_cached { config.gpu_ipc_cache } else { 0 },
+            ..config.clone()
+        };
+        (table.configure)(Settings::of(&config));
         Some(Self { name, table })
     }
 

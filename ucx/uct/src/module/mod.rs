@@ -74,6 +74,12 @@ impl Known {
 
     /// Loads and starts the module, whatever the host and `UCX_TLS` look like.
     pub fn load(&self, config: &Config) -> Result<&'static Module, Off> {
+        if !config.modules.allows(self.name) {
+            return Err(Off {
+                cause: format!("UCX_MODULES={} leaves it out", config.modules),
+                remedy: format!("let that allow {}", self.name),
+            });
+        }
         let outcome = self.table.get_or_init(|| self.load_first(config));
         outcome.as_ref().map(|loaded| loaded.1).map_err(Off::clone)
     }
@@ -115,7 +121,7 @@ impl Known {
     /// Takes the first file that works. Otherwise the first that exists says why not.
     fn load_first(&self, config: &Config) -> Result<(PathBuf, &'static Module), Off> {
         let file = format!("libuct_{}.so.0", self.name);
-        let folders = search::folders(&config.module_dir);
+        let folders = search::directories(&config.module_dir);
         let mut first_failure = None;
         for path in folders.iter().map(|folder| folder.join(&file)) {
             if !path.is_file() {
@@ -135,7 +141,7 @@ impl Known {
             Off {
                 cause: format!("{file} is not in {}", folders.join(", ")),
                 remedy: format!(
-                    "install ucx-rs-{}, or add its folder to UCX_MODULE_DIR",
+                    "install ucx-rs-{}, or add its directory to UCX_MODULE_DIR",
                     self.name
                 ),
             }

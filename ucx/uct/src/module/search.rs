@@ -4,27 +4,23 @@ use std::path::{Path, PathBuf};
 
 use ucx_ucs::process;
 
-/// The folders of `UCX_MODULE_DIR`, then those that belong to this copy of the library.
-pub(super) fn folders(named: &str) -> Vec<PathBuf> {
-    let named = named.split(':').filter(|folder| !folder.is_empty());
-    let mut folders: Vec<_> = named.map(PathBuf::from).collect();
-    if let Some(holder) = process::library_path() {
-        match std::env::current_exe().is_ok_and(|program| program == holder) {
-            true => folders.extend(of_program(&holder)),
-            false => folders.push(holder.with_file_name("ucx")),
-        }
+/// The directories of `UCX_MODULE_DIR`, then those that belong to this copy of the library.
+pub(super) fn directories(named: &str) -> Vec<PathBuf> {
+    let named = named.split(':').filter(|directory| !directory.is_empty());
+    let mut directories: Vec<_> = named.map(PathBuf::from).collect();
+    if process::is_linked_statically() {
+        let prefix = process::install_prefix().unwrap_or_else(|| "/usr".into());
+        directories.extend(under(&prefix));
+    } else {
+        directories.extend(process::library_path().map(|file| file.with_file_name("ucx")));
     }
-    folders
+    directories
 }
 
-/// A program that has the library linked in, as `PREFIX/bin/ucx_info` does, does not know the
-/// name of its prefix's folder for libraries: `lib`, `lib64` or `lib/TRIPLET`.
-fn of_program(program: &Path) -> Vec<PathBuf> {
-    let Some(prefix) = program.ancestors().nth(2) else {
-        return Vec::new();
-    };
-    let entries = |folder: &Path| {
-        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+/// A statically linked program does not know its prefix's libdir: `lib`, `lib64` or `lib/TRIPLET`.
+fn under(prefix: &Path) -> Vec<PathBuf> {
+    let entries = |directory: &Path| {
+        let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
         entries.map(|entry| entry.path())
     };
     let is_named = |path: &Path, test: fn(&str) -> bool| {
@@ -33,13 +29,13 @@ fn of_program(program: &Path) -> Vec<PathBuf> {
     let plain = entries(prefix).filter(|path| is_named(path, |name| name.starts_with("lib")));
     let multiarch = entries(&prefix.join("lib"));
     let multiarch = multiarch.filter(|path| is_named(path, |name| name.contains("-linux-")));
-    let mut folders: Vec<_> = plain.chain(multiarch).map(|f| f.join("ucx")).collect();
-    folders.retain(|folder| folder.is_dir());
-    folders.sort();
-    if folders.is_empty() {
-        folders.push(prefix.join("lib/ucx"));
+    let mut directories: Vec<_> = plain.chain(multiarch).map(|f| f.join("ucx")).collect();
+    directories.retain(|directory| directory.is_dir());
+    directories.sort();
+    if directories.is_empty() {
+        directories.push(prefix.join("lib/ucx"));
     }
-    folders
+    directories
 }
 
 #[cfg(test)]
@@ -47,19 +43,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn named_folders_come_first_and_in_order() {
-        let folders = folders("/b::/a");
-        assert_eq!(folders[..2], [Path::new("/b"), Path::new("/a")]);
+    fn named_directories_come_first_and_in_order() {
+        let directories = directories("/b::/a");
+        assert_eq!(directories[..2], [Path::new("/b"), Path::new("/a")]);
+    }
+
+    #[test]
+    fn a_static_program_looks_only_in_the_systems_directories() {
+        assert!(directories("").iter().all(|path| path.starts_with("/usr")));
     }
 
     #[test]
     fn a_tool_finds_the_modules_under_any_usual_libdir() {
         for libdir in ["lib", "lib64", "lib/s390x-linux-gnu"] {
             let prefix = tempfile::tempdir().unwrap();
-            let folder = prefix.path().join(libdir).join("ucx");
-            std::fs::create_dir_all(&folder).unwrap();
+            let directory = prefix.path().join(libdir).join("ucx");
+            std::fs::create_dir_all(&directory).unwrap();
             std::fs::create_dir_all(prefix.path().join("etc/ucx")).unwrap();
-            assert_eq!(of_program(&prefix.path().join("bin/ucx_info")), [folder]);
+            assert_eq!(under(prefix.path()), [directory]);
         }
     }
 }

@@ -24,7 +24,7 @@ impl Settings {
             32 * 1024
         };
         Self {
-            direct_reads: config.tls.allows(DIRECT_NAME),
+            direct_reads: config.tls.allows(DIRECT_NAME) && config.modules.allows(DIRECT_NAME),
             split_from: config.cma_split_thresh.or(automatic),
             ring_budget: config.shm_ring_budget.or(6 * RING_CAPACITY),
             allow_ptrace: config.cma_allow_ptrace,

@@ -8,13 +8,19 @@ use ucx_ucs::config::{Config, closest};
 use ucx_uct::{Resource, ResourceKind};
 
 pub fn find(config: &Config, only: Option<&str>) -> Result<Vec<Resource>> {
-    // People run this to learn what these two settings can name, so they do not narrow it.
+    // People run this to learn what these settings can name, so they do not narrow it.
     let Config {
-        tls, net_devices, ..
+        tls,
+        net_devices,
+        shm_devices,
+        self_devices,
+        ..
     } = Config::default();
     let mut resources = ucx_uct::resources(&Config {
         tls,
         net_devices,
+        shm_devices,
+        self_devices,
         ..config.clone()
     });
     resources.extend(crate::gpus::resources(config));

@@ -162,7 +162,7 @@ impl Registry {
     pub(crate) fn new(domain: Arc<Domain>, config: &Config) -> Self {
         Self {
             domain,
-            cache_limit: config.rcache_max_size.or(usize::MAX),
+            cache_limit: config.rcache_limit(),
             caches: OnceLock::new(),
             on_gpus: GpuRegistry::new(config),
         }

@@ -67,7 +67,7 @@ impl GpuRegistry {
         (!gpus.is_empty()).then(|| Self {
             gpus,
             is_allowed: config.ib_gpu_direct_rdma.0 != Some(false),
-            most_bytes: config.rcache_max_size.or(usize::MAX),
+            most_bytes: config.rcache_limit(),
             entries: Mutex::default(),
         })
     }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use ucx_ucs::config::Config;
+use ucx_uct::module::{Known, Off};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -61,15 +62,36 @@ impl Finding {
         }
     }
 
-    /// Turns a finding that works into an unused one, if `UCX_TLS` leaves `transport` out.
+    /// Turns a finding that works into an unused one, if a setting leaves `transport` out.
     pub fn if_allowed(self, config: &Config, transport: &str) -> Self {
-        if config.tls.allows(transport) {
-            return self;
+        let (shm, own, modules) = (&config.shm_devices, &config.self_devices, &config.modules);
+        match transport {
+            _ if !config.tls.allows(transport) => {
+                self.left_out_by(format!("UCX_TLS={}", config.tls), transport)
+            }
+            "posix" | "cma" if !shm.allows("memory") => {
+                self.left_out_by(format!("UCX_SHM_DEVICES={shm}"), "memory")
+            }
+            "self" if !own.allows("memory") => {
+                self.left_out_by(format!("UCX_SELF_DEVICES={own}"), "memory")
+            }
+            "cma" if !modules.allows("cma") => {
+                self.left_out_by(format!("UCX_MODULES={modules}"), "cma")
+            }
+            _ => self,
         }
-        self.left_out_by(format!("UCX_TLS={}", config.tls), transport)
     }
 
-    /// The same for any `setting`, to which `name` could be added.
+    /// The finding about a module that is off, by the user's choice or by a fault.
+    pub fn of_module(subject: &str, known: &Known, config: &Config, off: &Off) -> Self {
+        let verdict = match config.modules.allows(known.name) {
+            true => Verdict::Fails,
+            false => Verdict::Unused,
+        };
+        Self::new(subject, verdict, off.cause()).remedy(off.remedy())
+    }
+
+    /// Turns a finding that works into an unused one, because of `setting`, to which `name` could be added.
     pub fn left_out_by(self, setting: impl Display, name: &str) -> Self {
         if self.verdict != Verdict::Works {
             return self;

@@ -17,9 +17,7 @@ fn examine(known: &Known, config: &Config) -> Vec<Finding> {
     let gpu = match known.gpu(config) {
         Ok(gpu) => gpu,
         Err(off) if known.has_hardware() => {
-            return vec![
-                Finding::new(known.name, Verdict::Fails, off.cause()).remedy(off.remedy()),
-            ];
+            return vec![Finding::of_module(known.name, known, config, &off)];
         }
         Err(_) => {
             let detail = "this host has no such GPU";

@@ -1,19 +1,28 @@
 //! The settings, and the limits that a large job would meet.
 
 use rustix::process::{Resource, getrlimit};
-use ucx_ucs::config::{self, Config, ConfigError};
+use ucx_ucs::config::{self, Config, ConfigError, Warning};
 
 use super::finding::{Finding, Verdict};
 
 /// A worker holds a descriptor for each peer that it has talked to.
 const AMPLE_DESCRIPTORS: u64 = 4096;
 
-pub fn sound_settings() -> Finding {
+/// Where the settings are from, and then each one that has no effect.
+pub fn settings(config: &Config, warnings: Vec<Warning>) -> Vec<Finding> {
     let files = config::search_path().into_iter();
     let sources = files.fold("the environment".to_owned(), |sources, file| {
         format!("{sources}, {file:?}")
     });
-    Finding::new("settings", Verdict::Works, format!("read from {sources}"))
+    let read = Finding::new("settings", Verdict::Works, format!("read from {sources}"));
+    let ignored = warnings.into_iter().map(|it| (it.cause, it.remedy));
+    let unknown = config.tls.unknown().into_iter().map(|complaint| {
+        let cause = format!("UCX_TLS={}: {complaint}", config.tls);
+        (cause, "correct or remove that name".to_owned())
+    });
+    let finding = |(cause, remedy)| Finding::new("ignored", Verdict::Unused, cause).remedy(remedy);
+    let findings = ignored.chain(unknown).map(finding);
+    std::iter::once(read).chain(findings).collect()
 }
 
 pub fn bad_settings(error: &ConfigError) -> Finding {

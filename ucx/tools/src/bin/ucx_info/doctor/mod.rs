@@ -27,8 +27,11 @@ const EXAMINERS: &[fn(&Config) -> Vec<Finding>] = &[
 
 /// Prints the report. It is an error if no job could run with the settings in force.
 pub fn print(out: &mut dyn Write, as_json: bool) -> Result<()> {
-    let (config, findings) = match Config::read(None, None) {
-        Ok(config) => (Some(config), vec![host::sound_settings()]),
+    let (config, findings) = match Config::read_with_warnings() {
+        Ok((config, warnings)) => {
+            let findings = host::settings(&config, warnings);
+            (Some(config), findings)
+        }
         Err(error) => (None, vec![host::bad_settings(&error)]),
     };
     let examined = config

@@ -19,7 +19,7 @@ pub fn ports(config: &Config) -> Vec<Finding> {
         )];
     }
     if let Err(off) = IB.load(config) {
-        return vec![Finding::new("rdma", Verdict::Fails, off)];
+        return vec![Finding::of_module("rdma", &IB, config, &off)];
     }
     let tls = Config::default().tls;
     let ports = rdma::ports(&Config {

@@ -70,6 +70,7 @@ impl Process {
                 ("UCX_HANDLE_ERRORS", "none"),
                 ("UCX_WARN_UNUSED_ENV_VARS", "n"),
             ])
+            .envs(["UCX_SHM_DEVICES", "UCX_SELF_DEVICES", "UCX_MODULES"].map(|it| (it, "all")))
             .envs(settings.iter().copied())
             .stdin(input)
             .stdout(Stdio::piped())
