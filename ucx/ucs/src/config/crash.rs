@@ -15,7 +15,7 @@ impl Value for CrashActions {
     const SYNTAX: &'static str = "none, bt, freeze, or bt,freeze";
 
     fn parse(text: &str) -> Result<Self, Problem> {
-        // Upstream's `debug` starts a debugger. Waiting for one is the nearest that we do.
+        // Upstream's `debug` starts a debugger. We only wait for one.
         let choices = [
             ("none", (false, false)),
             ("bt", (true, false)),

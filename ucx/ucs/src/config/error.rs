@@ -80,7 +80,7 @@ impl ConfigError {
     }
 }
 
-/// The start of a user's text, short and plain enough for one line of a message.
+/// A user's text, shortened and without control characters, for a message.
 pub(super) fn excerpt(text: &str) -> String {
     const LENGTH: usize = 120;
     let start: String = text.chars().take(LENGTH).collect();
@@ -91,7 +91,7 @@ pub(super) fn excerpt(text: &str) -> String {
 /// Where a value came from. It displays as the start of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// The environment or a call, where the variable's name says it all.
+    /// The environment or a call, for which no location is printed.
     Process,
     File {
         path: PathBuf,

@@ -20,12 +20,12 @@ impl Value for OrAuto<bool> {
     }
 }
 
-/// A way in which clients find listeners.
+/// A sockaddr connection manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConnectionManager {
-    /// That of RDMA.
+    /// The RDMA CM.
     Rdmacm,
-    /// A socket.
+    /// TCP sockets.
     Tcp,
 }
 
@@ -60,7 +60,7 @@ impl Value for Vec<ConnectionManager> {
     }
 }
 
-/// The first half of the addresses of one InfiniBand subnet, or of any.
+/// The 64-bit GID prefix of one InfiniBand subnet, or `None` for any.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SubnetPrefix(Option<u64>);
 
@@ -83,7 +83,7 @@ impl Value for SubnetPrefix {
             Some(IpAddr::V6(ip)) if ip.to_bits() as u64 == 0 && text.contains(':') => {
                 Ok(Self(Some((ip.to_bits() >> 64) as u64)))
             }
-            _ => Err(Problem::new("this is not the first half of an address")),
+            _ => Err(Problem::new("this is not a 64-bit subnet prefix")),
         }
     }
 
@@ -100,11 +100,11 @@ impl Value for SubnetPrefix {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Subnets {
     excludes: bool,
-    /// Each with the length of its prefix.
+    /// Each with its prefix length.
     list: Vec<(IpAddr, u32)>,
 }
 
-/// An address from its first bit on, and how many bits it has.
+/// An address, aligned to the top bit, and its width.
 fn bits_of(ip: IpAddr) -> (u128, u32) {
     match ip {
         IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96, 32),
@@ -173,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn a_prefix_is_half_an_address() {
+    fn a_subnet_prefix_has_64_bits() {
         for text in ["fe80:0:0:0", "FE80:0000:0000:0000", "fe80::"] {
             assert_eq!(shown::<SubnetPrefix>(text).unwrap(), "fe80:0:0:0");
         }

@@ -21,7 +21,7 @@ pub(super) const KEYS: [(&str, Fact); 3] = [
     ("PRODUCT NAME", Fact::Product),
 ];
 
-/// The maker's name for the whole machine, from its firmware.
+/// The DMI product name.
 pub fn product_name() -> Option<String> {
     let name = fs::read_to_string("/sys/devices/virtual/dmi/id/product_name").ok()?;
     Some(name.trim().to_owned())
@@ -35,7 +35,7 @@ pub(super) fn holds_here(fact: Fact, pattern: &str) -> bool {
     }
 }
 
-/// Our name for the CPU counts, and so does upstream's, which sites' files hold.
+/// Matches our name for the CPU, and upstream's, which sites' files use.
 fn holds_for(cpu: Identifier, fact: Fact, pattern: &str) -> bool {
     let (vendor, model) = (cpu.vendor(), cpu.model());
     let upstream_vendor = match (cpu, vendor) {
@@ -83,7 +83,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cpu_answers_to_our_name_and_to_upstreams() {
+    fn a_cpu_matches_our_name_and_upstreams() {
         let intel = |signature| Identifier::X86 {
             vendor: *b"GenuineIntel",
             signature,

@@ -46,7 +46,7 @@ use value::Problem;
 
 const MAX_VALUE_BYTES: usize = 4096;
 
-/// These are put into effect once, when the library is first used.
+/// These take effect once, when the library is first used.
 const FIXED_AT_START: [&str; 4] = [
     "LOG_FILE",
     "LOG_FILE_SIZE",
@@ -83,15 +83,15 @@ impl Config {
         Ok(resolved)
     }
 
-    /// Whatever can be read, for the logger: it must start before errors can be reported.
+    /// Reads without reporting, for the logger, which must start before errors can be logged.
     pub(crate) fn read_quietly() -> Self {
         let mut assignments = source::from_files(None, &mut Vec::new()).unwrap_or_default();
         assignments.extend(source::from_environment());
         Resolved::new(&assignments, None).config
     }
 
-    /// Changes the settings that `name` matches. It has no `UCX_`, and may hold wildcards. What
-    /// concerns the log or crashes holds for the whole process at once. After an error nothing
+    /// Changes the settings that `name` matches. It has no `UCX_`, and may hold wildcards. Log
+    /// and crash settings apply to the whole process at once. After an error nothing
     /// has changed.
     pub fn modify(&mut self, name: &str, value: &str) -> Result<(), ConfigError> {
         let (fixed, open): (Vec<&Setting>, Vec<_>) =
@@ -156,7 +156,7 @@ impl Config {
     pub fn from_values(value_of: impl Fn(&str) -> Option<String>) -> Self {
         let mut config = Self::default();
         for setting in SETTINGS {
-            // A value from another release may mean nothing to this one.
+            // A value from another release may not parse.
             let _ = value_of(setting.name).map(|value| (setting.set)(&mut config, &value));
         }
         config

@@ -88,11 +88,11 @@ fn matching(filter: &str) -> impl Iterator<Item = (String, &'static Setting)> {
     named.filter(move |(variable, _)| variable.contains(&filter))
 }
 
-/// Protects a value that a file would take for a comment or a quotation.
+/// Quotes a value that would otherwise read back as a comment or as quoted.
 fn quoted_if_needed(value: String) -> String {
     match value.contains(['#', ';']) || value.starts_with(['"', '\'']) {
         false => value,
-        // No quotes can hold both kinds, so such a value stood bare in its file.
+        // No quotes can hold both kinds, so such a value was unquoted in its file.
         true if value.contains('"') && value.contains('\'') => value,
         true if value.contains('"') => format!("'{value}'"),
         true => format!("\"{value}\""),

@@ -7,7 +7,7 @@ use super::closest;
 use super::number::{is_infinite, parse_digits};
 use super::value::{Problem, Value, choose, items};
 
-/// A number of bytes, or leave to choose one.
+/// A number of bytes, or `auto`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
     /// The library chooses.
@@ -31,7 +31,7 @@ impl Size {
         }
     }
 
-    /// The bytes that `text` stands for, as a setting would read it. Nothing for `auto`.
+    /// The bytes that `text` stands for, as a setting would read it. `None` for `auto`.
     pub fn parse_bytes(text: &str) -> Option<usize> {
         match Self::parse(text.trim()) {
             Ok(Self::Bytes(bytes)) => Some(bytes),

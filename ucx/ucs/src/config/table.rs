@@ -64,7 +64,7 @@ settings! {
     /// %u and %i for the user's name and id, and %t for the time in seconds.
     LOG_FILE, log_file: String = "";
 
-    /// The size at which the log file starts afresh.
+    /// The size at which the log file is rotated.
     LOG_FILE_SIZE, log_file_size: Size = "inf";
 
     /// How many full log files to keep, as NAME.1 (the newest), NAME.2 and so on.
@@ -100,11 +100,11 @@ settings! {
     /// The devices of self, likewise.
     SELF_DEVICES, self_devices: Devices = "all";
 
-    /// How clients reach listeners, in the order of trying. A listener takes them in each way
-    /// that is listed. Loopback addresses always use tcp.
+    /// The connection managers, in the order in which a client tries them. A listener accepts
+    /// on all of them. Loopback addresses always use tcp.
     SOCKADDR_TLS_PRIORITY, sockaddr_tls_priority: Vec<ConnectionManager> = "rdmacm,tcp";
 
-    /// Folders, with colons between, that are searched for hardware modules before the
+    /// Colon-separated directories that are searched for hardware modules before the
     /// library's own lib/ucx.
     MODULE_DIR, module_dir: String = "";
 
@@ -205,20 +205,20 @@ settings! {
     /// The same for AMD's GPUs.
     ROCM_IPC_CACHE_IPC_HANDLES, rocm_ipc_cache_ipc_handles: bool = "y";
 
-    /// The entry of an RDMA port's table of addresses, up to 255. auto prefers a routable
+    /// The index in an RDMA port's GID table, up to 255. auto prefers a routable
     /// address, then RoCE v2, then IPv4.
     IB_GID_INDEX, ib_gid_index: UpTo<255> = "auto";
 
     /// Use only the InfiniBand ports on this subnet. Empty allows any.
     IB_SUBNET_PREFIX, ib_subnet_prefix: SubnetPrefix = "";
 
-    /// Use only the RoCE addresses on these subnets.
+    /// Use only the RoCE GIDs on these subnets.
     IB_ROCE_SUBNETS, ib_roce_subnets: Subnets = "all";
 
-    /// Send a global routing header on InfiniBand, which reaches other subnets.
+    /// Send a GRH on InfiniBand, which reaches other subnets.
     IB_IS_GLOBAL, ib_is_global: bool = "n";
 
-    /// The InfiniBand partition. auto takes the first of which the port is a full member.
+    /// The PKey of the InfiniBand partition. auto takes the first of which the port is a full member.
     IB_PKEY, ib_pkey: UpTo<0xffff> = "auto";
 
     /// The service level, up to 15. auto is 0.
@@ -230,32 +230,32 @@ settings! {
     /// How many routers an RDMA packet may pass, up to 255. auto is 255.
     IB_HOP_LIMIT, ib_hop_limit: Count<255> = "auto";
 
-    /// Let an adapter reorder its writes to the buffers of long reads. auto means y.
+    /// Let the HCA reorder its PCIe writes to the buffers of RDMA reads. auto means y.
     IB_PCI_RELAXED_ORDERING, ib_pci_relaxed_ordering: OrAuto<bool> = "auto";
 
-    /// Let the adapter read and write the GPU buffers of a rendezvous itself, as dma-bufs.
+    /// Let the HCA read and write the GPU buffers of a rendezvous itself, as dma-bufs.
     /// With y as with auto, what it cannot reach goes through the host.
     IB_GPU_DIRECT_RDMA, ib_gpu_direct_rdma: OrAuto<bool> = "auto";
 
-    /// Let the adapter do peers' 64-bit additions and compare-and-swaps on this process's memory.
-    /// auto does so if they are atomic with the processor's. y is only for programs that
+    /// Let the HCA do peers' 64-bit additions and compare-and-swaps on this process's memory.
+    /// auto does so if they are atomic with the CPU's. y is only for programs that
     /// change those words in no other way.
     IB_ATOMICS, ib_atomics: OrAuto<bool> = "auto";
 
     /// A worker's receive buffers on each port, of 16K each, up to 65535. auto is 256.
     IB_RX_QUEUE_LEN, ib_rx_queue_len: Count<0xffff> = "auto";
 
-    /// Its send buffers, likewise. auto is 128.
+    /// Its send buffers on each port, up to 65535. auto is 128.
     IB_TX_QUEUE_LEN, ib_tx_queue_len: Count<0xffff> = "auto";
 
-    /// How many peers a worker calls over rc before it turns to ud, if UCX_TLS allows both.
+    /// How many RC QPs a worker connects before it uses UD, if UCX_TLS allows both.
     /// auto is 256.
     RC_MAX_NUM_EPS, rc_max_num_eps: Count<{ u32::MAX }> = "auto";
 
     /// How long an adapter waits before it repeats a packet of rc. auto is 1s.
     RC_TIMEOUT, rc_timeout: OrAuto<Duration> = "auto";
 
-    /// How often it repeats one before the peer counts as lost, up to 7. auto is 6,
+    /// How often RC retransmits a packet before the peer counts as lost, up to 7. auto is 6,
     /// since Soft-RoCE takes 7 to mean for ever.
     RC_RETRY_COUNT, rc_retry_count: Count<7> = "auto";
 
@@ -266,7 +266,7 @@ settings! {
     /// How long a peer may be silent over RDMA before it is probed. auto is 20s.
     KEEPALIVE_INTERVAL, keepalive_interval: OrAuto<Duration> = "auto";
 
-    /// How much memory stays registered for RDMA after use, for each of offers, puts and reads.
+    /// How much memory stays registered for RDMA after use, in each of the three registration caches.
     /// With 0, no memory calls are hooked for it.
     RCACHE_MAX_SIZE, rcache_max_size: Size = "inf";
 

@@ -1,4 +1,4 @@
-//! How values are parsed and printed, and the simple kinds of them.
+//! How values are parsed and printed, and the simple value types.
 
 use std::ops::RangeInclusive;
 
@@ -125,7 +125,7 @@ impl Value for bool {
 /// How much is logged, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LogLevel {
-    /// Nothing, since the library never ends the process on purpose.
+    /// No messages.
     Fatal,
     /// Failures that the caller is told of.
     Error,
@@ -135,7 +135,7 @@ pub enum LogLevel {
     Diag,
     /// What was chosen, and totals.
     Info,
-    /// The life of objects and connections.
+    /// Creation and destruction of objects and connections.
     Debug,
     /// Everything of ours. Only clients' messages use the finer levels.
     Trace,
@@ -213,7 +213,7 @@ impl Value for FenceMode {
 /// How memory calls are hooked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HookMode {
-    /// Not at all.
+    /// No hooks.
     None,
     /// In the dynamic linker's tables.
     Reloc,
