@@ -35,6 +35,21 @@ pub fn run(command: &Command) -> Option<Outcome> {
     Some(Outcome::of(Guest::get()?.enter(command, 850).start()))
 }
 
+/// Puts rank 1 at the far end of the first cable. `before` is a shell command to run first.
+/// Whatever it or the ranks do to the cable is undone afterwards.
+pub fn across_the_cable(ranks: &Command, before: &str) -> Command {
+    const SCRIPT: &str = r#"
+        eval "$1" || exit; shift
+        "${@/rxe0:1/rxe1:1}" --rank 1 --socket /run/ranks & "$@" --rank 0 --socket /run/ranks
+        first=$?; ((first)) && kill $!; wait $!; second=$?
+        for end in eth0 eth1; do tc -s qdisc show dev $end; tc qdisc del dev $end root 2>&-; done
+        exit $((first | second))"#;
+    let mut command = Command::new("bash");
+    command.args(["-c", SCRIPT, "bash", before]);
+    command.args(words_of(ranks));
+    command
+}
+
 fn assert_packets(outcome: &Outcome, devices: &[&str]) {
     let (finished, payload) = (&outcome.finished, outcome.payload);
     let sent: u64 = devices.iter().map(|name| packets(finished, name)).sum();
@@ -124,8 +139,9 @@ fn the_adapter_serves_puts_gets_and_atomics() {
             outcome.finished,
         );
         // Only a device refuses in these words.
+        let is_warning = |line: &str| line.contains("WARN") && line.contains("remote access error");
         assert!(
-            traffic.single_copy > 0 && finished.stderr.contains("remote access error"),
+            traffic.single_copy > 0 && finished.stderr.lines().any(is_warning),
             "{finished}"
         );
     }
@@ -193,20 +209,13 @@ fn slow_a_lost_arp_request_is_repeated() {
 /// The ranks are at the two ends of a cable that loses packets, the calls among them.
 #[test]
 fn datagrams_survive_loss() {
-    const SCRIPT: &str = r#"
-        for end in eth0 eth1; do tc qdisc add dev $end root netem loss 5% limit 100000 || exit; done
-        "${@/rxe0:1/rxe1:1}" --rank 1 --socket /run/meet & "$@" --rank 0 --socket /run/meet
-        first=$?; wait $!; second=$?
-        for end in eth0 eth1; do tc -s qdisc show dev $end; tc qdisc del dev $end root; done
-        exit $((first | second))"#;
+    const LOSS: &str =
+        "for end in eth0 eth1; do tc qdisc add dev $end root netem loss 5% limit 100000; done";
     let cases = match short() {
         true => "sizes.every_size_from_zero truncation",
         false => "sizes truncation datatypes probe",
     };
-    let mut command = Command::new("bash");
-    command
-        .args(["-c", SCRIPT, "bash"])
-        .args(words_of(&suite("ud_verbs", cases)));
+    let command = across_the_cable(&suite("ud_verbs", cases), LOSS);
     let Some(outcome) = run(&command) else { return };
     assert_carried(&outcome, "ud_verbs", &["rxe0", "rxe1"]);
     let count = |rest: &str| rest.split(',').next()?.parse::<u64>().ok();

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::{env, fs};
 
-use ucx_tests::{Conformance, Finished, Run, prefix, repository, scratch, short, skip};
+use ucx_tests::{Conformance, Finished, Run, prefix, repository, scratch, skip};
 
 /// Runs its arguments, and then prints how many packets each device has sent meanwhile.
 const COUNTED: &str = r#"
@@ -44,9 +44,7 @@ impl Guest {
         )?;
         // The guest remembers what it has seen of a folder, so the programs have to be there first.
         Conformance::get();
-        if !short() {
-            crate::meetings::cable_cases();
-        }
+        crate::meetings::cable_cases();
         let state = scratch("guest");
         fs::remove_dir_all(&state)
             .and_then(|()| fs::create_dir(&state))

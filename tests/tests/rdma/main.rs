@@ -2,6 +2,7 @@
 //! library's log and the devices' counters, that verbs carried its payload.
 
 mod conformance;
+mod delivery;
 mod dmabuf;
 mod guest;
 mod meetings;

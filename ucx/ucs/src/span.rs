@@ -15,6 +15,7 @@ use crate::{Error, Result};
 
 /// Bytes that may be read during `'a`.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct Span<'a> {
     start: *const u8,
     len: usize,

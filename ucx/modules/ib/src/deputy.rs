@@ -5,11 +5,14 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+
+use ucx_ucs::identity::ProcessId;
 
 use crate::worker::Worker;
 
@@ -21,9 +24,13 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap()
 }
 
-/// One serves all the workers of a domain, and its thread runs while there are any.
-#[derive(Default)]
-pub struct Deputy(Mutex<Option<Shift>>);
+/// One serves all the workers of a process, and its thread runs while there are any.
+pub struct Deputy {
+    process: ProcessId,
+    shift: Mutex<Option<Shift>>,
+    /// A forked child has no thread, and may find these locks held, so it starts afresh.
+    in_child: OnceLock<Box<Deputy>>,
+}
 
 struct Shift {
     workers: Arc<Mutex<Vec<Shared>>>,
@@ -31,8 +38,24 @@ struct Shift {
 }
 
 impl Deputy {
+    pub fn current() -> &'static Self {
+        static FIRST: OnceLock<Box<Deputy>> = OnceLock::new();
+        let new = || {
+            Box::new(Self {
+                process: ProcessId::current(),
+                shift: Mutex::default(),
+                in_child: OnceLock::new(),
+            })
+        };
+        let mut deputy = FIRST.get_or_init(new);
+        while !deputy.process.is_current() {
+            deputy = deputy.in_child.get_or_init(new);
+        }
+        deputy
+    }
+
     pub fn add(&self, worker: &Shared) -> io::Result<()> {
-        let mut shift = lock(&self.0);
+        let mut shift = lock(&self.shift);
         if let Some(shift) = &*shift {
             lock(&shift.workers).push(Arc::clone(worker));
             return Ok(());
@@ -55,11 +78,50 @@ impl Deputy {
             workers.retain(|other| !Arc::ptr_eq(other, worker));
             workers.is_empty()
         };
-        if let Some(Shift { thread, .. }) = lock(&self.0).take_if(was_last) {
+        if let Some(Shift { thread, .. }) = lock(&self.shift).take_if(was_last) {
             thread.thread().unpark();
             let _ = thread.join();
         }
     }
+}
+
+/// The module's destructor defers the work once more, so that it follows the application's
+/// `atexit` handlers and all other destructors, which may still communicate.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = {
+    type Handler = extern "C" fn(*mut c_void);
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: Handler, argument: *mut c_void, owner: *mut c_void) -> c_int;
+    }
+    extern "C" fn defer() {
+        // SAFETY: a module is never unloaded, so the handler stays valid.
+        unsafe {
+            __cxa_atexit(
+                wind_down_at_exit,
+                std::ptr::null_mut(),
+                std::ptr::null_mut(),
+            )
+        };
+    }
+    defer
+};
+
+/// Delivers the completed sends of workers that were not destroyed, and tells their peers.
+extern "C" fn wind_down_at_exit(_: *mut c_void) {
+    let shift = lock_if_possible(&Deputy::current().shift);
+    let workers = shift.and_then(|shift| Some(lock_if_possible(&shift.as_ref()?.workers)?.clone()));
+    for worker in workers.iter().flatten() {
+        if let Some(mut worker) = lock_if_possible(worker) {
+            worker.wind_down();
+        }
+    }
+}
+
+/// Gives up after a second, since a signal handler may have called `exit` from inside the lock.
+fn lock_if_possible<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    let pause = |_: &_| thread::sleep(Duration::from_millis(1));
+    (0..1000).find_map(|_| mutex.try_lock().inspect_err(pause).ok())
 }
 
 fn serve(workers: &Mutex<Vec<Shared>>) {

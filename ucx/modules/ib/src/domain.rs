@@ -9,11 +9,11 @@ use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{self as table, MAX_MESSAGE, MAX_PORTS, Modes, PortFacts, Rights};
 use ucx_rdma_sys as sys;
 use ucx_ucs::config::Config;
+use ucx_ucs::identity::ProcessId;
 use ucx_ucs::topology::{Topology, allowed_cpus};
 use ucx_ucs::{Error, Result};
 
 use crate::addressing::ip_of;
-use crate::deputy::Deputy;
 use crate::verbs::{Buffers, Device, Port, Registration, memlock_limit};
 use crate::worker::Depths;
 
@@ -32,8 +32,7 @@ pub struct Domain {
     pub modes: Modes,
     /// Those ports first, and then the others.
     pub survey: Vec<Surveyed>,
-    pub deputy: Deputy,
-    process: u32,
+    process: ProcessId,
     has_warned: AtomicBool,
 }
 
@@ -41,7 +40,7 @@ pub struct Domain {
 pub struct Region {
     pub registrations: Vec<Registration>,
     pub rights: Rights,
-    process: u32,
+    process: ProcessId,
 }
 
 impl Domain {
@@ -84,15 +83,14 @@ impl Domain {
             modes: (ports.iter()).fold(Modes::MAX, |modes, port| modes & modes_of(port, &config)),
             ports,
             config,
-            process: std::process::id(),
-            deputy: Deputy::default(),
+            process: ProcessId::current(),
             has_warned: AtomicBool::new(false),
         })
     }
 
     /// Whether this is a forked child's copy. All that it refers to is still the parent's.
     pub fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        !self.process.is_current()
     }
 
     pub fn register(&self, address: usize, len: usize, rights: Rights) -> Result<Region> {
@@ -181,7 +179,7 @@ impl Domain {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if self.process != std::process::id() {
+        if !self.process.is_current() {
             std::mem::forget(std::mem::take(&mut self.registrations));
         }
     }

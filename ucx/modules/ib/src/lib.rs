@@ -4,6 +4,7 @@
 //! design.
 
 pub mod addressing;
+pub mod pending;
 pub mod reliable;
 pub mod wire;
 

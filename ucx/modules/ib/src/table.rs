@@ -14,9 +14,9 @@ use ucx_module::transport::{
 use ucx_module::{Callback, Head, Settings, Status, Transport, Writer};
 use ucx_ucs::Error;
 use ucx_ucs::config::Config;
-use ucx_ucs::status::status;
+use ucx_ucs::status::{status, status_of};
 
-use crate::deputy::{Shared, lock};
+use crate::deputy::{Deputy, Shared, lock};
 use crate::domain::{Domain, Region};
 use crate::wire::{self, Wire};
 use crate::worker::{Key, Worker};
@@ -38,6 +38,9 @@ pub static TABLE: Transport = Transport {
     poll,
     arm,
     register_dmabuf,
+    confirm,
+    acked,
+    enable_keepalive,
 };
 
 struct OpenWorker {
@@ -65,14 +68,18 @@ unsafe fn domain_at<'a>(domain: Handle) -> &'a Arc<Domain> {
     unsafe { &*domain.cast() }
 }
 
-/// Runs `work` on a worker. After a panic the result is the default.
+/// Runs `work` on a worker. A forked child gets `None`: the queues are its parent's, and the lock
+/// may be held by a thread that it lacks.
 ///
 /// # Safety
 /// The handle must be an open worker.
 #[inline(always)]
-unsafe fn with_worker<T>(worker: Handle, work: impl FnOnce(&mut Worker) -> T) -> T {
+unsafe fn with_worker<T>(worker: Handle, work: impl FnOnce(&mut Worker) -> Option<T>) -> Option<T> {
     // SAFETY: `open_worker` made it of this type.
     let open = unsafe { &*worker.cast::<OpenWorker>() };
+    if open.domain.is_inherited() {
+        return None;
+    }
     work(&mut lock(&open.worker))
 }
 
@@ -175,7 +182,7 @@ unsafe extern "C" fn open_worker(
         let opened = Worker::open(&domain, *identity, can_sleep).map_err(warn)?;
         (*card, *descriptor) = (Card::new(&opened.card().pack()), opened.descriptor());
         let shared = Arc::new(Mutex::new(opened));
-        domain.deputy.add(&shared).map_err(warn)?;
+        Deputy::current().add(&shared).map_err(warn)?;
         *worker = handle_of(OpenWorker {
             worker: shared,
             domain,
@@ -191,7 +198,7 @@ unsafe extern "C" fn close_worker(worker: Handle) {
         if open.domain.is_inherited() {
             std::mem::forget(open);
         } else {
-            open.domain.deputy.remove(&open.worker);
+            Deputy::current().remove(&open.worker);
             lock(&open.worker).wind_down();
         }
         Ok(())
@@ -211,13 +218,13 @@ unsafe extern "C" fn connect(
     link: &mut u64,
     route: &mut Route,
 ) -> Status {
-    let call = |worker: &mut Worker| worker.connect(peer, wire::Card::take(&mut card.bytes())?);
-    // SAFETY: the core passes an open worker.
-    let Some(found) = (unsafe { with_worker(worker, call) }) else {
-        return Error::Unreachable.code();
+    let call = |worker: &mut Worker| {
+        let card = wire::Card::take(&mut card.bytes())?;
+        Some(worker.connect(peer, card))
     };
-    (*link, *route) = (found.0.data().as_ffi(), found.1);
-    0
+    // SAFETY: the core passes an open worker.
+    let found = unsafe { with_worker(worker, call) }.unwrap_or(Err(Error::Unreachable));
+    status_of(found.map(|found| (*link, *route) = (found.0.data().as_ffi(), found.1)))
 }
 
 unsafe extern "C" fn send(
@@ -238,33 +245,45 @@ unsafe extern "C" fn send(
 
 unsafe extern "C" fn transfer(worker: Handle, link: u64, transfer: &Transfer) -> Status {
     // SAFETY: the core passes an open worker, and keeps the transfer's bytes for as long as needed.
-    let started = unsafe { with_worker(worker, |worker| worker.transfer(key_of(link), transfer)) };
-    started.map_or(Error::NoResource.code(), |()| 0)
+    let started = unsafe { with_worker(worker, |it| Some(it.transfer(key_of(link), transfer))) };
+    status_of(started.unwrap_or(Err(Error::NoResource)))
 }
 
 unsafe extern "C" fn abort(worker: Handle, link: u64) {
     // SAFETY: the core passes an open worker.
-    unsafe {
-        with_worker(worker, |worker| {
-            worker.hang_up(key_of(link), Error::ConnectionReset)
-        })
-    }
+    unsafe { with_worker(worker, |worker| worker.hang_up(key_of(link))) };
+}
+
+unsafe extern "C" fn confirm(worker: Handle, link: u64) -> u64 {
+    // SAFETY: the core passes an open worker.
+    unsafe { with_worker(worker, |worker| worker.confirm(key_of(link))) }.unwrap_or(u64::MAX)
+}
+
+unsafe extern "C" fn acked(worker: Handle, link: u64) -> u64 {
+    // SAFETY: the core passes an open worker.
+    unsafe { with_worker(worker, |worker| worker.acked(key_of(link))) }.unwrap_or(0)
+}
+
+unsafe extern "C" fn enable_keepalive(worker: Handle, link: u64) {
+    // SAFETY: the core passes an open worker.
+    unsafe { with_worker(worker, |worker| worker.enable_keepalive(key_of(link))) };
 }
 
 unsafe extern "C" fn poll(
     worker: Handle,
     is_tick: bool,
-    mut report: Callback<'_, Event, ()>,
+    mut report: Callback<'_, *const Event<'_>, ()>,
 ) -> usize {
+    let poll = |worker: &mut Worker| {
+        Some(worker.poll(is_tick, |event| {
+            report.call(std::ptr::from_ref(event).cast())
+        }))
+    };
     // SAFETY: the core passes an open worker.
-    unsafe {
-        with_worker(worker, |worker| {
-            worker.poll(is_tick, |event| report.call(event))
-        })
-    }
+    unsafe { with_worker(worker, poll) }.unwrap_or(0)
 }
 
 unsafe extern "C" fn arm(worker: Handle) -> bool {
     // SAFETY: the core passes an open worker.
-    unsafe { with_worker(worker, Worker::arm) }
+    unsafe { with_worker(worker, |worker| Some(worker.arm())) }.unwrap_or(true)
 }

@@ -138,7 +138,7 @@ packed! {
 packed! {
     /// How far a receiver has come. Both counts wrap.
     struct Report {
-        /// The number of messages or datagrams that have arrived in order.
+        /// The number of datagrams that have arrived in order. Over RC, the credits owed.
         arrived: u32,
         /// The sender may start a message until it has sent this many.
         limit: u32,
@@ -212,8 +212,8 @@ pub enum Body {
     Ping,
     /// The sender lives, and has come this far.
     Pong(Report),
-    /// The connection is over, or unknown.
-    Bye,
+    /// The connection is over, or unknown. The report lets the peer tell whether all has arrived.
+    Bye(Report),
 }
 
 impl Wire for Note {
@@ -236,7 +236,7 @@ impl Wire for Note {
             Body::Answer(terms) => (3, terms.pack()),
             Body::Ping => (4, Vec::new()),
             Body::Pong(report) => (5, report.pack()),
-            Body::Bye => (6, Vec::new()),
+            Body::Bye(report) => (6, report.pack()),
         };
         out.push(kind);
         out.extend(fields);
@@ -256,7 +256,7 @@ impl Wire for Note {
             3 => Body::Answer(take(bytes)?),
             4 => Body::Ping,
             5 => Body::Pong(take(bytes)?),
-            6 => Body::Bye,
+            6 => Body::Bye(take(bytes)?),
             _ => return None,
         };
         Some(Self {
@@ -370,7 +370,7 @@ mod tests {
             card,
         };
         let others = [Body::Lane(terms), Body::Answer(terms), Body::Ping];
-        let reports = [Body::Pong(report), Body::Bye];
+        let reports = [Body::Pong(report), Body::Bye(report)];
         for body in [call].into_iter().chain(others).chain(reports) {
             let note = Note {
                 to: 2,

@@ -9,8 +9,10 @@
 
 use std::ffi::{c_int, c_void};
 
+use ucx_ucs::span::Span;
+
 use crate::accelerator::DmaBuf;
-use crate::{Callback, Head, Settings, Status, Writer};
+use crate::{Callback, Head, Settings, Status, Text, Writer};
 
 /// The most ports that a domain uses.
 pub const MAX_PORTS: usize = 2;
@@ -160,19 +162,21 @@ pub struct Transfer {
     pub compare: u64,
 }
 
-/// What a poll has found.
-#[derive(Clone, Copy, Debug)]
+/// What a poll has found. It lasts until the callback returns.
+#[derive(Clone, Copy)]
 #[repr(C, u8)]
 #[allow(missing_docs)]
-pub enum Event {
+pub enum Event<'a> {
     /// A peer has opened a link, or ours is ready. It comes before the link's other events.
-    Up { link: u64, peer: u64, route: Route },
-    /// The bytes last until the callback returns.
+    Up {
+        link: u64,
+        peer: u64,
+        route: Route,
+    },
     Message {
         link: u64,
         kind: u8,
-        data: *const u8,
-        len: usize,
+        data: Span<'a>,
     },
     /// A transfer has ended, with an atomic operation's old word. `UCS_ERR_NO_RESOURCE` says that
     /// it has had no effect, and that the link takes no more transfers.
@@ -183,11 +187,14 @@ pub enum Event {
         value: u64,
     },
     /// The link's last event. Its transfers are dropped, and no longer touch memory. It was shared
-    /// if `connect` gave it out or would have.
+    /// if `connect` gave it out or would have. The `cause` is empty if either side has closed it.
     Down {
         link: u64,
         was_shared: bool,
+        is_delivered: bool,
         status: Status,
+        gid: [u8; 16],
+        cause: Text<'a>,
     },
 }
 
@@ -258,7 +265,7 @@ pub struct Transport {
     pub poll: unsafe extern "C" fn(
         worker: Handle,
         is_tick: bool,
-        report: Callback<'_, Event, ()>,
+        report: Callback<'_, *const Event<'_>, ()>,
     ) -> usize,
     /// Arranges for new events, or room, to make the descriptor readable. False if there are some.
     pub arm: unsafe extern "C" fn(worker: Handle) -> bool,
@@ -271,4 +278,12 @@ pub struct Transport {
         rights: Rights,
         registered: &mut Registered,
     ) -> Status,
+
+    /// Asks the peer to acknowledge all that was sent, and returns the count that `acked` then
+    /// reaches. A sleeper is woken for that.
+    pub confirm: unsafe extern "C" fn(worker: Handle, link: u64) -> u64,
+    /// A count that rises as the peer's host acknowledges what was sent.
+    pub acked: unsafe extern "C" fn(worker: Handle, link: u64) -> u64,
+    /// Makes a link report a silent peer within seconds. Otherwise it waits for minutes.
+    pub enable_keepalive: unsafe extern "C" fn(worker: Handle, link: u64),
 }

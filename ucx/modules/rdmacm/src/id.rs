@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 use rustix::io::Errno;
 use rustix::net::SocketAddrAny;
 use ucx_rdma_sys::{self as sys, call};
+use ucx_ucs::identity::ProcessId;
 
 /// The private data of a call and of its acceptance, which keeps other programs out.
 const GREETING: &[u8] = b"UXRM\x01";
@@ -24,7 +25,7 @@ const ACK_TIMEOUT: u8 = 16;
 const RETRIES: u8 = 6;
 
 /// The library keeps its devices open, and a forked child must not use its parent's.
-static FIRST_USER: OnceLock<u32> = OnceLock::new();
+static FIRST_USER: OnceLock<ProcessId> = OnceLock::new();
 
 /// Opens the libraries, and checks that the kernel has its part.
 pub fn start() -> Result<(), String> {
@@ -96,7 +97,7 @@ pub struct Id {
 impl Id {
     /// One at `address`, and on its device unless that is a wildcard.
     pub fn bound(address: SocketAddr) -> io::Result<Self> {
-        if *FIRST_USER.get_or_init(std::process::id) != std::process::id() {
+        if !FIRST_USER.get_or_init(ProcessId::current).is_current() {
             return Err(Errno::OPNOTSUPP.into());
         }
         let (channel, mut id) = (Channel::new()?, ptr::null_mut());

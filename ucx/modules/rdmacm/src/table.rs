@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use ucx_module::manager::{Opened, Place};
 use ucx_module::transport::Handle;
 use ucx_module::{Head, Manager};
+use ucx_ucs::identity::ProcessId;
 
 use crate::id::Id;
 use crate::line::Line;
@@ -28,7 +29,7 @@ pub static TABLE: Manager = Manager {
 /// What a handle points to.
 struct Held<T> {
     object: T,
-    process: u32,
+    process: ProcessId,
 }
 
 /// Runs the body of a function that returns 0 or an `errno`.
@@ -37,7 +38,7 @@ fn errno(body: impl FnOnce() -> io::Result<()>) -> c_int {
 }
 
 fn hand_over<T: AsFd>(object: T, id_of: impl Fn(&T) -> &Id) -> Opened {
-    let (id, process) = (id_of(&object), std::process::id());
+    let (id, process) = (id_of(&object), ProcessId::current());
     let [local, remote] = id
         .ends()
         .map(|end| end.map(Place::from).unwrap_or_default());
@@ -62,7 +63,7 @@ unsafe fn at<'a, T>(handle: Handle) -> &'a mut T {
 unsafe fn close<T>(handle: Handle, wind_down: impl FnOnce(&mut T)) {
     // SAFETY: `hand_over` made it of this type.
     let mut held = unsafe { Box::from_raw(handle.cast::<Held<T>>()) };
-    match held.process == std::process::id() {
+    match held.process.is_current() {
         true => wind_down(&mut held.object),
         // All that a forked child's copy refers to is still the parent's.
         false => std::mem::forget(held),

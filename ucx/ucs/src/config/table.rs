@@ -252,18 +252,20 @@ settings! {
     /// auto is 256.
     RC_MAX_NUM_EPS, rc_max_num_eps: Count<{ u32::MAX }> = "auto";
 
-    /// How long an adapter waits before it repeats a packet of rc. auto is 1s.
+    /// How long the HCA waits before it retransmits an RC packet. auto is 1s for an endpoint
+    /// that handles errors, and otherwise 8s on RoCE and 32s on InfiniBand.
     RC_TIMEOUT, rc_timeout: OrAuto<Duration> = "auto";
 
     /// How often RC retransmits a packet before the peer counts as lost, up to 7. auto is 6,
     /// since Soft-RoCE takes 7 to mean for ever.
     RC_RETRY_COUNT, rc_retry_count: Count<7> = "auto";
 
-    /// How long a peer may leave ud, or a call for rc, unanswered before it counts as lost.
-    /// auto is 30s.
+    /// How long a peer may leave UD, or an RC wireup, unanswered before it counts as lost.
+    /// auto is 30s for an endpoint that handles errors, and otherwise 15m.
     UD_TIMEOUT, ud_timeout: OrAuto<Duration> = "auto";
 
-    /// How long a peer may be silent over RDMA before it is probed. auto is 20s.
+    /// How long a peer may be silent over RDMA before it is probed. auto is 20s for an endpoint
+    /// that handles errors, and otherwise 15m.
     KEEPALIVE_INTERVAL, keepalive_interval: OrAuto<Duration> = "auto";
 
     /// How much memory stays registered for RDMA after use, in each of the three registration caches.

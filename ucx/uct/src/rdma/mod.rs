@@ -10,8 +10,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use slotmap::{KeyData, SecondaryMap, SlotMap};
-use ucx_module::transport::{Action, CONNECTED, Card, Route};
+use ucx_module::transport::{Action, CONNECTED, Card, Event, Route};
+use ucx_ucs::identity::ProcessId;
 use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 
 pub(crate) use self::domain::{Domain, MODES};
@@ -21,10 +23,10 @@ pub use self::memory::{AdapterKey, Registration};
 use self::memory::{Pinned, Usage};
 pub use self::transfers::Access;
 use self::transfers::{Started, Underway};
-use self::worker::{Event, Worker};
+use self::worker::{Worker, slot_of};
 use crate::address::{Address, Identity, WorkerId};
 use crate::contract::{
-    Cost, Lane, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
+    Cost, Lane, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
 };
 use crate::link::{Carrier, LinkId, Slot};
 use crate::poller::{Poller, Watched};
@@ -42,6 +44,7 @@ struct Link {
     route: Route,
     /// By their address and keys. One buffer may be offered several times.
     offered: FxHashMap<(u64, u64), Vec<Pinned>>,
+    underway: SlotMap<Underway, Started>,
 }
 
 #[derive(Debug)]
@@ -50,7 +53,7 @@ pub(crate) struct Rdma {
     worker: Worker,
     registry: Arc<Registry>,
     links: SecondaryMap<Slot, Link>,
-    underway: SlotMap<Underway, Started>,
+    process: ProcessId,
     is_tick: bool,
     /// In the order of [`MODES`].
     traffic: [Traffic; 2],
@@ -62,18 +65,27 @@ fn index_of(route: &Route) -> usize {
 }
 
 fn note_link(links: &mut SecondaryMap<Slot, Link>, slot: Slot, peer: WorkerId, route: Route) {
-    let offered = links
-        .remove(slot)
-        .map(|link| link.offered)
-        .unwrap_or_default();
-    links.insert(
+    match links.get_mut(slot) {
+        Some(link) => link.route = route,
+        None => {
+            _ = links.insert(
+                slot,
+                Link {
+                    peer,
+                    route,
+                    offered: FxHashMap::default(),
+                    underway: SlotMap::with_key(),
+                },
+            )
+        }
+    }
+}
+
+fn id_of(slot: Slot) -> LinkId {
+    LinkId {
+        carrier: Carrier::Rdma,
         slot,
-        Link {
-            peer,
-            route,
-            offered,
-        },
-    );
+    }
 }
 
 impl Rdma {
@@ -92,7 +104,7 @@ impl Rdma {
                 worker,
                 registry: Arc::clone(registry),
                 links: SecondaryMap::new(),
-                underway: SlotMap::with_key(),
+                process: ProcessId::current(),
                 is_tick: false,
                 traffic: Default::default(),
                 _wakeup: wakeup,
@@ -106,12 +118,6 @@ impl Rdma {
 
     fn route_to(&self, peer: &Address) -> Option<Route> {
         self.worker.route(peer.rdma.as_deref()?)
-    }
-
-    fn has_lanes(&self, link: Slot) -> bool {
-        self.links
-            .get(link)
-            .is_some_and(|link| link.route.lanes > 0)
     }
 
     fn port(&self, index: u8) -> &Port {
@@ -181,46 +187,87 @@ impl Rdma {
             worker,
             registry,
             links,
-            underway,
             traffic,
             ..
         } = self;
-        worker.poll(std::mem::take(&mut self.is_tick), |slot, event| {
-            let id = LinkId {
-                carrier: Carrier::Rdma,
-                slot,
-            };
-            match event {
-                Event::Up(peer, route) => note_link(links, slot, peer, route),
-                Event::Message(kind, data) => {
-                    let index = links.get(slot).map_or(0, |link| index_of(&link.route));
-                    traffic[index].received += data.len() as u64;
-                    deliver(receiver, id, kind, data);
-                }
-                Event::Transferred {
-                    token,
-                    result,
-                    value,
-                } => {
-                    if let Some(started) = underway.remove(KeyData::from_ffi(token).into()) {
-                        started.report(id, result.map(|()| value), &mut traffic[0], receiver);
-                    }
-                }
-                Event::Down { was_shared, result } => {
-                    underway.retain(|_, started| started.link != slot);
-                    let Some(link) = links.remove(slot) else {
-                        return;
-                    };
-                    // The peer's lanes are gone, but it could call again and use an old key.
-                    link.offered
-                        .values()
-                        .flatten()
-                        .for_each(|pinned| registry.revoke(pinned));
-                    let error = result.err().unwrap_or(Error::ConnectionReset);
-                    receiver.on_link_down(id, was_shared.then_some(link.peer), error);
+        let is_tick = std::mem::take(&mut self.is_tick);
+        if !self.process.is_current() {
+            return self.disown_links(receiver);
+        }
+        worker.poll(is_tick, |event| match event {
+            Event::Up { link, peer, route } => {
+                note_link(links, slot_of(link), WorkerId(peer), route)
+            }
+            Event::Message { link, kind, data } => {
+                let index = links
+                    .get(slot_of(link))
+                    .map_or(0, |link| index_of(&link.route));
+                traffic[index].received += data.len() as u64;
+                deliver(receiver, id_of(slot_of(link)), kind, data);
+            }
+            Event::Transferred {
+                link,
+                token,
+                status,
+                value,
+            } => {
+                let (slot, key) = (slot_of(link), KeyData::from_ffi(token).into());
+                if let Some(started) = links.get_mut(slot).and_then(|it| it.underway.remove(key)) {
+                    let outcome = result_of(status).map(|()| value);
+                    started.report(id_of(slot), outcome, &mut traffic[0], receiver);
                 }
             }
+            Event::Down {
+                link,
+                was_shared,
+                is_delivered,
+                status,
+                gid,
+                cause,
+            } => {
+                let id = id_of(slot_of(link));
+                let Some(link) = links.remove(id.slot) else {
+                    return;
+                };
+                // The peer's lanes are gone, but it could call again and use an old key.
+                link.offered
+                    .values()
+                    .flatten()
+                    .for_each(|pinned| registry.revoke(pinned));
+                let (lost, cause) = (was_shared.then_some(link.peer), cause.read());
+                if !cause.is_empty() {
+                    tracing::warn!(
+                        "lost worker {} at {}: {cause}",
+                        link.peer,
+                        std::net::Ipv6Addr::from(gid).to_canonical()
+                    );
+                }
+                drop(link);
+                if !is_delivered {
+                    receiver.on_undelivered(id);
+                }
+                receiver.on_link_down(
+                    id,
+                    lost,
+                    result_of(status).err().unwrap_or(Error::ConnectionReset),
+                );
+            }
         })
+    }
+
+    /// Fails the links that a forked child has inherited. They are still the parent's.
+    #[cold]
+    fn disown_links(&mut self, receiver: &mut impl Receiver) -> usize {
+        let count = self.links.len();
+        if count > 0 {
+            tracing::error!(
+                "a forked child cannot use its parent's RDMA links; call ucp_init in the child"
+            );
+        }
+        for (slot, link) in self.links.drain() {
+            receiver.on_link_down(id_of(slot), Some(link.peer), Error::Unsupported);
+        }
+        count
     }
 }
 
@@ -277,6 +324,23 @@ impl Transport for Rdma {
             })
     }
 
+    fn confirm(&mut self, link: Slot) -> Option<Mark> {
+        let mark = Mark(
+            self.links
+                .contains_key(link)
+                .then(|| self.worker.confirm(link))?,
+        );
+        (!self.is_confirmed(link, mark)).then_some(mark)
+    }
+
+    fn is_confirmed(&mut self, link: Slot, mark: Mark) -> bool {
+        self.worker.acked(link) >= mark.0
+    }
+
+    fn enable_keepalive(&mut self, link: Slot) {
+        self.worker.enable_keepalive(link);
+    }
+
     fn expose(&mut self, link: Slot, buffer: Span<'static>) -> Option<RemoteBuffer> {
         let link = self
             .links
@@ -288,6 +352,7 @@ impl Transport for Rdma {
             address as u64,
             memory::join(pinned.registration.registered.remote),
         );
+        link.offered.try_reserve(1).ok()?;
         link.offered
             .entry((location, key))
             .or_default()

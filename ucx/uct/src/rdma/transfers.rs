@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use slotmap::Key;
 use ucx_module::transport::{self as table, Action, Keys, Transfer};
-use ucx_ucs::Result;
 use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::{Error, Result};
 
 use super::Rdma;
 use super::memory::{AdapterKey, Pinned, Usage};
@@ -36,7 +36,6 @@ slotmap::new_key_type! {
 /// What is kept until a transfer ends.
 #[derive(Debug)]
 pub(super) struct Started {
-    pub(super) link: Slot,
     token: u64,
     action: Action,
     len: usize,
@@ -118,7 +117,7 @@ impl Rdma {
         }
         let started = self.start(link, (action, operands), local, (address, key.keys), token);
         if let (Some(started), Access::PutCopy(bytes)) = (started, access) {
-            self.underway[started].copy = Some(bytes);
+            self.links[link].underway[started].copy = Some(bytes);
         }
         started.is_some()
     }
@@ -131,9 +130,8 @@ impl Rdma {
         (remote, remote_keys): (u64, Keys),
         token: u64,
     ) -> Option<Underway> {
-        if !self.has_lanes(link) || len == 0 {
-            return None;
-        }
+        let state = (self.links.get_mut(link)).filter(|it| it.route.lanes > 0 && len > 0)?;
+        state.underway.try_reserve(1).ok()?;
         let (local, usage) = (
             local.expose_provenance(),
             if action == Action::Write {
@@ -151,8 +149,7 @@ impl Rdma {
             .as_ref()
             .map(|pinned| pinned.registration.registered.local)
             .unwrap_or_default();
-        let key = self.underway.insert(Started {
-            link,
+        let key = state.underway.insert(Started {
             token,
             action,
             len,
@@ -170,11 +167,13 @@ impl Rdma {
             operand,
             compare,
         };
-        let has_started = self.worker.transfer(link, &transfer);
-        if !has_started {
-            self.underway.remove(key);
-            self.links[link].route.lanes = 0;
+        let Err(error) = self.worker.transfer(link, &transfer) else {
+            return Some(key);
+        };
+        state.underway.remove(key);
+        if error != Error::NoMemory {
+            state.route.lanes = 0;
         }
-        has_started.then_some(key)
+        None
     }
 }

@@ -8,31 +8,16 @@ use std::sync::Arc;
 
 use slotmap::{Key, KeyData};
 use ucx_module::Callback;
-use ucx_module::transport::{self as table, Card, Handle, Route, Transfer};
+use ucx_module::transport::{self as table, Card, Event, Handle, Route, Transfer};
 use ucx_ucs::Result;
-use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::span::SpanMut;
 use ucx_ucs::status::result_of;
 
 use super::domain::Domain;
-use crate::address::{Identity, WorkerId};
+use crate::address::Identity;
 use crate::link::Slot;
 
 const _: () = assert!(crate::MAX_MESSAGE <= table::MAX_MESSAGE);
-
-/// What a poll has found on a link.
-pub(super) enum Event<'a> {
-    Up(WorkerId, Route),
-    Message(u8, Span<'a>),
-    Transferred {
-        token: u64,
-        result: Result,
-        value: u64,
-    },
-    Down {
-        was_shared: bool,
-        result: Result,
-    },
-}
 
 #[derive(Debug)]
 pub(super) struct Worker {
@@ -46,6 +31,10 @@ unsafe impl Send for Worker {}
 
 fn name_of(link: Slot) -> u64 {
     link.data().as_ffi()
+}
+
+pub(super) fn slot_of(link: u64) -> Slot {
+    KeyData::from_ffi(link).into()
 }
 
 fn for_module(identity: &Identity) -> table::Identity {
@@ -101,7 +90,7 @@ impl Worker {
         result_of(unsafe {
             (self.domain.table.connect)(self.handle, &for_module(peer), card, &mut link, &mut route)
         })?;
-        Ok((KeyData::from_ffi(link).into(), route))
+        Ok((slot_of(link), route))
     }
 
     /// The message's length, if there was room.
@@ -135,9 +124,9 @@ impl Worker {
     }
 
     /// The local bytes must come from a `'static` span, whose owner waits for the event.
-    pub(super) fn transfer(&mut self, link: Slot, transfer: &Transfer) -> bool {
+    pub(super) fn transfer(&mut self, link: Slot, transfer: &Transfer) -> Result {
         // SAFETY: the worker is open, and the bytes last.
-        unsafe { (self.domain.table.transfer)(self.handle, name_of(link), transfer) == 0 }
+        result_of(unsafe { (self.domain.table.transfer)(self.handle, name_of(link), transfer) })
     }
 
     pub(super) fn abort(&mut self, link: Slot) {
@@ -145,49 +134,24 @@ impl Worker {
         unsafe { (self.domain.table.abort)(self.handle, name_of(link)) };
     }
 
-    pub(super) fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Slot, Event<'_>)) -> usize {
-        let mut report = |event| {
-            let (link, event) = match event {
-                table::Event::Up { link, peer, route } => (link, Event::Up(WorkerId(peer), route)),
-                table::Event::Message {
-                    link,
-                    kind,
-                    data,
-                    len,
-                } => {
-                    // SAFETY: the module lends the bytes during the call.
-                    (
-                        link,
-                        Event::Message(kind, unsafe { Span::from_raw(data, len) }),
-                    )
-                }
-                table::Event::Transferred {
-                    link,
-                    token,
-                    status,
-                    value,
-                } => (
-                    link,
-                    Event::Transferred {
-                        token,
-                        result: result_of(status),
-                        value,
-                    },
-                ),
-                table::Event::Down {
-                    link,
-                    was_shared,
-                    status,
-                } => (
-                    link,
-                    Event::Down {
-                        was_shared,
-                        result: result_of(status),
-                    },
-                ),
-            };
-            report(KeyData::from_ffi(link).into(), event);
-        };
+    pub(super) fn confirm(&mut self, link: Slot) -> u64 {
+        // SAFETY: the worker is open.
+        unsafe { (self.domain.table.confirm)(self.handle, name_of(link)) }
+    }
+
+    pub(super) fn acked(&mut self, link: Slot) -> u64 {
+        // SAFETY: the worker is open.
+        unsafe { (self.domain.table.acked)(self.handle, name_of(link)) }
+    }
+
+    pub(super) fn enable_keepalive(&mut self, link: Slot) {
+        // SAFETY: the worker is open.
+        unsafe { (self.domain.table.enable_keepalive)(self.handle, name_of(link)) };
+    }
+
+    pub(super) fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Event<'_>)) -> usize {
+        // SAFETY: the module lends the event, and what it refers to, until this returns.
+        let mut report = |event: *const Event<'_>| report(unsafe { *event });
         // SAFETY: the worker is open.
         unsafe { (self.domain.table.poll)(self.handle, is_tick, Callback::new(&mut report)) }
     }

@@ -12,6 +12,7 @@ mod tests;
 use std::collections::VecDeque;
 
 use ucx_module::transport::MAX_MESSAGE;
+use ucx_ucs::{Error, Result};
 
 use crate::wire::{Header, Report, widen};
 
@@ -34,15 +35,19 @@ pub struct Message {
     pub fragments: u32,
 }
 
-/// The peer has sent a message that is too long.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Overlong;
+/// A copy on the heap, if there is memory for it.
+pub fn try_copy(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = Vec::new();
+    (copy.try_reserve_exact(bytes.len())).map_err(|_| Error::NoMemory)?;
+    copy.extend(bytes);
+    Ok(copy)
+}
 
 #[derive(Debug)]
 struct Fragment {
     kind: u8,
     is_last: bool,
-    bytes: Box<[u8]>,
+    bytes: Vec<u8>,
 }
 
 /// Both directions of a connection. All counts are of datagrams.
@@ -97,13 +102,18 @@ impl Stream {
     }
 
     /// How many have been pushed.
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.confirmed + self.queue.len() as u64
     }
 
-    /// Whether everything is known to have arrived.
-    pub fn is_confirmed(&self) -> bool {
-        self.queue.is_empty()
+    /// How many of them are known to have arrived.
+    pub fn acked(&self) -> u64 {
+        self.confirmed
+    }
+
+    /// Makes the peer acknowledge the last of them at once.
+    pub fn request_ack(&mut self) {
+        self.wants_report = !self.queue.is_empty();
     }
 
     /// The datagrams of a message of `len` bytes.
@@ -120,19 +130,20 @@ impl Stream {
         !self.is_starved && (fits || self.queue.is_empty())
     }
 
-    /// Queues a message.
-    pub fn push(&mut self, kind: u8, mut bytes: &[u8]) {
+    /// Queues a message. After an error the stream is of no more use.
+    pub fn push(&mut self, kind: u8, mut bytes: &[u8]) -> Result {
         self.has_asked_at_end = false;
         loop {
             let first;
             (first, bytes) = bytes.split_at(bytes.len().min(self.payload));
+            self.queue.try_reserve(1).map_err(|_| Error::NoMemory)?;
             self.queue.push_back(Fragment {
                 kind,
                 is_last: bytes.is_empty(),
-                bytes: first.into(),
+                bytes: try_copy(first)?,
             });
             if bytes.is_empty() {
-                return;
+                return Ok(());
             }
         }
     }
@@ -196,12 +207,8 @@ impl Stream {
         (header, bytes)
     }
 
-    /// Takes in a datagram, which may end a message.
-    pub fn on_datagram(
-        &mut self,
-        header: Header,
-        bytes: &[u8],
-    ) -> Result<Option<Message>, Overlong> {
+    /// Takes in a datagram, which may end a message. After an error the stream is of no more use.
+    pub fn on_datagram(&mut self, header: Header, bytes: &[u8]) -> Result<Option<Message>> {
         let has = |flag| header.flags & flag != 0;
         if self.on_report(header.report) && has(Header::GAP) {
             self.go_back();
@@ -213,8 +220,9 @@ impl Stream {
             return Ok(None);
         }
         if self.partial.len() + bytes.len() > MAX_MESSAGE {
-            return Err(Overlong);
+            return Err(Error::Io);
         }
+        (self.partial.try_reserve(bytes.len())).map_err(|_| Error::NoMemory)?;
         self.partial.extend(bytes);
         self.partial_fragments += 1;
         Ok(has(Header::LAST).then(|| Message {

@@ -45,7 +45,9 @@ impl Side {
     fn send(&mut self, is_eager: bool) {
         while (self.unsent.front()).is_some_and(|&len| self.stream.has_room(len)) {
             let len = self.unsent.pop_front().unwrap();
-            self.stream.push(self.sent as u8, &contents(self.sent, len));
+            self.stream
+                .push(self.sent as u8, &contents(self.sent, len))
+                .unwrap();
             self.sent += 1;
         }
         while self.stream.has_datagram(is_eager) {
@@ -180,6 +182,19 @@ fn a_gap_is_filled_without_a_question_and_a_lost_end_with_one() {
 }
 
 #[test]
+fn a_requested_ack_does_not_wait_for_a_tick() {
+    let (mut a, mut b) = (Side::new(1024, &[8; 3]), Side::new(1024, &[]));
+    for unacked in [3, 0] {
+        a.send(false);
+        a.deliver_all(&mut b);
+        b.send(false);
+        b.deliver_all(&mut a);
+        assert_eq!(a.stream.end() - a.stream.acked(), unacked);
+        a.stream.request_ack();
+    }
+}
+
+#[test]
 fn a_receiver_that_takes_nothing_stops_its_sender() {
     let (mut a, mut b) = (Side::new(1024, &[8; 100]), Side::new(1024, &[]));
     for _ in 0..20 {
@@ -202,5 +217,5 @@ fn an_endless_message_is_refused() {
         };
         stream.on_datagram(header, &[0; 4000])
     });
-    assert_eq!(outcomes.last(), Some(Err(Overlong)));
+    assert_eq!(outcomes.last(), Some(Err(Error::Io)));
 }

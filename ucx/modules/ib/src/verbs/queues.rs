@@ -1,6 +1,7 @@
 //! Queue pairs, the shared receive queue, and requests.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, ptr};
 
 use ucx_rdma_sys::{self as sys, call};
@@ -222,14 +223,12 @@ impl QueuePair {
         &self,
         (place, number): (&Place, u32),
         [own_token, peers_token]: [u64; 2],
+        timeout: Duration,
         config: &Config,
     ) -> io::Result<()> {
         let read_depth = self.port.place.read_depth.min(place.read_depth);
         // The timeout is 4.096 µs times a power of two, and 0 turns it off.
-        let periods = config
-            .rc_timeout
-            .0
-            .map_or(1 << 18, |time| time.as_nanos() / 4096);
+        let periods = timeout.as_nanos() / 4096;
         let values = sys::ibv_qp_attr {
             ah_attr: self.port.path_to(place),
             path_mtu: self.port.place.mtu.min(place.mtu).ilog2() - 7,

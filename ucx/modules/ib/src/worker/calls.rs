@@ -3,6 +3,7 @@
 //! A caller makes its queue pair and repeats its call until the answer comes. The callee connects
 //! its own, and repeats its answer until the caller shows that it has done so too.
 
+use std::collections::TryReserveError;
 use std::io;
 
 use ucx_module::transport::{CONNECTED, DATAGRAM, Identity, MAX_PORTS, Route};
@@ -14,8 +15,9 @@ use super::send_queue::{Duty, SendQueue};
 use super::timers::FIRST_PAUSE;
 use super::{Arrival, Key, Worker};
 use crate::addressing::{ip_of, pair_ports};
+use crate::pending::Waits;
 use crate::reliable::Stream;
-use crate::wire::{Body, Card, Note, Place, Terms, Wire};
+use crate::wire::{Body, Card, Note, Place, Report, Terms, Wire};
 
 type Pairs = Vec<(usize, usize, Place)>;
 
@@ -45,14 +47,24 @@ impl Worker {
         (!pairs.is_empty()).then_some((route, pairs))
     }
 
-    pub fn connect(&mut self, peer: &Identity, card: Card) -> Option<(Key, Route)> {
+    /// Makes room in the tables for one more connection.
+    fn reserve(&mut self) -> Result<(), TryReserveError> {
+        self.connections.try_reserve(1)?;
+        self.by_token.try_reserve(1)?;
+        self.by_peer.try_reserve(1)
+    }
+
+    pub fn connect(&mut self, peer: &Identity, card: Card) -> Result<(Key, Route), Error> {
         if let Some(&key) = self.by_peer.get(&peer.id) {
-            return Some((key, self.connections[key].link()?.route));
+            return Ok((key, self.connections[key].link().ok_or(Error::Io)?.route));
         }
-        let (route, pairs) = self.route(&card)?;
+        self.reserve().map_err(|_| Error::NoMemory)?;
+        let (route, pairs) = self.route(&card).ok_or(Error::Unreachable)?;
         let ((station, _, place), token) = (pairs[0], self.new_token());
         let role = self.new_link(peer.id, true, (route, pairs), station);
-        let (mut connection, terms) = self.prepare(token, (station, place), role)?;
+        let (mut connection, terms) = self
+            .prepare(token, (station, place), role)
+            .ok_or(Error::Unreachable)?;
         connection.greeting = Body::Call {
             caller: self.identity.id,
             secret: u128::from_le_bytes(peer.secret),
@@ -61,7 +73,7 @@ impl Worker {
         };
         let key = self.install(None, connection);
         self.greet(key);
-        Some((key, route))
+        Ok((key, route))
     }
 
     pub(super) fn new_token(&mut self) -> u64 {
@@ -77,7 +89,11 @@ impl Worker {
         station: usize,
     ) -> Role {
         let flow = match route.mode {
-            CONNECTED => Flow::Credits { left: 0, owed: 0 },
+            CONNECTED => Flow::Credits {
+                left: 0,
+                owed: 0,
+                window: 0,
+            },
             _ => Flow::Stream(
                 Box::new(Stream::new(2 * window(&self.stations[station]) as u16)),
                 0,
@@ -91,6 +107,9 @@ impl Worker {
             flow,
             lanes: [None; MAX_PORTS],
             served: Vec::new(),
+            last_acked: 0,
+            is_delivered: false,
+            cause: String::new(),
         }))
     }
 
@@ -101,13 +120,15 @@ impl Worker {
         (index, place): (usize, Place),
         role: Role,
     ) -> Option<(Connection, Terms)> {
+        let reserved = self.reserve().map_err(io::Error::from);
         let station = &mut self.stations[index];
         let duty = match &role {
             Role::Link(link) => (link.route.mode == CONNECTED).then_some(Duty::Messages),
             Role::Lane { .. } => Some(Duty::Transfers),
             Role::Serving { .. } => Some(Duty::Serving),
         };
-        let made = station.path_to(&place).and_then(|path| {
+        let made = reserved.and_then(|()| {
+            let path = station.path_to(&place)?;
             let queue = duty
                 .map(|duty| SendQueue::new(station, token, duty))
                 .transpose()?;
@@ -134,7 +155,9 @@ impl Worker {
                 queue,
                 role,
                 watch: Watch::default(),
-                is_listed: false,
+                waits: Waits::default(),
+                has_keepalive: false,
+                has_long_timeout: false,
             };
             Ok((connection, terms))
         });
@@ -155,6 +178,7 @@ impl Worker {
     pub(super) fn install(&mut self, replaced: Option<Key>, connection: Connection) -> Key {
         let key = match replaced {
             Some(key) => {
+                self.unschedule(key);
                 self.drop_queue(key);
                 self.connections[key] = connection;
                 key
@@ -212,7 +236,7 @@ impl Worker {
             to: note.from,
             from: note.to,
             place: station.place(),
-            body: Body::Bye,
+            body: Body::Bye(Report::default()),
         };
         station
             .notes
@@ -236,7 +260,7 @@ impl Worker {
                     .or_else(|| self.turn_away(station, &note));
             }
             (_, Some(&key)) => key,
-            (Body::Bye | Body::Pong(_), None) => return None,
+            (Body::Bye(_) | Body::Pong(_), None) => return None,
             (_, None) => return self.turn_away(station, &note),
         };
         let connection = &mut self.connections[key];
@@ -252,10 +276,17 @@ impl Worker {
                     .or_else(|| self.turn_away(station, &note));
             }
             Body::Answer(terms) if is_calling => self.on_answer(key, &note, terms),
-            Body::Bye if is_calling => self.end(key, Error::Unreachable),
+            Body::Bye(_) if is_calling => self.fail(
+                key,
+                Error::Unreachable,
+                "it has refused the connection".into(),
+            ),
             Body::Answer(_) if !is_peer => return self.turn_away(station, &note),
             _ if !is_peer => {}
-            Body::Bye => self.end(key, Error::ConnectionReset),
+            Body::Bye(report) => {
+                connection.on_last_report(report);
+                self.end(key, Error::ConnectionReset, String::new());
+            }
             Body::Pong(report) => {
                 if let Some(stream) = connection.stream() {
                     stream.on_answer(report);
@@ -272,8 +303,8 @@ impl Worker {
     }
 
     fn pong(&mut self, key: Key) {
-        let report = self.connections[key].stream().map(|stream| stream.report());
-        self.tell(key, Body::Pong(report.unwrap_or_default()));
+        let report = self.connections[key].report();
+        self.tell(key, Body::Pong(report));
     }
 
     /// Nothing if the caller is to be turned away.
@@ -301,8 +332,10 @@ impl Worker {
         let is_shared = caller != self.identity.id;
         let existing = match is_shared {
             true => self.by_peer.get(&caller).copied(),
-            false => self.connections.iter().find_map(|(key, it)| {
-                (it.peers_token == note.from && matches!(it.role, Role::Link(_))).then_some(key)
+            false => self.from_self.filter(|&key| {
+                self.connections
+                    .get(key)
+                    .is_some_and(|it| it.peers_token == note.from)
             }),
         };
         let mut replaced = None;
@@ -313,7 +346,7 @@ impl Worker {
                 own if own.stage == Stage::Calling => replaced = Some(key),
                 own if note.from <= own.peers_token => return Some(()),
                 // The peer has given the old link up.
-                _ => self.end(key, Error::ConnectionReset),
+                _ => self.end(key, Error::ConnectionReset, String::new()),
             }
         }
         let (mut route, mut pairs) = self.route(card)?;
@@ -330,11 +363,15 @@ impl Worker {
             None => self.new_token(),
         };
         let (mut connection, _) = self.prepare(token, (station, note.place), role)?;
+        connection.has_keepalive = replaced.is_some_and(|key| self.connections[key].has_keepalive);
         self.join(&mut connection, note, terms)?;
         connection.stage = Stage::Answering;
         // The lanes of our own call have carried nothing yet, and may be on other ports.
         let waiting = replaced.map(|key| self.dissolve_lanes(key));
         let key = self.install(replaced, connection);
+        if !is_shared {
+            self.from_self = Some(key);
+        }
         for (index, piece) in waiting.into_iter().flatten() {
             self.enqueue(key, index, piece);
         }
@@ -372,7 +409,7 @@ impl Worker {
         if let Err(error) = connection.join(note.from, terms, &self.stations, &self.domain.config) {
             let station = connection.station;
             self.complain(station, &note.place, &error);
-            return self.hang_up(key, Error::Unreachable);
+            return self.fail(key, Error::Unreachable, error.to_string());
         }
         if connection.link().is_some() {
             self.arrivals.push_back(Arrival::Up(key));

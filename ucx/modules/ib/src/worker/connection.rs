@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ucx_module::transport::{MAX_PORTS, Route};
 use ucx_ucs::Error;
@@ -13,9 +13,11 @@ use super::Key;
 use super::lanes::Piece;
 use super::send_queue::SendQueue;
 use super::station::Station;
+use crate::addressing::Layer;
+use crate::pending::Waits;
 use crate::reliable::Stream;
 use crate::verbs::Path;
-use crate::wire::{Body, Place, Terms};
+use crate::wire::{Body, Place, Report, Terms};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
@@ -46,8 +48,11 @@ pub struct Connection {
     pub queue: Option<SendQueue>,
     pub role: Role,
     pub watch: Watch,
-    /// It is among those that have something to send.
-    pub is_listed: bool,
+    pub waits: Waits,
+    /// Whether a lost peer has to be noticed within seconds.
+    pub has_keepalive: bool,
+    /// Whether the QP was connected with an ACK timeout that outlasts an outage.
+    pub has_long_timeout: bool,
 }
 
 /// What the timers know of a connection.
@@ -56,6 +61,8 @@ pub struct Watch {
     pub due: Option<Instant>,
     /// Something has come since the last review.
     pub has_heard: bool,
+    /// The last review that found it so.
+    pub heard_at: Option<Instant>,
     /// When the first unanswered question was sent, and how many have been.
     pub silence: Option<(Instant, u32)>,
     /// The stream's progress at the last review, and how many reviews have found it there.
@@ -85,14 +92,19 @@ pub struct Link {
     /// For each lane, its port here, and the peer's with its place.
     pub pairs: Vec<(usize, usize, Place)>,
     pub flow: Flow,
+    /// Once it is gone: what the peer had acknowledged, and whether that was all.
+    pub last_acked: u64,
+    pub is_delivered: bool,
     pub lanes: [Option<Key>; MAX_PORTS],
     pub served: Vec<Key>,
+    /// Why it has failed. Empty if either side has closed it.
+    pub cause: String,
 }
 
 /// How a link keeps from flooding its peer.
 pub enum Flow {
     /// How many messages it may still send, and how many it has taken without saying so.
-    Credits { left: u32, owed: u32 },
+    Credits { left: u32, owed: u32, window: u32 },
     /// With the peer's queue pair.
     Stream(Box<Stream>, u32),
 }
@@ -110,6 +122,53 @@ impl Connection {
         match &mut self.link()?.flow {
             Flow::Stream(stream, _) => Some(stream),
             Flow::Credits { .. } => None,
+        }
+    }
+
+    /// How many WRs or datagrams a link has sent.
+    pub fn sent(&mut self) -> u64 {
+        match &self.queue {
+            Some(queue) => queue.posted,
+            None => self.stream().map_or(0, |stream| stream.end()),
+        }
+    }
+
+    /// How many of them the peer has acknowledged.
+    pub fn acked(&mut self) -> u64 {
+        match &self.queue {
+            _ if self.stage == Stage::Gone => self.link().map_or(0, |link| link.last_acked),
+            Some(queue) => queue.completed,
+            None => self.stream().map_or(0, |stream| stream.acked()),
+        }
+    }
+
+    /// How far this side has come as a receiver.
+    pub fn report(&mut self) -> Report {
+        match self.link().map(|link| &link.flow) {
+            Some(Flow::Stream(stream, _)) => stream.report(),
+            Some(&Flow::Credits { owed, .. }) => Report {
+                arrived: owed,
+                limit: 0,
+            },
+            None => Report::default(),
+        }
+    }
+
+    pub fn on_last_report(&mut self, report: Report) {
+        match self.link().map(|link| &mut link.flow) {
+            Some(Flow::Stream(stream, _)) => _ = stream.on_report(report),
+            Some(Flow::Credits { left, .. }) => *left = left.saturating_add(report.arrived),
+            None => {}
+        }
+    }
+
+    /// Records what has reached the peer. Unsignalled sends have if all their credits are back.
+    pub fn settle(&mut self) {
+        let (sent, acked) = (self.sent(), self.acked());
+        if let Some(link) = self.link() {
+            link.is_delivered = acked == sent
+                || matches!(link.flow, Flow::Credits { left, window, .. } if left == window);
+            link.last_acked = if link.is_delivered { sent } else { acked };
         }
     }
 
@@ -132,15 +191,24 @@ impl Connection {
             ));
         }
         if let Some(queue) = &self.queue {
+            self.has_long_timeout = !self.has_keepalive && config.rc_timeout.0.is_none();
+            // The HCA gives up after seven timeouts. It also waits that long to repeat a burst's
+            // lost last packet, which is commoner on Ethernet.
+            let default = Duration::from_secs(match self.place.layer {
+                _ if self.has_keepalive => 1,
+                Layer::InfiniBand => 32,
+                Layer::RoceV1 | Layer::RoceV2 => 8,
+            });
             (queue.pair).connect(
                 (&self.place, terms.queue_pair),
                 [self.token, peers_token],
+                config.rc_timeout.0.unwrap_or(default),
                 config,
             )?;
         }
         let mtu = self.place.mtu.min(stations[self.station].port.place.mtu);
         match self.link().map(|link| &mut link.flow) {
-            Some(Flow::Credits { left, .. }) => *left = terms.window.into(),
+            Some(Flow::Credits { left, window, .. }) => [*left, *window] = [terms.window.into(); 2],
             Some(Flow::Stream(stream, queue_pair)) => {
                 *queue_pair = terms.queue_pair;
                 stream.open(terms.window, mtu);

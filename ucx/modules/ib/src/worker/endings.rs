@@ -8,7 +8,6 @@ use ucx_ucs::Error;
 use super::connection::{Role, Stage};
 use super::lanes::Piece;
 use super::{Arrival, Key, Worker};
-use crate::addressing::ip_of;
 use crate::verbs::Fault;
 use crate::wire::Body;
 
@@ -20,21 +19,27 @@ const LINGER: Duration = Duration::from_secs(3);
 const FAREWELL: Duration = Duration::from_millis(200);
 
 impl Worker {
-    /// Ends a connection, and tells the peer.
-    pub fn hang_up(&mut self, key: Key, error: Error) {
+    /// Ends a connection, and tells the peer. The `cause` is for the log.
+    pub fn fail(&mut self, key: Key, error: Error, cause: String) {
         if (self.connections.get(key)).is_some_and(|it| it.peers_token != 0 && !it.is_over()) {
-            self.tell(key, Body::Bye);
+            let report = self.connections[key].report();
+            self.tell(key, Body::Bye(report));
         }
-        self.end(key, error);
+        self.end(key, error, cause);
     }
 
-    pub(super) fn end(&mut self, key: Key, error: Error) {
+    pub fn hang_up(&mut self, key: Key) -> Option<()> {
+        self.fail(key, Error::ConnectionReset, String::new());
+        Some(())
+    }
+
+    pub(super) fn end(&mut self, key: Key, error: Error, cause: String) {
         let Some(connection) = self.connections.get_mut(key).filter(|it| !it.is_over()) else {
             return;
         };
         let link = match &mut connection.role {
             Role::Link(link) => link,
-            Role::Lane { .. } => return self.end_lane(key, error),
+            Role::Lane { .. } => return self.end_lane(key, error, cause),
             &mut Role::Serving { link } => {
                 let link = self.connections[link].link().into_iter();
                 link.for_each(|link| link.served.retain(|&other| other != key));
@@ -44,24 +49,27 @@ impl Worker {
         if link.is_shared {
             self.by_peer.remove(&link.peer);
         }
+        link.cause = cause;
         let mut lanes = std::mem::take(&mut link.served);
         lanes.extend(std::mem::take(&mut link.lanes).into_iter().flatten());
         connection.queue.iter().for_each(|queue| queue.pair.stop());
-        (connection.stage, connection.watch.due) = (Stage::Ending(error), None);
+        connection.stage = Stage::Ending(error);
         for lane in lanes {
-            self.remove(lane);
+            let pieces = self.remove(lane);
+            self.forget(pieces);
         }
-        self.transfers.retain(|_, transfer| transfer.link != key);
+        self.unschedule(key);
         self.now = Instant::now();
         self.schedule(key, DRAIN);
     }
 
     /// The second step of a link's end.
     pub(super) fn finish(&mut self, key: Key, error: Error) {
+        self.connections[key].settle();
         self.drop_queue(key);
         self.connections[key].stage = Stage::Gone;
         self.by_token.remove(&self.connections[key].token);
-        self.arrivals.push_back(Arrival::Down(key, error));
+        self.arrivals.push_back(Arrival::Ending(key, error));
     }
 
     pub(super) fn drop_queue(&mut self, key: Key) -> Vec<Piece> {
@@ -75,6 +83,7 @@ impl Worker {
 
     /// Destroys either end of a lane, and returns its unfinished pieces, oldest first.
     pub(super) fn remove(&mut self, key: Key) -> Vec<Piece> {
+        self.unschedule(key);
         let mut pieces = self.drop_queue(key);
         if let Some(connection) = self.connections.remove(key) {
             self.by_token.remove(&connection.token);
@@ -86,18 +95,12 @@ impl Worker {
     }
 
     pub(super) fn on_fault(&mut self, key: Key, fault: Fault) -> Option<()> {
-        let connection = self.connections.get(key).filter(|it| !it.is_over())?;
-        let (port, peer) = (
-            &self.stations[connection.station].port.name,
-            ip_of(connection.place.gid),
-        );
-        tracing::info!("a request from {port} to {peer} has failed: {fault}");
         let error = match fault {
             _ if fault.is_silence() => Error::EndpointTimeout,
             _ if fault.is_bad_access() => Error::InvalidAddr,
             _ => Error::Io,
         };
-        self.hang_up(key, error);
+        self.fail(key, error, fault.to_string());
         Some(())
     }
 
@@ -107,7 +110,7 @@ impl Worker {
             "{}: {error}",
             self.stations[self.connections[key].station].port.name
         );
-        self.hang_up(key, Error::Io);
+        self.fail(key, Error::Io, error.to_string());
     }
 
     #[cold]
@@ -119,7 +122,8 @@ impl Worker {
         if !keys.is_empty() {
             tracing::error!("{}: {error}", self.stations[station].port.name);
         }
-        keys.into_iter().for_each(|key| self.end(key, Error::Io));
+        keys.into_iter()
+            .for_each(|key| self.end(key, Error::Io, error.to_string()));
     }
 
     /// Waits for what was sent to arrive, and tells the peers. The core hears of nothing more.
@@ -139,9 +143,17 @@ impl Worker {
                 self.remove(key);
             }
         }
-        let mut left = keys.clone();
+        // So that the goodbyes account for all that has arrived.
+        self.poll(true, |_| {});
+        let marks = keys
+            .iter()
+            .filter_map(|&key| Some((key, self.confirm(key)?)));
+        let mut left: Vec<_> = marks.collect();
         self.wait(LINGER, |worker| {
-            left.retain(|&key| worker.ask_for_confirmation(key) == Some(true));
+            left.retain(|&(key, mark)| {
+                let connection = worker.connections.get_mut(key);
+                connection.is_some_and(|it| !it.is_over() && it.acked() < mark)
+            });
             left.is_empty()
         });
         if !left.is_empty() {
@@ -160,7 +172,7 @@ impl Worker {
                     .get_mut(key)
                     .is_some_and(|it| it.link().is_some())
                 {
-                    worker.hang_up(key, Error::ConnectionReset);
+                    worker.hang_up(key);
                 }
             }
             keys.peek().is_none()
@@ -169,19 +181,6 @@ impl Worker {
                     .iter()
                     .all(|station| station.notes.is_idle())
         });
-    }
-
-    /// Says whether a link has messages that are not known to have arrived.
-    fn ask_for_confirmation(&mut self, key: Key) -> Option<bool> {
-        let connection = self
-            .connections
-            .get_mut(key)
-            .filter(|it| it.stage == Stage::Up)?;
-        if let Some(queue) = &mut connection.queue {
-            let station = &mut self.stations[connection.station];
-            return Some(!queue.is_confirmed() && queue.probe(station).is_ok());
-        }
-        Some(!connection.stream()?.is_confirmed())
     }
 
     fn wait(&mut self, limit: Duration, mut is_over: impl FnMut(&mut Self) -> bool) {

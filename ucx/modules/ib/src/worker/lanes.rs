@@ -17,6 +17,7 @@ use ucx_ucs::{Error, Result};
 use super::connection::{Connection, Role, Stage};
 use super::send_queue::Held;
 use super::{Arrival, Key, Worker};
+use crate::pending::Wait;
 use crate::verbs::{Segment, Work};
 use crate::wire::Body;
 
@@ -28,7 +29,7 @@ slotmap::new_key_type! {
 }
 
 pub struct Progress {
-    pub link: Key,
+    link: Key,
     transfer: Transfer,
     /// The bytes of its pieces that have not ended.
     left: usize,
@@ -37,7 +38,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn event(&self) -> Event {
+    pub fn event(&self) -> Event<'static> {
         Event::Transferred {
             link: self.link.data().as_ffi(),
             token: self.transfer.token,
@@ -56,16 +57,19 @@ pub struct Piece {
 }
 
 impl Worker {
-    /// Nothing if the link takes no transfers.
+    /// `NoResource` if the link takes no transfers.
     ///
     /// # Safety
     /// The local bytes must last until the transfer's event, or the end of its link or worker.
-    pub unsafe fn transfer(&mut self, key: Key, transfer: &Transfer) -> Option<()> {
-        let connection = self.connections.get_mut(key).filter(|it| !it.is_over())?;
-        let lanes = usize::from(connection.link()?.route.lanes);
+    pub unsafe fn transfer(&mut self, key: Key, transfer: &Transfer) -> Result {
+        let connection = self.connections.get_mut(key).filter(|it| !it.is_over());
+        let lanes = connection
+            .and_then(Connection::link)
+            .map_or(0, |link| link.route.lanes.into());
         if lanes == 0 || transfer.len == 0 {
-            return None;
+            return Err(Error::NoResource);
         }
+        self.transfers.try_reserve(1).map_err(|_| Error::NoMemory)?;
         let shortest = self
             .domain
             .config
@@ -98,7 +102,7 @@ impl Worker {
         }
         self.serve_listed(false);
         self.wake_for_arrivals();
-        Some(())
+        Ok(())
     }
 
     /// Puts a piece on a lane, or on an earlier one if that cannot be had.
@@ -107,6 +111,9 @@ impl Worker {
             return self.end_piece(piece, Err(Error::NoResource));
         };
         if let Role::Lane { waiting, .. } = &mut self.connections[lane].role {
+            if waiting.try_reserve(1).is_err() {
+                return self.end_piece(piece, Err(Error::NoMemory));
+            }
             waiting.push_back(piece);
         }
         self.list(lane);
@@ -140,14 +147,14 @@ impl Worker {
             return None;
         };
         connection.greeting = Body::Lane(terms);
+        connection.has_keepalive = self.connections[key].has_keepalive;
         let lane = self.install(None, connection);
         self.connections[key].link()?.lanes[index] = Some(lane);
         self.greet(lane);
         Some(lane)
     }
 
-    /// Says whether some are left.
-    pub(super) fn post_pieces(&mut self, key: Key) -> Option<bool> {
+    pub(super) fn post_pieces(&mut self, key: Key) -> Option<Wait> {
         let Role::Lane { link, index, .. } = self.connections[key].role else {
             return None;
         };
@@ -161,7 +168,10 @@ impl Worker {
             return None;
         };
         let station = &mut self.stations[own_port];
-        while let Some(rest) = waiting.front_mut().filter(|_| queue.has_room(station)) {
+        while let Some(rest) = waiting.front_mut() {
+            if let Some(wait) = queue.obstacle(station) {
+                return Some(wait);
+            }
             let transfer = self.transfers.get(rest.transfer)?.transfer;
             let len = rest
                 .len
@@ -182,7 +192,9 @@ impl Worker {
             };
             if transfer.len <= MAX_MESSAGE {
                 let pool = station.pool.as_mut()?;
-                let Some(buffer) = pool.free.pop() else { break };
+                let Some(buffer) = pool.free.pop() else {
+                    return Some(Wait::Buffer);
+                };
                 if transfer.action == Action::Write {
                     // SAFETY: the transfer's bytes last until it ends.
                     let source =
@@ -211,7 +223,7 @@ impl Worker {
                 return None;
             }
         }
-        Some(!waiting.is_empty())
+        None
     }
 
     pub(super) fn on_piece_done(&mut self, station: usize, held: Held) -> Option<()> {
@@ -251,8 +263,15 @@ impl Worker {
         }
     }
 
+    /// Drops the transfers of these pieces, with no event.
+    pub(super) fn forget(&mut self, pieces: Vec<Piece>) {
+        for piece in pieces {
+            self.transfers.remove(piece.transfer);
+        }
+    }
+
     /// Destroys a lane, and finds its pieces another.
-    pub(super) fn end_lane(&mut self, key: Key, error: Error) {
+    pub(super) fn end_lane(&mut self, key: Key, error: Error, cause: String) {
         let Connection {
             role: Role::Lane { link, index, .. },
             stage,
@@ -261,6 +280,7 @@ impl Worker {
         else {
             return;
         };
+        let peer = self.describe(key);
         let pieces = self.remove(key);
         let Some(state) = self.connections[link].link() else {
             return;
@@ -275,8 +295,27 @@ impl Worker {
             state.route.lanes = state.route.lanes.min(index as u8);
             // Nobody knows which writes have happened. The other lanes have only reads.
             if index == 0 && stage == Stage::Up {
-                return self.hang_up(link, error);
+                self.forget(pieces);
+                return self.fail(link, error, cause);
             }
+        }
+        match culprit
+            .and_then(|key| self.transfers.get(key))
+            .map(|it| it.transfer)
+        {
+            // A rendezvous read is also refused when its sender cancels, and is retried by message.
+            Some(Transfer {
+                action,
+                len,
+                remote,
+                ..
+            }) if action != Action::StripedRead => {
+                tracing::warn!(
+                    "{peer} has refused an access to {len} bytes at {remote:#x}: {cause}; \
+                     check the range, the rkey and that the region is still mapped"
+                );
+            }
+            _ => tracing::info!("an RMA QP to {peer} has failed: {cause}"),
         }
         for piece in pieces {
             match Some(piece.transfer) == culprit {

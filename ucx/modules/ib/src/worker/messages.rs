@@ -6,7 +6,6 @@
 #![allow(unsafe_code)]
 
 use ucx_module::transport::MAX_MESSAGE;
-use ucx_ucs::Error;
 use ucx_ucs::span::{SpanMut, append_with};
 
 use super::connection::{Connection, Flow, Role, Stage};
@@ -14,6 +13,8 @@ use super::send_queue::Held;
 use super::station::Station;
 use super::timers::FIRST_PAUSE;
 use super::{Arrival, Key, Worker};
+use crate::pending::Wait;
+use crate::reliable::{Message, Stream, try_copy};
 use crate::verbs::{Completion, Segment, Work};
 use crate::wire::Header;
 
@@ -53,11 +54,12 @@ impl Worker {
         let Flow::Credits {
             left: left @ 1..,
             owed,
+            ..
         } = &mut link.flow
         else {
             return None;
         };
-        let has_room = queue.has_room(station);
+        let has_room = queue.obstacle(station).is_none();
         let pool = station.pool.as_mut().filter(|_| has_room)?;
         let buffer = *pool.free.last()?;
         let len = fill(pool.buffers.span_mut(buffer).take(most));
@@ -87,18 +89,75 @@ impl Worker {
                 *left = left.saturating_add(word >> 16);
             }
             if word & ONLY_CREDITS == 0 {
-                self.arrivals.push_back(Arrival::Message {
+                let (kind, len) = (word as u8, completion.len);
+                let arrival = self.copy_out(key, station, buffer, kind, len);
+                self.arrivals.push_back(arrival.unwrap_or(Arrival::Message {
                     link: key,
                     station,
                     buffer,
-                    kind: word as u8,
-                    len: completion.len,
-                });
+                    kind,
+                    len,
+                }));
                 return Some(());
             }
         }
         self.stations[station].inlet.as_mut()?.spent.push(buffer);
         self.on_fault(key?, completion.fault?)
+    }
+
+    /// The async thread moves messages to the heap, where credits bound them. Left in the SRQ's
+    /// buffers, they would keep other peers' completed sends from arriving.
+    #[inline]
+    fn copy_out(
+        &mut self,
+        link: Key,
+        station: usize,
+        buffer: u32,
+        kind: u8,
+        len: usize,
+    ) -> Option<Arrival> {
+        if !self.is_unattended {
+            return None;
+        }
+        let inlet = self.stations[station].inlet.as_mut()?;
+        let bytes = try_copy(inlet.buffers.bytes(buffer, len)).ok()?;
+        inlet.spent.push(buffer);
+        Some(Arrival::Assembled(
+            link,
+            Message {
+                kind,
+                bytes,
+                fragments: 1,
+            },
+        ))
+    }
+
+    /// Asks the peer to acknowledge all that was sent, and returns the count that `acked` then reaches.
+    pub fn confirm(&mut self, key: Key) -> Option<u64> {
+        let connection = self.connections.get_mut(key).filter(|it| !it.is_over())?;
+        let sent = connection.sent();
+        if connection.acked() < sent {
+            self.probe(key);
+            self.serve_listed(false);
+        }
+        Some(sent)
+    }
+
+    pub fn acked(&mut self, key: Key) -> Option<u64> {
+        Some(self.connections.get_mut(key)?.acked())
+    }
+
+    /// Queues a request for an ACK.
+    pub(super) fn probe(&mut self, key: Key) {
+        let connection = &mut self.connections[key];
+        match &mut connection.queue {
+            Some(queue) => queue.wants_probe = true,
+            None => connection
+                .stream()
+                .into_iter()
+                .for_each(Stream::request_ack),
+        }
+        self.list(key);
     }
 
     /// The core has had a message of this many parts.
@@ -118,8 +177,8 @@ impl Worker {
         Some(())
     }
 
-    /// Says whether it has to be tried again.
-    pub(super) fn return_credits(&mut self, key: Key) -> Option<bool> {
+    /// Posts the credits and the probe that an RC link owes.
+    pub(super) fn post_control(&mut self, key: Key) -> Option<Wait> {
         let Connection {
             queue: Some(queue),
             role: Role::Link(link),
@@ -129,27 +188,26 @@ impl Worker {
         else {
             return None;
         };
-        let (
-            station,
-            Flow::Credits {
-                owed: owed @ 1.., ..
-            },
-        ) = (&mut self.stations[*station], &mut link.flow)
+        let (station, Flow::Credits { owed, .. }) = (&mut self.stations[*station], &mut link.flow)
         else {
             return None;
         };
-        if !queue.has_room(station) {
-            return Some(true);
+        while *owed > 0 || queue.wants_probe {
+            if let Some(wait) = queue.obstacle(station) {
+                return Some(wait);
+            }
+            let credits = Work::Send(ONLY_CREDITS | *owed << 16);
+            let posted = match std::mem::take(owed) {
+                0 => queue.probe(station),
+                // SAFETY: it has no bytes.
+                _ => unsafe { queue.post(station, (credits, Segment::default()), None) },
+            };
+            if let Err(error) = posted {
+                self.on_refused_request(key, &error);
+                break;
+            }
         }
-        let request = (
-            Work::Send(ONLY_CREDITS | std::mem::take(owed) << 16),
-            Segment::default(),
-        );
-        // SAFETY: it has no bytes.
-        if let Err(error) = unsafe { queue.post(station, request, None) } {
-            self.on_refused_request(key, &error);
-        }
-        Some(false)
+        None
     }
 
     #[inline(never)]
@@ -169,19 +227,20 @@ impl Worker {
         if has_room {
             self.scratch.clear();
             append_with(&mut self.scratch, most, fill);
-            stream.push(kind, &self.scratch);
+            if let Err(error) = stream.push(kind, &self.scratch) {
+                self.fail(key, error, error.to_string());
+                return None;
+            }
         }
         if !was_waiting {
             self.schedule(key, FIRST_PAUSE);
         }
-        if self.post_datagrams(key, false) == Some(true) {
-            self.list(key);
-        }
+        let wait = self.post_datagrams(key, false);
+        self.wait_for(key, wait);
         has_room.then_some(())
     }
 
-    /// Says whether something is left.
-    pub(super) fn post_datagrams(&mut self, key: Key, is_eager: bool) -> Option<bool> {
+    pub(super) fn post_datagrams(&mut self, key: Key, is_eager: bool) -> Option<Wait> {
         let Connection {
             role: Role::Link(link),
             station,
@@ -200,7 +259,12 @@ impl Worker {
             let (header, bytes) = stream.next_datagram();
             mailbox.send(path, *queue_pair, &[&header.pack(*peers_token), bytes]);
         }
-        Some(stream.has_datagram(true))
+        let wait = if mailbox.room() > 0 {
+            Wait::Tick
+        } else {
+            Wait::UdQp
+        };
+        stream.has_datagram(true).then_some(wait)
     }
 
     pub(super) fn on_datagram(&mut self, station: usize, buffer: u32, len: usize) -> Option<()> {
@@ -215,7 +279,7 @@ impl Worker {
             Ok(whole) => self
                 .arrivals
                 .extend(whole.map(|whole| Arrival::Assembled(key, whole))),
-            Err(_) => self.hang_up(key, Error::Io),
+            Err(error) => self.fail(key, error, error.to_string()),
         }
         self.hear_from(key);
         self.list(key);

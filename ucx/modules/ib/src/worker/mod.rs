@@ -10,8 +10,7 @@ mod station;
 mod timers;
 mod wakeup;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,7 +25,9 @@ use self::lanes::{Progress, TransferKey};
 pub use self::station::Depths;
 use self::station::{KIND_MASK, MESSAGE, NOTE, SENT, Station};
 use self::wakeup::Wakeup;
+use crate::addressing::ip_of;
 use crate::domain::Domain;
+use crate::pending::Wait;
 use crate::reliable;
 use crate::verbs::{Completion, Fault};
 use crate::wire::{Card, Note, Wire};
@@ -50,6 +51,8 @@ enum Arrival {
     },
     Assembled(Key, reliable::Message),
     Transferred(Progress),
+    /// It leads to `Down` in the next poll, so that the core first sees the link's last ACKs.
+    Ending(Key, Error),
     Down(Key, Error),
 }
 
@@ -61,19 +64,24 @@ pub struct Worker {
     identity: Identity,
     by_token: FxHashMap<u64, Key>,
     by_peer: FxHashMap<u64, Key>,
+    /// The passive end of the link to this worker itself.
+    from_self: Option<Key>,
     last_token: u64,
     reliable_links: u32,
     transfers: SlotMap<TransferKey, Progress>,
     arrivals: VecDeque<Arrival>,
-    /// The connections that have something to send.
-    listed: Vec<Key>,
-    /// An entry counts only if its connection is due at that time.
-    timers: BinaryHeap<Reverse<(Instant, Key)>>,
+    /// Each connection that is due for a review.
+    timers: BTreeSet<(Instant, Key)>,
     /// The time of the last tick.
     now: Instant,
     was_polled: bool,
+    /// The async thread is polling.
+    is_unattended: bool,
+    /// It has taken completions since the last `arm`, which may have brought ACKs or room.
+    has_news: bool,
     is_closing: bool,
     has_warned: bool,
+    has_warned_of_silence: bool,
     wakeup: Option<Wakeup>,
     completions: Vec<Completion>,
     scratch: Vec<u8>,
@@ -96,10 +104,13 @@ impl Worker {
             reliable_links: 0,
             transfers: SlotMap::with_key(),
             arrivals: VecDeque::new(),
-            listed: Vec::new(),
-            timers: BinaryHeap::new(),
+            from_self: None,
+            timers: BTreeSet::new(),
             now: Instant::now(),
             was_polled: false,
+            is_unattended: false,
+            has_warned_of_silence: false,
+            has_news: false,
             is_closing: false,
             has_warned: false,
             completions: Vec::new(),
@@ -116,13 +127,13 @@ impl Worker {
     }
 
     #[inline]
-    pub fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Event)) -> usize {
+    pub fn poll(&mut self, is_tick: bool, mut report: impl FnMut(&Event<'_>)) -> usize {
         self.was_polled = true;
         let work = self.work(is_tick);
         let arrivals = self.arrivals.len();
         if arrivals > 0 {
-            while let Some(arrival) = self.arrivals.pop_front() {
-                self.deliver(arrival, &mut report);
+            for _ in 0..arrivals {
+                self.deliver(&mut report);
             }
             self.stations.iter_mut().for_each(Station::refill);
             self.serve_listed(false);
@@ -135,8 +146,10 @@ impl Worker {
         if std::mem::take(&mut self.was_polled) {
             return;
         }
+        self.is_unattended = true;
         // The application may be waiting for the lock.
-        let _ = (0..64).find(|_| self.work(true) == 0);
+        self.has_news |= (0..64).take_while(|_| self.work(true) > 0).count() > 0;
+        self.is_unattended = false;
         self.wake_for_arrivals();
     }
 
@@ -152,7 +165,7 @@ impl Worker {
         if is_tick {
             self.run_timers(work == 0);
         }
-        if (is_tick || work > 0) && !self.listed.is_empty() {
+        if is_tick || work > 0 {
             self.serve_listed(is_tick);
         }
         work
@@ -216,20 +229,24 @@ impl Worker {
             .queue
             .as_mut()?
             .complete(&mut self.stations[station])?;
+        if connection.waits.take(Wait::OwnQp) {
+            self.list(key);
+        }
         self.on_piece_done(station, held)
     }
 
-    fn deliver(&mut self, arrival: Arrival, report: &mut impl FnMut(Event)) -> Option<()> {
-        let message = |link: Key, kind, bytes: &[u8]| Event::Message {
-            link: link.data().as_ffi(),
-            kind,
-            data: bytes.as_ptr(),
-            len: bytes.len(),
+    fn deliver(&mut self, report: &mut impl FnMut(&Event<'_>)) -> Option<()> {
+        let mut message = |link: Key, kind, bytes: &[u8]| {
+            report(&Event::Message {
+                link: link.data().as_ffi(),
+                kind,
+                data: bytes.into(),
+            })
         };
-        match arrival {
+        match self.arrivals.pop_front()? {
             Arrival::Up(key) => {
                 let link = self.connections.get_mut(key)?.link()?;
-                report(Event::Up {
+                report(&Event::Up {
                     link: key.data().as_ffi(),
                     peer: link.peer,
                     route: link.route,
@@ -243,52 +260,80 @@ impl Worker {
                 len,
             } => {
                 let inlet = self.stations[station].inlet.as_mut()?;
-                report(message(link, kind, inlet.buffers.bytes(buffer, len)));
+                message(link, kind, inlet.buffers.bytes(buffer, len));
                 inlet.spent.push(buffer);
                 self.on_taken(link, 1);
             }
             Arrival::Assembled(link, whole) => {
-                report(message(link, whole.kind, &whole.bytes));
+                message(link, whole.kind, &whole.bytes);
                 self.on_taken(link, whole.fragments);
             }
-            Arrival::Transferred(progress) => report(progress.event()),
-            Arrival::Down(key, error) => report(Event::Down {
-                link: key.data().as_ffi(),
-                was_shared: self.connections.remove(key)?.link()?.is_shared,
-                status: error.code(),
-            }),
+            Arrival::Transferred(progress) => report(&progress.event()),
+            Arrival::Ending(key, error) => self.arrivals.push_back(Arrival::Down(key, error)),
+            Arrival::Down(key, error) => {
+                let mut connection = self.connections.remove(key)?;
+                let (gid, port) = (
+                    connection.place.gid,
+                    &self.stations[connection.station].port,
+                );
+                let link = connection.link()?;
+                if !link.cause.is_empty() {
+                    link.cause += &format!(", on {}", port.name);
+                }
+                report(&Event::Down {
+                    link: key.data().as_ffi(),
+                    was_shared: link.is_shared,
+                    is_delivered: link.is_delivered,
+                    status: error.code(),
+                    gid,
+                    cause: link.cause.as_str().into(),
+                });
+            }
         }
         Some(())
     }
 
+    /// The peer's address and the local port, for the log.
+    fn describe(&self, key: Key) -> String {
+        let connection = &self.connections[key];
+        let port = &self.stations[connection.station].port.name;
+        format!("{} through {port}", ip_of(connection.place.gid))
+    }
+
     /// Notes that a connection has something to send.
     fn list(&mut self, key: Key) {
-        if (self.connections.get_mut(key))
-            .is_some_and(|it| !std::mem::replace(&mut it.is_listed, true))
-        {
-            self.listed.push(key);
+        self.wait_for(key, Some(Wait::Turn));
+    }
+
+    fn wait_for(&mut self, key: Key, wait: Option<Wait>) {
+        if let Some((connection, wait)) = self.connections.get_mut(key).zip(wait) {
+            let pending = &mut self.stations[connection.station].pending;
+            pending.push(key, &mut connection.waits, wait);
         }
     }
 
-    /// A report that could wait for a message to carry it leaves only if the caller `is_eager`.
-    fn serve_listed(&mut self, is_eager: bool) {
-        let mut index = 0;
-        while let Some(&key) = self.listed.get(index) {
-            let connection = self.connections.get(key).filter(|it| it.stage == Stage::Up);
-            let has_more = match connection.map(|it| (&it.role, it.queue.is_some())) {
-                Some((Role::Lane { .. }, _)) => self.post_pieces(key),
-                Some((Role::Link(_), true)) => self.return_credits(key),
-                Some((Role::Link(_), false)) => self.post_datagrams(key, is_eager),
-                _ => None,
-            };
-            if has_more == Some(true) {
-                index += 1;
-                continue;
-            }
-            self.listed.swap_remove(index);
-            if let Some(connection) = self.connections.get_mut(key) {
-                connection.is_listed = false;
+    /// An ACK that could wait for a message to carry it leaves only if this `is_tick`.
+    #[inline]
+    fn serve_listed(&mut self, is_tick: bool) {
+        for station in 0..self.stations.len() {
+            while let Some((key, wait)) = self.stations[station].next_pending(is_tick) {
+                self.serve(key, wait, is_tick);
             }
         }
+    }
+
+    fn serve(&mut self, key: Key, waited_for: Wait, is_tick: bool) {
+        let Some(connection) = self.connections.get_mut(key) else {
+            return;
+        };
+        connection.waits.take(waited_for);
+        let wait = match (&connection.role, &connection.queue) {
+            _ if connection.stage != Stage::Up => None,
+            (Role::Lane { .. }, _) => self.post_pieces(key),
+            (Role::Link(_), Some(_)) => self.post_control(key),
+            (Role::Link(_), None) => self.post_datagrams(key, is_tick),
+            (Role::Serving { .. }, _) => None,
+        };
+        self.wait_for(key, wait);
     }
 }

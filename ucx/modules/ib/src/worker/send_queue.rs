@@ -7,6 +7,7 @@ use std::io;
 
 use super::lanes::Piece;
 use super::station::{INLINE, RELIABLE_WORK, Station};
+use crate::pending::Wait;
 use crate::verbs::{QueuePair, Request, Segment, Work};
 
 /// A request that holds nothing is signalled once in this many.
@@ -24,8 +25,12 @@ pub struct SendQueue {
     pub pair: QueuePair,
     id: u64,
     depth: u64,
-    posted: u64,
-    completed: u64,
+    pub posted: u64,
+    pub completed: u64,
+    /// What `posted` was after the last probe.
+    probed: u64,
+    /// A probe is waiting for room.
+    pub wants_probe: bool,
     /// For each signalled request, the count of those up to it.
     signalled: VecDeque<(u64, Held)>,
 }
@@ -61,21 +66,21 @@ impl SendQueue {
             depth: depths[0].into(),
             posted: 0,
             completed: 0,
+            probed: 0,
+            wants_probe: false,
             signalled: VecDeque::new(),
         })
     }
 
-    /// Whether a request may be posted. A peer that takes nothing can hold only half of the pool.
+    /// What keeps a WR from being posted. A peer that takes nothing can hold only half of the pool.
     #[inline]
-    pub fn has_room(&self, station: &Station) -> bool {
-        self.posted - self.completed < self.depth
-            && station.signals_left > 0
-            && self.signalled.len() < station.depths.sends as usize / 2
-    }
-
-    /// Whether the peer is known to have everything.
-    pub fn is_confirmed(&self) -> bool {
-        self.posted == self.completed
+    pub fn obstacle(&self, station: &Station) -> Option<Wait> {
+        let is_full = self.posted - self.completed >= self.depth
+            || self.signalled.len() >= station.depths.sends as usize / 2;
+        match is_full {
+            true => Some(Wait::OwnQp),
+            false => (station.signals_left == 0).then_some(Wait::Cq),
+        }
     }
 
     fn unsignalled(&self) -> u64 {
@@ -113,12 +118,14 @@ impl SendQueue {
         unsafe { self.pair.post(request) }
     }
 
-    /// Makes sure that a completion will tell whether the peer's device is there, and has
-    /// everything. The peer's process notices nothing.
+    /// Posts an empty write, for which there must be room. Its completion shows that the peer's HCA
+    /// has everything, and it makes that HCA report a lost last packet before the ACK timeout.
     pub fn probe(&mut self, station: &mut Station) -> io::Result<()> {
-        if !self.has_room(station) || !self.signalled.is_empty() && self.unsignalled() == 0 {
+        self.wants_probe = false;
+        if self.probed == self.posted && self.completed < self.posted {
             return Ok(());
         }
+        self.probed = self.posted + 1;
         let nothing = (Work::Write((0, 0)), Segment::default());
         // SAFETY: it has no bytes.
         unsafe { self.post(station, nothing, Some(Held::default())) }

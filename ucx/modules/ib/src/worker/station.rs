@@ -12,6 +12,7 @@ use ucx_ucs::config::Config;
 use ucx_ucs::span::Span;
 
 use super::Key;
+use crate::pending::{Pending, Wait};
 use crate::verbs::{Buffers, CompletionQueue, Path, Port, QueuePair, Request, SharedQueue, Work};
 use crate::wire::{MAX_NOTE, Place};
 
@@ -178,6 +179,7 @@ pub struct Station {
     pub silences_left: u32,
     /// The link of each queue pair that takes messages.
     pub links: FxHashMap<u32, Key>,
+    pub pending: Pending<Key>,
     paths: FxHashMap<([u8; 16], u16), Arc<Path>>,
     missing_since: FxHashMap<([u8; 16], u16), Instant>,
     pub completions: Arc<CompletionQueue>,
@@ -204,6 +206,7 @@ impl Station {
             signals_left: SIGNALS,
             silences_left: SILENCES,
             links: FxHashMap::default(),
+            pending: Pending::default(),
             paths: FxHashMap::default(),
             missing_since: FxHashMap::default(),
             completions,
@@ -215,6 +218,18 @@ impl Station {
             control: self.notes.pair.number,
             ..self.port.place
         }
+    }
+
+    /// The next connection that has something to send, and can.
+    #[inline]
+    pub fn next_pending(&mut self, is_tick: bool) -> Option<(Key, Wait)> {
+        self.pending.pop(|wait| match wait {
+            Wait::Cq => self.signals_left > 0,
+            Wait::Buffer => self.pool.as_ref().is_some_and(|it| !it.free.is_empty()),
+            Wait::UdQp => self.datagrams.as_ref().is_some_and(|it| it.room() > 0),
+            Wait::Tick => is_tick,
+            Wait::Turn | Wait::OwnQp => true,
+        })
     }
 
     pub fn path_to(&mut self, place: &Place) -> io::Result<Arc<Path>> {

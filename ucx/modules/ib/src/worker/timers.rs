@@ -1,52 +1,56 @@
-//! Repeating what may be lost, and noticing peers that are gone.
+//! Retransmission timers, and the detection of lost peers.
+//!
+//! Verbs cannot tell a dead peer from a network outage. A link with keepalive gives up within
+//! seconds. Any other link waits for minutes.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use ucx_ucs::Error;
 
 use super::connection::{Role, Stage};
 use super::{Key, Worker};
-use crate::addressing::ip_of;
 use crate::wire::Body;
 
-/// The wait before the first repetition. It doubles with each, up to the longest.
+/// The wait before the first retransmission. It doubles with each, up to the longest.
 pub const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// A peer is lost only after this many questions, in case it was this process that stood still.
-const LEAST_QUESTIONS: u32 = 12;
-/// How long an ending link waits for a moment with no completions, after which it has no more.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// A peer is lost only after this many retries, in case it was this process that was stopped.
+const MIN_RETRIES: u32 = 12;
+/// How long an ending link waits for an empty CQ, which shows that it has no more completions.
+const DRAIN_LIMIT: Duration = Duration::from_millis(100);
+/// The defaults of `UCX_KEEPALIVE_INTERVAL` and `UCX_UD_TIMEOUT` with keepalive.
+const INTERVAL: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// The default of both without it.
+const LONG_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// A QP's ACK timeout is fixed once it is connected. If keepalive is enabled later, this takes the
+/// place of the HCA's seven tries of a second.
+const LATE_KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(7);
 
 impl Worker {
     /// Has a connection reviewed within `delay`.
     pub(super) fn schedule(&mut self, key: Key, delay: Duration) {
-        let (watch, time) = (
-            &mut self.connections[key].watch,
-            self.now.checked_add(delay),
-        );
-        if let Some(time) = time.filter(|&time| watch.due.is_none_or(|due| time < due)) {
-            watch.due = Some(time);
-            self.timers.push(Reverse((time, key)));
+        let (due, time) = (self.connections[key].watch.due, self.now.checked_add(delay));
+        if let Some(time) = time.filter(|&time| due.is_none_or(|due| time < due)) {
+            self.unschedule(key);
+            self.connections[key].watch.due = Some(time);
+            self.timers.insert((time, key));
         }
     }
 
-    /// `is_dry` says that the completion queues have just been found empty.
+    pub(super) fn unschedule(&mut self, key: Key) -> Option<bool> {
+        let due = self.connections.get_mut(key)?.watch.due.take()?;
+        Some(self.timers.remove(&(due, key)))
+    }
+
+    /// `is_dry` says that the CQs have just been found empty.
     pub(super) fn run_timers(&mut self, is_dry: bool) {
         let mut postponed = Vec::new();
-        while let Some(&Reverse((time, key))) =
-            self.timers.peek().filter(|first| first.0.0 <= self.now)
-        {
-            self.timers.pop();
-            let Some(connection) = self
-                .connections
-                .get_mut(key)
-                .filter(|it| it.watch.due == Some(time))
-            else {
-                continue;
-            };
-            if connection.is_over() && !is_dry && self.now < time + PATIENCE {
-                postponed.push(Reverse((time, key)));
+        while let Some(&(time, key)) = self.timers.first().filter(|first| first.0 <= self.now) {
+            self.timers.pop_first();
+            let connection = &mut self.connections[key];
+            if connection.is_over() && !is_dry && self.now < time + DRAIN_LIMIT {
+                postponed.push((time, key));
                 continue;
             }
             connection.watch.due = None;
@@ -55,75 +59,125 @@ impl Worker {
         self.timers.extend(postponed);
     }
 
-    fn review(&mut self, key: Key) {
-        let interval = self.domain.config.keepalive_interval.0;
-        let interval = interval.unwrap_or(Duration::from_secs(20)).max(FIRST_PAUSE);
-        let connection = &mut self.connections[key];
-        let has_heard = std::mem::take(&mut connection.watch.has_heard);
-        if has_heard {
-            connection.watch.silence = None;
+    pub fn enable_keepalive(&mut self, key: Key) -> Option<()> {
+        let connection = self.connections.get_mut(key).filter(|it| !it.is_over())?;
+        if !std::mem::replace(&mut connection.has_keepalive, true) {
+            self.schedule(key, self.interval(true).min(LONGEST_PAUSE));
         }
+        Some(())
+    }
+
+    /// How long a link may be idle before its peer is checked.
+    fn interval(&self, has_keepalive: bool) -> Duration {
+        let default = if has_keepalive {
+            INTERVAL
+        } else {
+            LONG_TIMEOUT
+        };
+        let set = self.domain.config.keepalive_interval.0;
+        set.unwrap_or(default).max(FIRST_PAUSE)
+    }
+
+    fn review(&mut self, key: Key) {
+        let connection = &mut self.connections[key];
+        let watch = &mut connection.watch;
+        let has_heard = std::mem::take(&mut watch.has_heard);
+        if has_heard {
+            (watch.heard_at, watch.silence) = (Some(self.now), None);
+        }
+        // Nothing is lost if an RMA QP cannot be connected: its link takes over.
+        let is_link = matches!(connection.role, Role::Link(_));
+        let is_patient = is_link && !connection.has_keepalive;
+        let default = if is_patient { LONG_TIMEOUT } else { TIMEOUT };
+        let timeout = self.domain.config.ud_timeout.0.unwrap_or(default);
         match connection.stage {
             Stage::Gone => {}
             Stage::Ending(error) => self.finish(key, error),
             Stage::Calling | Stage::Answering => {
                 let greeting = connection.greeting.clone();
-                self.ask(key, greeting, Error::Unreachable);
-            }
-            Stage::Up if !matches!(connection.role, Role::Link(_)) => {}
-            Stage::Up => {
-                let Some(queue) = &mut connection.queue else {
-                    return self.review_stream(key, has_heard, interval);
-                };
-                let station = &mut self.stations[connection.station];
-                match (!has_heard).then(|| queue.probe(station)) {
-                    Some(Err(error)) => self.on_refused_request(key, &error),
-                    _ => self.schedule(key, interval),
+                if !self.retry(key, greeting, timeout) {
+                    self.time_out(key, Error::Unreachable, timeout);
                 }
             }
+            Stage::Up if !is_link => {}
+            Stage::Up if connection.queue.is_none() => self.review_ud(key, has_heard, timeout),
+            Stage::Up if is_patient => self.review_rc(key, has_heard, timeout),
+            Stage::Up => self.review_rc_with_keepalive(key, has_heard),
         }
     }
 
-    fn review_stream(&mut self, key: Key, has_heard: bool, interval: Duration) {
+    fn review_ud(&mut self, key: Key, has_heard: bool, timeout: Duration) {
+        let interval = self.interval(self.connections[key].has_keepalive);
         let connection = &mut self.connections[key];
         let before = connection.watch.progress;
         let Some(stream) = connection.stream() else {
             return;
         };
         let (is_waiting, progress) = (stream.is_waiting(), stream.progress());
-        if !has_heard || is_waiting && progress == before {
-            stream.ask();
-            return self.ask(key, Body::Ping, Error::EndpointTimeout);
+        if has_heard && (!is_waiting || progress != before) {
+            (connection.watch.progress, connection.watch.stalls) = (progress, 0);
+            return self.schedule(key, if is_waiting { FIRST_PAUSE } else { interval });
         }
-        (connection.watch.progress, connection.watch.stalls) = (progress, 0);
-        self.schedule(key, if is_waiting { FIRST_PAUSE } else { interval });
+        stream.ask();
+        if !self.retry(key, Body::Ping, timeout) {
+            self.time_out(key, Error::EndpointTimeout, timeout);
+        }
     }
 
-    /// Asks once more, or gives the peer up with `error`.
-    fn ask(&mut self, key: Key, question: Body, error: Error) {
-        let timeout = self
-            .domain
-            .config
-            .ud_timeout
-            .0
-            .unwrap_or(Duration::from_secs(30));
-        let connection = &mut self.connections[key];
-        let watch = &mut connection.watch;
-        let (since, questions) = watch.silence.get_or_insert((self.now, 0));
-        if *questions >= LEAST_QUESTIONS && self.now - *since >= timeout {
-            let (port, peer) = (
-                &self.stations[connection.station].port.name,
-                ip_of(connection.place.gid),
-            );
-            tracing::info!("{peer} has not answered {port} within UCX_UD_TIMEOUT, {timeout:?}");
-            return self.hang_up(key, error);
+    /// A probe during an outage could break the QP, so pings come first. The probe then tells a
+    /// dead peer from a stopped one, whose HCA still answers.
+    fn review_rc(&mut self, key: Key, has_heard: bool, timeout: Duration) {
+        if !has_heard {
+            if self.retry(key, Body::Ping, timeout) {
+                return;
+            }
+            self.probe(key);
         }
-        *questions = questions.saturating_add(1);
-        let pause = (FIRST_PAUSE * (1 << watch.stalls))
-            .min(LONGEST_PAUSE)
-            .min(timeout / LEAST_QUESTIONS);
+        self.connections[key].watch.stalls = 0;
+        self.schedule(key, self.interval(false));
+    }
+
+    fn review_rc_with_keepalive(&mut self, key: Key, has_heard: bool) {
+        let interval = self.interval(true);
+        let connection = &mut self.connections[key];
+        let has_long_timeout = connection.has_long_timeout;
+        let is_recent = |time| self.now - time < interval;
+        let is_idle = connection.sent() == connection.acked();
+        if has_heard || is_idle && connection.watch.heard_at.is_some_and(is_recent) {
+            connection.watch.stalls = 0;
+        } else {
+            self.probe(key);
+            if has_long_timeout && !self.retry(key, Body::Ping, LATE_KEEPALIVE_TIMEOUT) {
+                return self.time_out(key, Error::EndpointTimeout, LATE_KEEPALIVE_TIMEOUT);
+            }
+        }
+        self.schedule(key, interval.min(LONGEST_PAUSE));
+    }
+
+    /// Sends `message` once more, unless the peer has been silent for `timeout`.
+    fn retry(&mut self, key: Key, message: Body, timeout: Duration) -> bool {
+        let watch = &mut self.connections[key].watch;
+        let (since, retries) = watch.silence.get_or_insert((self.now, 0));
+        let silence = self.now - *since;
+        if *retries >= MIN_RETRIES && silence >= timeout {
+            return false;
+        }
+        *retries = retries.saturating_add(1);
+        let pause = (FIRST_PAUSE * (1 << watch.stalls)).min(LONGEST_PAUSE);
         watch.stalls = (watch.stalls + 1).min(8);
-        self.tell(key, question);
-        self.schedule(key, pause.max(FIRST_PAUSE));
+        let is_long = silence >= TIMEOUT && silence < timeout;
+        if is_long && !std::mem::replace(&mut self.has_warned_of_silence, true) {
+            let peer = self.describe(key);
+            tracing::warn!(
+                "{peer} has not answered for {TIMEOUT:?}; UCX_UD_TIMEOUT limits the wait"
+            );
+        }
+        self.tell(key, message);
+        self.schedule(key, pause.min(timeout / MIN_RETRIES).max(FIRST_PAUSE));
+        true
+    }
+
+    fn time_out(&mut self, key: Key, error: Error, timeout: Duration) {
+        self.fail(key, error, format!("no answer for {timeout:?}"));
     }
 }

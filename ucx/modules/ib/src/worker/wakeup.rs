@@ -46,8 +46,9 @@ impl Worker {
             .stations
             .iter()
             .all(|station| station.completions.arm().is_ok());
+        let has_news = std::mem::take(&mut self.has_news);
         // Completions from before that announce nothing.
-        self.work(true) == 0 && is_armed && self.arrivals.is_empty()
+        self.work(true) == 0 && is_armed && !has_news && self.arrivals.is_empty()
     }
 
     pub(super) fn wake_for_arrivals(&self) {
