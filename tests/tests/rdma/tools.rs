@@ -5,6 +5,7 @@ use std::process::Command;
 
 use ucx_tests::{Conformance, Finished, Run, prefix, skip, target_command};
 
+use crate::conformance::suite;
 use crate::guest::{Guest, words_of};
 
 fn ucx_info(argument: &str, settings: &[(&str, &str)]) -> Command {
@@ -57,7 +58,7 @@ fn a_host_without_rdma_hears_of_it_only_on_request() {
 #[test]
 fn ports_are_listed_with_a_routable_address() {
     let Some(guest) = Guest::get() else { return };
-    let settings = [("UCX_IB_ROCE_SUBNETS", "198.51.100.0/24")];
+    let settings = [("UCX_RC_MLX5_ROCE_SUBNETS", "198.51.100.0/24")];
     let listed = guest.run(&ucx_info("-d", &settings), 120).success();
     assert_says(
         &listed,
@@ -95,6 +96,18 @@ fn a_port_that_the_settings_rule_out_is_explained() {
     let refused = guest.run(&job("rc_verbs", &settings), 120);
     assert!(!refused.succeeded(), "{refused}");
     assert_says(&refused, &["rxe0:1 is unusable", "UCX_IB_GID_INDEX=77"]);
+}
+
+#[test]
+fn without_the_registration_cache_no_memory_call_is_hooked() {
+    let Some(guest) = Guest::get() else { return };
+    for (is_enabled, is_hooked) in [("y", true), ("n", false)] {
+        let mut job = suite("rc_verbs", "probe.a_peek_leaves_the_message");
+        job.envs([("UCX_RNDV_THRESH", "0"), ("UCX_RCACHE_ENABLE", is_enabled)]);
+        let finished = guest.run(job.env("UCX_LOG_LEVEL", "info"), 240).success();
+        let has_hooks = finished.stderr.contains("memory hooks are installed");
+        assert_eq!(has_hooks, is_hooked, "{finished}");
+    }
 }
 
 #[test]
