@@ -98,13 +98,16 @@ impl Component {
         Devices::discover(&self.narrow(config, device)?)
     }
 
-    /// The caller names what it wants, so `UCX_TLS` and the device lists do not apply.
+    /// The caller names what it wants, so the settings that choose transports do not apply.
     fn narrow(&self, config: &Config, devices: &str) -> Result<Config> {
         let transports = match self.reach {
             Reach::Kernel => "sm",
             _ => self.name,
         };
         let mut config = config.clone();
+        if self.reach == Reach::Kernel {
+            config.modules = Config::default().modules;
+        }
         config
             .modify("TLS", transports)
             .and_then(|()| config.modify("NET_DEVICES", devices))
