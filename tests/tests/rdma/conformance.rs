@@ -13,7 +13,7 @@ pub const IMPATIENT: [(&str, &str); 3] = [
     ("UCX_UD_TIMEOUT", "10s"),
 ];
 
-/// With a crowd on one emulated processor, a live rank may not answer in the usual time.
+/// With a crowd on one emulated CPU, a live rank may not answer in the usual time.
 const PATIENT: [(&str, &str); 2] = [
     ("UCX_UD_TIMEOUT", "600s"),
     ("UCXRS_TEST_CASE_SECONDS", "600"),
@@ -67,7 +67,7 @@ fn check(transport: &str, settings: &[(&str, &str)], [quick, rest]: [&str; 2]) {
         return;
     };
     if transport == "rc_verbs" && cases.contains("one_sided") {
-        // An adapter's put counts only as sent, and its get only as received.
+        // An HCA's put counts only as sent, and its get only as received.
         let traffic = Traffic::over(transport, &outcome.finished.stderr);
         let moved = traffic.sent + traffic.single_copy;
         assert!(
@@ -128,9 +128,9 @@ fn slow_load_over_ud() {
     check("ud_verbs", &PATIENT, ["load"; 2]);
 }
 
-/// The guest has one processor, so its device's atomics are as good as coherent.
+/// The guest has one CPU, so its device's atomics are as good as coherent.
 #[test]
-fn the_adapter_serves_puts_gets_and_atomics() {
+fn the_hca_serves_puts_gets_and_atomics() {
     let cases = "atomics.atomics_agree_with_arithmetic protection.the_key_of_an_unmapped_region";
     let mut command = suite("rc_verbs", cases);
     if let Some(outcome) = run(command.env("UCX_IB_ATOMICS", "y")) {
@@ -166,7 +166,7 @@ fn a_message_above_the_devices_limit_is_read_in_pieces() {
 }
 
 #[test]
-fn a_link_of_datagrams_reads_over_two_ports() {
+fn a_ud_link_reads_over_two_ports() {
     let mut command = suite("ud_verbs", "sizes.nine_mebibytes");
     command.envs([
         ("UCX_TLS", "ib"),

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::conformance::{IMPATIENT, across_the_cable, run};
-use crate::meetings::cable_cases;
+use crate::rdmacm::cable_cases;
 
 /// Runs a case over `rc` and then `ud`, and returns the logs.
 fn on_both(case: &str, settings: &[(&str, &str)], place: fn(Command) -> Command) -> Vec<String> {

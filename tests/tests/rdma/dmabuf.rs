@@ -1,4 +1,4 @@
-//! GPU memory that the adapter reads and writes. The GPU is the fake one, and since Soft-RoCE has
+//! GPU memory that the HCA reads and writes. The GPU is the fake one, and since Soft-RoCE has
 //! no dma-buf, `tests/gpu/dmabuf` stands in for that.
 
 use std::path::PathBuf;
@@ -71,7 +71,7 @@ fn run(way: &str, pair: &str, cases: &str) -> Option<Carried> {
 }
 
 #[test]
-fn the_adapter_moves_the_data_from_gpu_to_gpu() {
+fn the_hca_moves_the_data_from_gpu_to_gpu() {
     let cases = format!("{TURNS} direct.a_registration_lasts_as_long_as_its_allocation");
     for way in ["cuda", "rocm"] {
         let Some(it) = run(way, "device,device", &cases) else {
@@ -82,7 +82,7 @@ fn the_adapter_moves_the_data_from_gpu_to_gpu() {
 }
 
 #[test]
-fn only_the_longer_of_two_truncated_reads_is_the_adapters() {
+fn only_the_longer_of_two_truncated_reads_is_the_hcas() {
     if let Some(it) = run(
         "cuda",
         "device,device",

@@ -44,7 +44,7 @@ impl Guest {
         )?;
         // The guest remembers what it has seen of a folder, so the programs have to be there first.
         Conformance::get();
-        crate::meetings::cable_cases();
+        crate::rdmacm::cable_cases();
         let state = scratch("guest");
         fs::remove_dir_all(&state)
             .and_then(|()| fs::create_dir(&state))

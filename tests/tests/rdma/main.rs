@@ -5,7 +5,7 @@ mod conformance;
 mod delivery;
 mod dmabuf;
 mod guest;
-mod meetings;
 mod mpi;
+mod rdmacm;
 mod tools;
 mod transferbench;

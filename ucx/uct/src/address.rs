@@ -5,7 +5,7 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use ucx_module::transport::Card;
+use ucx_module::transport::IfaceAddress;
 
 use crate::WIRE_VERSION;
 pub(crate) use crate::packed::pop;
@@ -87,7 +87,7 @@ pub struct Address {
     pub(crate) wire_version: u8,
     pub(crate) shm: bool,
     pub(crate) tcp: Vec<SocketAddr>,
-    pub(crate) rdma: Option<Box<Card>>,
+    pub(crate) rdma: Option<Box<IfaceAddress>>,
 }
 
 /// Why bytes were refused as an address.
@@ -187,8 +187,8 @@ impl Address {
             }
             out.extend(address.port().to_le_bytes());
         }
-        if let Some(card) = &self.rdma {
-            out.extend([SECTION_RDMA, card.len].iter().chain(card.bytes()));
+        if let Some(iface) = &self.rdma {
+            out.extend([SECTION_RDMA, iface.len].iter().chain(iface.bytes()));
         }
         packed::seal(&mut out, Self::PREFIX_LEN - LENGTH_LEN);
         out
@@ -242,7 +242,7 @@ impl Address {
                 SECTION_TCP4 => IpAddr::from(pop::<4>(&mut body)?),
                 SECTION_TCP6 => IpAddr::from(pop::<16>(&mut body)?),
                 SECTION_RDMA => {
-                    address.rdma = Some(Box::new(Card::new(body)));
+                    address.rdma = Some(Box::new(IfaceAddress::new(body)));
                     continue;
                 }
                 // Any other section is a transport that this release lacks.
@@ -302,7 +302,7 @@ mod tests {
     #[test]
     fn packing_loses_nothing() {
         let with_rdma = Address {
-            rdma: Some(Box::new(Card::new(b"opaque"))),
+            rdma: Some(Box::new(IfaceAddress::new(b"opaque"))),
             ..Address::sample()
         };
         for address in [

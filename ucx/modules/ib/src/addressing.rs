@@ -8,7 +8,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ucx_ucs::config::Config;
 
-use crate::wire::Place;
+use crate::wire::PortAddress;
 
 /// The bit of a partition key that makes a port a full member.
 const FULL_MEMBER: u16 = 0x8000;
@@ -93,7 +93,7 @@ pub fn choose_gid(table: &[Gid], config: &Config) -> Result<Gid, String> {
 
 /// The index and the key of the partition that is `wanted`, or else of the first. Full membership
 /// is preferred.
-pub fn choose_partition(table: &[u16], wanted: Option<u16>) -> Result<(u16, u16), String> {
+pub fn choose_pkey(table: &[u16], wanted: Option<u16>) -> Result<(u16, u16), String> {
     let number = |key: u16| key & !FULL_MEMBER;
     let is_allowed =
         |key| number(key) != 0 && wanted.is_none_or(|wanted| number(wanted) == number(key));
@@ -108,10 +108,11 @@ pub fn choose_partition(table: &[u16], wanted: Option<u16>) -> Result<(u16, u16)
 }
 
 /// Whether packets can pass between two ports, as far as their addresses tell.
-fn reaches(own: &Place, other: &Place, crosses_subnets: bool) -> bool {
-    let shares_partition = (own.partition ^ other.partition) & !FULL_MEMBER == 0
-        && (own.partition | other.partition) & FULL_MEMBER != 0;
-    let scope = |place: &Place| (ip_of(place.gid).is_ipv4(), is_link_local(place.gid));
+fn reaches(own: &PortAddress, other: &PortAddress, crosses_subnets: bool) -> bool {
+    let shares_partition =
+        (own.pkey ^ other.pkey) & !FULL_MEMBER == 0 && (own.pkey | other.pkey) & FULL_MEMBER != 0;
+    let scope =
+        |port_addr: &PortAddress| (ip_of(port_addr.gid).is_ipv4(), is_link_local(port_addr.gid));
     own.layer == other.layer
         && shares_partition
         && match own.layer {
@@ -122,10 +123,14 @@ fn reaches(own: &Place, other: &Place, crosses_subnets: bool) -> bool {
 }
 
 /// Pairs of an own port and a peer's, in which each port serves once. The best come first.
-pub fn pair_ports(own: &[Place], other: &[Place], crosses_subnets: bool) -> Vec<(usize, usize)> {
+pub fn pair_ports(
+    own: &[PortAddress],
+    other: &[PortAddress],
+    crosses_subnets: bool,
+) -> Vec<(usize, usize)> {
     // Addresses that start alike are probably on one subnet. Past the shortest usual prefix the
     // bits say nothing, and the order of the ports decides.
-    let likeness = |a: &Place, b: &Place| {
+    let likeness = |a: &PortAddress, b: &PortAddress| {
         let alike = (u128::from_be_bytes(a.gid) ^ u128::from_be_bytes(b.gid)).leading_zeros();
         alike.min(if ip_of(a.gid).is_ipv4() { 96 + 24 } else { 64 })
     };
@@ -134,18 +139,18 @@ pub fn pair_ports(own: &[Place], other: &[Place], crosses_subnets: bool) -> Vec<
         .filter(|&(a, b)| reaches(&own[a], &other[b], crosses_subnets))
         .collect();
     candidates.sort_by_key(|&(a, b)| (Reverse(likeness(&own[a], &other[b])), a != b, a));
-    let mut pairs = Vec::<(usize, usize)>::new();
+    let mut port_pairs = Vec::<(usize, usize)>::new();
     for (a, b) in candidates {
-        if pairs.iter().all(|pair| pair.0 != a && pair.1 != b) {
-            pairs.push((a, b));
+        if port_pairs.iter().all(|ports| ports.0 != a && ports.1 != b) {
+            port_pairs.push((a, b));
         }
     }
-    pairs
+    port_pairs
 }
 
 /// The megabytes a second of a port, from the codes of its width and of its lanes' speed.
 pub fn bandwidth(width: u8, speed: u8) -> u32 {
-    let lanes = match width {
+    let width = match width {
         2 => 4,
         4 => 8,
         8 => 12,
@@ -154,7 +159,7 @@ pub fn bandwidth(width: u8, speed: u8) -> u32 {
     };
     // SDR, DDR, QDR, FDR10, FDR, EDR, HDR and NDR, after their encoding.
     let speeds = [250, 500, 1000, 1250, 1705, 3125, 6250, 12_500];
-    lanes * speeds[speed.max(1).ilog2() as usize]
+    width * speeds[speed.max(1).ilog2() as usize]
 }
 
 #[cfg(test)]
@@ -190,7 +195,7 @@ mod tests {
         assert_eq!(chosen(&table, &[]), Ok(5));
         assert_eq!(chosen(&table[..2], &[]), Ok(1));
         assert_eq!(chosen(&table, &[("IB_GID_INDEX", "4")]), Ok(4));
-        let subnets = |list| chosen(&table, &[("IB_ROCE_SUBNETS", list)]);
+        let subnets = |mark_pending| chosen(&table, &[("IB_ROCE_SUBNETS", mark_pending)]);
         assert_eq!(subnets("^192.0.2.0/24"), Ok(3));
         assert!(subnets("10.0.0.0/8").unwrap_err().contains("ROCE_SUBNETS"));
         let missing = chosen(&table, &[("IB_GID_INDEX", "6")]);
@@ -207,35 +212,35 @@ mod tests {
     #[test]
     fn a_full_membership_is_preferred() {
         let table = [0x7fff, 0, 0x0001, 0x8002, 0x8001];
-        assert_eq!(choose_partition(&table, None), Ok((3, 0x8002)));
-        assert_eq!(choose_partition(&table, Some(1)), Ok((4, 0x8001)));
-        assert_eq!(choose_partition(&table, Some(0xffff)), Ok((0, 0x7fff)));
-        assert!(choose_partition(&table, Some(3)).is_err());
+        assert_eq!(choose_pkey(&table, None), Ok((3, 0x8002)));
+        assert_eq!(choose_pkey(&table, Some(1)), Ok((4, 0x8001)));
+        assert_eq!(choose_pkey(&table, Some(0xffff)), Ok((0, 0x7fff)));
+        assert!(choose_pkey(&table, Some(3)).is_err());
     }
 
-    fn places(layer: Layer, partition: u16, ips: &[&str]) -> Vec<Place> {
-        let place = |ip: &&str| Place {
+    fn ports(layer: Layer, pkey: u16, ips: &[&str]) -> Vec<PortAddress> {
+        let port_addr = |ip: &&str| PortAddress {
             layer,
-            partition,
+            pkey,
             gid: bytes(ip),
-            ..Place::default()
+            ..PortAddress::default()
         };
-        ips.iter().map(place).collect()
+        ips.iter().map(port_addr).collect()
     }
 
     #[test]
     fn ports_pair_up_by_subnet_and_then_by_order() {
-        let roce = |ips: &[&str]| places(Layer::RoceV2, 0xffff, ips);
+        let roce = |ips: &[&str]| ports(Layer::RoceV2, 0xffff, ips);
         let own = roce(&["10.0.1.1", "10.0.2.1"]);
-        let pairs = |ips| pair_ports(&own, &roce(ips), false);
-        assert_eq!(pairs(&["10.0.2.9", "10.0.1.9"]), [(0, 1), (1, 0)]);
-        assert_eq!(pairs(&["172.16.0.1", "172.16.1.1"]), [(0, 0), (1, 1)]);
-        assert_eq!(pairs(&["2001:db8::1", "10.0.2.9"]), [(1, 1)]);
+        let port_pairs = |ips| pair_ports(&own, &roce(ips), false);
+        assert_eq!(port_pairs(&["10.0.2.9", "10.0.1.9"]), [(0, 1), (1, 0)]);
+        assert_eq!(port_pairs(&["172.16.0.1", "172.16.1.1"]), [(0, 0), (1, 1)]);
+        assert_eq!(port_pairs(&["2001:db8::1", "10.0.2.9"]), [(1, 1)]);
     }
 
     #[test]
     fn other_layers_subnets_and_partitions_are_out_of_reach() {
-        let ib = |partition, gid| places(Layer::InfiniBand, partition, &[gid]);
+        let ib = |pkey, gid| ports(Layer::InfiniBand, pkey, &[gid]);
         let limited = ib(0x0001, "fe80::1");
         let is_reached = |other: Vec<_>, global| !pair_ports(&limited, &other, global).is_empty();
         assert!(is_reached(ib(0x8001, "fe80::2"), false));
@@ -244,7 +249,7 @@ mod tests {
         assert!(!is_reached(ib(0x8001, "fec0::2"), false));
         assert!(is_reached(ib(0x8001, "fec0::2"), true));
         assert!(!is_reached(
-            places(Layer::RoceV1, 0x8001, &["fe80::2"]),
+            ports(Layer::RoceV1, 0x8001, &["fe80::2"]),
             true
         ));
     }

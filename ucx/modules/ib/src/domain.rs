@@ -14,7 +14,7 @@ use ucx_ucs::topology::{Topology, allowed_cpus};
 use ucx_ucs::{Error, Result};
 
 use crate::addressing::ip_of;
-use crate::verbs::{Buffers, Device, Port, Registration, memlock_limit};
+use crate::verbs::{Buffers, Device, Mr, Port, memlock_limit};
 use crate::worker::Depths;
 
 /// A port that the settings allow.
@@ -38,7 +38,7 @@ pub struct Domain {
 
 /// Memory that is registered with every port of a domain.
 pub struct Region {
-    pub registrations: Vec<Registration>,
+    pub mrs: Vec<Mr>,
     pub rights: Rights,
     process: ProcessId,
 }
@@ -104,32 +104,32 @@ impl Domain {
         let wants_atomics = rights & table::REMOTE_ATOMIC != 0;
         let register = |port: &Arc<Port>| {
             let access = self.access(rights);
-            Registration::new(port, address, len, access).or_else(|error| {
+            Mr::new(port, address, len, access).or_else(|error| {
                 let on_demand = access | sys::IBV_ACCESS_ON_DEMAND;
                 match port.device.pages_on_demand && !wants_atomics {
-                    true => Registration::new(port, address, len, on_demand).map_err(|_| error),
+                    true => Mr::new(port, address, len, on_demand).map_err(|_| error),
                     false => Err(error),
                 }
             })
         };
-        let registrations: io::Result<_> = self.ports.iter().map(register).collect();
+        let mrs: io::Result<_> = self.ports.iter().map(register).collect();
         Ok(Region {
-            registrations: registrations.map_err(|error| self.complain(len, &error))?,
+            mrs: mrs.map_err(|error| self.log_failure(len, &error))?,
             rights,
             process: self.process,
         })
     }
 
-    /// Many adapters and kernels cannot, which is worth no warning.
+    /// Many HCAs and kernels cannot, which is worth no warning.
     pub fn register_dmabuf(&self, pages: &DmaBuf, rights: Rights) -> Result<Region> {
         if self.is_inherited() {
             return Err(Error::Unsupported);
         }
         let rights = rights & !table::REMOTE_ATOMIC;
-        let register = |port| Registration::of_dmabuf(port, pages, self.access(rights));
-        let registrations: io::Result<_> = self.ports.iter().map(register).collect();
+        let register = |port| Mr::of_dmabuf(port, pages, self.access(rights));
+        let mrs: io::Result<_> = self.ports.iter().map(register).collect();
         Ok(Region {
-            registrations: registrations.map_err(|error| {
+            mrs: mrs.map_err(|error| {
                 tracing::debug!("{} bytes of a GPU go through the host: {error}", pages.len);
                 Error::Unsupported
             })?,
@@ -138,7 +138,7 @@ impl Domain {
         })
     }
 
-    /// Most devices' operations are not atomic with the processor's, which serves other peers.
+    /// Most devices' operations are not atomic with the CPU's, which serves other peers.
     fn trusts_atomics(&self, port: &Port) -> bool {
         match self.config.ib_atomics.0 {
             None => port.device.limits.atomic_cap == sys::IBV_ATOMIC_GLOB,
@@ -167,7 +167,7 @@ impl Domain {
     }
 
     /// The data is copied instead, so only a limit is worth a warning, and only once.
-    fn complain(&self, len: usize, error: &io::Error) -> Error {
+    fn log_failure(&self, len: usize, error: &io::Error) -> Error {
         if error.kind() == io::ErrorKind::OutOfMemory && !self.has_warned.swap(true, Relaxed) {
             tracing::warn!("{len} bytes go without RDMA, by copy: {error}");
         } else {
@@ -180,7 +180,7 @@ impl Domain {
 impl Drop for Region {
     fn drop(&mut self) {
         if !self.process.is_current() {
-            std::mem::forget(std::mem::take(&mut self.registrations));
+            std::mem::forget(std::mem::take(&mut self.mrs));
         }
     }
 }
@@ -224,12 +224,10 @@ fn allowed_ports(config: &Config) -> io::Result<Vec<Named>> {
 }
 
 fn modes_of(port: &Port, config: &Config) -> Modes {
-    let can_connect = port.device.limits.max_srq > 0 && port.place.read_depth > 0;
+    let can_connect = port.device.limits.max_srq > 0 && port.port_addr.max_rd_atomic > 0;
     let mode = |mode, is_there: bool| if is_there { mode } else { 0 };
-    mode(
-        table::CONNECTED,
-        can_connect && config.tls.allows("rc_verbs"),
-    ) | mode(table::DATAGRAM, config.tls.allows("ud_verbs"))
+    mode(table::RC, can_connect && config.tls.allows("rc_verbs"))
+        | mode(table::UD, config.tls.allows("ud_verbs"))
 }
 
 /// Sorts the best first: the fastest, and of those the nearest to this thread's memory. Ports that
@@ -276,16 +274,16 @@ fn try_pinning(port: &Arc<Port>, config: &Config) -> io::Result<()> {
 }
 
 fn describe(port: &Port) -> String {
-    let place = &port.place;
+    let port_addr = &port.port_addr;
     let mut text = format!(
         "{}, GID {} at index {}, MTU {}",
-        place.layer,
-        ip_of(place.gid),
+        port_addr.layer,
+        ip_of(port_addr.gid),
         port.gid_index,
-        place.mtu
+        port_addr.mtu
     );
-    if place.lid != 0 {
-        text += &format!(", LID {}, partition {:#x}", place.lid, place.partition);
+    if port_addr.lid != 0 {
+        text += &format!(", LID {}, partition {:#x}", port_addr.lid, port_addr.pkey);
     }
     if port.device.pages_on_demand {
         text += ", paging on demand";

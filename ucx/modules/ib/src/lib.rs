@@ -5,11 +5,11 @@
 
 pub mod addressing;
 pub mod pending;
-pub mod reliable;
+pub mod ud_window;
 pub mod wire;
 
 #[cfg(feature = "ib")]
-mod deputy;
+mod async_thread;
 #[cfg(feature = "ib")]
 mod domain;
 #[cfg(feature = "ib")]

@@ -9,14 +9,14 @@ use std::sync::{Arc, Mutex};
 use slotmap::{Key as _, KeyData};
 use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{
-    Card, Event, Handle, Identity, PortFacts, Registered, Rights, Route, Transfer,
+    Event, Handle, Identity, IfaceAddress, PortFacts, Registered, Rights, Route, Transfer,
 };
 use ucx_module::{Callback, Head, Settings, Status, Transport, Writer};
 use ucx_ucs::Error;
 use ucx_ucs::config::Config;
 use ucx_ucs::status::{status, status_of};
 
-use crate::deputy::{Deputy, Shared, lock};
+use crate::async_thread::{AsyncThread, Shared, lock};
 use crate::domain::{Domain, Region};
 use crate::wire::{self, Wire};
 use crate::worker::{Key, Worker};
@@ -150,17 +150,17 @@ unsafe extern "C" fn register_dmabuf(
 }
 
 fn hand_over(region: Region, registered: &mut Registered) {
-    for (port, registration) in region.registrations.iter().enumerate() {
-        registered.local[port] = registration.local_key;
-        registered.remote[port] = registration.remote_key;
+    for (port, mr) in region.mrs.iter().enumerate() {
+        registered.local[port] = mr.lkey;
+        registered.remote[port] = mr.rkey;
     }
     (registered.rights, registered.handle) = (region.rights, handle_of(region));
 }
 
-unsafe extern "C" fn deregister(registration: Handle) {
+unsafe extern "C" fn deregister(mr: Handle) {
     status(|| {
         // SAFETY: `register` made it, and the core uses it no more.
-        drop(unsafe { Box::from_raw(registration.cast::<Region>()) });
+        drop(unsafe { Box::from_raw(mr.cast::<Region>()) });
         Ok(())
     });
 }
@@ -170,7 +170,7 @@ unsafe extern "C" fn open_worker(
     identity: &Identity,
     can_sleep: bool,
     worker: &mut Handle,
-    card: &mut Card,
+    address: &mut IfaceAddress,
     descriptor: &mut c_int,
 ) -> Status {
     status(|| {
@@ -180,9 +180,12 @@ unsafe extern "C" fn open_worker(
             return Err(warn(io::Error::other("the context was made before a fork")));
         }
         let opened = Worker::open(&domain, *identity, can_sleep).map_err(warn)?;
-        (*card, *descriptor) = (Card::new(&opened.card().pack()), opened.descriptor());
+        (*address, *descriptor) = (
+            IfaceAddress::new(&opened.address().pack()),
+            opened.descriptor(),
+        );
         let shared = Arc::new(Mutex::new(opened));
-        Deputy::current().add(&shared).map_err(warn)?;
+        AsyncThread::current().add(&shared).map_err(warn)?;
         *worker = handle_of(OpenWorker {
             worker: shared,
             domain,
@@ -198,15 +201,21 @@ unsafe extern "C" fn close_worker(worker: Handle) {
         if open.domain.is_inherited() {
             std::mem::forget(open);
         } else {
-            Deputy::current().remove(&open.worker);
-            lock(&open.worker).wind_down();
+            AsyncThread::current().remove(&open.worker);
+            lock(&open.worker).drain_and_disconnect();
         }
         Ok(())
     });
 }
 
-unsafe extern "C" fn route(worker: Handle, peer: &Card) -> Route {
-    let find = |worker: &mut Worker| Some(worker.route(&wire::Card::take(&mut peer.bytes())?)?.0);
+unsafe extern "C" fn route(worker: Handle, peer: &IfaceAddress) -> Route {
+    let find = |worker: &mut Worker| {
+        Some(
+            worker
+                .route(&wire::IfaceAddress::take(&mut peer.bytes())?)?
+                .0,
+        )
+    };
     // SAFETY: the core passes an open worker.
     unsafe { with_worker(worker, find) }.unwrap_or_default()
 }
@@ -214,16 +223,16 @@ unsafe extern "C" fn route(worker: Handle, peer: &Card) -> Route {
 unsafe extern "C" fn connect(
     worker: Handle,
     peer: &Identity,
-    card: &Card,
+    address: &IfaceAddress,
     link: &mut u64,
     route: &mut Route,
 ) -> Status {
-    let call = |worker: &mut Worker| {
-        let card = wire::Card::take(&mut card.bytes())?;
-        Some(worker.connect(peer, card))
+    let connect = |worker: &mut Worker| {
+        let address = wire::IfaceAddress::take(&mut address.bytes())?;
+        Some(worker.connect(peer, address))
     };
     // SAFETY: the core passes an open worker.
-    let found = unsafe { with_worker(worker, call) }.unwrap_or(Err(Error::Unreachable));
+    let found = unsafe { with_worker(worker, connect) }.unwrap_or(Err(Error::Unreachable));
     status_of(found.map(|found| (*link, *route) = (found.0.data().as_ffi(), found.1)))
 }
 
@@ -251,7 +260,7 @@ unsafe extern "C" fn transfer(worker: Handle, link: u64, transfer: &Transfer) ->
 
 unsafe extern "C" fn abort(worker: Handle, link: u64) {
     // SAFETY: the core passes an open worker.
-    unsafe { with_worker(worker, |worker| worker.hang_up(key_of(link))) };
+    unsafe { with_worker(worker, |worker| worker.disconnect(key_of(link))) };
 }
 
 unsafe extern "C" fn confirm(worker: Handle, link: u64) -> u64 {

@@ -10,7 +10,7 @@ use crate::addressing::Layer;
 const VERSION: u8 = 1;
 
 /// A note fits the smallest datagram that InfiniBand allows.
-pub const MAX_NOTE: usize = 256;
+pub const MAX_WIREUP_MSG: usize = 256;
 
 /// Something with a packed form.
 pub trait Wire: Sized {
@@ -21,7 +21,7 @@ pub trait Wire: Sized {
 
     /// The packed form alone.
     fn pack(&self) -> Vec<u8> {
-        let mut out = Vec::with_capacity(MAX_NOTE);
+        let mut out = Vec::with_capacity(MAX_WIREUP_MSG);
         self.put(&mut out);
         out
     }
@@ -103,7 +103,7 @@ macro_rules! packed {
 
 packed! {
     /// A worker on one port.
-    struct Place {
+    struct PortAddress {
         /// What the port is connected to.
         layer: Layer,
         /// Its global address.
@@ -111,33 +111,33 @@ packed! {
         /// Its address within an InfiniBand subnet.
         lid: u16,
         /// Its partition, with the bit for full membership.
-        partition: u16,
+        pkey: u16,
         /// The longest packet's payload.
         mtu: u16,
-        /// How many reads and atomics it can have under way on one queue pair, in either role.
-        read_depth: u8,
-        /// The queue pair that takes the worker's notes.
-        control: u32,
+        /// How many reads and atomics it can have under way on one QP, in either role.
+        max_rd_atomic: u8,
+        /// The QP that takes the worker's notes.
+        wireup_qpn: u32,
     }
-    if |place: &Place| matches!(place.mtu, 256 | 512 | 1024 | 2048 | 4096)
+    if |port_addr: &PortAddress| matches!(port_addr.mtu, 256 | 512 | 1024 | 2048 | 4096)
 }
 
 packed! {
     /// One side's part of a connection.
-    struct Terms {
-        /// Whether `queue_pair` is a reliable one, for this connection alone.
-        is_reliable: bool,
+    struct QpParams {
+        /// Whether `qpn` is a reliable one, for this connection alone.
+        is_rc: bool,
         /// Where the data goes.
-        queue_pair: u32,
+        qpn: u32,
         /// How many messages or datagrams the other side may send that have not been taken.
         window: u16,
     }
-    if |terms: &Terms| terms.window >= 2
+    if |params: &QpParams| params.window >= 2
 }
 
 packed! {
     /// How far a receiver has come. Both counts wrap.
-    struct Report {
+    struct Ack {
         /// The number of datagrams that have arrived in order. Over RC, the credits owed.
         arrived: u32,
         /// The sender may start a message until it has sent this many.
@@ -147,45 +147,45 @@ packed! {
 
 /// The module's part of a worker's address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Card {
+pub struct IfaceAddress {
     /// Whether the worker uses `rc_verbs`.
     pub has_rc: bool,
     /// Whether it uses `ud_verbs`.
     pub has_ud: bool,
     /// Its ports, in the order of the keys of its memory.
-    pub places: Vec<Place>,
+    pub ports: Vec<PortAddress>,
 }
 
-impl Wire for Card {
+impl Wire for IfaceAddress {
     fn put(&self, out: &mut Vec<u8>) {
-        let count = self.places.len() as u8;
+        let count = self.ports.len() as u8;
         [VERSION, self.has_rc.into(), self.has_ud.into(), count].put(out);
-        self.places.iter().for_each(|place| place.put(out));
+        self.ports.iter().for_each(|port_addr| port_addr.put(out));
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         let [VERSION, has_rc, has_ud, count]: [u8; 4] = take(bytes)? else {
             return None;
         };
-        let places: Option<Vec<_>> = (0..count).map(|_| take(bytes)).collect();
+        let ports: Option<Vec<_>> = (0..count).map(|_| take(bytes)).collect();
         Some(Self {
             has_rc: has_rc != 0,
             has_ud: has_ud != 0,
-            places: places.filter(|places| places.len() <= MAX_PORTS)?,
+            ports: ports.filter(|ports| ports.len() <= MAX_PORTS)?,
         })
     }
 }
 
 /// A datagram about a connection. Any may be lost or repeated.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Note {
-    /// The receiver's token for the connection. A call for a link has 0, and one for a lane has
+pub struct WireupMsg {
+    /// The receiver's token for the connection. A call for a link has 0, and one for an RMA QP has
     /// that of its link.
     pub to: u64,
     /// The sender's token for it.
     pub from: u64,
     /// Where an answer goes.
-    pub place: Place,
+    pub port_addr: PortAddress,
     /// What it says.
     pub body: Body,
 }
@@ -194,49 +194,55 @@ pub struct Note {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {
     /// Asks for a link.
-    Call {
+    Connect {
         /// The calling worker.
-        caller: u64,
+        worker_id: u64,
         /// The secret from the callee's address.
         secret: u128,
         /// The caller's part.
-        terms: Terms,
-        /// The caller's ports, for lanes in the other direction.
-        card: Card,
+        params: QpParams,
+        /// The caller's ports, for RMA QPs in the other direction.
+        address: IfaceAddress,
     },
-    /// Asks for a lane of an existing link.
-    Lane(Terms),
+    /// Asks for an RMA QP of an existing link.
+    ConnectRma(QpParams),
     /// Grants either. A pong confirms it.
-    Answer(Terms),
+    Accept(QpParams),
     /// Asks for a pong, after the receiver has looked at what has arrived.
     Ping,
     /// The sender lives, and has come this far.
-    Pong(Report),
-    /// The connection is over, or unknown. The report lets the peer tell whether all has arrived.
-    Bye(Report),
+    Pong(Ack),
+    /// The connection is over, or unknown. The ACK lets the peer tell whether all has arrived.
+    Disconnect(Ack),
 }
 
-impl Wire for Note {
+impl Wire for WireupMsg {
     fn put(&self, out: &mut Vec<u8>) {
         VERSION.put(out);
         self.to.put(out);
         self.from.put(out);
-        self.place.put(out);
+        self.port_addr.put(out);
         let (kind, fields) = match &self.body {
-            Body::Call {
-                caller,
+            Body::Connect {
+                worker_id,
                 secret,
-                terms,
-                card,
+                params,
+                address,
             } => (
                 1,
-                [caller.pack(), secret.pack(), terms.pack(), card.pack()].concat(),
+                [
+                    worker_id.pack(),
+                    secret.pack(),
+                    params.pack(),
+                    address.pack(),
+                ]
+                .concat(),
             ),
-            Body::Lane(terms) => (2, terms.pack()),
-            Body::Answer(terms) => (3, terms.pack()),
+            Body::ConnectRma(params) => (2, params.pack()),
+            Body::Accept(params) => (3, params.pack()),
             Body::Ping => (4, Vec::new()),
-            Body::Pong(report) => (5, report.pack()),
-            Body::Bye(report) => (6, report.pack()),
+            Body::Pong(ack) => (5, ack.pack()),
+            Body::Disconnect(ack) => (6, ack.pack()),
         };
         out.push(kind);
         out.extend(fields);
@@ -244,25 +250,25 @@ impl Wire for Note {
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         u8::take(bytes).filter(|&version| version == VERSION)?;
-        let (to, from, place) = (take(bytes)?, take(bytes)?, take(bytes)?);
+        let (to, from, port_addr) = (take(bytes)?, take(bytes)?, take(bytes)?);
         let body = match u8::take(bytes)? {
-            1 => Body::Call {
-                caller: take(bytes)?,
+            1 => Body::Connect {
+                worker_id: take(bytes)?,
                 secret: take(bytes)?,
-                terms: take(bytes)?,
-                card: take(bytes)?,
+                params: take(bytes)?,
+                address: take(bytes)?,
             },
-            2 => Body::Lane(take(bytes)?),
-            3 => Body::Answer(take(bytes)?),
+            2 => Body::ConnectRma(take(bytes)?),
+            3 => Body::Accept(take(bytes)?),
             4 => Body::Ping,
             5 => Body::Pong(take(bytes)?),
-            6 => Body::Bye(take(bytes)?),
+            6 => Body::Disconnect(take(bytes)?),
             _ => return None,
         };
         Some(Self {
             to,
             from,
-            place,
+            port_addr,
             body,
         })
     }
@@ -270,35 +276,35 @@ impl Wire for Note {
 
 /// What precedes the data in a datagram of `ud_verbs`, after the receiver's token.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Header {
+pub struct UdHeader {
     /// The datagram's number, which wraps.
     pub number: u32,
     /// About the other direction.
-    pub report: Report,
+    pub ack: Ack,
     /// The kind of its message.
     pub kind: u8,
     /// Any of the constants below.
     pub flags: u8,
 }
 
-impl Header {
+impl UdHeader {
     /// The packed length, with the token.
     pub const LEN: usize = 22;
 
-    /// It has a number and data. Otherwise it is only a report.
+    /// It has a number and data. Otherwise it is only an ACK.
     pub const DATA: u8 = 1;
     /// It ends its message.
     pub const LAST: u8 = 2;
-    /// It asks for a report at once.
-    pub const ASK: u8 = 4;
-    /// Later datagrams than the report's have arrived, so that one is lost.
-    pub const GAP: u8 = 8;
+    /// It asks for an ACK at once.
+    pub const ACK_REQ: u8 = 4;
+    /// Later datagrams than the ACK's have arrived, so that one is lost.
+    pub const NAK: u8 = 8;
 
     /// The packed form.
     pub fn pack(self, token: u64) -> [u8; Self::LEN] {
         let mut out = [0; Self::LEN];
         out[..8].copy_from_slice(&token.to_le_bytes());
-        let words = [self.number, self.report.arrived, self.report.limit];
+        let words = [self.number, self.ack.arrived, self.ack.limit];
         out[8..20].copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
         (out[20], out[21]) = (self.kind, self.flags);
         out
@@ -309,7 +315,7 @@ impl Header {
         let token = take(bytes)?;
         let header = Self {
             number: take(bytes)?,
-            report: take(bytes)?,
+            ack: take(bytes)?,
             kind: take(bytes)?,
             flags: take(bytes)?,
         };
@@ -317,7 +323,7 @@ impl Header {
     }
 }
 
-/// The full count, at or above `floor`, that a wrapping one stands for. Nothing if it is below.
+/// The full count, at or above `floor`, that a wrapping one stands for. `None` if it is below.
 pub fn widen(count: u32, floor: u64) -> Option<u64> {
     let ahead = count.wrapping_sub(floor as u32) as i32;
     u64::try_from(ahead).ok().map(|ahead| floor + ahead)
@@ -327,20 +333,20 @@ pub fn widen(count: u32, floor: u64) -> Option<u64> {
 mod tests {
     use super::*;
 
-    fn card() -> Card {
-        let place = Place {
+    fn address() -> IfaceAddress {
+        let port_addr = PortAddress {
             layer: Layer::RoceV2,
             gid: *b"\0\0\0\0\0\0\0\0\0\0\xff\xff\xc0\0\x02\x01",
             lid: 0x0102,
-            partition: 0xffff,
+            pkey: 0xffff,
             mtu: 4096,
-            read_depth: 16,
-            control: 0x11,
+            max_rd_atomic: 16,
+            wireup_qpn: 0x11,
         };
-        Card {
+        IfaceAddress {
             has_rc: true,
             has_ud: false,
-            places: vec![place],
+            ports: vec![port_addr],
         }
     }
 
@@ -349,47 +355,47 @@ mod tests {
     fn the_stored_card_still_opens() {
         let stored = b"\x01\x01\0\x01\x02\0\0\0\0\0\0\0\0\0\0\xff\xff\xc0\0\x02\x01\
                        \x02\x01\xff\xff\0\x10\x10\x11\0\0\0";
-        assert_eq!(Card::take(&mut &stored[..]), Some(card()));
-        assert_eq!(card().pack(), stored);
+        assert_eq!(IfaceAddress::take(&mut &stored[..]), Some(address()));
+        assert_eq!(address().pack(), stored);
     }
 
     #[test]
     fn a_note_fits_a_datagram_and_is_refused_if_cut() {
-        let (mut card, report) = (card(), Report::default());
-        card.places.resize(MAX_PORTS, card.places[0]);
-        let terms = Terms {
-            is_reliable: true,
-            queue_pair: 7,
+        let (mut address, ack) = (address(), Ack::default());
+        address.ports.resize(MAX_PORTS, address.ports[0]);
+        let params = QpParams {
+            is_rc: true,
+            qpn: 7,
             window: 64,
         };
-        let place = card.places[0];
-        let call = Body::Call {
-            caller: 1,
+        let port_addr = address.ports[0];
+        let call = Body::Connect {
+            worker_id: 1,
             secret: u128::MAX,
-            terms,
-            card,
+            params,
+            address,
         };
-        let others = [Body::Lane(terms), Body::Answer(terms), Body::Ping];
-        let reports = [Body::Pong(report), Body::Bye(report)];
+        let others = [Body::ConnectRma(params), Body::Accept(params), Body::Ping];
+        let reports = [Body::Pong(ack), Body::Disconnect(ack)];
         for body in [call].into_iter().chain(others).chain(reports) {
-            let note = Note {
+            let msg = WireupMsg {
                 to: 2,
                 from: 3,
-                place,
+                port_addr,
                 body,
             };
-            let packed = note.pack();
-            assert!(packed.len() <= MAX_NOTE);
-            assert!((0..packed.len()).all(|len| Note::take(&mut &packed[..len]).is_none()));
-            assert_eq!(Note::take(&mut &packed[..]), Some(note));
+            let packed = msg.pack();
+            assert!(packed.len() <= MAX_WIREUP_MSG);
+            assert!((0..packed.len()).all(|len| WireupMsg::take(&mut &packed[..len]).is_none()));
+            assert_eq!(WireupMsg::take(&mut &packed[..]), Some(msg));
         }
     }
 
     #[test]
     fn an_impossible_mtu_is_refused() {
-        let mut card = card();
-        card.places[0].mtu = Header::LEN as u16;
-        assert_eq!(Card::take(&mut &card.pack()[..]), None);
+        let mut address = address();
+        address.ports[0].mtu = UdHeader::LEN as u16;
+        assert_eq!(IfaceAddress::take(&mut &address.pack()[..]), None);
     }
 
     #[test]

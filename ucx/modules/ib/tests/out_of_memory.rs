@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use ucx_ib::reliable::Stream;
+use ucx_ib::ud_window::UdWindow;
 use ucx_ucs::Error;
 
 thread_local!(static IS_EXHAUSTED: Cell<bool> = const { Cell::new(false) });
@@ -32,7 +32,7 @@ static ALLOCATOR: Exhaustible = Exhaustible;
 
 #[test]
 fn both_ends_report_it() {
-    let (mut sender, mut receiver) = (Stream::new(16), Stream::new(16));
+    let (mut sender, mut receiver) = (UdWindow::new(16), UdWindow::new(16));
     sender.open(16, 1024);
     sender.push(0, b"first").unwrap();
     IS_EXHAUSTED.set(true);

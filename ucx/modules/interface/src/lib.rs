@@ -5,8 +5,8 @@
 
 pub mod accelerator;
 mod callback;
+pub mod cm;
 mod libraries;
-pub mod manager;
 mod plugin;
 mod services;
 mod text;
@@ -16,8 +16,8 @@ use std::ffi::CStr;
 
 pub use self::accelerator::Accelerator;
 pub use self::callback::Callback;
+pub use self::cm::Cm;
 pub use self::libraries::{is_loaded, load_count, path_of_loaded};
-pub use self::manager::Manager;
 pub use self::plugin::start;
 pub use self::services::{Level, Services, Settings};
 pub use self::text::{Text, Writer};
@@ -72,7 +72,7 @@ pub struct Module {
     /// Its way of reaching peers, if it has one.
     pub transport: Option<&'static Transport>,
     /// Its way for clients to find listeners, if it has one.
-    pub manager: Option<&'static Manager>,
+    pub cm: Option<&'static Cm>,
 }
 
 /// Makes the crate a module. `start` is a `fn() -> Result<(), String>`, whose error says why the
@@ -80,9 +80,9 @@ pub struct Module {
 #[macro_export]
 macro_rules! export {
     (start: $start:expr, accelerator: $accelerator:expr, transport: $transport:expr $(,)?) => {
-        $crate::export!(start: $start, accelerator: $accelerator, transport: $transport, manager: None);
+        $crate::export!(start: $start, accelerator: $accelerator, transport: $transport, cm: None);
     };
-    (start: $start:expr, accelerator: $accelerator:expr, transport: $transport:expr, manager: $manager:expr $(,)?) => {
+    (start: $start:expr, accelerator: $accelerator:expr, transport: $transport:expr, cm: $cm:expr $(,)?) => {
         /// The module's table.
         #[allow(unsafe_code)]
         #[unsafe(no_mangle)]
@@ -98,7 +98,7 @@ macro_rules! export {
                 start: start_module,
                 accelerator: $accelerator,
                 transport: $transport,
-                manager: $manager,
+                cm: $cm,
             };
             &raw const MODULE
         }

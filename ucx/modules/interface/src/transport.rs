@@ -21,7 +21,7 @@ pub const MAX_PORTS: usize = 2;
 pub const MAX_MESSAGE: usize = 16 * 1024 + 64;
 
 /// The most bytes that a worker adds to its address.
-pub const MAX_CARD: usize = 255;
+pub const MAX_IFACE_ADDRESS: usize = 255;
 
 /// What each port of a domain calls some memory.
 pub type Keys = [u32; MAX_PORTS];
@@ -32,9 +32,9 @@ pub type Handle = *mut c_void;
 /// A set of the transports below, or one of them.
 pub type Modes = u8;
 /// `rc_verbs`.
-pub const CONNECTED: Modes = 1;
+pub const RC: Modes = 1;
 /// `ud_verbs`.
-pub const DATAGRAM: Modes = 2;
+pub const UD: Modes = 2;
 
 /// What a domain knows of a port.
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,23 +88,23 @@ pub struct Identity {
 /// The module's part of a worker's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub struct Card {
+pub struct IfaceAddress {
     /// How many of the bytes count.
     pub len: u8,
     /// Only the module reads them.
-    pub bytes: [u8; MAX_CARD],
+    pub bytes: [u8; MAX_IFACE_ADDRESS],
 }
 
-impl Card {
-    /// A card of no more than the first [`MAX_CARD`] of `bytes`.
+impl IfaceAddress {
+    /// A card of no more than the first [`MAX_IFACE_ADDRESS`] of `bytes`.
     pub fn new(bytes: &[u8]) -> Self {
-        let len = bytes.len().min(MAX_CARD);
-        let mut card = Self {
+        let len = bytes.len().min(MAX_IFACE_ADDRESS);
+        let mut address = Self {
             len: len as u8,
-            bytes: [0; MAX_CARD],
+            bytes: [0; MAX_IFACE_ADDRESS],
         };
-        card.bytes[..len].copy_from_slice(&bytes[..len]);
-        card
+        address.bytes[..len].copy_from_slice(&bytes[..len]);
+        address
     }
 
     /// The bytes that count.
@@ -120,7 +120,7 @@ pub struct Route {
     /// What carries the messages. None if the peer is out of reach.
     pub mode: Modes,
     /// How many ports long reads use. With none there are no transfers.
-    pub lanes: u8,
+    pub rma_ports: u8,
     /// Those ports. The first carries everything else.
     pub ports: [u8; MAX_PORTS],
 }
@@ -232,18 +232,18 @@ pub struct Transport {
         identity: &Identity,
         can_sleep: bool,
         worker: &mut Handle,
-        card: &mut Card,
+        address: &mut IfaceAddress,
         descriptor: &mut c_int,
     ) -> Status,
     /// Waits a while for what was sent to arrive, tells the peers, and frees the worker.
     pub close_worker: unsafe extern "C" fn(worker: Handle),
     /// The route that a new link to a peer would take. It makes no system call.
-    pub route: unsafe extern "C" fn(worker: Handle, peer: &Card) -> Route,
+    pub route: unsafe extern "C" fn(worker: Handle, peer: &IfaceAddress) -> Route,
     /// Finds the link to a peer, or starts to open one.
     pub connect: unsafe extern "C" fn(
         worker: Handle,
         peer: &Identity,
-        card: &Card,
+        address: &IfaceAddress,
         link: &mut u64,
         route: &mut Route,
     ) -> Status,
@@ -271,7 +271,7 @@ pub struct Transport {
     pub arm: unsafe extern "C" fn(worker: Handle) -> bool,
 
     /// Like `register`, for a GPU's pages. The descriptor may be closed afterwards. They must not be
-    /// the local bytes of a transfer of up to [`MAX_MESSAGE`], which the processor copies.
+    /// the local bytes of a transfer of up to [`MAX_MESSAGE`], which the CPU copies.
     pub register_dmabuf: unsafe extern "C" fn(
         domain: Handle,
         pages: &DmaBuf,

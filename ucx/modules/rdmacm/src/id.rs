@@ -1,4 +1,4 @@
-//! librdmacm's identifiers, which are its sockets. Each has an event channel of its own.
+//! librdmacm's IDs, which are its sockets. Each has an event channel of its own.
 
 #![allow(unsafe_code)]
 
@@ -15,7 +15,7 @@ use ucx_rdma_sys::{self as sys, call};
 use ucx_ucs::identity::ProcessId;
 
 /// The private data of a call and of its acceptance, which keeps other programs out.
-const GREETING: &[u8] = b"UXRM\x01";
+const HELLO: &[u8] = b"UXRM\x01";
 /// The kernel can miss a neighbour's quick answer, and then looks again only when this is over.
 const DEVICE_MILLISECONDS: c_int = 250;
 const ROUTE_MILLISECONDS: c_int = 10_000;
@@ -68,22 +68,22 @@ impl AsFd for Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        // SAFETY: its identifier has been destroyed.
+        // SAFETY: its ID has been destroyed.
         unsafe { call!(ucx_manager.rdma_destroy_event_channel(self.0.as_ptr())) };
     }
 }
 
-/// What has happened to an identifier.
+/// What has happened to an ID.
 pub enum Event {
     /// A listener has been called. After an error the caller has been turned away.
-    Called(io::Result<Id>),
+    ConnectRequest(io::Result<Id>),
     FoundDevice,
     /// The search for the device may be repeated.
     NoNeighbour,
     FoundRoute,
     /// The private data counts only for the caller.
     Connected {
-        has_greeted: bool,
+        has_hello: bool,
     },
     Failed(Errno),
     Other,
@@ -102,15 +102,15 @@ impl Id {
         }
         let (channel, mut id) = (Channel::new()?, ptr::null_mut());
         let (events, space) = (channel.0.as_ptr(), sys::RDMA_PS_TCP);
-        // SAFETY: the channel outlives the identifier.
+        // SAFETY: the channel outlives the ID.
         checked(unsafe {
             call!(ucx_manager.rdma_create_id(events, &mut id, ptr::null_mut(), space))
         })?;
         let (id, address) = (made(id)?, SocketAddrAny::from(address));
         let own = Self { id, channel };
-        // SAFETY: the identifier is alive, and the address is only read.
+        // SAFETY: the ID is alive, and the address is only read.
         checked(unsafe { call!(ucx_manager.rdma_bind_addr(own.raw(), address.as_ptr() as _)) })?;
-        // SAFETY: the identifier keeps its device, if it has one.
+        // SAFETY: the ID keeps its device, if it has one.
         let device = unsafe { (*own.raw()).verbs.as_ref().map(|open| *open.device) };
         match device.is_none_or(|device| device.transport_type == sys::IBV_TRANSPORT_IB) {
             true => Ok(own),
@@ -119,20 +119,20 @@ impl Id {
         }
     }
 
-    /// Takes over the identifier of a call, whose event must have been acknowledged.
-    fn of_call(id: NonNull<sys::rdma_cm_id>, has_greeted: bool) -> io::Result<Self> {
-        let channel = match has_greeted {
+    /// Takes over the ID of a call, whose event must have been acknowledged.
+    fn of_request(id: NonNull<sys::rdma_cm_id>, has_hello: bool) -> io::Result<Self> {
+        let channel = match has_hello {
             true => Channel::new(),
             false => Err(Errno::PROTO.into()),
         };
         let moved = channel.and_then(|channel| {
-            // SAFETY: the identifier is ours, and the channel outlives it.
+            // SAFETY: the ID is ours, and the channel outlives it.
             checked(unsafe {
                 call!(ucx_manager.rdma_migrate_id(id.as_ptr(), channel.0.as_ptr()))
             })?;
             Ok(Self { id, channel })
         });
-        // SAFETY: the identifier is ours, and is used no more.
+        // SAFETY: the ID is ours, and is used no more.
         moved.inspect_err(|_| unsafe {
             call!(ucx_manager.rdma_reject(id.as_ptr(), ptr::null(), 0));
             call!(ucx_manager.rdma_destroy_id(id.as_ptr()));
@@ -146,7 +146,7 @@ impl Id {
     /// This end and the other, as far as they are known.
     pub fn ends(&self) -> [Option<SocketAddr>; 2] {
         [sys::ucx_local_address, sys::ucx_peer_address].map(|address_of| {
-            // SAFETY: the identifier has room for any address, and fills the rest with zeros.
+            // SAFETY: the ID has room for any address, and fills the rest with zeros.
             let address = unsafe {
                 let len = size_of::<libc::sockaddr_in6>() as _;
                 SocketAddrAny::read(address_of(self.raw()).cast(), len)
@@ -156,7 +156,7 @@ impl Id {
     }
 
     pub fn listen(&self) -> io::Result<()> {
-        // SAFETY: the identifier is alive. The kernel lowers the backlog to its own limit.
+        // SAFETY: the ID is alive. The kernel lowers the backlog to its own limit.
         let outcome = checked(unsafe { call!(ucx_manager.rdma_listen(self.raw(), c_int::MAX)) });
         // The port is ours already. It is an iWARP device that wants TCP's too.
         outcome.map_err(|error| match error.kind() {
@@ -169,7 +169,7 @@ impl Id {
     pub fn find_device(&self, peer: SocketAddr) -> io::Result<()> {
         let peer = SocketAddrAny::from(peer);
         let (id, to) = (self.raw(), peer.as_ptr() as _);
-        // SAFETY: the identifier is alive, and the address is only read.
+        // SAFETY: the ID is alive, and the address is only read.
         checked(unsafe {
             call!(ucx_manager.rdma_resolve_addr(id, ptr::null_mut(), to, DEVICE_MILLISECONDS))
         })
@@ -178,27 +178,27 @@ impl Id {
     /// Leads to [`Event::FoundRoute`].
     pub fn find_route(&self) -> io::Result<()> {
         self.hasten_retries();
-        // SAFETY: the identifier is alive.
+        // SAFETY: the ID is alive.
         checked(unsafe { call!(ucx_manager.rdma_resolve_route(self.raw(), ROUTE_MILLISECONDS)) })
     }
 
     /// A kernel before 5.1 refuses, and waits its own 2 s.
     fn hasten_retries(&self) {
-        // SAFETY: the identifier is alive.
+        // SAFETY: the ID is alive.
         unsafe { sys::ucx_set_ack_timeout(self.raw(), ACK_TIMEOUT) };
     }
 
-    /// Leads to [`Event::Connected`]. It needs a queue pair.
+    /// Leads to [`Event::Connected`]. It needs a QP.
     pub fn connect(&self) -> io::Result<()> {
-        // SAFETY: the identifier is alive, and the terms are copied.
-        checked(unsafe { call!(ucx_manager.rdma_connect(self.raw(), &mut terms())) })
+        // SAFETY: the ID is alive, and the terms are copied.
+        checked(unsafe { call!(ucx_manager.rdma_connect(self.raw(), &mut params())) })
     }
 
-    /// The same for the identifier of a call.
+    /// The same for the ID of a call.
     pub fn accept(&self) -> io::Result<()> {
         self.hasten_retries();
-        // SAFETY: the identifier is alive, and the terms are copied.
-        checked(unsafe { call!(ucx_manager.rdma_accept(self.raw(), &mut terms())) })
+        // SAFETY: the ID is alive, and the terms are copied.
+        checked(unsafe { call!(ucx_manager.rdma_accept(self.raw(), &mut params())) })
     }
 
     /// Fails with `EAGAIN` if there is none.
@@ -206,29 +206,29 @@ impl Id {
         let mut raw = ptr::null_mut();
         // SAFETY: the channel is alive. The event and its private data last until they are
         // acknowledged, and every kind of event of this port space has the same parameters.
-        let (kind, status, id, has_greeted) = unsafe {
+        let (kind, status, id, has_hello) = unsafe {
             checked(call!(
                 ucx_manager.rdma_get_cm_event(self.channel.0.as_ptr(), &mut raw)
             ))?;
-            let (event, terms) = (*raw, (*raw).param.conn);
-            let has_greeted = !terms.private_data.is_null()
+            let (event, params) = (*raw, (*raw).param.conn);
+            let has_hello = !params.private_data.is_null()
                 && std::slice::from_raw_parts(
-                    terms.private_data.cast(),
-                    terms.private_data_len.into(),
+                    params.private_data.cast(),
+                    params.private_data_len.into(),
                 )
-                .starts_with(GREETING);
+                .starts_with(HELLO);
             call!(ucx_manager.rdma_ack_cm_event(raw));
-            (event.event, event.status, event.id, has_greeted)
+            (event.event, event.status, event.id, has_hello)
         };
         tracing::trace!("rdmacm reports event {kind} with status {status}");
         Ok(match kind {
             sys::RDMA_CM_EVENT_CONNECT_REQUEST => {
-                Event::Called(Self::of_call(made(id)?, has_greeted))
+                Event::ConnectRequest(Self::of_request(made(id)?, has_hello))
             }
             sys::RDMA_CM_EVENT_ADDR_RESOLVED => Event::FoundDevice,
             sys::RDMA_CM_EVENT_ADDR_ERROR if status == -libc::ETIMEDOUT => Event::NoNeighbour,
             sys::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::FoundRoute,
-            sys::RDMA_CM_EVENT_ESTABLISHED => Event::Connected { has_greeted },
+            sys::RDMA_CM_EVENT_ESTABLISHED => Event::Connected { has_hello },
             sys::RDMA_CM_EVENT_ADDR_ERROR
             | sys::RDMA_CM_EVENT_ROUTE_ERROR
             | sys::RDMA_CM_EVENT_UNREACHABLE => Event::Failed(Errno::HOSTUNREACH),
@@ -242,10 +242,10 @@ impl Id {
     }
 }
 
-fn terms() -> sys::rdma_conn_param {
+fn params() -> sys::rdma_conn_param {
     sys::rdma_conn_param {
-        private_data: GREETING.as_ptr().cast(),
-        private_data_len: GREETING.len() as u8,
+        private_data: HELLO.as_ptr().cast(),
+        private_data_len: HELLO.len() as u8,
         retry_count: RETRIES,
         ..Default::default()
     }
@@ -259,7 +259,7 @@ impl AsFd for Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: its queue pair has been destroyed, and its events are acknowledged. The kernel
+        // SAFETY: its QP has been destroyed, and its events are acknowledged. The kernel
         // tells the peer, whatever the state.
         unsafe { call!(ucx_manager.rdma_destroy_id(self.raw())) };
     }

@@ -2,9 +2,9 @@
 //! design.
 #![cfg(feature = "rdmacm")]
 
+mod conn;
 mod id;
-mod line;
 mod queues;
 mod table;
 
-ucx_module::export!(start: id::start, accelerator: None, transport: None, manager: Some(&table::TABLE));
+ucx_module::export!(start: id::start, accelerator: None, transport: None, cm: Some(&table::TABLE));

@@ -1,4 +1,4 @@
-//! The queue pair of a line, with a buffer for each note that it will ever carry.
+//! The QP of a connection, with a buffer for each message that it will ever carry.
 
 #![allow(unsafe_code)]
 
@@ -9,15 +9,15 @@ use std::rc::Rc;
 
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-use ucx_module::manager::{MAX_NOTE, MAX_NOTES};
+use ucx_module::cm::{MAX_MSG_LEN, MAX_MSGS};
 use ucx_rdma_sys::{self as sys, call};
 
 use crate::id::{Id, checked, made};
 
 /// A request's id is its buffer's number. The receives have the first, and a probe has none.
-const FIRST_SEND: usize = MAX_NOTES;
-const PROBE: usize = 2 * MAX_NOTES;
-const LEN: usize = 2 * MAX_NOTES * MAX_NOTE;
+const FIRST_SEND: usize = MAX_MSGS;
+const PROBE: usize = 2 * MAX_MSGS;
+const LEN: usize = 2 * MAX_MSGS * MAX_MSG_LEN;
 
 /// For a function that returns the error's number. Some providers negate it, and some return -1
 /// and set `errno`.
@@ -42,9 +42,9 @@ pub struct Queues {
 }
 
 impl Queues {
-    /// The identifier must have its device.
+    /// The ID must have its device.
     pub fn new(id: &Rc<Id>) -> io::Result<Self> {
-        // SAFETY: the identifier keeps its device open.
+        // SAFETY: the ID keeps its device open.
         let channel = made(unsafe { call!(ucx_verbs.ibv_create_comp_channel((*id.raw()).verbs)) })?;
         let mut queues = Self {
             id: Rc::clone(id),
@@ -60,7 +60,7 @@ impl Queues {
         rustix::io::ioctl_fionbio(&queues, true)?;
         queues.make_pair()?;
         queues.make_buffers()?;
-        (0..MAX_NOTES).try_for_each(|buffer| queues.post_receive(buffer))?;
+        (0..MAX_MSGS).try_for_each(|buffer| queues.post_receive(buffer))?;
         queues.arm()?;
         Ok(queues)
     }
@@ -76,8 +76,8 @@ impl Queues {
             send_cq: self.completions,
             recv_cq: self.completions,
             cap: sys::ibv_qp_cap {
-                max_send_wr: MAX_NOTES as u32 + 1,
-                max_recv_wr: MAX_NOTES as u32,
+                max_send_wr: MAX_MSGS as u32 + 1,
+                max_recv_wr: MAX_MSGS as u32,
                 max_send_sge: 1,
                 max_recv_sge: 1,
                 max_inline_data: 0,
@@ -118,7 +118,7 @@ impl Queues {
     }
 
     fn start(&self, buffer: usize) -> *mut u8 {
-        self.pages.wrapping_add(buffer * MAX_NOTE)
+        self.pages.wrapping_add(buffer * MAX_MSG_LEN)
     }
 
     fn segment(&self, buffer: usize, len: usize) -> sys::ibv_sge {
@@ -131,7 +131,7 @@ impl Queues {
     }
 
     fn post_receive(&self, buffer: usize) -> io::Result<()> {
-        let mut segment = self.segment(buffer, MAX_NOTE);
+        let mut segment = self.segment(buffer, MAX_MSG_LEN);
         let mut request = sys::ibv_recv_wr {
             wr_id: buffer as u64,
             next: ptr::null_mut(),
@@ -145,12 +145,12 @@ impl Queues {
         }
     }
 
-    pub fn send(&mut self, note: &[u8]) -> io::Result<()> {
-        if self.sent == MAX_NOTES || !(1..=MAX_NOTE).contains(&note.len()) {
+    pub fn send(&mut self, msg: &[u8]) -> io::Result<()> {
+        if self.sent == MAX_MSGS || !(1..=MAX_MSG_LEN).contains(&msg.len()) {
             return Err(Errno::MSGSIZE.into());
         }
         let buffer = FIRST_SEND + self.sent;
-        let mut segment = self.segment(buffer, note.len());
+        let mut segment = self.segment(buffer, msg.len());
         let mut request = sys::ibv_send_wr {
             wr_id: buffer as u64,
             sg_list: &mut segment,
@@ -160,7 +160,7 @@ impl Queues {
         };
         // SAFETY: the buffer has room, has not been used, and is not touched again.
         posted(unsafe {
-            (self.start(buffer)).copy_from_nonoverlapping(note.as_ptr(), note.len());
+            (self.start(buffer)).copy_from_nonoverlapping(msg.as_ptr(), msg.len());
             sys::ucx_post_send(self.pair, &mut request)
         })?;
         self.sent += 1;
@@ -181,7 +181,7 @@ impl Queues {
         posted(unsafe { sys::ucx_post_send(self.pair, &mut request) })
     }
 
-    /// Whether the peer has every note that was sent.
+    /// Whether the peer has every message that was sent.
     pub fn is_delivered(&self) -> bool {
         self.delivered == self.sent
     }
@@ -199,8 +199,8 @@ impl Queues {
         })
     }
 
-    /// Appends the notes that have arrived to `heard`, also if a later request has failed.
-    pub fn collect(&mut self, heard: &mut Vec<u8>) -> io::Result<()> {
+    /// Appends the messages that have arrived to `received`, also if a later request has failed.
+    pub fn collect(&mut self, received: &mut Vec<u8>) -> io::Result<()> {
         let (armed, mut entry) = (self.arm(), sys::ibv_wc::default());
         loop {
             // SAFETY: the queue is alive, and there is room for one entry.
@@ -211,9 +211,9 @@ impl Queues {
             }
             match (entry.status, entry.wr_id as usize) {
                 (sys::IBV_WC_SUCCESS, buffer @ ..FIRST_SEND) => {
-                    let len = MAX_NOTE.min(entry.byte_len as usize);
+                    let len = MAX_MSG_LEN.min(entry.byte_len as usize);
                     // SAFETY: the device has given the buffer back.
-                    heard.extend(unsafe { std::slice::from_raw_parts(self.start(buffer), len) });
+                    received.extend(unsafe { std::slice::from_raw_parts(self.start(buffer), len) });
                 }
                 (sys::IBV_WC_SUCCESS, PROBE) => self.is_probing = false,
                 (sys::IBV_WC_SUCCESS, _) => self.delivered += 1,

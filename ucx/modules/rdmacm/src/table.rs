@@ -6,24 +6,24 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
-use ucx_module::manager::{Opened, Place};
+use ucx_module::cm::{Opened, SockAddr};
 use ucx_module::transport::Handle;
-use ucx_module::{Head, Manager};
+use ucx_module::{Cm, Head};
 use ucx_ucs::identity::ProcessId;
 
+use crate::conn::CmConn;
 use crate::id::Id;
-use crate::line::Line;
 
-pub static TABLE: Manager = Manager {
-    head: Head::of::<Manager>(),
+pub static TABLE: Cm = Cm {
+    head: Head::of::<Cm>(),
     listen,
     accept,
     close_listener,
-    call,
+    connect,
     send,
     receive,
     probe,
-    close_line,
+    close_conn,
 };
 
 /// What a handle points to.
@@ -41,10 +41,10 @@ fn hand_over<T: AsFd>(object: T, id_of: impl Fn(&T) -> &Id) -> Opened {
     let (id, process) = (id_of(&object), ProcessId::current());
     let [local, remote] = id
         .ends()
-        .map(|end| end.map(Place::from).unwrap_or_default());
+        .map(|end| end.map(SockAddr::from).unwrap_or_default());
     Opened {
         descriptor: object.as_fd().as_raw_fd(),
-        lifeline: id.as_fd().as_raw_fd(),
+        id_descriptor: id.as_fd().as_raw_fd(),
         local,
         remote,
         handle: Box::into_raw(Box::new(Held { object, process })).cast(),
@@ -60,17 +60,17 @@ unsafe fn at<'a, T>(handle: Handle) -> &'a mut T {
 
 /// # Safety
 /// The handle must be an open `T`, and be used no more.
-unsafe fn close<T>(handle: Handle, wind_down: impl FnOnce(&mut T)) {
+unsafe fn close<T>(handle: Handle, linger: impl FnOnce(&mut T)) {
     // SAFETY: `hand_over` made it of this type.
     let mut held = unsafe { Box::from_raw(handle.cast::<Held<T>>()) };
     match held.process.is_current() {
-        true => wind_down(&mut held.object),
+        true => linger(&mut held.object),
         // All that a forked child's copy refers to is still the parent's.
         false => std::mem::forget(held),
     }
 }
 
-extern "C" fn listen(at: &Place, listener: &mut Opened) -> c_int {
+extern "C" fn listen(at: &SockAddr, listener: &mut Opened) -> c_int {
     errno(|| {
         let id = Id::bound((*at).into())?;
         id.listen()?;
@@ -79,11 +79,11 @@ extern "C" fn listen(at: &Place, listener: &mut Opened) -> c_int {
     })
 }
 
-unsafe extern "C" fn accept(listener: Handle, has_room: bool, line: &mut Opened) -> c_int {
+unsafe extern "C" fn accept(listener: Handle, has_room: bool, conn: &mut Opened) -> c_int {
     errno(|| {
         // SAFETY: the core passes an open listener.
         let listener = unsafe { at::<Id>(listener) };
-        *line = hand_over(Line::answer(listener, has_room)?, |line| &line.id);
+        *conn = hand_over(CmConn::accept(listener, has_room)?, |conn| &conn.id);
         Ok(())
     })
 }
@@ -93,32 +93,34 @@ unsafe extern "C" fn close_listener(listener: Handle) {
     unsafe { close::<Id>(listener, |_| {}) };
 }
 
-extern "C" fn call(from: &Place, to: &Place, line: &mut Opened) -> c_int {
+extern "C" fn connect(from: &SockAddr, to: &SockAddr, conn: &mut Opened) -> c_int {
     errno(|| {
-        *line = hand_over(Line::call((*from).into(), (*to).into())?, |line| &line.id);
+        *conn = hand_over(CmConn::connect((*from).into(), (*to).into())?, |conn| {
+            &conn.id
+        });
         Ok(())
     })
 }
 
-unsafe extern "C" fn send(line: Handle, note: *const u8, len: usize) -> c_int {
-    // SAFETY: the core passes an open line, and lends that many bytes.
-    errno(|| unsafe { at::<Line>(line).send(std::slice::from_raw_parts(note, len)) })
+unsafe extern "C" fn send(conn: Handle, msg: *const u8, len: usize) -> c_int {
+    // SAFETY: the core passes an open connection, and lends that many bytes.
+    errno(|| unsafe { at::<CmConn>(conn).send(std::slice::from_raw_parts(msg, len)) })
 }
 
-unsafe extern "C" fn receive(line: Handle, into: *mut u8, len: &mut usize) -> c_int {
+unsafe extern "C" fn receive(conn: Handle, into: *mut u8, len: &mut usize) -> c_int {
     errno(|| {
-        // SAFETY: the core passes an open line, and lends that many bytes.
-        *len = unsafe { at::<Line>(line).receive(std::slice::from_raw_parts_mut(into, *len)) }?;
+        // SAFETY: the core passes an open connection, and lends that many bytes.
+        *len = unsafe { at::<CmConn>(conn).receive(std::slice::from_raw_parts_mut(into, *len)) }?;
         Ok(())
     })
 }
 
-unsafe extern "C" fn probe(line: Handle) {
-    // SAFETY: the core passes an open line.
-    unsafe { at::<Line>(line) }.probe();
+unsafe extern "C" fn probe(conn: Handle) {
+    // SAFETY: the core passes an open connection.
+    unsafe { at::<CmConn>(conn) }.probe();
 }
 
-unsafe extern "C" fn close_line(line: Handle) {
-    // SAFETY: the core passes an open line, and forgets it.
-    unsafe { close(line, Line::linger) };
+unsafe extern "C" fn close_conn(conn: Handle) {
+    // SAFETY: the core passes an open connection, and forgets it.
+    unsafe { close(conn, CmConn::linger) };
 }

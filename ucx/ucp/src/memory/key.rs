@@ -7,7 +7,7 @@ use std::io;
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
 use ucx_uct::packed::{self, LENGTH_LEN};
-use ucx_uct::rdma::AdapterKey;
+use ucx_uct::rdma::HcaKey;
 use ucx_uct::{Attachment, Ticket};
 
 use super::Access;
@@ -52,7 +52,7 @@ pub struct RemoteKey {
     /// How a process of the same host maps the memory, and what it may do there.
     pub(super) sharing: Option<(Ticket, Access)>,
     /// How an adapter reaches it.
-    pub(crate) adapter: Option<AdapterKey>,
+    pub(crate) adapter: Option<HcaKey>,
     /// The same for memory on a GPU.
     pub(super) on_gpu: Option<(Shared, Access)>,
 }
@@ -80,7 +80,7 @@ impl RemoteKey {
             bytes.push(pack_rights(access));
         }
         if let Some(adapter) = self.adapter {
-            bytes.extend([SECTION_ADAPTER, AdapterKey::PACKED_LEN as u8]);
+            bytes.extend([SECTION_ADAPTER, HcaKey::PACKED_LEN as u8]);
             bytes.extend(adapter.pack());
         }
         packed::seal(&mut bytes, LENGTH_AT);
@@ -140,7 +140,7 @@ impl RemoteKey {
             match packed::pop_section(&mut sections)? {
                 (SECTION_SHARING, contents) => key = key.with_sharing(contents.into())?,
                 (SECTION_ADAPTER, contents) => {
-                    key.adapter = Some(AdapterKey::unpack(*contents.first_chunk()?))
+                    key.adapter = Some(HcaKey::unpack(*contents.first_chunk()?))
                 }
                 (SECTION_GPU, contents) => key = key.with_gpu(contents.into())?,
                 _ => {}

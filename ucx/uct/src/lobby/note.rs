@@ -10,7 +10,7 @@ const MAGIC: [u8; 4] = *b"UXRL";
 const PREFIX_LEN: usize = 8;
 const MAX_BODY: usize = 17 + Address::MAX_PACKED_LEN;
 
-const _: () = assert!(PREFIX_LEN + MAX_BODY <= ucx_module::manager::MAX_NOTE);
+const _: () = assert!(PREFIX_LEN + MAX_BODY <= ucx_module::cm::MAX_MSG_LEN);
 
 /// One turn of the exchange.
 #[derive(Clone, Debug, PartialEq)]

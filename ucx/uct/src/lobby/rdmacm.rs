@@ -11,8 +11,8 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ucx_module::Manager;
-use ucx_module::manager::Opened;
+use ucx_module::Cm;
+use ucx_module::cm::Opened;
 use ucx_module::transport::Handle;
 use ucx_ucs::config::Config;
 
@@ -45,7 +45,7 @@ fn is_done(errno: c_int) -> io::Result<bool> {
 
 /// A listener or a line.
 struct Object {
-    table: &'static Manager,
+    table: &'static Cm,
     opened: Opened,
     close: unsafe extern "C" fn(Handle),
     lifeline: Option<Withheld>,
@@ -59,14 +59,14 @@ unsafe impl Sync for Object {}
 impl Object {
     /// Also returns the descriptor to watch.
     fn open(
-        table: &'static Manager,
+        table: &'static Cm,
         close: unsafe extern "C" fn(Handle),
         open: impl FnOnce(&mut Opened) -> c_int,
     ) -> io::Result<(Self, OwnedFd)> {
         let mut opened = Opened {
             handle: std::ptr::null_mut(),
             descriptor: -1,
-            lifeline: -1,
+            id_descriptor: -1,
             local: Default::default(),
             remote: Default::default(),
         };
@@ -77,7 +77,7 @@ impl Object {
             table,
             opened,
             close,
-            lifeline: Some(Withheld::new(opened.lifeline)),
+            lifeline: Some(Withheld::new(opened.id_descriptor)),
         };
         // SAFETY: the descriptor is open for as long as the object.
         let descriptor = unsafe { BorrowedFd::borrow_raw(opened.descriptor) };
@@ -103,7 +103,7 @@ impl fmt::Debug for Object {
 pub(super) struct Listener(Object);
 
 impl Listener {
-    pub(super) fn open(table: &'static Manager, at: SocketAddr) -> io::Result<(Self, OwnedFd)> {
+    pub(super) fn open(table: &'static Cm, at: SocketAddr) -> io::Result<(Self, OwnedFd)> {
         let listen = |opened: &mut _| (table.listen)(&at.into(), opened);
         let (object, descriptor) = Object::open(table, table.close_listener, listen)?;
         Ok((Self(object), descriptor))
@@ -128,21 +128,21 @@ pub(super) struct Connection(Box<Object>);
 
 impl Connection {
     fn open(
-        table: &'static Manager,
+        table: &'static Cm,
         open: impl FnOnce(&mut Opened) -> c_int,
     ) -> io::Result<(Self, OwnedFd)> {
-        let (object, descriptor) = Object::open(table, table.close_line, open)?;
+        let (object, descriptor) = Object::open(table, table.close_conn, open)?;
         CONNECTIONS.fetch_add(1, Relaxed);
         Ok((Self(Box::new(object)), descriptor))
     }
 
     pub(super) fn call(
-        table: &'static Manager,
+        table: &'static Cm,
         from: SocketAddr,
         to: SocketAddr,
     ) -> io::Result<(Self, OwnedFd)> {
         Self::open(table, |opened| {
-            (table.call)(&from.into(), &to.into(), opened)
+            (table.connect)(&from.into(), &to.into(), opened)
         })
     }
 
@@ -182,7 +182,7 @@ impl Drop for Connection {
 
 /// The host's addresses at which rdmacm can listen, each with its interface.
 pub fn rdmacm_addresses(config: &Config) -> Vec<(String, IpAddr)> {
-    let Some(table) = RDMACM.load(config).ok().and_then(|module| module.manager) else {
+    let Some(table) = RDMACM.load(config).ok().and_then(|module| module.cm) else {
         return Vec::new();
     };
     let works = |ip: IpAddr| !ip.is_loopback() && Listener::open(table, (ip, 0).into()).is_ok();

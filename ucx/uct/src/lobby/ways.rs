@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
-use ucx_module::Manager;
+use ucx_module::Cm;
 use ucx_ucs::config::{Config, ConnectionManager};
 
 use crate::module::{Off, RDMACM};
@@ -15,7 +15,7 @@ use crate::sys::host;
 #[derive(Clone, Copy)]
 pub(super) enum Way {
     Tcp,
-    Rdmacm(&'static Manager),
+    Rdmacm(&'static Cm),
 }
 
 impl Way {
@@ -81,7 +81,7 @@ impl Ways {
     }
 }
 
-fn rdmacm(config: &Config) -> Option<&'static Manager> {
+fn rdmacm(config: &Config) -> Option<&'static Cm> {
     static WARNING: Once = Once::new();
     let is_alone = config.sockaddr_tls_priority.len() == 1;
     if !is_alone && !RDMACM.has_hardware() {
@@ -95,5 +95,5 @@ fn rdmacm(config: &Config) -> Option<&'static Manager> {
         }),
         false => tracing::debug!("the rdmacm module is off: {off}"),
     };
-    RDMACM.load(config).inspect_err(report).ok()?.manager
+    RDMACM.load(config).inspect_err(report).ok()?.cm
 }

@@ -22,7 +22,7 @@ pub static RDMACM: Known = Known {
     signs: &["/dev/infiniband/rdma_cm"],
     driver: None,
     remedy: "install rdma-core and load the kernel's rdma_ucm",
-    has_its_table: |module| module.manager.is_some(),
+    has_its_table: |module| module.cm.is_some(),
     table: OnceLock::new(),
 };
 

@@ -9,7 +9,7 @@ use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use ucx_module::{Accelerator, ENTRY, Entry, Head, Manager, Module, Transport, VERSION};
+use ucx_module::{Accelerator, Cm, ENTRY, Entry, Head, Module, Transport, VERSION};
 
 /// Why a file is of no use.
 #[derive(Debug)]
@@ -68,7 +68,7 @@ unsafe fn checked(module: *const Module) -> Result<&'static Module, Refusal> {
         check_table(module, offset_of!(Module, accelerator))?;
         check_inner::<Accelerator>(&raw const (*module).accelerator)?;
         check_inner::<Transport>(&raw const (*module).transport)?;
-        check_inner::<Manager>(&raw const (*module).manager)?;
+        check_inner::<Cm>(&raw const (*module).cm)?;
         Ok(&*module)
     }
 }
@@ -161,7 +161,7 @@ mod tests {
         for (offset, inner) in [
             (offset_of!(Module, accelerator), table_of::<Accelerator>()),
             (offset_of!(Module, transport), table_of::<Transport>()),
-            (offset_of!(Module, manager), table_of::<Manager>()),
+            (offset_of!(Module, cm), table_of::<Cm>()),
         ] {
             let module = table_of::<Module>();
             module[word(offset_of!(Module, accelerator))..].fill(0);

@@ -19,7 +19,7 @@ use crate::link::{Carrier, LinkId};
 use crate::lobby::{Lobby, Ways};
 use crate::loopback::Loopback;
 use crate::poller::Poller;
-use crate::rdma::{self, Access, AdapterKey, Rdma};
+use crate::rdma::{self, Access, HcaKey, Rdma};
 use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind};
 use crate::shm::SharedMemory;
 use crate::sys::host;
@@ -112,7 +112,7 @@ impl Network {
             wire_version: WIRE_VERSION,
             shm: shm.is_some(),
             tcp: tcp.as_ref().map(Tcp::addresses).unwrap_or_default(),
-            rdma: rdma.as_ref().map(|rdma| Box::new(rdma.card())),
+            rdma: rdma.as_ref().map(|rdma| Box::new(rdma.address())),
         };
         let metronome = Metronome::new(TICK);
         Ok(Self {
@@ -343,13 +343,7 @@ impl Network {
 
     /// Has the adapters make an access, which a later poll reports with `token`. It is ordered with
     /// nothing else. False if the link or the key does not allow that.
-    pub fn access(
-        &mut self,
-        link: LinkId,
-        access: Access,
-        at: (u64, AdapterKey),
-        token: u64,
-    ) -> bool {
+    pub fn access(&mut self, link: LinkId, access: Access, at: (u64, HcaKey), token: u64) -> bool {
         let rdma = self.rdma.as_mut().filter(|_| link.carrier == Carrier::Rdma);
         rdma.is_some_and(|rdma| rdma.access(link.slot, access, at, token))
     }

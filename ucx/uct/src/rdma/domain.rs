@@ -5,7 +5,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use ucx_module::transport::{CONNECTED, DATAGRAM, Handle, Modes, PortFacts};
+use ucx_module::transport::{Handle, Modes, PortFacts, RC, UD};
 use ucx_module::{Settings, Transport, Writer};
 use ucx_ucs::config::Config;
 
@@ -14,7 +14,7 @@ use crate::module;
 use crate::resource::{Resource, ResourceKind};
 
 /// The transports' names, as in `UCX_TLS`.
-pub(crate) const MODES: [(Modes, &str); 2] = [(CONNECTED, "rc_verbs"), (DATAGRAM, "ud_verbs")];
+pub(crate) const MODES: [(Modes, &str); 2] = [(RC, "rc_verbs"), (UD, "ud_verbs")];
 
 /// An RDMA port that the settings allow.
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
-    /// Nothing if the module is off. It may have no usable port.
+    /// `None` if the module is off. It may have no usable port.
     pub(crate) fn open(config: &Config) -> Option<Arc<Self>> {
         let table = module::IB.for_context(config)?.transport?;
         let mut handle = std::ptr::null_mut();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use slotmap::{KeyData, SecondaryMap, SlotMap};
-use ucx_module::transport::{Action, CONNECTED, Card, Event, Route};
+use ucx_module::transport::{Action, Event, IfaceAddress, RC, Route};
 use ucx_ucs::identity::ProcessId;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
@@ -19,10 +19,10 @@ use ucx_ucs::{Error, Result};
 pub(crate) use self::domain::{Domain, MODES};
 pub use self::domain::{Port, ports};
 pub(crate) use self::memory::Registry;
-pub use self::memory::{AdapterKey, Registration};
+pub use self::memory::{HcaKey, Registration};
 use self::memory::{Pinned, Usage};
 pub use self::transfers::Access;
-use self::transfers::{Started, Underway};
+use self::transfers::{Outstanding, TransferKey};
 use self::worker::{Worker, slot_of};
 use crate::address::{Address, Identity, WorkerId};
 use crate::contract::{
@@ -32,7 +32,7 @@ use crate::link::{Carrier, LinkId, Slot};
 use crate::poller::{Poller, Watched};
 use crate::resource::ResourceKind;
 
-/// Estimates for an adapter of today: the nanoseconds of a message and of a read, and the
+/// Estimates for an HCA of today: the nanoseconds of a message and of a read, and the
 /// megabytes a second at which data passes through the buffers of each transport.
 const MESSAGE_LATENCY: u32 = 1500;
 const READ_LATENCY: u32 = 3000;
@@ -43,8 +43,8 @@ struct Link {
     peer: WorkerId,
     route: Route,
     /// By their address and keys. One buffer may be offered several times.
-    offered: FxHashMap<(u64, u64), Vec<Pinned>>,
-    underway: SlotMap<Underway, Started>,
+    exposed: FxHashMap<(u64, u64), Vec<Pinned>>,
+    outstanding: SlotMap<TransferKey, Outstanding>,
 }
 
 #[derive(Debug)]
@@ -61,10 +61,10 @@ pub(crate) struct Rdma {
 }
 
 fn index_of(route: &Route) -> usize {
-    usize::from(route.mode != CONNECTED)
+    usize::from(route.mode != RC)
 }
 
-fn note_link(links: &mut SecondaryMap<Slot, Link>, slot: Slot, peer: WorkerId, route: Route) {
+fn record_link(links: &mut SecondaryMap<Slot, Link>, slot: Slot, peer: WorkerId, route: Route) {
     match links.get_mut(slot) {
         Some(link) => link.route = route,
         None => {
@@ -73,8 +73,8 @@ fn note_link(links: &mut SecondaryMap<Slot, Link>, slot: Slot, peer: WorkerId, r
                 Link {
                     peer,
                     route,
-                    offered: FxHashMap::default(),
-                    underway: SlotMap::with_key(),
+                    exposed: FxHashMap::default(),
+                    outstanding: SlotMap::with_key(),
                 },
             )
         }
@@ -89,7 +89,7 @@ fn id_of(slot: Slot) -> LinkId {
 }
 
 impl Rdma {
-    /// Nothing if the module has failed, and has said why.
+    /// `None` if the module has failed, and has said why.
     pub(crate) fn open(
         registry: &Arc<Registry>,
         identity: Identity,
@@ -112,8 +112,8 @@ impl Rdma {
         }))
     }
 
-    pub(crate) fn card(&self) -> Card {
-        self.worker.card
+    pub(crate) fn address(&self) -> IfaceAddress {
+        self.worker.address
     }
 
     fn route_to(&self, peer: &Address) -> Option<Route> {
@@ -151,7 +151,7 @@ impl Rdma {
             bandwidth: route
                 .ports
                 .iter()
-                .take(route.lanes.into())
+                .take(route.rma_ports.into())
                 .map(bandwidth)
                 .sum(),
         };
@@ -161,7 +161,7 @@ impl Rdma {
                 latency: MESSAGE_LATENCY,
                 bandwidth: bandwidth(&route.ports[0]).min(COPY_BANDWIDTH[index_of(&route)]),
             },
-            direct: (route.lanes > 0).then_some((MODES[0].1, reads)),
+            direct: (route.rma_ports > 0).then_some((MODES[0].1, reads)),
             kind: ResourceKind::Network,
         }
     }
@@ -170,14 +170,14 @@ impl Rdma {
         MODES.into_iter().map(|(_, name)| name).zip(self.traffic)
     }
 
-    fn take_offered(&mut self, link: Slot, buffer: RemoteBuffer) -> Option<Pinned> {
-        let (offered, name) = (
-            &mut self.links.get_mut(link)?.offered,
+    fn take_exposed(&mut self, link: Slot, buffer: RemoteBuffer) -> Option<Pinned> {
+        let (exposed, name) = (
+            &mut self.links.get_mut(link)?.exposed,
             (buffer.location, buffer.key),
         );
-        match offered.get_mut(&name)? {
+        match exposed.get_mut(&name)? {
             several if several.len() > 1 => several.pop(),
-            _ => offered.remove(&name)?.pop(),
+            _ => exposed.remove(&name)?.pop(),
         }
     }
 
@@ -196,7 +196,7 @@ impl Rdma {
         }
         worker.poll(is_tick, |event| match event {
             Event::Up { link, peer, route } => {
-                note_link(links, slot_of(link), WorkerId(peer), route)
+                record_link(links, slot_of(link), WorkerId(peer), route)
             }
             Event::Message { link, kind, data } => {
                 let index = links
@@ -212,7 +212,10 @@ impl Rdma {
                 value,
             } => {
                 let (slot, key) = (slot_of(link), KeyData::from_ffi(token).into());
-                if let Some(started) = links.get_mut(slot).and_then(|it| it.underway.remove(key)) {
+                if let Some(started) = links
+                    .get_mut(slot)
+                    .and_then(|it| it.outstanding.remove(key))
+                {
                     let outcome = result_of(status).map(|()| value);
                     started.report(id_of(slot), outcome, &mut traffic[0], receiver);
                 }
@@ -230,7 +233,7 @@ impl Rdma {
                     return;
                 };
                 // The peer's lanes are gone, but it could call again and use an old key.
-                link.offered
+                link.exposed
                     .values()
                     .flatten()
                     .for_each(|pinned| registry.revoke(pinned));
@@ -274,7 +277,7 @@ impl Rdma {
 impl Transport for Rdma {
     fn profile(&self) -> Profile {
         self.describe(Route {
-            mode: CONNECTED,
+            mode: RC,
             ..Route::default()
         })
     }
@@ -294,9 +297,9 @@ impl Transport for Rdma {
     }
 
     fn connect(&mut self, peer: &Address) -> Result<Slot> {
-        let card = peer.rdma.as_ref().ok_or(Error::Unreachable)?;
-        let (slot, route) = self.worker.connect(&peer.identity, card)?;
-        note_link(&mut self.links, slot, peer.worker(), route);
+        let address = peer.rdma.as_ref().ok_or(Error::Unreachable)?;
+        let (slot, route) = self.worker.connect(&peer.identity, address)?;
+        record_link(&mut self.links, slot, peer.worker(), route);
         Ok(slot)
     }
 
@@ -345,15 +348,15 @@ impl Transport for Rdma {
         let link = self
             .links
             .get_mut(link)
-            .filter(|link| link.route.lanes > 0)?;
+            .filter(|link| link.route.rma_ports > 0)?;
         let address = buffer.as_ptr().expose_provenance();
-        let pinned = self.registry.pin(Usage::Offered, address, buffer.len())?;
+        let pinned = self.registry.pin(Usage::Exposed, address, buffer.len())?;
         let (location, key) = (
             address as u64,
             memory::join(pinned.registration.registered.remote),
         );
-        link.offered.try_reserve(1).ok()?;
-        link.offered
+        link.exposed.try_reserve(1).ok()?;
+        link.exposed
             .entry((location, key))
             .or_default()
             .push(pinned);
@@ -361,11 +364,11 @@ impl Transport for Rdma {
     }
 
     fn release(&mut self, link: Slot, buffer: RemoteBuffer) {
-        self.take_offered(link, buffer);
+        self.take_exposed(link, buffer);
     }
 
     fn revoke(&mut self, link: Slot, buffer: RemoteBuffer) {
-        if let Some(pinned) = self.take_offered(link, buffer) {
+        if let Some(pinned) = self.take_exposed(link, buffer) {
             self.registry.revoke(&pinned);
         }
     }
@@ -394,7 +397,7 @@ impl Transport for Rdma {
 
     fn tick(&mut self) {
         self.is_tick = true;
-        self.registry.tidy();
+        self.registry.drop_stale();
     }
 
     fn arm(&mut self) -> bool {

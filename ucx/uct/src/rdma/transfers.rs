@@ -1,4 +1,4 @@
-//! Accesses that the adapters carry out, with no part for the peer's process.
+//! Accesses that the HCAs carry out, with no part for the peer's process.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::Rdma;
-use super::memory::{AdapterKey, Pinned, Usage};
+use super::memory::{HcaKey, Pinned, Usage};
 use crate::contract::{Receiver, Traffic};
 use crate::link::{LinkId, Slot};
 
@@ -30,12 +30,12 @@ pub enum Access {
 }
 
 slotmap::new_key_type! {
-    pub(super) struct Underway;
+    pub(super) struct TransferKey;
 }
 
 /// What is kept until a transfer ends.
 #[derive(Debug)]
-pub(super) struct Started {
+pub(super) struct Outstanding {
     token: u64,
     action: Action,
     len: usize,
@@ -43,7 +43,7 @@ pub(super) struct Started {
     copy: Option<Arc<Vec<u8>>>,
 }
 
-impl Started {
+impl Outstanding {
     pub(super) fn report(
         self,
         link: LinkId,
@@ -77,7 +77,7 @@ impl Rdma {
         &mut self,
         link: Slot,
         access: Access,
-        (address, key): (u64, AdapterKey),
+        (address, key): (u64, HcaKey),
         token: u64,
     ) -> bool {
         let (action, local, right, operands) = match access {
@@ -117,7 +117,7 @@ impl Rdma {
         }
         let started = self.start(link, (action, operands), local, (address, key.keys), token);
         if let (Some(started), Access::PutCopy(bytes)) = (started, access) {
-            self.links[link].underway[started].copy = Some(bytes);
+            self.links[link].outstanding[started].copy = Some(bytes);
         }
         started.is_some()
     }
@@ -129,9 +129,9 @@ impl Rdma {
         (local, len): (*const u8, usize),
         (remote, remote_keys): (u64, Keys),
         token: u64,
-    ) -> Option<Underway> {
-        let state = (self.links.get_mut(link)).filter(|it| it.route.lanes > 0 && len > 0)?;
-        state.underway.try_reserve(1).ok()?;
+    ) -> Option<TransferKey> {
+        let state = (self.links.get_mut(link)).filter(|it| it.route.rma_ports > 0 && len > 0)?;
+        state.outstanding.try_reserve(1).ok()?;
         let (local, usage) = (
             local.expose_provenance(),
             if action == Action::Write {
@@ -149,7 +149,7 @@ impl Rdma {
             .as_ref()
             .map(|pinned| pinned.registration.registered.local)
             .unwrap_or_default();
-        let key = state.underway.insert(Started {
+        let key = state.outstanding.insert(Outstanding {
             token,
             action,
             len,
@@ -170,9 +170,9 @@ impl Rdma {
         let Err(error) = self.worker.transfer(link, &transfer) else {
             return Some(key);
         };
-        state.underway.remove(key);
+        state.outstanding.remove(key);
         if error != Error::NoMemory {
-            state.route.lanes = 0;
+            state.route.rma_ports = 0;
         }
         None
     }

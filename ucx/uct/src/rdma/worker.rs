@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use slotmap::{Key, KeyData};
 use ucx_module::Callback;
-use ucx_module::transport::{self as table, Card, Event, Handle, Route, Transfer};
+use ucx_module::transport::{self as table, Event, Handle, IfaceAddress, Route, Transfer};
 use ucx_ucs::Result;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::status::result_of;
@@ -23,7 +23,7 @@ const _: () = assert!(crate::MAX_MESSAGE <= table::MAX_MESSAGE);
 pub(super) struct Worker {
     domain: Arc<Domain>,
     handle: Handle,
-    pub(super) card: Card,
+    pub(super) address: IfaceAddress,
 }
 
 // SAFETY: one thread at a time may use a module's worker.
@@ -50,7 +50,8 @@ impl Worker {
         domain: &Arc<Domain>,
         identity: &Identity,
     ) -> Option<(Self, Option<io::Result<OwnedFd>>)> {
-        let (mut handle, mut card, mut descriptor) = (std::ptr::null_mut(), Card::new(&[]), -1);
+        let (mut handle, mut address, mut descriptor) =
+            (std::ptr::null_mut(), IfaceAddress::new(&[]), -1);
         let (own, open) = (for_module(identity), domain.table.open_worker);
         // SAFETY: the domain is open.
         let status = unsafe {
@@ -59,7 +60,7 @@ impl Worker {
                 &own,
                 identity.can_sleep,
                 &mut handle,
-                &mut card,
+                &mut address,
                 &mut descriptor,
             )
         };
@@ -72,23 +73,33 @@ impl Worker {
             Self {
                 domain,
                 handle,
-                card,
+                address,
             },
             copy,
         ))
     }
 
-    pub(super) fn route(&self, card: &Card) -> Option<Route> {
+    pub(super) fn route(&self, address: &IfaceAddress) -> Option<Route> {
         // SAFETY: the worker is open.
-        Some(unsafe { (self.domain.table.route)(self.handle, card) })
+        Some(unsafe { (self.domain.table.route)(self.handle, address) })
             .filter(|route| route.mode != 0)
     }
 
-    pub(super) fn connect(&mut self, peer: &Identity, card: &Card) -> Result<(Slot, Route)> {
+    pub(super) fn connect(
+        &mut self,
+        peer: &Identity,
+        address: &IfaceAddress,
+    ) -> Result<(Slot, Route)> {
         let (mut link, mut route) = Default::default();
         // SAFETY: the worker is open.
         result_of(unsafe {
-            (self.domain.table.connect)(self.handle, &for_module(peer), card, &mut link, &mut route)
+            (self.domain.table.connect)(
+                self.handle,
+                &for_module(peer),
+                address,
+                &mut link,
+                &mut route,
+            )
         })?;
         Ok((slot_of(link), route))
     }

@@ -59,11 +59,11 @@ impl Drop for Channel {
     }
 }
 
-/// Why a request has failed.
+/// Why a WR has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fault(sys::ibv_wc_status);
+pub struct WcError(sys::ibv_wc_status);
 
-impl Fault {
+impl WcError {
     /// The peer has not answered.
     pub fn is_silence(self) -> bool {
         matches!(
@@ -72,7 +72,7 @@ impl Fault {
         )
     }
 
-    /// Its queue pair had failed before.
+    /// Its QP had failed before.
     pub fn is_flush(self) -> bool {
         self.0 == sys::IBV_WC_WR_FLUSH_ERR
     }
@@ -87,7 +87,7 @@ impl Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for WcError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: the library has a static name for any number.
         let name = unsafe { CStr::from_ptr(call!(ucx_verbs.ibv_wc_status_str(self.0))) };
@@ -95,24 +95,24 @@ impl fmt::Display for Fault {
     }
 }
 
-/// The end of a request. After a fault only `id` and `queue_pair` mean anything.
+/// The end of a WR. After a fault only `id` and `qpn` mean anything.
 #[derive(Clone, Copy, Debug)]
-pub struct Completion {
+pub struct Wc {
     pub id: u64,
-    pub queue_pair: u32,
-    pub fault: Option<Fault>,
+    pub qpn: u32,
+    pub fault: Option<WcError>,
     pub len: usize,
     pub immediate: Option<u32>,
 }
 
-/// It breaks for good if it overflows, so its users count their requests.
-pub struct CompletionQueue {
+/// It breaks for good if it overflows, so its users count their WRs.
+pub struct Cq {
     pub(super) queue: Owned<sys::ibv_cq>,
     pub channel: Option<Channel>,
     _device: Arc<Device>,
 }
 
-impl CompletionQueue {
+impl Cq {
     pub fn new(device: &Arc<Device>, capacity: u32, can_wake: bool) -> io::Result<Arc<Self>> {
         let channel = can_wake.then(|| Channel::new(device)).transpose()?;
         let raw = channel
@@ -131,7 +131,7 @@ impl CompletionQueue {
 
     /// Appends a batch to `found`.
     #[inline]
-    pub fn poll(&self, found: &mut Vec<Completion>) -> io::Result<()> {
+    pub fn poll(&self, found: &mut Vec<Wc>) -> io::Result<()> {
         let mut batch = [MaybeUninit::<sys::ibv_wc>::uninit(); BATCH];
         // SAFETY: the queue is alive, and the batch has room for that many.
         let count =
@@ -142,12 +142,12 @@ impl CompletionQueue {
             let entry = entry.as_ptr();
             // SAFETY: the library has written these fields: the last three only after a success.
             unsafe {
-                let fault = Some(Fault((*entry).status)).filter(|it| it.0 != sys::IBV_WC_SUCCESS);
+                let fault = Some(WcError((*entry).status)).filter(|it| it.0 != sys::IBV_WC_SUCCESS);
                 let is_receive = fault.is_none() && (*entry).opcode & sys::IBV_WC_RECV != 0;
                 let has_immediate = is_receive && (*entry).wc_flags & sys::IBV_WC_WITH_IMM != 0;
-                Completion {
+                Wc {
                     id: (*entry).wr_id,
-                    queue_pair: (*entry).qp_num,
+                    qpn: (*entry).qp_num,
                     fault,
                     len: if is_receive {
                         (*entry).byte_len as usize
@@ -172,9 +172,9 @@ impl CompletionQueue {
     }
 }
 
-impl Drop for CompletionQueue {
+impl Drop for Cq {
     fn drop(&mut self) {
-        // SAFETY: its queue pairs held it, and every event that was read is acknowledged.
+        // SAFETY: its QPs held it, and every event that was read is acknowledged.
         unsafe { call!(ucx_verbs.ibv_destroy_cq(self.queue.raw())) };
     }
 }

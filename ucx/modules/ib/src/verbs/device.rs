@@ -9,7 +9,7 @@ use ucx_ucs::config::Config;
 
 use super::{Owned, checked, with_next_hop};
 use crate::addressing::{self, Gid, Layer};
-use crate::wire::Place;
+use crate::wire::PortAddress;
 
 /// The devices that the library knows.
 pub(super) struct List(*mut *mut sys::ibv_device, usize);
@@ -42,18 +42,18 @@ impl List {
 
 impl Drop for List {
     fn drop(&mut self) {
-        // SAFETY: devices that were opened stay valid without their list.
+        // SAFETY: devices that were opened stay valid without their devices.
         unsafe { call!(ucx_verbs.ibv_free_device_list(self.0)) };
     }
 }
 
-/// An open adapter.
+/// An open HCA.
 pub struct Device {
     pub(super) context: Owned<sys::ibv_context>,
     pub limits: sys::ibv_device_attr,
     /// Whether reliable connections can read and write memory that is not pinned.
     pub pages_on_demand: bool,
-    /// iWARP and EFA lack the queue pairs that are used here.
+    /// iWARP and EFA lack the QPs that are used here.
     is_infiniband: bool,
 }
 
@@ -62,8 +62,8 @@ impl Device {
     pub fn open_all(
         is_wanted: impl Fn(&str) -> bool,
     ) -> io::Result<Vec<(String, io::Result<Arc<Self>>)>> {
-        let list = List::new()?;
-        let wanted = list.names().filter(|(name, _)| is_wanted(name));
+        let devices = List::new()?;
+        let wanted = devices.names().filter(|(name, _)| is_wanted(name));
         Ok(wanted.map(|(name, raw)| (name, Self::open(raw))).collect())
     }
 
@@ -158,15 +158,15 @@ pub struct Port {
     /// As in `UCX_NET_DEVICES`.
     pub name: String,
     /// Its part of a worker's place.
-    pub place: Place,
+    pub port_addr: PortAddress,
     pub gid_index: u8,
     pub bandwidth: u32,
-    /// The most bytes of one request.
+    /// The most bytes of one WR.
     pub max_len: u32,
     pub(super) number: u8,
-    pub(super) partition_index: u16,
+    pub(super) pkey_index: u16,
     /// All but the destination of a path.
-    path: sys::ibv_ah_attr,
+    ah: sys::ibv_ah_attr,
 }
 
 impl Port {
@@ -190,15 +190,15 @@ impl Port {
         }
         let gid = addressing::choose_gid(&device.gids(number, &port), config)?;
         // Ethernet has only the default partition.
-        let (partition_index, partition) = match gid.layer {
-            Layer::InfiniBand => addressing::choose_partition(
+        let (pkey_index, pkey) = match gid.layer {
+            Layer::InfiniBand => addressing::choose_pkey(
                 &device.partitions(number, port.pkey_tbl_len),
                 config.ib_pkey.0.map(|key| key as u16),
             )?,
             _ => (0, u16::MAX),
         };
         let limits = &device.limits;
-        let read_depth = limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom);
+        let max_rd_atomic = limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom);
         let is_global = gid.layer != Layer::InfiniBand
             || config.ib_is_global
             || u32::from(port.flags) & sys::IB_UVERBS_QPF_GRH_REQUIRED != 0;
@@ -209,21 +209,21 @@ impl Port {
                 .map_err(|error| error.to_string())?,
             device: Arc::clone(device),
             name: name.to_owned(),
-            place: Place {
+            port_addr: PortAddress {
                 layer: gid.layer,
                 gid: gid.bytes,
                 lid: port.lid,
-                partition,
+                pkey,
                 mtu: 128 << port.active_mtu.clamp(sys::IBV_MTU_256, sys::IBV_MTU_4096),
-                read_depth: read_depth.clamp(0, 16) as u8,
-                control: 0,
+                max_rd_atomic: max_rd_atomic.clamp(0, 16) as u8,
+                wireup_qpn: 0,
             },
             gid_index: gid.index,
             bandwidth: addressing::bandwidth(port.active_width, port.active_speed),
             max_len: port.max_msg_sz,
             number,
-            partition_index,
-            path: sys::ibv_ah_attr {
+            pkey_index,
+            ah: sys::ibv_ah_attr {
                 grh: sys::ibv_global_route {
                     sgid_index: gid.index,
                     hop_limit: config.ib_hop_limit.or(255) as u8,
@@ -238,10 +238,10 @@ impl Port {
         })
     }
 
-    pub(super) fn path_to(&self, place: &Place) -> sys::ibv_ah_attr {
-        let mut path = self.path;
-        (path.dlid, path.grh.dgid.raw) = (place.lid, place.gid);
-        path
+    pub(super) fn path_to(&self, port_addr: &PortAddress) -> sys::ibv_ah_attr {
+        let mut ah = self.ah;
+        (ah.dlid, ah.grh.dgid.raw) = (port_addr.lid, port_addr.gid);
+        ah
     }
 }
 
@@ -253,14 +253,14 @@ impl Drop for Port {
 }
 
 /// The way of datagrams to another port. It must outlast their completions.
-pub struct Path {
+pub struct Ah {
     pub(super) handle: Owned<sys::ibv_ah>,
     _port: Arc<Port>,
 }
 
-impl Path {
+impl Ah {
     /// On Ethernet this waits until the kernel has found the next hop, and fails if there is none.
-    pub fn new(port: &Arc<Port>, to: &Place) -> io::Result<Arc<Self>> {
+    pub fn new(port: &Arc<Port>, to: &PortAddress) -> io::Result<Arc<Self>> {
         let handle = with_next_hop(|| {
             // SAFETY: the domain is alive, and the attributes are only read.
             let handle =
@@ -274,7 +274,7 @@ impl Path {
     }
 }
 
-impl Drop for Path {
+impl Drop for Ah {
     fn drop(&mut self) {
         // SAFETY: the handle is ours.
         unsafe { call!(ucx_verbs.ibv_destroy_ah(self.handle.raw())) };

@@ -16,18 +16,18 @@ pub fn memlock_limit() -> Option<u64> {
     getrlimit(Resource::Memlock).current
 }
 
-/// Local bytes, as a request names them.
-pub type Segment = sys::ibv_sge;
+/// Local bytes, as a WR names them.
+pub type Sge = sys::ibv_sge;
 
 /// Memory that a port may reach.
-pub struct Registration {
+pub struct Mr {
     region: Owned<sys::ibv_mr>,
-    pub local_key: u32,
-    pub remote_key: u32,
+    pub lkey: u32,
+    pub rkey: u32,
     _port: Arc<Port>,
 }
 
-impl Registration {
+impl Mr {
     /// The kernel checks the range, and pins its pages unless `access` asks for them on demand.
     pub fn new(port: &Arc<Port>, address: usize, len: usize, access: u32) -> io::Result<Self> {
         let (domain, start) = (port.domain.raw(), address as *mut _);
@@ -69,14 +69,14 @@ impl Registration {
         let sys::ibv_mr { lkey, rkey, .. } = unsafe { *region.raw() };
         Self {
             region,
-            local_key: lkey,
-            remote_key: rkey,
+            lkey: lkey,
+            rkey: rkey,
             _port: Arc::clone(port),
         }
     }
 }
 
-impl Drop for Registration {
+impl Drop for Mr {
     fn drop(&mut self) {
         // SAFETY: the region is ours. Requests that still name it fail.
         unsafe { call!(ucx_verbs.ibv_dereg_mr(self.region.raw())) };
@@ -94,7 +94,7 @@ impl Drop for Pages {
 
 /// Numbered buffers of one size. Their user knows which of them the device has.
 pub struct Buffers {
-    registration: Registration,
+    mr: Mr,
     pages: Pages,
     size: usize,
     count: u32,
@@ -112,7 +112,7 @@ impl Buffers {
         // the device; a child never uses them.
         let _ = unsafe { mm::madvise(start, len, Advice::LinuxDontFork) };
         Ok(Self {
-            registration: Registration::new(port, start.addr(), len, sys::IBV_ACCESS_LOCAL_WRITE)?,
+            mr: Mr::new(port, start.addr(), len, sys::IBV_ACCESS_LOCAL_WRITE)?,
             pages,
             size,
             count,
@@ -125,11 +125,11 @@ impl Buffers {
     }
 
     /// No more than the first `len` bytes of a buffer.
-    pub fn segment(&self, index: u32, len: usize) -> Segment {
-        Segment {
+    pub fn sge(&self, index: u32, len: usize) -> Sge {
+        Sge {
             addr: self.start(index).expose_provenance() as u64,
             length: len.min(self.size) as u32,
-            lkey: self.registration.local_key,
+            lkey: self.mr.lkey,
         }
     }
 

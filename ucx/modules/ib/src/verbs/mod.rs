@@ -13,17 +13,17 @@ use std::ptr::NonNull;
 
 use ucx_rdma_sys as sys;
 
-pub use self::completions::{Completion, CompletionQueue, Fault};
-pub use self::device::{Device, Path, Port};
-pub use self::memory::{Buffers, Registration, Segment, memlock_limit};
-pub use self::queues::{QueuePair, Request, SharedQueue, Work};
+pub use self::completions::{Cq, Wc, WcError};
+pub use self::device::{Ah, Device, Port};
+pub use self::memory::{Buffers, Mr, Sge, memlock_limit};
+pub use self::queues::{Op, Qp, SendWr, Srq};
 
 /// Opens the library, and checks that it has a device.
 pub fn start() -> Result<(), String> {
     // SAFETY: a module is started once, before any other use.
     unsafe { sys::open() }?;
     match device::List::new() {
-        Ok(list) if list.names().next().is_some() => Ok(()),
+        Ok(devices) if devices.names().next().is_some() => Ok(()),
         Err(error) if error.raw_os_error() != Some(libc::ENOSYS) => {
             Err(format!("cannot list the RDMA devices: {error}"))
         }

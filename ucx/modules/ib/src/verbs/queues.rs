@@ -1,4 +1,4 @@
-//! Queue pairs, the shared receive queue, and requests.
+//! QPs, the shared receive queue, and WRs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use std::{io, ptr};
 use ucx_rdma_sys::{self as sys, call};
 use ucx_ucs::config::Config;
 
-use super::{Buffers, CompletionQueue, Owned, Path, Port, Segment, checked, with_next_hop};
-use crate::wire::Place;
+use super::{Ah, Buffers, Cq, Owned, Port, Sge, checked, with_next_hop};
+use crate::wire::PortAddress;
 
 /// Datagrams with another key are dropped. One with the top bit set would need privileges.
 const QUEUE_KEY: u32 = 0x7563_7872;
@@ -23,7 +23,7 @@ fn first_packet(token: u64) -> u32 {
     (token as u32).wrapping_mul(0x9e37_79b9) >> 8
 }
 
-/// Posts the buffers with these numbers, and leaves those that were refused. Each request's id is
+/// Posts the buffers with these numbers, and leaves those that were refused. Each WR's id is
 /// its buffer's number plus `base`.
 fn post_receives(
     buffers: &Buffers,
@@ -33,18 +33,18 @@ fn post_receives(
 ) {
     while !numbers.is_empty() {
         let first = numbers.len().saturating_sub(CHAIN);
-        let mut segments = [Segment::default(); CHAIN];
-        let mut requests = [sys::ibv_recv_wr::default(); CHAIN];
-        let (segments, requests) = (segments.as_mut_ptr(), requests.as_mut_ptr());
+        let mut segments = [Sge::default(); CHAIN];
+        let mut wrs = [sys::ibv_recv_wr::default(); CHAIN];
+        let (segments, wrs) = (segments.as_mut_ptr(), wrs.as_mut_ptr());
         let count = numbers.len() - first;
         for (at, &number) in numbers[first..].iter().enumerate() {
             // SAFETY: the arrays have room for a chain.
             unsafe {
-                *segments.add(at) = buffers.segment(number, usize::MAX);
-                *requests.add(at) = sys::ibv_recv_wr {
+                *segments.add(at) = buffers.sge(number, usize::MAX);
+                *wrs.add(at) = sys::ibv_recv_wr {
                     wr_id: base + u64::from(number),
                     next: if at + 1 < count {
-                        requests.add(at + 1)
+                        wrs.add(at + 1)
                     } else {
                         ptr::null_mut()
                     },
@@ -53,9 +53,9 @@ fn post_receives(
                 };
             }
         }
-        let refused = post(requests);
+        let refused = post(wrs);
         if !refused.is_null() {
-            let taken = (refused.addr() - requests.addr()) / size_of::<sys::ibv_recv_wr>();
+            let taken = (refused.addr() - wrs.addr()) / size_of::<sys::ibv_recv_wr>();
             numbers.drain(first..first + taken.min(count));
             return;
         }
@@ -63,13 +63,13 @@ fn post_receives(
     }
 }
 
-/// The receives of all the reliable queue pairs of a worker on one port.
-pub struct SharedQueue {
+/// The receives of all the RC QPs of a worker on one port.
+pub struct Srq {
     queue: Owned<sys::ibv_srq>,
     _port: Arc<Port>,
 }
 
-impl SharedQueue {
+impl Srq {
     pub fn new(port: &Arc<Port>, depth: u32) -> io::Result<Arc<Self>> {
         let mut wanted = sys::ibv_srq_init_attr::default();
         (wanted.attr.max_wr, wanted.attr.max_sge) = (depth, 1);
@@ -90,19 +90,19 @@ impl SharedQueue {
     }
 }
 
-impl Drop for SharedQueue {
+impl Drop for Srq {
     fn drop(&mut self) {
-        // SAFETY: its queue pairs held it.
+        // SAFETY: its QPs held it.
         unsafe { call!(ucx_verbs.ibv_destroy_srq(self.queue.raw())) };
     }
 }
 
-/// What a request does. The pairs are a peer's address and key.
+/// What a WR does. The pairs are a peer's address and key.
 #[derive(Clone, Copy)]
-pub enum Work<'a> {
+pub enum Op<'a> {
     /// With a word that arrives in the completion.
     Send(u32),
-    Datagram(&'a Path, u32),
+    Datagram(&'a Ah, u32),
     Read((u64, u32)),
     Write((u64, u32)),
     Add((u64, u32), u64),
@@ -111,28 +111,28 @@ pub enum Work<'a> {
 }
 
 /// An entry of a send queue.
-pub struct Request<'a> {
+pub struct SendWr<'a> {
     pub id: u64,
-    pub work: Work<'a>,
-    pub bytes: Segment,
+    pub work: Op<'a>,
+    pub bytes: Sge,
     /// Without this it has a completion only if it fails, and its place in the queue stays taken
-    /// until a later request has one.
+    /// until a later WR has one.
     pub is_signalled: bool,
 }
 
-pub struct QueuePair {
-    pair: Owned<sys::ibv_qp>,
+pub struct Qp {
+    qp: Owned<sys::ibv_qp>,
     pub number: u32,
     max_inline: u32,
     port: Arc<Port>,
-    _queues: (Arc<CompletionQueue>, Option<Arc<SharedQueue>>),
+    _queues: (Arc<Cq>, Option<Arc<Srq>>),
 }
 
-impl QueuePair {
+impl Qp {
     fn new(
         port: &Arc<Port>,
-        completions: &Arc<CompletionQueue>,
-        shared: Option<&Arc<SharedQueue>>,
+        completions: &Arc<Cq>,
+        shared: Option<&Arc<Srq>>,
         kind: sys::ibv_qp_type,
         [sends, receives, inline]: [u32; 3],
     ) -> io::Result<Self> {
@@ -151,8 +151,8 @@ impl QueuePair {
             ..Default::default()
         };
         // SAFETY: the domain and the queues are alive, and are kept so.
-        let pair = unsafe { call!(ucx_verbs.ibv_create_qp(port.domain.raw(), &mut wanted)) };
-        let pair = match Owned::new("make a queue pair", pair) {
+        let qp = unsafe { call!(ucx_verbs.ibv_create_qp(port.domain.raw(), &mut wanted)) };
+        let qp = match Owned::new("make a queue pair", qp) {
             // No query tells how much a device can take inline.
             Err(_) if inline > 0 => {
                 return Self::new(
@@ -166,9 +166,9 @@ impl QueuePair {
             outcome => outcome?,
         };
         Ok(Self {
-            // SAFETY: the queue pair has just been made.
-            number: unsafe { (*pair.raw()).qp_num },
-            pair,
+            // SAFETY: the QP has just been made.
+            number: unsafe { (*qp.raw()).qp_num },
+            qp,
             max_inline: wanted.cap.max_inline_data,
             port: Arc::clone(port),
             _queues: (Arc::clone(completions), shared.cloned()),
@@ -178,36 +178,36 @@ impl QueuePair {
     /// One for datagrams, ready for use. `depths` has the sends, the receives and the inline bytes.
     pub fn for_datagrams(
         port: &Arc<Port>,
-        completions: &Arc<CompletionQueue>,
+        completions: &Arc<Cq>,
         depths: [u32; 3],
     ) -> io::Result<Self> {
-        let pair = Self::new(port, completions, None, sys::IBV_QPT_UD, depths)?;
-        pair.initialise(sys::IBV_QP_QKEY, 0)?;
-        pair.enter(sys::IBV_QPS_RTR, 0, Default::default())?;
-        pair.enter(sys::IBV_QPS_RTS, sys::IBV_QP_SQ_PSN, Default::default())?;
-        Ok(pair)
+        let qp = Self::new(port, completions, None, sys::IBV_QPT_UD, depths)?;
+        qp.initialise(sys::IBV_QP_QKEY, 0)?;
+        qp.enter(sys::IBV_QPS_RTR, 0, Default::default())?;
+        qp.enter(sys::IBV_QPS_RTS, sys::IBV_QP_SQ_PSN, Default::default())?;
+        Ok(qp)
     }
 
     /// A reliable one, yet to be connected. Without `shared` it receives no messages.
-    pub fn reliable(
+    pub fn new_rc(
         port: &Arc<Port>,
-        completions: &Arc<CompletionQueue>,
-        shared: Option<&Arc<SharedQueue>>,
+        completions: &Arc<Cq>,
+        shared: Option<&Arc<Srq>>,
         [sends, inline]: [u32; 2],
     ) -> io::Result<Self> {
         let depths = [sends, shared.is_none().into(), inline];
-        let pair = Self::new(port, completions, shared, sys::IBV_QPT_RC, depths)?;
+        let qp = Self::new(port, completions, shared, sys::IBV_QPT_RC, depths)?;
         let mut access = sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE;
         if port.device.limits.atomic_cap != sys::IBV_ATOMIC_NONE {
             access |= sys::IBV_ACCESS_REMOTE_ATOMIC;
         }
-        pair.initialise(sys::IBV_QP_ACCESS_FLAGS, access)?;
-        Ok(pair)
+        qp.initialise(sys::IBV_QP_ACCESS_FLAGS, access)?;
+        Ok(qp)
     }
 
     fn initialise(&self, mask: u32, access: u32) -> io::Result<()> {
         let values = sys::ibv_qp_attr {
-            pkey_index: self.port.partition_index,
+            pkey_index: self.port.pkey_index,
             port_num: self.port.number,
             qkey: QUEUE_KEY,
             qp_access_flags: access,
@@ -217,26 +217,30 @@ impl QueuePair {
         self.enter(sys::IBV_QPS_INIT, mask, values)
     }
 
-    /// Connects it to the peer's queue pair `number`. Each side's packets are numbered from its
+    /// Connects it to the peer's QP `number`. Each side's packets are numbered from its
     /// token, so that those of an earlier connection are not taken for them.
     pub fn connect(
         &self,
-        (place, number): (&Place, u32),
+        (port_addr, number): (&PortAddress, u32),
         [own_token, peers_token]: [u64; 2],
         timeout: Duration,
         config: &Config,
     ) -> io::Result<()> {
-        let read_depth = self.port.place.read_depth.min(place.read_depth);
+        let max_rd_atomic = self
+            .port
+            .port_addr
+            .max_rd_atomic
+            .min(port_addr.max_rd_atomic);
         // The timeout is 4.096 µs times a power of two, and 0 turns it off.
         let periods = timeout.as_nanos() / 4096;
         let values = sys::ibv_qp_attr {
-            ah_attr: self.port.path_to(place),
-            path_mtu: self.port.place.mtu.min(place.mtu).ilog2() - 7,
+            ah_attr: self.port.path_to(port_addr),
+            path_mtu: self.port.port_addr.mtu.min(port_addr.mtu).ilog2() - 7,
             dest_qp_num: number,
             sq_psn: first_packet(own_token),
             rq_psn: first_packet(peers_token),
-            max_rd_atomic: read_depth,
-            max_dest_rd_atomic: read_depth,
+            max_rd_atomic: max_rd_atomic,
+            max_dest_rd_atomic: max_rd_atomic,
             min_rnr_timer: NOT_READY_DELAY,
             rnr_retry: FOR_EVER,
             // To Soft-RoCE, 7 means for ever.
@@ -276,8 +280,8 @@ impl QueuePair {
     fn enter(&self, state: u32, mask: u32, mut values: sys::ibv_qp_attr) -> io::Result<()> {
         values.qp_state = state;
         let mask = (mask | sys::IBV_QP_STATE) as i32;
-        // SAFETY: the queue pair is alive.
-        let code = unsafe { call!(ucx_verbs.ibv_modify_qp(self.pair.raw(), &mut values, mask)) };
+        // SAFETY: the QP is alive.
+        let code = unsafe { call!(ucx_verbs.ibv_modify_qp(self.qp.raw(), &mut values, mask)) };
         checked("set a queue pair up", code)
     }
 
@@ -285,7 +289,7 @@ impl QueuePair {
     pub fn post_receives(&self, buffers: &Buffers, numbers: &mut Vec<u32>, base: u64) {
         // SAFETY: the chain is sound, and names only registered buffers.
         post_receives(buffers, numbers, base, |first| unsafe {
-            sys::ucx_post_recv(self.pair.raw(), first)
+            sys::ucx_post_recv(self.qp.raw(), first)
         });
     }
 
@@ -294,12 +298,12 @@ impl QueuePair {
         len <= self.max_inline as usize
     }
 
-    /// Posts a request.
+    /// Posts a WR.
     ///
     /// # Safety
-    /// Its bytes must be the device's to use until it ends, or the queue pair is dropped.
+    /// Its bytes must be the device's to use until it ends, or the QP is dropped.
     #[inline]
-    pub unsafe fn post(&self, mut request: Request<'_>) -> io::Result<()> {
+    pub unsafe fn post(&self, mut request: SendWr<'_>) -> io::Result<()> {
         let mut raw = sys::ibv_send_wr {
             wr_id: request.id,
             sg_list: &mut request.bytes,
@@ -310,31 +314,31 @@ impl QueuePair {
         let wr = &mut raw.wr;
         let is_outward;
         (raw.opcode, is_outward) = match request.work {
-            Work::Send(word) => {
+            Op::Send(word) => {
                 raw.__bindgen_anon_1.imm_data = word.to_be();
                 (sys::IBV_WR_SEND_WITH_IMM, true)
             }
-            Work::Datagram(path, number) => {
+            Op::Datagram(ah, number) => {
                 (wr.ud.ah, wr.ud.remote_qpn, wr.ud.remote_qkey) =
-                    (path.handle.raw(), number, QUEUE_KEY);
+                    (ah.handle.raw(), number, QUEUE_KEY);
                 (sys::IBV_WR_SEND, true)
             }
-            Work::Read(at) => {
+            Op::Read(at) => {
                 (wr.rdma.remote_addr, wr.rdma.rkey) = at;
                 (sys::IBV_WR_RDMA_READ, false)
             }
-            Work::Write(at) => {
+            Op::Write(at) => {
                 (wr.rdma.remote_addr, wr.rdma.rkey) = at;
                 (sys::IBV_WR_RDMA_WRITE, true)
             }
-            Work::Add(at, operand) => {
+            Op::Add(at, operand) => {
                 (
                     (wr.atomic.remote_addr, wr.atomic.rkey),
                     wr.atomic.compare_add,
                 ) = (at, operand);
                 (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, false)
             }
-            Work::CompareSwap(at, expected, new) => {
+            Op::CompareSwap(at, expected, new) => {
                 (wr.atomic.remote_addr, wr.atomic.rkey) = at;
                 (wr.atomic.compare_add, wr.atomic.swap) = (expected, new);
                 (sys::IBV_WR_ATOMIC_CMP_AND_SWP, false)
@@ -346,16 +350,16 @@ impl QueuePair {
         if request.is_signalled {
             raw.send_flags |= sys::IBV_SEND_SIGNALED;
         }
-        // SAFETY: the request is sound, and the caller vouches for its bytes.
+        // SAFETY: the WR is sound, and the caller vouches for its bytes.
         checked("post a request", unsafe {
-            sys::ucx_post_send(self.pair.raw(), &mut raw)
+            sys::ucx_post_send(self.qp.raw(), &mut raw)
         })
     }
 }
 
-impl Drop for QueuePair {
+impl Drop for Qp {
     fn drop(&mut self) {
-        // SAFETY: the queue pair is ours.
-        unsafe { call!(ucx_verbs.ibv_destroy_qp(self.pair.raw())) };
+        // SAFETY: the QP is ours.
+        unsafe { call!(ucx_verbs.ibv_destroy_qp(self.qp.raw())) };
     }
 }

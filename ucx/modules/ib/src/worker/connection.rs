@@ -1,4 +1,4 @@
-//! The state of one connection: a link, or either end of one of its lanes.
+//! The state of one connection: a link, or either end of one of its RMA QPs.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,25 +10,25 @@ use ucx_ucs::Error;
 use ucx_ucs::config::Config;
 
 use super::Key;
-use super::lanes::Piece;
-use super::send_queue::SendQueue;
-use super::station::Station;
+use super::port_iface::PortIface;
+use super::rc_qp::RcQp;
+use super::rma::Chunk;
 use crate::addressing::Layer;
 use crate::pending::Waits;
-use crate::reliable::Stream;
-use crate::verbs::Path;
-use crate::wire::{Body, Place, Report, Terms};
+use crate::ud_window::UdWindow;
+use crate::verbs::Ah;
+use crate::wire::{Ack, Body, PortAddress, QpParams};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
-    Calling,
+    Connecting,
     /// It may receive. It does not send until the caller is known to be ready, since a device
     /// would wait a whole time-out to repeat a packet that came too early.
-    Answering,
+    Accepting,
     Up,
     /// Its last completions are awaited.
     Ending(Error),
-    /// Only the report of that is left.
+    /// Only the ACK of that is left.
     Gone,
 }
 
@@ -37,17 +37,17 @@ pub struct Connection {
     pub token: u64,
     /// The same on the other side, or 0 if that has not answered.
     pub peers_token: u64,
-    pub station: usize,
+    pub iface: usize,
     /// The other side.
-    pub place: Place,
-    pub path: Arc<Path>,
+    pub port_addr: PortAddress,
+    pub ah: Arc<Ah>,
     pub stage: Stage,
     /// The call or the answer, for repeating it.
-    pub greeting: Body,
-    /// Nothing for a link of datagrams.
-    pub queue: Option<SendQueue>,
+    pub wireup_msg: Body,
+    /// `None` for a link of datagrams.
+    pub rc_qp: Option<RcQp>,
     pub role: Role,
-    pub watch: Watch,
+    pub timer: Timer,
     pub waits: Waits,
     /// Whether a lost peer has to be noticed within seconds.
     pub has_keepalive: bool,
@@ -57,7 +57,7 @@ pub struct Connection {
 
 /// What the timers know of a connection.
 #[derive(Default)]
-pub struct Watch {
+pub struct Timer {
     pub due: Option<Instant>,
     /// Something has come since the last review.
     pub has_heard: bool,
@@ -73,13 +73,13 @@ pub struct Watch {
 pub enum Role {
     Link(Box<Link>),
     /// It carries this side's transfers.
-    Lane {
+    Rma {
         link: Key,
         index: usize,
-        waiting: VecDeque<Piece>,
+        waiting: VecDeque<Chunk>,
     },
     /// It carries the peer's.
-    Serving {
+    RmaTarget {
         link: Key,
     },
 }
@@ -89,14 +89,14 @@ pub struct Link {
     /// Whether `connect` gives it out. The called end of a worker's link to itself is not.
     pub is_shared: bool,
     pub route: Route,
-    /// For each lane, its port here, and the peer's with its place.
-    pub pairs: Vec<(usize, usize, Place)>,
+    /// For each RMA QP, its port here, and the peer's with its place.
+    pub port_pairs: Vec<(usize, usize, PortAddress)>,
     pub flow: Flow,
     /// Once it is gone: what the peer had acknowledged, and whether that was all.
     pub last_acked: u64,
     pub is_delivered: bool,
-    pub lanes: [Option<Key>; MAX_PORTS],
-    pub served: Vec<Key>,
+    pub rma_qps: [Option<Key>; MAX_PORTS],
+    pub rma_targets: Vec<Key>,
     /// Why it has failed. Empty if either side has closed it.
     pub cause: String,
 }
@@ -105,8 +105,8 @@ pub struct Link {
 pub enum Flow {
     /// How many messages it may still send, and how many it has taken without saying so.
     Credits { left: u32, owed: u32, window: u32 },
-    /// With the peer's queue pair.
-    Stream(Box<Stream>, u32),
+    /// With the peer's QP.
+    UdWindow(Box<UdWindow>, u32),
 }
 
 impl Connection {
@@ -118,46 +118,46 @@ impl Connection {
         }
     }
 
-    pub fn stream(&mut self) -> Option<&mut Stream> {
+    pub fn ud(&mut self) -> Option<&mut UdWindow> {
         match &mut self.link()?.flow {
-            Flow::Stream(stream, _) => Some(stream),
+            Flow::UdWindow(ud, _) => Some(ud),
             Flow::Credits { .. } => None,
         }
     }
 
     /// How many WRs or datagrams a link has sent.
     pub fn sent(&mut self) -> u64 {
-        match &self.queue {
-            Some(queue) => queue.posted,
-            None => self.stream().map_or(0, |stream| stream.end()),
+        match &self.rc_qp {
+            Some(rc_qp) => rc_qp.posted,
+            None => self.ud().map_or(0, |ud| ud.end()),
         }
     }
 
     /// How many of them the peer has acknowledged.
     pub fn acked(&mut self) -> u64 {
-        match &self.queue {
+        match &self.rc_qp {
             _ if self.stage == Stage::Gone => self.link().map_or(0, |link| link.last_acked),
-            Some(queue) => queue.completed,
-            None => self.stream().map_or(0, |stream| stream.acked()),
+            Some(rc_qp) => rc_qp.completed,
+            None => self.ud().map_or(0, |ud| ud.acked()),
         }
     }
 
     /// How far this side has come as a receiver.
-    pub fn report(&mut self) -> Report {
+    pub fn ack(&mut self) -> Ack {
         match self.link().map(|link| &link.flow) {
-            Some(Flow::Stream(stream, _)) => stream.report(),
-            Some(&Flow::Credits { owed, .. }) => Report {
+            Some(Flow::UdWindow(ud, _)) => ud.ack(),
+            Some(&Flow::Credits { owed, .. }) => Ack {
                 arrived: owed,
                 limit: 0,
             },
-            None => Report::default(),
+            None => Ack::default(),
         }
     }
 
-    pub fn on_last_report(&mut self, report: Report) {
+    pub fn on_last_ack(&mut self, ack: Ack) {
         match self.link().map(|link| &mut link.flow) {
-            Some(Flow::Stream(stream, _)) => _ = stream.on_report(report),
-            Some(Flow::Credits { left, .. }) => *left = left.saturating_add(report.arrived),
+            Some(Flow::UdWindow(ud, _)) => _ = ud.on_ack(ack),
+            Some(Flow::Credits { left, .. }) => *left = left.saturating_add(ack.arrived),
             None => {}
         }
     }
@@ -176,42 +176,47 @@ impl Connection {
         matches!(self.stage, Stage::Ending(_) | Stage::Gone)
     }
 
-    /// Takes on the other side's terms.
+    /// Takes on the other side's QP parameters.
     pub fn join(
         &mut self,
         peers_token: u64,
-        terms: Terms,
-        stations: &[Station],
+        params: QpParams,
+        ifaces: &[PortIface],
         config: &Config,
     ) -> io::Result<()> {
         self.peers_token = peers_token;
-        if terms.is_reliable != self.queue.is_some() {
+        if params.is_rc != self.rc_qp.is_some() {
             return Err(io::Error::other(
                 "the peer has answered with another transport",
             ));
         }
-        if let Some(queue) = &self.queue {
+        if let Some(rc_qp) = &self.rc_qp {
             self.has_long_timeout = !self.has_keepalive && config.rc_timeout.0.is_none();
             // The HCA gives up after seven timeouts. It also waits that long to repeat a burst's
             // lost last packet, which is commoner on Ethernet.
-            let default = Duration::from_secs(match self.place.layer {
+            let default = Duration::from_secs(match self.port_addr.layer {
                 _ if self.has_keepalive => 1,
                 Layer::InfiniBand => 32,
                 Layer::RoceV1 | Layer::RoceV2 => 8,
             });
-            (queue.pair).connect(
-                (&self.place, terms.queue_pair),
+            (rc_qp.qp).connect(
+                (&self.port_addr, params.qpn),
                 [self.token, peers_token],
                 config.rc_timeout.0.unwrap_or(default),
                 config,
             )?;
         }
-        let mtu = self.place.mtu.min(stations[self.station].port.place.mtu);
+        let mtu = self
+            .port_addr
+            .mtu
+            .min(ifaces[self.iface].port.port_addr.mtu);
         match self.link().map(|link| &mut link.flow) {
-            Some(Flow::Credits { left, window, .. }) => [*left, *window] = [terms.window.into(); 2],
-            Some(Flow::Stream(stream, queue_pair)) => {
-                *queue_pair = terms.queue_pair;
-                stream.open(terms.window, mtu);
+            Some(Flow::Credits { left, window, .. }) => {
+                [*left, *window] = [params.window.into(); 2]
+            }
+            Some(Flow::UdWindow(ud, qpn)) => {
+                *qpn = params.qpn;
+                ud.open(params.window, mtu);
             }
             None => {}
         }

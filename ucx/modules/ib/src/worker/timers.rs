@@ -30,16 +30,16 @@ const LATE_KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(7);
 impl Worker {
     /// Has a connection reviewed within `delay`.
     pub(super) fn schedule(&mut self, key: Key, delay: Duration) {
-        let (due, time) = (self.connections[key].watch.due, self.now.checked_add(delay));
+        let (due, time) = (self.connections[key].timer.due, self.now.checked_add(delay));
         if let Some(time) = time.filter(|&time| due.is_none_or(|due| time < due)) {
             self.unschedule(key);
-            self.connections[key].watch.due = Some(time);
+            self.connections[key].timer.due = Some(time);
             self.timers.insert((time, key));
         }
     }
 
     pub(super) fn unschedule(&mut self, key: Key) -> Option<bool> {
-        let due = self.connections.get_mut(key)?.watch.due.take()?;
+        let due = self.connections.get_mut(key)?.timer.due.take()?;
         Some(self.timers.remove(&(due, key)))
     }
 
@@ -53,7 +53,7 @@ impl Worker {
                 postponed.push((time, key));
                 continue;
             }
-            connection.watch.due = None;
+            connection.timer.due = None;
             self.review(key);
         }
         self.timers.extend(postponed);
@@ -80,10 +80,10 @@ impl Worker {
 
     fn review(&mut self, key: Key) {
         let connection = &mut self.connections[key];
-        let watch = &mut connection.watch;
-        let has_heard = std::mem::take(&mut watch.has_heard);
+        let timer = &mut connection.timer;
+        let has_heard = std::mem::take(&mut timer.has_heard);
         if has_heard {
-            (watch.heard_at, watch.silence) = (Some(self.now), None);
+            (timer.heard_at, timer.silence) = (Some(self.now), None);
         }
         // Nothing is lost if an RMA QP cannot be connected: its link takes over.
         let is_link = matches!(connection.role, Role::Link(_));
@@ -93,14 +93,14 @@ impl Worker {
         match connection.stage {
             Stage::Gone => {}
             Stage::Ending(error) => self.finish(key, error),
-            Stage::Calling | Stage::Answering => {
-                let greeting = connection.greeting.clone();
-                if !self.retry(key, greeting, timeout) {
+            Stage::Connecting | Stage::Accepting => {
+                let wireup_msg = connection.wireup_msg.clone();
+                if !self.retry(key, wireup_msg, timeout) {
                     self.time_out(key, Error::Unreachable, timeout);
                 }
             }
             Stage::Up if !is_link => {}
-            Stage::Up if connection.queue.is_none() => self.review_ud(key, has_heard, timeout),
+            Stage::Up if connection.rc_qp.is_none() => self.review_ud(key, has_heard, timeout),
             Stage::Up if is_patient => self.review_rc(key, has_heard, timeout),
             Stage::Up => self.review_rc_with_keepalive(key, has_heard),
         }
@@ -109,16 +109,16 @@ impl Worker {
     fn review_ud(&mut self, key: Key, has_heard: bool, timeout: Duration) {
         let interval = self.interval(self.connections[key].has_keepalive);
         let connection = &mut self.connections[key];
-        let before = connection.watch.progress;
-        let Some(stream) = connection.stream() else {
+        let before = connection.timer.progress;
+        let Some(ud) = connection.ud() else {
             return;
         };
-        let (is_waiting, progress) = (stream.is_waiting(), stream.progress());
+        let (is_waiting, progress) = (ud.is_waiting(), ud.progress());
         if has_heard && (!is_waiting || progress != before) {
-            (connection.watch.progress, connection.watch.stalls) = (progress, 0);
+            (connection.timer.progress, connection.timer.stalls) = (progress, 0);
             return self.schedule(key, if is_waiting { FIRST_PAUSE } else { interval });
         }
-        stream.ask();
+        ud.on_ping_sent();
         if !self.retry(key, Body::Ping, timeout) {
             self.time_out(key, Error::EndpointTimeout, timeout);
         }
@@ -133,7 +133,7 @@ impl Worker {
             }
             self.probe(key);
         }
-        self.connections[key].watch.stalls = 0;
+        self.connections[key].timer.stalls = 0;
         self.schedule(key, self.interval(false));
     }
 
@@ -143,8 +143,8 @@ impl Worker {
         let has_long_timeout = connection.has_long_timeout;
         let is_recent = |time| self.now - time < interval;
         let is_idle = connection.sent() == connection.acked();
-        if has_heard || is_idle && connection.watch.heard_at.is_some_and(is_recent) {
-            connection.watch.stalls = 0;
+        if has_heard || is_idle && connection.timer.heard_at.is_some_and(is_recent) {
+            connection.timer.stalls = 0;
         } else {
             self.probe(key);
             if has_long_timeout && !self.retry(key, Body::Ping, LATE_KEEPALIVE_TIMEOUT) {
@@ -156,15 +156,15 @@ impl Worker {
 
     /// Sends `message` once more, unless the peer has been silent for `timeout`.
     fn retry(&mut self, key: Key, message: Body, timeout: Duration) -> bool {
-        let watch = &mut self.connections[key].watch;
-        let (since, retries) = watch.silence.get_or_insert((self.now, 0));
+        let timer = &mut self.connections[key].timer;
+        let (since, retries) = timer.silence.get_or_insert((self.now, 0));
         let silence = self.now - *since;
         if *retries >= MIN_RETRIES && silence >= timeout {
             return false;
         }
         *retries = retries.saturating_add(1);
-        let pause = (FIRST_PAUSE * (1 << watch.stalls)).min(LONGEST_PAUSE);
-        watch.stalls = (watch.stalls + 1).min(8);
+        let pause = (FIRST_PAUSE * (1 << timer.stalls)).min(LONGEST_PAUSE);
+        timer.stalls = (timer.stalls + 1).min(8);
         let is_long = silence >= TIMEOUT && silence < timeout;
         if is_long && !std::mem::replace(&mut self.has_warned_of_silence, true) {
             let peer = self.describe(key);
@@ -172,7 +172,7 @@ impl Worker {
                 "{peer} has not answered for {TIMEOUT:?}; UCX_UD_TIMEOUT limits the wait"
             );
         }
-        self.tell(key, message);
+        self.send_control(key, message);
         self.schedule(key, pause.min(timeout / MIN_RETRIES).max(FIRST_PAUSE));
         true
     }

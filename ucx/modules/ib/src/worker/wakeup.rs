@@ -7,22 +7,20 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::Worker;
-use super::station::Station;
+use super::port_iface::PortIface;
 
 pub struct Wakeup {
-    /// It has each station's channel, and the signal.
+    /// It has each port iface's channel, and the signal.
     set: OwnedFd,
     /// For what a timer has found, which no completion announces.
     signal: OwnedFd,
 }
 
 impl Wakeup {
-    pub fn new(stations: &[Station]) -> io::Result<Self> {
+    pub fn new(ifaces: &[PortIface]) -> io::Result<Self> {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let channels = stations
-            .iter()
-            .flat_map(|station| &station.completions.channel);
+        let channels = ifaces.iter().flat_map(|iface| &iface.completions.channel);
         for member in channels.map(AsFd::as_fd).chain([signal.as_fd()]) {
             epoll::add(&set, member, EventData::new_u64(0), EventFlags::IN)?;
         }
@@ -43,16 +41,16 @@ impl Worker {
         };
         let _ = rustix::io::read(&wakeup.signal, &mut [0; 8]);
         let is_armed = self
-            .stations
+            .ifaces
             .iter()
-            .all(|station| station.completions.arm().is_ok());
+            .all(|iface| iface.completions.arm().is_ok());
         let has_news = std::mem::take(&mut self.has_news);
         // Completions from before that announce nothing.
-        self.work(true) == 0 && is_armed && !has_news && self.arrivals.is_empty()
+        self.work(true) == 0 && is_armed && !has_news && self.ready.is_empty()
     }
 
-    pub(super) fn wake_for_arrivals(&self) {
-        if let Some(wakeup) = self.wakeup.as_ref().filter(|_| !self.arrivals.is_empty()) {
+    pub(super) fn wake_if_ready(&self) {
+        if let Some(wakeup) = self.wakeup.as_ref().filter(|_| !self.ready.is_empty()) {
             let _ = rustix::io::write(&wakeup.signal, &1u64.to_ne_bytes());
         }
     }

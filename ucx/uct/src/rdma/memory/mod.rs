@@ -1,8 +1,8 @@
-//! Memory that is registered with a context's adapters.
+//! Memory that is registered with a context's HCAs.
 
 #![allow(unsafe_code)]
 
-mod on_gpu;
+mod gpu;
 
 use std::fmt;
 use std::ops::Range;
@@ -16,21 +16,21 @@ use ucx_ucs::config::Config;
 use ucx_ucs::rcache::{Cache, Region, UnmapLog};
 use ucx_ucs::status::result_of;
 
-use self::on_gpu::GpuRegistry;
+use self::gpu::GpuRegistry;
 use super::domain::Domain;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What a peer's adapter needs to reach registered memory.
+/// What a peer's HCA needs to reach registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct AdapterKey {
+pub struct HcaKey {
     pub(super) keys: Keys,
     pub(super) rights: Rights,
 }
 
-impl AdapterKey {
+impl HcaKey {
     /// The length of the packed form.
     pub const PACKED_LEN: usize = 9;
 
@@ -56,7 +56,7 @@ pub(super) fn split(keys: u64) -> Keys {
     [keys as u32, (keys >> 32) as u32]
 }
 
-/// Memory that the adapters may reach until this is dropped.
+/// Memory that the HCAs may reach until this is dropped.
 pub struct Registration {
     domain: Arc<Domain>,
     pub(super) registered: Registered,
@@ -99,8 +99,8 @@ impl Registration {
     }
 
     /// What peers need.
-    pub fn key(&self) -> AdapterKey {
-        AdapterKey {
+    pub fn key(&self) -> HcaKey {
+        HcaKey {
             keys: self.registered.remote,
             rights: self.registered.rights,
         }
@@ -134,7 +134,7 @@ pub(super) type Pinned = Arc<Region<Registration>>;
 /// it has to, and revoking an offer disturbs no other kind of transfer.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Usage {
-    Offered,
+    Exposed,
     Source,
     Target,
 }
@@ -142,7 +142,7 @@ pub(super) enum Usage {
 impl Usage {
     fn rights(self) -> Rights {
         match self {
-            Self::Offered => table::REMOTE_READ,
+            Self::Exposed => table::REMOTE_READ,
             Self::Source => 0,
             Self::Target => table::LOCAL_WRITE | table::UNORDERED,
         }
@@ -168,7 +168,7 @@ impl Registry {
         }
     }
 
-    /// Opens exactly this range to peers' adapters, if that can be done.
+    /// Opens exactly this range to peers' HCAs, if that can be done.
     pub(crate) fn register(
         &self,
         range: Range<usize>,
@@ -179,18 +179,17 @@ impl Registry {
         let rights = right(table::REMOTE_READ, read)
             | right(table::REMOTE_WRITE, write)
             | right(table::REMOTE_ATOMIC, read && write);
-        let is_of_use =
-            self.domain.modes() & table::CONNECTED != 0 && rights != 0 && !range.is_empty();
+        let is_of_use = self.domain.modes() & table::RC != 0 && rights != 0 && !range.is_empty();
         is_of_use.then(|| Registration::new(&self.domain, range, rights).ok())?
     }
 
     pub(super) fn pin(&self, usage: Usage, address: usize, len: usize) -> Option<Pinned> {
         static UNFED: UnmapLog = UnmapLog::new();
         if let Some(gpus) = &self.on_gpus {
-            if let Some(home) = gpus.locate(address) {
+            if let Some(allocation) = gpus.locate(address) {
                 return gpus.pin(
                     &self.domain,
-                    home,
+                    allocation,
                     usage,
                     address..address.checked_add(len)?,
                 );
@@ -213,7 +212,7 @@ impl Registry {
     /// Makes every read of an offered buffer's pages fail, other offers' too.
     pub(super) fn revoke(&self, pinned: &Pinned) {
         if let Some(caches) = self.caches.get() {
-            lock(caches)[Usage::Offered as usize].forget(&pinned.pages);
+            lock(caches)[Usage::Exposed as usize].forget(&pinned.pages);
         }
         if let Some(gpus) = &self.on_gpus {
             gpus.forget(pinned);
@@ -222,9 +221,9 @@ impl Registry {
     }
 
     /// Lets go of pages that the application has unmapped or freed.
-    pub(super) fn tidy(&self) {
+    pub(super) fn drop_stale(&self) {
         if let Some(gpus) = &self.on_gpus {
-            gpus.tidy();
+            gpus.drop_stale();
         }
         if let Some(Ok(mut caches)) = self.caches.get().map(Mutex::try_lock) {
             caches.iter_mut().for_each(Cache::drop_unmapped);

@@ -1,6 +1,6 @@
 //! The thread that stands in for workers that are not being polled.
 //!
-//! Datagrams have no kernel or adapter to answer for them. Without it, a peer could not tell a
+//! Datagrams have no kernel or HCA to answer for them. Without it, a peer could not tell a
 //! process that computes from one that has died, and a lost datagram would stay lost meanwhile.
 
 #![allow(unsafe_code)]
@@ -25,60 +25,57 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// One serves all the workers of a process, and its thread runs while there are any.
-pub struct Deputy {
+pub struct AsyncThread {
     process: ProcessId,
-    shift: Mutex<Option<Shift>>,
+    running: Mutex<Option<Running>>,
     /// A forked child has no thread, and may find these locks held, so it starts afresh.
-    in_child: OnceLock<Box<Deputy>>,
+    in_child: OnceLock<Box<AsyncThread>>,
 }
 
-struct Shift {
+struct Running {
     workers: Arc<Mutex<Vec<Shared>>>,
     thread: JoinHandle<()>,
 }
 
-impl Deputy {
+impl AsyncThread {
     pub fn current() -> &'static Self {
-        static FIRST: OnceLock<Box<Deputy>> = OnceLock::new();
+        static FIRST: OnceLock<Box<AsyncThread>> = OnceLock::new();
         let new = || {
             Box::new(Self {
                 process: ProcessId::current(),
-                shift: Mutex::default(),
+                running: Mutex::default(),
                 in_child: OnceLock::new(),
             })
         };
-        let mut deputy = FIRST.get_or_init(new);
-        while !deputy.process.is_current() {
-            deputy = deputy.in_child.get_or_init(new);
+        let mut async_thread = FIRST.get_or_init(new);
+        while !async_thread.process.is_current() {
+            async_thread = async_thread.in_child.get_or_init(new);
         }
-        deputy
+        async_thread
     }
 
     pub fn add(&self, worker: &Shared) -> io::Result<()> {
-        let mut shift = lock(&self.shift);
-        if let Some(shift) = &*shift {
-            lock(&shift.workers).push(Arc::clone(worker));
+        let mut running = lock(&self.running);
+        if let Some(running) = &*running {
+            lock(&running.workers).push(Arc::clone(worker));
             return Ok(());
         }
         let workers = Arc::new(Mutex::new(vec![Arc::clone(worker)]));
         let (watched, builder) = (Arc::clone(&workers), thread::Builder::new());
-        let thread = without_signals(|| {
-            builder
-                .name("ucx-rdma".into())
-                .spawn(move || serve(&watched))
-        })?;
-        *shift = Some(Shift { workers, thread });
+        let thread =
+            without_signals(|| builder.name("ucx-rdma".into()).spawn(move || run(&watched)))?;
+        *running = Some(Running { workers, thread });
         Ok(())
     }
 
     /// The thread no longer has the worker when this returns.
     pub fn remove(&self, worker: &Shared) {
-        let was_last = |shift: &mut Shift| {
-            let mut workers = lock(&shift.workers);
+        let was_last = |running: &mut Running| {
+            let mut workers = lock(&running.workers);
             workers.retain(|other| !Arc::ptr_eq(other, worker));
             workers.is_empty()
         };
-        if let Some(Shift { thread, .. }) = lock(&self.shift).take_if(was_last) {
+        if let Some(Running { thread, .. }) = lock(&self.running).take_if(was_last) {
             thread.thread().unpark();
             let _ = thread.join();
         }
@@ -96,24 +93,19 @@ static DESTRUCTOR: extern "C" fn() = {
     }
     extern "C" fn defer() {
         // SAFETY: a module is never unloaded, so the handler stays valid.
-        unsafe {
-            __cxa_atexit(
-                wind_down_at_exit,
-                std::ptr::null_mut(),
-                std::ptr::null_mut(),
-            )
-        };
+        unsafe { __cxa_atexit(drain_at_exit, std::ptr::null_mut(), std::ptr::null_mut()) };
     }
     defer
 };
 
 /// Delivers the completed sends of workers that were not destroyed, and tells their peers.
-extern "C" fn wind_down_at_exit(_: *mut c_void) {
-    let shift = lock_if_possible(&Deputy::current().shift);
-    let workers = shift.and_then(|shift| Some(lock_if_possible(&shift.as_ref()?.workers)?.clone()));
+extern "C" fn drain_at_exit(_: *mut c_void) {
+    let running = lock_if_possible(&AsyncThread::current().running);
+    let workers =
+        running.and_then(|running| Some(lock_if_possible(&running.as_ref()?.workers)?.clone()));
     for worker in workers.iter().flatten() {
         if let Some(mut worker) = lock_if_possible(worker) {
-            worker.wind_down();
+            worker.drain_and_disconnect();
         }
     }
 }
@@ -124,7 +116,7 @@ fn lock_if_possible<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     (0..1000).find_map(|_| mutex.try_lock().inspect_err(pause).ok())
 }
 
-fn serve(workers: &Mutex<Vec<Shared>>) {
+fn run(workers: &Mutex<Vec<Shared>>) {
     loop {
         thread::park_timeout(PERIOD);
         let workers = lock(workers);
@@ -132,7 +124,7 @@ fn serve(workers: &Mutex<Vec<Shared>>) {
             return;
         }
         for mut worker in workers.iter().filter_map(|worker| worker.try_lock().ok()) {
-            worker.stand_in();
+            worker.async_progress();
         }
     }
 }

@@ -1,4 +1,4 @@
-//! GPU memory that is registered with the adapters, as dma-bufs.
+//! GPU memory that is registered with the HCAs, as dma-bufs.
 //!
 //! No free is hooked. A registration is used again only for the allocation with the same id, and
 //! those of freed allocations are looked for in turn, since each keeps its memory from being reused.
@@ -17,17 +17,17 @@ use crate::module::{self, Gpu, Kind, Place};
 const MOST_ENTRIES: usize = 256;
 
 /// An allocation, and whose it is.
-type Home = (Gpu, Place);
+type Allocation = (Gpu, Place);
 
 struct Entry {
-    home: Home,
+    allocation: Allocation,
     usage: Usage,
-    /// Nothing if the allocation was refused, which is not worth asking again.
+    /// `None` if the allocation was refused, which is not worth asking again.
     pinned: Option<Pinned>,
 }
 
 impl Entry {
-    fn answers_for(&self, bytes: &Range<usize>) -> bool {
+    fn covers(&self, bytes: &Range<usize>) -> bool {
         let covers = |it: &Pinned| it.pages.start <= bytes.start && bytes.end <= it.pages.end;
         self.pinned.as_ref().is_none_or(covers)
     }
@@ -41,7 +41,7 @@ impl Entry {
     }
 
     fn is_current(&self) -> bool {
-        self.home.0.holds(&self.home.1)
+        self.allocation.0.holds(&self.allocation.1)
     }
 }
 
@@ -61,7 +61,7 @@ pub(super) struct GpuRegistry {
 }
 
 impl GpuRegistry {
-    /// Nothing if no GPU module is in use.
+    /// `None` if no GPU module is in use.
     pub(super) fn new(config: &Config) -> Option<Self> {
         let gpus = module::gpus(config);
         (!gpus.is_empty()).then(|| Self {
@@ -72,24 +72,25 @@ impl GpuRegistry {
         })
     }
 
-    /// Nothing for the host's memory.
-    pub(super) fn locate(&self, address: usize) -> Option<Home> {
+    /// `None` for the host's memory.
+    pub(super) fn locate(&self, address: usize) -> Option<Allocation> {
         let mut homes = self.gpus.iter().map(|&gpu| (gpu, gpu.locate(address)));
-        homes.find(|(_, place)| place.kind != Kind::HOST)
+        homes.find(|(_, location)| location.kind != Kind::HOST)
     }
 
     pub(super) fn pin(
         &self,
         domain: &Arc<Domain>,
-        home: Home,
+        allocation: Allocation,
         usage: Usage,
         bytes: Range<usize>,
     ) -> Option<Pinned> {
-        if !self.is_allowed || home.1.kind != Kind::DEVICE {
+        if !self.is_allowed || allocation.1.kind != Kind::DEVICE {
             return None;
         }
         let list = &mut lock(&self.entries).list;
-        let is_it = |it: &Entry| (it.home, it.usage) == (home, usage) && it.answers_for(&bytes);
+        let is_it =
+            |it: &Entry| (it.allocation, it.usage) == (allocation, usage) && it.covers(&bytes);
         if let Some(index) = list.iter().rposition(is_it) {
             list[index..].rotate_left(1);
             return list.last()?.pinned.clone();
@@ -98,7 +99,7 @@ impl GpuRegistry {
             // The completion must not pass the data on its way to the GPU.
             let rights = usage.rights() & !UNORDERED;
             let register = || Registration::of_dmabuf(domain, pages, rights).ok();
-            // The window through which adapters see a GPU can be much smaller than its memory.
+            // The window through which HCAs see a GPU can be much smaller than its memory.
             let registration = register().or_else(|| {
                 let before = list.len();
                 list.retain(|it| !it.is_idle());
@@ -109,13 +110,13 @@ impl GpuRegistry {
                 registration,
             }))
         };
-        let pinned = home
+        let pinned = allocation
             .0
             .export(bytes.start, bytes.len(), register)
             .ok()
             .flatten();
         list.push(Entry {
-            home,
+            allocation,
             usage,
             pinned: pinned.clone(),
         });
@@ -133,7 +134,7 @@ impl GpuRegistry {
     }
 
     /// Asks the driver about the next allocation, and about all if that one has been freed.
-    pub(super) fn tidy(&self) {
+    pub(super) fn drop_stale(&self) {
         let Ok(mut entries) = self.entries.try_lock() else {
             return;
         };

@@ -8,14 +8,14 @@ use super::*;
 const WINDOW: u16 = 24;
 
 struct Side {
-    stream: Stream,
+    ud: UdWindow,
     unsent: VecDeque<usize>,
     sent: usize,
     /// Messages that have arrived, of which the application has had the first `taken`.
     received: Vec<Message>,
     taken: usize,
     in_transit: VecDeque<Vec<u8>>,
-    datagrams: usize,
+    datagram_count: usize,
 }
 
 fn contents(index: usize, len: usize) -> Vec<u8> {
@@ -26,54 +26,54 @@ impl Side {
     /// Its counts are about to wrap on the wire.
     fn new(mtu: u16, sizes: &[usize]) -> Self {
         let start = u64::from(u32::MAX) - 10;
-        let mut stream = Stream::new(WINDOW);
-        (stream.confirmed, stream.next, stream.furthest) = (start, start, start);
-        (stream.arrived, stream.taken) = (start, start);
-        stream.told = stream.report();
-        stream.open(WINDOW, mtu);
+        let mut ud = UdWindow::new(WINDOW);
+        (ud.acked, ud.next, ud.furthest) = (start, start, start);
+        (ud.arrived, ud.taken) = (start, start);
+        ud.last_ack = ud.ack();
+        ud.open(WINDOW, mtu);
         Self {
-            stream,
+            ud,
             unsent: sizes.iter().copied().collect(),
             sent: 0,
             received: Vec::new(),
             taken: 0,
             in_transit: VecDeque::new(),
-            datagrams: 0,
+            datagram_count: 0,
         }
     }
 
     fn send(&mut self, is_eager: bool) {
-        while (self.unsent.front()).is_some_and(|&len| self.stream.has_room(len)) {
+        while (self.unsent.front()).is_some_and(|&len| self.ud.has_room(len)) {
             let len = self.unsent.pop_front().unwrap();
-            self.stream
+            self.ud
                 .push(self.sent as u8, &contents(self.sent, len))
                 .unwrap();
             self.sent += 1;
         }
-        while self.stream.has_datagram(is_eager) {
-            let (header, bytes) = self.stream.next_datagram();
-            self.datagrams += usize::from(header.flags & Header::DATA != 0);
+        while self.ud.has_datagram(is_eager) {
+            let (header, bytes) = self.ud.next_datagram();
+            self.datagram_count += usize::from(header.flags & UdHeader::DATA != 0);
             self.in_transit.push_back([&header.pack(0), bytes].concat());
         }
     }
 
     fn receive(&mut self, mut datagram: &[u8]) {
-        let (_, header) = Header::unpack(&mut datagram).unwrap();
-        let message = self.stream.on_datagram(header, datagram).unwrap();
+        let (_, header) = UdHeader::unpack(&mut datagram).unwrap();
+        let message = self.ud.on_datagram(header, datagram).unwrap();
         self.received.extend(message);
     }
 
     fn take(&mut self) {
         for message in &self.received[self.taken..] {
-            self.stream.take(message.fragments);
+            self.ud.take(message.fragments);
         }
         self.taken = self.received.len();
     }
 
-    fn ask(&mut self, other: &Self) {
-        if self.stream.is_waiting() {
-            self.stream.ask();
-            self.stream.on_answer(other.stream.report());
+    fn on_ping_sent(&mut self, other: &Self) {
+        if self.ud.is_waiting() {
+            self.ud.on_ping_sent();
+            self.ud.on_pong(other.ud.ack());
         }
     }
 
@@ -86,19 +86,19 @@ impl Side {
 
 /// Runs a sound network until nothing is left to do. Returns how often a sender had to ask.
 fn finish(a: &mut Side, b: &mut Side) -> usize {
-    let mut questions = 0;
+    let mut pings = 0;
     for _ in 0..10_000 {
         for side in [&mut *a, &mut *b] {
             side.take();
             side.send(true);
         }
         if a.in_transit.is_empty() && b.in_transit.is_empty() {
-            if !a.stream.is_waiting() && !b.stream.is_waiting() {
-                return questions;
+            if !a.ud.is_waiting() && !b.ud.is_waiting() {
+                return pings;
             }
-            questions += 1;
-            a.ask(b);
-            b.ask(a);
+            pings += 1;
+            a.on_ping_sent(b);
+            b.on_ping_sent(a);
         }
         a.deliver_all(b);
         b.deliver_all(a);
@@ -129,7 +129,7 @@ proptest! {
             from.send(fate == 0);
             match (fate, from.in_transit.pop_front()) {
                 (0 | 1, _) => {}
-                (2, _) => from.ask(to),
+                (2, _) => from.on_ping_sent(to),
                 (3, Some(datagram)) => from.in_transit.push_back(datagram),
                 (4, Some(datagram)) => {
                     to.receive(&datagram);
@@ -154,10 +154,10 @@ proptest! {
         for (counts, flags, len) in headers {
             side.send(true);
             let [number, arrived, limit] = counts.map(|count| count as u32);
-            let header = Header { number, report: Report { arrived, limit }, kind: 0, flags };
-            let message = side.stream.on_datagram(header, &vec![0; len]);
+            let header = UdHeader { number, ack: Ack { arrived, limit }, kind: 0, flags };
+            let message = side.ud.on_datagram(header, &vec![0; len]);
             prop_assert!(message.ok().flatten().is_none_or(|message| message.bytes.len() <= MAX_MESSAGE));
-            prop_assert!(side.stream.confirmed <= side.stream.next && side.stream.next <= side.stream.end());
+            prop_assert!(side.ud.acked <= side.ud.next && side.ud.next <= side.ud.end());
         }
     }
 }
@@ -166,17 +166,17 @@ proptest! {
 fn a_sound_network_needs_no_question_and_no_repetition() {
     let sizes = [1000; 300];
     let (mut a, mut b) = (Side::new(1024, &sizes), Side::new(1024, &[]));
-    assert_eq!((finish(&mut a, &mut b), a.datagrams), (0, sizes.len()));
+    assert_eq!((finish(&mut a, &mut b), a.datagram_count), (0, sizes.len()));
     assert_received(&b, &sizes);
 }
 
 #[test]
 fn a_gap_is_filled_without_a_question_and_a_lost_end_with_one() {
-    for (lost, questions) in [(3, 0), (9, 1)] {
+    for (lost, pings) in [(3, 0), (9, 1)] {
         let (mut a, mut b) = (Side::new(1024, &[8; 10]), Side::new(1024, &[]));
         a.send(false);
         a.in_transit.remove(lost);
-        assert_eq!(finish(&mut a, &mut b), questions);
+        assert_eq!(finish(&mut a, &mut b), pings);
         assert_received(&b, &[8; 10]);
     }
 }
@@ -189,8 +189,8 @@ fn a_requested_ack_does_not_wait_for_a_tick() {
         a.deliver_all(&mut b);
         b.send(false);
         b.deliver_all(&mut a);
-        assert_eq!(a.stream.end() - a.stream.acked(), unacked);
-        a.stream.request_ack();
+        assert_eq!(a.ud.end() - a.ud.acked(), unacked);
+        a.ud.request_ack();
     }
 }
 
@@ -200,22 +200,22 @@ fn a_receiver_that_takes_nothing_stops_its_sender() {
     for _ in 0..20 {
         a.send(true);
         a.deliver_all(&mut b);
-        a.ask(&b);
+        a.on_ping_sent(&b);
     }
     assert_eq!(b.received.len(), WINDOW.into());
-    assert!(a.stream.is_waiting());
+    assert!(a.ud.is_waiting());
 }
 
 #[test]
 fn an_endless_message_is_refused() {
-    let mut stream = Stream::new(WINDOW);
+    let mut ud = UdWindow::new(WINDOW);
     let outcomes = (0..5).map(|number| {
-        let header = Header {
+        let header = UdHeader {
             number,
-            flags: Header::DATA,
-            ..Header::default()
+            flags: UdHeader::DATA,
+            ..UdHeader::default()
         };
-        stream.on_datagram(header, &[0; 4000])
+        ud.on_datagram(header, &[0; 4000])
     });
     assert_eq!(outcomes.last(), Some(Err(Error::Io)));
 }

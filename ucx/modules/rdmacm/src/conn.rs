@@ -1,4 +1,4 @@
-//! A line, from the call to the hang-up.
+//! A connection, from the call to the hang-up.
 
 #![forbid(unsafe_code)]
 
@@ -15,43 +15,43 @@ use rustix::io::Errno;
 use crate::id::{Event, Id};
 use crate::queues::Queues;
 
-/// How long a closing line waits for the peer's device, which normally answers within microseconds.
+/// How long a closing connection waits for the peer's device, which normally answers within microseconds.
 const LINGER: Duration = Duration::from_secs(2);
 
 /// How often a caller repeats the search for its peer, which makes 10 s.
 const SEARCHES: u32 = 40;
 
-pub struct Line {
+pub struct CmConn {
     pub id: Rc<Id>,
-    /// Nothing until the route is known.
+    /// `None` until the route is known.
     queues: Option<Queues>,
-    /// An epoll set of the identifier's events and the completions.
-    news: OwnedFd,
+    /// An epoll set of the ID's events and the completions.
+    epoll: OwnedFd,
     /// Whom it calls, and how many searches are left.
     search: Option<(SocketAddr, u32)>,
     is_connected: bool,
-    heard: Vec<u8>,
+    received: Vec<u8>,
     failure: Option<Errno>,
 }
 
-impl Line {
+impl CmConn {
     fn new(id: Id) -> io::Result<Self> {
-        let line = Self {
+        let conn = Self {
             id: Rc::new(id),
             queues: None,
-            news: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
             search: None,
             is_connected: false,
-            heard: Vec::new(),
+            received: Vec::new(),
             failure: None,
         };
-        line.watch(&*line.id)?;
-        Ok(line)
+        conn.watch(&*conn.id)?;
+        Ok(conn)
     }
 
     fn watch(&self, source: impl AsFd) -> io::Result<()> {
         let nothing = EventData::new_u64(0);
-        Ok(epoll::add(&self.news, source, nothing, EventFlags::IN)?)
+        Ok(epoll::add(&self.epoll, source, nothing, EventFlags::IN)?)
     }
 
     fn make_queues(&mut self) -> io::Result<()> {
@@ -61,30 +61,32 @@ impl Line {
         Ok(())
     }
 
-    pub fn call(from: SocketAddr, to: SocketAddr) -> io::Result<Self> {
-        let mut line = Self::new(Id::bound(from)?)?;
-        line.search = Some((to, SEARCHES));
-        line.id.find_device(to)?;
-        Ok(line)
+    pub fn connect(from: SocketAddr, to: SocketAddr) -> io::Result<Self> {
+        let mut conn = Self::new(Id::bound(from)?)?;
+        conn.search = Some((to, SEARCHES));
+        conn.id.find_device(to)?;
+        Ok(conn)
     }
 
     /// Takes a listener's next call.
-    pub fn answer(listener: &Id, has_room: bool) -> io::Result<Self> {
-        let mut line = loop {
+    pub fn accept(listener: &Id, has_room: bool) -> io::Result<Self> {
+        let mut conn = loop {
             match listener.next_event()? {
                 // Dropping it refuses the call, and the caller goes on to TCP.
-                Event::Called(_) if !has_room => tracing::debug!("too many callers at once"),
-                Event::Called(id) => break Self::new(id?)?,
+                Event::ConnectRequest(_) if !has_room => {
+                    tracing::debug!("too many callers at once")
+                }
+                Event::ConnectRequest(id) => break Self::new(id?)?,
                 Event::Failed(error) => tracing::warn!("a listener has lost rdmacm: {error}"),
                 _ => {}
             }
         };
-        line.make_queues()?;
+        conn.make_queues()?;
         // This fails if the caller has given up meanwhile.
-        line.id.accept().map_err(|_| Errno::CONNRESET)?;
-        // The caller's first note may overtake the event that says so.
-        line.is_connected = true;
-        Ok(line)
+        conn.id.accept().map_err(|_| Errno::CONNRESET)?;
+        // The caller's first message may overtake the event that says so.
+        conn.is_connected = true;
+        Ok(conn)
     }
 
     fn follow_events(&mut self) -> io::Result<()> {
@@ -104,16 +106,16 @@ impl Line {
                 },
                 Event::FoundRoute => self.make_queues().and_then(|()| self.id.connect())?,
                 Event::Connected { .. } if self.is_connected => {}
-                Event::Connected { has_greeted: true } => self.is_connected = true,
+                Event::Connected { has_hello: true } => self.is_connected = true,
                 Event::Connected { .. } => return Err(Errno::PROTO.into()),
                 Event::Failed(_) if self.is_connected => return Err(Errno::CONNRESET.into()),
                 Event::Failed(error) => return Err(error.into()),
-                Event::Called(_) | Event::Other => {}
+                Event::ConnectRequest(_) | Event::Other => {}
             }
         }
     }
 
-    fn note(&mut self, outcome: io::Result<()>) {
+    fn record(&mut self, outcome: io::Result<()>) {
         let errno = |error| match Errno::from_io_error(&error) {
             None | Some(Errno::AGAIN) => Errno::IO,
             Some(errno) => errno,
@@ -124,12 +126,12 @@ impl Line {
     /// Takes in the news. The queues are there once it is connected, and until it fails.
     fn advance(&mut self) -> io::Result<&mut Queues> {
         if self.failure.is_none() {
-            // The events come first, so that a note that was sent before a hang-up is not missed.
+            // The events come first, so that a message that was sent before a hang-up is not missed.
             let followed = self.follow_events();
-            self.note(followed);
+            self.record(followed);
             if let Some(queues) = &mut self.queues {
-                let collected = queues.collect(&mut self.heard);
-                self.note(collected);
+                let collected = queues.collect(&mut self.received);
+                self.record(collected);
             }
         }
         match (self.failure, &mut self.queues) {
@@ -138,29 +140,29 @@ impl Line {
         }
     }
 
-    pub fn send(&mut self, note: &[u8]) -> io::Result<()> {
-        self.advance()?.send(note)
+    pub fn send(&mut self, msg: &[u8]) -> io::Result<()> {
+        self.advance()?.send(msg)
     }
 
     pub fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let state = match self.heard.is_empty() {
+        let state = match self.received.is_empty() {
             true => self.advance().map(drop),
             false => Ok(()),
         };
-        if self.heard.is_empty() {
+        if self.received.is_empty() {
             return state.and(Err(Errno::AGAIN.into()));
         }
-        let len = into.len().min(self.heard.len());
-        into[..len].copy_from_slice(self.heard.drain(..len).as_slice());
+        let len = into.len().min(self.received.len());
+        into[..len].copy_from_slice(self.received.drain(..len).as_slice());
         Ok(len)
     }
 
     pub fn probe(&mut self) {
         let probed = self.advance().map_or(Ok(()), Queues::probe);
-        self.note(probed);
+        self.record(probed);
     }
 
-    /// Waits until the peer has the notes, which the end of the queue pair would discard.
+    /// Waits until the peer has the messages, which the end of the QP would discard.
     pub fn linger(&mut self) {
         let start = Instant::now();
         while self.is_connected && self.advance().is_ok_and(|queues| !queues.is_delivered()) {
@@ -168,13 +170,14 @@ impl Line {
             let Some(Ok(left)) = left.map(TryInto::try_into) else {
                 return;
             };
-            let _ = rustix::event::poll(&mut [PollFd::new(&self.news, PollFlags::IN)], Some(&left));
+            let _ =
+                rustix::event::poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], Some(&left));
         }
     }
 }
 
-impl AsFd for Line {
+impl AsFd for CmConn {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.news.as_fd()
+        self.epoll.as_fd()
     }
 }

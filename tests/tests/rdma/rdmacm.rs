@@ -12,8 +12,8 @@ use crate::conformance::{IMPATIENT, run, suite};
 use crate::guest::{packets, words_of};
 
 const PRIORITY: &str = "UCX_SOCKADDR_TLS_PRIORITY";
-const ONE_MEETING: &str = "listeners.a_connection_outlives_its_listener";
-const MET: &str = " over rdmacm";
+const ONE_CONNECTION: &str = "listeners.a_connection_outlives_its_listener";
+const CONNECTED: &str = " over rdmacm";
 const NO_TCP: &str = "TCP attempts: 0.";
 const TIMED_OUT: &str = "timed out";
 
@@ -43,17 +43,17 @@ pub fn cable_cases() -> &'static Conformance {
     &CASES
 }
 
-fn meet(ranks: &mut Command, server: &str, script: &[(&str, &str)]) -> Option<Outcome> {
+fn connect(ranks: &mut Command, server: &str, script: &[(&str, &str)]) -> Option<Outcome> {
     let mut command = Command::new("bash");
     command.args(["-c", SCRIPT, "bash"]).envs(script.to_vec());
     run(command.args(words_of(ranks.args(["--server", server]))))
 }
 
 #[track_caller]
-fn assert_met_over_rdmacm(outcome: &Outcome) {
+fn assert_connected_over_rdmacm(outcome: &Outcome) {
     let finished = &outcome.finished;
     assert!(
-        finished.stderr.contains(MET) && packets(finished, "rxe1") > 0,
+        finished.stderr.contains(CONNECTED) && packets(finished, "rxe1") > 0,
         "{finished}"
     );
 }
@@ -67,10 +67,10 @@ fn assert_no_tcp(outcome: &Outcome) {
 fn check_alone(transport: &str, cases: &str) {
     let mut ranks = suite(transport, cases);
     ranks.envs(IMPATIENT).env(PRIORITY, "rdmacm");
-    let Some(outcome) = meet(&mut ranks, "192.0.2.2", &[]) else {
+    let Some(outcome) = connect(&mut ranks, "192.0.2.2", &[]) else {
         return;
     };
-    assert_met_over_rdmacm(&outcome);
+    assert_connected_over_rdmacm(&outcome);
     assert_no_tcp(&outcome);
     Traffic::assert_carried(transport, outcome.payload, &outcome.finished.stderr);
 }
@@ -107,21 +107,21 @@ fn slow_rdmacm_alone_leads_to_ud() {
 }
 
 fn has_fallen_back(outcome: &Outcome, cause: &str) -> bool {
-    let is_excuse = |line: &str| line.contains(cause) && line.ends_with("; trying tcp");
-    outcome.finished.stderr.lines().any(is_excuse)
+    let is_fallback = |line: &str| line.contains(cause) && line.ends_with("; trying tcp");
+    outcome.finished.stderr.lines().any(is_fallback)
 }
 
 #[track_caller]
 fn assert_fell_back(outcome: &Outcome, cause: &str) {
     let finished = &outcome.finished;
-    let has_used_tcp = !finished.stderr.contains(MET) && !finished.stdout.contains(NO_TCP);
+    let has_used_tcp = !finished.stderr.contains(CONNECTED) && !finished.stdout.contains(NO_TCP);
     assert!(
         has_fallen_back(outcome, cause) && has_used_tcp,
         "{finished}"
     );
 }
 
-/// Nothing if a busy host has made the guest miss rdmacm's head start.
+/// `None` if a busy host has made the guest miss rdmacm's head start.
 fn in_time(outcome: Option<Outcome>) -> Option<Outcome> {
     if has_fallen_back(outcome.as_ref()?, TIMED_OUT) {
         assert_fell_back(&outcome?, TIMED_OUT);
@@ -133,8 +133,12 @@ fn in_time(outcome: Option<Outcome>) -> Option<Outcome> {
 
 #[test]
 fn rdmacm_comes_before_tcp() {
-    if let Some(outcome) = in_time(meet(&mut suite("rc_verbs", ONE_MEETING), "192.0.2.2", &[])) {
-        assert_met_over_rdmacm(&outcome);
+    if let Some(outcome) = in_time(connect(
+        &mut suite("rc_verbs", ONE_CONNECTION),
+        "192.0.2.2",
+        &[],
+    )) {
+        assert_connected_over_rdmacm(&outcome);
         assert_no_tcp(&outcome);
     }
 }
@@ -143,7 +147,7 @@ fn rdmacm_comes_before_tcp() {
 fn a_listener_without_rdmacm_is_reached_over_tcp() {
     let mut ranks = suite("rc_verbs", "connections.both_ends_know_both_addresses");
     let server = format!("{PRIORITY}=tcp");
-    if let Some(outcome) = in_time(meet(&mut ranks, "192.0.2.2", &[("SERVER", &server)])) {
+    if let Some(outcome) = in_time(connect(&mut ranks, "192.0.2.2", &[("SERVER", &server)])) {
         assert_fell_back(&outcome, "Connection refused");
     }
 }
@@ -152,7 +156,7 @@ fn a_listener_without_rdmacm_is_reached_over_tcp() {
 fn slow_a_crowd_beyond_the_descriptors_goes_on_to_tcp() {
     let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
     let server = [("SERVER", "prlimit --nofile=96")];
-    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &server) {
+    if let Some(outcome) = connect(&mut ranks, "192.0.2.2", &server) {
         let finished = &outcome.finished;
         assert!(
             has_fallen_back(&outcome, "Connection refused"),
@@ -162,13 +166,13 @@ fn slow_a_crowd_beyond_the_descriptors_goes_on_to_tcp() {
 }
 
 #[test]
-fn slow_a_crowded_client_calls_by_tcp() {
+fn slow_a_crowded_client_connects_by_tcp() {
     let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
     let script = [
         ("BEFORE", "ulimit -Sn 96"),
         ("SERVER", "prlimit --nofile=1024"),
     ];
-    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &script) {
+    if let Some(outcome) = connect(&mut ranks, "192.0.2.2", &script) {
         let finished = &outcome.finished;
         assert!(!finished.stdout.contains(NO_TCP), "{finished}");
     }
@@ -178,8 +182,8 @@ fn slow_a_crowded_client_calls_by_tcp() {
 fn slow_a_crowd_with_no_other_way_is_let_in() {
     let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
     ranks.env(PRIORITY, "rdmacm");
-    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &[("BEFORE", "ulimit -Sn 160")]) {
-        assert_met_over_rdmacm(&outcome);
+    if let Some(outcome) = connect(&mut ranks, "192.0.2.2", &[("BEFORE", "ulimit -Sn 160")]) {
+        assert_connected_over_rdmacm(&outcome);
         assert_no_tcp(&outcome);
     }
 }
@@ -202,19 +206,19 @@ fn slow_a_host_without_rdma_is_reached_over_tcp() {
             "UCX_TLS=tcp UCX_NET_DEVICES=eth5 nsenter --net=/run/netns/far",
         ),
     ];
-    let mut ranks = suite("tcp", ONE_MEETING);
+    let mut ranks = suite("tcp", ONE_CONNECTION);
     ranks.envs([("UCX_TLS", "rc,tcp"), ("UCX_NET_DEVICES", "rxe0:1,eth4")]);
-    if let Some(outcome) = meet(&mut ranks, "203.0.113.2", &script) {
+    if let Some(outcome) = connect(&mut ranks, "203.0.113.2", &script) {
         assert_fell_back(&outcome, TIMED_OUT);
     }
 }
 
 #[test]
 fn slow_workers_without_verbs_move_on_to_tcp() {
-    let mut ranks = suite("tcp", ONE_MEETING);
+    let mut ranks = suite("tcp", ONE_CONNECTION);
     ranks.envs([(PRIORITY, "rdmacm"), ("UCX_NET_DEVICES", "lo")]);
-    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &[]) {
-        assert_met_over_rdmacm(&outcome);
+    if let Some(outcome) = connect(&mut ranks, "192.0.2.2", &[]) {
+        assert_connected_over_rdmacm(&outcome);
         Traffic::assert_carried("tcp", outcome.payload, &outcome.finished.stderr);
     }
 }
@@ -225,7 +229,7 @@ fn slow_a_waiting_client_notices_a_cut_cable() {
     ranks.arg("cable").envs(IMPATIENT).env(PRIORITY, "rdmacm");
     ranks.envs([("UCX_TLS", "rc"), ("UCX_NET_DEVICES", "rxe0:1")]);
     let mend = [("AFTER", "tc qdisc del dev eth0 root")];
-    if let Some(outcome) = meet(&mut ranks, "192.0.2.2", &mend) {
+    if let Some(outcome) = connect(&mut ranks, "192.0.2.2", &mend) {
         assert_no_tcp(&outcome);
         assert!(
             packets(&outcome.finished, "rxe1") > 0,

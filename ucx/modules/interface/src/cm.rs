@@ -1,6 +1,6 @@
 //! The table of a module through which clients find listeners.
 //!
-//! It offers what a socket does, for a few short notes: *listeners* at IP addresses, and *lines*,
+//! It offers what a socket does, for a few short messages: *listeners* at IP addresses, and *connections*,
 //! which are reliable and two-way. Each stands alone, so it may pass to another worker or thread.
 //! A function returns 0 or an `errno`, and `EAGAIN` where it would have to wait.
 
@@ -12,16 +12,16 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use crate::Head;
 use crate::transport::Handle;
 
-/// How many notes each side of a line may send.
-pub const MAX_NOTES: usize = 2;
+/// How many messages each side of a connection may send.
+pub const MAX_MSGS: usize = 2;
 
-/// The longest note.
-pub const MAX_NOTE: usize = 5 * 1024;
+/// The longest message.
+pub const MAX_MSG_LEN: usize = 5 * 1024;
 
 /// A socket address.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
-pub struct Place {
+pub struct SockAddr {
     /// One of IPv4 is in its mapped form.
     ip: [u8; 16],
     scope: u32,
@@ -29,7 +29,7 @@ pub struct Place {
     is_ipv4: bool,
 }
 
-impl From<SocketAddr> for Place {
+impl From<SocketAddr> for SockAddr {
     fn from(address: SocketAddr) -> Self {
         let (ip, scope) = match address {
             SocketAddr::V4(address) => (address.ip().to_ipv6_mapped(), 0),
@@ -44,17 +44,17 @@ impl From<SocketAddr> for Place {
     }
 }
 
-impl From<Place> for SocketAddr {
-    fn from(place: Place) -> Self {
-        let ip = Ipv6Addr::from(place.ip);
+impl From<SockAddr> for SocketAddr {
+    fn from(raw: SockAddr) -> Self {
+        let ip = Ipv6Addr::from(raw.ip);
         match ip.to_canonical() {
-            ip @ IpAddr::V4(_) if place.is_ipv4 => Self::new(ip, place.port),
-            _ => SocketAddrV6::new(ip, place.port, 0, place.scope).into(),
+            ip @ IpAddr::V4(_) if raw.is_ipv4 => Self::new(ip, raw.port),
+            _ => SocketAddrV6::new(ip, raw.port, 0, raw.scope).into(),
         }
     }
 }
 
-/// A listener or a line. Its descriptors are open for as long as it is.
+/// A listener or a connection. Its descriptors are open for as long as it is.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Opened {
@@ -63,36 +63,36 @@ pub struct Opened {
     /// It is readable when there is news.
     pub descriptor: c_int,
     /// Peers notice this process's death only once no other has a copy of this descriptor.
-    pub lifeline: c_int,
+    pub id_descriptor: c_int,
     /// This end, with its port filled in.
-    pub local: Place,
-    /// A line's other end.
-    pub remote: Place,
+    pub local: SockAddr,
+    /// A connection's other end.
+    pub remote: SockAddr,
 }
 
 /// A way of meeting.
 #[repr(C)]
-pub struct Manager {
+pub struct Cm {
     /// The table's size and version.
     pub head: Head,
     /// Makes a listener. `ENODEV` says that the address is not that of a fit device.
-    pub listen: extern "C" fn(at: &Place, listener: &mut Opened) -> c_int,
+    pub listen: extern "C" fn(at: &SockAddr, listener: &mut Opened) -> c_int,
     /// Takes a listener's next call. Another error than `EAGAIN` concerns only that caller, who has
     /// been turned away: `EPROTO` if it is another kind of program. Without `has_room`, all are.
-    pub accept: unsafe extern "C" fn(listener: Handle, has_room: bool, line: &mut Opened) -> c_int,
-    /// Frees a listener. Its lines go on.
+    pub accept: unsafe extern "C" fn(listener: Handle, has_room: bool, conn: &mut Opened) -> c_int,
+    /// Frees a listener. Its connections go on.
     pub close_listener: unsafe extern "C" fn(listener: Handle),
     /// Starts to call a listener. `send` tells the outcome.
-    pub call: extern "C" fn(from: &Place, to: &Place, line: &mut Opened) -> c_int,
-    /// Sends a whole note.
-    pub send: unsafe extern "C" fn(line: Handle, note: *const u8, len: usize) -> c_int,
-    /// Takes up to `len` bytes of what has arrived, and says how many. After the last, a line that
+    pub connect: extern "C" fn(from: &SockAddr, to: &SockAddr, conn: &mut Opened) -> c_int,
+    /// Sends a whole message.
+    pub send: unsafe extern "C" fn(conn: Handle, msg: *const u8, len: usize) -> c_int,
+    /// Takes up to `len` bytes of what has arrived, and says how many. After the last, a connection that
     /// the peer has closed gives `ECONNRESET`.
-    pub receive: unsafe extern "C" fn(line: Handle, into: *mut u8, len: &mut usize) -> c_int,
-    /// Makes sure that the line fails if the peer's host is gone. The peer notices nothing.
-    pub probe: unsafe extern "C" fn(line: Handle),
-    /// Waits a moment for the notes to arrive, and frees the line.
-    pub close_line: unsafe extern "C" fn(line: Handle),
+    pub receive: unsafe extern "C" fn(conn: Handle, into: *mut u8, len: &mut usize) -> c_int,
+    /// Makes sure that the connection fails if the peer's host is gone. The peer notices nothing.
+    pub probe: unsafe extern "C" fn(conn: Handle),
+    /// Waits a moment for the messages to arrive, and frees the connection.
+    pub close_conn: unsafe extern "C" fn(conn: Handle),
 }
 
 #[cfg(test)]
@@ -103,7 +103,7 @@ mod tests {
     fn a_place_keeps_the_family_and_the_scope() {
         for text in ["192.0.2.1:7", "[::ffff:192.0.2.1]:7", "[fe80::1%3]:65535"] {
             let address: SocketAddr = text.parse().unwrap();
-            assert_eq!(SocketAddr::from(Place::from(address)), address);
+            assert_eq!(SocketAddr::from(SockAddr::from(address)), address);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Reads, writes and atomic operations.
 //!
-//! They go on *lanes*: queue pairs of their own, one on each port, which are set up on first use.
+//! They go on *RMA QPs*: QPs of their own, one on each port, which are set up on first use.
 //! So a long one delays no message, a link of datagrams can have them too, and one that the peer
-//! refuses breaks only a lane, which is made anew.
+//! refuses breaks only an RMA QP, which is made anew.
 
 #![allow(unsafe_code)]
 
@@ -15,29 +15,29 @@ use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
 
 use super::connection::{Connection, Role, Stage};
-use super::send_queue::Held;
-use super::{Arrival, Key, Worker};
+use super::rc_qp::Held;
+use super::{Key, Ready, Worker};
 use crate::pending::Wait;
-use crate::verbs::{Segment, Work};
+use crate::verbs::{Op, Sge};
 use crate::wire::Body;
 
-/// No request is longer than this, or than its port allows.
-const LONGEST_REQUEST: usize = 1 << 30;
+/// No WR is longer than this, or than its port allows.
+const MAX_WR_LEN: usize = 1 << 30;
 
 slotmap::new_key_type! {
     pub struct TransferKey;
 }
 
-pub struct Progress {
+pub struct Outstanding {
     link: Key,
     transfer: Transfer,
-    /// The bytes of its pieces that have not ended.
+    /// The bytes of its chunks that have not ended.
     left: usize,
     result: Result,
     value: u64,
 }
 
-impl Progress {
+impl Outstanding {
     pub fn event(&self) -> Event<'static> {
         Event::Transferred {
             link: self.link.data().as_ffi(),
@@ -50,7 +50,7 @@ impl Progress {
 
 /// A range of a transfer's bytes.
 #[derive(Clone, Copy)]
-pub struct Piece {
+pub struct Chunk {
     transfer: TransferKey,
     offset: usize,
     len: usize,
@@ -63,10 +63,10 @@ impl Worker {
     /// The local bytes must last until the transfer's event, or the end of its link or worker.
     pub unsafe fn transfer(&mut self, key: Key, transfer: &Transfer) -> Result {
         let connection = self.connections.get_mut(key).filter(|it| !it.is_over());
-        let lanes = connection
+        let rma_qps = connection
             .and_then(Connection::link)
-            .map_or(0, |link| link.route.lanes.into());
-        if lanes == 0 || transfer.len == 0 {
+            .map_or(0, |link| link.route.rma_ports.into());
+        if rma_qps == 0 || transfer.len == 0 {
             return Err(Error::NoResource);
         }
         self.transfers.try_reserve(1).map_err(|_| Error::NoMemory)?;
@@ -77,10 +77,10 @@ impl Worker {
             .or(MAX_MESSAGE)
             .max(MAX_MESSAGE);
         let count = match transfer.action {
-            Action::StripedRead => (transfer.len / shortest).clamp(1, lanes),
+            Action::StripedRead => (transfer.len / shortest).clamp(1, rma_qps),
             _ => 1,
         };
-        let id = self.transfers.insert(Progress {
+        let id = self.transfers.insert(Outstanding {
             link: key,
             transfer: *transfer,
             left: transfer.len,
@@ -88,110 +88,110 @@ impl Worker {
             value: 0,
         });
         let share = transfer.len.div_ceil(count).next_multiple_of(64);
-        for (lane, offset) in (0..transfer.len).step_by(share).enumerate() {
+        for (rma_qp, offset) in (0..transfer.len).step_by(share).enumerate() {
             let len = share.min(transfer.len - offset);
             self.enqueue(
                 key,
-                lane,
-                Piece {
+                rma_qp,
+                Chunk {
                     transfer: id,
                     offset,
                     len,
                 },
             );
         }
-        self.serve_listed(false);
-        self.wake_for_arrivals();
+        self.progress_pending(false);
+        self.wake_if_ready();
         Ok(())
     }
 
-    /// Puts a piece on a lane, or on an earlier one if that cannot be had.
-    pub(super) fn enqueue(&mut self, link: Key, index: usize, piece: Piece) {
-        let Some(lane) = (0..=index).rev().find_map(|index| self.lane(link, index)) else {
-            return self.end_piece(piece, Err(Error::NoResource));
+    /// Puts a chunk on an RMA QP, or on an earlier one if that cannot be had.
+    pub(super) fn enqueue(&mut self, link: Key, index: usize, chunk: Chunk) {
+        let Some(rma_qp) = (0..=index).rev().find_map(|index| self.rma_qp(link, index)) else {
+            return self.end_chunk(chunk, Err(Error::NoResource));
         };
-        if let Role::Lane { waiting, .. } = &mut self.connections[lane].role {
+        if let Role::Rma { waiting, .. } = &mut self.connections[rma_qp].role {
             if waiting.try_reserve(1).is_err() {
-                return self.end_piece(piece, Err(Error::NoMemory));
+                return self.end_chunk(chunk, Err(Error::NoMemory));
             }
-            waiting.push_back(piece);
+            waiting.push_back(chunk);
         }
-        self.list(lane);
+        self.mark_pending(rma_qp);
     }
 
-    /// Destroys a link's lanes, and returns their pieces, each with the index of its lane.
-    pub(super) fn dissolve_lanes(&mut self, key: Key) -> Vec<(usize, Piece)> {
+    /// Destroys a link's RMA QPs, and returns their chunks, each with the index of its RMA QP.
+    pub(super) fn remove_rma_qps(&mut self, key: Key) -> Vec<(usize, Chunk)> {
         let link = self.connections[key].link();
-        let lanes = link.map(|link| std::mem::take(&mut link.lanes));
-        let mut pieces = Vec::new();
-        for (index, lane) in lanes.into_iter().flatten().enumerate() {
-            let its = lane.map(|lane| self.remove(lane)).into_iter().flatten();
-            pieces.extend(its.map(|piece| (index, piece)));
+        let rma_qps = link.map(|link| std::mem::take(&mut link.rma_qps));
+        let mut chunks = Vec::new();
+        for (index, rma_qp) in rma_qps.into_iter().flatten().enumerate() {
+            let its = rma_qp
+                .map(|rma_qp| self.remove(rma_qp))
+                .into_iter()
+                .flatten();
+            chunks.extend(its.map(|chunk| (index, chunk)));
         }
-        pieces
+        chunks
     }
 
-    fn lane(&mut self, key: Key, index: usize) -> Option<Key> {
+    fn rma_qp(&mut self, key: Key, index: usize) -> Option<Key> {
         let link = self.connections[key].link()?;
-        if link.lanes[index].is_some() || index >= link.route.lanes.into() {
-            return link.lanes[index];
+        if link.rma_qps[index].is_some() || index >= link.route.rma_ports.into() {
+            return link.rma_qps[index];
         }
-        let ((station, _, place), token) = (link.pairs[index], self.new_token());
-        let role = Role::Lane {
+        let ((iface, _, port_addr), token) = (link.port_pairs[index], self.new_token());
+        let role = Role::Rma {
             link: key,
             index,
             waiting: VecDeque::new(),
         };
-        let Some((mut connection, terms)) = self.prepare(token, (station, place), role) else {
-            self.connections[key].link()?.route.lanes = index as u8;
+        let Some((mut connection, params)) = self.prepare(token, (iface, port_addr), role) else {
+            self.connections[key].link()?.route.rma_ports = index as u8;
             return None;
         };
-        connection.greeting = Body::Lane(terms);
+        connection.wireup_msg = Body::ConnectRma(params);
         connection.has_keepalive = self.connections[key].has_keepalive;
-        let lane = self.install(None, connection);
-        self.connections[key].link()?.lanes[index] = Some(lane);
-        self.greet(lane);
-        Some(lane)
+        let rma_qp = self.install(None, connection);
+        self.connections[key].link()?.rma_qps[index] = Some(rma_qp);
+        self.send_wireup(rma_qp);
+        Some(rma_qp)
     }
 
-    pub(super) fn post_pieces(&mut self, key: Key) -> Option<Wait> {
-        let Role::Lane { link, index, .. } = self.connections[key].role else {
+    pub(super) fn post_chunks(&mut self, key: Key) -> Option<Wait> {
+        let Role::Rma { link, index, .. } = self.connections[key].role else {
             return None;
         };
-        let (own_port, peers_port, _) = self.connections[link].link()?.pairs[index];
+        let (own_port, peers_port, _) = self.connections[link].link()?.port_pairs[index];
         let Connection {
-            queue: Some(queue),
-            role: Role::Lane { waiting, .. },
+            rc_qp: Some(rc_qp),
+            role: Role::Rma { waiting, .. },
             ..
         } = &mut self.connections[key]
         else {
             return None;
         };
-        let station = &mut self.stations[own_port];
+        let iface = &mut self.ifaces[own_port];
         while let Some(rest) = waiting.front_mut() {
-            if let Some(wait) = queue.obstacle(station) {
+            if let Some(wait) = rc_qp.obstacle(iface) {
                 return Some(wait);
             }
             let transfer = self.transfers.get(rest.transfer)?.transfer;
-            let len = rest
-                .len
-                .min(LONGEST_REQUEST)
-                .min(station.port.max_len as usize);
-            let piece = Piece { len, ..*rest };
+            let len = rest.len.min(MAX_WR_LEN).min(iface.port.max_len as usize);
+            let chunk = Chunk { len, ..*rest };
             let (mut held, local) = (
                 Held {
                     buffer: None,
-                    piece: Some(piece),
+                    chunk: Some(chunk),
                 },
-                transfer.local + piece.offset,
+                transfer.local + chunk.offset,
             );
-            let mut bytes = Segment {
+            let mut bytes = Sge {
                 addr: local as u64,
                 length: len as u32,
                 lkey: transfer.local_keys[own_port],
             };
             if transfer.len <= MAX_MESSAGE {
-                let pool = station.pool.as_mut()?;
+                let pool = iface.pool.as_mut()?;
                 let Some(buffer) = pool.free.pop() else {
                     return Some(Wait::Buffer);
                 };
@@ -201,36 +201,36 @@ impl Worker {
                         unsafe { Span::from_raw(std::ptr::with_exposed_provenance(local), len) };
                     pool.buffers.span_mut(buffer).copy_from(source);
                 }
-                (held.buffer, bytes) = (Some(buffer), pool.buffers.segment(buffer, len));
+                (held.buffer, bytes) = (Some(buffer), pool.buffers.sge(buffer, len));
             }
             (rest.offset, rest.len) = (rest.offset + len, rest.len - len);
             if rest.len == 0 {
                 waiting.pop_front();
             }
             let at = (
-                transfer.remote.wrapping_add(piece.offset as u64),
+                transfer.remote.wrapping_add(chunk.offset as u64),
                 transfer.remote_keys[peers_port],
             );
             let work = match transfer.action {
-                Action::Read | Action::StripedRead => Work::Read(at),
-                Action::Write => Work::Write(at),
-                Action::Add => Work::Add(at, transfer.operand),
-                Action::CompareSwap => Work::CompareSwap(at, transfer.compare, transfer.operand),
+                Action::Read | Action::StripedRead => Op::Read(at),
+                Action::Write => Op::Write(at),
+                Action::Add => Op::Add(at, transfer.operand),
+                Action::CompareSwap => Op::CompareSwap(at, transfer.compare, transfer.operand),
             };
-            // SAFETY: the bytes are those of the buffer or the piece.
-            if let Err(error) = unsafe { queue.post(station, (work, bytes), Some(held)) } {
-                self.on_refused_request(key, &error);
+            // SAFETY: the bytes are those of the buffer or the chunk.
+            if let Err(error) = unsafe { rc_qp.post(iface, (work, bytes), Some(held)) } {
+                self.on_post_error(key, &error);
                 return None;
             }
         }
         None
     }
 
-    pub(super) fn on_piece_done(&mut self, station: usize, held: Held) -> Option<()> {
-        let piece = held.piece?;
-        let progress = self.transfers.get_mut(piece.transfer)?;
-        if let Some((pool, buffer)) = self.stations[station].pool.as_ref().zip(held.buffer) {
-            let mut bytes = pool.buffers.span(buffer).take(piece.len);
+    pub(super) fn on_chunk_done(&mut self, iface: usize, held: Held) -> Option<()> {
+        let chunk = held.chunk?;
+        let progress = self.transfers.get_mut(chunk.transfer)?;
+        if let Some((pool, buffer)) = self.ifaces[iface].pool.as_ref().zip(held.buffer) {
+            let mut bytes = pool.buffers.span(buffer).take(chunk.len);
             match progress.transfer.action {
                 Action::Write => {}
                 Action::Add | Action::CompareSwap => {
@@ -238,42 +238,42 @@ impl Worker {
                 }
                 Action::Read | Action::StripedRead => {
                     let local = std::ptr::with_exposed_provenance_mut(
-                        progress.transfer.local + piece.offset,
+                        progress.transfer.local + chunk.offset,
                     );
                     // SAFETY: the transfer's bytes last until it ends.
-                    unsafe { SpanMut::from_raw(local, piece.len) }.copy_from(bytes);
+                    unsafe { SpanMut::from_raw(local, chunk.len) }.copy_from(bytes);
                 }
             }
         }
-        self.end_piece(piece, Ok(()));
+        self.end_chunk(chunk, Ok(()));
         Some(())
     }
 
-    fn end_piece(&mut self, piece: Piece, result: Result) {
-        let Some(progress) = self.transfers.get_mut(piece.transfer) else {
+    fn end_chunk(&mut self, chunk: Chunk, result: Result) {
+        let Some(progress) = self.transfers.get_mut(chunk.transfer) else {
             return;
         };
-        (progress.left, progress.result) = (progress.left - piece.len, progress.result.and(result));
+        (progress.left, progress.result) = (progress.left - chunk.len, progress.result.and(result));
         if progress.left == 0 {
-            self.arrivals.extend(
+            self.ready.extend(
                 self.transfers
-                    .remove(piece.transfer)
-                    .map(Arrival::Transferred),
+                    .remove(chunk.transfer)
+                    .map(Ready::Transferred),
             );
         }
     }
 
-    /// Drops the transfers of these pieces, with no event.
-    pub(super) fn forget(&mut self, pieces: Vec<Piece>) {
-        for piece in pieces {
-            self.transfers.remove(piece.transfer);
+    /// Drops the transfers of these chunks, with no event.
+    pub(super) fn forget(&mut self, chunks: Vec<Chunk>) {
+        for chunk in chunks {
+            self.transfers.remove(chunk.transfer);
         }
     }
 
-    /// Destroys a lane, and finds its pieces another.
-    pub(super) fn end_lane(&mut self, key: Key, error: Error, cause: String) {
+    /// Destroys an RMA QP, and finds its chunks another.
+    pub(super) fn end_rma_qp(&mut self, key: Key, error: Error, cause: String) {
         let Connection {
-            role: Role::Lane { link, index, .. },
+            role: Role::Rma { link, index, .. },
             stage,
             ..
         } = self.connections[key]
@@ -281,21 +281,21 @@ impl Worker {
             return;
         };
         let peer = self.describe(key);
-        let pieces = self.remove(key);
+        let chunks = self.remove(key);
         let Some(state) = self.connections[link].link() else {
             return;
         };
-        state.lanes[index] = None;
-        // A bad access is the oldest request's, and the peer has carried out none of the rest.
-        let culprit = pieces
+        state.rma_qps[index] = None;
+        // A bad access is the oldest WR's, and the peer has carried out none of the rest.
+        let culprit = chunks
             .first()
             .filter(|_| error == Error::InvalidAddr)
-            .map(|piece| piece.transfer);
+            .map(|chunk| chunk.transfer);
         if culprit.is_none() {
-            state.route.lanes = state.route.lanes.min(index as u8);
-            // Nobody knows which writes have happened. The other lanes have only reads.
+            state.route.rma_ports = state.route.rma_ports.min(index as u8);
+            // Nobody knows which writes have happened. The other RMA QPs have only reads.
             if index == 0 && stage == Stage::Up {
-                self.forget(pieces);
+                self.forget(chunks);
                 return self.fail(link, error, cause);
             }
         }
@@ -317,10 +317,10 @@ impl Worker {
             }
             _ => tracing::info!("an RMA QP to {peer} has failed: {cause}"),
         }
-        for piece in pieces {
-            match Some(piece.transfer) == culprit {
-                true => self.end_piece(piece, Err(error)),
-                false => self.enqueue(link, index, piece),
+        for chunk in chunks {
+            match Some(chunk.transfer) == culprit {
+                true => self.end_chunk(chunk, Err(error)),
+                false => self.enqueue(link, index, chunk),
             }
         }
     }

@@ -6,29 +6,29 @@ use std::time::{Duration, Instant};
 use ucx_ucs::Error;
 
 use super::connection::{Role, Stage};
-use super::lanes::Piece;
-use super::{Arrival, Key, Worker};
-use crate::verbs::Fault;
+use super::rma::Chunk;
+use super::{Key, Ready, Worker};
+use crate::verbs::WcError;
 use crate::wire::Body;
 
-/// The time for a stopped queue pair to give back the shared receives that it had taken.
+/// The time for a stopped QP to give back the shared receives that it had taken.
 const DRAIN: Duration = Duration::from_millis(2);
 /// How long a closing worker waits for its last messages to arrive, and then for its goodbyes
 /// to leave.
 const LINGER: Duration = Duration::from_secs(3);
-const FAREWELL: Duration = Duration::from_millis(200);
+const DISCONNECT_LINGER: Duration = Duration::from_millis(200);
 
 impl Worker {
     /// Ends a connection, and tells the peer. The `cause` is for the log.
     pub fn fail(&mut self, key: Key, error: Error, cause: String) {
         if (self.connections.get(key)).is_some_and(|it| it.peers_token != 0 && !it.is_over()) {
-            let report = self.connections[key].report();
-            self.tell(key, Body::Bye(report));
+            let ack = self.connections[key].ack();
+            self.send_control(key, Body::Disconnect(ack));
         }
         self.end(key, error, cause);
     }
 
-    pub fn hang_up(&mut self, key: Key) -> Option<()> {
+    pub fn disconnect(&mut self, key: Key) -> Option<()> {
         self.fail(key, Error::ConnectionReset, String::new());
         Some(())
     }
@@ -39,10 +39,10 @@ impl Worker {
         };
         let link = match &mut connection.role {
             Role::Link(link) => link,
-            Role::Lane { .. } => return self.end_lane(key, error, cause),
-            &mut Role::Serving { link } => {
+            Role::Rma { .. } => return self.end_rma_qp(key, error, cause),
+            &mut Role::RmaTarget { link } => {
                 let link = self.connections[link].link().into_iter();
-                link.for_each(|link| link.served.retain(|&other| other != key));
+                link.for_each(|link| link.rma_targets.retain(|&other| other != key));
                 return drop(self.remove(key));
             }
         };
@@ -50,13 +50,13 @@ impl Worker {
             self.by_peer.remove(&link.peer);
         }
         link.cause = cause;
-        let mut lanes = std::mem::take(&mut link.served);
-        lanes.extend(std::mem::take(&mut link.lanes).into_iter().flatten());
-        connection.queue.iter().for_each(|queue| queue.pair.stop());
+        let mut rma_qps = std::mem::take(&mut link.rma_targets);
+        rma_qps.extend(std::mem::take(&mut link.rma_qps).into_iter().flatten());
+        connection.rc_qp.iter().for_each(|rc_qp| rc_qp.qp.stop());
         connection.stage = Stage::Ending(error);
-        for lane in lanes {
-            let pieces = self.remove(lane);
-            self.forget(pieces);
+        for rma_qp in rma_qps {
+            let chunks = self.remove(rma_qp);
+            self.forget(chunks);
         }
         self.unschedule(key);
         self.now = Instant::now();
@@ -66,35 +66,35 @@ impl Worker {
     /// The second step of a link's end.
     pub(super) fn finish(&mut self, key: Key, error: Error) {
         self.connections[key].settle();
-        self.drop_queue(key);
+        self.destroy_qp(key);
         self.connections[key].stage = Stage::Gone;
         self.by_token.remove(&self.connections[key].token);
-        self.arrivals.push_back(Arrival::Ending(key, error));
+        self.ready.push_back(Ready::Ending(key, error));
     }
 
-    pub(super) fn drop_queue(&mut self, key: Key) -> Vec<Piece> {
+    pub(super) fn destroy_qp(&mut self, key: Key) -> Vec<Chunk> {
         let connection = &mut self.connections[key];
-        let Some(queue) = connection.queue.take() else {
+        let Some(rc_qp) = connection.rc_qp.take() else {
             return Vec::new();
         };
-        self.reliable_links -= u32::from(connection.link().is_some());
-        queue.destroy(&mut self.stations[connection.station])
+        self.rc_links -= u32::from(connection.link().is_some());
+        rc_qp.destroy(&mut self.ifaces[connection.iface])
     }
 
-    /// Destroys either end of a lane, and returns its unfinished pieces, oldest first.
-    pub(super) fn remove(&mut self, key: Key) -> Vec<Piece> {
+    /// Destroys either end of an RMA QP, and returns its unfinished chunks, oldest first.
+    pub(super) fn remove(&mut self, key: Key) -> Vec<Chunk> {
         self.unschedule(key);
-        let mut pieces = self.drop_queue(key);
+        let mut chunks = self.destroy_qp(key);
         if let Some(connection) = self.connections.remove(key) {
             self.by_token.remove(&connection.token);
-            if let Role::Lane { waiting, .. } = connection.role {
-                pieces.extend(waiting);
+            if let Role::Rma { waiting, .. } = connection.role {
+                chunks.extend(waiting);
             }
         }
-        pieces
+        chunks
     }
 
-    pub(super) fn on_fault(&mut self, key: Key, fault: Fault) -> Option<()> {
+    pub(super) fn on_fault(&mut self, key: Key, fault: WcError) -> Option<()> {
         let error = match fault {
             _ if fault.is_silence() => Error::EndpointTimeout,
             _ if fault.is_bad_access() => Error::InvalidAddr,
@@ -105,41 +105,41 @@ impl Worker {
     }
 
     #[cold]
-    pub(super) fn on_refused_request(&mut self, key: Key, error: &io::Error) {
+    pub(super) fn on_post_error(&mut self, key: Key, error: &io::Error) {
         tracing::error!(
             "{}: {error}",
-            self.stations[self.connections[key].station].port.name
+            self.ifaces[self.connections[key].iface].port.name
         );
         self.fail(key, Error::Io, error.to_string());
     }
 
     #[cold]
-    pub(super) fn give_up_station(&mut self, station: usize, error: &io::Error) {
+    pub(super) fn fail_iface(&mut self, iface: usize, error: &io::Error) {
         let is_there = |(key, it): (Key, &super::Connection)| {
-            (it.station == station && !it.is_over()).then_some(key)
+            (it.iface == iface && !it.is_over()).then_some(key)
         };
         let keys: Vec<_> = self.connections.iter().filter_map(is_there).collect();
         if !keys.is_empty() {
-            tracing::error!("{}: {error}", self.stations[station].port.name);
+            tracing::error!("{}: {error}", self.ifaces[iface].port.name);
         }
         keys.into_iter()
             .for_each(|key| self.end(key, Error::Io, error.to_string()));
     }
 
     /// Waits for what was sent to arrive, and tells the peers. The core hears of nothing more.
-    pub fn wind_down(&mut self) {
+    pub fn drain_and_disconnect(&mut self) {
         self.is_closing = true;
         let keys: Vec<_> = self.connections.keys().collect();
         // The application's buffers may be gone.
         self.transfers.clear();
-        self.arrivals
-            .retain(|arrival| !matches!(arrival, Arrival::Transferred(_)));
+        self.ready
+            .retain(|ready| !matches!(ready, Ready::Transferred(_)));
         for &key in &keys {
-            if let Role::Lane { link, .. } = self.connections[key].role {
+            if let Role::Rma { link, .. } = self.connections[key].role {
                 self.connections[link]
                     .link()
                     .into_iter()
-                    .for_each(|link| link.lanes = Default::default());
+                    .for_each(|link| link.rma_qps = Default::default());
                 self.remove(key);
             }
         }
@@ -163,23 +163,19 @@ impl Worker {
             );
         }
         let mut keys = keys.into_iter().peekable();
-        self.wait(FAREWELL, |worker| {
+        self.wait(DISCONNECT_LINGER, |worker| {
             while let Some(key) =
-                keys.next_if(|_| worker.stations.iter().all(|it| it.notes.room() > 0))
+                keys.next_if(|_| worker.ifaces.iter().all(|it| it.wireup_qp.room() > 0))
             {
                 if worker
                     .connections
                     .get_mut(key)
                     .is_some_and(|it| it.link().is_some())
                 {
-                    worker.hang_up(key);
+                    worker.disconnect(key);
                 }
             }
-            keys.peek().is_none()
-                && worker
-                    .stations
-                    .iter()
-                    .all(|station| station.notes.is_idle())
+            keys.peek().is_none() && worker.ifaces.iter().all(|iface| iface.wireup_qp.is_idle())
         });
     }
 
