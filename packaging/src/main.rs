@@ -16,7 +16,6 @@ mod process;
 mod provision;
 mod recipes;
 mod sources;
-mod table;
 mod test;
 mod toolchain;
 mod verify;

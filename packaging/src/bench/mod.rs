@@ -7,7 +7,6 @@ mod child;
 mod client;
 mod comparison;
 mod library;
-mod markdown;
 mod mpi;
 mod plan;
 mod plot;

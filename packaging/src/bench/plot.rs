@@ -1,22 +1,16 @@
 //! Latency and bandwidth against size, as SVG.
 
+use ucx_format::plot::{self, Axis};
+
 use super::comparison::range;
 use super::library::Library;
 use super::speed::Row;
 use super::workload::{Kind, Size, Transport, Workload};
 
-const WIDTH: f64 = 640.0;
-const HEIGHT: f64 = 360.0;
-const LEFT: f64 = 70.0;
-const RIGHT: f64 = WIDTH - 30.0;
-const TOP: f64 = 62.0;
-const BOTTOM: f64 = HEIGHT - 32.0;
-
 /// Fewer sizes than this make no curve.
 const LEAST_SIZES: usize = 5;
 
 /// Mid tones, which show on light and dark pages. The dashes serve those who see no colour.
-const INK: &str = "#7d8590";
 const LIBRARY_PENS: [&str; 3] = [
     r##"stroke="#e8590c" stroke-width="2.5""##,
     r##"stroke="#2f81f7" stroke-width="1.5""##,
@@ -93,46 +87,29 @@ fn svg(title: &str, units: [&str; 4], curves: &[Curve]) -> String {
     };
     let across = powers(range(points().map(|point| point.0)), f64::log2);
     let up = powers(range(points().map(|point| point.1)), f64::log10);
-    let share = |power, (first, last)| (power - f64::from(first)) / f64::from(last - first);
-    let x = |power: f64| LEFT + share(power, across) * (RIGHT - LEFT);
-    let y = |power: f64| BOTTOM - share(power, up) * (BOTTOM - TOP);
-    let text = |x: f64, y: f64, anchor: &str, text: &str| {
-        format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{text}</text>"#)
+    let axis = |(first, last): (i32, i32), stride, label: &dyn Fn(i32) -> String| {
+        let powers = (first..=last).rev().step_by(stride);
+        let ticks = powers.map(|power| (power.into(), label(power))).collect();
+        let range = (first.into(), last.into());
+        Axis { range, ticks }
     };
-    let path = |steps: String, pen: &str| format!(r#"<path d="{steps}" fill="none" {pen}/>"#);
-    let grid = format!(r#"stroke="{INK}" stroke-opacity="0.25""#);
-
-    let mut parts = vec![
-        format!(
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="12" fill="{INK}">"#
-        ),
-        format!("<title>{title}</title>"),
-        format!(r#"<text x="{LEFT}" y="20" font-size="15" font-weight="bold">{title}</text>"#),
-    ];
     let stride = (across.1 - across.0) as usize / 10 + 1;
-    for power in (across.0..=across.1).rev().step_by(stride) {
-        let x = x(power.into());
-        parts.push(path(format!("M{x:.1} {TOP}V{BOTTOM}"), &grid));
-        let size = Size(1 << power).to_string();
-        parts.push(text(x, BOTTOM + 18.0, "middle", &size));
-    }
-    for power in up.0..=up.1 {
-        let (y, unit) = (y(power.into()), (power / 3).clamp(0, 3));
-        let label = format!("{} {}", 10f64.powi(power - 3 * unit), units[unit as usize]);
-        parts.push(path(format!("M{LEFT} {y:.1}H{RIGHT}"), &grid));
-        parts.push(text(LEFT - 6.0, y + 4.0, "end", &label));
-    }
-    // Ours is drawn last, on top.
-    for (index, curve) in curves.iter().enumerate().rev() {
-        let position =
-            |&(size, value): &(f64, f64)| format!("{:.1},{:.1}", x(size.log2()), y(value.log10()));
-        let steps: Vec<_> = curve.points.iter().map(position).collect();
-        parts.push(path(format!("M{}", steps.join(" ")), curve.pen));
-        let left = LEFT + 125.0 * index as f64;
-        parts.push(path(format!("M{left} 42h26"), curve.pen));
-        parts.push(text(left + 32.0, 46.0, "start", curve.name));
-    }
-    parts.join("\n") + "\n</svg>\n"
+    let across = axis(across, stride, &|power| Size(1 << power).to_string());
+    let up = axis(up, 1, &|power| {
+        let unit = (power / 3).clamp(0, 3);
+        format!("{} {}", 10f64.powi(power - 3 * unit), units[unit as usize])
+    });
+    let curves = curves.iter().map(|curve| plot::Curve {
+        name: curve.name.to_owned(),
+        pen: curve.pen.to_owned(),
+        points: Vec::from_iter(
+            curve
+                .points
+                .iter()
+                .map(|it| (it.0.log2(), it.1.log10(), None)),
+        ),
+    });
+    plot::as_file(&plot::svg(title, "", &across, &up, &Vec::from_iter(curves)))
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
 //! The table of speeds, and the runs behind it.
 
+use ucx_format::table::{Style, Table};
+
 use super::comparison::{median, range};
 use super::library::Library;
-use super::markdown;
 use super::speed::Row;
 
 /// The table and a summary, in Markdown.
@@ -10,10 +11,9 @@ pub fn table(libraries: &[Library], rows: &[Row]) -> String {
     let names = libraries.iter().map(|library| library.name.as_str());
     let heading = ["Over", "Test"].into_iter().chain(names);
     let heading = heading.chain(["Limit", "Ratio", "Range", "Target"]);
-    let mut lines = vec![heading.map(str::to_owned).collect()];
-    lines.extend(rows.iter().map(cells));
-    let table = markdown::table(&lines, 2..libraries.len() + 5);
-    format!("{table}\n{}", summary(rows))
+    let mut table = Table::with_text_in(&[0, 1, libraries.len() + 5]).headed(heading);
+    rows.iter().for_each(|row| _ = table.row(cells(row)));
+    format!("{}\n{}", table.render(Style::Markdown), summary(rows))
 }
 
 fn cells(row: &Row) -> Vec<String> {

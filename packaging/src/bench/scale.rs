@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::Result;
+use ucx_format::table::{Style, Table};
 
 use super::child::Failure;
 use super::client::{Bench, Client, LAST_RESORT, result};
 use super::library::Library;
-use super::markdown;
 use super::workload::{Transport, duration};
 use crate::process::step;
 
@@ -104,7 +104,7 @@ fn table(libraries: &[Library], columns: &[Figures]) -> String {
     let mut heading = vec!["Cost".to_owned()];
     heading.extend(libraries.iter().map(|library| library.name.clone()));
     heading.push("Target".to_owned());
-    let mut rows = vec![heading];
+    let mut table = Table::with_text_in(&[0, libraries.len() + 1]).headed(heading);
     let mut above = None;
     for (text, name, show, target) in &LINES {
         let mut row = vec![(*text).to_owned()];
@@ -127,9 +127,9 @@ fn table(libraries: &[Library], columns: &[Figures]) -> String {
             Target::Twice => verdict("at most double", at_most(above.map(|a| a * 2.0))),
         });
         above = ours;
-        rows.push(row);
+        table.row(row);
     }
-    markdown::table(&rows, 1..libraries.len() + 1)
+    table.render(Style::Markdown)
 }
 
 fn verdict(target: &str, met: Option<bool>) -> String {

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use ucx_format::table::{Style, Table};
 
 use super::signing::{PUBLIC_KEY, Signer};
 use crate::process::{Run, step};
 use crate::provision::system::Family;
-use crate::table::Table;
 use crate::workspace::Workspace;
 use crate::{files, interrupt, sources};
 
@@ -24,7 +24,7 @@ pub struct Output<'a> {
     workspace: &'a Workspace,
     top: PathBuf,
     signer: Option<Signer>,
-    summary: Table<6>,
+    summary: Table,
 }
 
 impl<'a> Output<'a> {
@@ -50,7 +50,7 @@ impl<'a> Output<'a> {
             workspace,
             top,
             signer,
-            summary: Table::new(heading, 2..4),
+            summary: Table::with_text_in(&[0, 1, 4, 5]).headed(heading),
         })
     }
 
@@ -84,7 +84,7 @@ impl<'a> Output<'a> {
             bytes += files::identity(&file)?.0;
         }
         let shown = folder.strip_prefix(&self.workspace.root).unwrap_or(&folder);
-        self.summary.add([
+        self.summary.row([
             arch.to_owned(),
             family.map_or("site", Family::id).to_owned(),
             paths.len().to_string(),
@@ -109,7 +109,7 @@ impl<'a> Output<'a> {
             self.write_checksums()?;
             files::write(&stamp, self.state()?)?;
         }
-        print!("\n{}", self.summary);
+        print!("\n{}", self.summary.render(Style::Compact));
         Ok(())
     }
 

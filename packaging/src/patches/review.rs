@@ -4,13 +4,13 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use ucx_format::table::{Style, Table};
 
 use super::{PATCH, Patch, series};
 use crate::files;
 use crate::process::{Run, step};
 use crate::provision::system::{self, Family, Package};
 use crate::sources::Sources;
-use crate::table::Table;
 use crate::workspace::Workspace;
 
 /// The options of `cargo xtask patches`.
@@ -59,16 +59,12 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
         return Ok(());
     }
     let states = review(workspace, &patches, !options.check)?;
-    let mut table = Table::new(["Patch", "For", "State"], 0..0);
+    let mut table = Table::with_text_in(&[0, 1, 2]).headed(["Patch", "For", "State"]);
     for (patch, state) in patches.iter().zip(&states) {
         let families: Vec<_> = patch.families.iter().map(|family| family.id()).collect();
-        table.add([
-            patch.name.clone(),
-            families.join(" "),
-            state.advice().into(),
-        ]);
+        table.row([&patch.name, &families.join(" "), state.advice()]);
     }
-    print!("{table}");
+    print!("{}", table.render(Style::Compact));
     let is_usable = |state: &State| *state <= State::Refreshed;
     ensure!(states.iter().all(is_usable), "the series needs attention");
     Ok(())

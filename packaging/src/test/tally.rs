@@ -6,9 +6,9 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use anyhow::Result;
+use ucx_format::table::{Style, Table};
 
 use super::suite::Suite;
-use crate::table::Table;
 
 /// The outcomes of some tests.
 #[derive(Debug, Default, PartialEq)]
@@ -141,9 +141,9 @@ impl fmt::Display for Summary {
             "Skipped",
             "Seconds",
         ];
-        let mut table = Table::new(heading, 3..7);
+        let mut table = Table::with_text_in(&[0, 1, 2]).headed(heading);
         for row in &self.rows {
-            table.add([
+            table.row([
                 row.arch.clone(),
                 row.cpu.clone(),
                 row.suite.to_string(),
@@ -153,7 +153,7 @@ impl fmt::Display for Summary {
                 row.time.as_secs().to_string(),
             ]);
         }
-        writeln!(f, "{table}")?;
+        writeln!(f, "{}", table.render(Style::Compact))?;
         for Row {
             arch, suite, tally, ..
         } in &self.rows

@@ -1,6 +1,7 @@
 //! A transfer: one executor adds up its sources, and writes the sum to each destination.
 
 use serde::{Deserialize, Serialize};
+use ucx_ucs::config::Size;
 
 /// The most sources, and the most destinations, of one transfer.
 pub const MAX_BUFFERS: usize = 8;
@@ -217,7 +218,7 @@ pub fn line_of(transfers: &[Transfer], with_ranks: bool) -> String {
 
 /// Reads a size such as `256M`.
 pub fn parse_size(text: &str) -> Result<usize, String> {
-    match ucx_ucs::config::Size::parse_bytes(text) {
+    match Size::parse_bytes(text) {
         Some(bytes) if bytes % ELEMENT == 0 => Ok(bytes),
         Some(bytes) => Err(format!(
             "a size must be a multiple of {ELEMENT}, and {bytes} is not"
@@ -231,11 +232,7 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
 
 /// The shortest exact spelling that [`parse_size`] reads.
 pub fn spell_size(bytes: usize) -> String {
-    let mut units = [(30, 'G'), (20, 'M'), (10, 'K')].into_iter();
-    match units.find(|(shift, _)| bytes > 0 && bytes % (1 << shift) == 0) {
-        Some((shift, unit)) => format!("{}{unit}", bytes >> shift),
-        None => bytes.to_string(),
-    }
+    Size::Bytes(bytes).to_string()
 }
 
 /// A user's text as a message shows it: short, and with nothing for a terminal to act on.

@@ -4,7 +4,6 @@ pub mod codec;
 pub mod config;
 mod crash;
 pub mod glob;
-pub mod grid;
 pub mod identity;
 pub mod log;
 pub mod memory;

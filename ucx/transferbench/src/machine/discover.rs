@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use ucx_ucs::memory::cgroup_limit;
 use ucx_ucs::topology::{PciDevice, Proximity, Topology, allowed_cpus, parse_cpu_list};
 
 use super::{Gpu, Host, Nic, Node};
@@ -127,30 +128,16 @@ fn thread_number(root: &Path, cpu: usize) -> Option<usize> {
 
 /// The kernel's estimate, within the limits of this process's control groups.
 fn available_bytes(root: &Path) -> u64 {
-    let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
-    let estimate = read("proc/meminfo".as_ref()).lines().find_map(|line| {
+    let report = fs::read_to_string(root.join("proc/meminfo")).unwrap_or_default();
+    let estimate = report.lines().find_map(|line| {
         let kibibytes = line
             .strip_prefix("MemAvailable:")?
             .split_whitespace()
             .next()?;
         kibibytes.parse::<u64>().ok()?.checked_mul(1024)
     });
-    let mut limits = Vec::from_iter(estimate);
-    for line in read("proc/self/cgroup".as_ref()).lines() {
-        let (mount, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("sys/fs/cgroup", "memory.max", group),
-            [_, "memory", group] => ("sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
-            _ => continue,
-        };
-        let groups = Path::new(group.trim_start_matches('/')).ancestors();
-        limits.extend(groups.filter_map(|group| {
-            read(&Path::new(mount).join(group).join(file))
-                .trim()
-                .parse::<u64>()
-                .ok()
-        }));
-    }
-    limits.into_iter().min().unwrap_or(u64::MAX)
+    let limits = estimate.into_iter().chain(cgroup_limit(root));
+    limits.min().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -109,10 +109,8 @@ impl Comparison {
     }
 
     pub fn print(&self, printer: &Printer) -> Result<()> {
-        let mut table = Table::with_text_in(&[1, 6]);
-        table.row(HEADINGS);
-        table.rule();
-        self.rows.iter().for_each(|row| table.row(row.cells()));
+        let mut table = Table::with_text_in(&[1, 6]).headed(HEADINGS);
+        self.rows.iter().for_each(|row| _ = table.row(row.cells()));
         printer.line("")?;
         printer.line("Comparison with the saved result")?;
         self.changes

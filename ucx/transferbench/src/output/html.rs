@@ -1,5 +1,9 @@
 //! The report: one page, with no script and nothing to fetch.
 
+use std::time::{Duration, SystemTime};
+
+use ucx_format::escape;
+
 use super::compare::{self, Comparison};
 use super::plot;
 use crate::results::{Figure, Report, Shape};
@@ -7,13 +11,6 @@ use crate::transfer::spell_size;
 
 /// A browser is slow to lay out more. The JSON has them all.
 const MOST_ROWS: usize = 5000;
-
-pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
-}
 
 /// Rows come with whether they are bad.
 fn table(
@@ -87,18 +84,14 @@ fn matrix(figure: &Figure) -> String {
 }
 
 fn figure(figure: &Figure) -> String {
-    let body = match figure.shape {
+    let (caption, matrix) = (escape(&figure.caption()), matrix(figure));
+    match figure.shape {
         Shape::Curves => format!(
-            "{}<details><summary class=faint>Values</summary>\n{}</details>",
-            plot::curves(figure),
-            matrix(figure)
+            "<figure>{}<details><summary class=faint>Values</summary>\n{matrix}</details></figure>\n",
+            plot::curves(figure)
         ),
-        _ => matrix(figure),
-    };
-    format!(
-        "<figure><figcaption>{}</figcaption>\n{body}</figure>\n",
-        escape(&figure.caption())
-    )
+        _ => format!("<figure><figcaption>{caption}</figcaption>\n{matrix}</figure>\n"),
+    }
 }
 
 /// The transfers of a test, by the memory that they connect, if they make a matrix.
@@ -157,34 +150,10 @@ fn transfers(report: &Report) -> String {
 
 /// As `2026-03-01 12:00 UTC`.
 fn date(seconds: u64) -> String {
-    const LAST_YEAR: u64 = 9999;
-    let is_leap = |year: u64| year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    let (mut year, mut month, mut days) = (1970, 0, seconds / 86_400);
-    loop {
-        let length = [
-            31,
-            28 + u64::from(is_leap(year)),
-            31,
-            30,
-            31,
-            30,
-            31,
-            31,
-            30,
-            31,
-            30,
-            31,
-        ][month];
-        if days < length || year > LAST_YEAR {
-            let (hour, minute) = (seconds / 3600 % 24, seconds / 60 % 60);
-            return format!(
-                "{year}-{:02}-{:02} {hour:02}:{minute:02} UTC",
-                month + 1,
-                days + 1
-            );
-        }
-        (year, month, days) = (year + month as u64 / 11, (month + 1) % 12, days - length);
-    }
+    const END_OF_9999: u64 = 253_402_300_799;
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.min(END_OF_9999));
+    let text = humantime::format_rfc3339_seconds(time).to_string();
+    format!("{} {} UTC", &text[..10], &text[11..16])
 }
 
 pub fn page(report: &Report, comparison: Option<&Comparison>) -> String {

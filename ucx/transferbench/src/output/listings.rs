@@ -1,8 +1,8 @@
 //! The text that is not a result: help, devices and settings.
 
 use anyhow::Result;
+use ucx_format::table::Style;
 
-use super::table::Style;
 use super::{Printer, Table, relevant};
 use crate::data::{Fill, LINE};
 use crate::grammar::MAX_LINE_TRANSFERS;
@@ -69,7 +69,7 @@ impl Printer {
         let mut table = Table::with_text_in(&[0, 1]);
         presets::ALL
             .iter()
-            .for_each(|preset| table.row([preset.name, preset.summary]));
+            .for_each(|preset| _ = table.row([preset.name, preset.summary]));
         self.plain_table(&table)?;
         self.line(&format!("Not implemented: {}", presets::ABSENT.join(" ")))
     }
@@ -107,7 +107,9 @@ impl Printer {
         self.write(|_| USAGE.to_owned())?;
         for (rank, host) in machine.0.iter().enumerate() {
             let mut table = Table::with_text_in(&[0, 1]);
-            host.describe().into_iter().for_each(|row| table.row(row));
+            host.describe()
+                .into_iter()
+                .for_each(|row| _ = table.row(row));
             self.line("")?;
             self.line(&format!(
                 "Rank {rank}: {}, {} MiB available",

@@ -6,11 +6,12 @@ mod html;
 mod listings;
 mod plot;
 mod progress;
-mod table;
 
 use std::io::{self, Write};
 
 use anyhow::Result;
+pub use ucx_format::table::Table;
+use ucx_format::table::{Style, csv_field};
 
 use crate::machine::Machine;
 use crate::results::{Figure, Rate, Shape, TestResult, TransferResult};
@@ -20,8 +21,6 @@ use crate::settings::command::Arguments;
 use crate::transfer::Device;
 pub use files::Files;
 pub use progress::Progress;
-pub use table::Table;
-use table::{Style, csv_field};
 
 /// One write, because ranks often share a terminal.
 pub fn log(line: &str) {
@@ -178,15 +177,9 @@ impl Printer {
             number(cells.flatten().reduce(|one, other| one + other))
         };
         let has_totals = figure.shape == Shape::Totalled;
-        let mut table = Table::default();
         let last = has_totals.then(|| "STotal".to_owned());
-        table.row(
-            [&figure.corner]
-                .into_iter()
-                .chain(&figure.columns)
-                .chain(&last),
-        );
-        table.rule();
+        let titles = [&figure.corner].into_iter().chain(&figure.columns);
+        let mut table = Table::default().headed(titles.chain(&last));
         for (label, cells) in figure.rows.iter().zip(&figure.cells) {
             let total = has_totals.then(|| sum(&mut cells.iter().copied()));
             table.row(

@@ -1,60 +1,57 @@
 //! The progress bar.
 
-use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
+use console::Term;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::settings::Settings;
 use crate::settings::catalog::TB_PROGRESS;
 
-const WIDTH: usize = 30;
-const REDRAW: Duration = Duration::from_millis(100);
+const STEPS: f64 = 1000.0;
+const REDRAWS_PER_SECOND: u8 = 10;
 
 pub struct Progress {
     is_wanted: bool,
     /// How many tests the run has, where that is known.
     pub tests: Option<usize>,
-    drawn: Option<Instant>,
+    bar: Option<ProgressBar>,
 }
 
 impl Progress {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let is_wanted = settings.switch_or(&TB_PROGRESS, io::stderr().is_terminal())?;
+        let is_wanted = settings.switch_or(&TB_PROGRESS, Term::stderr().is_term())?;
         Ok(Self {
             is_wanted,
             tests: None,
-            drawn: None,
+            bar: None,
         })
     }
 
     /// `part` is how much of the test after the `finished` ones is done, if it has an end.
     pub fn show(&mut self, finished: usize, part: Option<f64>) {
-        if !self.is_wanted || self.drawn.is_some_and(|drawn| drawn.elapsed() < REDRAW) {
+        if !self.is_wanted {
             return;
         }
-        let (of, done) = match self.tests {
-            Some(tests) => (
-                format!(" of {tests}"),
-                part.map(|part| (finished as f64 + part) / tests as f64),
-            ),
-            None => (String::new(), part),
-        };
-        let bar = done.map_or("until interrupted".to_owned(), |done| {
-            format!(
-                "[{:-<WIDTH$}] {:3.0}%",
-                "#".repeat((done.min(1.0) * WIDTH as f64) as usize),
-                done * 100.0
-            )
+        let bar = self.bar.get_or_insert_with(|| {
+            // Unlike indicatif's default, this also draws on what is no terminal.
+            let target =
+                ProgressDrawTarget::term_like_with_hz(Box::new(Term::stderr()), REDRAWS_PER_SECOND);
+            let of = self
+                .tests
+                .map_or(String::new(), |tests| format!(" of {tests}"));
+            let state = part.map_or("until interrupted", |_| "[{bar:30}] {percent:>3}%");
+            let style = ProgressStyle::with_template(&format!("Test {}{of} {state}", finished + 1));
+            ProgressBar::with_draw_target(Some(STEPS as u64), target)
+                .with_style(style.expect("the template is valid").progress_chars("#-"))
         });
-        let _ =
-            io::stderr().write_all(format!("\r\x1b[KTest {}{of} {bar}", finished + 1).as_bytes());
-        self.drawn = Some(Instant::now());
+        let part = part.unwrap_or(0.0);
+        let done = self
+            .tests
+            .map_or(part, |tests| (finished as f64 + part) / tests as f64);
+        bar.set_position((done * STEPS) as u64);
     }
 
     pub fn clear(&mut self) {
-        if self.drawn.take().is_some() {
-            let _ = io::stderr().write_all(b"\r\x1b[K");
-        }
+        self.bar.take().inspect(ProgressBar::finish_and_clear);
     }
 }

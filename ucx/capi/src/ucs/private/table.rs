@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
-use ucx_ucs::grid::{Align, Cell, Grid};
+use ucx_format::table::{Align, Cell, Table as Grid};
 
 use crate::convert::store;
 use crate::ucs::text::lossy;
@@ -65,7 +65,7 @@ unsafe extern "C" {
 /// Makes an empty table.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_table_init(table: *mut Table, config: &TableConfig) {
-    let grid = Some(Box::new(Grid::new(
+    let grid = Some(Box::new(Grid::with_columns(
         config.columns as usize,
         config.equal_widths != 0,
     )));
@@ -92,14 +92,14 @@ pub extern "C" fn ucs_table_cleanup(table: &mut Table) {
 pub unsafe extern "C" fn ucs_table_add_row(table: &mut Table, row_p: *mut c_uint) {
     // SAFETY: the caller gives a place for the handle.
     change(table, |grid| unsafe {
-        store(row_p, grid.add_row() as c_uint)
+        store(row_p, grid.empty_row() as c_uint)
     });
 }
 
 /// Adds a horizontal line.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucs_table_add_separator(table: &mut Table) {
-    change(table, Grid::add_rule);
+    change(table, Grid::rule);
 }
 
 /// Adds an empty cell to a row.
@@ -114,5 +114,5 @@ pub extern "C" fn ucs_table_row_add_cell_empty(table: &mut Table, row: c_uint, c
 pub unsafe extern "C" fn ucs_table_print(table: &mut Table) {
     // SAFETY: the prefix is null, or a string that lasts as long as the table.
     let prefix = unsafe { lossy(table.config.row_prefix) };
-    change(table, |grid| super::system::print(&grid.render(&prefix)));
+    change(table, |grid| super::system::print(&grid.boxed(&prefix)));
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use ucx_ucs::grid::{Align, Cell, Grid};
+use ucx_format::table::Table;
 use ucx_ucs::topology::{Node, PciDevice, Topology, allowed_cpus};
 
 pub struct Machine {
@@ -120,16 +120,14 @@ fn row(title: &str, cells: impl Iterator<Item = String>) -> Vec<String> {
 
 /// In upstream's layout, which has an empty line above and below each row.
 fn print_table(out: &mut dyn Write, title: &str, rows: &[Vec<String>]) -> io::Result<()> {
-    let mut grid = Grid::new(rows[0].len(), true);
+    let mut table = Table::with_columns(rows[0].len(), true);
     for texts in rows {
-        let [_, middle, _] = [(); 3].map(|()| grid.add_row());
-        for text in texts.iter().cloned() {
-            let (span, align) = (1, Align::Right);
-            grid.add_cell(middle, Cell { text, span, align });
-        }
-        grid.add_rule();
+        table.empty_row();
+        table.row(texts);
+        table.empty_row();
+        table.rule();
     }
-    write!(out, "#\n# {title}\n#\n{}", grid.render("# "))
+    write!(out, "#\n# {title}\n#\n{}", table.boxed("# "))
 }
 
 #[cfg(test)]

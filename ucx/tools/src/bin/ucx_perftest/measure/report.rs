@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use ucx_format::table::csv_field;
+
 use super::{Measured, json};
 use crate::options::{Format, Operation, Plan, Schedule, name};
 
@@ -220,18 +222,9 @@ fn rank_text(rank: f64) -> String {
     }
 }
 
-/// Keeps a name in one cell, and from being taken for a formula.
+/// Keeps a name on one line and in one cell.
 fn csv_text(text: &str) -> String {
-    let guard = if text.starts_with(['=', '+', '-', '@']) {
-        "'"
-    } else {
-        ""
-    };
-    let text = text.replace(char::is_control, "?");
-    match text.contains([',', '"', ';']) {
-        true => format!("\"{guard}{}\"", text.replace('"', "\"\"")),
-        false => format!("{guard}{text}"),
-    }
+    csv_field(&text.replace(char::is_control, "?"))
 }
 
 fn group_thousands(mut number: String) -> String {
