@@ -14,7 +14,7 @@
 %global documents staged/documents/usr/share/doc/ucx-rs
 %global runtime libucx_rs0
 # The project's own licence, then those of the linked crates, which NOTICES lists.
-%global license_of_all BSD-3-Clause AND MIT AND Zlib AND (Apache-2.0 OR MIT)
+%global license_of_all BSD-3-Clause AND ISC AND MIT AND Zlib AND (Apache-2.0 OR MIT)
 
 Name:           ucx-rs
 Version:        0.1.0
@@ -152,7 +152,6 @@ The implementation of ucx-rs, for linking into a program.
 %global modules %{?modules} cuda
 %package cuda
 Summary:        The cuda module of ucx-rs
-License:        %{license_of_all} AND ISC
 %if %{without prebuilt}
 %endif
 Requires:       %{runtime}%{?_isa} = %{version}-%{release}

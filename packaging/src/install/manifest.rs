@@ -53,7 +53,6 @@ pub struct Module {
     #[serde(default)]
     pub default: bool,
     architectures: Option<Vec<String>>,
-    pub other_license: Option<String>,
     #[serde(default)]
     pub build_needs: Needs,
     #[serde(default)]
@@ -168,7 +167,7 @@ impl Module {
         );
         let needs = [&self.build_needs, &self.needs].into_iter();
         let needs = needs.flat_map(|needs| needs.debian.iter().chain(&needs.rpm));
-        for text in needs.chain([&self.summary]).chain(&self.other_license) {
+        for text in needs.chain([&self.summary]) {
             ensure!(
                 is_made_of(text, " ()+,-./:=>_|"),
                 "{text:?}, of the module {name}, may hold only letters, digits, spaces and \

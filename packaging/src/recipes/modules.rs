@@ -104,8 +104,6 @@ pub fn rpm_packages(modules: &[Module]) -> String {
         };
         let build_needs = lines(&module.build_needs.rpm, "BuildRequires:  ", "\n");
         let needs = lines(&module.needs.rpm, "Requires:       ", "\n");
-        let license = module.other_license.as_slice();
-        let license = lines(license, "License:        %{license_of_all} AND ", "\n");
         let [begin, end] = match is_everywhere(module) {
             true => Default::default(),
             false => [
@@ -119,7 +117,7 @@ pub fn rpm_packages(modules: &[Module]) -> String {
 %global modules %{{?modules}} {name}
 %package {name}
 Summary:        The {name} module of ucx-rs
-{license}%if %{{without prebuilt}}
+%if %{{without prebuilt}}
 {build_needs}%endif
 Requires:       %{{runtime}}%{{?_isa}} = %{{version}}-%{{release}}
 {needs}Provides:       ucx-{name} = %{{stands_for}}

@@ -9,7 +9,6 @@ mod data;
 mod executors;
 mod grammar;
 mod job;
-mod library;
 mod machine;
 mod output;
 mod presets;

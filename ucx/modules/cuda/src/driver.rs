@@ -3,20 +3,20 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::Range;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute};
+use ucx_dylib::Library;
 use ucx_gpu::{
-    Driver, Entry, Extent, Failure, Handle, Identity, Library, Native, Outcome, State, lock,
-    text_from,
+    Driver, Entry, Extent, Failure, Handle, Identity, Native, Outcome, State, lock, text_from,
 };
 use ucx_module::accelerator::{Device, Kind};
 
-use crate::calls::{attempt, call, outcome};
+use crate::calls::{Functions, attempt, call};
 
 /// An attribute of an address, and room for its value: of its type, or a zeroed one that is wider.
 macro_rules! wanted {
@@ -26,7 +26,7 @@ macro_rules! wanted {
 }
 
 pub(crate) struct Cuda {
-    library: Library,
+    functions: Functions,
     /// The primary contexts that we have retained, by their devices' numbers.
     contexts: Mutex<BTreeMap<u32, usize>>,
 }
@@ -36,10 +36,7 @@ impl Cuda {
     fn query(&self, address: usize, wanted: [(Attribute, *mut c_void); 4]) -> Option<u32> {
         let (mut names, mut values) = (wanted.map(|it| it.0), wanted.map(|it| it.1));
         let (names, values) = (names.as_mut_ptr(), values.as_mut_ptr());
-        attempt!(
-            self.library,
-            cuPointerGetAttributes(4, names, values, address as u64)
-        )
+        attempt!(self.cuPointerGetAttributes(4, names, values, address as u64))
     }
 
     fn device_of(&self, ordinal: u32) -> Outcome<sys::CUdevice> {
@@ -97,7 +94,7 @@ impl Cuda {
 
 impl Driver for Cuda {
     const LIBRARY: &str = "libcuda.so";
-    const FILES: &[&CStr] = &[c"libcuda.so.1", c"libcuda.so"];
+    const FILES: &[&str] = &["libcuda.so.1", "libcuda.so"];
 
     fn state() -> &'static State<Self> {
         static STATE: State<Cuda> = State::new();
@@ -105,11 +102,16 @@ impl Driver for Cuda {
     }
 
     fn bind(library: Library) -> Result<Self, String> {
+        let functions = Functions::from(|name| library.symbol(name));
         // The newest of the functions that are needed.
-        let newest = library.symbol(c"cuCtxGetId");
-        newest.map_err(|why| format!("{why}, and CUDA 12 is needed"))?;
+        if functions.cuCtxGetId.is_none() {
+            return Err("the library lacks cuCtxGetId, and CUDA 12 is needed".to_owned());
+        }
         let contexts = Mutex::default();
-        Ok(Self { library, contexts })
+        Ok(Self {
+            functions,
+            contexts,
+        })
     }
 
     fn initialise(&self) -> Outcome<u32> {
@@ -160,7 +162,7 @@ impl Driver for Cuda {
             CU_POINTER_ATTRIBUTE_CONTEXT: context,
         };
         let code = self.query(address, wanted);
-        outcome(self.library, "cuPointerGetAttributes", code)?;
+        self.functions.outcome("cuPointerGetAttributes", code)?;
         // Stream-ordered and virtual memory belong to no context.
         let entry = match context.is_null() {
             true => self.is_live(device).then(|| self.enter(device)),

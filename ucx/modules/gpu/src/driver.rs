@@ -7,10 +7,11 @@ use std::fmt;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
+use ucx_dylib::Library;
 use ucx_module::accelerator::{Device, Kind};
 use ucx_ucs::Error;
 
-use crate::{Library, State};
+use crate::State;
 
 /// The result of a call to the driver.
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -111,7 +112,7 @@ pub trait Driver: Sized + Send + Sync + 'static {
     /// What the name of the driver's file starts with, in every version.
     const LIBRARY: &str;
     /// The files to try where the application has loaded none.
-    const FILES: &[&CStr];
+    const FILES: &[&str];
 
     /// The module's one state.
     fn state() -> &'static State<Self>;

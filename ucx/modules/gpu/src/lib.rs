@@ -4,7 +4,6 @@
 
 mod adapters;
 mod driver;
-mod library;
 mod memory;
 mod peers;
 mod queue;
@@ -14,6 +13,5 @@ mod table;
 pub use self::driver::{
     Driver, Entry, Extent, Failure, Handle, Identity, Native, Outcome, text_from,
 };
-pub use self::library::Library;
 pub use self::state::{State, lock};
 pub use self::table::table;

@@ -3,17 +3,20 @@
 //! A process that has not loaded the driver has no device memory. So the module waits for the
 //! application to load it, and then uses that very copy: its version, and its choice of devices.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use ucx_dylib::Library;
 use ucx_module::accelerator::CURRENT_DEVICE;
 use ucx_ucs::memtype_cache::MemoryTypeCache;
 use ucx_ucs::{Error, Result};
 
 use crate::memory::Known;
 use crate::peers::Imports;
-use crate::{Driver, Entry, Library, Outcome};
+use crate::{Driver, Entry, Outcome};
 
 const MOST_KNOWN_ALLOCATIONS: usize = 4096;
 
@@ -55,7 +58,7 @@ impl<D: Driver> State<D> {
         if loads == self.loads_seen.load(Acquire) {
             return None;
         }
-        let Some(library) = Library::loaded(D::LIBRARY) else {
+        let Some(library) = Self::loaded() else {
             self.loads_seen.store(loads, Release);
             return None;
         };
@@ -71,6 +74,12 @@ impl<D: Driver> State<D> {
         )
     }
 
+    /// The application's own copy of the driver.
+    fn loaded() -> Option<Library> {
+        let path = ucx_module::path_of_loaded(D::LIBRARY)?;
+        Library::loaded(OsStr::from_bytes(path.as_bytes()))
+    }
+
     fn bind(library: Library) -> Result<(D, Library), String> {
         Ok((D::bind(library)?, library))
     }
@@ -80,8 +89,8 @@ impl<D: Driver> State<D> {
         let bound = match self.bound.get() {
             Some(bound) => bound,
             None => {
-                let library =
-                    Library::loaded(D::LIBRARY).map_or_else(|| Library::load(D::FILES), Ok)?;
+                let library = Self::loaded()
+                    .map_or_else(|| Library::open(D::FILES).map_err(|why| why.0), Ok)?;
                 self.bound.get_or_init(|| Self::bind(library))
             }
         };

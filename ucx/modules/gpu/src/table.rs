@@ -171,7 +171,7 @@ extern "C" fn select<D: Driver>(device: u32) -> Status {
 unsafe extern "C" fn symbol<D: Driver>(name: *const c_char) -> *mut c_void {
     // SAFETY: the caller passes a C string.
     let name = unsafe { CStr::from_ptr(name) };
-    let found = D::state().library().and_then(|it| it.symbol(name).ok());
+    let found = D::state().library().and_then(|it| it.symbol(name));
     found.map_or(null_mut(), NonNull::as_ptr)
 }
 

@@ -9,9 +9,9 @@ use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
+use ucx_dylib::Library;
 use ucx_gpu::{
-    Driver, Entry, Extent, Failure, Handle, Identity, Library, Native, Outcome, State, lock,
-    text_from,
+    Driver, Entry, Extent, Failure, Handle, Identity, Native, Outcome, State, lock, text_from,
 };
 use ucx_module::accelerator::{Device, Kind};
 
@@ -110,12 +110,12 @@ impl Rocm {
 
 impl Driver for Rocm {
     const LIBRARY: &str = "libamdhip64.so";
-    const FILES: &[&CStr] = &[
-        c"libamdhip64.so",
-        c"libamdhip64.so.7",
-        c"libamdhip64.so.6",
-        c"libamdhip64.so.5",
-        c"/opt/rocm/lib/libamdhip64.so",
+    const FILES: &[&str] = &[
+        "libamdhip64.so",
+        "libamdhip64.so.7",
+        "libamdhip64.so.6",
+        "libamdhip64.so.5",
+        "/opt/rocm/lib/libamdhip64.so",
     ];
 
     fn state() -> &'static State<Self> {
@@ -125,7 +125,8 @@ impl Driver for Rocm {
 
     fn bind(library: Library) -> Result<Self, String> {
         Ok(Self {
-            hip: Functions::of(library).map_err(|why| format!("{why}, and ROCm 5 is needed"))?,
+            hip: Functions::from(|name| library.symbol(name))
+                .map_err(|why| format!("{why}, and ROCm 5 is needed"))?,
             hsa: Hsa::beneath(library),
             is_before_6: OnceLock::new(),
             canaries: Mutex::default(),

@@ -6,8 +6,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, ensure};
+use ucx_dylib::{Library, functions};
 
-use crate::library::{Library, functions};
 use crate::settings::environment;
 
 const LIBRARY: &[&str] = &["libpmix.so.2"];

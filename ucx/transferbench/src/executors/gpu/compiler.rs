@@ -5,10 +5,10 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 
 use anyhow::{Context, Result, bail, ensure};
+use ucx_dylib::{Library, functions};
 
 use super::driver::Handle;
 use crate::job::KernelShape;
-use crate::library::{Library, functions};
 
 const SOURCE: &str = include_str!("kernels.cu");
 
@@ -65,7 +65,7 @@ impl Compiler {
             if unsafe { (Nvrtc::from(find)?.version)(&mut major, &mut 0) } == 0
                 && major <= driver_major
             {
-                return Calls::from(find).map(Self);
+                return Ok(Self(Calls::from(find)?));
             }
         }
         bail!(advice(&format!(

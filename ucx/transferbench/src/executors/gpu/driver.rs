@@ -6,10 +6,10 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr::null;
 
 use anyhow::{Context, Result, bail};
+use ucx_dylib::functions;
 use ucx_uct::module::Gpu;
 
 use super::compiler::Compiler;
-use crate::library::functions;
 
 /// A stream, an event, a module, a function or a context.
 pub type Handle = usize;

@@ -4,8 +4,9 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
+use ucx_dylib::functions;
+
 use super::abi::*;
-use crate::library::functions;
 
 functions! {
     pub struct Verbs {

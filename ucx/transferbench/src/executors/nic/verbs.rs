@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use serde::{Deserialize, Serialize};
+use ucx_dylib::Library;
 
 use super::abi::{self, Completion};
 use super::calls::Verbs;
 use crate::data::Buffer;
 use crate::job::NicTuning;
-use crate::library::Library;
 
 /// An object of the library, and the function that frees it.
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T) -> c_int);
