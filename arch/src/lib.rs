@@ -18,7 +18,7 @@ pub mod patch;
 pub mod sum;
 pub mod syscall;
 
-pub use memcpy::{Reader, copy, copy_for};
+pub use memcpy::copy;
 
 /// The backend in this build: `x86_64`, `aarch64`, `ppc64`, `rv64`, `s390x` or `generic`.
 pub const BACKEND: &str = backend::NAME;

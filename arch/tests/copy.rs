@@ -7,8 +7,8 @@ mod support;
 use std::ptr::{null, null_mut};
 
 use support::Guarded;
+use ucx_arch::copy;
 use ucx_arch::memcpy::Routine;
-use ucx_arch::{Reader, copy, copy_for};
 
 /// What the destination holds before a copy. The source never holds it.
 const BLANK: u8 = 0;
@@ -82,13 +82,10 @@ impl Buffers {
         }
     }
 
-    fn check_every_reader(&mut self, cases: impl Iterator<Item = (Place, Place, usize)> + Clone) {
-        for reader in Reader::ALL {
-            let name = format!("{reader:?}");
-            // SAFETY: as above.
-            let run = |dst, src, len| unsafe { copy_for(reader, dst, src, len) };
-            cases.clone().for_each(|case| self.check(&name, run, case));
-        }
+    fn check_dispatch(&mut self, cases: impl Iterator<Item = (Place, Place, usize)>) {
+        // SAFETY: `check` passes two distinct buffers of `len` bytes.
+        let run = |dst, src, len| unsafe { copy(dst, src, len) };
+        cases.for_each(|case| self.check("the chosen routine", run, case));
     }
 }
 
@@ -147,7 +144,7 @@ fn nothing_reaches_past_a_guard_page() {
     let mut buffers = Buffers::for_copies_up_to(4400);
     let cases = (0..=4400).flat_map(against_guards);
     buffers.check_every_routine(cases.clone());
-    buffers.check_every_reader(cases);
+    buffers.check_dispatch(cases);
 }
 
 #[test]
@@ -167,14 +164,14 @@ fn sampled_large_copies() {
     }
     let mut buffers = Buffers::for_copies_up_to(2 << 20);
     buffers.check_every_routine(cases.iter().copied());
-    buffers.check_every_reader(cases.iter().copied());
+    buffers.check_dispatch(cases.iter().copied());
 }
 
 #[test]
 fn a_copy_larger_than_most_caches() {
     let len = (40 << 20) + 13;
     let case = (BeforeGuard(0), AfterGuard(0), len);
-    Buffers::for_copies_up_to(len).check_every_reader([case].into_iter());
+    Buffers::for_copies_up_to(len).check_dispatch([case].into_iter());
 }
 
 #[test]
@@ -190,26 +187,17 @@ fn an_empty_copy_accepts_null() {
 
 #[test]
 fn only_available_routines_are_chosen() {
-    for reader in Reader::ALL {
-        assert!(Routine::chosen_for(reader, 64).is_none());
-        for len in (7..usize::BITS).map(|power| 1 << power) {
-            let chosen = Routine::chosen_for(reader, len).unwrap().name();
-            assert!(Routine::available().any(|routine| routine.name() == chosen));
-        }
+    assert!(Routine::chosen_for(64).is_none());
+    for len in (7..usize::BITS).map(|power| 1 << power) {
+        let chosen = Routine::chosen_for(len).unwrap().name();
+        assert!(Routine::available().any(|routine| routine.name() == chosen));
     }
 }
 
 #[test]
-fn the_cache_is_bypassed_only_by_long_copies_and_soonest_for_nobody() {
+fn the_cache_is_bypassed_only_by_long_copies() {
     let streams = |routine: &Routine| routine.name().ends_with("-stream");
-    let [this_core, other_core, nobody] = Reader::ALL.map(|reader| {
-        let streams_at = |&power: &u32| streams(Routine::chosen_for(reader, 1 << power).unwrap());
-        (7..usize::BITS).find(streams_at)
-    });
-    if Routine::available().any(streams) {
-        assert!(nobody.unwrap() >= 18);
-        assert!(nobody <= other_core && other_core <= this_core);
-    } else {
-        assert_eq!([this_core, other_core, nobody], [None; 3]);
-    }
+    let first = (7..usize::BITS).find(|power| streams(Routine::chosen_for(1 << power).unwrap()));
+    assert_eq!(first.is_some(), Routine::available().any(streams));
+    assert!(first.is_none_or(|power| power >= 18));
 }

@@ -24,9 +24,6 @@ fn hints_accept_any_address_and_change_nothing() {
     fence::load();
     fence::store();
     fence::full();
-    fence::bus_load();
-    fence::bus_store();
-    fence::flush_write_combining();
     for code in [&bytes[..], &bytes[1..], &bytes[bytes.len()..], &[]] {
         flush_instruction_cache(code);
     }

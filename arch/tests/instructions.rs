@@ -40,9 +40,6 @@ probes! {
     probe_load() => fence::load();
     probe_store() => fence::store();
     probe_full() => fence::full();
-    probe_bus_load() => fence::bus_load();
-    probe_bus_store() => fence::bus_store();
-    probe_flush_write_combining() => fence::flush_write_combining();
     probe_spin_hint() => ucx_arch::spin_hint();
     probe_prefetch(ptr: *const u8) => ucx_arch::prefetch(ptr);
     probe_prefetch_write(ptr: *const u8) => ucx_arch::prefetch_write(ptr);

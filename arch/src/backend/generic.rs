@@ -1,14 +1,6 @@
 //! Any other Linux target that has 64-bit atomics, with no assembly.
-//!
-//! The strongest fence that Rust offers stands in for the bus fences. That is enough for memory
-//! which a device reads and writes coherently; an architecture whose device registers need more
-//! needs a backend of its own before it drives such a device.
 
 pub use core::hint::spin_loop as spin_hint;
-
-pub use crate::fence::{
-    full as bus_load_fence, full as bus_store_fence, full as flush_write_combining,
-};
 
 pub const NAME: &str = "generic";
 pub const CACHE_LINE: usize = 64;
@@ -60,11 +52,11 @@ pub mod cpu {
 }
 
 pub mod copy {
-    use crate::memcpy::{LIBC, Reader, Routine};
+    use crate::memcpy::{LIBC, Routine};
 
     pub static ROUTINES: &[&Routine] = &[];
 
-    pub fn choose(_: Reader, _len: usize) -> &'static Routine {
+    pub fn choose(_len: usize) -> &'static Routine {
         &LIBC
     }
 }

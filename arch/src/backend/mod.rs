@@ -1,8 +1,8 @@
 //! The one backend of this build, chosen by the build script.
 //!
-//! Each has the same items: at its top the fences, hints and instruction-cache flush; `counter`,
+//! Each has the same items: at its top the hints and the instruction-cache flush; `counter`,
 //! the CPU's clock; `cpu`, its identity and features; `copy`, the routines and the choice among
-//! them; and `patch`, the jumps that divert a function. The CPU fences and the atomics are the
+//! them; and `patch`, the jumps that divert a function. The fences and the atomics are the
 //! compiler's own, and `tests/instructions/` pins the instructions that they become.
 
 #![allow(unsafe_code)]

@@ -11,7 +11,7 @@ pub const BLOCK: usize = 4 * LINE;
 /// A set of instructions that move memory. `N` is one, two or four lines.
 ///
 /// Every method requires a CPU that has the instructions, and the contract of
-/// [`super::copy_for`] for the bytes that it moves.
+/// [`super::copy`] for the bytes that it moves.
 pub trait Mover {
     /// Moves `N` bytes.
     unsafe fn span<const N: usize>(dst: *mut u8, src: *const u8);

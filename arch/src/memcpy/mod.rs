@@ -1,5 +1,5 @@
-//! Memory copies: inline when short, and otherwise by the routine that suits the CPU, the length
-//! and the next reader.
+//! Memory copies: inline when short, and otherwise by the routine that suits the CPU and the
+//! length.
 
 #![allow(unsafe_code)]
 
@@ -14,33 +14,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use crate::{backend, cpu};
 
-/// Who reads the copied bytes next, which decides whether they should stay in the cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reader {
-    /// The copying thread, as with a received message.
-    ThisCore,
-    /// Another core, as with a message written into shared memory.
-    OtherCore,
-    /// No CPU in the near future, as with a buffer that a device will fetch.
-    Nobody,
-}
-
-impl Reader {
-    /// Every reader, in the order above.
-    pub const ALL: [Self; 3] = [Self::ThisCore, Self::OtherCore, Self::Nobody];
-}
-
-/// Copies `len` bytes that this core will probably read next.
-///
-/// # Safety
-/// As for [`copy_for`].
-#[inline(always)]
-pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
-    // SAFETY: the contract is the same.
-    unsafe { copy_for(Reader::ThisCore, dst, src, len) }
-}
-
-/// Copies `len` bytes for `reader`. Up to 64 bytes are copied inline, except on RISC-V.
+/// Copies `len` bytes. Up to 64 bytes are copied inline, except on RISC-V.
 ///
 /// Whichever routine runs, a later release store publishes the bytes.
 ///
@@ -48,14 +22,14 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
 /// `src` must be readable and `dst` writable for `len` bytes, and the two must not overlap. The
 /// bytes need not be initialised, and either pointer may be null when `len` is zero.
 #[inline(always)]
-pub unsafe fn copy_for(reader: Reader, dst: *mut u8, src: *const u8, len: usize) {
+pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: the caller vouches for both ranges, and each branch gets a length that it accepts.
     // A slot only ever holds a `CopyFn` that this CPU can run, for its class.
     unsafe {
         if len <= short::LIMIT {
             short::copy(dst, src, len);
         } else {
-            let run = slot(reader, len).load(Relaxed);
+            let run = slot(len).load(Relaxed);
             core::mem::transmute::<*mut (), CopyFn>(run)(dst, src, len);
         }
     }
@@ -69,43 +43,36 @@ pub fn kernel_copies_as_fast() -> bool {
     false
 }
 
-/// Copies a length in the size class that it was chosen for, under the contract of [`copy_for`].
+/// Copies a length in the size class that it was chosen for, under the contract of [`copy`].
 pub(crate) type CopyFn = unsafe extern "C" fn(dst: *mut u8, src: *const u8, len: usize);
 
 /// Lengths from just over one power of two up to the next are in one class. Calling through a table
-/// of classes settles the CPU, the reader and most tests of the length in a single branch.
+/// of classes settles the CPU and most tests of the length in a single branch.
 #[inline(always)]
 fn size_class(len: usize) -> usize {
     (len - 1).ilog2() as usize
 }
 
-/// Holds the function for this reader and size class.
+/// Holds the function for this size class.
 #[inline(always)]
-fn slot(reader: Reader, len: usize) -> &'static AtomicPtr<()> {
-    type Row = [AtomicPtr<()>; usize::BITS as usize];
-    const fn row<const READER: usize>() -> Row {
-        [const { AtomicPtr::new(choose_then_copy::<READER> as *mut ()) }; usize::BITS as usize]
-    }
-    static SLOTS: [Row; 3] = [row::<0>(), row::<1>(), row::<2>()];
-    &SLOTS[reader as usize][size_class(len)]
+fn slot(len: usize) -> &'static AtomicPtr<()> {
+    const CLASSES: usize = usize::BITS as usize;
+    static SLOTS: [AtomicPtr<()>; CLASSES] =
+        [const { AtomicPtr::new(choose_then_copy as *mut ()) }; CLASSES];
+    &SLOTS[size_class(len)]
 }
 
 /// What a slot holds until it is first used.
-unsafe extern "C" fn choose_then_copy<const READER: usize>(
-    dst: *mut u8,
-    src: *const u8,
-    len: usize,
-) {
-    let reader = Reader::ALL[READER];
-    let run = (choose(reader, len).function_for)(len);
-    slot(reader, len).store(run as *mut (), Relaxed);
+unsafe extern "C" fn choose_then_copy(dst: *mut u8, src: *const u8, len: usize) {
+    let run = (choose(len).function_for)(len);
+    slot(len).store(run as *mut (), Relaxed);
     // SAFETY: this is a `CopyFn` too, and the backend chooses only what the CPU can run.
     unsafe { run(dst, src, len) }
 }
 
 /// The backend sees only the shortest length of a class, so the answer suits all of it.
-fn choose(reader: Reader, len: usize) -> &'static Routine {
-    backend::copy::choose(reader, (1 << size_class(len)) + 1)
+fn choose(len: usize) -> &'static Routine {
+    backend::copy::choose((1 << size_class(len)) + 1)
 }
 
 /// One way to copy. Only those that this CPU can run are handed out.
@@ -136,9 +103,9 @@ impl Routine {
         all.chain([&LIBC]).filter(|routine| routine.is_available())
     }
 
-    /// The routine that [`copy_for`] calls, or `None` where it copies inline.
-    pub fn chosen_for(reader: Reader, len: usize) -> Option<&'static Self> {
-        (len > short::LIMIT).then(|| choose(reader, len))
+    /// The routine that [`copy`] calls, or `None` where it copies inline.
+    pub fn chosen_for(len: usize) -> Option<&'static Self> {
+        (len > short::LIMIT).then(|| choose(len))
     }
 
     /// A short name, such as `avx2`.
@@ -149,10 +116,10 @@ impl Routine {
     /// Copies `len` bytes with this routine, or inline if they are too few for it.
     ///
     /// # Safety
-    /// As for [`copy_for`].
+    /// As for [`copy`].
     #[inline]
     pub unsafe fn copy(&self, dst: *mut u8, src: *const u8, len: usize) {
-        // SAFETY: as in `copy_for`.
+        // SAFETY: as in `copy`.
         unsafe {
             if len <= short::LIMIT {
                 short::copy(dst, src, len);

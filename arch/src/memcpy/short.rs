@@ -8,7 +8,7 @@ use crate::backend::Register128;
 pub const LIMIT: usize = 64;
 
 /// # Safety
-/// As for [`super::copy_for`], and `len` is at most [`LIMIT`].
+/// As for [`super::copy`], and `len` is at most [`LIMIT`].
 #[inline(always)]
 pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: each branch has checked that its pieces lie within `len` bytes, and cover them.
@@ -34,7 +34,7 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
 /// Loads a `Piece` at each offset, and then stores them all.
 ///
 /// # Safety
-/// As for [`super::copy_for`], for the bytes of each piece.
+/// As for [`super::copy`], for the bytes of each piece.
 #[inline(always)]
 unsafe fn move_pieces<Piece: Copy, const N: usize>(
     dst: *mut u8,

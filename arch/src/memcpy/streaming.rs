@@ -2,7 +2,7 @@
 //! into the cache. That saves a third of the memory traffic, and costs the next reader a miss.
 
 use super::lines::{BLOCK, LINE, Mover, copy_aligned};
-use super::{Reader, short};
+use super::short;
 use crate::cpu::Caches;
 use crate::memo::Memo;
 
@@ -12,23 +12,19 @@ const ALWAYS_CACHED: usize = 256 << 10;
 const ASSUMED_LAST_LEVEL: usize = 32 << 20;
 
 /// Whether to bypass the cache.
-pub fn pays(reader: Reader, len: usize) -> bool {
-    len > ALWAYS_CACHED && len > threshold(reader)
+pub fn pays(len: usize) -> bool {
+    len > ALWAYS_CACHED && len > threshold()
 }
 
-fn threshold(reader: Reader) -> usize {
+fn threshold() -> usize {
     static LAST_LEVEL: Memo = Memo::new();
     let last_level = LAST_LEVEL.get_or(|| {
         let reported = Caches::of_this_machine().last_level();
         reported.unwrap_or(ASSUMED_LAST_LEVEL) as u64
     }) as usize;
-    match reader {
-        // Source and destination take over half of a cache that other cores use too, so the reader
-        // would miss anyway. A reader on another core is assumed to share that cache.
-        Reader::ThisCore | Reader::OtherCore => last_level / 4,
-        // Nothing is gained by caching, and much that is useful would be evicted.
-        Reader::Nobody => last_level / 16,
-    }
+    // Source and destination take over half of a cache that other cores use too, so the reader would
+    // miss anyway.
+    last_level / 4
 }
 
 /// Advances through `STREAMS` equal parts at once. `M` gets only whole lines of the destination.

@@ -6,7 +6,6 @@
 
 #![forbid(unsafe_code)]
 
-use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_uct::POLLED_PREFIX;
 
@@ -223,15 +222,14 @@ impl Header {
         let fixed = self.packed_len() + preamble.len();
         let early = POLLED_PREFIX.saturating_sub(fixed);
         if data.len() > early {
-            room.skip(fixed + early)
-                .copy_for(Reader::OtherCore, data.skip(early));
+            room.skip(fixed + early).copy_from(data.skip(early));
             data = data.take(early);
         }
         self.pack(&mut room);
         if !preamble.is_empty() {
             room = room.skip(room.copy_from(preamble));
         }
-        room.copy_for(Reader::OtherCore, data);
+        room.copy_from(data);
     }
 }
 

@@ -9,8 +9,6 @@ use std::alloc::{self, Layout};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use ucx_arch::Reader;
-
 use crate::{Error, Result};
 
 /// Bytes that may be read during `'a`.
@@ -124,16 +122,10 @@ impl SpanMut<'_> {
     /// Copies as much of `source` as fits, and returns how much that was.
     #[inline(always)]
     pub fn copy_from(self, source: Span<'_>) -> usize {
-        self.copy_for(Reader::ThisCore, source)
-    }
-
-    /// Like [`copy_from`](Self::copy_from), with a hint about who reads the copy next.
-    #[inline(always)]
-    pub fn copy_for(self, reader: Reader, source: Span<'_>) -> usize {
         let len = self.len.min(source.len);
         // SAFETY: both spans hold `len` accessible bytes. Safe code cannot make a `Span` that
         // overlaps a `SpanMut`, and the C API forbids overlapping buffers.
-        unsafe { ucx_arch::copy_for(reader, self.start, source.start, len) };
+        unsafe { ucx_arch::copy(self.start, source.start, len) };
         len
     }
 

@@ -2,7 +2,6 @@
 
 use std::os::fd::RawFd;
 
-use ucx_arch::Reader;
 use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
@@ -218,7 +217,7 @@ pub(crate) trait Transport {
 
     fn send_bulk(&mut self, link: Slot, data: Span<'_>) -> usize {
         let piece = data.take(self.longest_piece(link).min(MAX_MESSAGE) / BULK_GRAIN * BULK_GRAIN);
-        let fill = |room: SpanMut<'_>| room.copy_for(Reader::OtherCore, piece);
+        let fill = |room: SpanMut<'_>| room.copy_from(piece);
         match self.send(link, BULK_KIND, piece.len(), Urgency::Now, fill) {
             Sent::NoRoom => 0,
             Sent::Done | Sent::Buffered(_) => piece.len(),

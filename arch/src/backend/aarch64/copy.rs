@@ -10,7 +10,7 @@ use core::arch::asm;
 use super::cpu;
 use crate::cpu::has;
 use crate::memcpy::lines::{self, Mover};
-use crate::memcpy::{Reader, Routine, streaming};
+use crate::memcpy::{Routine, streaming};
 
 static NEON: Routine = Routine::new("neon", 0, lines::function_for::<Neon>);
 static NEON_STREAM: Routine =
@@ -19,8 +19,8 @@ static SVE: Routine = Routine::new("sve", cpu::SVE, |_| sve);
 
 pub static ROUTINES: &[&Routine] = &[&NEON, &NEON_STREAM, &SVE];
 
-pub fn choose(reader: Reader, len: usize) -> &'static Routine {
-    if streaming::pays(reader, len) {
+pub fn choose(len: usize) -> &'static Routine {
+    if streaming::pays(len) {
         &NEON_STREAM
     } else if has(cpu::WIDE_SVE) {
         &SVE

@@ -3,8 +3,7 @@
 //! Memory is weakly ordered (Arm Architecture Reference Manual for A-profile, chapter B2, "The
 //! AArch64 Application Level Memory Model"). CPUs share the inner shareable domain, so the load
 //! fence is `dmb ishld`; the store and full fences are `dmb ish`, since `dmb ishst` would not order
-//! earlier loads. Devices are in the outer domain: `dmb oshld` and `dmb oshst`. A `dmb` only
-//! orders, so the write-combining flush is `dsb st`, which waits for the stores to complete.
+//! earlier loads.
 //!
 //! Atomics are the single acquire-release instructions of the Large System Extensions where the
 //! CPU has them, and exclusive load and store pairs elsewhere; the two may be mixed on one word. The
@@ -41,24 +40,6 @@ pub fn prefetch_write(ptr: *const u8) {
     unsafe {
         asm!("prfm pstl1keep, [{}]", in(reg) ptr, options(nostack, readonly, preserves_flags))
     }
-}
-
-#[inline(always)]
-pub fn bus_load_fence() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("dmb oshld", options(nostack, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn bus_store_fence() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("dmb oshst", options(nostack, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn flush_write_combining() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("dsb st", options(nostack, preserves_flags)) }
 }
 
 /// Cleans the data cache and invalidates the instruction cache to the point where they meet (chapter

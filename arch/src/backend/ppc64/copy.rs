@@ -1,9 +1,8 @@
 //! Copies by VSX (Power ISA, Book I, "Vector-Scalar Extension Facility"), from POWER8 on: earlier
-//! CPUs handle unaligned vectors slowly. Power has no non-temporal store, so the reader does not
-//! matter.
+//! CPUs handle unaligned vectors slowly. Power has no non-temporal store.
 
 use super::cpu;
-use crate::memcpy::{LIBC, Reader, Routine};
+use crate::memcpy::{LIBC, Routine};
 
 unsafe extern "C" {
     /// In `vector_copy.c`.
@@ -14,6 +13,6 @@ static VSX: Routine = Routine::new("vsx", cpu::VSX | cpu::ISA_2_07, |_| ucx_arch
 
 pub static ROUTINES: &[&Routine] = &[&VSX];
 
-pub fn choose(_: Reader, _len: usize) -> &'static Routine {
+pub fn choose(_len: usize) -> &'static Routine {
     if VSX.is_available() { &VSX } else { &LIBC }
 }

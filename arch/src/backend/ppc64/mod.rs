@@ -3,8 +3,7 @@
 //!
 //! Memory is weakly ordered (Power ISA, Book II, "Storage Access Ordering"). `lwsync` orders every
 //! pair of accesses but a store followed by a load, so it is the load fence and the store fence;
-//! the full fence is `sync`. `lwsync` does not apply to caching-inhibited memory, and `eieio` does
-//! not order that against ordinary memory, so each bus fence is `sync`.
+//! the full fence is `sync`.
 //!
 //! Atomics are loops of `lwarx` and `stwcx.`, or `ldarx` and `stdcx.`, with `sync` before and
 //! `lwsync` after. The reservation is on the real address, so it holds between processes.
@@ -16,10 +15,7 @@ pub mod cpu;
 mod instructions;
 pub mod patch;
 
-pub use instructions::{
-    prefetch, prefetch_write, spin_hint, sync as bus_load_fence, sync as bus_store_fence,
-    sync as flush_write_combining,
-};
+pub use instructions::{prefetch, prefetch_write, spin_hint};
 
 pub const NAME: &str = "ppc64";
 pub const CACHE_LINE: usize = 128;

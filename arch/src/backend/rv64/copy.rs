@@ -6,13 +6,13 @@
 use core::arch::asm;
 
 use super::cpu;
-use crate::memcpy::{LIBC, Reader, Routine};
+use crate::memcpy::{LIBC, Routine};
 
 static RVV: Routine = Routine::new("rvv", cpu::VECTOR, |_| rvv);
 
 pub static ROUTINES: &[&Routine] = &[&RVV];
 
-pub fn choose(_: Reader, _len: usize) -> &'static Routine {
+pub fn choose(_len: usize) -> &'static Routine {
     if RVV.is_available() { &RVV } else { &LIBC }
 }
 

@@ -2,8 +2,7 @@
 //!
 //! Memory is weakly ordered (RISC-V Unprivileged ISA, "RVWMO Memory Consistency Model"). A `fence`
 //! names the kinds of access that it orders before and after it: `r, rw` for the load fence,
-//! `rw, w` for the store fence and `rw, rw` for the full one. Device input and output are the
-//! separate kinds `i` and `o`, which the bus fences add.
+//! `rw, w` for the store fence and `rw, rw` for the full one.
 //!
 //! Atomics are the A extension's `amo` instructions with both ordering bits, and a loop of `lr`
 //! and `sc` for compare-and-swap. The spin hint (Zihintpause) and the prefetches (Zicbop) are
@@ -45,23 +44,6 @@ pub fn prefetch(ptr: *const u8) {
 pub fn prefetch_write(ptr: *const u8) {
     // SAFETY: as above.
     unsafe { asm!("ori x0, {}, 3", in(reg) ptr, options(nostack, readonly, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn bus_load_fence() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("fence ir, ir", options(nostack, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn bus_store_fence() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("fence ow, ow", options(nostack, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn flush_write_combining() {
-    bus_store_fence();
 }
 
 /// `fence.i` covers only the hart that runs it, and the thread may move, so the kernel does this.

@@ -7,8 +7,8 @@
 use core::arch::asm;
 
 use super::cpu;
+use crate::memcpy::Routine;
 use crate::memcpy::lines::{self, Mover};
-use crate::memcpy::{Reader, Routine};
 
 unsafe extern "C" {
     /// In `vector_copy.c`.
@@ -22,7 +22,7 @@ pub static ROUTINES: &[&Routine] = &[&MVC, &VECTOR];
 
 const MVC_ABOVE: usize = 2048;
 
-pub fn choose(_: Reader, len: usize) -> &'static Routine {
+pub fn choose(len: usize) -> &'static Routine {
     if len <= MVC_ABOVE && VECTOR.is_available() {
         &VECTOR
     } else {

@@ -3,9 +3,8 @@
 //! Other CPUs see a CPU's accesses in program order, except that a fetch may pass an earlier store
 //! (z/Architecture Principles of Operation, chapter 5, "Sequence of Storage References"). So the
 //! load and store fences emit nothing, but the full fence must be an instruction: `bcr 15,0`, which
-//! completes all earlier accesses as CPUs and I/O observe them. It is the bus fence too. The
-//! cheaper `bcr 14,0` serialises only from z196 on, so the compiler uses it only when it is told to
-//! build for that.
+//! completes all earlier accesses as CPUs and I/O observe them. The cheaper `bcr 14,0` serialises
+//! only from z196 on, so the compiler uses it only when it is told to build for that.
 //!
 //! Atomics are loops on `cs` and `csg`, which are interlocked and serialise.
 
@@ -16,8 +15,6 @@ pub mod copy;
 pub mod counter;
 pub mod cpu;
 pub mod patch;
-
-pub use {serialize as bus_load_fence, serialize as bus_store_fence};
 
 pub const NAME: &str = "s390x";
 pub const CACHE_LINE: usize = 256;
@@ -36,23 +33,6 @@ pub fn prefetch(ptr: *const u8) {
 pub fn prefetch_write(ptr: *const u8) {
     // SAFETY: as above.
     unsafe { asm!("pfd 2, 0({})", in(reg_addr) ptr, options(nostack, readonly, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn serialize() {
-    // SAFETY: with register 0 it never branches.
-    unsafe { asm!("bcr 15, 0", options(nostack, preserves_flags)) }
-}
-
-/// PCI memory is written by special instructions. Only those of the memory-I/O facility can be
-/// buffered, and it has a write barrier of its own.
-#[inline(always)]
-pub fn flush_write_combining() {
-    serialize();
-    if crate::cpu::has(cpu::PCI_MIO) {
-        // SAFETY: this is `pciwb`, which the facility provides and which only orders stores.
-        unsafe { asm!(".insn rre, 0xb9d50000, %r0, %r0", options(nostack)) }
-    }
 }
 
 /// A CPU fetches the instructions that it has stored itself at the same address (chapter 5,

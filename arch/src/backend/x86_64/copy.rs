@@ -12,7 +12,7 @@ use core::arch::asm;
 use super::cpu;
 use crate::cpu::has;
 use crate::memcpy::lines::{self, Mover};
-use crate::memcpy::{LIBC, Reader, Routine, streaming};
+use crate::memcpy::{LIBC, Routine, streaming};
 
 static AVX2: Routine = Routine::new("avx2", cpu::AVX2, lines::function_for::<Avx2>);
 static AVX512: Routine = Routine::new("avx512", cpu::AVX512F, lines::function_for::<Avx512>);
@@ -41,7 +41,7 @@ pub fn has_fast_strings() -> bool {
 /// this length that outweighs AVX-512's fewer instructions.
 const AMD_AVX2_ABOVE: usize = 1024;
 
-pub fn choose(reader: Reader, len: usize) -> &'static Routine {
+pub fn choose(len: usize) -> &'static Routine {
     let (cached, streamed) = if has(cpu::AVX512F | cpu::AVX512_VBMI2) {
         (&AVX512, &AVX512_STREAM)
     } else if has(cpu::AVX2) {
@@ -49,7 +49,7 @@ pub fn choose(reader: Reader, len: usize) -> &'static Routine {
     } else {
         return &LIBC;
     };
-    if streaming::pays(reader, len) {
+    if streaming::pays(len) {
         streamed
     } else if len > REP_MOVSB_ABOVE[usize::from(!has(cpu::FSRM))] && has_fast_strings() {
         &REP_MOVSB
@@ -161,16 +161,15 @@ mover!(
 );
 // The registers are zmm20 to zmm27.
 mover!(Avx512, "zmm2", 64, "vmovdqu64", "vmovdqu64", nothing);
-mover!(
-    Avx512Stream,
-    "zmm2",
-    64,
-    "vmovdqu64",
-    "vmovntdq",
-    super::bus_store_fence
-);
+mover!(Avx512Stream, "zmm2", 64, "vmovdqu64", "vmovntdq", sfence);
 
 fn nothing() {}
+
+#[inline(always)]
+fn sfence() {
+    // SAFETY: a fence only orders accesses.
+    unsafe { asm!("sfence", options(nostack, preserves_flags)) }
+}
 
 /// # Safety
 /// The CPU has AVX.
@@ -190,7 +189,7 @@ unsafe fn clear_upper_halves() {
 /// The CPU has AVX.
 #[inline(always)]
 unsafe fn fence_and_clear_upper_halves() {
-    super::bus_store_fence();
+    sfence();
     // SAFETY: the contract is the same.
     unsafe { clear_upper_halves() }
 }

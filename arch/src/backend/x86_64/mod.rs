@@ -3,8 +3,7 @@
 //! Ordinary memory is totally store ordered (Intel SDM volume 3A, "Memory Ordering"; AMD APM
 //! volume 2, "Multiprocessor Memory Access Ordering"): only a store followed by a load can be
 //! reordered. So the load and store fences emit nothing, and the full fence is `mfence` or a locked
-//! instruction. Write-combining memory and non-temporal stores are outside those rules, so the bus
-//! fences need `lfence` and `sfence`; the latter also drains the write-combining buffers.
+//! instruction.
 //!
 //! Atomics are instructions with the `lock` prefix, which are full fences too. And, or and xor have
 //! no form that returns the old value, so they loop on `lock cmpxchg`.
@@ -35,23 +34,6 @@ pub fn prefetch(ptr: *const u8) {
 pub fn prefetch_write(ptr: *const u8) {
     // SAFETY: as above. Intel CPUs before Broadwell execute it as a no-op.
     unsafe { asm!("prefetchw [{}]", in(reg) ptr, options(nostack, readonly, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn bus_load_fence() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("lfence", options(nostack, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn bus_store_fence() {
-    // SAFETY: a fence only orders accesses.
-    unsafe { asm!("sfence", options(nostack, preserves_flags)) }
-}
-
-#[inline(always)]
-pub fn flush_write_combining() {
-    bus_store_fence();
 }
 
 /// Instruction fetch snoops stores, and the jump to the new code is all that the CPU needs (Intel

@@ -6,7 +6,6 @@ use std::hint::black_box;
 use std::slice;
 
 use anyhow::{Error, Result};
-use ucx_arch::Reader;
 use ucx_arch::memcpy::Routine;
 use ucx_arch::sum::{sum, total};
 
@@ -21,7 +20,7 @@ const BROADCAST_STEP: usize = 64 << 10;
 pub fn routine(name: &str, transfer_bytes: usize) -> Result<&'static Routine, String> {
     const LONGER_THAN_INLINE: usize = 128;
     let found = match name {
-        "auto" => Routine::chosen_for(Reader::ThisCore, transfer_bytes.max(LONGER_THAN_INLINE)),
+        "auto" => Routine::chosen_for(transfer_bytes.max(LONGER_THAN_INLINE)),
         _ => Routine::available().find(|routine| routine.name() == name),
     };
     found.ok_or_else(|| {

@@ -4,7 +4,6 @@
 
 use std::collections::VecDeque;
 
-use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::module::Ticket;
@@ -76,7 +75,7 @@ impl Gather for FromGpu {
     }
 
     fn pack(&mut self, room: SpanMut<'_>) -> usize {
-        let packed = self.offer(|bytes| room.copy_for(Reader::OtherCore, bytes));
+        let packed = self.offer(|bytes| room.copy_from(bytes));
         packed.unwrap_or(0)
     }
 

@@ -8,7 +8,6 @@ mod to_gpu;
 
 use std::collections::VecDeque;
 
-use ucx_arch::Reader;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
@@ -131,8 +130,7 @@ impl Source {
         if let Origin::Gathered(gather) = &mut self.0 {
             return gather.pack(room);
         }
-        self.offer(|rest| room.copy_for(Reader::OtherCore, rest))
-            .unwrap_or(0)
+        self.offer(|rest| room.copy_from(rest)).unwrap_or(0)
     }
 
     /// Packs until nothing is left, or until the datatype yields no more.

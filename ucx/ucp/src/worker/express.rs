@@ -5,7 +5,6 @@
 //! for more than the instructions saved: stores leave the core in order, so every spilled value
 //! queues behind the store to the ring, which misses the cache.
 
-use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 
 use super::{Endpoint, Worker};
@@ -122,7 +121,7 @@ impl Endpoint {
         let Some(window) = self.reach_express(to, data.len(), Access::WRITE) else {
             return false;
         };
-        window.0.copy_for(Reader::OtherCore, data);
+        window.0.copy_from(data);
         true
     }
 

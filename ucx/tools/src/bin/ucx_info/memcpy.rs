@@ -10,7 +10,6 @@ use std::io::Write;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use ucx_arch::Reader;
 use ucx_arch::memcpy::Routine;
 
 const SMALLEST: usize = 8;
@@ -44,7 +43,7 @@ fn print_up_to(out: &mut dyn Write, largest: usize) -> Result<()> {
             );
             median_pair(&mut dst[to..][..len], &src[from..][..len])
         });
-        let routine = Routine::chosen_for(Reader::ThisCore, len).map_or("inline", Routine::name);
+        let routine = Routine::chosen_for(len).map_or("inline", Routine::name);
         writeln!(
             out,
             "# {len:>10}  {routine:<13} {:>10.0} {:>10.0} {:>7.2} {:>10.2}",

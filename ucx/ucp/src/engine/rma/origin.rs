@@ -1,6 +1,5 @@
 //! Starting puts, gets and atomics: by loads and stores where that is allowed, or else as messages.
 
-use ucx_arch::Reader;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, MAX_MESSAGE, Urgency};
@@ -32,7 +31,7 @@ impl Engine {
         urgency: Urgency,
     ) -> Result<Attempt> {
         let store = |window: Window<'_>| {
-            window.0.copy_for(Reader::OtherCore, data);
+            window.0.copy_from(data);
             Ok(())
         };
         if let Some(result) = self.directly(endpoint, to, data.len(), Access::WRITE, store) {
