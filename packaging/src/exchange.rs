@@ -1,6 +1,5 @@
 //! The proof that an installed tree works: two processes pass checked data through it.
 
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::namespace::Network;
-use crate::process::{Run, describe, start_error};
+use crate::process::{Run, describe, remove_settings};
 use crate::toolchain::Toolchain;
 
 /// The program's source, in the source tree.
@@ -32,10 +31,7 @@ impl Transport {
 
     /// Confines the job that `command` starts to this transport, whatever the caller has set.
     pub fn select(self, command: &mut Command) {
-        let names = env::vars_os().map(|(name, _)| name);
-        for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"UCX_")) {
-            command.env_remove(name);
-        }
+        remove_settings(command);
         command
             .env_remove("LD_LIBRARY_PATH")
             .env_remove("LD_PRELOAD")
@@ -47,10 +43,7 @@ impl Transport {
     /// Runs a job of two processes, and returns all that it printed. Fails unless both logged
     /// traffic over this transport, which only ucx-rs does.
     pub fn carry(self, job: &mut Command) -> Result<String> {
-        let output = job.output().map_err(|error| start_error(job, error))?;
-        let printed =
-            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        let (command, status) = (describe(job), output.status);
+        let ((status, printed), command) = (job.capture()?, describe(job));
         ensure!(
             status.success(),
             "`{command}` failed ({status}):\n{printed}"

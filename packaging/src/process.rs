@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, ExitStatus, Output, Stdio};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -18,6 +18,9 @@ pub trait Run {
 
     /// Returns the standard output, trimmed. The standard error is shown only on failure.
     fn read(&mut self) -> Result<String>;
+
+    /// Returns how it ended, with its standard output and then its standard error.
+    fn capture(&mut self) -> Result<(ExitStatus, String)>;
 
     /// Whether the command can be started and succeeds. Its output is dropped.
     fn succeeds(&mut self) -> bool;
@@ -49,6 +52,15 @@ impl Run for Command {
         Ok(text.trim().to_owned())
     }
 
+    fn capture(&mut self) -> Result<(ExitStatus, String)> {
+        let output = self.output().map_err(|error| start_error(self, error))?;
+        let printed = [output.stdout, output.stderr].concat();
+        Ok((
+            output.status,
+            String::from_utf8_lossy(&printed).into_owned(),
+        ))
+    }
+
     fn succeeds(&mut self) -> bool {
         self.stdin(Stdio::null())
             .output()
@@ -62,6 +74,14 @@ pub fn start_error(command: &Command, error: std::io::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::NotFound => anyhow!("`{program}` was not found; install it or add it to PATH"),
         _ => anyhow!("cannot start `{program}`: {error}"),
+    }
+}
+
+/// Keeps the caller's `UCX_*` variables from `command`.
+pub fn remove_settings(command: &mut Command) {
+    let names = env::vars_os().map(|(name, _)| name);
+    for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"UCX_")) {
+        command.env_remove(name);
     }
 }
 

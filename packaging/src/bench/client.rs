@@ -1,12 +1,10 @@
 //! Building and running the programs of `tests/bench`.
 
-use std::env;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::child::{Child, Outcome};
 use super::comparison::Sample;
@@ -14,7 +12,7 @@ use super::library::Library;
 use super::workload::Transport;
 use crate::files;
 use crate::namespace::Network;
-use crate::process::Run;
+use crate::process::{Run, remove_settings};
 use crate::provision::upstream::Upstream;
 use crate::toolchain::Toolchain;
 
@@ -36,12 +34,7 @@ impl Bench<'_> {
     pub fn build(&self, name: &str) -> Result<PathBuf> {
         let folder = self.toolchain.workspace.root.join("tests/bench").join(name);
         let mut compiler = self.toolchain.cc();
-        for entry in fs::read_dir(&folder).with_context(|| folder.display().to_string())? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "c") {
-                compiler.arg(path);
-            }
-        }
+        compiler.args(files::ending_in(&folder, ".c")?);
         let Upstream {
             prefix, lib_dir, ..
         } = &self.upstream;
@@ -74,11 +67,7 @@ impl Bench<'_> {
     /// `env`, on a private network and with no setting but the transport.
     pub fn command(&self, transport: Transport) -> Command {
         let mut command = self.network.command("env");
-        for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"UCX_") {
-                command.env_remove(name);
-            }
-        }
+        remove_settings(&mut command);
         command.env("UCX_TLS", format!("{},self", transport.name()));
         command.env("UCX_NET_DEVICES", "lo");
         command

@@ -172,8 +172,13 @@ fn ensure_usable(top: &Path, layout: &Layout) -> Result<()> {
 /// Installs the usual tree under the target folder, for tests and benchmarks, and returns its
 /// prefix. Nothing is left in it from an earlier build.
 pub fn scratch_prefix(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
-    let tree = Tree::build(toolchain, &Recipe::new(profile))?;
-    let folder = toolchain.scratch(profile).join("tree");
+    install_in_scratch(toolchain, &Recipe::new(profile), "tree")
+}
+
+/// The same for any recipe, under a `name` of its own.
+pub fn install_in_scratch(toolchain: &Toolchain, recipe: &Recipe, name: &str) -> Result<PathBuf> {
+    let tree = Tree::build(toolchain, recipe)?;
+    let folder = toolchain.scratch(recipe.profile).join(name);
     let prefix = folder.join("ucx-rs");
     crate::files::make_once(&folder, &tree.digest()?, || tree.install(&prefix))?;
     Ok(prefix)

@@ -36,12 +36,9 @@ pub fn unpack(folder: &Path, package: &str, alone: impl Fn() -> Result<Vec<Strin
         download()
     })?;
     drop(turn);
-    for entry in std::fs::read_dir(&archives)? {
-        let file = entry?.path();
-        if file.extension().is_some_and(|kind| kind == "deb") {
-            let mut extract = Command::new("dpkg-deb");
-            extract.arg("--extract").arg(&file).arg(folder).run()?;
-        }
+    for file in files::ending_in(archives.path(), ".deb")? {
+        let mut extract = Command::new("dpkg-deb");
+        extract.arg("--extract").arg(&file).arg(folder).run()?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::Options;
 use super::harness::Variables;
 use super::suites::optional;
 use crate::files;
-use crate::install::{Recipe, Tree};
+use crate::install::{Recipe, install_in_scratch};
 use crate::process::step;
 use crate::provision::{self, conda};
 use crate::toolchain::Toolchain;
@@ -49,13 +49,9 @@ pub fn modules(toolchain: &Toolchain, profile: &str) -> Result<Variables> {
         modules: &names,
         ..Recipe::new(profile)
     };
-    let tree = Tree::build(toolchain, &recipe)?;
-    let folder = toolchain.scratch(profile).join("gpu-modules");
-    files::make_once(&folder, &tree.digest()?, || tree.install(&folder))?;
-    Ok(vec![(
-        "UCXRS_TEST_GPU_MODULES",
-        folder.join("lib/ucx").into(),
-    )])
+    let prefix = install_in_scratch(toolchain, &recipe, "gpu-modules")?;
+    let modules = prefix.join("lib/ucx");
+    Ok(vec![("UCXRS_TEST_GPU_MODULES", modules.into())])
 }
 
 /// Debian 12's, unpacked with whatever it needs and this machine lacks. Installed, it would be

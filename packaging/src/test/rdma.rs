@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::harness::Variables;
 use super::suites::optional;
 use crate::files;
-use crate::install::{Recipe, Tree};
+use crate::install::{Recipe, install_in_scratch};
 use crate::process::{Run, step};
 use crate::provision::{self, system::Family};
 use crate::toolchain::Toolchain;
@@ -35,11 +35,7 @@ fn tree(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
         modules: &["ib", "rdmacm"].map(str::to_owned),
         ..Recipe::new(profile)
     };
-    let tree = Tree::build(toolchain, &recipe)?;
-    let folder = toolchain.scratch(profile).join("rdma-tree");
-    let prefix = folder.join("ucx-rs");
-    files::make_once(&folder, &tree.digest()?, || tree.install(&prefix))?;
-    Ok(prefix)
+    install_in_scratch(toolchain, &recipe, "rdma-tree")
 }
 
 /// Unpacks a kernel, BusyBox, and QEMU with what it needs and this machine lacks. Installed, the

@@ -13,7 +13,7 @@ use super::packages::{Set, Unpacked};
 use crate::elf::Linkage;
 use crate::files;
 use crate::headers::Library;
-use crate::process::{Run, start_error};
+use crate::process::Run;
 use crate::provision::system::{self, Package};
 use crate::toolchain::Toolchain;
 
@@ -103,11 +103,8 @@ fn abidiff(old: &Path, new: &Path) -> Result<()> {
     abidiff
         .args(["--no-added-syms", "--no-show-locs", "--non-reachable-types"])
         .args([old, new]);
-    let output = abidiff
-        .output()
-        .map_err(|error| start_error(&abidiff, error))?;
-    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    let status = output.status.code().unwrap_or(FAILED);
+    let (status, report) = abidiff.capture()?;
+    let status = status.code().unwrap_or(FAILED);
     let is_broken = BREAKAGES.iter().any(|phrase| report.contains(phrase));
     ensure!(
         status & FAILED == 0 && !is_broken,

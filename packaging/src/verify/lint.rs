@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::packages::Kind;
-use crate::process::start_error;
+use crate::process::Run;
 use crate::provision::system::{self, Family, Package};
 use crate::test::{Tally, optional};
 use crate::workspace::Workspace;
@@ -58,13 +58,10 @@ pub fn check(workspace: &Workspace, name: &str, kind: Kind, packages: &[PathBuf]
 }
 
 fn run(linter: &mut Command) -> Result<()> {
-    let output = linter
-        .output()
-        .map_err(|error| start_error(linter, error))?;
-    let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let (status, report) = linter.capture()?;
     let has = |line: &str, level| line.starts_with(level) || line.contains(&format!(" {level}"));
     let has_errors = report.lines().any(|line| has(line, "E: "));
-    ensure!(output.status.success() && !has_errors, "{report}");
+    ensure!(status.success() && !has_errors, "{report}");
     report
         .lines()
         .filter(|line| has(line, "W: "))

@@ -256,7 +256,6 @@ impl Sharing for Multi {
 mod tests {
     use std::os::unix::process::ExitStatusExt;
     use std::panic::{self, AssertUnwindSafe};
-    use std::process::Command;
 
     use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 
@@ -282,12 +281,9 @@ mod tests {
             Ok(_) => return panic_inside::<Multi>(),
             Err(_) => {}
         }
-        let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
-        let program = std::env::current_exe().unwrap();
-        let words: Vec<_> = runner.split_whitespace().chain(program.to_str()).collect();
         for mode in ["single", "multi"] {
-            let mut child = Command::new(words[0]);
-            child.args(&words[1..]).args(["--nocapture", "our_panic"]);
+            let mut child = ucx_tests::target_command(std::env::current_exe().unwrap());
+            child.args(["--nocapture", "our_panic"]);
             let output = child.env(IN_CHILD, mode).output().unwrap();
             let stderr = String::from_utf8(output.stderr).unwrap();
             assert_eq!(

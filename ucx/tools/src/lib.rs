@@ -1,5 +1,6 @@
 //! What the commands share.
 
+mod handle;
 mod manual;
 
 use std::io::{self, Write};
@@ -7,6 +8,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use clap::error::{ContextKind, ErrorKind};
+
+pub use self::handle::Owned;
 
 /// Starts a command: parses its line, or exits. `missing` lists upstream's flags that it lacks,
 /// with what each is for, so that they are refused by name and not taken for typing mistakes.

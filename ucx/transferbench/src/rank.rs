@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use ucx_ucs::config::Config;
@@ -166,14 +166,7 @@ impl Rank {
     }
 
     fn each_lane(&self, mut visit: impl FnMut(&mut dyn Lane) -> Result<()>) -> Result<()> {
-        (self.test.seats.iter()).try_for_each(|seat| {
-            visit(
-                &mut **seat
-                    .lane
-                    .lock()
-                    .map_err(|_| anyhow!("an executor has crashed"))?,
-            )
-        })
+        (self.test.seats.iter()).try_for_each(|seat| visit(&mut **seat.lane.lock().unwrap()))
     }
 
     fn allocate(&self, memory: &Memory, len: usize, job: &Job) -> Result<Buffer> {

@@ -1,10 +1,11 @@
 //! The settings that change the whole process. Each test runs itself again in a child.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
+use ucx_tests::{skip, target_command};
 use ucx_ucs::config::Config;
 
 const IN_CHILD: &str = "UCXRS_TEST_CHILD";
@@ -16,11 +17,8 @@ fn child(test: &str, body: fn()) -> Option<Command> {
         body();
         return None;
     }
-    let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
-    let program = std::env::current_exe().unwrap();
-    let mut words = runner.split_whitespace().chain(program.to_str());
-    let mut command = Command::new(words.next().unwrap());
-    command.args(words).args(["--exact", test]);
+    let mut command = target_command(std::env::current_exe().unwrap());
+    command.args(["--exact", test]);
     command.envs([
         (IN_CHILD, "1"),
         ("UCX_LOG_LEVEL", "warn"),
@@ -62,22 +60,11 @@ fn a_modified_level_holds_at_once() {
 /// On Power, qemu's signal frames cannot be unwound: `backtrace` may fault, in plain C as well.
 fn skips_backtrace() -> bool {
     let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
-    if !runner
-        .split_whitespace()
-        .any(|word| word.contains("qemu-ppc64"))
-    {
-        return false;
+    let is_power = runner.contains("qemu-ppc64");
+    if is_power {
+        skip("backtrace faults in a signal handler here");
     }
-    let line = "a_crash_is_reported_only_on_request: backtrace faults in a signal handler here\n";
-    eprint!("skipped {line}");
-    if let Some(path) = std::env::var_os("UCXRS_TEST_SKIPS") {
-        let file = std::fs::OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(path);
-        file.unwrap().write_all(line.as_bytes()).unwrap();
-    }
-    true
+    is_power
 }
 
 #[test]

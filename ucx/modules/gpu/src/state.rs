@@ -29,7 +29,7 @@ pub struct State<D> {
     pub(crate) imports: Mutex<Imports>,
 }
 
-/// Locks what a panic cannot have left in a dangerous state.
+/// Locks a mutex. None is ever poisoned, since a panic aborts.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap()
 }

@@ -9,16 +9,7 @@ use tempfile::TempDir;
 const HANG: Duration = Duration::from_secs(600);
 
 pub fn command(program: &str, home: &TempDir, arguments: &str) -> Command {
-    // A program built for another architecture needs the emulator that runs this test.
-    let runner = std::env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
-    let mut words = runner.split_whitespace().chain([program]);
-    let mut command = Command::new(words.next().unwrap());
-    command.args(words);
-    for (variable, _) in std::env::vars_os() {
-        if variable.to_string_lossy().starts_with("UCX_") {
-            command.env_remove(variable);
-        }
-    }
+    let mut command = ucx_tests::target_command(program);
     command
         .args(arguments.split_whitespace())
         .env("HOME", home.path())

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::{Halt, Iteration, Lane, Span};
@@ -105,23 +105,17 @@ pub fn iterate(seats: &[Seat], halt: &Halt) -> Result<Vec<Span>> {
             asleep.fetch_sub(1, Relaxed);
             let outcome = iteration
                 .wait(|| Ok(asleep.load(Relaxed) == 0))
-                .and_then(|()| {
-                    lane.lock()
-                        .map_err(|_| anyhow!("an executor has crashed"))?
-                        .run(iteration)
-                });
+                .and_then(|()| lane.lock().unwrap().run(iteration));
             // Whoever hears the outcome may free the lane at once.
             drop(lane);
             let _ = report
                 .send(outcome.inspect_err(|error| iteration.halt.raise(format!("{error:#}"))));
         };
-        if thread.send(Box::new(task)).is_err() {
-            halt.raise("an executor has crashed".to_owned());
-        }
+        thread
+            .send(Box::new(task))
+            .expect("the pool keeps its threads");
     }
     drop(report);
-    let spans = Vec::from_iter(outcomes.iter().flatten());
-    halt.check()?;
-    ensure!(spans.len() == running.len(), "an executor has crashed");
-    Ok(spans.concat())
+    let spans = outcomes.iter().flatten().flatten().collect();
+    halt.check().map(|()| spans)
 }

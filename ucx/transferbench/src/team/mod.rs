@@ -12,7 +12,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 
 use crate::machine::{Host, Machine};
 use crate::output::log;
@@ -237,10 +237,7 @@ pub fn follow(mut rank: Rank, launch: &Launch) -> Result<()> {
         // If this fails, the listener finds out why.
         let _ = outlet.send(&answer);
     }
-    match listener
-        .join()
-        .map_err(|_| anyhow!("the listener has crashed"))?
-    {
+    match listener.join().unwrap() {
         Some(reason) => bail!("rank {} stops: {reason}", rank.number),
         None => Ok(()),
     }

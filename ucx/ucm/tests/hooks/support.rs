@@ -76,13 +76,8 @@ pub fn compile(folder: &Path, source: &str, options: &[&str]) -> String {
     let library = folder.join(format!("lib{}.so", folder.read_dir().unwrap().count()));
     let file = library.with_extension("c");
     std::fs::write(&file, source).unwrap();
-    let compiler = env::var("UCXRS_TEST_CC").unwrap_or("cc".into());
-    let mut words = compiler.split_whitespace();
-    let mut command = Command::new(words.next().unwrap());
-    command
-        .args(words)
-        .args(["-shared", "-fPIC", "-D_GNU_SOURCE"]);
-    let status = command
+    let status = ucx_tests::c_compiler()
+        .args(["-shared", "-fPIC", "-D_GNU_SOURCE"])
         .args(options)
         .arg("-o")
         .args([&library, &file])

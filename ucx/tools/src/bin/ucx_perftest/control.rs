@@ -150,8 +150,24 @@ impl Control {
         }
     }
 
+    /// Sends a frame to the peer's `thread`, and does `meanwhile` until its frame has come.
+    pub fn exchange(
+        &self,
+        thread: u8,
+        ours: &[u8],
+        mut meanwhile: impl FnMut() -> Result<()>,
+    ) -> Result<Vec<u8>> {
+        self.send(thread, ours)?;
+        loop {
+            if let Some(theirs) = self.try_receive(thread)? {
+                return Ok(theirs);
+            }
+            meanwhile()?;
+        }
+    }
+
     /// The next frame for `thread`. What the peer sent before it left still counts.
-    pub fn try_receive(&self, thread: u8) -> Result<Option<Vec<u8>>> {
+    fn try_receive(&self, thread: u8) -> Result<Option<Vec<u8>>> {
         self.look(
             |inbox| match inbox.frames.iter().position(|frame| frame.0 == thread) {
                 Some(at) => Ok(inbox.frames.remove(at).map(|(_, body)| body)),

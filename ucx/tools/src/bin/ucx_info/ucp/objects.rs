@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, ensure};
 use ucx_abi::*;
 use ucx_capi::*;
+use ucx_tools::Owned;
 use ucx_ucs::status::result_of;
 
 use super::options::{DeviceType, Features, Options};
@@ -31,7 +32,7 @@ fn printed(print: impl FnOnce(*mut libc::FILE)) -> Result<String> {
     }
 }
 
-pub struct Context(ucp_context_h);
+pub struct Context(Owned<ucp_context>);
 
 impl Context {
     pub fn new(options: &Options, features: Features) -> Result<Self> {
@@ -50,62 +51,52 @@ impl Context {
             DeviceType::Net => Some(c"^self,sm"),
             DeviceType::Loopback => Some(c"self"),
         };
-        let (mut config, mut context) = (null_mut(), null_mut());
-        // SAFETY: the pointers are valid, and the configuration is released after its last use.
-        let outcome = unsafe {
-            result_of(ucp_config_read(null(), null(), &mut config))
-                .context("cannot read the settings")?;
-            let choose = |names: &CStr| ucp_config_modify(config, c"TLS".as_ptr(), names.as_ptr());
-            let outcome = result_of(transports.map_or(UCS_OK, choose)).and_then(|()| {
-                result_of(ucp_init_version(
-                    UCP_API_MAJOR,
-                    UCP_API_MINOR,
-                    &params,
-                    config,
-                    &mut context,
-                ))
+        // SAFETY: the pointers are valid, and the context's workers borrow it.
+        unsafe {
+            let config = Owned::new(ucp_config_release, |out| {
+                ucp_config_read(null(), null(), out)
             });
-            ucp_config_release(config);
-            outcome
-        };
-        outcome.context("cannot make a context")?;
-        Ok(Self(context))
+            let config = config.context("cannot read the settings")?;
+            let choose =
+                |names: &CStr| ucp_config_modify(config.raw(), c"TLS".as_ptr(), names.as_ptr());
+            let init =
+                |out| ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config.raw(), out);
+            result_of(transports.map_or(UCS_OK, choose))
+                .and_then(|()| Owned::new(ucp_cleanup, init).map(Self))
+                .context("cannot make a context")
+        }
     }
 
     pub fn describe(&self) -> Result<String> {
         // SAFETY: the context is live.
-        printed(|stream| unsafe { ucp_context_print_info(self.0, stream) })
+        printed(|stream| unsafe { ucp_context_print_info(self.0.raw(), stream) })
     }
 
     pub fn describe_allocation(&self, size_and_type: &str) -> Result<String> {
         let spec = CString::new(size_and_type)?;
         // SAFETY: the context is live.
-        printed(|stream| unsafe { ucp_mem_print_info(spec.as_ptr(), self.0, stream) })
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        // SAFETY: its workers borrow it, so they have gone.
-        unsafe { ucp_cleanup(self.0) }
+        printed(|stream| unsafe { ucp_mem_print_info(spec.as_ptr(), self.0.raw(), stream) })
     }
 }
 
 /// Its endpoints and listeners end with it.
-pub struct Worker<'c>(ucp_worker_h, PhantomData<&'c Context>);
+pub struct Worker<'c>(Owned<ucp_worker>, PhantomData<&'c Context>);
 
 impl<'c> Worker<'c> {
     pub fn new(context: &'c Context) -> Result<Self> {
-        let (params, mut worker) = (ucp_worker_params_t::default(), null_mut());
-        // SAFETY: the context is live and the pointers are valid.
-        result_of(unsafe { ucp_worker_create(context.0, &params, &mut worker) })
-            .context("cannot make a worker")?;
-        Ok(Self(worker, PhantomData))
+        let params = ucp_worker_params_t::default();
+        // SAFETY: the worker borrows the context, and the pointers are valid.
+        let worker = unsafe {
+            Owned::new(ucp_worker_destroy, |out| {
+                ucp_worker_create(context.0.raw(), &params, out)
+            })
+        };
+        Ok(Self(worker.context("cannot make a worker")?, PhantomData))
     }
 
     pub fn describe(&self) -> Result<String> {
         // SAFETY: the worker is live.
-        printed(|stream| unsafe { ucp_worker_print_info(self.0, stream) })
+        printed(|stream| unsafe { ucp_worker_print_info(self.0.raw(), stream) })
     }
 
     /// Describes an endpoint that is made from the address of `peer`.
@@ -126,7 +117,7 @@ impl<'c> Worker<'c> {
         };
         // SAFETY: both workers are live, and the address is released after its last use.
         unsafe {
-            result_of(ucp_worker_query(peer.0, &mut attributes))
+            result_of(ucp_worker_query(peer.0.raw(), &mut attributes))
                 .context("cannot get an address")?;
             let params = ucp_ep_params_t {
                 field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
@@ -134,7 +125,7 @@ impl<'c> Worker<'c> {
                 ..Default::default()
             };
             let endpoint = self.connect(params, features);
-            ucp_worker_release_address(peer.0, attributes.address);
+            ucp_worker_release_address(peer.0.raw(), attributes.address);
             endpoint.and_then(|endpoint| printed(|stream| ucp_ep_print_info(endpoint, stream)))
         }
     }
@@ -164,8 +155,8 @@ impl<'c> Worker<'c> {
             if !(UCS_ERR_LAST.into()..=0).contains(&(flush.addr() as isize)) {
                 status = UCS_INPROGRESS;
                 while status == UCS_INPROGRESS && start.elapsed() < CONNECTION_LIMIT {
-                    ucp_worker_progress(server.0);
-                    ucp_worker_progress(self.0);
+                    ucp_worker_progress(server.0.raw());
+                    ucp_worker_progress(self.0.raw());
                     status = ucp_request_check_status(flush);
                 }
                 ucp_request_free(flush);
@@ -204,7 +195,7 @@ impl<'c> Worker<'c> {
                 },
                 ..Default::default()
             };
-            result_of(ucp_listener_create(self.0, &params, &mut listener))?;
+            result_of(ucp_listener_create(self.0.raw(), &params, &mut listener))?;
             result_of(ucp_listener_query(listener, &mut attributes))?;
         }
         Ok(attributes.sockaddr)
@@ -219,16 +210,9 @@ impl<'c> Worker<'c> {
         }
         let mut endpoint = null_mut();
         // SAFETY: the caller's promise, and the worker is live.
-        result_of(unsafe { ucp_ep_create(self.0, &params, &mut endpoint) })
+        result_of(unsafe { ucp_ep_create(self.0.raw(), &params, &mut endpoint) })
             .context("cannot make an endpoint")?;
         Ok(endpoint)
-    }
-}
-
-impl Drop for Worker<'_> {
-    fn drop(&mut self) {
-        // SAFETY: this is the only handle.
-        unsafe { ucp_worker_destroy(self.0) }
     }
 }
 

@@ -60,10 +60,10 @@ pub fn measure(plan: &Plan, control: Option<&Control>, report: &Report) -> Resul
         let transports = side.run(context, thread, Some(&mut meter))?;
         let mut measured = meter.measured();
         measured.transports = transports;
-        all.lock().expect("no thread panics").push(measured);
+        all.lock().unwrap().push(measured);
         Ok(())
     })?;
-    let all = all.into_inner().expect("no thread panics");
+    let all = all.into_inner().unwrap();
     all.into_iter()
         .reduce(Measured::merge)
         .context("no thread ran")

@@ -84,15 +84,12 @@ impl Runner<'_> {
         let Some(control) = self.control else {
             return Ok(ours);
         };
-        control.send(0, &ours)?;
-        loop {
-            if let Some(theirs) = control.try_receive(0)? {
-                return Ok(theirs);
-            }
+        control.exchange(0, &ours, || {
             let calls = std::iter::repeat_with(|| self.session.progress());
             (calls.filter(|&had_work| !had_work)).nth(IDLE_CALLS_PER_LOOK as usize / 16);
             std::thread::yield_now();
-        }
+            Ok(())
+        })
     }
 
     #[inline]

@@ -100,14 +100,9 @@ impl<'a> Waiter<'a> {
         let Some(control) = self.side.control else {
             return Ok(ours);
         };
-        control.send(self.thread, &ours)?;
-        loop {
-            if let Some(theirs) = control.try_receive(self.thread)? {
-                return Ok(theirs);
-            }
-            self.check_threads()?;
-            meanwhile(control)?;
-        }
+        control.exchange(self.thread, &ours, || {
+            self.check_threads().and_then(|()| meanwhile(control))
+        })
     }
 
     /// Gives the peer some bytes and takes its own, as soon as they come.

@@ -113,7 +113,7 @@ impl Worker<'_> {
             ..Default::default()
         };
         // SAFETY: the worker is live and the pointer is valid.
-        check(unsafe { ucp_worker_query(self.handle.0, &mut attributes) })?;
+        check(unsafe { ucp_worker_query(self.handle.raw(), &mut attributes) })?;
         let most = attributes.max_am_header;
         ensure!(
             plan.header_size <= most,
@@ -135,14 +135,16 @@ impl Worker<'_> {
             ..Default::default()
         };
         // SAFETY: the worker is live, and the inbox outlives it.
-        check(unsafe { ucp_worker_set_am_recv_handler(self.handle.0, &param) })
+        check(unsafe { ucp_worker_set_am_recv_handler(self.handle.raw(), &param) })
             .context("cannot set a handler for active messages")
     }
 
     pub fn receive_offer(&self, number: u64, offer: Offer) -> Started<'_> {
         let ((buffer, count), param) = (self.incoming.arguments(number), &self.incoming.param);
         // SAFETY: the handler kept the offer, and the buffer outlives the worker.
-        Request::from(unsafe { ucp_am_recv_data_nbx(self.handle.0, offer.0, buffer, count, param) })
+        Request::from(unsafe {
+            ucp_am_recv_data_nbx(self.handle.raw(), offer.0, buffer, count, param)
+        })
     }
 }
 

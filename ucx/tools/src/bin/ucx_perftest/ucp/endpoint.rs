@@ -43,7 +43,7 @@ impl<'w> Endpoint<'w> {
         }
         let mut handle = ptr::null_mut();
         // SAFETY: the worker is live, and the library copies what it needs of the address.
-        check(unsafe { ucp_ep_create(worker.handle.0, &params, &mut handle) })
+        check(unsafe { ucp_ep_create(worker.handle.raw(), &params, &mut handle) })
             .context("cannot create an endpoint")?;
         Ok(Self { handle, worker })
     }

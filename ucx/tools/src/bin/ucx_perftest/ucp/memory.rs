@@ -9,11 +9,12 @@ use std::sync::atomic::Ordering::Acquire;
 use anyhow::{Context as _, Result};
 use ucx_abi::*;
 use ucx_capi::*;
+use ucx_tools::Owned;
 
 use super::buffer::Buffer;
 use super::endpoint::padded;
 use super::gpu::{Original, gpu_of};
-use super::{Context, Endpoint, Owned, Request, Started, cells, check};
+use super::{Context, Endpoint, Request, Started, cells, check};
 use crate::options::Plan;
 use crate::pattern;
 
@@ -44,7 +45,7 @@ impl<'c> Mapping<'c> {
         };
         let mut handle = ptr::null_mut();
         // SAFETY: the context is live, and a worker drops its mappings before its buffers.
-        check(unsafe { ucp_mem_map(context.0.0, &params, &mut handle) })
+        check(unsafe { ucp_mem_map(context.0.raw(), &params, &mut handle) })
             .with_context(|| format!("cannot map {length} bytes"))?;
         Ok(Self { context, handle })
     }
@@ -73,7 +74,7 @@ impl<'c> Mapping<'c> {
 impl Drop for Mapping<'_> {
     fn drop(&mut self) {
         // SAFETY: both handles are live.
-        unsafe { ucp_mem_unmap(self.context.0.0, self.handle) };
+        unsafe { ucp_mem_unmap(self.context.0.raw(), self.handle) };
     }
 }
 
@@ -150,7 +151,7 @@ impl<'c> Target<'c> {
         // SAFETY: the handles are live; the key has `length` bytes until it is released.
         unsafe {
             check(ucp_rkey_pack(
-                self.mapping.context.0.0,
+                self.mapping.context.0.raw(),
                 self.mapping.handle,
                 &mut key,
                 &mut length,
@@ -175,23 +176,24 @@ impl<'e, 'w> Remote<'e, 'w> {
         let (address, packed) = description
             .split_first_chunk()
             .context("the peer sent no key")?;
-        let mut key = ptr::null_mut();
+        let packed = padded(packed);
         // SAFETY: the endpoint is live, and the library copies what it needs of the key.
-        check(unsafe {
-            ucp_ep_rkey_unpack(endpoint.handle, padded(packed).as_ptr().cast(), &mut key)
-        })
-        .context("cannot unpack the peer's key")?;
+        let key = unsafe {
+            Owned::new(ucp_rkey_destroy, |out| {
+                ucp_ep_rkey_unpack(endpoint.handle, packed.as_ptr().cast(), out)
+            })
+        };
         Ok(Self {
             endpoint,
             address: u64::from_le_bytes(*address),
-            key: Owned(key, ucp_rkey_destroy),
+            key: key.context("cannot unpack the peer's key")?,
         })
     }
 
     /// Whether operations reach it without the peer's help.
     pub fn is_direct(&self) -> bool {
         // SAFETY: the key is live and the pointer is valid.
-        unsafe { ucp_rkey_ptr(self.key.0, self.address, &mut ptr::null_mut()) == UCS_OK }
+        unsafe { ucp_rkey_ptr(self.key.raw(), self.address, &mut ptr::null_mut()) == UCS_OK }
     }
 
     #[inline]
@@ -204,7 +206,7 @@ impl<'e, 'w> Remote<'e, 'w> {
                 buffer,
                 count,
                 self.address,
-                self.key.0,
+                self.key.raw(),
                 param,
             )
         })
@@ -222,7 +224,7 @@ impl<'e, 'w> Remote<'e, 'w> {
                 ptr::from_ref(byte).cast(),
                 1,
                 address,
-                self.key.0,
+                self.key.raw(),
                 &param,
             )
         })
@@ -239,7 +241,7 @@ impl<'e, 'w> Remote<'e, 'w> {
                 buffer,
                 count,
                 self.address,
-                self.key.0,
+                self.key.raw(),
                 param,
             )
         })
@@ -263,7 +265,7 @@ impl<'e, 'w> Remote<'e, 'w> {
                 operand,
                 1,
                 self.address,
-                self.key.0,
+                self.key.raw(),
                 &param,
             )
         })

@@ -17,6 +17,7 @@ use std::rc::Rc;
 use anyhow::{Context as _, Result};
 use ucx_abi::*;
 use ucx_capi::*;
+use ucx_tools::Owned;
 use ucx_ucs::Error;
 
 pub use self::active::Arrival;
@@ -27,16 +28,6 @@ use self::memory::Mapping;
 pub use self::memory::{Remote, Target};
 pub use self::request::{Request, Started};
 use crate::options::{Operation, Plan, ThreadMode, WaitMode};
-
-/// A handle and the function that releases it.
-pub struct Owned<T>(pub *mut T, pub unsafe extern "C" fn(*mut T));
-
-impl<T> Drop for Owned<T> {
-    fn drop(&mut self) {
-        // SAFETY: the handle is live, and is paired with the function meant for it.
-        unsafe { (self.1)(self.0) }
-    }
-}
 
 pub fn check(status: ucs_status_t) -> Result<(), Error> {
     match status {
@@ -81,11 +72,13 @@ impl Context {
             mt_workers_shared: (plan.threads > 1).into(),
             ..Default::default()
         };
-        let (major, minor, mut context) = (UCP_API_MAJOR, UCP_API_MINOR, ptr::null_mut());
         // SAFETY: the pointers are valid, and a null configuration means the environment's.
-        check(unsafe { ucp_init_version(major, minor, &params, ptr::null(), &mut context) })
-            .context("cannot initialise UCP")?;
-        Ok(Self(Owned(context, ucp_cleanup)))
+        let context = unsafe {
+            Owned::new(ucp_cleanup, |out| {
+                ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, ptr::null(), out)
+            })
+        };
+        context.map(Self).context("cannot initialise UCP")
     }
 }
 
@@ -125,12 +118,14 @@ impl<'c> Worker<'c> {
             },
             ..Default::default()
         };
-        let mut worker = ptr::null_mut();
-        // SAFETY: the context is live and the pointers are valid.
-        check(unsafe { ucp_worker_create(context.0.0, &params, &mut worker) })
-            .context("cannot create a worker")?;
+        // SAFETY: the worker borrows the context, and the pointers are valid.
+        let handle = unsafe {
+            Owned::new(ucp_worker_destroy, |out| {
+                ucp_worker_create(context.0.raw(), &params, out)
+            })
+        };
         let worker = Self {
-            handle: Owned(worker, ucp_worker_destroy),
+            handle: handle.context("cannot create a worker")?,
             _mappings: mappings,
             target,
             inbox: Rc::new(Inbox::new(plan, &incoming)),
@@ -148,13 +143,13 @@ impl<'c> Worker<'c> {
         // SAFETY: the worker is live; the address has `length` bytes until it is released.
         unsafe {
             check(ucp_worker_get_address(
-                self.handle.0,
+                self.handle.raw(),
                 &mut address,
                 &mut length,
             ))
             .context("cannot get the worker's address")?;
             let bytes = std::slice::from_raw_parts(address.cast::<u8>(), length).to_vec();
-            ucp_worker_release_address(self.handle.0, address);
+            ucp_worker_release_address(self.handle.raw(), address);
             Ok(bytes)
         }
     }
@@ -162,7 +157,7 @@ impl<'c> Worker<'c> {
     /// Whether anything happened.
     pub fn progress(&self) -> bool {
         // SAFETY: the worker is live.
-        unsafe { ucp_worker_progress(self.handle.0) != 0 }
+        unsafe { ucp_worker_progress(self.handle.raw()) != 0 }
     }
 
     /// The descriptor to sleep on, unless there is work to do first.
@@ -170,8 +165,8 @@ impl<'c> Worker<'c> {
         let mut descriptor = -1;
         // SAFETY: the worker is live, and owns the descriptor for as long as it is.
         unsafe {
-            check(ucp_worker_get_efd(self.handle.0, &mut descriptor))?;
-            match check(ucp_worker_arm(self.handle.0)) {
+            check(ucp_worker_get_efd(self.handle.raw(), &mut descriptor))?;
+            match check(ucp_worker_arm(self.handle.raw())) {
                 Err(Error::Busy) => Ok(None),
                 armed => armed.map(|()| Some(BorrowedFd::borrow_raw(descriptor))),
             }
@@ -180,27 +175,29 @@ impl<'c> Worker<'c> {
 
     pub fn fence(&self) -> Result<(), Error> {
         // SAFETY: the worker is live.
-        check(unsafe { ucp_worker_fence(self.handle.0) })
+        check(unsafe { ucp_worker_fence(self.handle.raw()) })
     }
 
     /// Whether a matching message has arrived. It stays where it is.
     pub fn probe(&self, tag: u64, mask: u64) -> bool {
         let mut info = ucp_tag_recv_info_t::default();
         // SAFETY: the worker is live and the pointer is valid.
-        !unsafe { ucp_tag_probe_nb(self.handle.0, tag, mask, 0, &mut info) }.is_null()
+        !unsafe { ucp_tag_probe_nb(self.handle.raw(), tag, mask, 0, &mut info) }.is_null()
     }
 
     pub fn receive_tag(&self, number: u64, tag: u64, mask: u64) -> Started<'_> {
         let ((buffer, count), param) = (self.incoming.arguments(number), &self.incoming.param);
         // SAFETY: the buffer outlives the worker, and is made of cells.
-        Request::from(unsafe { ucp_tag_recv_nbx(self.handle.0, buffer, count, tag, mask, param) })
+        Request::from(unsafe {
+            ucp_tag_recv_nbx(self.handle.raw(), buffer, count, tag, mask, param)
+        })
     }
 
     pub fn receive_signal(&self, tag: u64) -> Started<'_> {
         let param = ucp_request_param_t::default();
         // SAFETY: the worker is live, and an empty message needs no buffer.
         Request::from(unsafe {
-            ucp_tag_recv_nbx(self.handle.0, ptr::null_mut(), 0, tag, !0, &param)
+            ucp_tag_recv_nbx(self.handle.raw(), ptr::null_mut(), 0, tag, !0, &param)
         })
     }
 }

@@ -10,11 +10,12 @@ use std::ptr::{null, null_mut};
 use anyhow::{Context, Result, anyhow, ensure};
 use ucx_abi::*;
 use ucx_capi::*;
+use ucx_tools::Owned;
 
 pub use self::operations::Part;
 use crate::options::Plan;
 use crate::pattern;
-use crate::ucp::{Owned, cells, check};
+use crate::ucp::{cells, check};
 
 const DATA_ID: u8 = 0;
 const RECEIPT_ID: u8 = 1;
@@ -114,12 +115,13 @@ pub struct Session<'p> {
 }
 
 fn find_component(name: &CStr) -> Result<uct_component_h> {
-    let (mut list, mut count, mut names) = (null_mut(), 0, Vec::new());
+    let (mut count, mut names) = (0, Vec::new());
     // SAFETY: the list has `count` components, each with a terminated name.
     unsafe {
-        check(uct_query_components(&mut list, &mut count))?;
-        let list = Owned(list, uct_release_component_list);
-        for &component in std::slice::from_raw_parts(list.0, count as usize) {
+        let list = Owned::new(uct_release_component_list, |out| {
+            uct_query_components(out, &mut count)
+        })?;
+        for &component in std::slice::from_raw_parts(list.raw(), count as usize) {
             let mut attr = uct_component_attr_t {
                 field_mask: UCT_COMPONENT_ATTR_FIELD_NAME,
                 ..Default::default()
@@ -151,63 +153,48 @@ impl<'p> Session<'p> {
             dev_name: device.as_ptr(),
         };
         let (inbox, mut attr) = (Box::<Inbox>::default(), Default::default());
-        let (mut md_config, mut config) = (null_mut(), null_mut());
-        let (mut md, mut worker, mut iface) = (null_mut(), null_mut(), null_mut());
-        // SAFETY: each call gets handles that the ones before have made.
+        let (name_ptr, argument) = (name.as_ptr(), (&raw const *inbox).cast_mut().cast());
+        // SAFETY: each call gets handles that the ones before have made, and the session drops them
+        // in the opposite order.
         let (md, worker, iface) = unsafe {
-            check(uct_md_config_read(
-                component,
-                null(),
-                null(),
-                &mut md_config,
-            ))?;
-            let _md_config = Owned(md_config.cast(), uct_config_release);
-            check(uct_md_open(component, name.as_ptr(), md_config, &mut md))?;
-            let md = Owned(md, uct_md_close);
-            check(uct_worker_create(
-                null_mut(),
-                UCS_THREAD_MODE_SINGLE,
-                &mut worker,
-            ))?;
-            let worker = Owned(worker, uct_worker_destroy);
-            check(uct_md_iface_config_read(
-                md.0,
-                name.as_ptr(),
-                null(),
-                null(),
-                &mut config,
-            ))?;
-            let _config = Owned(config.cast(), uct_config_release);
-            check(uct_iface_open(md.0, worker.0, &params, config, &mut iface)).with_context(
-                || format!("cannot open {name:?} on {device:?}; choose a device with -d"),
-            )?;
-            let iface = Owned(iface, uct_iface_close);
-            check(uct_iface_query(iface.0, &mut attr))?;
-            let argument = (&raw const *inbox).cast_mut().cast();
-            check(uct_iface_set_am_handler(
-                iface.0,
-                DATA_ID,
-                Some(on_data),
-                argument,
-                0,
-            ))?;
-            check(uct_iface_set_am_handler(
-                iface.0,
-                RECEIPT_ID,
-                Some(on_receipt),
-                argument,
-                0,
-            ))?;
+            let config = Owned::new(uct_config_release, |out| {
+                uct_md_config_read(component, null(), null(), out.cast())
+            })?;
+            let md = Owned::new(uct_md_close, |out| {
+                uct_md_open(component, name_ptr, config.raw().cast(), out)
+            })?;
+            let worker = Owned::new(uct_worker_destroy, |out| {
+                uct_worker_create(null_mut(), UCS_THREAD_MODE_SINGLE, out)
+            })?;
+            let config = Owned::new(uct_config_release, |out| {
+                uct_md_iface_config_read(md.raw(), name_ptr, null(), null(), out.cast())
+            })?;
+            let iface = Owned::new(uct_iface_close, |out| {
+                uct_iface_open(md.raw(), worker.raw(), &params, config.raw().cast(), out)
+            })
+            .with_context(|| {
+                format!("cannot open {name:?} on {device:?}; choose a device with -d")
+            })?;
+            check(uct_iface_query(iface.raw(), &mut attr))?;
+            for (id, handler) in [(DATA_ID, on_data as _), (RECEIPT_ID, on_receipt as _)] {
+                check(uct_iface_set_am_handler(
+                    iface.raw(),
+                    id,
+                    Some(handler),
+                    argument,
+                    0,
+                ))?;
+            }
             (md, worker, iface)
         };
         operations::check_limits(plan, &attr)?;
         let (size, footprint) = (plan.message_size(), plan.footprint());
-        let outgoing = Memory::new(iface.0, footprint + 8)?;
+        let outgoing = Memory::new(iface.raw(), footprint + 8)?;
         Ok(Self {
             peer: None,
             iov: operations::entries(plan, &outgoing.0),
             outgoing,
-            target: Memory::new(iface.0, size + 1)?,
+            target: Memory::new(iface.raw(), size + 1)?,
             iface,
             _worker: worker,
             md,
@@ -232,13 +219,17 @@ impl<'p> Session<'p> {
         // SAFETY: each part has the length that the library has announced.
         unsafe {
             let key = bytes.as_mut_ptr().add(8);
-            check(uct_md_mkey_pack(self.md.0, self.target.0.memh, key.cast()))?;
+            check(uct_md_mkey_pack(
+                self.md.raw(),
+                self.target.0.memh,
+                key.cast(),
+            ))?;
             check(uct_iface_get_device_address(
-                self.iface.0,
+                self.iface.raw(),
                 key.add(key_len).cast(),
             ))?;
             check(uct_iface_get_address(
-                self.iface.0,
+                self.iface.raw(),
                 key.add(key_len + device_len).cast(),
             ))?;
         }
@@ -248,7 +239,7 @@ impl<'p> Session<'p> {
     fn key_len(&self) -> Result<usize> {
         let mut attr = Default::default();
         // SAFETY: the domain is open.
-        check(unsafe { uct_md_query(self.md.0, &mut attr) })?;
+        check(unsafe { uct_md_query(self.md.raw(), &mut attr) })?;
         Ok(attr.rkey_packed_size)
     }
 
@@ -259,7 +250,7 @@ impl<'p> Session<'p> {
         let (key_len, device_len) = (self.key_len()?, self.attr.device_addr_len);
         // An address states its own length, in 16 bits, and the library reads that far.
         description.resize(description.len() + 8 + key_len + device_len + (1 << 16), 0);
-        let (mut bundle, mut ep) = (Default::default(), null_mut());
+        let mut bundle = Default::default();
         // SAFETY: each part lies in the description, and the library checks what it holds.
         unsafe {
             let key = description.as_ptr().add(8);
@@ -267,17 +258,17 @@ impl<'p> Session<'p> {
                 field_mask: UCT_EP_PARAM_FIELD_IFACE
                     | UCT_EP_PARAM_FIELD_DEV_ADDR
                     | UCT_EP_PARAM_FIELD_IFACE_ADDR,
-                iface: self.iface.0,
+                iface: self.iface.raw(),
                 dev_addr: key.add(key_len).cast(),
                 iface_addr: key.add(key_len + device_len).cast(),
                 ..Default::default()
             };
             ensure!(
-                uct_iface_is_reachable(self.iface.0, params.dev_addr, params.iface_addr) != 0,
+                uct_iface_is_reachable(self.iface.raw(), params.dev_addr, params.iface_addr) != 0,
                 "this transport and device do not reach the peer; self needs -l"
             );
-            check(uct_ep_create(&params, &mut ep)).context("cannot connect")?;
-            let ep = Owned(ep, uct_ep_destroy);
+            let ep = Owned::new(uct_ep_destroy, |out| uct_ep_create(&params, out))
+                .context("cannot connect")?;
             check(uct_rkey_unpack(self.component, key.cast(), &mut bundle))
                 .context("cannot use the peer's key")?;
             self.peer = Some((ep, Key(self.component, bundle), u64::from_le_bytes(address)));

@@ -25,7 +25,7 @@ pub enum Part {
 /// Calls an entry of the table, none of which is null.
 macro_rules! call {
     ($session:ident . $entry:ident ($($argument:expr),*)) => {
-        (*$session.iface.0).ops.$entry.unwrap_unchecked()($($argument),*)
+        (*$session.iface.raw()).ops.$entry.unwrap_unchecked()($($argument),*)
     };
 }
 
@@ -102,13 +102,13 @@ impl Session<'_> {
     #[inline]
     pub fn progress(&self) -> bool {
         // SAFETY: the interface is open.
-        unsafe { call!(self.iface_progress(self.iface.0)) > 0 }
+        unsafe { call!(self.iface_progress(self.iface.raw())) > 0 }
     }
 
     #[inline]
     fn peer(&self) -> Result<(uct_ep_h, u64, uct_rkey_t)> {
         let (ep, key, address) = self.peer.as_ref().context("there is no endpoint")?;
-        Ok((ep.0, *address, key.1.rkey))
+        Ok((ep.raw(), *address, key.1.rkey))
     }
 
     #[inline]
