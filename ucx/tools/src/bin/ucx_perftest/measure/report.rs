@@ -55,8 +55,8 @@ impl Report {
             ("API:", api.to_owned()),
             ("Test:", plan.test().title.to_owned()),
             ("Data layout:", layout),
-            ("Send memory:", "host".to_owned()),
-            ("Recv memory:", "host".to_owned()),
+            ("Send memory:", name(plan.memory.0)),
+            ("Recv memory:", name(plan.memory.1)),
             ("Message size:", plan.message_size().to_string()),
             ("Window size:", plan.window().to_string()),
         ];
