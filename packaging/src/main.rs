@@ -1,32 +1,19 @@
 //! Builds, tests, measures and packages ucx-rs.
 
 mod bench;
-mod dist;
-mod elf;
-mod exchange;
-mod files;
-mod gpu_kit;
 mod headers;
-mod install;
-mod interrupt;
-mod matrix;
-mod namespace;
-mod patches;
-mod process;
-mod provision;
-mod recipes;
-mod sources;
+mod host;
+mod package;
 mod test;
-mod toolchain;
-mod verify;
-mod workspace;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::workspace::Workspace;
+use crate::host::workspace::Workspace;
+use crate::host::{interrupt, matrix, provision};
+use crate::package::{dist, gpu_kit, install, patches, recipes, verify};
 
 /// Builds, tests, measures and packages ucx-rs.
 #[derive(Parser)]

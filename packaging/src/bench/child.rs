@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::process::start_error;
+use crate::host::process::start_error;
 
 /// How many lines of output explain a failure.
 const EXPLANATION_LINES: usize = 6;

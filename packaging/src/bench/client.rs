@@ -10,11 +10,11 @@ use super::child::{Child, Outcome};
 use super::comparison::Sample;
 use super::library::Library;
 use super::workload::Transport;
-use crate::files;
-use crate::namespace::Network;
-use crate::process::{Run, remove_settings};
-use crate::provision::upstream::Upstream;
-use crate::toolchain::Toolchain;
+use crate::host::files;
+use crate::host::namespace::Network;
+use crate::host::process::{Run, remove_settings};
+use crate::host::provision::upstream::Upstream;
+use crate::host::toolchain::Toolchain;
 
 /// The programs give up much sooner by themselves.
 pub const LAST_RESORT: Duration = Duration::from_secs(600);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::provision::upstream::Upstream;
+use crate::host::provision::upstream::Upstream;
 
 /// One implementation, known by the folder of its `libucp.so.0`.
 #[derive(PartialEq)]

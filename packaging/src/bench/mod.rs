@@ -24,12 +24,13 @@ use self::child::Failure;
 use self::client::Bench;
 use self::library::Library;
 use self::plan::Plan;
-use crate::namespace::Network;
-use crate::process::step;
-use crate::provision::upstream;
-use crate::toolchain::Toolchain;
-use crate::workspace::Workspace;
-use crate::{files, install};
+use crate::host::files;
+use crate::host::namespace::Network;
+use crate::host::process::step;
+use crate::host::provision::upstream;
+use crate::host::toolchain::Toolchain;
+use crate::host::workspace::Workspace;
+use crate::package::install;
 
 /// Enough that a few moves of the virtual CPUs do not decide the median.
 const DEFAULT_PAIRS: u16 = 21;

@@ -11,7 +11,7 @@ use super::child::{Child, Outcome};
 use super::client::{Bench, result};
 use super::library::Library;
 use super::workload::{Transport, Workload};
-use crate::provision::system::{self, Package};
+use crate::host::provision::system::{self, Package};
 
 const PACKAGES: [Package; 6] = [
     Package::by_family("openmpi-bin", "", "").providing("mpirun.openmpi"),

@@ -10,7 +10,7 @@ use super::child::Failure;
 use super::client::{Bench, Client, LAST_RESORT, result};
 use super::library::Library;
 use super::workload::{Transport, duration};
-use crate::process::step;
+use crate::host::process::step;
 
 /// The arguments of `tests/bench/scale`, and the figures that it prints for them, in order.
 const JOBS: [(&str, &str, &[&str]); 5] = [

@@ -11,7 +11,7 @@ use super::client::{Bench, Client};
 use super::comparison::{Comparison, Sample, median};
 use super::mpi::MPIS;
 use super::workload::{Kind, Limit, Workload};
-use crate::process::step;
+use crate::host::process::step;
 
 /// A cheap work, for the sake of the cache-line times around it.
 const PROBE: &str = "memcpy:stream:8";

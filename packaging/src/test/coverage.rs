@@ -6,12 +6,12 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
-use crate::files;
-use crate::install::IMPLEMENTATION;
-use crate::process::{Run, find_program, start_error, step};
-use crate::provision::system::{self, Package};
-use crate::toolchain::words;
-use crate::workspace::{Workspace, rustc};
+use crate::host::files;
+use crate::host::process::{Run, find_program, start_error, step};
+use crate::host::provision::system::{self, Package};
+use crate::host::toolchain::words;
+use crate::host::workspace::{Workspace, rustc};
+use crate::package::install::IMPLEMENTATION;
 
 /// Marks the inner run.
 const MEASURING: &str = "UCXRS_TEST_COVERAGE";

@@ -11,10 +11,10 @@ use super::harness::{self, Reports};
 use super::suite::Suite;
 use super::suites::LIBRARY_CRATES;
 use super::tally::Tally;
-use crate::matrix::{Arch, Cpu};
-use crate::process::{Run as _, find_program};
-use crate::provision::cargo_tool::CargoTool;
-use crate::toolchain;
+use crate::host::matrix::{Arch, Cpu};
+use crate::host::process::{Run as _, find_program};
+use crate::host::provision::cargo_tool::CargoTool;
+use crate::host::toolchain;
 
 const CROSS: CargoTool = CargoTool {
     name: "cross",

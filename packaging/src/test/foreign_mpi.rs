@@ -11,13 +11,13 @@ use anyhow::{Result, ensure};
 
 use super::suites::optional;
 use super::tally::Tally;
-use crate::exchange::Transport;
-use crate::files;
-use crate::matrix::Cpu;
-use crate::namespace::Network;
-use crate::process::{Run, step};
-use crate::provision::system::{self, Family, Package};
-use crate::toolchain::Toolchain;
+use crate::host::files;
+use crate::host::matrix::Cpu;
+use crate::host::namespace::Network;
+use crate::host::process::{Run, step};
+use crate::host::provision::system::{self, Family, Package};
+use crate::host::toolchain::Toolchain;
+use crate::package::exchange::Transport;
 
 const NAME: &str = "netpipe_integrity_under_debian_mpich";
 

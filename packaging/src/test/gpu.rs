@@ -7,11 +7,11 @@ use anyhow::Result;
 use super::Options;
 use super::harness::Variables;
 use super::suites::optional;
-use crate::files;
-use crate::install::{Recipe, install_in_scratch};
-use crate::process::step;
-use crate::provision::{self, conda};
-use crate::toolchain::Toolchain;
+use crate::host::files;
+use crate::host::process::step;
+use crate::host::provision::{self, conda};
+use crate::host::toolchain::Toolchain;
+use crate::package::install::{Recipe, install_in_scratch};
 
 /// Returns the variables that say where they are.
 pub fn provide(toolchain: &Toolchain, options: &Options) -> Result<Variables> {

@@ -11,11 +11,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 
 use super::tally::Tally;
-use crate::files;
-use crate::namespace::Network;
-use crate::process::{start_error, step};
-use crate::toolchain::{self, Runner, Toolchain};
-use crate::workspace::Workspace;
+use crate::host::files;
+use crate::host::namespace::Network;
+use crate::host::process::{start_error, step};
+use crate::host::toolchain::{self, Runner, Toolchain};
+use crate::host::workspace::Workspace;
 
 /// Names the file to which a test appends `name: reason` when it cannot run.
 pub const SKIPS_VARIABLE: &str = "UCXRS_TEST_SKIPS";

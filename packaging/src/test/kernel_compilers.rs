@@ -1,9 +1,9 @@
 //! The vendors' compilers, with which the `gpu` suite builds the kernels of `ucx_transferbench`.
 
 use super::harness::Variables;
-use crate::process::step;
-use crate::provision::conda;
-use crate::workspace::Workspace;
+use crate::host::process::step;
+use crate::host::provision::conda;
+use crate::host::workspace::Workspace;
 
 /// NVRTC 13 has dropped the GPUs before compute capability 7.5.
 const COMPILERS: [(&str, &str, &str); 2] = [

@@ -25,11 +25,11 @@ use self::suites::Target;
 pub use self::suites::optional;
 pub use self::tally::Tally;
 use self::tally::{Row, Summary};
-use crate::matrix::{self, Arch, ArchList, Cpu};
-use crate::namespace::Network;
-use crate::process::step;
-use crate::toolchain::Toolchain;
-use crate::workspace::Workspace;
+use crate::host::matrix::{self, Arch, ArchList, Cpu};
+use crate::host::namespace::Network;
+use crate::host::process::step;
+use crate::host::toolchain::Toolchain;
+use crate::host::workspace::Workspace;
 
 /// The options of `cargo xtask test`.
 #[derive(clap::Args)]

@@ -5,10 +5,10 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::files;
-use crate::process::{Run, step};
-use crate::provision::system::{self, Package};
-use crate::workspace::Workspace;
+use crate::host::files;
+use crate::host::process::{Run, step};
+use crate::host::provision::system::{self, Package};
+use crate::host::workspace::Workspace;
 
 /// Names the folder that [`install`] makes, for the tests.
 pub const FOLDER_VARIABLE: &str = "UCXRS_TEST_MPI4PY";
@@ -24,7 +24,7 @@ pub fn install(workspace: &Workspace) -> Result<PathBuf> {
     // An environment has its own path built in, so a moved one is made again.
     let inputs = format!("{release} in {}", folder.display());
     files::make_once(&folder, &inputs, || {
-        crate::provision::ensure_may_fetch(&release)?;
+        crate::host::provision::ensure_may_fetch(&release)?;
         system::ensure_installed(workspace, "run the tests of mpi4py", PYTHON)?;
         step("Fetching", format!("{release} from PyPI"));
         let run = |program: PathBuf, arguments: &str| {

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::harness::Variables;
 use super::suites::optional;
-use crate::files;
-use crate::install::{Recipe, install_in_scratch};
-use crate::process::{Run, step};
-use crate::provision::{self, system::Family};
-use crate::toolchain::Toolchain;
-use crate::workspace::Workspace;
+use crate::host::files;
+use crate::host::process::{Run, step};
+use crate::host::provision::{self, system::Family};
+use crate::host::toolchain::Toolchain;
+use crate::host::workspace::Workspace;
+use crate::package::install::{Recipe, install_in_scratch};
 
 /// Returns the variables that say where they are. Without them, the tests are skipped.
 pub fn provide(toolchain: &Toolchain, profile: &str) -> Result<Variables> {

@@ -4,8 +4,8 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-use crate::matrix::Arch;
-use crate::provision::system::Package;
+use crate::host::matrix::Arch;
+use crate::host::provision::system::Package;
 
 /// A group of tests that is chosen as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -10,12 +10,12 @@ use super::harness::{self, Launcher, Program, Reports, Variables};
 use super::suite::Suite;
 use super::tally::Tally;
 use super::{Run, foreign_mpi, mpi4py, packages};
-use crate::exchange::{Client, Transport};
-use crate::install;
-use crate::matrix::{Arch, Cpu};
-use crate::process::step;
-use crate::provision::{conda, system, upstream};
-use crate::toolchain::{Runner, Toolchain};
+use crate::host::matrix::{Arch, Cpu};
+use crate::host::process::step;
+use crate::host::provision::{conda, system, upstream};
+use crate::host::toolchain::{Runner, Toolchain};
+use crate::package::exchange::{Client, Transport};
+use crate::package::install;
 
 /// The crates whose tests are built for the architecture under test. The other two drive tests
 /// from outside, so they are always built for this machine.

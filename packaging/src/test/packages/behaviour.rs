@@ -9,10 +9,10 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Suite;
-use crate::files;
-use crate::process::Run;
-use crate::verify::{Packages, abi};
-use crate::workspace::rustc;
+use crate::host::files;
+use crate::host::process::Run;
+use crate::host::workspace::rustc;
+use crate::package::verify::{Packages, abi};
 
 fn complaint(command: &mut Command) -> Result<String> {
     let failure = command.read().err().context("it succeeded")?;

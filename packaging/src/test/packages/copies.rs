@@ -6,15 +6,16 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{QUICK_BUILD, Suite};
-use crate::process::Run;
-use crate::provision::conda;
-use crate::provision::system::{self, Family};
-use crate::sources::{self, Sources};
+use crate::host::files;
+use crate::host::process::Run;
+use crate::host::provision::conda;
+use crate::host::provision::system::{self, Family};
+use crate::host::workspace::{VERSION, Workspace};
+use crate::package::recipes;
+use crate::package::sources::{self, Sources};
+use crate::package::verify::{Check, Kind, Packages, unpack};
 use crate::test::optional;
 use crate::test::suite::MODULE_PACKAGES;
-use crate::verify::{Check, Kind, Packages, unpack};
-use crate::workspace::{VERSION, Workspace};
-use crate::{files, recipes};
 
 /// The files of a hardware module that does nothing, and the entries that add it.
 const TOY_MODULE: [(&str, &str); 3] = [

@@ -11,11 +11,11 @@ use anyhow::{Context, Result};
 
 use super::Run;
 use super::tally::Tally;
-use crate::files;
-use crate::process::Run as _;
-use crate::provision::system::Family;
-use crate::toolchain::{Toolchain, words};
-use crate::verify::{Check, Packages, Verifier, rebuild};
+use crate::host::files;
+use crate::host::process::Run as _;
+use crate::host::provision::system::Family;
+use crate::host::toolchain::{Toolchain, words};
+use crate::package::verify::{Check, Packages, Verifier, rebuild};
 
 /// For builds whose speed of running does not matter. The profile `dist` inherits these.
 const QUICK_BUILD: [(&str, &str); 5] = [

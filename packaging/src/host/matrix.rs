@@ -1,0 +1,157 @@
+//! The architectures, as `ci/matrix.toml` lists them.
+
+use std::fmt;
+use std::io::Write;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+
+use crate::host::process::Run;
+use crate::host::workspace::rustc;
+
+/// One architecture, under each tool's name for it. The file explains the fields.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Arch {
+    pub name: String,
+    pub rust: String,
+    pub gnu: String,
+    pub debian: String,
+    pub rpm: String,
+    #[serde(default)]
+    pub debian_mpich: bool,
+    pub cpus: Vec<Cpu>,
+}
+
+/// A CPU that the emulator can present.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Cpu {
+    pub model: String,
+    pub page_size: Option<u32>,
+    pub features: Vec<String>,
+}
+
+impl fmt::Display for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.model)?;
+        self.page_size
+            .map_or(Ok(()), |bytes| write!(f, ", {} KiB pages", bytes / 1024))
+    }
+}
+
+/// Every architecture of the matrix.
+pub fn all() -> &'static [Arch] {
+    #[derive(Deserialize)]
+    struct Matrix {
+        arch: Vec<Arch>,
+    }
+
+    static MATRIX: LazyLock<Matrix> = LazyLock::new(|| {
+        toml::from_str(include_str!("../../../ci/matrix.toml"))
+            .unwrap_or_else(|error| panic!("ci/matrix.toml is invalid: {error}"))
+    });
+    &MATRIX.arch
+}
+
+/// The architecture of this machine, which need not be in the matrix.
+pub fn host() -> Result<Arch> {
+    let rust = rustc().args(["--print", "host-tuple"]).read()?;
+    if let Some(arch) = all().iter().find(|arch| arch.rust == rust) {
+        return Ok(arch.clone());
+    }
+    let name = std::env::consts::ARCH.to_owned();
+    let debian = Command::new("dpkg").arg("--print-architecture").read();
+    Ok(Arch {
+        gnu: format!("{name}-linux-gnu"),
+        debian: debian.unwrap_or_else(|_| name.clone()),
+        rpm: name.clone(),
+        debian_mpich: false,
+        cpus: Vec::new(),
+        name,
+        rust,
+    })
+}
+
+/// Finds an architecture by its own name or by Debian's.
+pub fn named(name: &str) -> Result<Arch> {
+    let is_meant = |arch: &&Arch| arch.name == name || arch.debian == name;
+    let names: Vec<_> = all().iter().map(|arch| arch.name.as_str()).collect();
+    let arch = all().iter().find(is_meant).cloned();
+    arch.with_context(|| {
+        format!(
+            "unknown architecture `{name}`; choose from {}",
+            names.join(", ")
+        )
+    })
+}
+
+/// The `--arch` option of a command that takes several.
+#[derive(clap::Args)]
+pub struct ArchList {
+    /// x86_64, aarch64, ppc64le, ppc64, riscv64, s390x or all [default: this machine's]
+    #[arg(long = "arch", value_delimiter = ',', value_name = "A,..")]
+    names: Vec<String>,
+}
+
+impl ArchList {
+    /// The chosen architectures, each once.
+    pub fn resolve(&self) -> Result<Vec<Arch>> {
+        match self.names.as_slice() {
+            [] => return Ok(vec![host()?]),
+            [name] if name == "all" => return Ok(all().to_vec()),
+            names if names.iter().any(|name| name == "all") => {
+                bail!("`--arch all` cannot be combined with other architectures")
+            }
+            _ => {}
+        }
+        let mut chosen = Vec::new();
+        for name in &self.names {
+            let arch = named(name)?;
+            if !chosen.contains(&arch) {
+                chosen.push(arch);
+            }
+        }
+        Ok(chosen)
+    }
+}
+
+/// Prints the architectures' names, one to a line, for scripts and CI services.
+pub fn print() -> Result<()> {
+    for arch in all() {
+        writeln!(std::io::stdout(), "{}", arch.name)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolve(names: &[&str]) -> Result<Vec<String>> {
+        let names = names.iter().map(|&name| name.to_owned()).collect();
+        let chosen = ArchList { names }.resolve()?;
+        Ok(chosen.into_iter().map(|arch| arch.name).collect())
+    }
+
+    #[test]
+    fn debian_names_mean_the_same_architecture() {
+        let chosen = resolve(&["s390x", "arm64", "aarch64"]).unwrap();
+        assert_eq!(chosen, ["s390x", "aarch64"]);
+    }
+
+    #[test]
+    fn an_unknown_name_is_refused_with_the_choices() {
+        let message = resolve(&["sparc"]).unwrap_err().to_string();
+        assert!(message.contains("`sparc`") && message.contains("riscv64"));
+    }
+
+    #[test]
+    fn every_architecture_has_cpus_to_compare() {
+        for arch in all() {
+            assert!(arch.cpus.len() >= 2, "{}", arch.name);
+        }
+    }
+}

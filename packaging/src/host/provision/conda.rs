@@ -1,0 +1,38 @@
+//! Environments from conda-forge, kept under the target folder.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::host::files;
+use crate::host::process::{Run, find_program, step};
+use crate::host::workspace::Workspace;
+
+/// Returns the prefix of an environment that holds `specs`, such as `ucx=1.22.0`.
+///
+/// It is made on first use, which fails where no conda client is installed.
+pub fn environment(workspace: &Workspace, name: &str, specs: &[&str]) -> Result<PathBuf> {
+    let folder = workspace.scratch("conda").join(name);
+    // The clients insist on making the prefix themselves.
+    let prefix = folder.join("env");
+    let wanted = specs.join(" ");
+    // An environment has its own path built in, so a moved one is made again.
+    let inputs = format!("{wanted} in {}", prefix.display());
+    files::make_once(&folder, &inputs, || {
+        super::ensure_may_fetch(&wanted)?;
+        let client = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find_map(find_program)
+            .with_context(|| format!("{wanted} needs micromamba or conda; neither is installed"))?;
+        step("Fetching", format!("{wanted} from conda-forge"));
+        Command::new(client)
+            .args(["create", "--yes", "--quiet", "--override-channels"])
+            .args(["--channel", "conda-forge", "--prefix"])
+            .arg(&prefix)
+            .args(specs)
+            .read()
+            .map(drop)
+    })?;
+    Ok(prefix)
+}

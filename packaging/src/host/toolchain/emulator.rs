@@ -1,0 +1,77 @@
+//! Running programs that were built for any architecture.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::Toolchain;
+use crate::host::matrix::Cpu;
+use crate::host::process::{Run, find_program};
+use crate::host::provision::system::{self, Package};
+
+/// What stands before a program on its command line: nothing, or an emulator and its options.
+#[derive(Default)]
+pub struct Runner {
+    /// Those words.
+    pub words: Vec<String>,
+}
+
+impl Runner {
+    /// The command line that runs `program`.
+    pub fn command_line(&self, program: &Path) -> Vec<OsString> {
+        let words = self.words.iter().map(OsString::from);
+        words.chain([program.into()]).collect()
+    }
+}
+
+impl Toolchain<'_> {
+    /// Runs this toolchain's programs: directly, or else on the matrix's first CPU.
+    pub fn runner(&self) -> Result<Runner> {
+        match self.arch.cpus.first() {
+            Some(cpu) if !self.is_native => self.emulator(cpu),
+            _ => Ok(Runner::default()),
+        }
+    }
+
+    /// Runs this toolchain's programs on an emulated `cpu`.
+    pub fn emulator(&self, cpu: &Cpu) -> Result<Runner> {
+        let root = if self.is_native {
+            PathBuf::from("/")
+        } else {
+            self.c_library_root()?
+        };
+        self.emulator_in(&root, cpu)
+    }
+
+    /// The same, with the dynamic loader and the libraries taken from under `root`.
+    pub fn emulator_in(&self, root: &Path, cpu: &Cpu) -> Result<Runner> {
+        let mut words = vec![self.qemu()?, "-cpu".into(), cpu.model.clone()];
+        if let Some(bytes) = cpu.page_size {
+            words.extend(["-p".into(), bytes.to_string()]);
+        }
+        words.extend(["-L".into(), root.display().to_string()]);
+        Ok(Runner { words })
+    }
+
+    fn qemu(&self) -> Result<String> {
+        let plain = format!("qemu-{}", self.arch.name);
+        let linked_statically = format!("{plain}-static");
+        if find_program(&plain).is_none() && find_program(&linked_statically).is_some() {
+            return Ok(linked_statically);
+        }
+        let package = Package::by_family("qemu-user", "qemu-user", "qemu-linux-user");
+        let purpose = format!("emulate {}", self.arch.name);
+        system::ensure_installed(self.workspace, &purpose, &[package.providing(&plain)])?;
+        Ok(plain)
+    }
+
+    /// The folder above the `lib` in which the cross compiler finds the C library.
+    fn c_library_root(&self) -> Result<PathBuf> {
+        let found = PathBuf::from(self.cc().arg("-print-file-name=libc.so.6").read()?);
+        ensure!(found.is_absolute(), "{} has no C library", self.cc_words[0]);
+        let library = found.canonicalize()?;
+        let root = library.ancestors().nth(2);
+        Ok(root.context("the C library is in no folder")?.to_owned())
+    }
+}

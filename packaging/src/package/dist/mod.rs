@@ -1,0 +1,309 @@
+//! `cargo xtask dist`: packages, each tried before it is handed over.
+
+mod debhelper;
+mod output;
+mod rpmbuild;
+mod sbom;
+mod signing;
+mod site;
+mod source;
+mod tarball;
+mod vendor;
+
+use std::env;
+use std::hash::Hash;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use rustix::fs::Mode;
+
+pub use self::output::CHECKSUMS;
+use self::output::Output;
+pub use self::signing::PUBLIC_KEY;
+use self::signing::Signer;
+use crate::host::matrix::{self, Arch, ArchList};
+use crate::host::namespace::Network;
+use crate::host::process::step;
+use crate::host::provision::system::{self, Family};
+use crate::host::toolchain::{PACKAGE_PROFILE, Toolchain};
+use crate::host::workspace::{VERSION, Workspace};
+use crate::host::{files, interrupt};
+use crate::package::install::{self, Binaries, Layout, Manifest, Tree};
+use crate::package::recipes::{self, Recipe};
+use crate::package::{patches, sources, verify};
+
+/// The options of `cargo xtask dist`.
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    arch: ArchList,
+
+    /// What to make [default: everything; DEBs for /usr only on Debian's family]
+    #[arg(long, value_delimiter = ',', value_name = "F,..")]
+    format: Vec<Format>,
+
+    /// Hardware modules to package, `all`, `none`, or the `default` ones of the recipes
+    #[arg(
+        long,
+        value_delimiter = ',',
+        value_name = "LIST",
+        default_value = "default"
+    )]
+    modules: Vec<String>,
+
+    /// The Cargo profile. Another, such as `dev`, is for trying the recipes: it records build paths
+    #[arg(long, value_name = "NAME", default_value = PACKAGE_PROFILE)]
+    profile: String,
+
+    /// Sign the RPMs, the source packages, the indexes and the checksums with this GnuPG key
+    #[arg(long, value_name = "KEY")]
+    sign: Option<String>,
+
+    /// Where the packages go [default: dist/ in the source tree]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// The tree under /opt, as a tarball, a DEB and an RPM
+    Site,
+    /// DEBs that replace a distribution's UCX
+    Deb,
+    /// RPMs that replace a distribution's UCX, for Fedora's family and for SUSE
+    Rpm,
+    /// Source packages, for the same distributions as the other formats or else for all
+    Src,
+}
+
+impl Options {
+    fn has(&self, format: Format) -> bool {
+        self.format.is_empty() || self.format.contains(&format)
+    }
+
+    /// The families that get binary packages, and those that get source packages.
+    fn families(&self) -> [Vec<Family>; 2] {
+        let mut possible = Family::ALL.to_vec();
+        if Family::of_host() != Some(Family::Debian) && !self.format.contains(&Format::Deb) {
+            possible.retain(|family| *family != Family::Debian);
+        }
+        let mut binary = possible.clone();
+        binary.retain(|family| match family {
+            Family::Debian => self.has(Format::Deb),
+            Family::Fedora | Family::Suse => self.has(Format::Rpm),
+        });
+        let source = match (self.has(Format::Src), binary.is_empty()) {
+            (false, _) => Vec::new(),
+            (true, true) => possible,
+            (true, false) => binary.clone(),
+        };
+        [binary, source]
+    }
+}
+
+/// What all the packages of one run share.
+struct Job<'a> {
+    workspace: &'a Workspace,
+    network: Network,
+    modules: &'a [String],
+    profile: &'a str,
+    /// See [`install::Recipe::host_profile`].
+    host_profile: &'a str,
+    /// The time to record for everything, in seconds since 1970.
+    epoch: u32,
+}
+
+/// Runs the command.
+pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
+    // All that can be refused is, before anything is compiled or written.
+    let architectures = options.arch.resolve()?;
+    Manifest::of(&workspace.root)?.choose(&options.modules)?;
+    patches::series(&workspace.root)?;
+    let [binary_families, source_families] = options.families();
+    let mut tools = vec![verify::UNPACKER];
+    for family in binary_families.iter().chain(&source_families) {
+        tools.extend(match family {
+            Family::Debian => debhelper::TOOLS,
+            Family::Fedora | Family::Suse => rpmbuild::TOOLS,
+        });
+    }
+    system::ensure_installed(workspace, "make packages", &tools)?;
+    let signer = options
+        .sign
+        .as_deref()
+        .map(|key| Signer::new(workspace, key))
+        .transpose()?;
+    let has_host = architectures.contains(&matrix::host()?);
+    let job = Job {
+        workspace,
+        network: Network::isolated(workspace),
+        modules: &options.modules,
+        profile: &options.profile,
+        host_profile: if has_host { &options.profile } else { "dev" },
+        epoch: sources::epoch(&workspace.root)?,
+    };
+    let out = options
+        .out
+        .clone()
+        .unwrap_or_else(|| workspace.root.join("dist"));
+    let mut output = Output::new(workspace, path::absolute(out)?, signer)?;
+
+    let _turn = files::lock(&workspace.scratch("dist"))?;
+    interrupt::defer()?;
+    // The packers record the modes of what they make.
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    for family in source_families {
+        output.add("source", Some(family), &source::package(&job, family)?, "")?;
+    }
+    if options.has(Format::Site) || !binary_families.is_empty() {
+        for (index, arch) in architectures.iter().enumerate() {
+            step(
+                "Packaging",
+                format!("{} ({} of {})", arch.name, index + 1, architectures.len()),
+            );
+            job.package(
+                arch,
+                options.has(Format::Site),
+                &binary_families,
+                &mut output,
+            )?;
+        }
+    }
+    output.finish(job.epoch)
+}
+
+impl Job<'_> {
+    /// One compilation feeds every format, but for the families that have patches.
+    fn package(
+        &self,
+        arch: &Arch,
+        with_site: bool,
+        families: &[Family],
+        output: &mut Output,
+    ) -> Result<()> {
+        let toolchain = Toolchain::new(self.workspace, arch.clone())?;
+        let passed = if toolchain.is_native {
+            "yes"
+        } else {
+            "yes, emulated"
+        };
+        let mut unpatched = Vec::new();
+        for &family in families {
+            let Some(workspace) = patches::patched(self.workspace, family)? else {
+                unpatched.push(family);
+                continue;
+            };
+            let toolchain = Toolchain::new(&workspace, arch.clone())?;
+            let folder = self.system_packages(&self.compile(&toolchain, output)?, family)?;
+            output.add(&arch.name, Some(family), &folder, passed)?;
+        }
+        if !with_site && unpatched.is_empty() {
+            return Ok(());
+        }
+        let binaries = self.compile(&toolchain, output)?;
+        if with_site {
+            output.add(&arch.name, None, &site::package(self, &binaries)?, passed)?;
+            let modulefile = Path::new("modulefiles/ucx-rs").join(VERSION);
+            output.write(&modulefile, site::modulefile(self.workspace)?)?;
+        }
+        unpatched.into_iter().try_for_each(|family| {
+            let folder = self.system_packages(&binaries, family)?;
+            output.add(&arch.name, Some(family), &folder, passed)
+        })
+    }
+
+    fn compile<'t>(&'t self, toolchain: &'t Toolchain, output: &Output) -> Result<Binaries<'t>> {
+        let recipe = install::Recipe {
+            modules: self.modules,
+            host_profile: self.host_profile,
+            ..install::Recipe::new(self.profile)
+        };
+        let binaries = Binaries::build(toolchain, &recipe)?;
+        let name = format!("sbom/ucx-rs-{VERSION}-{}.cdx.json", toolchain.arch.name);
+        output.write(Path::new(&name), sbom::describe(&binaries, self.epoch)?)?;
+        Ok(binaries)
+    }
+
+    /// Packs with the family's own recipe, which is told to compile nothing.
+    fn system_packages(&self, binaries: &Binaries, family: Family) -> Result<PathBuf> {
+        let toolchain = binaries.toolchain;
+        let libdir = match family {
+            Family::Debian => format!("lib/{}", toolchain.arch.gnu),
+            Family::Fedora | Family::Suse => "lib64".to_owned(),
+        };
+        let layout = install::Recipe {
+            layout: Layout::system(Path::new(&libdir))?,
+            ..install::Recipe::new(self.profile)
+        };
+        let tree = Tree::lay_out(binaries, &layout)?;
+        let mut recipe = self.recipe(family)?;
+        let releases = binaries.crates()?.iter().map(|linked| &linked.release);
+        rpmbuild::declare_crates(&mut recipe, family, releases)?;
+        let is_built = |name: &str| binaries.modules.iter().any(|module| module.name == name);
+        let modules = Manifest::of(&self.workspace.root)?.modules.into_iter();
+        let switches: Vec<_> = modules
+            .map(|module| (is_built(&module.name), module))
+            .collect();
+        self.pack_once(
+            toolchain,
+            family.id(),
+            (tree.digest()?, &recipe),
+            |folder| {
+                step(
+                    "Packing",
+                    format!("{} packages for {}", family.id(), toolchain.arch.name),
+                );
+                match family {
+                    Family::Debian => {
+                        debhelper::binary(self, toolchain, &recipe, &tree, &switches, folder)
+                    }
+                    _ => rpmbuild::binary(self, toolchain, &recipe, &tree, &switches, folder),
+                }
+            },
+        )
+    }
+
+    fn recipe(&self, family: Family) -> Result<Recipe> {
+        let mut recipe = Recipe::of(&self.workspace.root, family, self.epoch)?;
+        if family == Family::Debian {
+            recipe.name_maintainer()?;
+        }
+        Ok(recipe)
+    }
+
+    /// Calls `pack` on an empty folder, and passes data through the packages that it leaves there,
+    /// unless both have been done for the same `inputs`.
+    fn pack_once(
+        &self,
+        toolchain: &Toolchain,
+        name: &str,
+        inputs: impl Hash,
+        pack: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let folder = toolchain.scratch("packages").join(name);
+        files::make_once(&folder, &self.digest(inputs)?, || {
+            pack(&folder)?;
+            verify::Packages::find(&folder)?
+                .sets
+                .iter()
+                .try_for_each(|set| {
+                    step("Checking", set);
+                    verify::pass_data(toolchain, set, &self.network)
+                        .with_context(|| format!("{set} does not work"))
+                })
+        })?;
+        Ok(folder)
+    }
+
+    /// `inputs`, together with what every package depends on.
+    fn digest(&self, inputs: impl Hash) -> Result<String> {
+        let this_program = files::identity(&env::current_exe()?)?;
+        Ok(files::digest((
+            inputs,
+            self.epoch,
+            recipes::maintainer(),
+            this_program,
+        )))
+    }
+}

@@ -1,0 +1,199 @@
+//! The folder that is handed over: packages, repository indexes and checksums.
+//!
+//! The indexes cover all that the folder holds, so several runs can fill one repository.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use ucx_format::table::{Style, Table};
+
+use super::signing::{PUBLIC_KEY, Signer};
+use crate::host::process::{Run, step};
+use crate::host::provision::system::Family;
+use crate::host::workspace::Workspace;
+use crate::host::{files, interrupt};
+use crate::package::sources;
+
+/// The file that lists the SHA-256 sum of every other.
+pub const CHECKSUMS: &str = "SHA256SUMS";
+
+/// The folders that are ours. The user's `--out` may hold others.
+const FOLDERS: [&str; 5] = ["deb", "modulefiles/ucx-rs", "rpm", "sbom", "suse"];
+
+pub struct Output<'a> {
+    workspace: &'a Workspace,
+    top: PathBuf,
+    signer: Option<Signer>,
+    summary: Table,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(workspace: &'a Workspace, top: PathBuf, signer: Option<Signer>) -> Result<Self> {
+        // Earlier runs' packages stay, and would not match the index's signature or its absence.
+        let key = signer.as_ref().map(Signer::public_key).transpose()?;
+        ensure!(
+            !top.join(CHECKSUMS).exists() || files::read_text(&top.join(PUBLIC_KEY)).ok() == key,
+            "the packages in {} were made with another --sign, or with none; remove that folder \
+             or choose another with --out",
+            top.display()
+        );
+        files::create_dir(&top)?;
+        let heading = [
+            "Architecture",
+            "Packages",
+            "Files",
+            "Size",
+            "Data passed",
+            "Folder",
+        ];
+        Ok(Self {
+            workspace,
+            top,
+            signer,
+            summary: Table::with_text_in(&[0, 1, 4, 5]).headed(heading),
+        })
+    }
+
+    /// Writes one file, at a `path` under the folder.
+    pub fn write(&self, path: &Path, contents: String) -> Result<()> {
+        files::write(&self.top.join(path), contents)
+    }
+
+    /// Adds the packages in `made`, which are a family's or else the site's.
+    pub fn add(
+        &mut self,
+        arch: &str,
+        family: Option<Family>,
+        made: &Path,
+        passed: &str,
+    ) -> Result<()> {
+        let folder = match family {
+            None => self.top.clone(),
+            Some(Family::Debian) => self.top.join("deb"),
+            Some(Family::Fedora) => self.top.join("rpm"),
+            Some(Family::Suse) => self.top.join("suse"),
+        };
+        let (paths, mut bytes) = (files::walk(made)?, 0);
+        for path in &paths {
+            interrupt::check()?;
+            let mut file = made.join(path);
+            if let Some(signer) = &self.signer {
+                file = signer.sign_package(self.workspace, &file)?;
+            }
+            files::copy(&file, &folder.join(path))?;
+            bytes += files::identity(&file)?.0;
+        }
+        let shown = folder.strip_prefix(&self.workspace.root).unwrap_or(&folder);
+        self.summary.row([
+            arch.to_owned(),
+            family.map_or("site", Family::id).to_owned(),
+            paths.len().to_string(),
+            format!("{:.1} MB", bytes as f64 / 1e6),
+            passed.to_owned(),
+            shown.display().to_string(),
+        ]);
+        Ok(())
+    }
+
+    /// Writes the indexes and the checksums, unless nothing has changed, and prints the summary.
+    pub fn finish(self, epoch: u32) -> Result<()> {
+        let stamp = self
+            .workspace
+            .scratch("indexed")
+            .join(files::digest(&self.top));
+        if files::read_text(&stamp).ok() != Some(self.state()?) {
+            step("Indexing", self.top.display());
+            self.index_for_apt(&self.top.join("deb"), epoch)?;
+            self.index_for_dnf(&self.top.join("rpm"))?;
+            self.index_for_dnf(&self.top.join("suse"))?;
+            self.write_checksums()?;
+            files::write(&stamp, self.state()?)?;
+        }
+        print!("\n{}", self.summary.render(Style::Compact));
+        Ok(())
+    }
+
+    fn contents(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = files::list(&self.top)?;
+        paths.retain(|path| path.is_file() && files::name(path).starts_with("ucx-rs-site-"));
+        let mut paths: Vec<_> = paths.iter().map(|path| files::name(path).into()).collect();
+        for folder in FOLDERS.iter().filter(|name| self.top.join(name).is_dir()) {
+            let inside = files::walk(&self.top.join(folder))?;
+            paths.extend(inside.iter().map(|path| Path::new(folder).join(path)));
+        }
+        Ok(paths)
+    }
+
+    fn state(&self) -> Result<String> {
+        let mut paths = self.contents()?;
+        paths.push(CHECKSUMS.into());
+        let identity = |path: &PathBuf| files::identity(&self.top.join(path)).ok();
+        let identities: Vec<_> = paths.iter().map(identity).collect();
+        Ok(files::digest((paths, identities, &self.signer)))
+    }
+
+    fn index_for_apt(&self, folder: &Path, epoch: u32) -> Result<()> {
+        if !folder.is_dir() {
+            return Ok(());
+        }
+        let date = format!(
+            "APT::FTPArchive::Release::Date={}",
+            sources::date(epoch, sources::RFC_2822)?
+        );
+        let release = folder.join("Release");
+        // It would list itself.
+        files::remove(&release)?;
+        for index in ["Packages", "Sources", "Release"] {
+            let text = Command::new("apt-ftparchive")
+                .current_dir(folder)
+                .args(["-o", &date, &index.to_lowercase(), "."])
+                .read()?;
+            files::write(&folder.join(index), text + "\n")?;
+        }
+        self.when_signing(&folder.join("InRelease"), |signer| {
+            signer.sign("--clearsign", &release)
+        })?;
+        self.when_signing(&folder.join(PUBLIC_KEY), Signer::public_key)
+    }
+
+    fn index_for_dnf(&self, folder: &Path) -> Result<()> {
+        if !folder.is_dir() {
+            return Ok(());
+        }
+        // It refuses to start where a killed run has left this.
+        files::remove_dir(&folder.join(".repodata"))?;
+        Command::new("createrepo_c")
+            .args(["--quiet", "--no-database"])
+            .arg(folder)
+            .read()?;
+        self.sign_beside(&folder.join("repodata/repomd.xml"))?;
+        self.when_signing(&folder.join(PUBLIC_KEY), Signer::public_key)
+    }
+
+    fn write_checksums(&self) -> Result<()> {
+        let mut sha256sum = Command::new("sha256sum");
+        sha256sum.current_dir(&self.top).args(self.contents()?);
+        let path = self.top.join(CHECKSUMS);
+        files::write(&path, sha256sum.read()? + "\n")?;
+        self.sign_beside(&path)?;
+        self.when_signing(&self.top.join(PUBLIC_KEY), Signer::public_key)
+    }
+
+    fn sign_beside(&self, file: &Path) -> Result<()> {
+        let signature = file.with_file_name(files::name(file) + ".asc");
+        self.when_signing(&signature, |signer| signer.sign("--detach-sign", file))
+    }
+
+    /// Writes a file of a signed repository, or removes the one that an earlier run has left.
+    fn when_signing(
+        &self,
+        path: &Path,
+        make: impl FnOnce(&Signer) -> Result<String>,
+    ) -> Result<()> {
+        match &self.signer {
+            Some(signer) => files::write(path, make(signer)?),
+            None => files::remove(path),
+        }
+    }
+}

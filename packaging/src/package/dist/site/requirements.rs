@@ -1,0 +1,88 @@
+//! What a tree needs of the system, read from its binaries.
+//!
+//! The packers' own detection asks the build machine, so it fails for other architectures and
+//! would tie the package to the system's UCX.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+
+use crate::package::elf::Linkage;
+use crate::package::install::Tree;
+
+/// The libraries and symbol versions that a tree needs from outside.
+#[derive(Default)]
+pub struct Requirements {
+    libraries: BTreeSet<String>,
+    versions: BTreeSet<(String, String)>,
+}
+
+impl Requirements {
+    /// Reads the binaries of `tree`.
+    pub fn of(tree: &Tree) -> Result<Self> {
+        let mut requirements = Self::default();
+        for binary in tree.binaries() {
+            let linkage = Linkage::of(binary)?;
+            requirements.libraries.extend(linkage.needed);
+            requirements.versions.extend(linkage.versions);
+        }
+        let is_own = |library: &String| tree.binaries().any(|binary| binary.ends_with(library));
+        requirements.libraries.retain(|library| !is_own(library));
+        Ok(requirements)
+    }
+
+    /// As the `Depends` field of a DEB.
+    pub fn for_deb(&self) -> Result<String> {
+        let numbers = |text: &str| {
+            text.split('.')
+                .map(str::parse)
+                .collect::<Result<Vec<u32>, _>>()
+                .ok()
+        };
+        let glibc = self
+            .versions
+            .iter()
+            .filter_map(|(_, version)| version.strip_prefix("GLIBC_"))
+            .max_by_key(|release| numbers(release))
+            .context("the binaries name no version of glibc")?;
+        Ok(format!("libc6 (>= {glibc}), libgcc-s1"))
+    }
+
+    /// As the capabilities that an RPM of a 64-bit architecture requires.
+    pub fn for_rpm(&self) -> impl Iterator<Item = String> {
+        let libraries = self.libraries.iter().map(|library| (library, ""));
+        let versions = self
+            .versions
+            .iter()
+            .map(|(library, version)| (library, version.as_str()));
+        libraries
+            .chain(versions)
+            .map(|(library, version)| format!("{library}({version})(64bit)"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_glibc_is_chosen_by_number_not_by_spelling() {
+        let versions = [
+            "GLIBC_2.9",
+            "GLIBC_2.34",
+            "GLIBC_2.3.4",
+            "GLIBC_ABI_DT_RELR",
+            "GCC_4.2.0",
+        ];
+        let requirements = Requirements {
+            libraries: BTreeSet::new(),
+            versions: versions
+                .map(|name| ("libc.so.6".into(), name.into()))
+                .into(),
+        };
+        assert_eq!(
+            requirements.for_deb().unwrap(),
+            "libc6 (>= 2.34), libgcc-s1"
+        );
+    }
+}

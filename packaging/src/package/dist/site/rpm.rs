@@ -1,0 +1,74 @@
+//! The site package as an RPM, made by `cargo-generate-rpm`.
+//!
+//! That tool records neither links nor folders. So each `libNAME.so` is a copy of its small
+//! library, and a script removes the folders.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{RELEASE, Stage};
+use crate::host::process::{Run, shell_quote};
+use crate::host::provision::cargo_tool::CargoTool;
+use crate::package::install::{Contents, Item};
+
+const CARGO_GENERATE_RPM: CargoTool = CargoTool {
+    name: "cargo-generate-rpm",
+    version: "0.21.1",
+};
+
+/// Packs the staged files.
+pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
+    let assets: Vec<_> = stage.items.iter().map(asset).collect();
+    let any_version = |capability| (capability, "*".into());
+    let requires: toml::Table = stage.requirements.for_rpm().map(any_version).collect();
+    let settings = toml::toml! {
+        name = (super::name())
+        release = RELEASE
+        auto-req = "no"
+        requires = requires
+        post_uninstall_script = (folder_removal(&stage.items))
+        assets = assets
+    };
+    stage.describe_for("generate-rpm", settings)?;
+    Command::new(CARGO_GENERATE_RPM.get(stage.toolchain.workspace)?)
+        .current_dir(&stage.folder)
+        .args([
+            "--arch",
+            &stage.toolchain.arch.rpm,
+            "--payload-compress=gzip",
+        ])
+        .args(["--source-date", &stage.epoch.to_string(), "--output"])
+        .arg(output)
+        .run()
+}
+
+fn asset(item: &Item) -> toml::Table {
+    let path = item.path.display();
+    let mut asset = toml::toml! {
+        source = (format!("{}/{path}", Stage::ROOT))
+        dest = (format!("/{path}"))
+        mode = (format!("{:o}", item.mode()))
+    };
+    if matches!(item.contents, Contents::Config(_)) {
+        asset.insert("config".into(), "noreplace".into());
+    }
+    asset
+}
+
+/// A script that removes those of the package's own folders that are left empty.
+fn folder_removal(items: &[Item]) -> String {
+    let folders: BTreeSet<_> = items
+        .iter()
+        .flat_map(|item| item.path.ancestors().skip(1))
+        .filter(|folder| folder.iter().any(|name| name == "ucx-rs"))
+        .collect();
+    let deepest_first = folders
+        .iter()
+        .rev()
+        .map(|folder| shell_quote(Path::new("/").join(folder)));
+    let words = deepest_first.collect::<Vec<_>>().join(" \\\n    ");
+    format!("rmdir {words} 2>/dev/null || :\n")
+}

@@ -1,0 +1,68 @@
+//! Source packages: the sources and the crates that they need, as two tarballs, and a recipe.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::{Job, debhelper, rpmbuild, tarball, vendor};
+use crate::host::files;
+use crate::host::process::step;
+use crate::host::provision::system::Family;
+use crate::package::sources::Sources;
+use crate::package::{patches, recipes};
+
+/// What every source package holds.
+pub struct Tarballs {
+    pub sources: PathBuf,
+    pub vendor: PathBuf,
+}
+
+/// Makes the source package of `family`, unless it is up to date, and returns its folder.
+pub fn package(job: &Job, family: Family) -> Result<PathBuf> {
+    let workspace = job.workspace;
+    // This shows that the patches apply, which `rpmbuild -bs` would not.
+    patches::patched(workspace, family)?;
+    let tarballs = Tarballs {
+        sources: sources_tarball(job)?,
+        vendor: vendor::tarball(workspace)?,
+    };
+    let mut recipe = job.recipe(family)?;
+    recipe.add_patches(&patches::for_family(&workspace.root, family)?)?;
+    let identities = [
+        files::identity(&tarballs.sources)?,
+        files::identity(&tarballs.vendor)?,
+    ];
+    let folder = workspace.scratch("source").join(family.id());
+    files::make_once(&folder, &job.digest((&recipe, identities))?, || {
+        step("Packing", format!("the {} source package", family.id()));
+        if family == Family::Debian {
+            return debhelper::source(job, &recipe, &tarballs, &folder);
+        }
+        let linked = [
+            "--edges=normal,no-proc-macro",
+            "--package=ucx-capi",
+            "--package=ucx-tools",
+        ];
+        rpmbuild::declare_crates(
+            &mut recipe,
+            family,
+            &vendor::for_every_architecture(workspace, &linked)?,
+        )?;
+        rpmbuild::source(job, family, &recipe, &tarballs, &folder)
+    })?;
+    Ok(folder)
+}
+
+fn sources_tarball(job: &Job) -> Result<PathBuf> {
+    let name = format!("ucx-rs-{}", recipes::version());
+    let folder = job.workspace.scratch("source/tarball");
+    let output = folder.join(format!("{name}.tar.gz"));
+    let sources = Sources::of(&job.workspace.root)?;
+    files::make_once(&folder, &job.digest(sources.digest())?, || {
+        sources.mention_untracked();
+        let work = tempfile::tempdir()?;
+        sources.copy_to(&work.path().join(&name))?;
+        tarball::pack(work.path(), Path::new(&name), job.epoch, &output)
+    })?;
+    Ok(output)
+}

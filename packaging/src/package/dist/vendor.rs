@@ -1,0 +1,144 @@
+//! The crates of `Cargo.lock`, as a tarball that Cargo can build from offline.
+//!
+//! `cargo vendor` would wait for every other Cargo on the machine to finish, and would take along
+//! the code and the prebuilt binaries for other operating systems.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::host::process::{Run, step};
+use crate::host::workspace::Workspace;
+use crate::host::{files, matrix};
+use crate::package::install::crates::{self, Locked, Release};
+use crate::package::recipes;
+
+/// The time that Cargo gives the files of a crate. With it, the tarball follows `Cargo.lock` alone.
+const CRATE_EPOCH: u32 = 1_153_704_088;
+
+#[derive(Deserialize)]
+struct Metadata {
+    packages: Vec<Fetched>,
+}
+
+#[derive(Deserialize)]
+struct Fetched {
+    name: String,
+    version: String,
+    manifest_path: PathBuf,
+}
+
+/// Makes the tarball, unless it is up to date.
+pub fn tarball(workspace: &Workspace) -> Result<PathBuf> {
+    let folder = workspace.scratch("source/vendor");
+    let output = folder.join(format!("ucx-rs-{}-vendor.tar.gz", recipes::version()));
+    let lock = files::read(&workspace.root.join("Cargo.lock"))?;
+    let copyright = files::read_text(&workspace.root.join("debian/copyright"))?;
+    let inputs = files::digest((lock, &copyright, include_str!("vendor.rs")));
+    files::make_once(&folder, &inputs, || {
+        step("Vendoring", "the crates of Cargo.lock");
+        let work = tempfile::tempdir()?;
+        let mut cargo = workspace.cargo();
+        cargo.args([
+            "metadata",
+            "--locked",
+            "--all-features",
+            "--format-version=1",
+        ]);
+        let metadata: Metadata = serde_json::from_str(&cargo.read()?)?;
+        let used = for_every_architecture(workspace, &["--workspace", "--all-features"])?;
+        used.iter()
+            .try_for_each(|release| ensure_covered(release, &copyright))?;
+        for Locked {
+            name,
+            version,
+            checksum,
+        } in crates::locked(&workspace.root)?
+        {
+            let Some(checksum) = checksum else { continue };
+            let mut fetched = metadata.packages.iter();
+            let fetched = fetched.find(|one| one.name == name && one.version == version);
+            let manifest = &fetched
+                .with_context(|| format!("Cargo did not fetch {name}"))?
+                .manifest_path;
+            let is_used = used
+                .iter()
+                .any(|one| one.name == name && one.version == version);
+            let folder = work.path().join(format!("vendor/{name}-{version}"));
+            copy_crate(manifest, &checksum, is_used, &folder)?;
+        }
+        super::tarball::pack(work.path(), Path::new("vendor"), CRATE_EPOCH, &output)
+    })?;
+    Ok(output)
+}
+
+/// The crates that `selection` gives in `cargo tree` on any architecture of the matrix.
+pub fn for_every_architecture(
+    workspace: &Workspace,
+    selection: &[&str],
+) -> Result<BTreeSet<Release>> {
+    let targets = matrix::all()
+        .iter()
+        .flat_map(|arch| ["--target", &arch.rust]);
+    let selection: Vec<_> = selection.iter().copied().chain(targets).collect();
+    crates::releases(workspace, &selection)
+}
+
+/// `debian/copyright` takes every crate under MIT, but for those that it names.
+fn ensure_covered(release: &Release, copyright: &str) -> Result<()> {
+    let Release { name, license, .. } = release;
+    let offers_mit = !license.contains(" AND ") && license.split(" OR ").any(|one| one == "MIT");
+    ensure!(
+        offers_mit || copyright.contains(&format!("vendor/{name}-*")),
+        "the crate {name} has the licence `{license}`; add a paragraph for vendor/{name}-* to \
+         debian/copyright, and if it is linked, add the licence to the specs"
+    );
+    Ok(())
+}
+
+/// Cargo wants the manifest of every crate in the lock file, but the code of those in use only.
+fn copy_crate(manifest: &Path, checksum: &str, is_used: bool, folder: &Path) -> Result<()> {
+    files::copy(manifest, &folder.join("Cargo.toml"))?;
+    if is_used {
+        let contents = manifest.with_file_name(".");
+        // Fedora's scripts take an executable source file that starts with `#![` for a script.
+        Command::new("cp")
+            .args(["-R", "--no-preserve=mode"])
+            .args([&contents, folder])
+            .run()?;
+        files::remove(&folder.join(".cargo-ok"))?;
+    } else {
+        files::write(&folder.join("src/lib.rs"), "")?;
+    }
+    // Without the sums of single files, a distribution can patch them.
+    let sums = serde_json::json!({ "files": {}, "package": checksum });
+    files::write(&folder.join(".cargo-checksum.json"), sums.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crate_with_another_licence_needs_its_own_paragraph() {
+        let covered = |license: &str, copyright| {
+            let (name, version) = ("odd".to_owned(), "1.0.0".to_owned());
+            let license = license.to_owned();
+            ensure_covered(
+                &Release {
+                    name,
+                    version,
+                    license,
+                },
+                copyright,
+            )
+            .is_ok()
+        };
+        assert!(covered("Apache-2.0 OR MIT", ""));
+        assert!(!covered("MPL-2.0", "") && !covered("Zlib AND ISC OR MIT", ""));
+        assert!(covered("MPL-2.0", "Files: vendor/odd-*"));
+    }
+}

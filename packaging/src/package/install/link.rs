@@ -1,0 +1,205 @@
+//! Linking one implementation library, and the four thin ones that programs ask for.
+//!
+//! Four real libraries would hold four copies of the global state. So each of UCX's is an ELF
+//! filter: it lists its symbols for the link editor, and the dynamic loader binds them straight
+//! to the implementation.
+
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::manifest::Destination;
+use crate::headers::{Export, Library};
+use crate::host::files;
+use crate::host::process::{Run, step};
+use crate::host::toolchain::{Toolchain, words};
+use crate::package::elf::{Linkage, Symbol};
+
+/// The library that holds all the code.
+pub const IMPLEMENTATION: &str = "libucx_rs.so.0";
+
+/// The library that turns backtraces on by being loaded.
+const SIGNAL_SOURCE: &str = include_str!("../../../files/ucs_signal.c");
+
+/// What Rust's standard library may call. Since glibc 2.34 most of these are part of libc.
+const SYSTEM_LIBRARIES: [&str; 7] = ["gcc_s", "util", "rt", "pthread", "m", "dl", "c"];
+
+/// The file and the soname of the library that `-lNAME` means.
+pub fn soname(name: &str) -> String {
+    format!("lib{name}.so.0")
+}
+
+/// Whether `soname` is the dynamic loader or a library that every program may count on.
+pub fn is_c_runtime(soname: &str) -> bool {
+    let name = soname.split(".so").next().unwrap_or(soname);
+    let is_listed = |name| SYSTEM_LIBRARIES.contains(&name);
+    name.starts_with("ld") || name.strip_prefix("lib").is_some_and(is_listed)
+}
+
+/// Makes all the libraries in `folder`, unless they are up to date.
+pub fn libraries(
+    toolchain: &Toolchain,
+    archive: &Path,
+    exports: &[Export],
+    destination: Destination,
+    folder: &Path,
+) -> Result<()> {
+    let linker = Linker {
+        toolchain,
+        flags: ["CPPFLAGS", "CFLAGS", "LDFLAGS"].map(words).concat(),
+        destination,
+        folder,
+    };
+    let inputs = files::digest((
+        files::identity(archive)?,
+        format!("{exports:?}"),
+        &toolchain.cc_words,
+        &linker.flags,
+        include_str!("link.rs"),
+        SIGNAL_SOURCE,
+    ));
+    files::make_once(folder, &inputs, || {
+        step(
+            "Linking",
+            format!("{IMPLEMENTATION} for {}", toolchain.arch.name),
+        );
+        let names = exports.iter().map(|export| export.name.as_str());
+        let implementation = linker.implementation(archive, names)?;
+        for library in Library::ALL {
+            let own = exports.iter().filter(|export| export.library == library);
+            let source = placeholders(own.map(|export| export.name.as_str()), &implementation)?;
+            linker.filter(library.name(), &source)?;
+        }
+        linker.signal_library()
+    })
+}
+
+struct Linker<'a> {
+    toolchain: &'a Toolchain<'a>,
+    flags: Vec<String>,
+    destination: Destination,
+    folder: &'a Path,
+}
+
+impl Linker<'_> {
+    fn implementation<'n>(
+        &self,
+        archive: &Path,
+        exports: impl Iterator<Item = &'n str>,
+    ) -> Result<Linkage> {
+        let mut script = "{\n  global:\n".to_owned();
+        for name in exports {
+            writeln!(script, "    {name};")?;
+        }
+        files::write(
+            &self.folder.join("exports.map"),
+            script + "  local: *;\n};\n",
+        )?;
+        self.shared_library(IMPLEMENTATION)
+            .args(["-Wl,--version-script=exports.map", "-Wl,--gc-sections"])
+            // Thread-local destructors may run after the last `dlclose`.
+            .arg("-Wl,-z,nodelete")
+            // Data must stay interposable, or a program's copy relocation would split it in two.
+            .arg("-Wl,-Bsymbolic-functions")
+            .args([OsStr::new("-Wl,--whole-archive"), archive.as_os_str()])
+            .args(["-Wl,--no-whole-archive", "-Wl,--as-needed"])
+            .args(SYSTEM_LIBRARIES.map(|name| format!("-l{name}")))
+            .run()?;
+        self.inspect(IMPLEMENTATION, &[])
+    }
+
+    fn filter(&self, library: &str, placeholders: &str) -> Result<()> {
+        self.compile(
+            library,
+            placeholders,
+            &format!("-Wl,--filter={IMPLEMENTATION}"),
+        )?;
+        self.inspect(&soname(library), &[IMPLEMENTATION]).map(drop)
+    }
+
+    fn signal_library(&self) -> Result<()> {
+        self.compile("ucs_signal", SIGNAL_SOURCE, IMPLEMENTATION)
+    }
+
+    /// Makes a small library from C. `relation` is the argument that ties it to the implementation.
+    fn compile(&self, library: &str, text: &str, relation: &str) -> Result<()> {
+        let source = format!("{library}.c");
+        files::write(&self.folder.join(&source), text)?;
+        let folder = self.folder.canonicalize()?;
+        let is_movable = self.destination == Destination::Tree;
+        self.shared_library(&soname(library))
+            .args(["-fPIC", "-fvisibility=default", "-fno-lto", "-w", &source])
+            .arg(relation)
+            .args(is_movable.then_some("-Wl,-rpath,$ORIGIN"))
+            // Distributions' tools expect debugging information and the C library in every library.
+            .arg(format!("-ffile-prefix-map={}=.", folder.display()))
+            .args(["-g", "-Wl,--no-as-needed", "-lc"])
+            .run()
+    }
+
+    fn shared_library(&self, soname: &str) -> Command {
+        let mut cc = self.toolchain.cc();
+        cc.current_dir(self.folder)
+            .args(["-shared", "-o", soname, &format!("-Wl,-soname,{soname}")])
+            .arg("-Wl,--build-id,-z,defs,-z,relro,-z,now,-z,noexecstack")
+            .args(&self.flags);
+        cc
+    }
+
+    /// Reads a linked library, and makes sure that no installed UCX has crept into it.
+    fn inspect(&self, soname: &str, filtees: &[&str]) -> Result<Linkage> {
+        let linkage = Linkage::of(&self.folder.join(soname))?;
+        for needed in &linkage.needed {
+            ensure!(
+                is_c_runtime(needed),
+                "{soname} needs {needed}, which is no part of the C runtime; check LDFLAGS"
+            );
+        }
+        ensure!(
+            linkage.filtees == filtees,
+            "the linker did not make {soname} a filter for {filtees:?}; use GNU ld or lld"
+        );
+        Ok(linkage)
+    }
+}
+
+/// C definitions of the same kinds and sizes as the implementation's. They are never used, but a
+/// program copies the size of a variable when it is linked.
+fn placeholders<'n>(
+    names: impl Iterator<Item = &'n str>,
+    implementation: &Linkage,
+) -> Result<String> {
+    let mut source = String::new();
+    for name in names {
+        let symbol = implementation.exports.get(name).with_context(|| {
+            format!("{IMPLEMENTATION} lacks {name}; is its module part of the crate ucx-capi?")
+        })?;
+        match symbol {
+            Symbol::Function => writeln!(source, "void {name}(void) {{ __builtin_trap(); }}")?,
+            Symbol::Data { bytes } => writeln!(
+                source,
+                "char {name}[{bytes}] __attribute__((aligned(64))) = {{ 0 }};"
+            )?,
+        }
+    }
+    Ok(source)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variable_keeps_its_size_and_a_missing_symbol_is_named() {
+        let mut implementation = Linkage::default();
+        let variable = Symbol::Data { bytes: 448 };
+        implementation.exports.insert("options".into(), variable);
+        let source = placeholders(["options"].into_iter(), &implementation).unwrap();
+        assert!(source.starts_with("char options[448]"));
+        let error = placeholders(["absent"].into_iter(), &implementation).unwrap_err();
+        assert!(error.to_string().contains("lacks absent"));
+    }
+}

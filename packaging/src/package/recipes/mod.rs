@@ -1,0 +1,232 @@
+//! `debian/` and `spec/`, kept in step with the version and the manifest.
+//!
+//! The committed recipes work as they are. `cargo xtask recipes` updates them in place, and `dist`
+//! does the same to its own copies, to which it adds the patches.
+
+mod changelog;
+mod modules;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+pub use self::modules::debian_profile;
+use crate::host::files;
+use crate::host::process::step;
+use crate::host::provision::system::Family;
+use crate::host::workspace::{VERSION, Workspace};
+use crate::package::install::{Manifest, api_version};
+use crate::package::patches::Patch;
+use crate::package::sources;
+
+const PROJECT: &str = "The ucx-rs contributors";
+const ADDRESS: &str = "packages@ucx-rs.invalid";
+
+/// The spec, in the recipes that have one.
+pub const SPEC: &str = "ucx-rs.spec";
+
+/// The version in the spelling of packages, where `~` marks a pre-release.
+pub fn version() -> String {
+    VERSION.replace('-', "~")
+}
+
+/// Whoever builds the package, named as Debian's own tools expect.
+pub fn maintainer() -> String {
+    let name = env::var("DEBFULLNAME").unwrap_or_else(|_| PROJECT.into());
+    let address = env::var("DEBEMAIL").unwrap_or_else(|_| ADDRESS.into());
+    // `dch` also takes the whole of "Name <address>" from DEBEMAIL.
+    let whole = if address.contains('<') {
+        address
+    } else {
+        format!("{name} <{address}>")
+    };
+    whole.replace(char::is_control, " ")
+}
+
+/// The files that make one family's packages.
+#[derive(Hash)]
+pub struct Recipe {
+    family: Family,
+    files: BTreeMap<PathBuf, Vec<u8>>,
+}
+
+impl Recipe {
+    /// Reads the recipe of the sources at `root`, and brings it up to date.
+    pub fn of(root: &Path, family: Family, epoch: u32) -> Result<Self> {
+        let mut recipe = Self::read(root, family)?;
+        recipe.update(&Manifest::of(root)?, epoch)?;
+        Ok(recipe)
+    }
+
+    fn folder(family: Family) -> &'static str {
+        match family {
+            Family::Debian => "debian",
+            Family::Fedora => "spec",
+            Family::Suse => "spec/suse",
+        }
+    }
+
+    fn read(root: &Path, family: Family) -> Result<Self> {
+        let folder = root.join(Self::folder(family));
+        // Other folders hold another flavour, or what a build in the checkout has left.
+        let is_part = |path: &PathBuf| {
+            let is_left =
+                ["files", "-build-stamp", ".substvars"].map(|end| files::name(path).ends_with(end));
+            let is_inside = ["source", "tests"].iter().any(|own| path.starts_with(own));
+            is_inside || (path.iter().count() == 1 && !is_left.contains(&true))
+        };
+        let mut files = BTreeMap::new();
+        for path in files::walk(&folder)?.into_iter().filter(is_part) {
+            files.insert(path.clone(), files::read(&folder.join(path))?);
+        }
+        Ok(Self { family, files })
+    }
+
+    fn update(&mut self, manifest: &Manifest, epoch: u32) -> Result<()> {
+        let (modules, api) = (&manifest.modules, api_version());
+        if self.family == Family::Debian {
+            self.edit("changelog", |text| changelog::debian(text, epoch))?;
+            self.edit("rules", |text| Ok(set(text, "API_VERSION = ", "\n", &api)))?;
+            self.edit("libucx-rs0.shlibs", |text| {
+                Ok(set(text, "libucx0 (>= ", ")", &api))
+            })?;
+            self.fill("control", "module-needs", &modules::debian_needs(modules))?;
+            self.fill(
+                "control",
+                "recommended-modules",
+                &modules::debian_recommends(modules),
+            )?;
+            return self.fill("control", "modules", &modules::debian_packages(modules));
+        }
+        if self.family == Family::Suse {
+            self.edit("ucx-rs.changes", |text| changelog::suse(text, epoch))?;
+            self.edit("baselibs.conf", |text| {
+                let lines = text.lines().map(|line| match line.contains("provides") {
+                    true => set(line, " = ", "\"", &api) + "\n",
+                    false => format!("{line}\n"),
+                });
+                Ok(lines.collect())
+            })?;
+        } else {
+            self.edit(SPEC, |text| changelog::fedora(text, epoch))?;
+        }
+        self.edit(SPEC, |text| {
+            let text = set(text, "%global api_version ", "\n", &api);
+            Ok(set(&text, "\nVersion:        ", "\n", &version()))
+        })?;
+        self.fill(SPEC, "modules", &modules::rpm_packages(modules))
+    }
+
+    /// Makes the recipe apply `patches`.
+    pub fn add_patches(&mut self, patches: &[Patch]) -> Result<()> {
+        let is_debian = self.family == Family::Debian;
+        let folder = Path::new(if is_debian { "patches" } else { "" });
+        let mut list = String::new();
+        for (index, Patch { name, path, .. }) in patches.iter().enumerate() {
+            self.files.insert(folder.join(name), files::read(path)?);
+            list += &match is_debian {
+                true => format!("{name}\n"),
+                false => format!("{:16}{name}\n", format!("Patch{index}:")),
+            };
+        }
+        if !is_debian {
+            return self.fill(SPEC, "patches", &list);
+        }
+        if !patches.is_empty() {
+            self.files.insert(folder.join("series"), list.into());
+        }
+        Ok(())
+    }
+
+    /// Names the person of `DEBFULLNAME` and `DEBEMAIL` as the maintainer.
+    pub fn name_maintainer(&mut self) -> Result<()> {
+        let project = format!("{PROJECT} <{ADDRESS}>");
+        let name = |text: &str| Ok(text.replace(&project, &maintainer()));
+        self.edit("control", name)?;
+        self.edit("changelog", name)
+    }
+
+    /// Replaces what stands between the lines `# begin SECTION` and `# end SECTION`.
+    pub fn fill(&mut self, file: &str, section: &str, contents: &str) -> Result<()> {
+        let (begin, end) = (format!("# begin {section}\n"), format!("# end {section}\n"));
+        self.edit(file, |text| {
+            let (head, rest) = text.split_once(&begin).unwrap_or_default();
+            let (_, tail) = rest.split_once(&end).with_context(|| {
+                format!("put back the lines `{}` and `{}`", begin.trim(), end.trim())
+            })?;
+            Ok([head, &begin, contents, &end, tail].concat())
+        })
+    }
+
+    fn edit(&mut self, file: &str, change: impl FnOnce(&str) -> Result<String>) -> Result<()> {
+        let context = || format!("cannot update {}/{file}", Self::folder(self.family));
+        let bytes = self.files.get_mut(Path::new(file)).with_context(context)?;
+        *bytes = change(std::str::from_utf8(bytes)?)
+            .with_context(context)?
+            .into();
+        Ok(())
+    }
+
+    /// Writes the files in `folder`.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        self.files.iter().try_for_each(|(path, bytes)| {
+            let mode = if bytes.starts_with(b"#!") {
+                0o755
+            } else {
+                0o644
+            };
+            files::write_with_mode(&folder.join(path), bytes, mode)
+        })
+    }
+}
+
+/// Puts `value` wherever something stands between `before` and `after`.
+fn set(text: &str, before: &str, after: &str, value: &str) -> String {
+    let mut pieces = text.split(before);
+    let mut result = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest = piece.find(after).map_or("", |end| &piece[end..]);
+        result.extend([before, value, rest]);
+    }
+    result
+}
+
+/// Runs `cargo xtask recipes`.
+pub fn run(workspace: &Workspace) -> Result<()> {
+    let root = &workspace.root;
+    for family in Family::ALL {
+        let (recipe, folder) = (
+            Recipe::of(root, family, sources::epoch(root)?)?,
+            Recipe::folder(family),
+        );
+        let is_current = recipe.files == Recipe::read(root, family)?.files;
+        recipe.write(&root.join(folder))?;
+        step(if is_current { "Current" } else { "Updated" }, folder);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_committed_recipes_are_current() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+        for family in Family::ALL {
+            let committed = Recipe::read(&root, family).unwrap().files;
+            let current = Recipe::of(&root, family, 0).unwrap().files;
+            assert!(committed == current, "run `cargo xtask recipes`");
+        }
+    }
+
+    #[test]
+    fn every_occurrence_of_a_value_is_set() {
+        assert_eq!(
+            set("a (>= 1) b (>= 2)\n", "(>= ", ")", "3"),
+            "a (>= 3) b (>= 3)\n"
+        );
+    }
+}

@@ -1,0 +1,230 @@
+//! Finding our packages in a folder, and unpacking them.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use crate::host::files;
+use crate::host::matrix::{self, Arch};
+use crate::host::process::Run;
+use crate::host::provision::system::{Family, Package};
+use crate::package::install::IMPLEMENTATION;
+
+/// The one program that unpacks every kind of package.
+pub const UNPACKER: Package =
+    Package::by_family("libarchive-tools", "bsdtar", "bsdtar").providing("bsdtar");
+
+const SITE: &str = "ucx-rs-site-";
+
+/// What a set of packages is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    /// The site package, in the form that has this file extension.
+    Site(&'static str),
+    /// Packages that replace a distribution's UCX.
+    System(Family),
+}
+
+/// Binary packages that are installed together.
+pub struct Set {
+    pub kind: Kind,
+    pub arch: Arch,
+    /// With the package's own release, where it has one.
+    pub version: String,
+    pub folder: PathBuf,
+    pub files: Vec<PathBuf>,
+}
+
+impl fmt::Display for Set {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Site(form) => write!(f, "site {form}")?,
+            Kind::System(family) => f.write_str(family.id())?,
+        }
+        write!(f, " {} for {}", self.version, self.arch.name)
+    }
+}
+
+/// All of ours in a folder and below it.
+pub struct Packages {
+    pub sets: Vec<Set>,
+    pub sources: Vec<(Family, PathBuf)>,
+}
+
+impl Packages {
+    /// Goes by the names that packers give their files.
+    pub fn find(top: &Path) -> Result<Self> {
+        let (mut sets, mut sources) = (Vec::<Set>::new(), Vec::new());
+        let mut known = matrix::all().to_vec();
+        known.push(matrix::host()?);
+        for path in files::walk(top)?.into_iter().map(|path| top.join(path)) {
+            let name = files::name(&path);
+            let folder = path.parent().unwrap_or(top).to_owned();
+            if !name.contains("-rs") && !name.contains("_rs") {
+                continue;
+            } else if name.ends_with(".dsc") {
+                sources.push((Family::Debian, path));
+            } else if name.ends_with(".src.rpm") {
+                let is_suse = members(&path)?.contains("baselibs.conf");
+                sources.push((
+                    if is_suse {
+                        Family::Suse
+                    } else {
+                        Family::Fedora
+                    },
+                    path,
+                ));
+            } else if let Some((kind, arch, version)) = identify(&name, &known) {
+                let key = (kind, arch, &version, &folder);
+                match sets
+                    .iter_mut()
+                    .find(|set| (set.kind, &set.arch, &set.version, &set.folder) == key)
+                {
+                    Some(set) => set.files.push(path),
+                    None => sets.push(Set {
+                        kind,
+                        arch: arch.clone(),
+                        version,
+                        folder,
+                        files: vec![path],
+                    }),
+                }
+            }
+        }
+        for set in &mut sets {
+            if set
+                .files
+                .iter()
+                .any(|file| files::name(file).starts_with("libucx_rs0"))
+            {
+                set.kind = Kind::System(Family::Suse);
+            }
+        }
+        Ok(Self { sets, sources })
+    }
+}
+
+fn identify<'a>(name: &str, known: &'a [Arch]) -> Option<(Kind, &'a Arch, String)> {
+    let (form, family, arch, version) = if let Some(stem) = name.strip_suffix(".deb") {
+        let [_, version, arch] = stem.split('_').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let arch = known.iter().find(|known| known.debian == arch)?;
+        ("deb", Family::Debian, arch, version)
+    } else if let Some(stem) = name.strip_suffix(".rpm") {
+        let (rest, arch) = stem.rsplit_once('.')?;
+        let (start, _) = rest.rmatch_indices('-').nth(1)?;
+        let arch = known.iter().find(|known| known.rpm == arch)?;
+        ("rpm", Family::Fedora, arch, &rest[start + 1..])
+    } else {
+        let stem = name.strip_prefix(SITE)?.strip_suffix(".tar.gz")?;
+        let (version, arch) = stem.rsplit_once('-')?;
+        let arch = known.iter().find(|known| known.name == arch)?;
+        return Some((Kind::Site("tar.gz"), arch, version.to_owned()));
+    };
+    let kind = if name.starts_with(SITE) {
+        Kind::Site(form)
+    } else {
+        Kind::System(family)
+    };
+    Some((kind, arch, version.to_owned()))
+}
+
+fn members(archive: &Path) -> Result<String> {
+    Command::new("bsdtar").arg("-tf").arg(archive).read()
+}
+
+/// Whether a package holds debugging information only.
+pub fn is_debug(package: &Path) -> bool {
+    let name = files::name(package);
+    name.contains("-dbgsym_") || name.contains("-debuginfo-") || name.contains("-debugsource-")
+}
+
+/// Writes the files of a package under `root`.
+pub fn unpack(package: &Path, root: &Path) -> Result<()> {
+    let extract = |archive: &Path, folder: &Path| {
+        let mut bsdtar = Command::new("bsdtar");
+        bsdtar
+            .arg("-xf")
+            .arg(archive)
+            .arg("-C")
+            .arg(folder)
+            .read()
+            .map(drop)
+    };
+    if package.extension().is_none_or(|form| form != "deb") {
+        return extract(package, root);
+    }
+    let parts = tempfile::tempdir()?;
+    extract(package, parts.path())?;
+    let mut found = files::list(parts.path())?.into_iter();
+    let payload = found.find(|part| files::name(part).starts_with("data.tar"));
+    extract(&payload.context("a DEB has no data")?, root)
+}
+
+/// A set, unpacked in a temporary folder.
+pub struct Unpacked {
+    pub root: TempDir,
+    /// The folder above `bin` and `include`.
+    pub prefix: PathBuf,
+    pub libraries: PathBuf,
+}
+
+impl Set {
+    /// Unpacks all but the debugging information, in a folder under `parent`.
+    pub fn unpack(&self, parent: &Path) -> Result<Unpacked> {
+        files::create_dir(parent)?;
+        let root = tempfile::tempdir_in(parent.canonicalize()?)?;
+        for package in self.files.iter().filter(|file| !is_debug(file)) {
+            unpack(package, root.path())?;
+        }
+        let paths = files::walk(root.path())?;
+        let folder_of = |end: &str| {
+            let path = paths.iter().find(|path| path.ends_with(end));
+            let folder = path.and_then(|path| path.ancestors().nth(end.split('/').count()));
+            let folder = folder.with_context(|| format!("no package of {self} has {end}"))?;
+            anyhow::Ok(root.path().join(folder))
+        };
+        Ok(Unpacked {
+            prefix: folder_of("include/ucp/api/ucp.h")?,
+            libraries: folder_of(IMPLEMENTATION)?,
+            root,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_are_grouped_by_kind_architecture_and_version() {
+        let top = tempfile::tempdir().unwrap();
+        for name in [
+            "a/libucx-rs0_0.2~rc1-1_arm64.deb",
+            "a/libucx-rs0_0.1-1_arm64.deb",
+            "a/ucx-rs-utils_0.1-1_arm64.deb",
+            "a/ucx-utils_1.13-1_arm64.deb",
+            "b/libucx_rs0-0.1-0.s390x.rpm",
+            "b/ucx-rs-devel-0.1-0.s390x.rpm",
+            "ucx-rs-0.1-1.fc43.x86_64.rpm",
+            "ucx-rs-0.1.tar.gz",
+            "ucx-rs-site-0.1-riscv64.tar.gz",
+        ] {
+            files::write(&top.path().join(name), "").unwrap();
+        }
+        let sets = Packages::find(top.path()).unwrap().sets;
+        let described = sets.iter().map(|set| format!("{set}: {}", set.files.len()));
+        let expected = [
+            "debian 0.1-1 for aarch64: 2",
+            "debian 0.2~rc1-1 for aarch64: 1",
+            "suse 0.1-0 for s390x: 2",
+            "fedora 0.1-1.fc43 for x86_64: 1",
+            "site tar.gz 0.1 for riscv64: 1",
+        ];
+        assert_eq!(described.collect::<Vec<_>>(), expected);
+    }
+}
