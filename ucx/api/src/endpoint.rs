@@ -1,4 +1,4 @@
-//! Endpoints: a worker's names for its peers.
+//! Endpoints.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -12,7 +12,8 @@ use ucx_ucp::{self as ucp, Address, EndpointParams, Notify, SocketEnds};
 use crate::state::{Confined, State};
 use crate::{Completion, Error, Request, Result, Single, Status, ThreadMode, Worker};
 
-/// The way to one peer. A clone is the same endpoint, and the last one closes it without waiting.
+/// A connection to one peer. A clone is the same endpoint, and the last one closes it without
+/// waiting.
 pub struct Endpoint<M: ThreadMode = Single>(Arc<Inner<M>>);
 
 struct Inner<M: ThreadMode> {
@@ -28,7 +29,7 @@ struct Inner<M: ThreadMode> {
 /// # Safety
 /// The endpoint must be open.
 pub(crate) unsafe fn copy_handle(handle: NonNull<ucp::Endpoint>) -> Confined<ucp::Endpoint> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the worker keeps the handle of an open endpoint at this address.
     Confined::new(unsafe { handle.read() })
 }
 
@@ -94,7 +95,7 @@ impl<M: ThreadMode> Endpoint<M> {
         Ok(M::with(self.shared(), |state| self.handle(state)?.info())?.lanes)
     }
 
-    /// Where a client and a server met. Nothing for any other endpoint.
+    /// A client's or a server's two addresses. `None` for any other endpoint.
     pub fn socket_addresses(&self) -> Option<SocketEnds> {
         M::with(self.shared(), |state| self.handle(state)?.info())
             .ok()?
@@ -137,7 +138,7 @@ impl<M: ThreadMode> Drop for Inner<M> {
     fn drop(&mut self) {
         if self.closes_on_drop && !*self.is_closed.get_mut() {
             M::with(&self.worker, |state| {
-                state.abandon(self.handle.get(state).close(&Notify::default()));
+                state.detach(self.handle.get(state).close(&Notify::default()));
             });
         }
     }

@@ -1,4 +1,4 @@
-//! Clients and servers that meet at a socket address.
+//! Clients and servers that connect at a socket address.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
@@ -146,7 +146,7 @@ pub struct ConnectionRequest {
 }
 
 impl ConnectionRequest {
-    /// Where the client calls from.
+    /// The client's address.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -156,7 +156,7 @@ impl ConnectionRequest {
         self.client_id
     }
 
-    /// Turns the client away.
+    /// Rejects the client.
     pub fn reject(self) {}
 }
 

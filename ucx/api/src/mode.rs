@@ -94,7 +94,7 @@ pub enum Step {
 fn step(state: &mut State, is_done: impl FnOnce(&mut State) -> bool) -> Step {
     if is_done(state) {
         Step::Done
-    } else if state.progress() > 0 || !state.spent.is_empty() {
+    } else if state.progress() > 0 || !state.released.is_empty() {
         Step::Busy
     } else {
         Step::Idle
@@ -135,8 +135,8 @@ impl Sharing for Single {
     fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T {
         let mut state = shared.borrow_mut();
         let value = abort_on_unwind(|| work(&mut state));
-        if !state.spent.is_empty() {
-            let _spent = std::mem::take(&mut state.spent);
+        if !state.released.is_empty() {
+            let _released = std::mem::take(&mut state.released);
             drop(state);
         }
         value
@@ -163,13 +163,13 @@ pub struct Locked {
     inner: Mutex<Inner>,
     sleeper_woke: Condvar,
     /// Present if the worker can sleep.
-    bell: Option<OwnedFd>,
+    event_fd: Option<OwnedFd>,
 }
 
 struct Inner {
     state: State,
     has_sleeper: bool,
-    has_rung: bool,
+    is_signalled: bool,
 }
 
 impl Locked {
@@ -180,7 +180,7 @@ impl Locked {
 }
 
 fn unlock(mut inner: MutexGuard<'_, Inner>) {
-    let _spent = std::mem::take(&mut inner.state.spent);
+    let _released = std::mem::take(&mut inner.state.released);
     drop(inner);
 }
 
@@ -190,14 +190,14 @@ impl Sharing for Multi {
     type Shared = Arc<Locked>;
 
     fn share(state: State) -> Result<Self::Shared> {
-        let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        let bell = state.worker.can_sleep().then(bell).transpose();
+        let event_fd = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let event_fd = state.worker.can_sleep().then(event_fd).transpose();
         Ok(Arc::new(Locked {
-            bell: bell.map_err(|errno| Status::from_errno(errno.raw_os_error()))?,
+            event_fd: event_fd.map_err(|errno| Status::from_errno(errno.raw_os_error()))?,
             inner: Mutex::new(Inner {
                 state,
                 has_sleeper: false,
-                has_rung: false,
+                is_signalled: false,
             }),
             sleeper_woke: Condvar::new(),
         }))
@@ -206,8 +206,10 @@ impl Sharing for Multi {
     fn with<T>(shared: &Self::Shared, work: impl FnOnce(&mut State) -> T) -> T {
         let mut inner = shared.lock();
         let value = abort_on_unwind(|| work(&mut inner.state));
-        if let (Some(bell), true, false) = (&shared.bell, inner.has_sleeper, inner.has_rung) {
-            inner.has_rung = rustix::io::write(bell, &1u64.to_ne_bytes()).is_ok();
+        if let (Some(event_fd), true, false) =
+            (&shared.event_fd, inner.has_sleeper, inner.is_signalled)
+        {
+            inner.is_signalled = rustix::io::write(event_fd, &1u64.to_ne_bytes()).is_ok();
         }
         unlock(inner);
         value
@@ -233,17 +235,17 @@ impl Sharing for Multi {
         let (step, poller) = abort_on_unwind(|| step_and_arm(&mut inner.state, is_done));
         inner.has_sleeper = poller.is_some();
         unlock(inner);
-        if let (Some(poller), Some(bell)) = (poller, &shared.bell) {
+        if let (Some(poller), Some(event_fd)) = (poller, &shared.event_fd) {
             let mut descriptors = [
                 PollFd::new(&*poller, PollFlags::IN),
-                PollFd::new(bell, PollFlags::IN),
+                PollFd::new(event_fd, PollFlags::IN),
             ];
             sleep_on(&mut descriptors, timeout);
             let mut inner = shared.lock();
-            if inner.has_rung {
-                let _ = rustix::io::read(bell, &mut [0; 8]);
+            if inner.is_signalled {
+                let _ = rustix::io::read(event_fd, &mut [0; 8]);
             }
-            (inner.has_sleeper, inner.has_rung) = (false, false);
+            (inner.has_sleeper, inner.is_signalled) = (false, false);
             shared.sleeper_woke.notify_all();
         } else if step == Step::Idle {
             std::thread::yield_now();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ucx_abi::ucp_tag_recv_info_t as Info;
 use ucx_ucp::{Outcome, Source};
 
-use crate::loan::{Loan, Room};
+use crate::held::{HeldBuffer, RecvSpans};
 use crate::pending::Pending;
 use crate::state::State;
 use crate::{Buffer, BufferMut, Error, Failed, Result, Single, Status, ThreadMode};
@@ -30,11 +30,11 @@ enum Stage<B, M: ThreadMode> {
     Running {
         worker: M::Shared,
         request: Pending,
-        loan: Loan<B>,
+        held: HeldBuffer<B>,
     },
 }
 
-fn verdict(result: Result<(), Status>, info: Info) -> Result<Info> {
+fn to_result(result: Result<(), Status>, info: Info) -> Result<Info> {
     match result {
         Ok(()) => Ok(info),
         Err(Status::MessageTruncated) => Err(Error::Truncated { len: info.length }),
@@ -51,7 +51,7 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
 
     fn start(
         worker: &M::Shared,
-        loan: Loan<B>,
+        held: HeldBuffer<B>,
         finish: Finish<T, B>,
         begin: impl FnOnce(&mut State) -> Result<Outcome>,
     ) -> Self {
@@ -61,28 +61,28 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
                     worker: worker.clone(),
                     // SAFETY: `begin` has just started it, on the worker that it is kept with.
                     request: unsafe { Pending::new(request) },
-                    loan,
+                    held,
                 });
                 return Self { stage, finish };
             }
-            Ok(Outcome::Ended(result, info)) => verdict(result, info),
+            Ok(Outcome::Ended(result, info)) => to_result(result, info),
             Err(error) => Err(error),
         };
         // SAFETY: the operation has ended, or was never started.
-        Self::ended(*unsafe { loan.end() }, result, finish)
+        Self::ended(*unsafe { held.end() }, result, finish)
     }
 
     pub(crate) fn filling(
         worker: &M::Shared,
         buffer: B,
         finish: Finish<T, B>,
-        begin: impl FnOnce(&mut State, Room) -> Result<Outcome>,
+        begin: impl FnOnce(&mut State, RecvSpans) -> Result<Outcome>,
     ) -> Self
     where
         B: BufferMut,
     {
-        let (loan, room) = Loan::to_fill(buffer);
-        Self::start(worker, loan, finish, |state| begin(state, room))
+        let (held, spans) = HeldBuffer::to_fill(buffer);
+        Self::start(worker, held, finish, |state| begin(state, spans))
     }
 }
 
@@ -92,10 +92,10 @@ impl<B: Buffer, M: ThreadMode> Request<B, B, M> {
         buffer: B,
         begin: impl FnOnce(&mut State, Source) -> Result<Outcome>,
     ) -> Self {
-        let (loan, source) = Loan::to_send(buffer);
+        let (held, source) = HeldBuffer::to_send(buffer);
         Self::start(
             worker,
-            loan,
+            held,
             |buffer, _| buffer,
             |state| begin(state, source?),
         )
@@ -107,7 +107,7 @@ impl<M: ThreadMode> Request<(), (), M> {
         worker: &M::Shared,
         begin: impl FnOnce(&mut State) -> Result<Outcome>,
     ) -> Self {
-        Self::start(worker, Loan::new(()), |(), _| (), begin)
+        Self::start(worker, HeldBuffer::new(()), |(), _| (), begin)
     }
 }
 
@@ -132,11 +132,11 @@ impl<T, B: Send + 'static, M: ThreadMode> Request<T, B, M> {
             Some(Stage::Running {
                 worker,
                 request,
-                loan,
+                held,
             }) => {
                 let (result, info) = M::with(&worker, |state| request.release(state));
                 // SAFETY: with no time limit, `progress` returned because the operation has ended.
-                (*unsafe { loan.end() }, verdict(result, info))
+                (*unsafe { held.end() }, to_result(result, info))
             }
             None => unreachable!("only this call and `drop` take the stage"),
         };
@@ -179,12 +179,12 @@ impl<T, B: Send + 'static, M: ThreadMode> Drop for Request<T, B, M> {
         if let Some(Stage::Running {
             worker,
             request,
-            loan,
+            held,
         }) = self.stage.take()
         {
             M::with(&worker, |state| {
                 request.cancel(state, false);
-                state.adopt(request, loan.erase());
+                state.hold_until_ended(request, held.erase());
             });
         }
     }

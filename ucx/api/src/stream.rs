@@ -24,11 +24,11 @@ impl<M: ThreadMode> Endpoint<M> {
 
     /// Receives at least one byte, and as many more as have arrived and fit.
     pub fn receive_stream<B: BufferMut>(&self, buffer: B) -> Receive<B, M> {
-        Request::filling(self.shared(), buffer, Received::new, |state, room| {
+        Request::filling(self.shared(), buffer, Received::new, |state, spans| {
             let goal = StreamGoal::Elements(1);
             Ok(self
                 .handle(state)?
-                .receive_stream(room.sink()?, goal, &Notify::default()))
+                .receive_stream(spans.sink()?, goal, &Notify::default()))
         })
     }
 
@@ -38,11 +38,11 @@ impl<M: ThreadMode> Endpoint<M> {
             self.shared(),
             buffer,
             |buffer, _| buffer,
-            |state, room| {
+            |state, spans| {
                 let goal = StreamGoal::Full;
                 Ok(self
                     .handle(state)?
-                    .receive_stream(room.sink()?, goal, &Notify::default()))
+                    .receive_stream(spans.sink()?, goal, &Notify::default()))
             },
         )
     }

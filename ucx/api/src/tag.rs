@@ -43,7 +43,7 @@ impl<M: ThreadMode> Endpoint<M> {
     /// Sends a message. It ends when the buffer is free, which may be before or after its receive.
     #[inline]
     pub fn send_tag<B: Buffer>(&self, tag: u64, buffer: B) -> Transfer<B, M> {
-        if self.send_at_once(tag, &buffer) {
+        if self.try_short(tag, &buffer) {
             return Request::ended(buffer, Ok(Default::default()), |buffer, _| buffer);
         }
         Request::sending(self.shared(), buffer, |state, source| {
@@ -52,9 +52,9 @@ impl<M: ThreadMode> Endpoint<M> {
         })
     }
 
-    /// A short message is copied before this returns, so it needs no loan and no allocation.
+    /// A short message is copied before this returns, so it is not held and needs no allocation.
     #[inline]
-    fn send_at_once(&self, tag: u64, buffer: &impl Buffer) -> bool {
+    fn try_short(&self, tag: u64, buffer: &impl Buffer) -> bool {
         let mut pieces = buffer.pieces();
         let (Some(data), None) = (pieces.next(), pieces.next()) else {
             return false;
@@ -83,10 +83,10 @@ impl<M: ThreadMode> Worker<M> {
         buffer: B,
     ) -> Receive<B, M> {
         let TagFilter { tag, mask } = filter.into();
-        Request::filling(&self.0, buffer, Received::new, |state, room| {
+        Request::filling(&self.0, buffer, Received::new, |state, spans| {
             Ok(state
                 .worker
-                .receive_tag(tag, mask, room.sink()?, &Notify::default()))
+                .receive_tag(tag, mask, spans.sink()?, &Notify::default()))
         })
     }
 
@@ -135,8 +135,8 @@ impl<M: ThreadMode> Message<M> {
 
     /// Receives it.
     pub fn receive<B: BufferMut>(mut self, buffer: B) -> Receive<B, M> {
-        Request::filling(&self.worker, buffer, Received::new, |state, room| {
-            let sink = room.sink()?;
+        Request::filling(&self.worker, buffer, Received::new, |state, spans| {
+            let sink = spans.sink()?;
             let message = self.message.take().ok_or(Status::NoMessage)?.get(state);
             Ok(state
                 .worker
@@ -151,7 +151,7 @@ impl<M: ThreadMode> Drop for Message<M> {
         if let Some(message) = self.message.take() {
             M::with(&self.worker, |state| {
                 let (message, notify) = (message.get(state), Notify::default());
-                state.abandon(state.worker.receive_message(message, Sink::EMPTY, &notify));
+                state.detach(state.worker.receive_message(message, Sink::EMPTY, &notify));
             });
         }
     }

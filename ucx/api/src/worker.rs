@@ -10,7 +10,8 @@ use ucx_ucp::{self as ucp, Notify, Poller, WorkerParams};
 use crate::state::State;
 use crate::{Completion, Context, Error, Request, Result, Single, Status, ThreadMode};
 
-/// One line of communication. Nothing moves unless some thread progresses it, or waits on it.
+/// A progress engine, with its endpoints. Nothing moves unless some thread progresses it, or waits
+/// on it.
 ///
 /// A clone is the same worker. It lasts until its clones, and all that was made from it, are gone.
 pub struct Worker<M: ThreadMode = Single>(pub(crate) M::Shared);

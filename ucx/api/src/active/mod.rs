@@ -1,14 +1,14 @@
 //! Active messages: a header and data for a numbered inbox, with no receive posted.
 
-mod mailbox;
+mod queue;
 
 use std::fmt;
 
 use ucx_abi::ucp_tag_recv_info_t as Info;
 use ucx_ucp::{AmOptions, Notify, Protocol};
 
-pub(crate) use self::mailbox::Mailboxes;
-use self::mailbox::{Arrival, Payload};
+pub(crate) use self::queue::AmQueues;
+use self::queue::{AmDesc, Payload};
 use crate::request::Finish;
 use crate::{
     Buffer, BufferMut, Endpoint, Error, Receive, Received, Request, Result, Single, Status,
@@ -64,7 +64,7 @@ impl<M: ThreadMode> Worker<M> {
     /// Starts collecting the active messages with this number. It is [`Status::AlreadyExists`] if
     /// another inbox does.
     pub fn inbox(&self, id: u16) -> Result<Inbox<M>> {
-        M::with(&self.0, |state| mailbox::open(state, id))?;
+        M::with(&self.0, |state| queue::open(state, id))?;
         Ok(Inbox {
             worker: self.0.clone(),
             id,
@@ -81,28 +81,28 @@ pub struct Inbox<M: ThreadMode = Single> {
 impl<M: ThreadMode> Inbox<M> {
     /// The next message, if one has arrived. This does not progress the worker.
     pub fn try_take(&self) -> Option<ActiveMessage<M>> {
-        let arrival = M::with(&self.worker, |state| mailbox::next(state, self.id));
-        arrival.map(|arrival| self.wrap(arrival))
+        let desc = M::with(&self.worker, |state| queue::next(state, self.id));
+        desc.map(|desc| self.wrap(desc))
     }
 
     /// Progresses until there is a message.
     pub fn take(&self) -> ActiveMessage<M> {
         self.wrap(M::wait_for(&self.worker, |state| {
-            mailbox::next(state, self.id)
+            queue::next(state, self.id)
         }))
     }
 
-    fn wrap(&self, arrival: Arrival) -> ActiveMessage<M> {
+    fn wrap(&self, desc: AmDesc) -> ActiveMessage<M> {
         ActiveMessage {
             worker: self.worker.clone(),
-            arrival,
+            desc,
         }
     }
 }
 
 impl<M: ThreadMode> Drop for Inbox<M> {
     fn drop(&mut self) {
-        M::with(&self.worker, |state| mailbox::close(state, self.id));
+        M::with(&self.worker, |state| queue::close(state, self.id));
     }
 }
 
@@ -115,32 +115,32 @@ impl<M: ThreadMode> fmt::Debug for Inbox<M> {
 /// An active message that has arrived. Dropping it discards its data.
 pub struct ActiveMessage<M: ThreadMode = Single> {
     worker: M::Shared,
-    arrival: Arrival,
+    desc: AmDesc,
 }
 
 impl<M: ThreadMode> ActiveMessage<M> {
     /// The sender's header.
     pub fn header(&self) -> &[u8] {
-        &self.arrival.header
+        &self.desc.header
     }
 
     /// The length of the data in bytes.
     pub fn data_len(&self) -> usize {
-        self.arrival.len
+        self.desc.len
     }
 
     /// The data, unless it waits at the sender for a [`receive`](Self::receive).
     pub fn data(&self) -> Option<&[u8]> {
-        match &self.arrival.payload {
-            Payload::Here(data) => Some(data),
-            Payload::Offered(_) => None,
+        match &self.desc.payload {
+            Payload::Eager(data) => Some(data),
+            Payload::Rndv(_) => None,
         }
     }
 
-    /// The way back, if the sender asked for a reply. It is the partner of the sender's endpoint,
-    /// which this worker may have made itself, so dropping it closes nothing.
+    /// The reply endpoint, if the sender asked for a reply. It is the partner of the sender's
+    /// endpoint, which this worker may have made itself, so dropping it closes nothing.
     pub fn reply_endpoint(&self) -> Option<Endpoint<M>> {
-        let handle = self.arrival.reply?;
+        let handle = self.desc.reply?;
         Some(Endpoint::new(&self.worker, handle, false))
     }
 
@@ -152,31 +152,31 @@ impl<M: ThreadMode> ActiveMessage<M> {
     /// Receives the data into a new vector. The sender chooses its length.
     pub fn into_data(mut self) -> Transfer<Vec<u8>, M> {
         let finish = |data, _| data;
-        if let Payload::Here(data) = &mut self.arrival.payload {
+        if let Payload::Eager(data) = &mut self.desc.payload {
             return Request::ended(std::mem::take(data), Ok(Info::default()), finish);
         }
         let mut data = Vec::new();
-        if data.try_reserve_exact(self.arrival.len).is_err() {
+        if data.try_reserve_exact(self.desc.len).is_err() {
             return Request::ended(data, Err(Status::NoMemory.into()), finish);
         }
-        data.resize(self.arrival.len, 0);
+        data.resize(self.desc.len, 0);
         self.fill(data, finish)
     }
 
     fn fill<T, B: BufferMut>(mut self, mut buffer: B, finish: Finish<T, B>) -> Request<T, B, M> {
-        let offer = match &self.arrival.payload {
-            Payload::Offered(offer) => *offer,
-            Payload::Here(data) => {
+        let rndv = match &self.desc.payload {
+            Payload::Rndv(rndv) => *rndv,
+            Payload::Eager(data) => {
                 let result = scatter(data, &mut buffer);
                 return Request::ended(buffer, result, finish);
             }
         };
-        Request::filling(&self.worker, buffer, finish, |state, room| {
-            let sink = room.sink()?;
-            self.arrival.payload = Payload::Here(Vec::new());
+        Request::filling(&self.worker, buffer, finish, |state, spans| {
+            let sink = spans.sink()?;
+            self.desc.payload = Payload::Eager(Vec::new());
             Ok(state
                 .worker
-                .receive_active(offer.get(state), sink, &Notify::default()))
+                .receive_active(rndv.get(state), sink, &Notify::default()))
         })
     }
 }
@@ -199,8 +199,8 @@ fn scatter(data: &[u8], buffer: &mut impl BufferMut) -> Result<Info> {
 
 impl<M: ThreadMode> Drop for ActiveMessage<M> {
     fn drop(&mut self) {
-        if let Payload::Offered(offer) = self.arrival.payload {
-            M::with(&self.worker, |state| Payload::Offered(offer).discard(state));
+        if let Payload::Rndv(rndv) = self.desc.payload {
+            M::with(&self.worker, |state| Payload::Rndv(rndv).discard(state));
         }
     }
 }

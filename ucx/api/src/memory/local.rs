@@ -7,7 +7,7 @@ use ucx_ucp::{self as ucp, Placement, RemoteKey};
 
 use super::view::Lock;
 use super::{Extent, View};
-use crate::loan::Loan;
+use crate::held::HeldBuffer;
 use crate::{BufferMut, Context, Failed, Result};
 
 /// What peers may do with mapped memory.
@@ -54,20 +54,20 @@ impl Context {
     fn map_pages(&self, placement: Placement, access: Access) -> Result<Memory> {
         // SAFETY: the placement names no bytes of ours, and the context locks regions.
         let mapping = unsafe { self.0.map(placement, access.into()) }?;
-        Ok(Memory(Some((mapping, Loan::new(())))))
+        Ok(Memory(Some((mapping, HeldBuffer::new(())))))
     }
 
     /// Maps a buffer of one piece, which [`Memory::unmap`] gives back.
     pub fn map<B: BufferMut>(&self, buffer: B, access: Access) -> Result<Memory<B>, Failed<B>> {
-        let (loan, room) = Loan::to_fill(buffer);
-        let placement = room.in_one_piece().map(Placement::Existing);
+        let (held, spans) = HeldBuffer::to_fill(buffer);
+        let placement = spans.contiguous().map(Placement::Existing);
         // SAFETY: nothing else reaches the buffer while it is mapped, and the context locks regions.
         match placement.and_then(|placement| unsafe { self.0.map(placement, access.into()) }) {
-            Ok(mapping) => Ok(Memory(Some((mapping, loan)))),
+            Ok(mapping) => Ok(Memory(Some((mapping, held)))),
             Err(status) => Err(Failed {
                 error: status.into(),
                 // SAFETY: nothing was mapped.
-                buffer: *unsafe { loan.end() },
+                buffer: *unsafe { held.end() },
             }),
         }
     }
@@ -76,7 +76,7 @@ impl Context {
 /// Memory that is open to the peers that hold its key, until it is dropped. Peers on this host
 /// reach allocated memory by themselves; all other access waits for the worker to be progressed.
 /// Any thread may use it.
-pub struct Memory<B = ()>(Option<(ucp::Memory, Loan<B>)>);
+pub struct Memory<B = ()>(Option<(ucp::Memory, HeldBuffer<B>)>);
 
 impl<B> Memory<B> {
     fn mapping(&self) -> &ucp::Memory {
@@ -110,10 +110,10 @@ impl<B> Memory<B> {
     }
 
     fn end(&mut self) -> Option<Box<B>> {
-        let (mapping, loan) = self.0.take()?;
+        let (mapping, held) = self.0.take()?;
         drop(mapping);
         // SAFETY: once the mapping is gone, no access is under way and none can start.
-        Some(unsafe { loan.end() })
+        Some(unsafe { held.end() })
     }
 }
 

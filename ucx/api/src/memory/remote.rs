@@ -117,8 +117,8 @@ impl<M: ThreadMode> RemoteMemory<M> {
             self.endpoint.shared(),
             buffer,
             |buffer, _| buffer,
-            |state, room| {
-                let sink = room.sink()?;
+            |state, spans| {
+                let sink = spans.sink()?;
                 let from = self.at(self.extent.address(offset, sink.room())?);
                 let _guard = self.lock();
                 Ok(self
@@ -142,7 +142,7 @@ impl<M: ThreadMode> RemoteMemory<M> {
             self.endpoint.shared(),
             [W::zeroed()],
             |[old], _| old,
-            |state, room| self.atomic(state, offset, change, Some(room.in_one_piece()?)),
+            |state, spans| self.atomic(state, offset, change, Some(spans.contiguous()?)),
         )
     }
 

@@ -20,59 +20,59 @@ use crate::endpoint::copy_handle;
 use crate::state::{Confined, State};
 
 pub(super) enum Payload {
-    Here(Vec<u8>),
-    /// Still with the sender. The library knows the offer by this pointer.
-    Offered(Confined<*mut c_void>),
+    Eager(Vec<u8>),
+    /// Still with the sender. The library knows the rendezvous by this pointer.
+    Rndv(Confined<*mut c_void>),
 }
 
 impl Payload {
-    /// Lets the sender of an offer go on.
+    /// Lets the sender of a rendezvous go on.
     pub(super) fn discard(self, state: &State) {
-        if let Self::Offered(offer) = self {
-            // It fails only for an offer that is gone already.
-            let _ = state.worker.release_active(offer.get(state));
+        if let Self::Rndv(rndv) = self {
+            // It fails only for a rendezvous that is gone already.
+            let _ = state.worker.release_active(rndv.get(state));
         }
     }
 }
 
-pub(super) struct Arrival {
+pub(super) struct AmDesc {
     pub(super) header: Vec<u8>,
     pub(super) len: usize,
     pub(super) payload: Payload,
     pub(super) reply: Option<Confined<ucp::Endpoint>>,
 }
 
-type Mailbox = RefCell<VecDeque<Arrival>>;
+type AmQueue = RefCell<VecDeque<AmDesc>>;
 
-/// Each handler holds its mailbox's address, which an `Rc` keeps valid when the map moves it.
+/// Each handler holds its queue's address, which an `Rc` keeps valid when the map moves it.
 #[derive(Default)]
-pub(crate) struct Mailboxes(FxHashMap<u16, Rc<Mailbox>>);
+pub(crate) struct AmQueues(FxHashMap<u16, Rc<AmQueue>>);
 
 pub(super) fn open(state: &mut State, id: u16) -> Result<(), Status> {
-    let Entry::Vacant(entry) = state.mailboxes.0.entry(id) else {
+    let Entry::Vacant(entry) = state.am_queues.0.entry(id) else {
         return Err(Status::AlreadyExists);
     };
-    let mailbox = Rc::as_ptr(entry.insert(Rc::default()));
-    // SAFETY: the mailbox lasts until `close` has removed the handler, or the worker is gone.
-    let handler = unsafe { AmHandler::new(Some(on_message), mailbox.cast_mut().cast()) };
+    let queue = Rc::as_ptr(entry.insert(Rc::default()));
+    // SAFETY: the queue lasts until `close` has removed the handler, or the worker is gone.
+    let handler = unsafe { AmHandler::new(Some(on_message), queue.cast_mut().cast()) };
     state.worker.set_am_handler(id, handler);
     Ok(())
 }
 
-pub(super) fn next(state: &State, id: u16) -> Option<Arrival> {
-    state.mailboxes.0.get(&id)?.borrow_mut().pop_front()
+pub(super) fn next(state: &State, id: u16) -> Option<AmDesc> {
+    state.am_queues.0.get(&id)?.borrow_mut().pop_front()
 }
 
 pub(super) fn close(state: &mut State, id: u16) {
     state.worker.set_am_handler(id, None);
-    while let Some(arrival) = next(state, id) {
-        arrival.payload.discard(state);
+    while let Some(desc) = next(state, id) {
+        desc.payload.discard(state);
     }
-    state.mailboxes.0.remove(&id);
+    state.am_queues.0.remove(&id);
 }
 
 unsafe extern "C" fn on_message(
-    mailbox: *mut c_void,
+    queue: *mut c_void,
     header: *const c_void,
     header_len: usize,
     data: *mut c_void,
@@ -85,15 +85,15 @@ unsafe extern "C" fn on_message(
         unsafe { Span::from_raw(start.cast(), len) }.append_to(&mut bytes);
         bytes
     };
-    // SAFETY: `open` registered this mailbox, and the library passes valid parameters.
-    let (mailbox, param) = unsafe { (&*mailbox.cast::<Mailbox>(), &*param) };
+    // SAFETY: `open` registered this queue, and the library passes valid parameters.
+    let (queue, param) = unsafe { (&*queue.cast::<AmQueue>(), &*param) };
     let (payload, status) = match param.recv_attr & abi::UCP_AM_RECV_ATTR_FLAG_RNDV {
-        0 => (Payload::Here(copy(data, len)), abi::UCS_OK),
-        _ => (Payload::Offered(Confined::new(data)), abi::UCS_INPROGRESS),
+        0 => (Payload::Eager(copy(data, len)), abi::UCS_OK),
+        _ => (Payload::Rndv(Confined::new(data)), abi::UCS_INPROGRESS),
     };
     // SAFETY: a reply endpoint is open during the call.
     let reply = NonNull::new(param.reply_ep.cast()).map(|handle| unsafe { copy_handle(handle) });
-    mailbox.borrow_mut().push_back(Arrival {
+    queue.borrow_mut().push_back(AmDesc {
         header: copy(header, header_len),
         len,
         payload,
