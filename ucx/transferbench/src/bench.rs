@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use signal_hook::consts::SIGINT;
 
 use crate::check::check;
+use crate::control::Coordinator;
 use crate::executors::gpu::EmptyLaunches;
 use crate::job::{Job, Tuning};
 use crate::machine::Machine;
@@ -21,7 +22,6 @@ use crate::rank::{Reply, Request};
 use crate::results::{Figure, TestResult};
 use crate::settings::catalog::*;
 use crate::settings::{Settings, environment};
-use crate::team::Team;
 use crate::timing::Timing;
 use crate::transfer::{Device, ExecutorKind, Transfer, line_of};
 
@@ -77,7 +77,7 @@ impl Schedule {
 
 pub struct Bench<'a> {
     pub settings: &'a Settings,
-    team: &'a mut Team,
+    coordinator: &'a mut Coordinator,
     pub printer: &'a Printer,
     pub schedule: Schedule,
     pub tuning: Tuning,
@@ -96,10 +96,14 @@ pub struct Bench<'a> {
 }
 
 impl<'a> Bench<'a> {
-    pub fn new(settings: &'a Settings, team: &'a mut Team, printer: &'a Printer) -> Result<Self> {
+    pub fn new(
+        settings: &'a Settings,
+        coordinator: &'a mut Coordinator,
+        printer: &'a Printer,
+    ) -> Result<Self> {
         Ok(Self {
             settings,
-            team,
+            coordinator,
             printer,
             schedule: Schedule::read(settings)?,
             tuning: Tuning::read(settings)?,
@@ -117,7 +121,7 @@ impl<'a> Bench<'a> {
     }
 
     pub fn machine(&self) -> &Machine {
-        &self.team.machine
+        &self.coordinator.machine
     }
 
     /// Each warning is given once.
@@ -173,7 +177,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Fails if the test cannot run.
-    pub fn vet(&self, transfers: &[Transfer]) -> Result<()> {
+    pub fn validate(&self, transfers: &[Transfer]) -> Result<()> {
         ensure!(
             !transfers.is_empty(),
             "these settings leave no transfer to run"
@@ -190,9 +194,9 @@ impl<'a> Bench<'a> {
 
     fn admit(&mut self, transfers: &[Transfer]) -> Result<()> {
         ensure!(!self.is_interrupted.load(Relaxed), "interrupted");
-        self.vet(transfers)?;
+        self.validate(transfers)?;
         self.begin()?;
-        for warning in crowding(transfers, self.machine()) {
+        for warning in oversubscription(transfers, self.machine()) {
             self.warn(warning);
         }
         let is_damaged = |offset, it: &Transfer| offset < it.bytes && !it.destinations.is_empty();
@@ -210,7 +214,7 @@ impl<'a> Bench<'a> {
         ensure!(!self.is_interrupted.load(Relaxed), "interrupted");
         self.begin()?;
         let request = |other| Request::LaunchEmpty((other == rank).then_some(launches));
-        let spans = self.team.ask_each(request)?.spans;
+        let spans = self.coordinator.ask_each(request)?.spans;
         Ok(spans.iter().map(|span| span.end - span.start).sum::<f64>() / spans.len() as f64)
     }
 
@@ -253,7 +257,7 @@ impl<'a> Bench<'a> {
     }
 
     fn ask(&mut self, request: impl Fn() -> Request) -> Result<Reply> {
-        self.team.ask_each(|_| request())
+        self.coordinator.ask_each(|_| request())
     }
 
     fn prepare(&mut self, transfers: &[Transfer]) -> Result<()> {
@@ -261,20 +265,20 @@ impl<'a> Bench<'a> {
             transfers: transfers.to_vec(),
             tuning: self.tuning.clone(),
         };
-        let shares = self.team.shares_of_cores.clone();
-        let prepared = self.team.ask_each(|rank| Request::Prepare {
+        let shares = self.coordinator.shares_of_cores.clone();
+        let prepared = self.coordinator.ask_each(|rank| Request::Prepare {
             job: job.clone(),
             share_of_cores: shares[rank],
         })?;
-        let mut offers = Vec::from_iter(shares.iter().map(|_| Vec::new()));
-        for offer in prepared.offers {
-            offers
-                .get_mut(offer.rank)
-                .context("an offer names no rank")?
-                .push(offer);
+        let mut conn_infos = Vec::from_iter(shares.iter().map(|_| Vec::new()));
+        for conn_info in prepared.conn_infos {
+            conn_infos
+                .get_mut(conn_info.rank)
+                .context("a subtask names an unknown rank")?
+                .push(conn_info);
         }
-        self.team
-            .ask_each(|rank| Request::Connect(std::mem::take(&mut offers[rank])))
+        self.coordinator
+            .ask_each(|rank| Request::Connect(std::mem::take(&mut conn_infos[rank])))
             .map(drop)
     }
 
@@ -367,7 +371,7 @@ pub fn refuse_absent_variables(transfers: &[Transfer]) -> Result<()> {
 }
 
 /// Warnings about CPU executors that have more threads than cores.
-fn crowding(transfers: &[Transfer], machine: &Machine) -> Vec<String> {
+fn oversubscription(transfers: &[Transfer], machine: &Machine) -> Vec<String> {
     let mut threads = std::collections::BTreeMap::<_, usize>::new();
     for transfer in transfers
         .iter()
@@ -377,9 +381,9 @@ fn crowding(transfers: &[Transfer], machine: &Machine) -> Vec<String> {
             .entry((transfer.executor.rank, transfer.executor.index))
             .or_default() += transfer.sub_executors;
     }
-    let crowded = threads.into_iter().filter_map(|((rank, node), threads)| {
+    let warnings = threads.into_iter().filter_map(|((rank, node), threads)| {
         let cores = machine.host(rank).nodes[node].cores.len();
         (threads > cores).then(|| format!("CPU {node} of rank {rank} has more threads than its {cores} cores, so they take turns"))
     });
-    crowded.collect()
+    warnings.collect()
 }

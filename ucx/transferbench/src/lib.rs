@@ -1,10 +1,12 @@
 //! `ucx_transferbench`: the bandwidth of many transfers that run at the same time.
 //!
 //! A file (`grammar`, `script`) or a preset (`presets`) yields tests. Rank 0 checks each (`check`),
-//! has all ranks run it (`bench`, `team`, `rank`, `executors`), and shows what it found (`output`).
+//! has all ranks run it (`bench`, `control`, `rank`, `executors`), and shows what it found
+//! (`output`).
 
 mod bench;
 mod check;
+mod control;
 mod data;
 mod executors;
 mod grammar;
@@ -17,7 +19,6 @@ mod results;
 mod script;
 mod settings;
 mod task;
-mod team;
 mod timing;
 mod transfer;
 
@@ -27,6 +28,7 @@ use anyhow::Result;
 use rustix::process::{Signal, getpid, kill_process};
 
 use bench::Bench;
+use control::{Coordinator, Launch};
 use grammar::Script;
 use output::{Files, Printer, log};
 use rank::Rank;
@@ -34,7 +36,6 @@ use results::Report;
 use settings::catalog::TB_PAUSE;
 pub use settings::command::Arguments;
 use task::{Task, Tests};
-use team::{Launch, Team};
 
 /// Does what the command line asks.
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -61,29 +62,34 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let rank = Rank::new(launch.rank, settings)?;
     if launch.rank > 0 {
-        return team::follow(rank, &launch);
+        return control::serve(rank, &launch);
     }
     // Even a mistake waits for the other ranks, which would otherwise wait for this one.
-    let mut team = Team::gather(rank, &launch)?;
-    let outcome = task.and_then(|task| lead(task, arguments, &mut team, &printer));
-    outcome.inspect_err(|error| team.failure = Some(format!("{error:#}")))
+    let mut coordinator = Coordinator::gather(rank, &launch)?;
+    let outcome = task.and_then(|task| coordinate(task, arguments, &mut coordinator, &printer));
+    outcome.inspect_err(|error| coordinator.failure = Some(format!("{error:#}")))
 }
 
-fn lead(task: Task, arguments: &Arguments, team: &mut Team, printer: &Printer) -> Result<()> {
+fn coordinate(
+    task: Task,
+    arguments: &Arguments,
+    coordinator: &mut Coordinator,
+    printer: &Printer,
+) -> Result<()> {
     let settings = &arguments.settings;
     let (tests, bytes) = match task {
         Task::Run(tests, bytes) => (tests, bytes),
         Task::DryRun(line, bytes) => {
-            let script = Script::parse(task::LINE_NAME.into(), &line, &team.machine)?;
-            return script::dry_run(&script, bytes, &team.machine, printer);
+            let script = Script::parse(task::LINE_NAME.into(), &line, &coordinator.machine)?;
+            return script::dry_run(&script, bytes, &coordinator.machine, printer);
         }
-        _ => return printer.introduction(&team.machine),
+        _ => return printer.introduction(&coordinator.machine),
     };
     let script = match &tests {
         Tests::File(path) => Some(path.as_path()),
         _ => None,
     };
-    let mut bench = Bench::new(settings, team, printer)?;
+    let mut bench = Bench::new(settings, coordinator, printer)?;
     let (saved, dump) = (arguments.compare.as_deref(), bench.dump_path.as_deref());
     let files = Files::open(arguments, saved, script.as_slice(), dump)?;
     let started = SystemTime::UNIX_EPOCH

@@ -13,9 +13,9 @@ use crate::data::{Buffer, Fill, Mismatch, Pages, Storage, Tile};
 use crate::executors::cpu::Cpus;
 use crate::executors::gpu::{EmptyLaunches, Gpus};
 use crate::executors::nic::Nics;
-use crate::executors::pool::{self, Pool, Seat};
+use crate::executors::pool::{self, Assignment, Pool};
 use crate::executors::ucp::Ucp;
-use crate::executors::{Ends, Engine, Halt, Lane, Offer, Offers, Setup, Span};
+use crate::executors::{ConnInfo, ConnInfos, Ends, Engine, Halt, Setup, Span, Subtask};
 use crate::job::Job;
 use crate::machine::Host;
 use crate::output::log;
@@ -25,19 +25,19 @@ use crate::transfer::{Memory, MemoryKind};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Allocate and fill the buffers, and make the lanes.
+    /// Allocate and fill the buffers, and make the subtasks.
     Prepare {
         job: Job,
         share_of_cores: (usize, usize),
     },
-    Connect(Vec<Offer>),
+    Connect(Vec<ConnInfo>),
     Iterate,
     CheckSources,
     CheckDestinations {
         corrupt: Option<usize>,
     },
     ClearDestinations,
-    /// Say what carried the transfers. Every rank still has its lanes.
+    /// Say what carried the transfers. Every rank still has its subtasks.
     Routes,
     Release,
     /// It is for one rank, and the others get nothing.
@@ -47,7 +47,7 @@ pub enum Request {
 /// Each request fills at most one field.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Reply {
-    pub offers: Vec<Offer>,
+    pub conn_infos: Vec<ConnInfo>,
     pub spans: Vec<Span>,
     pub mismatches: Vec<String>,
     pub routes: Vec<(usize, String)>,
@@ -61,10 +61,10 @@ struct Tiles {
     sums: BTreeMap<usize, Tile>,
 }
 
-/// A test that is ready to run. The lanes go before the buffers that they use.
+/// A test that is ready to run. The subtasks go before the buffers that they use.
 #[derive(Default)]
 struct Prepared {
-    seats: Vec<Seat>,
+    assignments: Vec<Assignment>,
     ends: Vec<Ends>,
     /// How many sources each transfer has, here or elsewhere.
     source_counts: Vec<usize>,
@@ -128,13 +128,17 @@ impl Rank {
                 share_of_cores,
             } => {
                 self.prepare(&job, share_of_cores)?;
-                self.each_lane(|lane| lane.offers().map(|offers| reply.offers.extend(offers)))?;
+                self.each_subtask(|subtask| {
+                    subtask
+                        .conn_infos()
+                        .map(|conn_infos| reply.conn_infos.extend(conn_infos))
+                })?;
             }
-            Request::Connect(offers) => {
-                let offers = Offers::new(offers);
-                self.each_lane(|lane| lane.connect(&offers))?;
+            Request::Connect(conn_infos) => {
+                let conn_infos = ConnInfos::new(conn_infos);
+                self.each_subtask(|subtask| subtask.connect(&conn_infos))?;
             }
-            Request::Iterate => reply.spans = pool::iterate(&self.test.seats, &self.halt)?,
+            Request::Iterate => reply.spans = pool::iterate(&self.test.assignments, &self.halt)?,
             Request::CheckSources => {
                 reply.mismatches = self.mismatches("source", self.sources())?
             }
@@ -146,8 +150,8 @@ impl Rank {
                 reply.mismatches = self.mismatches("destination", self.destinations())?;
             }
             Request::ClearDestinations => self.clear()?,
-            Request::Routes => self.each_lane(|lane| {
-                reply.routes.extend(lane.routes());
+            Request::Routes => self.each_subtask(|subtask| {
+                reply.routes.extend(subtask.routes());
                 Ok(())
             })?,
             Request::Release => self.test = Prepared::default(),
@@ -165,8 +169,9 @@ impl Rank {
         }
     }
 
-    fn each_lane(&self, mut visit: impl FnMut(&mut dyn Lane) -> Result<()>) -> Result<()> {
-        (self.test.seats.iter()).try_for_each(|seat| visit(&mut **seat.lane.lock().unwrap()))
+    fn each_subtask(&self, mut visit: impl FnMut(&mut dyn Subtask) -> Result<()>) -> Result<()> {
+        (self.test.assignments.iter())
+            .try_for_each(|assignment| visit(&mut **assignment.subtask.lock().unwrap()))
     }
 
     fn allocate(&self, memory: &Memory, len: usize, job: &Job) -> Result<Buffer> {
@@ -232,17 +237,17 @@ impl Rank {
             job,
             ends: &self.test.ends,
         };
-        let mut lanes = Vec::new();
+        let mut subtasks = Vec::new();
         for engine in [
             &mut Cpus as &mut dyn Engine,
             &mut self.ucp,
             &mut self.nics,
             &mut self.gpus,
         ] {
-            lanes.extend(engine.lanes(&setup)?);
+            subtasks.extend(engine.subtasks(&setup)?);
         }
-        self.test.seats = self.pool.seat(lanes, &self.host, share_of_cores)?;
-        self.say(|| format!("prepared {} lanes", self.test.seats.len()));
+        self.test.assignments = self.pool.assign(subtasks, &self.host, share_of_cores)?;
+        self.say(|| format!("prepared {} subtasks", self.test.assignments.len()));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use anyhow::{Error, Result};
 use ucx_arch::memcpy::Routine;
 use ucx_arch::sum::{sum, total};
 
-use super::{Engine, Iteration, Lane, Setup, Span, parts};
+use super::{Engine, Iteration, Setup, Span, Subtask, parts};
 use crate::data::{Buffer, FILL_BYTE};
 use crate::transfer::{ELEMENT, ExecutorKind};
 
@@ -33,13 +33,13 @@ pub fn routine(name: &str, transfer_bytes: usize) -> Result<&'static Routine, St
 pub struct Cpus;
 
 impl Engine for Cpus {
-    fn lanes(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Lane>>> {
-        let (tuning, mut lanes) = (&setup.job.tuning, Vec::<Box<dyn Lane>>::new());
+    fn subtasks(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Subtask>>> {
+        let (tuning, mut subtasks) = (&setup.job.tuning, Vec::<Box<dyn Subtask>>::new());
         for (number, transfer, ends) in setup.transfers(ExecutorKind::Cpu) {
             for part in parts(transfer, tuning) {
                 let cut =
                     |buffers: &[Buffer]| buffers.iter().map(|buffer| buffer.part(&part)).collect();
-                lanes.push(Box::new(Thread {
+                subtasks.push(Box::new(Thread {
                     transfer: number,
                     node: transfer.executor.index,
                     sources: cut(&ends.sources),
@@ -49,7 +49,7 @@ impl Engine for Cpus {
                 }));
             }
         }
-        Ok(lanes)
+        Ok(subtasks)
     }
 }
 
@@ -83,7 +83,7 @@ fn copy(routine: &Routine, destinations: &mut [&mut [f32]], source: &[f32]) {
     }
 }
 
-impl Lane for Thread {
+impl Subtask for Thread {
     fn node(&self) -> Option<usize> {
         Some(self.node)
     }

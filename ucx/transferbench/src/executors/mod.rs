@@ -1,5 +1,5 @@
-//! The executors, behind one interface. Each turns its transfers into lanes, and in an iteration
-//! all lanes of all ranks run at the same time.
+//! The executors, behind one interface. Each turns its transfers into subtasks, and in an iteration
+//! all subtasks of all ranks run at the same time.
 
 pub mod cpu;
 pub mod gpu;
@@ -23,20 +23,20 @@ use crate::transfer::{ExecutorKind, Transfer};
 /// What runs one or more kinds of executor on a rank. It lasts from test to test.
 pub trait Engine {
     /// This rank's share of the work, as the executor or as its peer.
-    fn lanes(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Lane>>>;
+    fn subtasks(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Subtask>>>;
 }
 
 /// What one thread does in an iteration.
-pub trait Lane: Send {
-    /// The NUMA node to run near, or nothing for a lane that only has to exist.
+pub trait Subtask: Send {
+    /// The NUMA node to run near, or nothing for a subtask that only has to exist.
     fn node(&self) -> Option<usize>;
 
-    /// What the lanes at the other end need in order to connect.
-    fn offers(&self) -> Result<Vec<Offer>> {
+    /// What the subtasks at the other end need in order to connect.
+    fn conn_infos(&self) -> Result<Vec<ConnInfo>> {
         Ok(Vec::new())
     }
 
-    fn connect(&mut self, _offers: &Offers) -> Result<()> {
+    fn connect(&mut self, _offers: &ConnInfos) -> Result<()> {
         Ok(())
     }
 
@@ -89,22 +89,22 @@ fn split(bytes: usize, count: usize, block: usize) -> Vec<Range<usize>> {
 
 /// One end of one part of a transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Terminal {
+pub struct EndId {
     pub transfer: usize,
     pub part: usize,
     pub is_source: bool,
 }
 
-/// What a terminal tells its opposite, which is on `rank`.
+/// What one end tells the other, which is on `rank`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Offer {
+pub struct ConnInfo {
     pub rank: usize,
-    from: Terminal,
+    from: EndId,
     content: serde_json::Value,
 }
 
-impl Offer {
-    pub fn new(from: Terminal, rank: usize, content: impl Serialize) -> Result<Self> {
+impl ConnInfo {
+    pub fn new(from: EndId, rank: usize, content: impl Serialize) -> Result<Self> {
         let content = serde_json::to_value(content)?;
         Ok(Self {
             rank,
@@ -114,26 +114,26 @@ impl Offer {
     }
 }
 
-pub struct Offers(Vec<Offer>);
+pub struct ConnInfos(Vec<ConnInfo>);
 
-impl Offers {
-    pub fn new(mut offers: Vec<Offer>) -> Self {
-        offers.sort_by_key(|offer| offer.from);
-        Self(offers)
+impl ConnInfos {
+    pub fn new(mut conn_infos: Vec<ConnInfo>) -> Self {
+        conn_infos.sort_by_key(|conn_info| conn_info.from);
+        Self(conn_infos)
     }
 
-    /// What the opposite of `terminal` has offered.
-    pub fn to<T: DeserializeOwned>(&self, terminal: Terminal) -> Result<T> {
-        let opposite = Terminal {
-            is_source: !terminal.is_source,
-            ..terminal
+    /// What the opposite of `end_id` has sent.
+    pub fn to<T: DeserializeOwned>(&self, end_id: EndId) -> Result<T> {
+        let opposite = EndId {
+            is_source: !end_id.is_source,
+            ..end_id
         };
         let found = self
             .0
-            .binary_search_by_key(&opposite, |offer| offer.from)
+            .binary_search_by_key(&opposite, |conn_info| conn_info.from)
             .ok();
         let nth =
-            found.with_context(|| format!("transfer {} has no other end", terminal.transfer))?;
+            found.with_context(|| format!("transfer {} has no other end", end_id.transfer))?;
         Ok(T::deserialize(&self.0[nth].content)?)
     }
 }

@@ -12,7 +12,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
-use super::{Halt, Iteration, Lane, Span};
+use super::{Halt, Iteration, Span, Subtask};
 use crate::machine::Host;
 
 type Task = Box<dyn FnOnce() + Send>;
@@ -24,9 +24,9 @@ pub fn pin(cores: &[usize]) -> Result<()> {
     sched_setaffinity(None, &set).with_context(|| format!("cannot run on the cores {cores:?}"))
 }
 
-/// A lane, and the thread that runs it.
-pub struct Seat {
-    pub lane: Arc<Mutex<Box<dyn Lane>>>,
+/// A subtask, and the thread that runs it.
+pub struct Assignment {
+    pub subtask: Arc<Mutex<Box<dyn Subtask>>>,
     thread: Option<Sender<Task>>,
 }
 
@@ -48,20 +48,20 @@ fn start(core: usize) -> Result<Sender<Task>> {
 }
 
 impl Pool {
-    /// Gives each lane a thread, and each thread a core of its own while those last. Ranks that
+    /// Gives each subtask a thread, and each thread a core of its own while those last. Ranks that
     /// have the same cores each start at their `share` of them: the nth of so many.
-    pub fn seat(
+    pub fn assign(
         &mut self,
-        lanes: Vec<Box<dyn Lane>>,
+        subtasks: Vec<Box<dyn Subtask>>,
         host: &Host,
         share: (usize, usize),
-    ) -> Result<Vec<Seat>> {
+    ) -> Result<Vec<Assignment>> {
         let mut taken = vec![0; host.nodes.len()];
         let usable = |node: &usize| !host.nodes[*node].cores.is_empty();
-        let mut seats = Vec::new();
-        for lane in lanes {
-            // A lane that only drives a device can do so from any node.
-            let node = lane
+        let mut assignments = Vec::new();
+        for subtask in subtasks {
+            // A subtask that only drives a device can do so from any node.
+            let node = subtask
                 .node()
                 .and_then(|node| [node].into_iter().chain(0..taken.len()).find(usable));
             let mut thread = None;
@@ -76,21 +76,21 @@ impl Pool {
                         .clone(),
                 });
             }
-            seats.push(Seat {
-                lane: Arc::new(Mutex::new(lane)),
+            assignments.push(Assignment {
+                subtask: Arc::new(Mutex::new(subtask)),
                 thread,
             });
         }
-        Ok(seats)
+        Ok(assignments)
     }
 }
 
-/// Runs one iteration. The lanes start together, once all of their threads are awake.
-pub fn iterate(seats: &[Seat], halt: &Halt) -> Result<Vec<Span>> {
+/// Runs one iteration. The subtasks start together, once all of their threads are awake.
+pub fn iterate(assignments: &[Assignment], halt: &Halt) -> Result<Vec<Span>> {
     let running = Vec::from_iter(
-        seats
+        assignments
             .iter()
-            .filter_map(|seat| Some((&seat.lane, seat.thread.as_ref()?))),
+            .filter_map(|assignment| Some((&assignment.subtask, assignment.thread.as_ref()?))),
     );
     let iteration = Iteration {
         began: Instant::now(),
@@ -98,16 +98,16 @@ pub fn iterate(seats: &[Seat], halt: &Halt) -> Result<Vec<Span>> {
     };
     let shared = Arc::new((iteration, AtomicUsize::new(running.len())));
     let (report, outcomes) = channel();
-    for &(lane, thread) in &running {
-        let (lane, shared, report) = (lane.clone(), shared.clone(), report.clone());
+    for &(subtask, thread) in &running {
+        let (subtask, shared, report) = (subtask.clone(), shared.clone(), report.clone());
         let task = move || {
             let (iteration, asleep) = &*shared;
             asleep.fetch_sub(1, Relaxed);
             let outcome = iteration
                 .wait(|| Ok(asleep.load(Relaxed) == 0))
-                .and_then(|()| lane.lock().unwrap().run(iteration));
-            // Whoever hears the outcome may free the lane at once.
-            drop(lane);
+                .and_then(|()| subtask.lock().unwrap().run(iteration));
+            // Whoever hears the outcome may free the subtask at once.
+            drop(subtask);
             let _ = report
                 .send(outcome.inspect_err(|error| iteration.halt.raise(format!("{error:#}"))));
         };

@@ -11,7 +11,7 @@ use std::slice;
 use anyhow::{Context as _, Result};
 use ucx_api::{Context, Endpoint, Multi, Request, Worker};
 
-use super::{Engine, Iteration, Lane, Offer, Offers, Setup, Span, Terminal, parts};
+use super::{ConnInfo, ConnInfos, EndId, Engine, Iteration, Setup, Span, Subtask, parts};
 use crate::data::Buffer;
 use crate::transfer::ExecutorKind;
 
@@ -24,8 +24,8 @@ const SIGNAL: u64 = 2;
 pub struct Ucp(Option<Context>);
 
 impl Engine for Ucp {
-    fn lanes(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Lane>>> {
-        let mut lanes = Vec::<Box<dyn Lane>>::new();
+    fn subtasks(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Subtask>>> {
+        let mut subtasks = Vec::<Box<dyn Subtask>>::new();
         for (number, transfer, ends) in setup.transfers(ExecutorKind::Ucp) {
             let context = self
                 .0
@@ -43,8 +43,8 @@ impl Engine for Ucp {
                 };
                 let keeps_time = is_source != transfer.pulls();
                 for (part, range) in parts(transfer, &setup.job.tuning).iter().enumerate() {
-                    lanes.push(Box::new(End {
-                        terminal: Terminal {
+                    subtasks.push(Box::new(End {
+                        end_id: EndId {
                             transfer: number,
                             part,
                             is_source,
@@ -66,21 +66,21 @@ impl Engine for Ucp {
                 }
             }
         }
-        Ok(lanes)
+        Ok(subtasks)
     }
 }
 
 /// Host memory that one operation has to itself.
-struct Lent(Buffer);
+struct HostBuffer(Buffer);
 
-impl ucx_api::Buffer for Lent {
+impl ucx_api::Buffer for HostBuffer {
     fn pieces(&self) -> impl Iterator<Item = &[u8]> {
         // SAFETY: the buffer keeps the memory alive, and nothing writes a source in an iteration.
         once(unsafe { slice::from_raw_parts(self.0.address() as *const u8, self.0.len()) })
     }
 }
 
-impl ucx_api::BufferMut for Lent {
+impl ucx_api::BufferMut for HostBuffer {
     fn pieces_mut(&mut self) -> impl Iterator<Item = &mut [u8]> {
         // SAFETY: the buffer keeps the memory alive, and its end has one receive at a time.
         once(unsafe { slice::from_raw_parts_mut(self.0.address() as *mut u8, self.0.len()) })
@@ -88,7 +88,7 @@ impl ucx_api::BufferMut for Lent {
 }
 
 struct End {
-    terminal: Terminal,
+    end_id: EndId,
     node: usize,
     keeps_time: bool,
     peer_rank: usize,
@@ -131,7 +131,8 @@ impl End {
     fn send(&self, iteration: &Iteration) -> Result<Vec<Span>> {
         let send = || {
             self.finish(
-                self.endpoint()?.send_tag(DATA, Lent(self.data.clone())),
+                self.endpoint()?
+                    .send_tag(DATA, HostBuffer(self.data.clone())),
                 iteration,
             )
         };
@@ -142,7 +143,7 @@ impl End {
             return Ok(Vec::new());
         }
         self.await_signal(iteration)?;
-        iteration.time(self.terminal.transfer, || {
+        iteration.time(self.end_id.transfer, || {
             (0..self.repeats).try_for_each(|_| send().and_then(|()| self.await_signal(iteration)))
         })
     }
@@ -150,7 +151,7 @@ impl End {
     fn receive(&self, iteration: &Iteration) -> Result<Vec<Span>> {
         let receive_all = || {
             (0..self.repeats).try_for_each(|_| {
-                let receive = self.worker.receive_tag(DATA, Lent(self.data.clone()));
+                let receive = self.worker.receive_tag(DATA, HostBuffer(self.data.clone()));
                 self.signal(iteration)?;
                 self.finish(receive, iteration)
             })
@@ -160,32 +161,32 @@ impl End {
             return self.signal(iteration).map(|()| Vec::new());
         }
         self.await_signal(iteration)?;
-        iteration.time(self.terminal.transfer, receive_all)
+        iteration.time(self.end_id.transfer, receive_all)
     }
 
     fn failure(&self) -> String {
         format!(
             "transfer {} over UCP with rank {} failed",
-            self.terminal.transfer, self.peer_rank
+            self.end_id.transfer, self.peer_rank
         )
     }
 }
 
-impl Lane for End {
+impl Subtask for End {
     fn node(&self) -> Option<usize> {
         Some(self.node)
     }
 
-    fn offers(&self) -> Result<Vec<Offer>> {
-        Ok(vec![Offer::new(
-            self.terminal,
+    fn conn_infos(&self) -> Result<Vec<ConnInfo>> {
+        Ok(vec![ConnInfo::new(
+            self.end_id,
             self.peer_rank,
             self.worker.address(),
         )?])
     }
 
-    fn connect(&mut self, offers: &Offers) -> Result<()> {
-        let address: Vec<u8> = offers.to(self.terminal)?;
+    fn connect(&mut self, conn_infos: &ConnInfos) -> Result<()> {
+        let address: Vec<u8> = conn_infos.to(self.end_id)?;
         self.endpoint = Some(
             self.worker
                 .connect(&address)
@@ -195,7 +196,7 @@ impl Lane for End {
     }
 
     fn run(&mut self, iteration: &Iteration) -> Result<Vec<Span>> {
-        let exchange = if self.terminal.is_source {
+        let exchange = if self.end_id.is_source {
             Self::send
         } else {
             Self::receive
@@ -207,14 +208,14 @@ impl Lane for End {
         let endpoint = self
             .endpoint
             .as_ref()
-            .filter(|_| self.keeps_time && self.terminal.part == 0);
+            .filter(|_| self.keeps_time && self.end_id.part == 0);
         let route = endpoint
             .and_then(|it| it.transports().ok())
             .map(|transports| {
                 let names = transports
                     .iter()
                     .map(|(transport, device)| format!("{transport}/{device}"));
-                (self.terminal.transfer, Vec::from_iter(names).join(" "))
+                (self.end_id.transfer, Vec::from_iter(names).join(" "))
             });
         Vec::from_iter(route)
     }

@@ -1,7 +1,7 @@
 //! From wildcards and nearest NICs to plain transfers.
 
 use super::line::Entry;
-use super::location::{Choice, End, Place, Runner};
+use super::location::{Choice, End, MemoryName, Runner};
 use super::{Fault, MAX_LINE_TRANSFERS, fault};
 use crate::machine::Machine;
 use crate::transfer::{Device, Executor, ExecutorKind, Memory, MemoryKind, Transfer};
@@ -85,9 +85,9 @@ impl Expansion<'_> {
     }
 
     /// Every way to pick one memory for each place.
-    fn memories(&self, places: &[Place]) -> Result<Vec<Vec<Memory>>, Fault> {
+    fn memories(&self, places: &[MemoryName]) -> Result<Vec<Vec<Memory>>, Fault> {
         let mut lists = vec![Vec::new()];
-        for &Place {
+        for &MemoryName {
             column,
             ref rank,
             kind,

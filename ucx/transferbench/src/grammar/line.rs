@@ -1,6 +1,6 @@
 //! One line, from its words to its entries.
 
-use super::location::{Place, Runner, parse_places, parse_runner};
+use super::location::{MemoryName, Runner, parse_places, parse_runner};
 use super::{Fault, MAX_LINE_TRANSFERS, fault};
 use crate::transfer::{parse_size, quote};
 
@@ -19,9 +19,9 @@ pub struct Number {
 /// A transfer as it is written, with its wildcards.
 #[derive(Debug)]
 pub struct Entry {
-    pub sources: Vec<Place>,
+    pub sources: Vec<MemoryName>,
     pub executor: Runner,
-    pub destinations: Vec<Place>,
+    pub destinations: Vec<MemoryName>,
     pub sub_executors: Number,
     pub bytes: Number,
 }

@@ -15,7 +15,7 @@ pub enum Choice {
 
 /// `[Rrank]<letter><index>`.
 #[derive(Debug)]
-pub struct Place {
+pub struct MemoryName {
     pub column: usize,
     pub rank: Option<Choice>,
     pub kind: MemoryKind,
@@ -157,7 +157,7 @@ impl<'a> Cursor<'a> {
 }
 
 /// Sources or destinations. Null memory is left out.
-pub fn parse_places(word: Word) -> Result<Vec<Place>, Fault> {
+pub fn parse_places(word: Word) -> Result<Vec<MemoryName>, Fault> {
     let (mut cursor, mut places) = (Cursor::new(word), Vec::new());
     while cursor.peek().is_some() {
         let (column, rank) = (cursor.column, cursor.rank()?);
@@ -190,7 +190,7 @@ pub fn parse_places(word: Word) -> Result<Vec<Place>, Fault> {
                 ),
             );
         }
-        places.push(Place {
+        places.push(MemoryName {
             column,
             rank,
             kind,

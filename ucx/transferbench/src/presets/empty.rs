@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Scene;
+use super::Inputs;
 use super::sites::Copier;
 use super::tuning::block_sizes;
 use crate::bench::Bench;
@@ -13,14 +13,14 @@ use crate::settings::catalog::*;
 use crate::transfer::{Device, ELEMENT};
 
 pub fn run(bench: &mut Bench, _bytes: Option<usize>) -> Result<()> {
-    let (settings, scene) = (bench.settings, Scene::of(bench, ELEMENT));
-    let (gpus, sizes) = (scene.sites(Device::Gpu)?, block_sizes(scene, "256")?);
+    let (settings, inputs) = (bench.settings, Inputs::of(bench, ELEMENT));
+    let (gpus, sizes) = (inputs.sites(Device::Gpu)?, block_sizes(inputs, "256")?);
     // A GPU that can copy with a kernel can launch this one.
-    let copier = Copier::plain(scene, 1);
-    bench.vet(&Vec::from_iter(
+    let copier = Copier::plain(inputs, 1);
+    bench.validate(&Vec::from_iter(
         gpus.iter().map(|&gpu| copier.copy(gpu, gpu)),
     ))?;
-    let grids = settings.list_or(&GRIDSIZES, &gpus[0].units(scene.machine).to_string())?;
+    let grids = settings.list_or(&GRIDSIZES, &gpus[0].units(inputs.machine).to_string())?;
     let batches = settings.list(&BATCHSIZES)?;
     let iterations: i64 = settings.number_or(&NUM_ITERATIONS, 5)?;
     ensure!(iterations > 0, "empty needs NUM_ITERATIONS above 0");

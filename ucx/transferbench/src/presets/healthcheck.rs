@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::Scene;
-use super::patterns::{crowd_copier, islands};
-use super::plan::{Plan, Reading, carry_out};
+use super::Inputs;
+use super::patterns::{peer_groups, uniform_copier};
+use super::plan::{Metric, Plan, carry_out};
 use super::sites::{Copier, Site, matrix, pairs_of, ring_of};
 use crate::bench::Bench;
 use crate::results::{Figure, Shape};
@@ -13,16 +13,16 @@ use crate::task::DEFAULT_BYTES;
 use crate::transfer::{Device, ExecutorKind, MemoryKind, Transfer};
 
 /// For one way, both ways and all to all. Only the MI300X has defaults, which are TransferBench's.
-fn limits(scene: Scene, sites: &[Site]) -> Result<[Option<f64>; 3]> {
+fn limits(inputs: Inputs, sites: &[Site]) -> Result<[Option<f64>; 3]> {
     let is_known = sites.iter().all(|site| {
         site.device == Device::Gpu
-            && scene.machine.host(site.rank).gpus[site.index]
+            && inputs.machine.host(site.rank).gpus[site.index]
                 .name
                 .contains("MI300X")
     });
     let read = |variable, usual| {
         let default = if is_known { usual } else { "" };
-        scene
+        inputs
             .settings
             .read_or(variable, default, |text| match text.parse::<f64>() {
                 _ if text.is_empty() => Ok(None),
@@ -43,7 +43,7 @@ fn limits(scene: Scene, sites: &[Site]) -> Result<[Option<f64>; 3]> {
 }
 
 /// Out of a device and into it: between a GPU and its host, or between a CPU and the next.
-fn both_ways(scene: Scene, copier: Copier, (own, next): (Site, Site)) -> [Transfer; 2] {
+fn both_ways(inputs: Inputs, copier: Copier, (own, next): (Site, Site)) -> [Transfer; 2] {
     if own.device != Device::Gpu {
         return [copier.copy(own, next), copier.copy(next, own)];
     }
@@ -52,13 +52,13 @@ fn both_ways(scene: Scene, copier: Copier, (own, next): (Site, Site)) -> [Transf
         own.memory(MemoryKind::NearGpu),
     );
     [(device, host), (host, device)]
-        .map(|(from, to)| Transfer::copy(from, own.executor(ExecutorKind::Dma), to, scene.bytes))
+        .map(|(from, to)| Transfer::copy(from, own.executor(ExecutorKind::Dma), to, inputs.bytes))
 }
 
-fn checks(scene: Scene) -> Result<Plan> {
-    let sites = scene.main_sites()?;
-    let [one_way, two_ways, all_to_all] = limits(scene, &sites)?;
-    let (copier, mut plan) = (crowd_copier(scene, sites[0].device, 1)?, Plan::default());
+fn checks(inputs: Inputs) -> Result<Plan> {
+    let sites = inputs.main_sites()?;
+    let [one_way, two_ways, all_to_all] = limits(inputs, &sites)?;
+    let (copier, mut plan) = (uniform_copier(inputs, sites[0].device, 1)?, Plan::default());
     let by_device = |title, limit| Figure {
         limit,
         ..Figure::new(Shape::Matrix, title, "Device")
@@ -66,19 +66,19 @@ fn checks(scene: Scene) -> Result<Plan> {
     if one_way.is_some() {
         plan.begin(by_device("One way", one_way));
         for link in ring_of(&sites) {
-            for (transfer, way) in both_ways(scene, copier, link)
+            for (transfer, way) in both_ways(inputs, copier, link)
                 .into_iter()
                 .zip(["Out", "In"])
             {
-                plan.trial([transfer]).show(link.0, way, Reading::Sum);
+                plan.trial([transfer]).show(link.0, way, Metric::Sum);
             }
         }
     }
     if two_ways.is_some() {
         plan.begin(by_device("Both ways at once", two_ways));
         for link in ring_of(&sites) {
-            plan.trial(both_ways(scene, copier, link))
-                .show(link.0, "Sum", Reading::Sum);
+            plan.trial(both_ways(inputs, copier, link))
+                .show(link.0, "Sum", Metric::Sum);
         }
     }
     if all_to_all.is_some() {
@@ -88,8 +88,9 @@ fn checks(scene: Scene) -> Result<Plan> {
         });
         // Unlike a2a, this leaves out no pair: one that cannot run fails the check.
         let trial = plan.trial([]);
-        for island in islands(&sites) {
-            for (from, to) in pairs_of(island).filter(|(from, to)| from != to || island.len() == 1)
+        for peer_group in peer_groups(&sites) {
+            for (from, to) in
+                pairs_of(peer_group).filter(|(from, to)| from != to || peer_group.len() == 1)
             {
                 trial.add(copier.copy(from, to), from, to);
             }

@@ -23,16 +23,16 @@ use crate::task::DEFAULT_BYTES;
 use crate::transfer::Device;
 use plan::Plan;
 
-/// What a preset goes by.
+/// What a preset plans from.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct Inputs<'a> {
     settings: &'a Settings,
     machine: &'a Machine,
     tuning: &'a Tuning,
     bytes: usize,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Inputs<'a> {
     fn of(bench: &'a Bench, bytes: usize) -> Self {
         Self {
             settings: bench.settings,
@@ -43,7 +43,7 @@ impl<'a> Scene<'a> {
     }
 }
 
-type Planner = fn(Scene) -> Result<Plan>;
+type Planner = fn(Inputs) -> Result<Plan>;
 
 enum Method {
     Planned(Planner),

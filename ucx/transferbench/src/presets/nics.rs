@@ -2,7 +2,7 @@
 
 use anyhow::{Error, Result, ensure};
 
-use super::Scene;
+use super::Inputs;
 use super::plan::{Plan, Trial};
 use super::sites::{Copier, Site, matrix, pairs_of, ring_of, strided};
 use crate::results::{Figure, Shape};
@@ -12,17 +12,17 @@ use crate::transfer::{Device, Executor, ExecutorKind, Memory, MemoryKind, Transf
 /// How a preset copies between NICs.
 #[derive(Clone, Copy)]
 pub struct Fabric<'a> {
-    pub scene: Scene<'a>,
+    pub inputs: Inputs<'a>,
     pub queue_pairs: usize,
     pub reads: bool,
 }
 
 impl<'a> Fabric<'a> {
-    fn read(scene: Scene<'a>) -> Result<Self> {
-        let settings = scene.settings;
+    fn read(inputs: Inputs<'a>) -> Result<Self> {
+        let settings = inputs.settings;
         let reads = settings.switch(&USE_RDMA_READ)? | settings.switch(&USE_REMOTE_READ)?;
         Ok(Self {
-            scene,
+            inputs,
             queue_pairs: settings.number_or(&NUM_QUEUE_PAIRS, 1)?,
             reads,
         })
@@ -40,7 +40,7 @@ impl<'a> Fabric<'a> {
             kind: ExecutorKind::Nic,
             index: own.1,
         };
-        let copy = Transfer::copy(from.0, executor, to.0, self.scene.bytes);
+        let copy = Transfer::copy(from.0, executor, to.0, self.inputs.bytes);
         Transfer {
             peer_nic: Some(other.1),
             sub_executors: self.queue_pairs,
@@ -50,7 +50,7 @@ impl<'a> Fabric<'a> {
 
     pub fn through_nearest(&self, from: Memory, to: Memory) -> Result<Transfer> {
         let end = |memory| {
-            self.scene
+            self.inputs
                 .machine
                 .nearest_nics(memory)
                 .map(|nics| (memory, nics[0]))
@@ -62,7 +62,7 @@ impl<'a> Fabric<'a> {
     /// Each NIC has memory of its kind, on the device that is nearest to it.
     fn between(&self, from: Site, to: Site, kinds: [MemoryKind; 2]) -> Transfer {
         let end = |site: Site, kind: MemoryKind| {
-            let nic = &self.scene.machine.host(site.rank).nics[site.index];
+            let nic = &self.inputs.machine.host(site.rank).nics[site.index];
             let index = if kind.is_on_device() {
                 nic.nearest_gpu.unwrap_or(0)
             } else {
@@ -82,13 +82,13 @@ impl<'a> Fabric<'a> {
 }
 
 fn memory_kind(
-    scene: Scene,
+    inputs: Inputs,
     on_host: &Variable,
     kind: &Variable,
     default: usize,
 ) -> Result<MemoryKind> {
-    let is_on_host = scene.settings.switch(on_host)? || !scene.machine.has(Device::Gpu);
-    scene.memory_kind(
+    let is_on_host = inputs.settings.switch(on_host)? || !inputs.machine.has(Device::Gpu);
+    inputs.memory_kind(
         if is_on_host {
             Device::Node
         } else {
@@ -99,9 +99,9 @@ fn memory_kind(
     )
 }
 
-fn active_nics(scene: Scene) -> Result<Vec<Site>> {
-    let nics = scene.sites(Device::Nic)?;
-    for rank in 0..scene.machine.ranks() {
+fn active_nics(inputs: Inputs) -> Result<Vec<Site>> {
+    let nics = inputs.sites(Device::Nic)?;
+    for rank in 0..inputs.machine.ranks() {
         ensure!(
             nics.iter().any(|nic| nic.rank == rank),
             "no NIC of rank {rank} has an active port"
@@ -111,10 +111,10 @@ fn active_nics(scene: Scene) -> Result<Vec<Site>> {
 }
 
 /// Adds what `NUM_QUEUE_PAIRS` asks for to a test of other executors.
-pub fn add_ring(scene: Scene, sites: &[Site], copier: Copier, trial: &mut Trial) -> Result<()> {
+pub fn add_ring(inputs: Inputs, sites: &[Site], copier: Copier, trial: &mut Trial) -> Result<()> {
     let fabric = Fabric {
-        scene,
-        queue_pairs: scene.settings.number_or(&NUM_QUEUE_PAIRS, 0)?,
+        inputs,
+        queue_pairs: inputs.settings.number_or(&NUM_QUEUE_PAIRS, 0)?,
         reads: false,
     };
     for (from, to) in ring_of(sites).filter(|_| fabric.queue_pairs > 0) {
@@ -127,9 +127,9 @@ pub fn add_ring(scene: Scene, sites: &[Site], copier: Copier, trial: &mut Trial)
     Ok(())
 }
 
-pub fn rings(scene: Scene) -> Result<Plan> {
-    let (fabric, mut nics) = (Fabric::read(scene)?, active_nics(scene)?);
-    let kind = memory_kind(scene, &USE_CPU_MEM, &MEM_TYPE, 0)?;
+pub fn rings(inputs: Inputs) -> Result<Plan> {
+    let (fabric, mut nics) = (Fabric::read(inputs)?, active_nics(inputs)?);
+    let kind = memory_kind(inputs, &USE_CPU_MEM, &MEM_TYPE, 0)?;
     let mut plan = Plan::new(Figure::new(
         Shape::Totalled,
         "Each NIC to that of the next rank",
@@ -151,32 +151,32 @@ pub fn rings(scene: Scene) -> Result<Plan> {
 }
 
 fn divide(
-    scene: Scene,
+    inputs: Inputs,
     nics: &[Site],
     parts: &Variable,
     stride: &Variable,
 ) -> Result<Vec<Vec<Site>>> {
-    let count: usize = scene.settings.number(parts)?;
+    let count: usize = inputs.settings.number(parts)?;
     ensure!(
         nics.len() % count == 0,
         "{} is {count}, which does not divide {} NICs",
         parts.name,
         nics.len()
     );
-    Ok(strided(nics, scene.settings.number(stride)?)
+    Ok(strided(nics, inputs.settings.number(stride)?)
         .chunks(nics.len() / count)
         .map(Vec::from)
         .collect())
 }
 
-pub fn all_to_all(scene: Scene) -> Result<Plan> {
-    let (fabric, nics) = (Fabric::read(scene)?, active_nics(scene)?);
-    let kind = memory_kind(scene, &USE_CPU_MEM, &MEM_TYPE, 0)?;
-    let includes_self = scene.settings.switch_or(&A2A_LOCAL, nics.len() == 1)?;
+pub fn all_to_all(inputs: Inputs) -> Result<Plan> {
+    let (fabric, nics) = (Fabric::read(inputs)?, active_nics(inputs)?);
+    let kind = memory_kind(inputs, &USE_CPU_MEM, &MEM_TYPE, 0)?;
+    let includes_self = inputs.settings.switch_or(&A2A_LOCAL, nics.len() == 1)?;
     let mut plan = Plan::new(matrix(Shape::Totalled, "All NICs to all", &nics));
     let trial = plan.trial([]);
-    for plane in divide(scene, &nics, &NUM_PLANES, &PLANE_STRIDE)? {
-        for group in divide(scene, &plane, &NUM_GROUPS, &GROUP_STRIDE)? {
+    for plane in divide(inputs, &nics, &NUM_PLANES, &PLANE_STRIDE)? {
+        for group in divide(inputs, &plane, &NUM_GROUPS, &GROUP_STRIDE)? {
             for (from, to) in pairs_of(&group).filter(|(from, to)| from != to || includes_self) {
                 trial.add(fabric.between(from, to, [kind; 2]), from, to);
             }
@@ -186,23 +186,23 @@ pub fn all_to_all(scene: Scene) -> Result<Plan> {
 }
 
 /// In each test, a NIC sends to at most one other, and receives from at most one.
-pub fn pairs(scene: Scene) -> Result<Plan> {
+pub fn pairs(inputs: Inputs) -> Result<Plan> {
     let (fabric, nics, ranks) = (
-        Fabric::read(scene)?,
-        active_nics(scene)?,
-        scene.machine.ranks(),
+        Fabric::read(inputs)?,
+        active_nics(inputs)?,
+        inputs.machine.ranks(),
     );
     let kinds = [
-        memory_kind(scene, &USE_CPU_SRC_MEM, &SRC_MEM_TYPE, 2)?,
-        memory_kind(scene, &USE_CPU_DST_MEM, &DST_MEM_TYPE, 2)?,
+        memory_kind(inputs, &USE_CPU_SRC_MEM, &SRC_MEM_TYPE, 2)?,
+        memory_kind(inputs, &USE_CPU_DST_MEM, &DST_MEM_TYPE, 2)?,
     ];
     let width = nics.iter().map(|nic| nic.index + 1).max().unwrap_or(1);
-    let ranks_at_once = if scene.settings.switch(&PARALLEL_NODE)? {
+    let ranks_at_once = if inputs.settings.switch(&PARALLEL_NODE)? {
         ranks
     } else {
         1
     };
-    let nics_at_once: usize = scene
+    let nics_at_once: usize = inputs
         .settings
         .optional_number(&NIC_PARALLEL_LEVEL)?
         .unwrap_or(width);
@@ -225,9 +225,9 @@ pub fn pairs(scene: Scene) -> Result<Plan> {
     Ok(plan)
 }
 
-pub fn nearest_all_to_all(scene: Scene) -> Result<Plan> {
-    let (fabric, sites) = (Fabric::read(scene)?, scene.main_sites()?);
-    let kind = scene.memory_kind(sites[0].device, &MEM_TYPE, 2)?;
+pub fn nearest_all_to_all(inputs: Inputs) -> Result<Plan> {
+    let (fabric, sites) = (Fabric::read(inputs)?, inputs.main_sites()?);
+    let kind = inputs.memory_kind(sites[0].device, &MEM_TYPE, 2)?;
     let mut plan = Plan::new(matrix(
         Shape::Totalled,
         "All to all, through the nearest NICs",

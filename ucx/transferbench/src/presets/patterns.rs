@@ -3,31 +3,31 @@
 
 use anyhow::{Result, ensure};
 
-use super::plan::{Plan, Reading};
+use super::plan::{Metric, Plan};
 use super::sites::{Copier, Site, matrix, pairs_of, ring_of, strided};
 use super::sweep::{Combinations, letters};
-use super::{Scene, nics};
+use super::{Inputs, nics};
 use crate::results::{Figure, Shape};
 use crate::settings::catalog::*;
 use crate::transfer::{Device, ExecutorKind, MAX_BUFFERS, MemoryKind};
 
 const MAX_SUBSETS: usize = 4096;
 
-pub fn pairs(scene: Scene) -> Result<Plan> {
-    pairs_among(scene, &scene.cpus_and_gpus()?, false)
+pub fn pairs(inputs: Inputs) -> Result<Plan> {
+    pairs_among(inputs, &inputs.cpus_and_gpus()?, false)
 }
 
-pub fn pod_pairs(scene: Scene) -> Result<Plan> {
-    let level: usize = scene.settings.number(&PARALLEL_LVL)?;
-    pairs_among(scene, &pod(scene)?, level == 1)
+pub fn pod_pairs(inputs: Inputs) -> Result<Plan> {
+    let level: usize = inputs.settings.number(&PARALLEL_LVL)?;
+    pairs_among(inputs, &pod(inputs)?, level == 1)
 }
 
 /// With `is_parallel`, a test has several pairs, no two of which share a rank.
-fn pairs_among(scene: Scene, sites: &[Site], is_parallel: bool) -> Result<Plan> {
-    let copier = Copier::read(scene, &USE_GPU_DMA)?;
-    let mode: usize = scene.settings.number(&P2P_MODE)?;
+fn pairs_among(inputs: Inputs, sites: &[Site], is_parallel: bool) -> Result<Plan> {
+    let copier = Copier::read(inputs, &USE_GPU_DMA)?;
+    let mode: usize = inputs.settings.number(&P2P_MODE)?;
     let round = |&(from, to): &(Site, Site)| {
-        let ranks = (from.rank + to.rank) % scene.machine.ranks();
+        let ranks = (from.rank + to.rank) % inputs.machine.ranks();
         is_parallel.then_some((ranks, from.rank > to.rank, from.index, to.index))
     };
     let mut plan = Plan::default();
@@ -60,12 +60,16 @@ fn pairs_among(scene: Scene, sites: &[Site], is_parallel: bool) -> Result<Plan> 
 }
 
 /// The copier of the presets in which all devices are alike.
-pub fn crowd_copier<'a>(scene: Scene<'a>, device: Device, gpu_memory: usize) -> Result<Copier<'a>> {
-    let (settings, mut copier) = (scene.settings, Copier::read(scene, &USE_DMA_EXEC)?);
+pub fn uniform_copier<'a>(
+    inputs: Inputs<'a>,
+    device: Device,
+    gpu_memory: usize,
+) -> Result<Copier<'a>> {
+    let (settings, mut copier) = (inputs.settings, Copier::read(inputs, &USE_DMA_EXEC)?);
     if device == Device::Gpu {
         copier.blocks = Some(settings.number(&NUM_SUB_EXEC)?);
         if settings.is_given(&MEM_TYPE) || !settings.is_given(&GPU_MEM_TYPE) {
-            copier.gpu_memory = scene.memory_kind(device, &MEM_TYPE, gpu_memory)?;
+            copier.gpu_memory = inputs.memory_kind(device, &MEM_TYPE, gpu_memory)?;
         }
         return Ok(copier);
     }
@@ -73,39 +77,39 @@ pub fn crowd_copier<'a>(scene: Scene<'a>, device: Device, gpu_memory: usize) -> 
         copier.threads = settings.number(&NUM_SUB_EXEC)?;
     }
     if settings.is_given(&MEM_TYPE) {
-        copier.cpu_memory = scene.memory_kind(device, &MEM_TYPE, 0)?;
+        copier.cpu_memory = inputs.memory_kind(device, &MEM_TYPE, 0)?;
     }
     Ok(copier)
 }
 
 /// The sets of sites within which all can reach each other: each rank's GPUs, or all CPUs.
-pub fn islands(sites: &[Site]) -> impl Iterator<Item = &[Site]> {
+pub fn peer_groups(sites: &[Site]) -> impl Iterator<Item = &[Site]> {
     sites.chunk_by(|one, other| one.device == Device::Node || one.rank == other.rank)
 }
 
 /// All devices of the job, if they reach each other.
-fn pod(scene: Scene) -> Result<Vec<Site>> {
-    let sites = scene.main_sites()?;
+fn pod(inputs: Inputs) -> Result<Vec<Site>> {
+    let sites = inputs.main_sites()?;
     ensure!(
-        islands(&sites).count() == 1,
+        peer_groups(&sites).count() == 1,
         "a pod of several ranks' GPUs is not implemented in ucx-rs; \
          start one rank, or set NUM_GPU_DEVICES=0 to use host memory"
     );
     Ok(sites)
 }
 
-/// Each island, taken in steps of `STRIDE` and cut into groups of the `size`.
-fn groups(scene: Scene, sites: &[Site], size: &Variable) -> Result<Vec<Vec<Site>>> {
-    let (stride, mut groups) = (scene.settings.number(&STRIDE)?, Vec::new());
-    let wanted = scene.settings.optional_number(size)?;
-    for island in islands(sites) {
-        let (all, each) = (island.len(), wanted.unwrap_or(island.len()));
+/// Each peer group, taken in steps of `STRIDE` and cut into groups of the `size`.
+fn groups(inputs: Inputs, sites: &[Site], size: &Variable) -> Result<Vec<Vec<Site>>> {
+    let (stride, mut groups) = (inputs.settings.number(&STRIDE)?, Vec::new());
+    let wanted = inputs.settings.optional_number(size)?;
+    for peer_group in peer_groups(sites) {
+        let (all, each) = (peer_group.len(), wanted.unwrap_or(peer_group.len()));
         ensure!(
             all % each == 0,
             "{} is {each}, which does not divide the {all} devices",
             size.name
         );
-        groups.extend(strided(island, stride).chunks(each).map(Vec::from));
+        groups.extend(strided(peer_group, stride).chunks(each).map(Vec::from));
     }
     Ok(groups)
 }
@@ -128,8 +132,13 @@ fn parse_mode(text: &str) -> Result<(usize, usize), String> {
 }
 
 /// One test within each of the `groups` of the `sites`, without the NICs' ring.
-pub fn exchange(scene: Scene, sites: &[Site], groups: &[&[Site]], copier: Copier) -> Result<Plan> {
-    let settings = scene.settings;
+pub fn exchange(
+    inputs: Inputs,
+    sites: &[Site],
+    groups: &[&[Site]],
+    copier: Copier,
+) -> Result<Plan> {
+    let settings = inputs.settings;
     let (sources, destinations) = settings.read_or(&A2A_MODE, A2A_MODE.default, parse_mode)?;
     let includes_self =
         settings.switch_or(&A2A_LOCAL, groups.iter().all(|group| group.len() == 1))?;
@@ -142,7 +151,7 @@ pub fn exchange(scene: Scene, sites: &[Site], groups: &[&[Site]], copier: Copier
     {
         if is_direct
             && from.device == Device::Gpu
-            && !scene.machine.host(from.rank).gpus[from.index]
+            && !inputs.machine.host(from.rank).gpus[from.index]
                 .reaches
                 .contains(&to.index)
         {
@@ -156,58 +165,58 @@ pub fn exchange(scene: Scene, sites: &[Site], groups: &[&[Site]], copier: Copier
     Ok(plan)
 }
 
-pub fn all_to_all(scene: Scene) -> Result<Plan> {
-    let sites = scene.main_sites()?;
-    all_to_all_within(scene, &sites, &Vec::from_iter(islands(&sites)))
+pub fn all_to_all(inputs: Inputs) -> Result<Plan> {
+    let sites = inputs.main_sites()?;
+    all_to_all_within(inputs, &sites, &Vec::from_iter(peer_groups(&sites)))
 }
 
-pub fn pod_all_to_all(scene: Scene) -> Result<Plan> {
-    let sites = pod(scene)?;
-    let groups = groups(scene, &sites, &GROUP_SIZE)?;
+pub fn pod_all_to_all(inputs: Inputs) -> Result<Plan> {
+    let sites = pod(inputs)?;
+    let groups = groups(inputs, &sites, &GROUP_SIZE)?;
     all_to_all_within(
-        scene,
+        inputs,
         &sites,
         &Vec::from_iter(groups.iter().map(Vec::as_slice)),
     )
 }
 
-fn all_to_all_within(scene: Scene, sites: &[Site], groups: &[&[Site]]) -> Result<Plan> {
-    let copier = crowd_copier(scene, sites[0].device, 2)?;
-    let mut plan = exchange(scene, sites, groups, copier)?;
-    let mut tuning = scene.tuning.clone();
+fn all_to_all_within(inputs: Inputs, sites: &[Site], groups: &[&[Site]]) -> Result<Plan> {
+    let copier = uniform_copier(inputs, sites[0].device, 2)?;
+    let mut plan = exchange(inputs, sites, groups, copier)?;
+    let mut tuning = inputs.tuning.clone();
     if sites[0].device == Device::Gpu {
-        tuning.gpu.shape.unroll = scene.settings.number_or(&GFX_UNROLL, 2)?;
+        tuning.gpu.shape.unroll = inputs.settings.number_or(&GFX_UNROLL, 2)?;
     }
     plan.trials[0].vary("", &tuning);
-    nics::add_ring(scene, sites, copier, &mut plan.trials[0])?;
+    nics::add_ring(inputs, sites, copier, &mut plan.trials[0])?;
     Ok(plan)
 }
 
-pub fn rings(scene: Scene) -> Result<Plan> {
-    let sites = scene.main_sites()?;
-    let copier = crowd_copier(scene, sites[0].device, 0)?;
+pub fn rings(inputs: Inputs) -> Result<Plan> {
+    let sites = inputs.main_sites()?;
+    let copier = uniform_copier(inputs, sites[0].device, 0)?;
     let mut plan = Plan::new(matrix(Shape::Totalled, "Rings", &sites));
     let trial = plan.trial([]);
-    for ring in groups(scene, &sites, &RING_SIZE)? {
+    for ring in groups(inputs, &sites, &RING_SIZE)? {
         ring_of(&ring).for_each(|(from, to)| trial.add(copier.copy(from, to), from, to));
     }
-    nics::add_ring(scene, &sites, copier, trial)?;
+    nics::add_ring(inputs, &sites, copier, trial)?;
     Ok(plan)
 }
 
-pub fn one_to_all(scene: Scene) -> Result<Plan> {
-    let (settings, sites) = (scene.settings, scene.main_sites()?);
-    let centre = scene.chosen(&sites, &EXE_INDEX, 0)?;
-    let island = islands(&sites)
-        .find(|island| island.contains(&centre))
+pub fn one_to_all(inputs: Inputs) -> Result<Plan> {
+    let (settings, sites) = (inputs.settings, inputs.main_sites()?);
+    let centre = inputs.chosen(&sites, &EXE_INDEX, 0)?;
+    let peer_group = peer_groups(&sites)
+        .find(|peer_group| peer_group.contains(&centre))
         .unwrap_or(&sites);
     let peers = Vec::from_iter(
-        island
+        peer_group
             .iter()
             .copied()
-            .filter(|&peer| peer != centre || island.len() == 1),
+            .filter(|&peer| peer != centre || peer_group.len() == 1),
     );
-    let mut copier = Copier::read(scene, &USE_DMA_EXEC)?;
+    let mut copier = Copier::read(inputs, &USE_DMA_EXEC)?;
     copier.blocks = copier.blocks.or(Some(4));
     copier.pulls = settings.number::<usize>(&SWEEP_DIR)? == 1;
 
@@ -262,7 +271,7 @@ pub fn one_to_all(scene: Scene) -> Result<Plan> {
                 let mut transfer = copier.copy(from, to);
                 (transfer.sources, transfer.destinations) =
                     (memory(from, source), memory(to, destination));
-                if scene.can_run(&transfer) {
+                if inputs.can_run(&transfer) {
                     trial.add(transfer, number, peer);
                 }
             }
@@ -272,15 +281,15 @@ pub fn one_to_all(scene: Scene) -> Result<Plan> {
 }
 
 /// A copier for each number of sub-executors to try on `site`.
-fn by_count<'a>(scene: Scene<'a>, site: Site) -> Result<impl Iterator<Item = Copier<'a>>> {
-    let copier = Copier::read(scene, &USE_DMA_EXEC)?;
+fn by_count<'a>(inputs: Inputs<'a>, site: Site) -> Result<impl Iterator<Item = Copier<'a>>> {
+    let copier = Copier::read(inputs, &USE_DMA_EXEC)?;
     let usual_most = if site.device == Device::Gpu {
         32
     } else {
-        site.units(scene.machine).max(1)
+        site.units(inputs.machine).max(1)
     };
     let counts =
-        scene.settings.number(&SWEEP_MIN)?..=scene.settings.number_or(&SWEEP_MAX, usual_most)?;
+        inputs.settings.number(&SWEEP_MIN)?..=inputs.settings.number_or(&SWEEP_MAX, usual_most)?;
     Ok(counts.map(move |count| {
         let mut copier = copier;
         (copier.threads, copier.blocks, copier.workers, copier.pulls) =
@@ -289,37 +298,37 @@ fn by_count<'a>(scene: Scene<'a>, site: Site) -> Result<impl Iterator<Item = Cop
     }))
 }
 
-pub fn scaling(scene: Scene) -> Result<Plan> {
-    let local = scene.chosen(&scene.main_sites()?, &LOCAL_IDX, 0)?;
-    let sites = scene.cpus_and_gpus()?;
+pub fn scaling(inputs: Inputs) -> Result<Plan> {
+    let local = inputs.chosen(&inputs.main_sites()?, &LOCAL_IDX, 0)?;
+    let sites = inputs.cpus_and_gpus()?;
     let mut plan = Plan::new(Figure::new(
         Shape::Curves,
         format!("{local} to each device"),
         "Sub-executors",
     ));
-    for copier in by_count(scene, local)? {
+    for copier in by_count(inputs, local)? {
         for &to in &sites {
             plan.trial(copier.possible(local, to))
-                .show(copier.threads, to, Reading::Sum);
+                .show(copier.threads, to, Metric::Sum);
         }
     }
     Ok(plan)
 }
 
-pub fn schmoo(scene: Scene) -> Result<Plan> {
-    let sites = scene.main_sites()?;
-    let local = scene.chosen(&sites, &LOCAL_IDX, 0)?;
+pub fn schmoo(inputs: Inputs) -> Result<Plan> {
+    let sites = inputs.main_sites()?;
+    let local = inputs.chosen(&sites, &LOCAL_IDX, 0)?;
     let next = sites
         .iter()
         .position(|&site| site == local)
         .map_or(0, |nth| (nth + 1) % sites.len());
-    let remote = scene.chosen(&sites, &REMOTE_IDX, next)?;
+    let remote = inputs.chosen(&sites, &REMOTE_IDX, next)?;
     let mut plan = Plan::new(Figure::new(
         Shape::Curves,
         format!("{local}, with {remote} as the remote"),
         "Sub-executors",
     ));
-    for copier in by_count(scene, local)? {
+    for copier in by_count(inputs, local)? {
         for (place, other) in [("Local", local), ("Remote", remote)] {
             for (action, reads, writes) in [
                 ("read", Some(other), None),
@@ -329,8 +338,8 @@ pub fn schmoo(scene: Scene) -> Result<Plan> {
                 let mut transfer = copier.copy(local, other);
                 [transfer.sources, transfer.destinations] = [reads, writes]
                     .map(|site| Vec::from_iter(site.map(|site| copier.memory(site))));
-                let trial = plan.trial(scene.can_run(&transfer).then_some(transfer));
-                trial.show(copier.threads, format!("{place} {action}"), Reading::Sum);
+                let trial = plan.trial(inputs.can_run(&transfer).then_some(transfer));
+                trial.show(copier.threads, format!("{place} {action}"), Metric::Sum);
             }
         }
     }

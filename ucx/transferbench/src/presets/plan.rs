@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 
-use super::{Planner, Scene};
+use super::{Inputs, Planner};
 use crate::bench::Bench;
 use crate::job::Tuning;
 use crate::results::{Figure, Shape, TestResult, median};
@@ -13,13 +13,13 @@ use crate::transfer::{Transfer, spell_size};
 
 /// What a cell shows of a test.
 #[derive(Clone, Copy)]
-pub enum Reading {
+pub enum Metric {
     Transfer(usize),
     Sum,
     Slowest,
 }
 
-impl Reading {
+impl Metric {
     fn of(self, test: &TestResult) -> f64 {
         let all = (0..test.transfers.len()).map(|nth| test.bandwidth(nth));
         match self {
@@ -36,24 +36,19 @@ pub struct Trial {
     /// Settings of its own, and what they are called.
     variant: Option<(String, Tuning)>,
     figure: usize,
-    cells: Vec<(String, String, Reading)>,
+    cells: Vec<(String, String, Metric)>,
 }
 
 impl Trial {
-    pub fn show(
-        &mut self,
-        row: impl ToString,
-        column: impl ToString,
-        reading: Reading,
-    ) -> &mut Self {
+    pub fn show(&mut self, row: impl ToString, column: impl ToString, metric: Metric) -> &mut Self {
         self.cells
-            .push((row.to_string(), column.to_string(), reading));
+            .push((row.to_string(), column.to_string(), metric));
         self
     }
 
     /// Adds a transfer that has a cell of its own.
     pub fn add(&mut self, transfer: Transfer, row: impl ToString, column: impl ToString) {
-        self.show(row, column, Reading::Transfer(self.transfers.len()));
+        self.show(row, column, Metric::Transfer(self.transfers.len()));
         self.transfers.push(transfer);
     }
 
@@ -99,16 +94,16 @@ impl Plan {
 
     /// A cell that is measured several times gets the median.
     fn run(mut self, bench: &mut Bench) -> Result<Vec<Figure>> {
-        let (usual, mut readings) = (bench.tuning.clone(), BTreeMap::<_, Vec<f64>>::new());
+        let (usual, mut metrics) = (bench.tuning.clone(), BTreeMap::<_, Vec<f64>>::new());
         for trial in &self.trials {
             (bench.variant, bench.tuning) = trial
                 .variant
                 .clone()
                 .unwrap_or_else(|| (String::new(), usual.clone()));
             let result = bench.run(&trial.transfers)?;
-            for (row, column, reading) in &trial.cells {
-                let values = readings.entry((trial.figure, row, column)).or_default();
-                values.push(reading.of(result));
+            for (row, column, metric) in &trial.cells {
+                let values = metrics.entry((trial.figure, row, column)).or_default();
+                values.push(metric.of(result));
                 self.figures[trial.figure].set(row, column, median(values.clone()));
             }
         }
@@ -123,7 +118,7 @@ impl Plan {
 pub fn carry_out(planner: Planner, bytes: usize, bench: &mut Bench) -> Result<()> {
     let sizes = sizes(bytes, bench.settings)?;
     let plan_for = |size, bench: &Bench| -> Result<Plan> {
-        let mut plan = planner(Scene::of(bench, size))?;
+        let mut plan = planner(Inputs::of(bench, size))?;
         plan.trials.retain(|trial| !trial.transfers.is_empty());
         Ok(plan)
     };
@@ -135,7 +130,7 @@ pub fn carry_out(planner: Planner, bytes: usize, bench: &mut Bench) -> Result<()
     largest
         .trials
         .iter()
-        .try_for_each(|trial| bench.vet(&trial.transfers))?;
+        .try_for_each(|trial| bench.validate(&trial.transfers))?;
     bench.progress.tests = Some(largest.trials.len() * sizes.len());
 
     let mut curves = Figure::new(Shape::Curves, "Mean of each table, by size", "Bytes");

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Scene;
+use super::Inputs;
 use crate::check::check_one;
 use crate::machine::Machine;
 use crate::results::{Figure, Shape};
@@ -88,7 +88,7 @@ pub fn ring_of(sites: &[Site]) -> impl Iterator<Item = (Site, Site)> {
         .zip(sites.iter().copied().cycle().skip(1))
 }
 
-impl Scene<'_> {
+impl Inputs<'_> {
     /// The devices of a kind, rank by rank. NICs count only if they are active.
     pub fn sites(&self, device: Device) -> Result<Vec<Site>> {
         let most = match device {
@@ -167,7 +167,7 @@ impl Scene<'_> {
 /// How a preset copies between CPUs and GPUs.
 #[derive(Clone, Copy)]
 pub struct Copier<'a> {
-    scene: Scene<'a>,
+    inputs: Inputs<'a>,
     pub cpu_memory: MemoryKind,
     pub gpu_memory: MemoryKind,
     pub gpu_executor: ExecutorKind,
@@ -180,9 +180,9 @@ pub struct Copier<'a> {
 
 impl<'a> Copier<'a> {
     /// One that no setting has a say in.
-    pub fn plain(scene: Scene<'a>, sub_executors: usize) -> Self {
+    pub fn plain(inputs: Inputs<'a>, sub_executors: usize) -> Self {
         Self {
-            scene,
+            inputs,
             cpu_memory: MemoryKind::Pinned,
             gpu_memory: MemoryKind::Device,
             gpu_executor: ExecutorKind::Kernel,
@@ -194,12 +194,12 @@ impl<'a> Copier<'a> {
     }
 
     /// `dma` is the preset's switch for that executor.
-    pub fn read(scene: Scene<'a>, dma: &Variable) -> Result<Self> {
-        let (settings, mut copier) = (scene.settings, Self::plain(scene, 1));
-        copier.cpu_memory = scene.memory_kind(Device::Node, &CPU_MEM_TYPE, 0)?;
+    pub fn read(inputs: Inputs<'a>, dma: &Variable) -> Result<Self> {
+        let (settings, mut copier) = (inputs.settings, Self::plain(inputs, 1));
+        copier.cpu_memory = inputs.memory_kind(Device::Node, &CPU_MEM_TYPE, 0)?;
         copier.threads = settings.number(&NUM_CPU_SE)?;
         copier.pulls = settings.switch(&USE_REMOTE_READ)?;
-        if scene.machine.ranks() > 1 {
+        if inputs.machine.ranks() > 1 {
             copier.workers = settings.number(&NUM_UCP_SE)?;
         }
         let (by_dma, by_mover) = (settings.switch(dma)?, settings.switch(&USE_TDM_EXEC)?);
@@ -209,7 +209,7 @@ impl<'a> Copier<'a> {
             dma.name
         );
         if by_dma || by_mover {
-            let has_gpu = scene
+            let has_gpu = inputs
                 .machine
                 .require(0, Device::Gpu, 0)
                 .map_err(anyhow::Error::msg);
@@ -220,8 +220,8 @@ impl<'a> Copier<'a> {
                 ExecutorKind::TensorMover
             };
         }
-        if scene.machine.has(Device::Gpu) {
-            copier.gpu_memory = scene.memory_kind(Device::Gpu, &GPU_MEM_TYPE, 0)?;
+        if inputs.machine.has(Device::Gpu) {
+            copier.gpu_memory = inputs.memory_kind(Device::Gpu, &GPU_MEM_TYPE, 0)?;
             copier.blocks = settings.optional_number(&NUM_GPU_SE)?;
         }
         Ok(copier)
@@ -248,7 +248,7 @@ impl<'a> Copier<'a> {
         let (kind, sub_executors) = match by.device {
             Device::Gpu => (
                 self.gpu_executor,
-                self.blocks.unwrap_or(by.units(self.scene.machine)),
+                self.blocks.unwrap_or(by.units(self.inputs.machine)),
             ),
             _ if from.rank != to.rank => (ExecutorKind::Ucp, self.workers),
             _ => (ExecutorKind::Cpu, self.threads),
@@ -257,7 +257,7 @@ impl<'a> Copier<'a> {
             self.memory(from),
             by.executor(kind),
             self.memory(to),
-            self.scene.bytes,
+            self.inputs.bytes,
         );
         Transfer {
             sub_executors,
@@ -267,6 +267,6 @@ impl<'a> Copier<'a> {
 
     /// The same, unless the machine cannot do it.
     pub fn possible(&self, from: Site, to: Site) -> Option<Transfer> {
-        Some(self.copy(from, to)).filter(|transfer| self.scene.can_run(transfer))
+        Some(self.copy(from, to)).filter(|transfer| self.inputs.can_run(transfer))
     }
 }

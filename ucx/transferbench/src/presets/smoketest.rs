@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::Scene;
+use super::Inputs;
 use super::nics::Fabric;
 use super::sites::{Copier, Site, pairs_of, ring_of};
 use crate::bench::{Bench, Validation};
@@ -55,7 +55,7 @@ const CHECKS: [(ExecutorKind, Pattern); 28] = [
 
 /// The test of one check. `count` is the sub-executors, by default all of a device's.
 fn transfers(
-    scene: Scene,
+    inputs: Inputs,
     (kind, pattern): (ExecutorKind, Pattern),
     count: Option<usize>,
 ) -> Result<Vec<Transfer>> {
@@ -64,27 +64,30 @@ fn transfers(
     } else {
         kind.device()
     };
-    scene
+    inputs
         .machine
         .require(0, kind.device(), 0)
         .map_err(anyhow::Error::msg)?;
-    let (sites, mut all) = (scene.sites(device)?, Vec::new());
-    for island in sites.chunk_by(|one, other| kind.crosses_ranks() || one.rank == other.rank) {
+    let (sites, mut all) = (inputs.sites(device)?, Vec::new());
+    for peer_group in sites.chunk_by(|one, other| kind.crosses_ranks() || one.rank == other.rank) {
         let pairs: Vec<(Site, Site)> = match pattern {
-            Push | Pull | Sum => ring_of(island).collect(),
-            Upload | Download | Fill => island.iter().map(|&site| (site, site)).collect(),
-            Broadcast => vec![(island[0], island[0])],
-            Gather => island.iter().map(|&site| (site, island[0])).collect(),
-            AllToAll => pairs_of(island).collect(),
+            Push | Pull | Sum => ring_of(peer_group).collect(),
+            Upload | Download | Fill => peer_group.iter().map(|&site| (site, site)).collect(),
+            Broadcast => vec![(peer_group[0], peer_group[0])],
+            Gather => peer_group
+                .iter()
+                .map(|&site| (site, peer_group[0]))
+                .collect(),
+            AllToAll => pairs_of(peer_group).collect(),
         };
         for (from, to) in pairs {
             let pulls = matches!(pattern, Pull | Gather);
-            let (copier, by) = (Copier::plain(scene, 1), if pulls { to } else { from });
+            let (copier, by) = (Copier::plain(inputs, 1), if pulls { to } else { from });
             let (source, destination) = (copier.memory(from), copier.memory(to));
             if kind == Nic {
                 all.push(
                     Fabric {
-                        scene,
+                        inputs,
                         queue_pairs: count.unwrap_or(2),
                         reads: pulls,
                     }
@@ -92,20 +95,20 @@ fn transfers(
                 );
                 continue;
             }
-            let mut transfer = Transfer::copy(source, by.executor(kind), destination, scene.bytes);
+            let mut transfer = Transfer::copy(source, by.executor(kind), destination, inputs.bytes);
             transfer.sub_executors = count.unwrap_or(if kind == Ucp {
                 2
             } else {
-                by.units(scene.machine).max(1)
+                by.units(inputs.machine).max(1)
             });
             match pattern {
                 Upload => transfer.sources[0].kind = MemoryKind::NearGpu,
                 Download => transfer.destinations[0].kind = MemoryKind::NearGpu,
                 Broadcast => {
-                    transfer.destinations = island
+                    transfer.destinations = peer_group
                         .iter()
                         .cycle()
-                        .take(island.len().clamp(2, 8))
+                        .take(peer_group.len().clamp(2, 8))
                         .map(|&to| copier.memory(to))
                         .collect()
                 }
@@ -117,7 +120,7 @@ fn transfers(
         }
     }
     ensure!(!all.is_empty(), "the settings leave no device");
-    check(&all, scene.tuning.byte_offset, scene.machine)
+    check(&all, inputs.tuning.byte_offset, inputs.machine)
         .map_err(|refusal| anyhow::anyhow!(refusal.cause))?;
     Ok(all)
 }
@@ -195,7 +198,7 @@ pub fn run(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
                     matches!(check.0, Kernel | TensorMover)
                         && size / transfer.sub_executors > most_for_a_block
                 };
-                match transfers(Scene::of(bench, size), check, count) {
+                match transfers(Inputs::of(bench, size), check, count) {
                     Ok(all) if all.iter().any(is_too_slow) => {}
                     Ok(all) => {
                         *has_passed.get_or_insert(true) &= bench.run(&all)?.mismatches.is_empty()

@@ -4,7 +4,7 @@ use std::time::{Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 
-use super::Scene;
+use super::Inputs;
 use super::sites::Site;
 use crate::bench::Bench;
 use crate::check::check;
@@ -69,12 +69,12 @@ pub fn letters(
 }
 
 /// Each list of at most one memory that the letters of `variable` stand for.
-fn ends(scene: Scene, variable: &Variable) -> Result<Vec<Vec<Memory>>> {
+fn ends(inputs: Inputs, variable: &Variable) -> Result<Vec<Vec<Memory>>> {
     let mut ends = Vec::new();
-    for letter in letters(scene.settings, variable, "CG", "CBDKHPGFUMN")? {
+    for letter in letters(inputs.settings, variable, "CG", "CBDKHPGFUMN")? {
         match MemoryKind::from_letter(letter) {
             Some(kind) => ends.extend(
-                scene
+                inputs
                     .sites(kind.device())?
                     .iter()
                     .map(|site| vec![site.memory(kind)]),
@@ -85,10 +85,10 @@ fn ends(scene: Scene, variable: &Variable) -> Result<Vec<Vec<Memory>>> {
     Ok(ends)
 }
 
-pub fn candidates(scene: Scene) -> Result<Vec<Transfer>> {
-    let settings = scene.settings;
-    let (sources, destinations) = (ends(scene, &SWEEP_SRC)?, ends(scene, &SWEEP_DST)?);
-    let usual = if scene.machine.ranks() > 1 {
+pub fn candidates(inputs: Inputs) -> Result<Vec<Transfer>> {
+    let settings = inputs.settings;
+    let (sources, destinations) = (ends(inputs, &SWEEP_SRC)?, ends(inputs, &SWEEP_DST)?);
+    let usual = if inputs.machine.ranks() > 1 {
         "CDGU"
     } else {
         "CDG"
@@ -103,7 +103,7 @@ pub fn candidates(scene: Scene) -> Result<Vec<Transfer>> {
             (_, Device::Node) => settings.number(&NUM_CPU_SE)?,
             _ => settings.number_or(&NUM_GPU_SE, 4)?,
         };
-        for site in scene.sites(kind.device())? {
+        for site in inputs.sites(kind.device())? {
             let is_at =
                 |end: &[Memory], site: Site| end.iter().all(|memory| memory.rank == site.rank);
             for sources in &sources {
@@ -118,9 +118,9 @@ pub fn candidates(scene: Scene) -> Result<Vec<Transfer>> {
                         peer_nic: None,
                         destinations,
                         sub_executors,
-                        bytes: scene.bytes,
+                        bytes: inputs.bytes,
                     };
-                    all.extend(scene.can_run(&transfer).then_some(transfer));
+                    all.extend(inputs.can_run(&transfer).then_some(transfer));
                 }
                 ensure!(
                     all.len() <= MAX_CANDIDATES,
@@ -150,7 +150,7 @@ fn run(bench: &mut Bench, bytes: Option<usize>, is_random: bool) -> Result<()> {
         bytes > 0,
         "a sweep of transfers needs one size; SWEEP_RAND_BYTES=1 varies it"
     );
-    let candidates = candidates(Scene::of(bench, bytes))?;
+    let candidates = candidates(Inputs::of(bench, bytes))?;
     let least: usize = settings.number(&SWEEP_MIN)?;
     let most = settings
         .number_or::<usize>(&SWEEP_MAX, 24)?
@@ -159,7 +159,7 @@ fn run(bench: &mut Bench, bytes: Option<usize>, is_random: bool) -> Result<()> {
         least <= most,
         "SWEEP_MIN is {least}, but at most {most} transfers can be combined"
     );
-    bench.vet(&candidates[..least])?;
+    bench.validate(&candidates[..least])?;
 
     let limit = |variable| {
         settings

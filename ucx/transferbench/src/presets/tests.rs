@@ -18,7 +18,7 @@ fn planned(command: &str, ranks: usize) -> Vec<Vec<Transfer>> {
         panic!("{command} has no plan")
     };
     let tuning = &Tuning::read(settings).unwrap();
-    let plan = planner(Scene {
+    let plan = planner(Inputs {
         settings,
         machine,
         tuning,

@@ -2,9 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::Scene;
-use super::patterns::{crowd_copier, exchange, islands};
-use super::plan::{Plan, Reading, carry_out};
+use super::Inputs;
+use super::patterns::{exchange, peer_groups, uniform_copier};
+use super::plan::{Metric, Plan, carry_out};
 use super::sites::Copier;
 use crate::bench::Bench;
 use crate::check::MAX_SUB_EXECUTORS;
@@ -18,11 +18,11 @@ use crate::transfer::{Device, ELEMENT, ExecutorKind, MAX_BUFFERS, Transfer};
 const SWEPT_BLOCK_SIZES: &str = "256,512,768,1024";
 
 /// The two routines take turns at going first.
-fn memcpy_rounds(scene: Scene) -> Result<Plan> {
-    let node = scene.chosen(&scene.sites(Device::Node)?, &LOCAL_IDX, 0)?;
-    let mut counts = scene.settings.list_or(
+fn memcpy_rounds(inputs: Inputs) -> Result<Plan> {
+    let node = inputs.chosen(&inputs.sites(Device::Node)?, &LOCAL_IDX, 0)?;
+    let mut counts = inputs.settings.list_or(
         &NUM_SUB_EXECS,
-        &format!("1,{}", node.units(scene.machine).max(1)),
+        &format!("1,{}", node.units(inputs.machine).max(1)),
     )?;
     counts.dedup();
     let mut plan = Plan::new(Figure::new(
@@ -31,14 +31,14 @@ fn memcpy_rounds(scene: Scene) -> Result<Plan> {
         "Threads",
     ));
     for count in counts {
-        let mut routines = [scene.tuning.cpu_copy.as_str(), "libc"];
-        for _ in 0..scene.settings.number::<usize>(&NUM_ROUNDS)? {
+        let mut routines = [inputs.tuning.cpu_copy.as_str(), "libc"];
+        for _ in 0..inputs.settings.number::<usize>(&NUM_ROUNDS)? {
             for routine in routines {
-                let mut tuning = scene.tuning.clone();
+                let mut tuning = inputs.tuning.clone();
                 tuning.cpu_copy = routine.to_owned();
-                let trial = plan.trial([Copier::plain(scene, count).copy(node, node)]);
+                let trial = plan.trial([Copier::plain(inputs, count).copy(node, node)]);
                 trial
-                    .show(count, routine, Reading::Sum)
+                    .show(count, routine, Metric::Sum)
                     .vary(&format!("TB_CPU_COPY={routine}"), &tuning);
             }
             routines.reverse();
@@ -67,8 +67,8 @@ pub fn memcpy(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     Ok(())
 }
 
-pub fn block_sizes(scene: Scene, default: &str) -> Result<Vec<usize>> {
-    let sizes = scene.settings.list_or(&BLOCKSIZES, default)?;
+pub fn block_sizes(inputs: Inputs, default: &str) -> Result<Vec<usize>> {
+    let sizes = inputs.settings.list_or(&BLOCKSIZES, default)?;
     ensure!(
         sizes.iter().all(|size| size % 32 == 0),
         "BLOCKSIZES must be multiples of 32"
@@ -85,20 +85,20 @@ fn name_of(shape: KernelShape) -> String {
 
 /// A row for each shape of the kernel, and a column for each number of blocks.
 fn by_shape(
-    scene: Scene,
+    inputs: Inputs,
     title: &str,
     shapes: Vec<KernelShape>,
     counts: &[usize],
     transfers: &[Transfer],
-    reading: Reading,
+    metric: Metric,
 ) -> Plan {
     let mut plan = Plan::new(Figure::new(Shape::Matrix, title, "Kernel\\Blocks"));
     for shape in shapes {
-        let (name, mut tuning) = (name_of(shape), scene.tuning.clone());
+        let (name, mut tuning) = (name_of(shape), inputs.tuning.clone());
         tuning.gpu.shape = shape;
         for &count in counts {
             plan.trial(with_count(transfers, count))
-                .show(&name, count, reading)
+                .show(&name, count, metric)
                 .vary(&name, &tuning);
         }
     }
@@ -128,78 +128,78 @@ fn cross(
         .collect()
 }
 
-fn shapes(scene: Scene, sizes: &str, unrolls: &str) -> Result<Vec<KernelShape>> {
+fn shapes(inputs: Inputs, sizes: &str, unrolls: &str) -> Result<Vec<KernelShape>> {
     let shapes = cross(
-        vec![scene.tuning.gpu.shape],
-        block_sizes(scene, sizes)?,
+        vec![inputs.tuning.gpu.shape],
+        block_sizes(inputs, sizes)?,
         |shape| &mut shape.threads,
     );
     Ok(cross(
         shapes,
-        scene.settings.list_or(&UNROLLS, unrolls)?,
+        inputs.settings.list_or(&UNROLLS, unrolls)?,
         |shape| &mut shape.unroll,
     ))
 }
 
-pub fn all_to_all(scene: Scene) -> Result<Plan> {
-    let counts = scene.settings.list_or(&NUM_SUB_EXECS, "4,8,12,16,24,32")?;
-    let gpus = scene.sites(Device::Gpu)?;
+pub fn all_to_all(inputs: Inputs) -> Result<Plan> {
+    let counts = inputs.settings.list_or(&NUM_SUB_EXECS, "4,8,12,16,24,32")?;
+    let gpus = inputs.sites(Device::Gpu)?;
     let exchange = exchange(
-        scene,
+        inputs,
         &gpus,
-        &Vec::from_iter(islands(&gpus)),
-        crowd_copier(scene, Device::Gpu, 2)?,
+        &Vec::from_iter(peer_groups(&gpus)),
+        uniform_copier(inputs, Device::Gpu, 2)?,
     )?;
     let transfers = &exchange.trials[0].transfers;
     Ok(by_shape(
-        scene,
+        inputs,
         "The slowest transfer of all to all",
-        shapes(scene, SWEPT_BLOCK_SIZES, "1,2,3,4,6,8")?,
+        shapes(inputs, SWEPT_BLOCK_SIZES, "1,2,3,4,6,8")?,
         &counts,
         transfers,
-        Reading::Slowest,
+        Metric::Slowest,
     ))
 }
 
 /// The copies of the transfer that `variable` spells.
-fn spelled(scene: Scene, variable: &Variable) -> Result<Vec<Transfer>> {
-    let triplet = scene.settings.text(variable)?.unwrap_or_default();
+fn spelled(inputs: Inputs, variable: &Variable) -> Result<Vec<Transfer>> {
+    let triplet = inputs.settings.text(variable)?.unwrap_or_default();
     let script = Script::parse(
         variable.name.to_owned(),
         &format!("1 1 {triplet}"),
-        scene.machine,
+        inputs.machine,
     )?;
-    let once = Vec::from_iter(script.tests().flat_map(|test| test.with_size(scene.bytes)));
-    Ok(vec![once; scene.settings.number(&NUM_TRANSFERS)?].concat())
+    let once = Vec::from_iter(script.tests().flat_map(|test| test.with_size(inputs.bytes)));
+    Ok(vec![once; inputs.settings.number(&NUM_TRANSFERS)?].concat())
 }
 
-pub fn kernel(scene: Scene) -> Result<Plan> {
-    let counts = scene.settings.list_or(&NUM_SUB_EXECS, "4,8,16,32,64")?;
-    let word_sizes = scene.settings.list(&WORDSIZES)?;
+pub fn kernel(inputs: Inputs) -> Result<Plan> {
+    let counts = inputs.settings.list_or(&NUM_SUB_EXECS, "4,8,16,32,64")?;
+    let word_sizes = inputs.settings.list(&WORDSIZES)?;
     ensure!(!word_sizes.contains(&3), "WORDSIZES must be 1, 2 or 4");
     let shapes = cross(
-        shapes(scene, SWEPT_BLOCK_SIZES, "1,2,4,8,16")?,
+        shapes(inputs, SWEPT_BLOCK_SIZES, "1,2,4,8,16")?,
         word_sizes,
         |shape| &mut shape.word_size,
     );
-    let shapes = cross(shapes, scene.settings.list(&TEMPORAL_MODES)?, |shape| {
+    let shapes = cross(shapes, inputs.settings.list(&TEMPORAL_MODES)?, |shape| {
         &mut shape.temporal
     });
     Ok(by_shape(
-        scene,
+        inputs,
         "The kernel",
         shapes,
         &counts,
-        &spelled(scene, &GFX_TRANSFER)?,
-        Reading::Sum,
+        &spelled(inputs, &GFX_TRANSFER)?,
+        Metric::Sum,
     ))
 }
 
 /// All GPUs read at once, since each has its memory to itself.
-fn reads_by_shape(scene: Scene) -> Result<Plan> {
+fn reads_by_shape(inputs: Inputs) -> Result<Plan> {
     const MOST_THREADS_OF_A_UNIT: usize = 2048;
-    let settings = scene.settings;
-    let (mut gpus, chosen) = (scene.sites(Device::Gpu)?, settings.list(&GPU_INDICES)?);
+    let settings = inputs.settings;
+    let (mut gpus, chosen) = (inputs.sites(Device::Gpu)?, settings.list(&GPU_INDICES)?);
     for &index in &chosen {
         ensure!(
             gpus.iter().any(|gpu| gpu.index == index),
@@ -215,11 +215,11 @@ fn reads_by_shape(scene: Scene) -> Result<Plan> {
     let word_sizes = word_bytes.iter().map(|bytes| bytes / ELEMENT).collect();
     let mask: usize = settings.number(&TEMPORAL_MASK)?;
     let modes = (0..2).filter(|mode| mask >> mode & 1 == 1).collect();
-    let shapes = cross(shapes(scene, "256,512", "16,8,4")?, word_sizes, |it| {
+    let shapes = cross(shapes(inputs, "256,512", "16,8,4")?, word_sizes, |it| {
         &mut it.word_size
     });
     let (kind, blocks) = (
-        scene.memory_kind(Device::Gpu, &MEM_TYPE, 0)?,
+        inputs.memory_kind(Device::Gpu, &MEM_TYPE, 0)?,
         settings.optional_number(&NUM_GPU_SE)?,
     );
     let buffers: usize = settings.number(&NUM_BUFFERS)?;
@@ -227,19 +227,19 @@ fn reads_by_shape(scene: Scene) -> Result<Plan> {
     let title = format!("Reads of {buffers} buffers on each GPU");
     let mut plan = Plan::new(Figure::new(Shape::Matrix, title, "Kernel"));
     for shape in cross(shapes, modes, |it| &mut it.temporal) {
-        let (name, mut tuning) = (name_of(shape), scene.tuning.clone());
+        let (name, mut tuning) = (name_of(shape), inputs.tuning.clone());
         tuning.gpu.shape = shape;
         let trial = plan.trial([]);
         trial.vary(&name, &tuning);
         for gpu in &gpus {
-            let filling = gpu.units(scene.machine) * (MOST_THREADS_OF_A_UNIT / shape.threads);
+            let filling = gpu.units(inputs.machine) * (MOST_THREADS_OF_A_UNIT / shape.threads);
             let read = Transfer {
                 sources: vec![gpu.memory(kind)],
                 executor: gpu.executor(ExecutorKind::Kernel),
                 peer_nic: None,
                 destinations: Vec::new(),
                 sub_executors: blocks.unwrap_or(filling.min(MAX_SUB_EXECUTORS)),
-                bytes: scene.bytes.saturating_mul(buffers),
+                bytes: inputs.bytes.saturating_mul(buffers),
             };
             trial.add(read, &name, gpu);
         }
@@ -262,8 +262,8 @@ pub fn local_reads(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     Ok(())
 }
 
-pub fn mover(scene: Scene) -> Result<Plan> {
-    let (settings, transfers) = (scene.settings, spelled(scene, &TDM_TRANSFER)?);
+pub fn mover(inputs: Inputs) -> Result<Plan> {
+    let (settings, transfers) = (inputs.settings, spelled(inputs, &TDM_TRANSFER)?);
     let counts = settings.list_or(&NUM_SUB_EXECS, "2,4,8,16,32,64")?;
     let (stagings, orders) = (settings.list(&LDS_BYTES)?, settings.list(&BLOCK_ORDERS)?);
     ensure!(
@@ -276,9 +276,9 @@ pub fn mover(scene: Scene) -> Result<Plan> {
             "The tensor mover",
             "Mover\\Blocks",
         )),
-        scene.tuning.clone(),
+        inputs.tuning.clone(),
     );
-    for threads in block_sizes(scene, "64,128,256,512,1024")? {
+    for threads in block_sizes(inputs, "64,128,256,512,1024")? {
         for (&staging, &order) in stagings
             .iter()
             .flat_map(|staging| orders.iter().map(move |order| (staging, order)))
@@ -289,7 +289,7 @@ pub fn mover(scene: Scene) -> Result<Plan> {
             let name = format!("block {threads} staging {staging} order {order}");
             for &count in &counts {
                 plan.trial(with_count(&transfers, count))
-                    .show(&name, count, Reading::Sum)
+                    .show(&name, count, Metric::Sum)
                     .vary(&name, &tuning);
             }
         }
@@ -297,11 +297,11 @@ pub fn mover(scene: Scene) -> Result<Plan> {
     Ok(plan)
 }
 
-pub fn batches(scene: Scene) -> Result<Plan> {
-    let (settings, gpus) = (scene.settings, scene.sites(Device::Gpu)?);
+pub fn batches(inputs: Inputs) -> Result<Plan> {
+    let (settings, gpus) = (inputs.settings, inputs.sites(Device::Gpu)?);
     let (own, copier) = (
-        scene.chosen(&gpus, &EXE_INDEX, 0)?,
-        Copier::read(scene, &USE_DMA_EXEC)?,
+        inputs.chosen(&gpus, &EXE_INDEX, 0)?,
+        Copier::read(inputs, &USE_DMA_EXEC)?,
     );
     let includes_self = settings.switch_or(&LOCAL_COPY, gpus.len() == 1)?;
     let peers = gpus
@@ -331,7 +331,7 @@ pub fn batches(scene: Scene) -> Result<Plan> {
             plan.trial([transfer]).show(
                 format!("{}:{sub_executors}", kind.name()),
                 "Each",
-                Reading::Sum,
+                Metric::Sum,
             );
         }
     }

@@ -124,14 +124,14 @@ fn starts_negative(text: &str) -> bool {
 }
 
 /// An advanced line starts with a negative count, which a space keeps from being taken for a flag.
-fn shield(word: OsString) -> OsString {
+fn escape_negative(word: OsString) -> OsString {
     match word.to_str() {
         Some(text) if starts_negative(text) => format!(" {text}").into(),
         _ => word,
     }
 }
 
-fn unshield(word: &OsString) -> OsString {
+fn unescape_negative(word: &OsString) -> OsString {
     let bare = word.to_str().and_then(|text| text.strip_prefix(' '));
     bare.filter(|text| starts_negative(text))
         .map_or_else(|| word.clone(), OsString::from)
@@ -168,7 +168,7 @@ impl FromArgMatches for Arguments {
                 .get_many("words")
                 .into_iter()
                 .flatten()
-                .map(unshield)
+                .map(unescape_negative)
                 .collect(),
             json: path("json"),
             html: path("html"),
@@ -188,6 +188,6 @@ impl FromArgMatches for Arguments {
 
 impl Parser for Arguments {
     fn try_parse() -> Result<Self, clap::Error> {
-        Self::try_parse_from(join_switches(env::args_os().map(shield)))
+        Self::try_parse_from(join_switches(env::args_os().map(escape_negative)))
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Reached;
+use super::MappedTransfer;
 use super::device::{Device, Stream};
 use super::driver::Copies;
-use crate::executors::{Iteration, Lane, Span, parts};
+use crate::executors::{Iteration, Span, Subtask, parts};
 use crate::job::Tuning;
 use crate::transfer::ExecutorKind;
 
@@ -18,17 +18,17 @@ pub struct Copier {
     copies: Copies,
     node: usize,
     repeats: usize,
-    reached: Reached,
+    reached: MappedTransfer,
 }
 
 impl Copier {
     pub fn new(
         device: &Arc<Device>,
         node: usize,
-        reached: Reached,
+        reached: MappedTransfer,
         tuning: &Tuning,
     ) -> Result<Self> {
-        let (Reached { transfer, ends, .. }, mut copies) = (&reached, Copies::default());
+        let (MappedTransfer { transfer, ends, .. }, mut copies) = (&reached, Copies::default());
         let whole = std::iter::once(0..transfer.bytes).collect();
         for range in if transfer.executor.kind == ExecutorKind::Dma {
             whole
@@ -56,7 +56,7 @@ impl Copier {
     }
 }
 
-impl Lane for Copier {
+impl Subtask for Copier {
     fn node(&self) -> Option<usize> {
         Some(self.node)
     }
@@ -64,7 +64,7 @@ impl Lane for Copier {
     fn run(&mut self, iteration: &Iteration) -> Result<Vec<Span>> {
         let as_batch = self.reached.transfer.executor.kind == ExecutorKind::BatchedDma;
         let (start, end) = self.stream.time(iteration, |stream| {
-            // SAFETY: the lane holds the buffers, and drops its stream first.
+            // SAFETY: the subtask holds the buffers, and drops its stream first.
             (0..self.repeats).try_for_each(|_| unsafe { stream.copy(&self.copies, as_batch) })
         })?;
         Ok(vec![Span {

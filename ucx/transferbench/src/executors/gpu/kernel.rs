@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::Reached;
+use super::MappedTransfer;
 use super::device::{Device, Kernel, Launch, Stream};
 use super::memory::DeviceMemory;
 use crate::data::Storage;
-use crate::executors::{Iteration, Lane, Span, parts};
+use crate::executors::{Iteration, Span, Subtask, parts};
 use crate::job::{BlockOrder, KernelShape, Tuning};
 use crate::transfer::{ELEMENT, ExecutorKind, MAX_BUFFERS};
 
@@ -61,12 +61,16 @@ pub struct Launcher {
     owners: Vec<usize>,
     results: DeviceMemory,
     _parts: DeviceMemory,
-    _transfers: Vec<Reached>,
+    _transfers: Vec<MappedTransfer>,
 }
 
 /// Each block's number within its transfer, that transfer's number, and its work.
-fn blocks_of(reached: &Reached, is_team: bool, tuning: &Tuning) -> Vec<(usize, usize, Part)> {
-    let Reached {
+fn blocks_of(
+    reached: &MappedTransfer,
+    is_team: bool,
+    tuning: &Tuning,
+) -> Vec<(usize, usize, Part)> {
+    let MappedTransfer {
         number,
         transfer,
         addresses,
@@ -101,7 +105,7 @@ impl Launcher {
     pub fn new(
         device: &Arc<Device>,
         node: usize,
-        transfers: Vec<Reached>,
+        transfers: Vec<MappedTransfer>,
         tuning: &Tuning,
     ) -> Result<Self> {
         let (gpu, mut staging_bytes) = (&tuning.gpu, 0);
@@ -166,7 +170,7 @@ impl Launcher {
     }
 }
 
-impl Lane for Launcher {
+impl Subtask for Launcher {
     fn node(&self) -> Option<usize> {
         Some(self.node)
     }
@@ -174,8 +178,8 @@ impl Lane for Launcher {
     /// The blocks' own clock divides the launch's time among them, so its rate does not matter.
     fn run(&mut self, iteration: &Iteration) -> Result<Vec<Span>> {
         let (start, end) = self.stream.time(iteration, |stream| {
-            // SAFETY: each block has a part and results. The lane holds those and the buffers, and
-            // drops its stream first.
+            // SAFETY: each block has a part and results. The subtask holds those and the buffers,
+            // and drops its stream first.
             unsafe { stream.launch(self.kernel, self.owners.len(), &self.launch) }
         })?;
         let mut results = vec![Results::default(); self.owners.len()];

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail};
 use ucx_ucs::config::Config;
 use ucx_uct::module::{CUDA, ROCM};
 
-use super::{Ends, Engine, Lane, Setup};
+use super::{Ends, Engine, Setup, Subtask};
 use crate::data::Storage;
 use crate::job::GpuTuning;
 use crate::machine::Gpu;
@@ -111,7 +111,7 @@ impl Gpus {
 }
 
 /// A transfer whose buffers its GPU can use.
-struct Reached {
+struct MappedTransfer {
     number: usize,
     transfer: Transfer,
     /// Where a kernel finds each source, and then each destination.
@@ -120,7 +120,7 @@ struct Reached {
     ends: Ends,
 }
 
-impl Reached {
+impl MappedTransfer {
     fn new(device: &Arc<Device>, number: usize, transfer: &Transfer, ends: &Ends) -> Result<Self> {
         let (driver, mut addresses, mut registrations) = (&device.driver, Vec::new(), Vec::new());
         for (memory, buffer) in transfer
@@ -150,9 +150,9 @@ impl Reached {
 }
 
 impl Engine for Gpus {
-    fn lanes(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Lane>>> {
-        let (tuning, mut lanes) = (&setup.job.tuning, Vec::<Box<dyn Lane>>::new());
-        let mut launches = BTreeMap::<_, Vec<Reached>>::new();
+    fn subtasks(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Subtask>>> {
+        let (tuning, mut subtasks) = (&setup.job.tuning, Vec::<Box<dyn Subtask>>::new());
+        let mut launches = BTreeMap::<_, Vec<MappedTransfer>>::new();
         for (number, transfer, ends) in [Kernel, Dma, BatchedDma, TensorMover]
             .into_iter()
             .flat_map(|kind| setup.transfers(kind))
@@ -162,11 +162,11 @@ impl Engine for Gpus {
                 &self.0[executor.index],
                 setup.host.gpus[executor.index].node,
             );
-            let reached = Reached::new(device, number, transfer, ends)
+            let reached = MappedTransfer::new(device, number, transfer, ends)
                 .with_context(|| format!("transfer {number}"))?;
             match executor.kind {
                 Dma | BatchedDma => {
-                    lanes.push(Box::new(dma::Copier::new(device, node, reached, tuning)?))
+                    subtasks.push(Box::new(dma::Copier::new(device, node, reached, tuning)?))
                 }
                 _ => launches
                     .entry((executor, (!tuning.gpu.is_single_stream).then_some(number)))
@@ -179,10 +179,10 @@ impl Engine for Gpus {
                 &self.0[executor.index],
                 setup.host.gpus[executor.index].node,
             );
-            lanes.push(Box::new(kernel::Launcher::new(
+            subtasks.push(Box::new(kernel::Launcher::new(
                 device, node, transfers, tuning,
             )?));
         }
-        Ok(lanes)
+        Ok(subtasks)
     }
 }

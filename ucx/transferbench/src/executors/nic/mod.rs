@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
 
-use super::{Engine, Iteration, Lane, Offer, Offers, Setup, Span, Terminal, parts};
+use super::{ConnInfo, ConnInfos, EndId, Engine, Iteration, Setup, Span, Subtask, parts};
 use crate::data::Buffer;
 use crate::job::NicTuning;
 use crate::machine::Nic;
@@ -78,7 +78,7 @@ struct Side<'a> {
 }
 
 impl Engine for Nics {
-    fn lanes(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Lane>>> {
+    fn subtasks(&mut self, setup: &Setup) -> Result<Vec<Box<dyn Subtask>>> {
         let mut by_nic = BTreeMap::<usize, Vec<Side>>::new();
         for (number, transfer, ends) in setup.transfers(ExecutorKind::Nic) {
             for (buffers, is_source) in [(&ends.sources, true), (&ends.destinations, false)] {
@@ -98,7 +98,7 @@ impl Engine for Nics {
                 }
             }
         }
-        let lane = |(nic, sides): (usize, Vec<Side>)| -> Result<Box<dyn Lane>> {
+        let subtask = |(nic, sides): (usize, Vec<Side>)| -> Result<Box<dyn Subtask>> {
             let adapter = self
                 .0
                 .as_ref()
@@ -110,13 +110,13 @@ impl Engine for Nics {
                     .with_context(|| adapter.name.clone())?,
             ))
         };
-        by_nic.into_iter().map(lane).collect()
+        by_nic.into_iter().map(subtask).collect()
     }
 }
 
 /// One end of one part of a transfer.
 struct End {
-    terminal: Terminal,
+    end_id: EndId,
     peer_rank: usize,
     is_active: bool,
     range: Range<usize>,
@@ -135,7 +135,7 @@ impl End {
         let offset = self.range.start + nth % self.chunks() * self.chunk;
         self.pair.post(
             number,
-            !self.terminal.is_source,
+            !self.end_id.is_source,
             &self.remote,
             offset,
             self.chunk.min(self.range.end - offset),
@@ -188,7 +188,7 @@ impl Driver {
                 })?);
             for (part, range) in parts(transfer, tuning).into_iter().enumerate() {
                 ends.push(End {
-                    terminal: Terminal {
+                    end_id: EndId {
                         transfer: number,
                         part,
                         is_source,
@@ -215,12 +215,12 @@ impl Driver {
     fn failure(&self, end: &End) -> String {
         format!(
             "transfer {} on {} with rank {} failed",
-            end.terminal.transfer, self.adapter.name, end.peer_rank
+            end.end_id.transfer, self.adapter.name, end.peer_rank
         )
     }
 }
 
-impl Lane for Driver {
+impl Subtask for Driver {
     fn node(&self) -> Option<usize> {
         self.ends
             .iter()
@@ -228,16 +228,16 @@ impl Lane for Driver {
             .then_some(self.node)
     }
 
-    fn offers(&self) -> Result<Vec<Offer>> {
+    fn conn_infos(&self) -> Result<Vec<ConnInfo>> {
         self.ends
             .iter()
-            .map(|end| Offer::new(end.terminal, end.peer_rank, end.pair.describe()))
+            .map(|end| ConnInfo::new(end.end_id, end.peer_rank, end.pair.describe()))
             .collect()
     }
 
-    fn connect(&mut self, offers: &Offers) -> Result<()> {
+    fn connect(&mut self, conn_infos: &ConnInfos) -> Result<()> {
         for end in &mut self.ends {
-            end.remote = offers.to(end.terminal)?;
+            end.remote = conn_infos.to(end.end_id)?;
             end.chunk = end
                 .chunk
                 .min(self.adapter.port.most_bytes)
@@ -285,7 +285,7 @@ impl Lane for Driver {
                     end.post(number, next).with_context(|| self.failure(end))?;
                 } else if ended[number] == requests(end) {
                     spans.push(Span {
-                        transfer: end.terminal.transfer,
+                        transfer: end.end_id.transfer,
                         start,
                         end: iteration.now(),
                     });
@@ -300,12 +300,12 @@ impl Lane for Driver {
         let firsts = self
             .ends
             .iter()
-            .filter(|end| end.is_active && end.terminal.part == 0);
+            .filter(|end| end.is_active && end.end_id.part == 0);
         let route = |end: &End| {
             format!(
                 "{}, RDMA {}",
                 self.adapter.name,
-                if end.terminal.is_source {
+                if end.end_id.is_source {
                     "write"
                 } else {
                     "read"
@@ -313,7 +313,7 @@ impl Lane for Driver {
             )
         };
         firsts
-            .map(|end| (end.terminal.transfer, route(end)))
+            .map(|end| (end.end_id.transfer, route(end)))
             .collect()
     }
 }

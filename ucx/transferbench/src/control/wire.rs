@@ -16,7 +16,7 @@ use crate::rank::{Reply, Request};
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
 
 /// Ranks must agree on this. The default data is in the host's byte order.
-pub fn dialect() -> String {
+pub fn protocol() -> String {
     let order = if cfg!(target_endian = "big") {
         "big"
     } else {
@@ -31,7 +31,7 @@ pub fn dialect() -> String {
 /// A rank's first message.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
-    pub dialect: String,
+    pub protocol: String,
     pub rank: usize,
     pub ranks: usize,
     pub host: Host,
@@ -39,7 +39,7 @@ pub struct Hello {
 
 /// From rank 0.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum ControlMsg {
     Do(Box<Request>),
     /// The job is over; with the reason, if it failed.
     End(Option<String>),
@@ -48,15 +48,15 @@ pub enum Order {
 /// To rank 0.
 pub type Answer = Result<Reply, String>;
 
-pub struct Outlet {
+pub struct MessageWriter {
     stream: TcpStream,
     delay: Duration,
 }
 
-pub struct Inlet(BufReader<TcpStream>);
+pub struct MessageReader(BufReader<TcpStream>);
 
 /// `delay` follows each send. A host that vanishes is noticed in about 30 seconds.
-pub fn open(stream: TcpStream, delay: Duration) -> Result<(Outlet, Inlet)> {
+pub fn open(stream: TcpStream, delay: Duration) -> Result<(MessageWriter, MessageReader)> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(&stream, true)?;
     sockopt::set_tcp_keepidle(&stream, Duration::from_secs(10))?;
@@ -64,11 +64,11 @@ pub fn open(stream: TcpStream, delay: Duration) -> Result<(Outlet, Inlet)> {
     sockopt::set_tcp_keepcnt(&stream, 4)?;
     // Keep-alive does not cover a message in flight. Some emulators lack this option.
     let _ = sockopt::set_tcp_user_timeout(&stream, 30_000);
-    let inlet = Inlet(BufReader::new(stream.try_clone()?));
-    Ok((Outlet { stream, delay }, inlet))
+    let reader = MessageReader(BufReader::new(stream.try_clone()?));
+    Ok((MessageWriter { stream, delay }, reader))
 }
 
-impl Outlet {
+impl MessageWriter {
     pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
@@ -80,7 +80,7 @@ impl Outlet {
     }
 }
 
-impl Inlet {
+impl MessageReader {
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         let mut line = Vec::new();
         (&mut self.0)
@@ -90,8 +90,8 @@ impl Inlet {
         Ok(serde_json::from_slice(&line)?)
     }
 
-    pub fn receive_within<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<T> {
-        self.0.get_ref().set_read_timeout(Some(patience))?;
+    pub fn receive_within<T: DeserializeOwned>(&mut self, timeout: Duration) -> Result<T> {
+        self.0.get_ref().set_read_timeout(Some(timeout))?;
         let message = self.receive()?;
         self.0.get_ref().set_read_timeout(None)?;
         Ok(message)

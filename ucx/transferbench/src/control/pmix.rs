@@ -47,7 +47,7 @@ pub fn is_offered() -> bool {
 
 pub fn broadcast(rank: usize, text: &str) -> Result<String> {
     exchange(rank, text).context(
-        "cannot meet through the launcher's PMIx; set TB_MASTER_ADDR to the host of rank 0",
+        "cannot find rank 0 through the launcher's PMIx; set TB_MASTER_ADDR to the host of rank 0",
     )
 }
 

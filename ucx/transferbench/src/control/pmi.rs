@@ -21,8 +21,9 @@ pub fn is_offered() -> bool {
 }
 
 pub fn broadcast(rank: usize, text: &str) -> Result<String> {
-    exchange(rank, text)
-        .context("cannot meet through the launcher's PMI; set TB_MASTER_ADDR to the host of rank 0")
+    exchange(rank, text).context(
+        "cannot find rank 0 through the launcher's PMI; set TB_MASTER_ADDR to the host of rank 0",
+    )
 }
 
 fn exchange(rank: usize, text: &str) -> Result<String> {

@@ -1,5 +1,5 @@
-//! The ranks of a job. Rank 0 reads the command line and leads; the others do as it asks. Only
-//! requests and results pass through it, never the transfers' data.
+//! The ranks of a job. Rank 0 reads the command line and coordinates; the others do as it asks.
+//! Only requests and results pass through it, never the transfers' data.
 
 mod launch;
 mod pmi;
@@ -18,16 +18,16 @@ use crate::machine::{Host, Machine};
 use crate::output::log;
 use crate::rank::{Rank, Reply, Request};
 pub use launch::Launch;
-use wire::{Answer, Hello, Inlet, Order, Outlet};
+use wire::{Answer, ControlMsg, Hello, MessageReader, MessageWriter};
 
 const RETRY: Duration = Duration::from_millis(20);
-const SILENCE: Duration = Duration::from_secs(10);
-const HELLO_PATIENCE: Duration = Duration::from_secs(20);
+const REMINDER_DELAY: Duration = Duration::from_secs(10);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Rank 0's view of the job. Dropping it ends the other ranks.
-pub struct Team {
+pub struct Coordinator {
     local: Rank,
-    followers: Vec<(usize, Outlet)>,
+    other_ranks: Vec<(usize, MessageWriter)>,
     answers: Receiver<Answer>,
     pub machine: Machine,
     /// [`Machine::share_of_cores`], for each rank.
@@ -36,30 +36,30 @@ pub struct Team {
     pub failure: Option<String>,
 }
 
-impl Team {
+impl Coordinator {
     /// Waits for the other ranks.
     pub fn gather(local: Rank, launch: &Launch) -> Result<Self> {
         let (sender, answers) = channel();
         let machine = Machine(vec![local.host.clone()]);
-        let mut team = Self {
+        let mut coordinator = Self {
             local,
-            followers: Vec::new(),
+            other_ranks: Vec::new(),
             answers,
             machine,
             shares_of_cores: Vec::new(),
             failure: None,
         };
         if launch.ranks > 1 {
-            let joined = team.admit_all(&launch.listen()?, launch, &sender);
-            joined.inspect_err(|error| team.failure = Some(format!("{error:#}")))?;
+            let joined = coordinator.accept_all(&launch.listen()?, launch, &sender);
+            joined.inspect_err(|error| coordinator.failure = Some(format!("{error:#}")))?;
         }
-        team.shares_of_cores = (0..launch.ranks)
-            .map(|rank| team.machine.share_of_cores(rank))
+        coordinator.shares_of_cores = (0..launch.ranks)
+            .map(|rank| coordinator.machine.share_of_cores(rank))
             .collect();
-        Ok(team)
+        Ok(coordinator)
     }
 
-    fn admit_all(
+    fn accept_all(
         &mut self,
         listener: &TcpListener,
         launch: &Launch,
@@ -67,8 +67,8 @@ impl Team {
     ) -> Result<()> {
         let mut hosts: Vec<Option<Host>> = vec![None; launch.ranks];
         hosts[0] = Some(self.local.host.clone());
-        let deadline = Instant::now() + launch.patience;
-        let mut reminder = Some(Instant::now() + SILENCE);
+        let deadline = Instant::now() + launch.timeout;
+        let mut reminder = Some(Instant::now() + REMINDER_DELAY);
         listener.set_nonblocking(true)?;
         while let Some(missing) = hosts.iter().position(Option::is_none) {
             self.local.halt.check()?;
@@ -79,7 +79,7 @@ impl Team {
                         ErrorKind::WouldBlock | ErrorKind::ConnectionAborted
                     ) =>
                 {
-                    let seconds = launch.patience.as_secs();
+                    let seconds = launch.timeout.as_secs();
                     ensure!(
                         Instant::now() < deadline,
                         "rank {missing} has not joined in {seconds} s (TB_JOIN_SECONDS)"
@@ -96,29 +96,34 @@ impl Team {
                 }
                 accepted => accepted.context("cannot accept a rank")?,
             };
-            match greet(stream, launch, &hosts) {
-                Ok((hello, outlet, inlet)) => {
+            match handshake(stream, launch, &hosts) {
+                Ok((hello, writer, reader)) => {
                     self.listen_to(
                         format!("rank {} ({})", hello.rank, hello.host.name),
-                        inlet,
+                        reader,
                         sender.clone(),
                     )?;
-                    self.followers.push((hello.rank, outlet));
+                    self.other_ranks.push((hello.rank, writer));
                     hosts[hello.rank] = Some(hello.host);
                 }
-                Err(error) => log(&format!("[WARN] turned away {address}: {error:#}")),
+                Err(error) => log(&format!("[WARN] rejected {address}: {error:#}")),
             }
         }
         self.machine = Machine(hosts.into_iter().flatten().collect());
         Ok(())
     }
 
-    /// A thread of its own hears of a rank's failure even while this rank's lanes wait for it.
-    fn listen_to(&self, who: String, mut inlet: Inlet, sender: Sender<Answer>) -> Result<()> {
+    /// A thread of its own hears of a rank's failure even while this rank's subtasks wait for it.
+    fn listen_to(
+        &self,
+        who: String,
+        mut reader: MessageReader,
+        sender: Sender<Answer>,
+    ) -> Result<()> {
         let halt = self.local.halt.clone();
         let listen = move || {
             loop {
-                let answer = match inlet.receive::<Answer>() {
+                let answer = match reader.receive::<Answer>() {
                     Ok(answer) => answer.map_err(|cause| format!("{who}: {cause}")),
                     Err(error) => Err(format!("{who} has died: {error:#}")),
                 };
@@ -138,14 +143,14 @@ impl Team {
     /// Has every rank carry out its request at the same time, and merges their replies.
     pub fn ask_each(&mut self, mut request_for: impl FnMut(usize) -> Request) -> Result<Reply> {
         self.local.halt.check()?;
-        for (rank, outlet) in &mut self.followers {
-            let sent = outlet.send(&Order::Do(request_for(*rank).into()));
+        for (rank, writer) in &mut self.other_ranks {
+            let sent = writer.send(&ControlMsg::Do(request_for(*rank).into()));
             sent.with_context(|| format!("rank {rank} has died"))?;
         }
         let mut all = self.local.handle(request_for(0))?;
-        for _ in &self.followers {
+        for _ in &self.other_ranks {
             let reply = self.answers.recv()?.map_err(Error::msg)?;
-            all.offers.extend(reply.offers);
+            all.conn_infos.extend(reply.conn_infos);
             all.spans.extend(reply.spans);
             all.mismatches.extend(reply.mismatches);
             all.routes.extend(reply.routes);
@@ -154,35 +159,35 @@ impl Team {
     }
 }
 
-impl Drop for Team {
+impl Drop for Coordinator {
     fn drop(&mut self) {
-        let end = Order::End(self.failure.take());
-        for (_, outlet) in &mut self.followers {
+        let end = ControlMsg::End(self.failure.take());
+        for (_, writer) in &mut self.other_ranks {
             // A rank that cannot be told has gone already.
-            let _ = outlet.send(&end);
+            let _ = writer.send(&end);
         }
     }
 }
 
-fn greet(
+fn handshake(
     stream: TcpStream,
     launch: &Launch,
     hosts: &[Option<Host>],
-) -> Result<(Hello, Outlet, Inlet)> {
-    let (mut outlet, mut inlet) = wire::open(stream, launch.delay)?;
-    let hello: Hello = inlet
-        .receive_within(HELLO_PATIENCE)
+) -> Result<(Hello, MessageWriter, MessageReader)> {
+    let (mut writer, mut reader) = wire::open(stream, launch.delay)?;
+    let hello: Hello = reader
+        .receive_within(HELLO_TIMEOUT)
         .context("it is no rank")?;
     let Hello {
-        dialect,
+        protocol,
         rank,
         ranks,
         ..
     } = &hello;
-    let refusal = if *dialect != wire::dialect() {
+    let refusal = if *protocol != wire::protocol() {
         format!(
-            "rank {rank} is {dialect}, but rank 0 is {}",
-            wire::dialect()
+            "rank {rank} is {protocol}, but rank 0 is {}",
+            wire::protocol()
         )
     } else if *ranks != launch.ranks {
         format!(
@@ -192,16 +197,16 @@ fn greet(
     } else if !matches!(hosts.get(*rank), Some(None)) {
         format!("rank {rank} has joined already; give each process its own TB_RANK")
     } else {
-        return Ok((hello, outlet, inlet));
+        return Ok((hello, writer, reader));
     };
-    outlet.send(&Order::End(Some(refusal.clone())))?;
+    writer.send(&ControlMsg::End(Some(refusal.clone())))?;
     bail!(refusal)
 }
 
 /// Does what rank 0 asks, until that ends the job.
-pub fn follow(mut rank: Rank, launch: &Launch) -> Result<()> {
-    let (host, port) = launch.find_leader()?;
-    let deadline = Instant::now() + launch.patience;
+pub fn serve(mut rank: Rank, launch: &Launch) -> Result<()> {
+    let (host, port) = launch.find_rank_0()?;
+    let deadline = Instant::now() + launch.timeout;
     let stream = loop {
         match TcpStream::connect((host.as_str(), port)) {
             Ok(stream) => break stream,
@@ -213,9 +218,9 @@ pub fn follow(mut rank: Rank, launch: &Launch) -> Result<()> {
             Err(_) => thread::sleep(5 * RETRY),
         }
     };
-    let (mut outlet, mut inlet) = wire::open(stream, launch.delay)?;
-    outlet.send(&Hello {
-        dialect: wire::dialect(),
+    let (mut writer, mut reader) = wire::open(stream, launch.delay)?;
+    writer.send(&Hello {
+        protocol: wire::protocol(),
         rank: rank.number,
         ranks: launch.ranks,
         host: rank.host.clone(),
@@ -224,9 +229,9 @@ pub fn follow(mut rank: Rank, launch: &Launch) -> Result<()> {
     let ((sender, requests), halt) = (channel(), rank.halt.clone());
     let listener = thread::Builder::new().spawn(move || {
         let failure = loop {
-            match inlet.receive() {
-                Ok(Order::Do(request)) => drop(sender.send(*request)),
-                Ok(Order::End(failure)) => break failure,
+            match reader.receive() {
+                Ok(ControlMsg::Do(request)) => drop(sender.send(*request)),
+                Ok(ControlMsg::End(failure)) => break failure,
                 Err(error) => break Some(format!("rank 0 has died: {error:#}")),
             }
         };
@@ -234,8 +239,8 @@ pub fn follow(mut rank: Rank, launch: &Launch) -> Result<()> {
     })?;
     for request in requests {
         let answer: Answer = rank.handle(request).map_err(|error| format!("{error:#}"));
-        // If this fails, the listener finds out why.
-        let _ = outlet.send(&answer);
+        // If this fails, the listening thread finds out why.
+        let _ = writer.send(&answer);
     }
     match listener.join().unwrap() {
         Some(reason) => bail!("rank {} stops: {reason}", rank.number),

@@ -37,7 +37,7 @@ type Broadcast = fn(rank: usize, text: &str) -> Result<String>;
 pub struct Launch {
     pub rank: usize,
     pub ranks: usize,
-    pub patience: Duration,
+    pub timeout: Duration,
     pub delay: Duration,
     is_by_hand: bool,
     /// Where rank 0 is, if that is known beforehand.
@@ -79,7 +79,7 @@ impl Launch {
         let mut launch = Self {
             rank,
             ranks,
-            patience: Duration::from_secs(settings.number(&TB_JOIN_SECONDS)?),
+            timeout: Duration::from_secs(settings.number(&TB_JOIN_SECONDS)?),
             delay: Duration::from_micros(settings.number(&TB_SEND_USLEEP)?),
             is_by_hand: by_hand.is_some(),
             address: settings.text(&TB_MASTER_ADDR)?,
@@ -145,7 +145,7 @@ impl Launch {
     }
 
     /// Where rank 0 listens.
-    pub fn find_leader(&self) -> Result<(String, u16)> {
+    pub fn find_rank_0(&self) -> Result<(String, u16)> {
         match (self.broadcast, &self.address) {
             (Some(broadcast), _) => {
                 let text = broadcast(self.rank, "")?;
