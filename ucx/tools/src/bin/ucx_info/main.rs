@@ -87,7 +87,7 @@ fn main() -> ExitCode {
     let options: Options = ucx_tools::parse_arguments(&[]);
     ucx_ucs::log::init();
     if let Some(role) = options.doctor_role {
-        return ucx_tools::finish("the trial", doctor::trial::play(role));
+        return ucx_tools::finish("the trial", doctor::trial::run(role));
     }
     ucx_tools::finish("ucx_info", show(&options, &mut io::stdout().lock()))
 }

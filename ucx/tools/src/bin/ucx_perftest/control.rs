@@ -1,6 +1,6 @@
 //! The connection over which client and server agree on tests and watch each other.
 //!
-//! Each side opens with [`GREETING`]. A frame is a kind byte, the number of the thread that it is
+//! Each side opens with [`HELLO`]. A frame is a kind byte, the number of the thread that it is
 //! for, a little-endian 32-bit length and that many bytes.
 
 use std::collections::VecDeque;
@@ -14,38 +14,38 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
 
-const GREETING: &[u8] = b"ucx-rs perftest 2\n";
+const HELLO: &[u8] = b"ucx-rs perftest 2\n";
 const DATA: u8 = 0;
 const FAILURE: u8 = 1;
 const MAX_BUFFERED_BYTES: usize = 16 << 20;
 const MAX_FRAMES: usize = 4096;
 
 /// How long the peer may take over a step that involves no work.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The longest sleep. Another thread may take the frame, or the failure, that would have ended it.
-const NAP: Timespec = Timespec {
+const POLL_TIMEOUT: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 50_000_000,
 };
 
 /// Sleeps until one of the descriptors is readable, or for a moment. False if none is.
-pub fn nap<const N: usize>(descriptors: [BorrowedFd<'_>; N]) -> bool {
+pub fn poll_briefly<const N: usize>(descriptors: [BorrowedFd<'_>; N]) -> bool {
     let mut watched = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-    matches!(poll(&mut watched, Some(&NAP)), Ok(1..))
+    matches!(poll(&mut watched, Some(&POLL_TIMEOUT)), Ok(1..))
 }
 
 /// All threads of a side share it.
 pub struct Control {
     socket: OwnedFd,
-    inbox: Mutex<Inbox>,
+    received: Mutex<Received>,
     sending: Mutex<()>,
 }
 
 #[derive(Default)]
-struct Inbox {
+struct Received {
     bytes: Vec<u8>,
-    is_greeted: bool,
+    has_hello: bool,
     frames: VecDeque<(u8, Vec<u8>)>,
     /// Why no more will come.
     end: Option<String>,
@@ -62,7 +62,7 @@ impl Control {
         let addresses = addresses.with_context(|| format!("cannot resolve {host:?}"))?;
         let mut failure = anyhow!("{host} has no IPv6 address");
         for address in addresses.filter(|address| address.is_ipv6() || !only_ipv6) {
-            match TcpStream::connect_timeout(&address, PATIENCE) {
+            match TcpStream::connect_timeout(&address, TIMEOUT) {
                 Ok(stream) => return Self::over_tcp(stream),
                 Err(error) => {
                     failure =
@@ -77,27 +77,27 @@ impl Control {
         stream.set_nodelay(true)?;
         // A host that vanishes closes nothing; these notice within half a minute.
         sockopt::set_socket_keepalive(&stream, true)?;
-        sockopt::set_tcp_keepidle(&stream, PATIENCE)?;
-        sockopt::set_tcp_keepintvl(&stream, PATIENCE)?;
-        sockopt::set_tcp_user_timeout(&stream, 3 * PATIENCE.as_millis() as u32)?;
-        Self::greet(stream.into())
+        sockopt::set_tcp_keepidle(&stream, TIMEOUT)?;
+        sockopt::set_tcp_keepintvl(&stream, TIMEOUT)?;
+        sockopt::set_tcp_user_timeout(&stream, 3 * TIMEOUT.as_millis() as u32)?;
+        Self::handshake(stream.into())
     }
 
-    pub fn greet(socket: OwnedFd) -> Result<Self> {
+    pub fn handshake(socket: OwnedFd) -> Result<Self> {
         let control = Self {
             socket,
-            inbox: Mutex::default(),
+            received: Mutex::default(),
             sending: Mutex::default(),
         };
         let start = Instant::now();
-        let mut is_alive = control.write(GREETING).is_ok();
-        while !control.look(|inbox| inbox.is_greeted) {
+        let mut is_alive = control.write(HELLO).is_ok();
+        while !control.with_received(|received| received.has_hello) {
             ensure!(
-                is_alive && start.elapsed() < PATIENCE,
+                is_alive && start.elapsed() < TIMEOUT,
                 "the peer does not speak this protocol; run the same release of ucx-rs's \
                  ucx_perftest on both sides"
             );
-            nap([control.as_fd()]);
+            poll_briefly([control.as_fd()]);
             is_alive = control.check().is_ok();
         }
         Ok(control)
@@ -143,10 +143,10 @@ impl Control {
                 return Ok(body);
             }
             ensure!(
-                !is_prompt || start.elapsed() < PATIENCE,
+                !is_prompt || start.elapsed() < TIMEOUT,
                 "the peer does not answer"
             );
-            nap([self.as_fd()]);
+            poll_briefly([self.as_fd()]);
         }
     }
 
@@ -168,31 +168,31 @@ impl Control {
 
     /// The next frame for `thread`. What the peer sent before it left still counts.
     fn try_receive(&self, thread: u8) -> Result<Option<Vec<u8>>> {
-        self.look(
-            |inbox| match inbox.frames.iter().position(|frame| frame.0 == thread) {
-                Some(at) => Ok(inbox.frames.remove(at).map(|(_, body)| body)),
-                None => inbox.health().map(|()| None),
-            },
-        )
+        self.with_received(|received| {
+            match received.frames.iter().position(|frame| frame.0 == thread) {
+                Some(at) => Ok(received.frames.remove(at).map(|(_, body)| body)),
+                None => received.check().map(|()| None),
+            }
+        })
     }
 
     /// Fails if the peer has failed or gone. It never waits.
     pub fn check(&self) -> Result<()> {
-        self.look(|inbox| inbox.health())
+        self.with_received(|received| received.check())
     }
 
-    /// Takes in what has arrived, and then looks at it.
-    fn look<T>(&self, look: impl FnOnce(&mut Inbox) -> T) -> T {
-        let mut inbox = self.inbox.lock().unwrap();
+    /// Takes in what has arrived, and then calls `work`.
+    fn with_received<T>(&self, work: impl FnOnce(&mut Received) -> T) -> T {
+        let mut received = self.received.lock().unwrap();
         let mut chunk = [0; 1024];
-        while inbox.end.is_none() {
-            inbox.end = match recv(&self.socket, &mut chunk, RecvFlags::DONTWAIT) {
-                Ok((len @ 1.., _)) => inbox.take_in(&chunk[..len]).err(),
+        while received.end.is_none() {
+            received.end = match recv(&self.socket, &mut chunk, RecvFlags::DONTWAIT) {
+                Ok((len @ 1.., _)) => received.parse(&chunk[..len]).err(),
                 Err(Errno::AGAIN | Errno::INTR) => break,
                 _ => Some("the peer went away before the test ended".to_owned()),
             };
         }
-        look(&mut inbox)
+        work(&mut received)
     }
 }
 
@@ -202,20 +202,20 @@ impl AsFd for Control {
     }
 }
 
-impl Inbox {
-    fn health(&self) -> Result<()> {
+impl Received {
+    fn check(&self) -> Result<()> {
         self.end
             .clone()
             .map_or(Ok(()), |reason| Err(anyhow!(reason)))
     }
 
-    fn take_in(&mut self, bytes: &[u8]) -> Result<(), String> {
+    fn parse(&mut self, bytes: &[u8]) -> Result<(), String> {
         self.bytes.extend(bytes);
-        if !self.is_greeted {
-            match self.bytes.strip_prefix(GREETING) {
-                Some(rest) => (self.bytes, self.is_greeted) = (rest.to_vec(), true),
-                None if GREETING.starts_with(&self.bytes) => return Ok(()),
-                None => return Err("the peer is a stranger".to_owned()),
+        if !self.has_hello {
+            match self.bytes.strip_prefix(HELLO) {
+                Some(rest) => (self.bytes, self.has_hello) = (rest.to_vec(), true),
+                None if HELLO.starts_with(&self.bytes) => return Ok(()),
+                None => return Err("the peer is not ucx_perftest".to_owned()),
             }
         }
         while let Some(([kind, thread], body, rest)) = split_frame(&self.bytes) {

@@ -68,9 +68,10 @@ fn run_both(options: &Options, schedule: &Schedule) -> Result<()> {
     // A lone CPU stays with both.
     let (first, second) = options.cpus.split_at(options.cpus.len().div_ceil(2));
     local::run(
-        |socket| pin(second).and_then(|()| serve(&Control::greet(socket)?, |_| Ok(()))),
+        |socket| pin(second).and_then(|()| serve(&Control::handshake(socket)?, |_| Ok(()))),
         |socket| {
-            pin(first).and_then(|()| run_client(options, schedule, Some(&Control::greet(socket)?)))
+            pin(first)
+                .and_then(|()| run_client(options, schedule, Some(&Control::handshake(socket)?)))
         },
     )
 }

@@ -84,7 +84,8 @@ pub fn manager(config: &Config) -> Vec<Finding> {
     let is_listed = (config.sockaddr_tls_priority).contains(&ConnectionManager::Rdmacm);
     let try_address = |(interface, ip)| {
         let subject = format!("rdmacm/{interface}");
-        let finding = match Trial::meeting(ip, &[("UCX_SOCKADDR_TLS_PRIORITY", "rdmacm")]) {
+        let finding = match Trial::through_listener(ip, &[("UCX_SOCKADDR_TLS_PRIORITY", "rdmacm")])
+        {
             Ok(_) => {
                 let detail = format!("a client met a listener at {ip}");
                 Finding::new(subject, Verdict::Works, detail)

@@ -98,7 +98,7 @@ pub struct Plan {
     /// Its device
     #[arg(short = 'd', default_value = "memory", value_parser = values::parse_name)]
     pub device: String,
-    /// How many messages of am_bw may be ahead of the receiver's last receipt
+    /// How many messages of am_bw may be ahead of the receiver's last ack
     #[arg(short = 'W', value_name = "COUNT", default_value_t = 127)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub flow_window: u32,

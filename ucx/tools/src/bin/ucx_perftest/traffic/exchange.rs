@@ -6,15 +6,15 @@
 use anyhow::{Result, ensure};
 
 use super::Role;
-use super::flights::{Expect, Flights, WRONG_DATA};
+use super::in_flight::{Expect, InFlight, WRONG_DATA};
 use super::one_sided::OneSided;
 use super::waiter::Waiter;
 use crate::options::{Operation, Plan, Shape, StreamReceive};
 use crate::pattern;
-use crate::ucp::{Arrival, Endpoint, Remote};
+use crate::ucp::{AmDesc, Endpoint, Remote};
 
 const DATA_TAG: u64 = 0x1111;
-const RECEIPT_TAG: u64 = 0x2222;
+const ACK_TAG: u64 = 0x2222;
 
 pub struct Exchange<'a> {
     plan: &'a Plan,
@@ -22,8 +22,8 @@ pub struct Exchange<'a> {
     waiter: &'a Waiter<'a>,
     endpoint: &'a Endpoint<'a>,
     one_sided: Option<OneSided<'a>>,
-    sends: Flights<'a>,
-    receives: Flights<'a>,
+    sends: InFlight<'a>,
+    receives: InFlight<'a>,
     is_checking: bool,
     /// The numbers of the latest checked messages.
     sent: u64,
@@ -45,8 +45,8 @@ impl<'a> Exchange<'a> {
             waiter,
             endpoint,
             one_sided: remote.map(|remote| OneSided::new(waiter, remote)),
-            sends: Flights::new(waiter, "cannot send"),
-            receives: Flights::new(waiter, "cannot receive"),
+            sends: InFlight::new(waiter, "cannot send"),
+            receives: InFlight::new(waiter, "cannot receive"),
             is_checking: false,
             sent: 0,
             received: 0,
@@ -58,8 +58,8 @@ impl<'a> Exchange<'a> {
     pub fn prepare(&mut self, is_checking: bool) -> Result<()> {
         self.is_checking = is_checking;
         let next = is_checking.then_some(self.received + 1);
-        self.waiter.worker.inbox.next_checked.set(next);
-        self.waiter.meet()
+        self.waiter.worker.am_state.next_checked.set(next);
+        self.waiter.barrier()
     }
 
     /// Runs some iterations, and returns when all their data has arrived.
@@ -86,13 +86,16 @@ impl<'a> Exchange<'a> {
         }
         self.sends.drain()?;
         self.receives.drain()?;
-        ensure!(!self.waiter.worker.inbox.saw_wrong_data.get(), WRONG_DATA);
+        ensure!(
+            !self.waiter.worker.am_state.saw_wrong_data.get(),
+            WRONG_DATA
+        );
 
         // A send completes when its data is buffered, so the clock runs until it has arrived.
         self.waiter.complete(match (shape, role) {
             (Shape::OneSided, _) => self.endpoint.flush(),
-            (Shape::OneWay, Role::Client) => self.waiter.worker.receive_signal(RECEIPT_TAG),
-            (Shape::OneWay, Role::Server) => self.endpoint.send_signal(RECEIPT_TAG),
+            (Shape::OneWay, Role::Client) => self.waiter.worker.receive_signal(ACK_TAG),
+            (Shape::OneWay, Role::Server) => self.endpoint.send_signal(ACK_TAG),
             _ => Ok(None),
         })
     }
@@ -143,18 +146,18 @@ impl<'a> Exchange<'a> {
             (Operation::Stream, StreamReceive::Recv) => self.endpoint.receive_stream(number),
             (Operation::Stream, StreamReceive::RecvData) => return self.take_from_stream(number),
             (Operation::Active, _) => {
-                let mut arrival = None;
+                let mut desc = None;
                 self.waiter.until(|| {
-                    arrival = worker.inbox.take();
-                    Ok(arrival.is_some())
+                    desc = worker.am_state.take();
+                    Ok(desc.is_some())
                 })?;
-                match arrival {
-                    Some(Arrival::Offer(offer)) => worker.receive_offer(number, offer),
+                match desc {
+                    Some(AmDesc::Rndv(rndv)) => worker.receive_rndv(number, rndv),
                     _ => return Ok(()),
                 }
             }
             _ => {
-                // A wildcard never takes the receipt: that goes only to a side which gets no data.
+                // A wildcard never takes the ack: that goes only to a side which gets no data.
                 let mask = if self.plan.wildcard { 0 } else { !0 };
                 if self.plan.unexpected {
                     self.waiter.until(|| Ok(worker.probe(DATA_TAG, mask)))?;

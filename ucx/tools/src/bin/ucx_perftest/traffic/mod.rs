@@ -1,7 +1,7 @@
 //! One side's part in a test: its threads, and the stages that each goes through.
 
 mod exchange;
-mod flights;
+mod in_flight;
 mod one_sided;
 mod transport;
 mod waiter;
@@ -170,7 +170,7 @@ impl Side<'_> {
         waiter
             .complete(endpoint.close())
             .context("cannot close the endpoint")?;
-        waiter.meet()?;
+        waiter.barrier()?;
         Ok(transports)
     }
 
@@ -184,7 +184,7 @@ impl Side<'_> {
         let plan = self.plan;
         exchange.prepare(plan.validate)?;
         exchange.run(plan.warm_up(), || Ok(()))?;
-        waiter.rest()?;
+        waiter.serve_until_barrier()?;
         ensure!(
             !plan.has_passive_server()
                 || self.role != Role::Client
@@ -203,13 +203,13 @@ impl Side<'_> {
             exchange.run(plan.iterations(), || Ok(()))?;
         }
         match self.role == Role::Server && plan.has_passive_server() {
-            true => waiter.rest_without_progress()?,
-            false => waiter.rest()?,
+            true => waiter.sleep_until_barrier()?,
+            false => waiter.serve_until_barrier()?,
         }
 
         // One checked iteration shows that the test moves data, and costs the measurement nothing.
         exchange.prepare(true)?;
         exchange.run(1, || Ok(()))?;
-        waiter.rest()
+        waiter.serve_until_barrier()
     }
 }

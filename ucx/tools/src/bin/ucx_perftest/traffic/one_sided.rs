@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use ucx_abi::{UCP_ATOMIC_OP_ADD, UCP_ATOMIC_OP_CSWAP, UCP_ATOMIC_OP_SWAP};
 
-use super::flights::{Expect, Flights, WRONG_DATA};
+use super::in_flight::{Expect, InFlight, WRONG_DATA};
 use super::waiter::Waiter;
 use crate::options::{Operation, Shape, Test};
 use crate::pattern;
@@ -38,16 +38,20 @@ impl<'a> OneSided<'a> {
     }
 
     #[inline]
-    pub fn start(&mut self, flights: &mut Flights<'a>, number: u64) -> Result<()> {
+    pub fn start(&mut self, in_flight: &mut InFlight<'a>, number: u64) -> Result<()> {
         self.started += 1;
         match (self.test.operation, self.test.shape) {
-            (Operation::Put, Shape::PingPong) => self.put_marked(flights, number),
-            (Operation::Put, _) if number == 0 => flights.add(self.remote.put(0), Expect::Nothing),
-            (Operation::Put, _) => self.put_and_read_back(flights, number),
-            (Operation::Get, _) if number == 0 => flights.add(self.remote.get(0), Expect::Nothing),
+            (Operation::Put, Shape::PingPong) => self.put_marked(in_flight, number),
+            (Operation::Put, _) if number == 0 => {
+                in_flight.add(self.remote.put(0), Expect::Nothing)
+            }
+            (Operation::Put, _) => self.put_and_read_back(in_flight, number),
+            (Operation::Get, _) if number == 0 => {
+                in_flight.add(self.remote.get(0), Expect::Nothing)
+            }
             (Operation::Get, _) => {
                 self.waiter.worker.incoming.clear(number);
-                flights.add(
+                in_flight.add(
                     self.remote.get(number),
                     Expect::Message {
                         number,
@@ -55,7 +59,7 @@ impl<'a> OneSided<'a> {
                     },
                 )
             }
-            _ => self.atomic(flights, number != 0),
+            _ => self.atomic(in_flight, number != 0),
         }
     }
 
@@ -66,20 +70,20 @@ impl<'a> OneSided<'a> {
     /// The peer polls the message's last byte. A copy may write that before the others, so a
     /// message that is checked has its mark after it, and after a fence.
     #[inline]
-    fn put_marked(&self, flights: &mut Flights<'a>, number: u64) -> Result<()> {
+    fn put_marked(&self, in_flight: &mut InFlight<'a>, number: u64) -> Result<()> {
         let (outgoing, mark) = (
             &self.waiter.worker.outgoing,
             &MARKS[self.started as usize % 2],
         );
-        flights.drain()?;
+        in_flight.drain()?;
         if number == 0 {
             outgoing.set_last_byte(0, *mark);
-            return flights.add(self.remote.put(0), Expect::Nothing);
+            return in_flight.add(self.remote.put(0), Expect::Nothing);
         }
         outgoing.fill(number);
-        flights.add(self.remote.put(number), Expect::Nothing)?;
+        in_flight.add(self.remote.put(number), Expect::Nothing)?;
         self.fence()?;
-        flights.add(self.remote.put_byte(self.size, mark), Expect::Nothing)
+        in_flight.add(self.remote.put_byte(self.size, mark), Expect::Nothing)
     }
 
     #[inline]
@@ -103,14 +107,14 @@ impl<'a> OneSided<'a> {
         Ok(())
     }
 
-    fn put_and_read_back(&self, flights: &mut Flights<'a>, number: u64) -> Result<()> {
+    fn put_and_read_back(&self, in_flight: &mut InFlight<'a>, number: u64) -> Result<()> {
         self.waiter.worker.outgoing.fill(number);
         self.fence()?;
         self.waiter
             .complete(self.remote.put(number))
             .context("cannot send")?;
         self.fence()?;
-        flights.add(
+        in_flight.add(
             self.remote.get(number),
             Expect::Message {
                 number,
@@ -121,7 +125,7 @@ impl<'a> OneSided<'a> {
 
     /// What is fetched costs nothing to check, so it always is.
     #[inline]
-    fn atomic(&self, flights: &mut Flights<'a>, is_checked: bool) -> Result<()> {
+    fn atomic(&self, in_flight: &mut InFlight<'a>, is_checked: bool) -> Result<()> {
         let (worker, number) = (self.waiter.worker, self.started);
         let (before, after) = (number - 1, number);
         let (opcode, operand) = match self.test.operation {
@@ -134,7 +138,7 @@ impl<'a> OneSided<'a> {
             // A compare-and-swap takes its new value from where the result goes.
             worker.incoming.set_word(number, after);
             let started = self.remote.atomic(number, opcode, true);
-            return flights.add(
+            return in_flight.add(
                 started,
                 Expect::Word {
                     number,
@@ -144,18 +148,18 @@ impl<'a> OneSided<'a> {
         }
         let started = self.remote.atomic(number, opcode, false);
         if !is_checked {
-            return flights.add(started, Expect::Nothing);
+            return in_flight.add(started, Expect::Nothing);
         }
         self.waiter.complete(started).context("cannot send")?;
         self.fence()?;
         worker.outgoing.set_word(number, 0);
-        flights.add(
+        in_flight.add(
             self.remote.atomic(number, opcode, true),
             Expect::Word {
                 number,
                 value: after,
             },
         )?;
-        flights.drain()
+        in_flight.drain()
     }
 }

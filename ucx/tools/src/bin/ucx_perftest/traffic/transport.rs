@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 
 use super::Role;
-use super::flights::WRONG_DATA;
+use super::in_flight::WRONG_DATA;
 use super::one_sided::MARKS;
-use super::waiter::IDLE_CALLS_PER_LOOK;
+use super::waiter::IDLE_CALLS_PER_CHECK;
 use crate::control::Control;
 use crate::measure::Meter;
 use crate::options::{Layout, Operation, Plan, Shape};
@@ -48,7 +48,7 @@ impl Runner<'_> {
         if plan.test().operation == Operation::Get {
             pattern::fill(self.session.target(), 0, 0);
         }
-        let description = self.trade(self.session.describe()?)?;
+        let description = self.exchange(self.session.describe()?)?;
         self.session.connect(description)?;
 
         self.prepare(plan.validate)?;
@@ -63,30 +63,30 @@ impl Runner<'_> {
         }
         match self.control.filter(|_| plan.has_passive_server()) {
             Some(control) => control.send(0, &[]).and_then(|()| control.receive(false))?,
-            None => self.trade(Vec::new())?,
+            None => self.exchange(Vec::new())?,
         };
         // One checked iteration shows that the test moves data, and costs the measurement nothing.
         self.prepare(true)?;
         self.iterate(1, || Ok(()))?;
-        self.trade(Vec::new()).map(drop)
+        self.exchange(Vec::new()).map(drop)
     }
 
     /// Waits for the peer, so that both begin a stage together.
     fn prepare(&mut self, is_checked: bool) -> Result<()> {
         self.is_checked = is_checked;
         let size = is_checked.then(|| self.plan.message_size());
-        self.session.inbox.checked_size.set(size);
-        self.trade(Vec::new()).map(drop)
+        self.session.counters.checked_size.set(size);
+        self.exchange(Vec::new()).map(drop)
     }
 
     /// Gives the peer some bytes and takes its own, and serves it meanwhile.
-    fn trade(&self, ours: Vec<u8>) -> Result<Vec<u8>> {
+    fn exchange(&self, ours: Vec<u8>) -> Result<Vec<u8>> {
         let Some(control) = self.control else {
             return Ok(ours);
         };
         control.exchange(0, &ours, || {
             let calls = std::iter::repeat_with(|| self.session.progress());
-            (calls.filter(|&had_work| !had_work)).nth(IDLE_CALLS_PER_LOOK as usize / 16);
+            (calls.filter(|&had_work| !had_work)).nth(IDLE_CALLS_PER_CHECK as usize / 16);
             std::thread::yield_now();
             Ok(())
         })
@@ -97,7 +97,7 @@ impl Runner<'_> {
         let mut idle_calls = 0;
         while !is_done(&self.session)? {
             idle_calls += u32::from(!self.session.progress());
-            if idle_calls == IDLE_CALLS_PER_LOOK {
+            if idle_calls == IDLE_CALLS_PER_CHECK {
                 idle_calls = 0;
                 self.control.map_or(Ok(()), Control::check)?;
                 // The peer may be waiting for this very CPU.
@@ -129,7 +129,7 @@ impl Runner<'_> {
             lap()?;
         }
         self.flush()?;
-        ensure!(!self.session.inbox.is_wrong.get(), WRONG_DATA);
+        ensure!(!self.session.counters.is_wrong.get(), WRONG_DATA);
         Ok(())
     }
 
@@ -170,7 +170,7 @@ impl Runner<'_> {
     fn receive(&self) -> Result<()> {
         let (number, mark) = (self.number, MARKS[self.number as usize % 2]);
         match self.plan.test().operation {
-            Operation::Active => self.until(|session| Ok(session.inbox.arrived.get() >= number)),
+            Operation::Active => self.until(|session| Ok(session.counters.arrived.get() >= number)),
             Operation::Add => self.until(|session| Ok(session.word_is(number, false))),
             _ if self.is_checked => {
                 self.until(|session| Ok(session.poll(Part::Mark) == mark))?;
@@ -184,14 +184,14 @@ impl Runner<'_> {
         }
     }
 
-    /// One message of a stream, which stays within `-W` of the last receipt.
+    /// One message of a stream, which stays within `-W` of the last ack.
     #[inline]
     fn stream(&self, is_last: bool) -> Result<()> {
         let (number, window) = (self.number, u64::from(self.plan.flow_window));
-        let has_receipt =
-            |least| move |session: &Session<'_>| Ok(session.inbox.confirmed.get() >= least);
+        let has_ack =
+            |least| move |session: &Session<'_>| Ok(session.counters.confirmed.get() >= least);
         if self.role != Role::Server {
-            self.until(has_receipt(number.saturating_sub(window)))?;
+            self.until(has_ack(number.saturating_sub(window)))?;
             self.start()?;
         }
         if self.role != Role::Client {
@@ -201,7 +201,7 @@ impl Runner<'_> {
             }
         }
         match is_last && self.role != Role::Server {
-            true => self.until(has_receipt(number)),
+            true => self.until(has_ack(number)),
             false => Ok(()),
         }
     }

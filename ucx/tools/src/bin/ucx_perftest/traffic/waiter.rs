@@ -1,16 +1,16 @@
-//! The ways in which a thread waits, while it keeps an eye on its peer.
+//! The ways in which a thread waits, and notices that its peer has failed.
 
 use std::os::fd::AsFd;
 
 use anyhow::{Result, ensure};
 
 use super::Side;
-use crate::control::{Control, nap};
+use crate::control::{Control, poll_briefly};
 use crate::options::WaitMode;
 use crate::ucp::{Started, Worker};
 
-/// How many idle progress calls pass between two looks at the connection.
-pub const IDLE_CALLS_PER_LOOK: u32 = 4096;
+/// How many idle progress calls pass between two checks of the connection.
+pub const IDLE_CALLS_PER_CHECK: u32 = 4096;
 
 pub struct Waiter<'a> {
     pub(super) side: &'a Side<'a>,
@@ -39,7 +39,7 @@ impl<'a> Waiter<'a> {
     }
 
     #[cold]
-    fn look_around(&self) -> Result<()> {
+    fn check_peer(&self) -> Result<()> {
         self.check_threads()?;
         self.side.control.map_or(Ok(()), Control::check)?;
         // The peer may be waiting for this very CPU.
@@ -53,9 +53,9 @@ impl<'a> Waiter<'a> {
         let mut idle_calls = 0;
         while !is_done()? {
             idle_calls += u32::from(!self.worker.progress());
-            if idle_calls == IDLE_CALLS_PER_LOOK {
+            if idle_calls == IDLE_CALLS_PER_CHECK {
                 idle_calls = 0;
-                self.look_around()?;
+                self.check_peer()?;
             }
         }
         Ok(())
@@ -68,7 +68,7 @@ impl<'a> Waiter<'a> {
         }
         while !is_done()? {
             if !self.worker.progress() && !is_done()? && !self.sleep(None)? {
-                self.look_around()?;
+                self.check_peer()?;
             }
         }
         Ok(())
@@ -78,8 +78,8 @@ impl<'a> Waiter<'a> {
     fn sleep(&self, control: Option<&Control>) -> Result<bool> {
         Ok(match (self.worker.arm()?, control) {
             (None, _) => true,
-            (Some(worker), None) => nap([worker]),
-            (Some(worker), Some(control)) => nap([worker, control.as_fd()]),
+            (Some(worker), None) => poll_briefly([worker]),
+            (Some(worker), Some(control)) => poll_briefly([worker, control.as_fd()]),
         })
     }
 
@@ -92,7 +92,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Sends a frame to the peer's thread of this number, and waits for its frame.
-    fn trade(
+    fn exchange(
         &self,
         ours: Vec<u8>,
         mut meanwhile: impl FnMut(&Control) -> Result<()>,
@@ -107,7 +107,7 @@ impl<'a> Waiter<'a> {
 
     /// Gives the peer some bytes and takes its own, as soon as they come.
     pub fn swap(&self, ours: Vec<u8>) -> Result<Vec<u8>> {
-        self.trade(ours, |_| {
+        self.exchange(ours, |_| {
             if !self.worker.progress() {
                 std::thread::yield_now();
             }
@@ -116,15 +116,15 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits for the peer, so that both go on at the same moment.
-    pub fn meet(&self) -> Result<()> {
+    pub fn barrier(&self) -> Result<()> {
         self.swap(Vec::new()).map(drop)
     }
 
     /// Waits for a peer that may still be measuring, and serves it promptly.
-    pub fn rest(&self) -> Result<()> {
+    pub fn serve_until_barrier(&self) -> Result<()> {
         let serve = |control: &Control| {
             let mut idle_calls = 0;
-            while idle_calls < IDLE_CALLS_PER_LOOK {
+            while idle_calls < IDLE_CALLS_PER_CHECK {
                 if !self.worker.progress() {
                     if self.sleeps {
                         return self.sleep(Some(control)).map(drop);
@@ -135,14 +135,14 @@ impl<'a> Waiter<'a> {
             std::thread::yield_now();
             Ok(())
         };
-        self.trade(Vec::new(), serve).map(drop)
+        self.exchange(Vec::new(), serve).map(drop)
     }
 
-    pub fn rest_without_progress(&self) -> Result<()> {
-        let doze = |control: &Control| {
-            nap([control.as_fd()]);
+    pub fn sleep_until_barrier(&self) -> Result<()> {
+        let wait = |control: &Control| {
+            poll_briefly([control.as_fd()]);
             Ok(())
         };
-        self.trade(Vec::new(), doze).map(drop)
+        self.exchange(Vec::new(), wait).map(drop)
     }
 }

@@ -17,18 +17,18 @@ use crate::pattern;
 
 const HANDLER: u32 = 1;
 
-pub enum Arrival {
+pub enum AmDesc {
     /// The handler has dealt with its data.
-    Whole,
-    Offer(Offer),
+    Eager,
+    Rndv(RndvDesc),
 }
 
-/// Data that waits at its sender.
-pub struct Offer(*mut c_void);
+/// A rendezvous, whose data waits at its sender.
+pub struct RndvDesc(*mut c_void);
 
 /// What the handler leaves for the test.
-pub struct Inbox {
-    arrivals: RefCell<VecDeque<Arrival>>,
+pub struct AmState {
+    descs: RefCell<VecDeque<AmDesc>>,
     /// The number of the next message, while messages are checked.
     pub next_checked: Cell<Option<u64>>,
     pub saw_wrong_data: Cell<bool>,
@@ -38,10 +38,10 @@ pub struct Inbox {
     copy_to: Option<Rc<Buffer>>,
 }
 
-impl Inbox {
+impl AmState {
     pub(super) fn new(plan: &Plan, incoming: &Rc<Buffer>) -> Self {
         Self {
-            arrivals: RefCell::default(),
+            descs: RefCell::default(),
             next_checked: Cell::new(None),
             saw_wrong_data: Cell::new(false),
             header: OnceCell::new(),
@@ -51,15 +51,15 @@ impl Inbox {
     }
 
     #[inline]
-    pub fn take(&self) -> Option<Arrival> {
-        self.arrivals.borrow_mut().pop_front()
+    pub fn take(&self) -> Option<AmDesc> {
+        self.descs.borrow_mut().pop_front()
     }
 
     fn header(&self) -> &[Cell<u8>] {
         self.header.get().map_or(&[], Vec::as_slice)
     }
 
-    /// An offer has no `data` yet.
+    /// A rendezvous has no `data` yet.
     fn inspect(&self, header: &[Cell<u8>], data: Option<&[Cell<u8>]>) {
         if let Some(number) = self.next_checked.get() {
             self.next_checked.set(Some(number + 1));
@@ -82,32 +82,32 @@ impl Inbox {
 }
 
 unsafe extern "C" fn on_message(
-    inbox: *mut c_void,
+    am_state: *mut c_void,
     header: *const c_void,
     header_len: usize,
     data: *mut c_void,
     len: usize,
     param: *const ucp_am_recv_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the inbox outlives the worker, and the library lends the rest during the call.
+    // SAFETY: the state outlives the worker, and the library lends the rest during the call.
     unsafe {
-        let inbox = &*inbox.cast::<Inbox>();
-        let is_offer = (*param).recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV != 0;
-        inbox.inspect(
+        let am_state = &*am_state.cast::<AmState>();
+        let is_rndv = (*param).recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV != 0;
+        am_state.inspect(
             cells(header, header_len),
-            (!is_offer).then(|| cells(data, len)),
+            (!is_rndv).then(|| cells(data, len)),
         );
-        let (arrival, status) = match is_offer {
-            true => (Arrival::Offer(Offer(data)), UCS_INPROGRESS),
-            false => (Arrival::Whole, UCS_OK),
+        let (desc, status) = match is_rndv {
+            true => (AmDesc::Rndv(RndvDesc(data)), UCS_INPROGRESS),
+            false => (AmDesc::Eager, UCS_OK),
         };
-        inbox.arrivals.borrow_mut().push_back(arrival);
+        am_state.descs.borrow_mut().push_back(desc);
         status
     }
 }
 
 impl Worker<'_> {
-    pub(super) fn open_inbox(&self, plan: &Plan) -> Result<()> {
+    pub(super) fn set_am_handler(&self, plan: &Plan) -> Result<()> {
         let mut attributes = ucp_worker_attr_t {
             field_mask: UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER,
             ..Default::default()
@@ -120,7 +120,7 @@ impl Worker<'_> {
             "-H: a header has at most {most} bytes"
         );
         let header = self
-            .inbox
+            .am_state
             .header
             .get_or_init(|| vec![Cell::new(0); plan.header_size]);
         pattern::fill(header, 0, 0);
@@ -131,19 +131,19 @@ impl Worker<'_> {
                 | UCP_AM_HANDLER_PARAM_FIELD_ARG,
             id: HANDLER,
             cb: Some(on_message),
-            arg: Rc::as_ptr(&self.inbox).cast_mut().cast(),
+            arg: Rc::as_ptr(&self.am_state).cast_mut().cast(),
             ..Default::default()
         };
-        // SAFETY: the worker is live, and the inbox outlives it.
+        // SAFETY: the worker is live, and the state outlives it.
         check(unsafe { ucp_worker_set_am_recv_handler(self.handle.raw(), &param) })
             .context("cannot set a handler for active messages")
     }
 
-    pub fn receive_offer(&self, number: u64, offer: Offer) -> Started<'_> {
+    pub fn receive_rndv(&self, number: u64, rndv: RndvDesc) -> Started<'_> {
         let ((buffer, count), param) = (self.incoming.arguments(number), &self.incoming.param);
-        // SAFETY: the handler kept the offer, and the buffer outlives the worker.
+        // SAFETY: the handler kept the descriptor, and the buffer outlives the worker.
         Request::from(unsafe {
-            ucp_am_recv_data_nbx(self.handle.raw(), offer.0, buffer, count, param)
+            ucp_am_recv_data_nbx(self.handle.raw(), rndv.0, buffer, count, param)
         })
     }
 }
@@ -151,7 +151,8 @@ impl Worker<'_> {
 impl<'w> Endpoint<'w> {
     #[inline]
     pub fn send_active(&self, number: u64) -> Started<'w> {
-        let ((buffer, count, param), header) = (self.outgoing(number), self.worker.inbox.header());
+        let ((buffer, count, param), header) =
+            (self.outgoing(number), self.worker.am_state.header());
         // SAFETY: the endpoint is live, and the header and the buffer outlive the worker.
         Request::from(unsafe {
             ucp_am_send_nbx(

@@ -7,7 +7,7 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use ucx_abi::*;
 
-use super::gpu::Original;
+use super::gpu::GpuMemory;
 use crate::options::{Layout, MemoryType, Plan};
 use crate::pattern;
 
@@ -18,7 +18,7 @@ const CACHE_LINE: usize = 64;
 pub struct Buffer {
     storage: Vec<Cell<u8>>,
     /// What the library is given in place of the storage, if that is only a copy.
-    on_gpu: Option<Original>,
+    on_gpu: Option<GpuMemory>,
     start: usize,
     slots: u64,
     pitch: usize,
@@ -49,7 +49,7 @@ impl Buffer {
         storage.resize(start + size, Cell::new(0));
 
         let mut buffer = Self {
-            on_gpu: Original::allocate(memory, &storage[start..])?,
+            on_gpu: GpuMemory::allocate(memory, &storage[start..])?,
             storage,
             start,
             slots: plan.slots() as u64,
@@ -78,23 +78,23 @@ impl Buffer {
     /// Where the library finds a part of the storage.
     #[inline]
     pub(super) fn address(&self, part: &[Cell<u8>]) -> *mut c_void {
-        (self.on_gpu.as_ref()).map_or(address(part), |original| original.address(part))
+        (self.on_gpu.as_ref()).map_or(address(part), |gpu_memory| gpu_memory.address(part))
     }
 
     /// Passes on what has been written to a slot.
     #[inline]
     pub(super) fn upload(&self, number: u64) {
-        if let Some(original) = &self.on_gpu {
+        if let Some(gpu_memory) = &self.on_gpu {
             self.pieces(number)
-                .for_each(|(_, piece)| original.upload(piece));
+                .for_each(|(_, piece)| gpu_memory.upload(piece));
         }
     }
 
     #[inline]
     fn download(&self, number: u64) {
-        if let Some(original) = &self.on_gpu {
+        if let Some(gpu_memory) = &self.on_gpu {
             self.pieces(number)
-                .for_each(|(_, piece)| original.download(piece));
+                .for_each(|(_, piece)| gpu_memory.download(piece));
         }
     }
 
@@ -143,8 +143,8 @@ impl Buffer {
         let pieces = self.pieces(number);
         if let Some(byte) = pieces.filter_map(|(_, piece)| piece.last()).last() {
             byte.set(value);
-            if let Some(original) = &self.on_gpu {
-                original.upload(std::slice::from_ref(byte));
+            if let Some(gpu_memory) = &self.on_gpu {
+                gpu_memory.upload(std::slice::from_ref(byte));
             }
         }
     }

@@ -26,7 +26,7 @@ pub(super) fn gpu_of(memory: MemoryType) -> Result<Option<Gpu>> {
 }
 
 /// Memory on a GPU, of which some bytes on the host are a copy.
-pub(super) struct Original {
+pub(super) struct GpuMemory {
     /// First, because dropping it waits for the copies that use the memory.
     queue: RefCell<Queue>,
     _allocation: Option<Allocation>,
@@ -34,8 +34,8 @@ pub(super) struct Original {
     copy_start: usize,
 }
 
-impl Original {
-    /// Allocates the original of `copy`, with the same contents. Nothing if that is the host's.
+impl GpuMemory {
+    /// Allocates GPU memory with the contents of `copy`. Nothing if that is the host's.
     pub(super) fn allocate(memory: MemoryType, copy: &[Cell<u8>]) -> Result<Option<Self>> {
         let Some(gpu) = gpu_of(memory)? else {
             return Ok(None);
@@ -48,9 +48,9 @@ impl Original {
         let allocation =
             allocation.with_context(|| format!("cannot allocate {} bytes on a GPU", copy.len()))?;
         // SAFETY: the allocation is long enough, and is kept.
-        let mut original = unsafe { Self::at(gpu, allocation.place().base, copy) }?;
-        original._allocation = Some(allocation);
-        Ok(Some(original))
+        let mut gpu_memory = unsafe { Self::at(gpu, allocation.place().base, copy) }?;
+        gpu_memory._allocation = Some(allocation);
+        Ok(Some(gpu_memory))
     }
 
     /// Gives the memory at `start` the contents of `copy`.
@@ -58,17 +58,17 @@ impl Original {
     /// # Safety
     /// It must be as long as `copy`, and outlive the result.
     pub(super) unsafe fn at(gpu: Gpu, start: usize, copy: &[Cell<u8>]) -> Result<Self> {
-        let original = Self {
+        let gpu_memory = Self {
             queue: RefCell::new(gpu.queue(CURRENT_DEVICE)?),
             _allocation: None,
             start,
             copy_start: copy.as_ptr() as usize,
         };
-        original.upload(copy);
-        Ok(original)
+        gpu_memory.upload(copy);
+        Ok(gpu_memory)
     }
 
-    /// Where a part of the copy has its original.
+    /// Where a part of the copy lies on the GPU.
     pub(super) fn address(&self, part: &[Cell<u8>]) -> *mut c_void {
         (self.start + (part.as_ptr() as usize - self.copy_start)) as *mut c_void
     }
@@ -94,7 +94,8 @@ impl Original {
     /// The module logs a failure, and the test then sees wrong data.
     fn copy(&self, to: usize, from: usize, len: usize) {
         let mut queue = self.queue.borrow_mut();
-        // SAFETY: one side is a part of the copy, which is made of cells, and the other its original.
+        // SAFETY: one side is a part of the copy, which is made of cells, and the other its GPU
+        // memory.
         if len > 0 && unsafe { queue.copy(to, from, len) }.is_ok() {
             let _ = queue.wait();
         }

@@ -13,7 +13,7 @@ use ucx_tools::Owned;
 
 use super::buffer::Buffer;
 use super::endpoint::padded;
-use super::gpu::{Original, gpu_of};
+use super::gpu::{GpuMemory, gpu_of};
 use super::{Context, Endpoint, Request, Started, cells, check};
 use crate::options::Plan;
 use crate::pattern;
@@ -81,7 +81,7 @@ impl Drop for Mapping<'_> {
 /// Room for one message and a byte after it, which the library allocates and the peer reaches.
 pub struct Target<'c> {
     /// With the host's copy of it.
-    on_gpu: Option<(Original, Vec<Cell<u8>>)>,
+    on_gpu: Option<(GpuMemory, Vec<Cell<u8>>)>,
     mapping: Mapping<'c>,
     start: *mut c_void,
     size: usize,
@@ -100,7 +100,10 @@ impl<'c> Target<'c> {
             check(ucp_mem_query(mapping.handle, &mut attributes))?;
             if let Some(gpu) = gpu_of(plan.memory.1)? {
                 let copy = vec![Cell::new(0); size + 1];
-                Some((Original::at(gpu, attributes.address as usize, &copy)?, copy))
+                Some((
+                    GpuMemory::at(gpu, attributes.address as usize, &copy)?,
+                    copy,
+                ))
             } else {
                 attributes.address.cast::<u8>().write_bytes(0, size + 1);
                 None
@@ -116,8 +119,8 @@ impl<'c> Target<'c> {
 
     /// The message, for use while the peer leaves it alone.
     pub fn message(&self) -> &[Cell<u8>] {
-        if let Some((original, copy)) = &self.on_gpu {
-            original.download(copy);
+        if let Some((gpu_memory, copy)) = &self.on_gpu {
+            gpu_memory.download(copy);
             return &copy[..self.size];
         }
         // SAFETY: the bytes last as long as the mapping.
@@ -127,8 +130,8 @@ impl<'c> Target<'c> {
     /// Makes it hold message 0.
     pub fn fill(&self) {
         pattern::fill(self.message(), 0, 0);
-        if let Some((original, copy)) = &self.on_gpu {
-            original.upload(copy);
+        if let Some((gpu_memory, copy)) = &self.on_gpu {
+            gpu_memory.upload(copy);
         }
     }
 
@@ -136,8 +139,8 @@ impl<'c> Target<'c> {
     #[inline]
     pub fn poll(&self, offset: usize) -> u8 {
         assert!(offset <= self.size);
-        if let Some((original, copy)) = &self.on_gpu {
-            original.download(&copy[offset..=offset]);
+        if let Some((gpu_memory, copy)) = &self.on_gpu {
+            gpu_memory.download(&copy[offset..=offset]);
             return copy[offset].get();
         }
         // SAFETY: the byte lies in the mapping.

@@ -20,8 +20,8 @@ use ucx_capi::*;
 use ucx_tools::Owned;
 use ucx_ucs::Error;
 
-pub use self::active::Arrival;
-use self::active::Inbox;
+pub use self::active::AmDesc;
+use self::active::AmState;
 use self::buffer::Buffer;
 pub use self::endpoint::Endpoint;
 use self::memory::Mapping;
@@ -89,7 +89,7 @@ pub struct Worker<'c> {
     _mappings: Vec<Mapping<'c>>,
     /// What the peer's puts, gets and atomics reach, in a test that has them.
     pub target: Option<Target<'c>>,
-    pub inbox: Rc<Inbox>,
+    pub am_state: Rc<AmState>,
     pub outgoing: Buffer,
     pub incoming: Rc<Buffer>,
 }
@@ -128,12 +128,12 @@ impl<'c> Worker<'c> {
             handle: handle.context("cannot create a worker")?,
             _mappings: mappings,
             target,
-            inbox: Rc::new(Inbox::new(plan, &incoming)),
+            am_state: Rc::new(AmState::new(plan, &incoming)),
             outgoing,
             incoming,
         };
         if plan.test().operation == Operation::Active {
-            worker.open_inbox(plan)?;
+            worker.set_am_handler(plan)?;
         }
         Ok(worker)
     }

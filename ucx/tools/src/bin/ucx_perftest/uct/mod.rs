@@ -18,11 +18,11 @@ use crate::pattern;
 use crate::ucp::{cells, check};
 
 const DATA_ID: u8 = 0;
-const RECEIPT_ID: u8 = 1;
+const ACK_ID: u8 = 1;
 
 /// What the library's callbacks write.
 #[derive(Default)]
-pub struct Inbox {
+pub struct Counters {
     pub arrived: Cell<u64>,
     /// How many of our messages the peer has confirmed.
     pub confirmed: Cell<u64>,
@@ -33,23 +33,23 @@ pub struct Inbox {
 }
 
 unsafe extern "C" fn on_data(
-    inbox: *mut c_void,
+    counters: *mut c_void,
     data: *mut c_void,
     len: usize,
     _: c_uint,
 ) -> ucs_status_t {
-    // SAFETY: the inbox outlives the interface, and the library lends the data.
-    let (inbox, data) = unsafe { (&*inbox.cast::<Inbox>(), cells(data, len)) };
-    inbox.arrived.set(inbox.arrived.get() + 1);
-    let is_wrong = |size| len != size || !pattern::matches(data, inbox.arrived.get(), 0);
-    if inbox.checked_size.get().is_some_and(is_wrong) {
-        inbox.is_wrong.set(true);
+    // SAFETY: the counters outlive the interface, and the library lends the data.
+    let (counters, data) = unsafe { (&*counters.cast::<Counters>(), cells(data, len)) };
+    counters.arrived.set(counters.arrived.get() + 1);
+    let is_wrong = |size| len != size || !pattern::matches(data, counters.arrived.get(), 0);
+    if counters.checked_size.get().is_some_and(is_wrong) {
+        counters.is_wrong.set(true);
     }
     UCS_OK
 }
 
-unsafe extern "C" fn on_receipt(
-    inbox: *mut c_void,
+unsafe extern "C" fn on_ack(
+    counters: *mut c_void,
     data: *mut c_void,
     len: usize,
     _: c_uint,
@@ -58,7 +58,7 @@ unsafe extern "C" fn on_receipt(
         // SAFETY: as for `on_data`.
         unsafe {
             let count = u64::from_le(data.cast::<u64>().read_unaligned());
-            (*inbox.cast::<Inbox>()).confirmed.set(count);
+            (*counters.cast::<Counters>()).confirmed.set(count);
         }
     }
     UCS_OK
@@ -104,7 +104,7 @@ pub struct Session<'p> {
     _worker: Owned<uct_worker>,
     md: Owned<uct_md>,
     component: uct_component_h,
-    pub inbox: Box<Inbox>,
+    pub counters: Box<Counters>,
     /// Its count is one more than the operations in progress, so it has no function.
     completion: Box<Cell<uct_completion_t>>,
     /// The message's pieces in `outgoing`, and then the mark.
@@ -152,8 +152,8 @@ impl<'p> Session<'p> {
             tl_name: name.as_ptr(),
             dev_name: device.as_ptr(),
         };
-        let (inbox, mut attr) = (Box::<Inbox>::default(), Default::default());
-        let (name_ptr, argument) = (name.as_ptr(), (&raw const *inbox).cast_mut().cast());
+        let (counters, mut attr) = (Box::<Counters>::default(), Default::default());
+        let (name_ptr, argument) = (name.as_ptr(), (&raw const *counters).cast_mut().cast());
         // SAFETY: each call gets handles that the ones before have made, and the session drops them
         // in the opposite order.
         let (md, worker, iface) = unsafe {
@@ -176,7 +176,7 @@ impl<'p> Session<'p> {
                 format!("cannot open {name:?} on {device:?}; choose a device with -d")
             })?;
             check(uct_iface_query(iface.raw(), &mut attr))?;
-            for (id, handler) in [(DATA_ID, on_data as _), (RECEIPT_ID, on_receipt as _)] {
+            for (id, handler) in [(DATA_ID, on_data as _), (ACK_ID, on_ack as _)] {
                 check(uct_iface_set_am_handler(
                     iface.raw(),
                     id,
@@ -199,7 +199,7 @@ impl<'p> Session<'p> {
             _worker: worker,
             md,
             component,
-            inbox,
+            counters,
             completion: Box::new(Cell::new(uct_completion {
                 func: None,
                 count: 1,

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use anyhow::{Context, Result, ensure};
 use ucx_abi::*;
 
-use super::{DATA_ID, RECEIPT_ID, Session};
+use super::{ACK_ID, DATA_ID, Session};
 use crate::options::{Layout, Operation, Plan, name};
 use crate::pattern;
 use crate::ucp::{cells, check};
@@ -169,8 +169,8 @@ impl Session<'_> {
         // SAFETY: the memory is a whole page.
         unsafe {
             match (self.size, is_fetched) {
-                (4, true) => self.inbox.fetched.0.get() == value as u32,
-                (_, true) => self.inbox.fetched.1.get() == value,
+                (4, true) => self.counters.fetched.0.get() == value as u32,
+                (_, true) => self.counters.fetched.1.get() == value,
                 (4, false) => AtomicU32::from_ptr(word.cast()).load(Acquire) == value as u32,
                 (_, false) => AtomicU64::from_ptr(word.cast()).load(Acquire) == value,
             }
@@ -238,9 +238,7 @@ impl Session<'_> {
     pub fn confirm(&self, count: u64) -> Result<bool> {
         let (ep, ..) = self.peer()?;
         // SAFETY: there is no payload.
-        self.settle(unsafe {
-            call!(self.ep_am_short(ep, RECEIPT_ID, count.to_le(), null_mut(), 0))
-        })
+        self.settle(unsafe { call!(self.ep_am_short(ep, ACK_ID, count.to_le(), null_mut(), 0)) })
     }
 
     #[inline]
@@ -291,7 +289,10 @@ impl Session<'_> {
     #[inline]
     pub fn atomic(&self, operation: Operation, value: u64) -> Result<bool> {
         let ((ep, at, key), comp) = (self.peer()?, self.completion.as_ptr());
-        let (narrow, wide) = (self.inbox.fetched.0.as_ptr(), self.inbox.fetched.1.as_ptr());
+        let (narrow, wide) = (
+            self.counters.fetched.0.as_ptr(),
+            self.counters.fetched.1.as_ptr(),
+        );
         let (before, low) = (value.wrapping_sub(1), value as u32);
         let op = match operation {
             Operation::Swap => UCT_ATOMIC_OP_SWAP,

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-pub use self::peer::{Role, play};
+pub use self::peer::{Role, run};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -102,9 +102,9 @@ fn text_of(pipe: Option<impl Read>) -> String {
 impl Trial {
     /// Messages, a put and a get between two processes. `settings` override the environment.
     pub fn between_processes(settings: &[(&str, &str)]) -> Result<Self, Failure> {
-        let mut owner = Process::start("owner", settings, Stdio::null())?;
-        let invitation = owner.0.stdout.take().map_or(Stdio::null(), Stdio::from);
-        Self::watch(&mut [owner, Process::start("caller", settings, invitation)?])
+        let mut target = Process::start("target", settings, Stdio::null())?;
+        let conn_info = target.0.stdout.take().map_or(Stdio::null(), Stdio::from);
+        Self::watch(&mut [target, Process::start("initiator", settings, conn_info)?])
     }
 
     /// The same from a worker to itself.
@@ -113,9 +113,9 @@ impl Trial {
     }
 
     /// A message from a client to a listener of its own worker at `ip`.
-    pub fn meeting(ip: IpAddr, settings: &[(&str, &str)]) -> Result<Self, Failure> {
+    pub fn through_listener(ip: IpAddr, settings: &[(&str, &str)]) -> Result<Self, Failure> {
         let settings = [settings, &[("UCX_TLS", "self")]].concat();
-        let mut process = Process::start("meeting", &settings, Stdio::piped())?;
+        let mut process = Process::start("listener", &settings, Stdio::piped())?;
         if let Some(mut input) = process.0.stdin.take() {
             writeln!(input, "{ip}")?;
         }

@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use clap::ValueEnum;
 use ucx_api::{Access, Context, Endpoint, Request, Worker};
 
-/// What a caller prints if it reaches the owner's memory by loads and stores.
+/// What the initiator prints if it reaches the target's memory by loads and stores.
 pub const HAS_MAPPED: &str = "mapped";
 
 const LENGTHS: [usize; 2] = [8, 1 << 20];
@@ -20,13 +20,13 @@ const DONE: u64 = 2;
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Role {
     /// Prints its address and the key of some memory, and receives.
-    Owner,
+    Target,
     /// Reads those, accesses the memory, and sends.
-    Caller,
+    Initiator,
     /// Does both with one worker.
     Alone,
-    /// Reads an IP address, listens there, and calls itself.
-    Meeting,
+    /// Reads an IP address, listens there, and connects to itself.
+    Listener,
 }
 
 fn pattern(len: usize) -> Vec<u8> {
@@ -43,26 +43,26 @@ fn finish<T, B: Send + 'static>(worker: &Worker, request: Request<T, B>) -> Resu
     Ok(request.wait().map_err(ucx_api::Error::from)?)
 }
 
-pub fn play(role: Role) -> Result<()> {
+pub fn run(role: Role) -> Result<()> {
     let context = Context::new()?;
     let worker = context.worker()?;
-    if matches!(role, Role::Meeting) {
-        return meet(&worker);
+    if matches!(role, Role::Listener) {
+        return listen_and_connect(&worker);
     }
-    if matches!(role, Role::Caller) {
-        let invitation = io::stdin().lines().next().transpose()?;
-        let invitation = invitation.context("the other process has ended")?;
-        let (address, key): (Vec<u8>, Vec<u8>) = serde_json::from_str(&invitation)?;
-        return call(&worker.connect(&address)?, &key);
+    if matches!(role, Role::Initiator) {
+        let conn_info = io::stdin().lines().next().transpose()?;
+        let conn_info = conn_info.context("the other process has ended")?;
+        let (address, key): (Vec<u8>, Vec<u8>) = serde_json::from_str(&conn_info)?;
+        return initiate(&worker.connect(&address)?, &key);
     }
     let memory = context.allocate(MEMORY_LEN, Access::ReadWrite)?;
     let receives = LENGTHS.map(|len| worker.receive_tag(DATA, vec![0_u8; len]));
     let done = worker.receive_tag(DONE, [0_u8; 0]);
     if matches!(role, Role::Alone) {
-        call(&worker.connect(&worker.address())?, &memory.key())?;
+        initiate(&worker.connect(&worker.address())?, &memory.key())?;
     } else {
-        let invitation = serde_json::to_string(&(worker.address(), memory.key()))?;
-        writeln!(io::stdout(), "{invitation}")?;
+        let conn_info = serde_json::to_string(&(worker.address(), memory.key()))?;
+        writeln!(io::stdout(), "{conn_info}")?;
     }
     for (receive, len) in receives.into_iter().zip(LENGTHS) {
         let received = finish(&worker, receive)?.buffer;
@@ -71,7 +71,7 @@ pub fn play(role: Role) -> Result<()> {
     finish(&worker, done).map(drop)
 }
 
-fn meet(worker: &Worker) -> Result<()> {
+fn listen_and_connect(worker: &Worker) -> Result<()> {
     let ip = io::stdin()
         .lines()
         .next()
@@ -95,7 +95,7 @@ fn meet(worker: &Worker) -> Result<()> {
     Ok(())
 }
 
-fn call(endpoint: &Endpoint, key: &[u8]) -> Result<()> {
+fn initiate(endpoint: &Endpoint, key: &[u8]) -> Result<()> {
     let (worker, memory) = (endpoint.worker(), endpoint.remote_memory(key)?);
     if memory.view().is_some() {
         writeln!(io::stdout(), "{HAS_MAPPED}")?;

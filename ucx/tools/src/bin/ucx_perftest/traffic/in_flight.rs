@@ -25,7 +25,7 @@ pub enum Expect {
     },
 }
 
-pub struct Flights<'a> {
+pub struct InFlight<'a> {
     waiter: &'a Waiter<'a>,
     /// What to say of a failure.
     failure: &'static str,
@@ -33,7 +33,7 @@ pub struct Flights<'a> {
     queue: VecDeque<(Option<Request<'a>>, Expect)>,
 }
 
-impl<'a> Flights<'a> {
+impl<'a> InFlight<'a> {
     pub fn new(waiter: &'a Waiter<'a>, failure: &'static str) -> Self {
         let window = waiter.side.plan.window();
         Self {
@@ -54,7 +54,7 @@ impl<'a> Flights<'a> {
     pub fn add(&mut self, started: Started<'a>, expect: Expect) -> Result<()> {
         match (started.context(self.failure)?, expect) {
             (None, Expect::Nothing) => {}
-            flight => self.queue.push_back(flight),
+            entry => self.queue.push_back(entry),
         }
         Ok(())
     }
