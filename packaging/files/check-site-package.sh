@@ -75,7 +75,7 @@ expect_library "a library other than ucx-rs"
 source /usr/share/modules/init/bash
 if [[ $format == rpm ]]; then
     rpm_check_requirements
-    # This folder is on the default path of the distributions that use RPM.
+    # This directory is on the default path of the distributions that use RPM.
     export MODULEPATH=/usr/share/modulefiles
 fi
 [[ ! -e /later ]] || check_beside_later "${2%-*}"

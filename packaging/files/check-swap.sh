@@ -18,7 +18,7 @@ fail() {
     exit 1
 }
 
-# The folder's own index is used where it has one, and with its key where it is signed.
+# The directory's own index is used where it has one, and with its key where it is signed.
 repository_with() {
     [[ -e /packages/$1 ]] && echo /packages && return
     mkdir /repository && cp "${packages[@]}" /repository && echo /repository

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs a script inside a throw-away system, with the folder PACKAGES as its /packages. The caller
+# Runs a script inside a throw-away system, with the directory PACKAGES as its /packages. The caller
 # gives it namespaces of its own, so the mounts end with it.
 # Usage: enter-root.sh ROOT PACKAGES SCRIPT ARGUMENT...
 set -eu

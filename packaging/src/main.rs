@@ -31,7 +31,7 @@ struct Cli {
 enum Task {
     /// Make packages, and pass data through each of them
     Dist(dist::Options),
-    /// Check a folder of built packages
+    /// Check a directory of built packages
     Verify(verify::Options),
     /// Install one relocatable tree
     Install(install::Options),
@@ -47,7 +47,7 @@ enum Task {
     Test(test::Options),
     /// Measure this library beside upstream's UCX
     Bench(bench::Options),
-    /// Make a folder that tests the GPU modules on a host without Rust or a network
+    /// Make a directory that tests the GPU modules on a host without Rust or a network
     GpuKit(gpu_kit::Options),
     /// List the architectures of ci/matrix.toml
     Matrix,

@@ -100,8 +100,8 @@ impl Drop for Child {
     fn drop(&mut self) {
         drop(self.process.stdin.take());
         // An MPI launcher must get the chance to end its ranks.
-        for (patience, signal) in [(500, Signal::TERM), (5000, Signal::KILL)] {
-            if self.ends_within(Duration::from_millis(patience)) {
+        for (grace, signal) in [(500, Signal::TERM), (5000, Signal::KILL)] {
+            if self.ends_within(Duration::from_millis(grace)) {
                 return;
             }
             let _ = kill_process(Pid::from_child(&self.process), signal);

@@ -32,9 +32,9 @@ pub struct Bench<'a> {
 impl Bench<'_> {
     /// Builds the program in `tests/bench/NAME`, which uses UCP.
     pub fn build(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.toolchain.workspace.root.join("tests/bench").join(name);
+        let dir = self.toolchain.workspace.root.join("tests/bench").join(name);
         let mut compiler = self.toolchain.cc();
-        compiler.args(files::ending_in(&folder, ".c")?);
+        compiler.args(files::ending_in(&dir, ".c")?);
         let Upstream {
             prefix, lib_dir, ..
         } = &self.upstream;
@@ -54,9 +54,9 @@ impl Bench<'_> {
         name: &str,
     ) -> Result<PathBuf> {
         let sources = self.toolchain.workspace.root.join("tests/bench");
-        let folder = self.toolchain.scratch("bench");
-        files::create_dir(&folder)?;
-        let executable = folder.join(name);
+        let dir = self.toolchain.scratch("bench");
+        files::create_dir(&dir)?;
+        let executable = dir.join(name);
         compiler.args(["-std=gnu11", "-O3", "-g", "-Wall", "-Wextra"]);
         compiler.args([sources.join(source), sources.join("measure.c")]);
         compiler.args(libraries).args(["-ldl", "-o"]);

@@ -12,12 +12,12 @@ const ENOUGH_PAIRS: usize = 9;
 /// A ratio that is level with 1 within the noise.
 const LEVEL: f64 = 0.97;
 
-/// Cache-line times further apart than this mean that the processors were moved.
+/// Cache-line times further apart than this mean that the CPUs were moved.
 const SAME_PLACEMENT: f64 = 1.5;
 
 /// A group is tried so often, but not again once it has taken so long.
 const ATTEMPTS: usize = 4;
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIME_LIMIT: Duration = Duration::from_millis(1500);
 
 /// After so many failures, a library is left out of a row.
 const FAILURES: usize = 2;
@@ -37,7 +37,7 @@ pub struct Comparison {
     pub groups: Vec<Vec<Option<Sample>>>,
     /// For each library, the runs that gave no figure.
     pub failures: Vec<Vec<Failure>>,
-    /// How many groups were dropped because the processors moved.
+    /// How many groups were dropped because the CPUs moved.
     pub repeated: usize,
 }
 
@@ -75,7 +75,7 @@ impl Comparison {
                     }
                 }
             }
-            if is_steady(&group) || attempt == ATTEMPTS || start.elapsed() > PATIENCE {
+            if is_steady(&group) || attempt == ATTEMPTS || start.elapsed() > TIME_LIMIT {
                 self.groups.push(group);
                 break;
             }
@@ -95,7 +95,7 @@ impl Comparison {
         self.groups.iter().flat_map(|group| cache_lines(group))
     }
 
-    /// How many groups were kept although the processors moved.
+    /// How many groups were kept although the CPUs moved.
     pub fn unsteady(&self) -> usize {
         self.groups.iter().filter(|group| !is_steady(group)).count()
     }

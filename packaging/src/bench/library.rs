@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 
 use crate::host::provision::upstream::Upstream;
 
-/// One implementation, known by the folder of its `libucp.so.0`.
+/// One implementation, known by the directory of its `libucp.so.0`.
 #[derive(PartialEq)]
 pub struct Library {
     pub name: String,
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 impl Library {
@@ -20,7 +20,7 @@ impl Library {
         let file = resolve(&prefix.join("lib/libucx_rs.so.0"))?;
         Ok(Self {
             name: "ucx-rs".to_owned(),
-            folder: file.parent().unwrap_or(&file).to_owned(),
+            dir: file.parent().unwrap_or(&file).to_owned(),
         })
     }
 
@@ -28,23 +28,23 @@ impl Library {
     pub fn theirs(upstream: &Upstream) -> Result<Self> {
         Ok(Self {
             name: format!("UCX {}", upstream.version),
-            folder: resolve(&upstream.lib_dir)?,
+            dir: resolve(&upstream.lib_dir)?,
         })
     }
 
     /// The argument of `env` that makes a program load it.
     pub fn assignment(&self) -> OsString {
         let mut assignment = OsString::from("LD_LIBRARY_PATH=");
-        assignment.push(&self.folder);
+        assignment.push(&self.dir);
         assignment
     }
 
     /// Fails unless `file`, which a program loaded, is part of it.
     pub fn ensure_owns(&self, file: &str) -> Result<()> {
         ensure!(
-            resolve(Path::new(file))?.parent() == Some(&self.folder),
+            resolve(Path::new(file))?.parent() == Some(&self.dir),
             "the benchmark loaded {file}, and not the library in {}; is LD_PRELOAD set?",
-            self.folder.display()
+            self.dir.display()
         );
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! `cargo xtask bench`: this library beside upstream's.
 //!
-//! Virtual processors move and clocks change speed, so only short runs made back to back can be
+//! Virtual CPUs move and clocks change speed, so only short runs made back to back can be
 //! compared. Each result is the median of the ratios of such pairs.
 
 mod child;
@@ -50,7 +50,7 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["rows", "pairs"])]
     scale: bool,
 
-    /// Also write the table as Markdown, the runs as CSV and the plots as SVG to this folder
+    /// Also write the table as Markdown, the runs as CSV and the plots as SVG to this directory
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 
@@ -61,16 +61,16 @@ pub struct Options {
 
 impl Options {
     fn save(&self, name: &str, contents: &str) -> Result<()> {
-        let folder = self.out.as_ref();
-        folder.map_or(Ok(()), |folder| files::write(&folder.join(name), contents))
+        let dir = self.out.as_ref();
+        dir.map_or(Ok(()), |dir| files::write(&dir.join(name), contents))
     }
 }
 
 /// Runs the command. A missed target is reported, and is not an error; a failure of ours is.
 pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let workloads = options.plan.workloads()?;
-    if let Some(folder) = &options.out {
-        files::create_dir(folder)?;
+    if let Some(dir) = &options.out {
+        files::create_dir(dir)?;
     }
     let toolchain = Toolchain::host(workspace)?;
     let bench = prepare(&toolchain, options)?;

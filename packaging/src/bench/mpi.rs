@@ -68,10 +68,10 @@ impl Mpi {
         let (program, arguments) = self.client(bench, workload);
         let mut command = bench.command(workload.transport);
         command.args(self.launcher.split_whitespace());
-        for (rank, processor) in two_processors()?.into_iter().enumerate() {
+        for (rank, cpu) in two_cpus()?.into_iter().enumerate() {
             command.args((rank > 0).then_some(":"));
-            command.args(["-n", "1", "taskset", "-c", &processor.to_string()]);
-            // Only the ranks get the library's folder, which may hold other libraries too.
+            command.args(["-n", "1", "taskset", "-c", &cpu.to_string()]);
+            // Only the ranks get the library's directory, which may hold other libraries too.
             command.arg("env").arg(library.assignment());
             // NetPIPE does not say what it has loaded, but the dynamic linker does.
             command.args((rank == 0).then_some("LD_DEBUG=files"));
@@ -113,11 +113,11 @@ impl Mpi {
     }
 }
 
-fn two_processors() -> Result<Vec<usize>> {
+fn two_cpus() -> Result<Vec<usize>> {
     let allowed = sched_getaffinity(None)?;
-    let processors = (0..CpuSet::MAX_CPU).filter(|&processor| allowed.is_set(processor));
-    let two: Vec<_> = processors.take(2).collect();
-    ensure!(two.len() == 2, "the benchmark needs two processors");
+    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
+    let two: Vec<_> = cpus.take(2).collect();
+    ensure!(two.len() == 2, "the benchmark needs two CPUs");
     Ok(two)
 }
 

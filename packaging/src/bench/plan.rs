@@ -69,7 +69,7 @@ impl Plan {
         Ok(rows)
     }
 
-    /// How the names of the files begin, so that different runs can share a folder.
+    /// How the names of the files begin, so that different runs can share a directory.
     pub fn name(&self) -> String {
         let base = if self.sweep { "sweep" } else { "table" };
         let flags = [

@@ -70,10 +70,10 @@ fn draw(libraries: &[Library], rows: &[Row]) -> Option<(String, String)> {
     curves.push(curve(limit, LIMIT_PEN, &|row| Some(row.limit()?.1)));
     curves.retain(|curve| !curve.points.is_empty());
 
-    let carrier = workload.carrier();
-    let name = format!("{carrier}-{quantity}-{}", workload.transport.name());
+    let layer = workload.layer();
+    let name = format!("{layer}-{quantity}-{}", workload.transport.name());
     let touched = if workload.touch { ", touched" } else { "" };
-    let title = format!("{carrier} {quantity} over {over}{touched}");
+    let title = format!("{layer} {quantity} over {over}{touched}");
     let picture = (!curves.is_empty()).then(|| svg(&title, units, &curves))?;
     Some((name.to_lowercase().replace(' ', "-"), picture))
 }

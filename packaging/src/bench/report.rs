@@ -62,7 +62,7 @@ fn summary(rows: &[Row]) -> String {
     if let Some(median) = median(lines()) {
         text += &format!(
             "A cache line took {lowest:.0} to {highest:.0} ns, with a median of {median:.0}.\n\
-             The processors moved during {} of {} groups, and during {} more that were repeated.\n",
+             The CPUs moved during {} of {} groups, and during {} more that were repeated.\n",
             sum(&|row| row.comparison.unsteady()),
             sum(&|row| row.comparison.groups.len()),
             sum(&|row| row.comparison.repeated),

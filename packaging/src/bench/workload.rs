@@ -118,7 +118,7 @@ impl fmt::Display for Size {
 
 /// What the hardware, or the kernel alone, needs for a message.
 pub enum Limit {
-    /// One cache line passes between the processors.
+    /// One cache line passes between the CPUs.
     CacheLine,
     /// A test of the client that uses no library: its name, and its argument.
     Bare(&'static str, String),
@@ -214,7 +214,7 @@ impl Workload {
     }
 
     /// The API, or the MPI library and its client.
-    pub fn carrier(&self) -> String {
+    pub fn layer(&self) -> String {
         match self.mpi {
             Some(mpi) if self.touch => mpi.name.to_owned(),
             Some(mpi) => format!("{} NetPIPE", mpi.name),
@@ -242,7 +242,7 @@ impl fmt::Display for Workload {
             Kind::Matching => return write!(f, "tag matching among {}", self.size.0),
             Kind::Start => return write!(f, "start to first reply"),
         };
-        write!(f, "{} {quantity} {}", self.carrier(), self.size)
+        write!(f, "{} {quantity} {}", self.layer(), self.size)
     }
 }
 

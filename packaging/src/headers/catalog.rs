@@ -210,7 +210,7 @@ pub const HEADERS: &[Header] = &[
     },
     Header {
         path: CPU_SET,
-        summary: "Sets of processors.",
+        summary: "Sets of CPUs.",
         module: Some("ucs/cpu_set"),
         includes: &["stddef.h", "stdint.h"],
         helpers: include_str!("c/cpu_set.h"),

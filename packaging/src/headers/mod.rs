@@ -37,7 +37,7 @@ pub enum Library {
 impl Library {
     pub const ALL: [Self; 4] = [Self::Ucp, Self::Uct, Self::Ucs, Self::Ucm];
 
-    /// The name without `lib` or a suffix, which is also its folder in `ucx/capi/src`.
+    /// The name without `lib` or a suffix, which is also its directory in `ucx/capi/src`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ucp => "ucp",

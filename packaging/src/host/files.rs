@@ -19,32 +19,28 @@ pub fn read_text(path: &Path) -> Result<String> {
     fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// What a folder holds, in order of name, without what is hidden.
-pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths: Vec<_> = fs::read_dir(folder)
+/// What a directory holds, in order of name, without what is hidden.
+pub fn list(dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths: Vec<_> = fs::read_dir(dir)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .with_context(|| format!("cannot list {}", folder.display()))?;
+        .with_context(|| format!("cannot list {}", dir.display()))?;
     paths.retain(|path| !name(path).starts_with('.'));
     paths.sort();
     Ok(paths)
 }
 
-/// The same for a folder that may not exist, and only the names that end in `suffix`.
-pub fn ending_in(folder: &Path, suffix: &str) -> Result<Vec<PathBuf>> {
-    let mut paths = if folder.is_dir() {
-        list(folder)?
-    } else {
-        Vec::new()
-    };
+/// The same for a directory that may not exist, and only the names that end in `suffix`.
+pub fn ending_in(dir: &Path, suffix: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = if dir.is_dir() { list(dir)? } else { Vec::new() };
     paths.retain(|path| name(path).ends_with(suffix));
     Ok(paths)
 }
 
-/// Every file and link under a folder that is not hidden, relative to it and in order.
-pub fn walk(folder: &Path) -> Result<Vec<PathBuf>> {
+/// Every file and link under a directory that is not hidden, relative to it and in order.
+pub fn walk(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    for path in list(folder)? {
-        let relative = path.strip_prefix(folder)?;
+    for path in list(dir)? {
+        let relative = path.strip_prefix(dir)?;
         if path.is_dir() && !path.is_symlink() {
             found.extend(walk(&path)?.iter().map(|inner| relative.join(inner)));
         } else {
@@ -81,12 +77,13 @@ pub fn remove(path: &Path) -> Result<()> {
     unless_absent(fs::remove_file(path), path)
 }
 
-/// Makes a folder and its parents.
+/// Makes a directory and its parents.
 pub fn create_dir(path: &Path) -> Result<()> {
-    fs::create_dir_all(path).with_context(|| format!("cannot create the folder {}", path.display()))
+    fs::create_dir_all(path)
+        .with_context(|| format!("cannot create the directory {}", path.display()))
 }
 
-/// Removes a folder with its contents, if it exists.
+/// Removes a directory with its contents, if it exists.
 pub fn remove_dir(path: &Path) -> Result<()> {
     unless_absent(fs::remove_dir_all(path), path)
 }
@@ -105,7 +102,7 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write_with_mode(path, contents.as_ref(), 0o644)
 }
 
-/// Writes a file, and the folders above it, unless it is already as wanted.
+/// Writes a file, and the directories above it, unless it is already as wanted.
 ///
 /// The file is replaced by a rename, so a running program that has the old one mapped is not
 /// disturbed, and an interruption leaves the old one whole.
@@ -118,10 +115,10 @@ pub fn write_with_mode(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
     if looks_current && read(path)? == contents {
         return Ok(());
     }
-    let folder = path.parent().context("a file needs a folder")?;
-    create_dir(folder)?;
+    let dir = path.parent().context("a file needs a directory")?;
+    create_dir(dir)?;
     let replace = || -> std::io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(dir)?;
         draft.write_all(contents)?;
         draft
             .as_file()
@@ -137,10 +134,10 @@ pub fn link(path: &Path, target: &Path) -> Result<()> {
     if fs::read_link(path).is_ok_and(|old| old == target) {
         return Ok(());
     }
-    let folder = path.parent().context("a link needs a folder")?;
-    create_dir(folder)?;
+    let dir = path.parent().context("a link needs a directory")?;
+    create_dir(dir)?;
     tempfile::Builder::new()
-        .make_in(folder, |draft| symlink(target, draft))
+        .make_in(dir, |draft| symlink(target, draft))
         .and_then(|draft| Ok(draft.persist(path)?))
         .with_context(|| format!("cannot make the link {}", path.display()))
 }
@@ -152,42 +149,42 @@ pub fn identity(path: &Path) -> Result<(u64, SystemTime)> {
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Keeps other runs out of a folder until it is dropped.
-pub struct FolderLock {
+/// Keeps other runs out of a directory until it is dropped.
+pub struct DirLock {
     _file: File,
 }
 
-/// Waits until no other run is working in `folder`, which need not exist yet.
-pub fn lock(folder: &Path) -> Result<FolderLock> {
-    create_dir(folder.parent().context("cannot lock the root folder")?)?;
-    let mut path = folder.as_os_str().to_owned();
+/// Waits until no other run is working in `dir`, which need not exist yet.
+pub fn lock(dir: &Path) -> Result<DirLock> {
+    create_dir(dir.parent().context("cannot lock the root directory")?)?;
+    let mut path = dir.as_os_str().to_owned();
     path.push(".lock");
     File::create(path)
-        .and_then(|file| lock_open(file, &format!("in {}", folder.display())))
-        .with_context(|| format!("cannot lock {}", folder.display()))
+        .and_then(|file| lock_open(file, &format!("in {}", dir.display())))
+        .with_context(|| format!("cannot lock {}", dir.display()))
 }
 
-/// The same for a file or folder that is open. `which` completes "waiting for another run ...".
-pub fn lock_open(file: File, which: &str) -> std::io::Result<FolderLock> {
+/// The same for a file or directory that is open. `which` completes "waiting for another run ...".
+pub fn lock_open(file: File, which: &str) -> std::io::Result<DirLock> {
     if flock(&file, FlockOperation::NonBlockingLockExclusive).is_err() {
         crate::host::process::step("Waiting", format!("for another run {which}"));
         flock(&file, FlockOperation::LockExclusive)?;
     }
-    Ok(FolderLock { _file: file })
+    Ok(DirLock { _file: file })
 }
 
-/// Fills `folder` by calling `make`, unless an earlier call with the same `inputs` finished.
+/// Fills `dir` by calling `make`, unless an earlier call with the same `inputs` finished.
 ///
-/// `make` always starts from an empty folder. `inputs` must tell apart all that the result
+/// `make` always starts from an empty directory. `inputs` must tell apart all that the result
 /// depends on; see [`digest`].
-pub fn make_once(folder: &Path, inputs: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
-    let _lock = lock(folder)?;
-    let stamp = folder.join(".inputs");
+pub fn make_once(dir: &Path, inputs: &str, make: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _lock = lock(dir)?;
+    let stamp = dir.join(".inputs");
     if fs::read_to_string(&stamp).is_ok_and(|recorded| recorded == inputs) {
         return Ok(());
     }
-    remove_dir(folder)?;
-    create_dir(folder)?;
+    remove_dir(dir)?;
+    create_dir(dir)?;
     make()?;
     write(&stamp, inputs)
 }
@@ -210,8 +207,8 @@ mod tests {
 
     #[test]
     fn only_a_changed_file_is_replaced() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("new/file");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("new/file");
         let inode = || path.metadata().unwrap().ino();
         write(&path, "one").unwrap();
         let first = inode();
@@ -225,9 +222,9 @@ mod tests {
     #[test]
     fn work_is_repeated_after_a_failure_or_a_change_only() {
         let parent = tempfile::tempdir().unwrap();
-        let folder = parent.path().join("work");
-        let failure = make_once(&folder, "a", || {
-            write(&folder.join("partial"), "")?;
+        let dir = parent.path().join("work");
+        let failure = make_once(&dir, "a", || {
+            write(&dir.join("partial"), "")?;
             bail!("interrupted")
         });
         assert!(failure.is_err());
@@ -237,9 +234,9 @@ mod tests {
                 runs += 1;
                 Ok(())
             };
-            make_once(&folder, inputs, count).unwrap();
+            make_once(&dir, inputs, count).unwrap();
         }
         assert_eq!(runs, 2);
-        assert!(!folder.join("partial").exists());
+        assert!(!dir.join("partial").exists());
     }
 }

@@ -62,7 +62,7 @@ impl Network {
         }
     }
 
-    /// `command`, with its arguments, variables and folder, moved onto this network.
+    /// `command`, with its arguments, variables and directory, moved onto this network.
     pub fn enclose(&self, command: &Command) -> Command {
         let mut enclosed = self.command(command.get_program());
         enclosed.args(command.get_args());
@@ -72,8 +72,8 @@ impl Network {
                 None => enclosed.env_remove(name),
             };
         }
-        if let Some(folder) = command.get_current_dir() {
-            enclosed.current_dir(folder);
+        if let Some(dir) = command.get_current_dir() {
+            enclosed.current_dir(dir);
         }
         enclosed
     }

@@ -103,12 +103,12 @@ pub fn shell_quote(word: impl AsRef<OsStr>) -> String {
     }
 }
 
-/// Finds a program on `PATH`, or in the `sbin` folders that an ordinary user's `PATH` lacks.
+/// Finds a program on `PATH`, or in the `sbin` directories that an ordinary user's `PATH` lacks.
 pub fn find_program(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path)
         .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
-        .map(|folder| folder.join(name))
+        .map(|dir| dir.join(name))
         .find(|candidate| is_executable(candidate))
 }
 

@@ -14,16 +14,16 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The checkout that this command works on.
 pub struct Workspace {
-    /// The folder of the top `Cargo.toml`.
+    /// The directory of the top `Cargo.toml`.
     pub root: PathBuf,
-    /// Cargo's target folder, wherever the environment or Cargo's settings put it.
+    /// Cargo's target directory, wherever the environment or Cargo's settings put it.
     pub target_dir: PathBuf,
     /// Whether system packages may be installed without asking.
     pub assume_yes: bool,
 }
 
 impl Workspace {
-    /// Asks Cargo about the workspace around the current folder.
+    /// Asks Cargo about the workspace around the current directory.
     pub fn locate(assume_yes: bool) -> Result<Self> {
         #[derive(Deserialize)]
         struct Metadata {
@@ -43,7 +43,7 @@ impl Workspace {
         })
     }
 
-    /// A place under the target folder for this command's own products. It may not exist yet.
+    /// A place under the target directory for this command's own products. It may not exist yet.
     pub fn scratch(&self, name: impl AsRef<Path>) -> PathBuf {
         self.target_dir.join("xtask").join(name)
     }

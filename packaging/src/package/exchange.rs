@@ -42,7 +42,7 @@ impl Transport {
 
     /// Runs a job of two processes, and returns all that it printed. Fails unless both logged
     /// traffic over this transport, which only ucx-rs does.
-    pub fn carry(self, job: &mut Command) -> Result<String> {
+    pub fn run_job(self, job: &mut Command) -> Result<String> {
         let ((status, printed), command) = (job.capture()?, describe(job));
         ensure!(
             status.success(),
@@ -124,11 +124,11 @@ impl Client {
         let mut job = network.command(&self.command_line[0]);
         job.args(&self.command_line[1..]).args(&peer.command_line);
         transport.select(&mut job);
-        let printed = transport.carry(&mut job)?;
-        if let Some(folder) = self.libraries.as_deref().map(Path::display) {
+        let printed = transport.run_job(&mut job)?;
+        if let Some(dir) = self.libraries.as_deref().map(Path::display) {
             ensure!(
-                printed.contains(&format!("checked bytes through {folder}/")),
-                "the library did not come from {folder}:\n{printed}"
+                printed.contains(&format!("checked bytes through {dir}/")),
+                "the library did not come from {dir}:\n{printed}"
             );
         }
         Ok(())

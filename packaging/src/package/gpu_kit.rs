@@ -1,4 +1,5 @@
-//! `cargo xtask gpu-kit`: a folder that tests the GPU modules on a host with nothing but a driver.
+//! `cargo xtask gpu-kit`: a directory that tests the GPU modules on a host with nothing but a
+//! driver.
 
 use std::fs;
 use std::path::{self, Path, PathBuf};
@@ -17,7 +18,7 @@ const MOST_BYTES: u64 = 50_000_000;
 /// The options of `cargo xtask gpu-kit`.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The folder to make, or an earlier kit to replace
+    /// The directory to make, or an earlier kit to replace
     #[arg(long, value_name = "DIR", default_value = "dist/gpu-kit")]
     out: PathBuf,
 
@@ -58,7 +59,7 @@ pub fn run(workspace: &Workspace, options: Options) -> Result<()> {
     tree.install(&kit)?;
     compile_suite(&toolchain, &sources, &kit)?;
 
-    let bytes = size_of_folder(&kit)?;
+    let bytes = size_of_dir(&kit)?;
     ensure!(
         bytes <= MOST_BYTES,
         "the kit has {bytes} bytes, over its limit of {MOST_BYTES}"
@@ -76,8 +77,8 @@ fn compile_suite(toolchain: &Toolchain, sources: &Path, kit: &Path) -> Result<()
     for topic in files::read_text(&kit.join("topics.txt"))?.lines() {
         cc.arg(sources.join(format!("conformance/{topic}.c")));
     }
-    for folder in ["conformance/harness", "gpu/suite"] {
-        for entry in fs::read_dir(sources.join(folder))? {
+    for dir in ["conformance/harness", "gpu/suite"] {
+        for entry in fs::read_dir(sources.join(dir))? {
             let file = entry?.path();
             cc.args(
                 file.extension()
@@ -99,13 +100,13 @@ fn compile_suite(toolchain: &Toolchain, sources: &Path, kit: &Path) -> Result<()
         .run()
 }
 
-fn size_of_folder(folder: &Path) -> Result<u64> {
+fn size_of_dir(dir: &Path) -> Result<u64> {
     let size = |entry: std::io::Result<fs::DirEntry>| {
         let entry = entry?;
         match entry.metadata()? {
-            about if about.is_dir() => size_of_folder(&entry.path()),
+            about if about.is_dir() => size_of_dir(&entry.path()),
             about => Ok(about.len()),
         }
     };
-    fs::read_dir(folder)?.map(size).sum()
+    fs::read_dir(dir)?.map(size).sum()
 }

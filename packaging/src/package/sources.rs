@@ -56,9 +56,9 @@ impl Sources {
         }
     }
 
-    /// Writes the files under `folder`.
-    pub fn copy_to(&self, folder: &Path) -> Result<()> {
-        let copy = |path: &PathBuf| files::copy(&self.root.join(path), &folder.join(path));
+    /// Writes the files under `dir`.
+    pub fn copy_to(&self, dir: &Path) -> Result<()> {
+        let copy = |path: &PathBuf| files::copy(&self.root.join(path), &dir.join(path));
         self.paths.iter().try_for_each(copy)
     }
 

@@ -1,4 +1,4 @@
-//! `--coverage`: the same run, of an instrumented build in a target folder of its own.
+//! `--coverage`: the same run, of an instrumented build in a target directory of its own.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -60,7 +60,7 @@ pub fn measure(workspace: &Workspace, output: &Path) -> Result<ExitCode> {
         cov.arg("--object").arg(binary);
     }
     cov.arg("--sources")
-        .args(["arch", "ucx"].map(|folder| workspace.root.join(folder)));
+        .args(["arch", "ucx"].map(|dir| workspace.root.join(dir)));
     let report = cov.read()?;
     files::write(&output, format!("{report}\n"))?;
 

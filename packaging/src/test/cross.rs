@@ -21,7 +21,7 @@ const CROSS: CargoTool = CargoTool {
     version: "0.2.5",
 };
 
-/// Where `cross` mounts the target folder.
+/// Where `cross` mounts the target directory.
 const MOUNTED_TARGET_DIR: &str = "/target";
 
 /// Whether containers are the only way to test `arch` here.

@@ -31,10 +31,10 @@ pub fn run(toolchain: &Toolchain, cpu: &Cpu, prefix: &Path, network: &Network) -
         .command_line(&root.join("usr/bin/NPmpich2"));
     let mut tally = Tally::default();
     for transport in [Transport::SharedMemory, Transport::Tcp] {
-        let folder = tempfile::tempdir()?;
+        let dir = tempfile::tempdir()?;
         let mut job = network.command("mpiexec.mpich");
         transport.select(&mut job);
-        job.current_dir(folder.path())
+        job.current_dir(dir.path())
             .env("MPIEXEC_TIMEOUT", "300")
             // The emulator hands this to the rank, out of sight of this machine's own loader.
             .env(
@@ -44,7 +44,7 @@ pub fn run(toolchain: &Toolchain, cpu: &Cpu, prefix: &Path, network: &Network) -
             .args(["-hosts", "localhost", "-n", "2"])
             .args(&rank)
             .args(["-i", "-n", "3", "-u", "1048576"]);
-        let outcome = transport.carry(&mut job).and_then(|printed| {
+        let outcome = transport.run_job(&mut job).and_then(|printed| {
             let is_intact =
                 printed.contains("Integrity check passed") && !printed.contains("failed");
             ensure!(is_intact, "the integrity check did not pass:\n{printed}");
@@ -55,7 +55,7 @@ pub fn run(toolchain: &Toolchain, cpu: &Cpu, prefix: &Path, network: &Network) -
     Ok(tally)
 }
 
-/// Downloads the packages from this machine's own sources, and unpacks them in a folder.
+/// Downloads the packages from this machine's own sources, and unpacks them in a directory.
 fn unpacked_mpich(toolchain: &Toolchain) -> Result<PathBuf> {
     ensure!(
         Family::of_host() == Some(Family::Debian),
@@ -68,14 +68,14 @@ fn unpacked_mpich(toolchain: &Toolchain) -> Result<PathBuf> {
     )?;
     let mut query = Command::new("dpkg-query");
     let launcher = query.args(["--show", "mpich"]).read()?;
-    let folder = toolchain.scratch("debian-mpich");
-    let root = folder.join("root");
-    files::make_once(&folder, &launcher, || {
+    let dir = toolchain.scratch("debian-mpich");
+    let root = dir.join("root");
+    files::make_once(&dir, &launcher, || {
         step(
             "Fetching",
             format!("Debian's MPICH for {}", toolchain.arch.debian),
         );
-        let state = folder.join("apt");
+        let state = dir.join("apt");
         for archive in download(&toolchain.arch.debian, &state)? {
             Command::new("dpkg-deb")
                 .arg("--extract")

@@ -20,8 +20,8 @@ pub fn provide(toolchain: &Toolchain, options: &Options) -> Result<Variables> {
         return Ok(variables);
     }
     let workspace = toolchain.workspace;
-    let from_conda = |name, spec, folder: &str| {
-        conda::environment(workspace, name, &[spec]).map(|prefix| prefix.join(folder))
+    let from_conda = |name, spec, dir: &str| {
+        conda::environment(workspace, name, &[spec]).map(|prefix| prefix.join(dir))
     };
     let stubs = format!("targets/{}-linux/lib/stubs", toolchain.arch.name);
     let libraries = [
@@ -35,8 +35,8 @@ pub fn provide(toolchain: &Toolchain, options: &Options) -> Result<Variables> {
             from_conda("hip-6", "hip-runtime-amd=6", "lib"),
         ),
     ];
-    for (name, folder) in libraries {
-        variables.extend(optional(folder)?.map(|folder| (name, folder.into())));
+    for (name, dir) in libraries {
+        variables.extend(optional(dir)?.map(|dir| (name, dir.into())));
     }
     Ok(variables)
 }
@@ -59,11 +59,11 @@ pub fn modules(toolchain: &Toolchain, profile: &str) -> Result<Variables> {
 fn hip_5(toolchain: &Toolchain) -> Result<PathBuf> {
     const PACKAGE: &str = "libamdhip64-5";
     let workspace = toolchain.workspace;
-    let folder = workspace.scratch("hip-5");
-    files::make_once(&folder, PACKAGE, || {
+    let dir = workspace.scratch("hip-5");
+    files::make_once(&dir, PACKAGE, || {
         provision::ensure_may_fetch(PACKAGE)?;
         step("Fetching", PACKAGE);
-        provision::unpack(&folder, PACKAGE, || Ok(Vec::new()))
+        provision::unpack(&dir, PACKAGE, || Ok(Vec::new()))
     })?;
-    Ok(folder.join(format!("usr/lib/{}-linux-gnu", toolchain.arch.name)))
+    Ok(dir.join(format!("usr/lib/{}-linux-gnu", toolchain.arch.name)))
 }

@@ -30,10 +30,10 @@ pub type Variables = Vec<(&'static str, OsString)>;
 pub struct Program {
     /// The name of the target.
     pub name: String,
-    /// Whether it is a file of a `tests` folder, rather than the tests inside a crate.
+    /// Whether it is a file of a `tests` directory, rather than the tests inside a crate.
     pub is_integration: bool,
-    /// The folder of its crate.
-    pub folder: PathBuf,
+    /// The directory of its crate.
+    pub dir: PathBuf,
     path: PathBuf,
 }
 
@@ -48,12 +48,12 @@ pub fn build(toolchain: &Toolchain, profile: &str, selection: &[&str]) -> Result
             Some(Program {
                 is_integration: artifact.target.kind == ["test"],
                 name: artifact.target.name,
-                folder: artifact.manifest_path.parent()?.to_owned(),
+                dir: artifact.manifest_path.parent()?.to_owned(),
                 path: artifact.executable?,
             })
         })
         .collect();
-    programs.sort_by(|a, b| (&a.folder, &a.name).cmp(&(&b.folder, &b.name)));
+    programs.sort_by(|a, b| (&a.dir, &a.name).cmp(&(&b.dir, &b.name)));
     Ok(programs)
 }
 
@@ -73,8 +73,8 @@ impl Launcher<'_> {
     pub fn run<'p>(&self, programs: impl IntoIterator<Item = &'p Program>) -> Result<Tally> {
         let mut total = Tally::default();
         for program in programs {
-            let folder = program.folder.strip_prefix(&self.workspace.root)?;
-            let name = format!("{} in {}", program.name, folder.display());
+            let dir = program.dir.strip_prefix(&self.workspace.root)?;
+            let name = format!("{} in {}", program.name, dir.display());
             let mut command = self.network.command("timeout");
             command
                 .args(["--foreground", "--kill-after=10", TIME_LIMIT])
@@ -84,8 +84,8 @@ impl Launcher<'_> {
                         .split_whitespace()
                         .flat_map(|part| ["--skip", part]),
                 )
-                .current_dir(&program.folder)
-                .env("CARGO_MANIFEST_DIR", &program.folder)
+                .current_dir(&program.dir)
+                .env("CARGO_MANIFEST_DIR", &program.dir)
                 .env("CARGO_TARGET_DIR", &self.workspace.target_dir)
                 .envs(self.variables.iter().cloned());
             let skips = skips_file(self.workspace)?;
@@ -96,11 +96,11 @@ impl Launcher<'_> {
     }
 }
 
-/// An empty file, under the target folder, for tests to record their skips in.
+/// An empty file, under the target directory, for tests to record their skips in.
 pub fn skips_file(workspace: &Workspace) -> Result<tempfile::NamedTempFile> {
-    let folder = workspace.scratch("skips");
-    files::create_dir(&folder)?;
-    Ok(tempfile::NamedTempFile::new_in(folder)?)
+    let dir = workspace.scratch("skips");
+    files::create_dir(&dir)?;
+    Ok(tempfile::NamedTempFile::new_in(dir)?)
 }
 
 /// How many runs of the harness a command makes.

@@ -11,7 +11,8 @@ const COMPILERS: [(&str, &str, &str); 2] = [
     ("UCXRS_TEST_HIPRTC", "hip-6", "hip-runtime-amd=6"),
 ];
 
-/// Returns the variables that name their folders. The test of one that cannot be had is skipped.
+/// Returns the variables that name their directories. The test of one that cannot be had is
+/// skipped.
 pub fn provide(workspace: &Workspace) -> Variables {
     let found = COMPILERS.into_iter().filter_map(|(variable, name, spec)| {
         let made = conda::environment(workspace, name, &[spec]);

@@ -1,4 +1,4 @@
-//! mpi4py and its test suite, from PyPI, kept under the target folder.
+//! mpi4py and its test suite, from PyPI, kept under the target directory.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -10,29 +10,29 @@ use crate::host::process::{Run, step};
 use crate::host::provision::system::{self, Package};
 use crate::host::workspace::Workspace;
 
-/// Names the folder that [`install`] makes, for the tests.
-pub const FOLDER_VARIABLE: &str = "UCXRS_TEST_MPI4PY";
+/// Names the directory that [`install`] makes, for the tests.
+pub const DIR_VARIABLE: &str = "UCXRS_TEST_MPI4PY";
 
 const VERSION: &str = "4.1.2";
 
 const PYTHON: &[Package] = &[Package::by_family("python3-venv", "python3", "python3")];
 
-/// Returns a folder with a virtual environment in `python`, and the source release in `source`.
+/// Returns a directory with a virtual environment in `python`, and the source release in `source`.
 pub fn install(workspace: &Workspace) -> Result<PathBuf> {
-    let folder = workspace.scratch("mpi4py");
+    let dir = workspace.scratch("mpi4py");
     let release = format!("mpi4py=={VERSION}");
     // An environment has its own path built in, so a moved one is made again.
-    let inputs = format!("{release} in {}", folder.display());
-    files::make_once(&folder, &inputs, || {
+    let inputs = format!("{release} in {}", dir.display());
+    files::make_once(&dir, &inputs, || {
         crate::host::provision::ensure_may_fetch(&release)?;
         system::ensure_installed(workspace, "run the tests of mpi4py", PYTHON)?;
         step("Fetching", format!("{release} from PyPI"));
         let run = |program: PathBuf, arguments: &str| {
             let mut command = Command::new(program);
-            command.current_dir(&folder).args(arguments.split(' '));
+            command.current_dir(&dir).args(arguments.split(' '));
             command.read().map(drop)
         };
-        let pip = |arguments: String| run(folder.join("python/bin/pip"), &arguments);
+        let pip = |arguments: String| run(dir.join("python/bin/pip"), &arguments);
         run("python3".into(), "-m venv python")?;
         // The wheel serves both MPI libraries, and only the source release has the tests.
         pip(format!("install --only-binary=:all: {release} numpy"))?;
@@ -43,5 +43,5 @@ pub fn install(workspace: &Workspace) -> Result<PathBuf> {
             &format!("-xf mpi4py-{VERSION}.tar.gz {unpack}"),
         )
     })?;
-    Ok(folder)
+    Ok(dir)
 }

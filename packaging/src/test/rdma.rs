@@ -42,16 +42,16 @@ fn tree(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
 /// kernel would become this machine's.
 fn kit(workspace: &Workspace) -> Result<PathBuf> {
     const EMULATOR: &str = "qemu-system-x86";
-    let folder = workspace.scratch("guest");
-    files::make_once(&folder, EMULATOR, || {
+    let dir = workspace.scratch("guest");
+    files::make_once(&dir, EMULATOR, || {
         provision::ensure_may_fetch("a kernel and QEMU")?;
         step("Fetching", "a kernel and QEMU, for the RDMA guest");
         let others = || Ok(vec![kernel()?, "busybox-static".to_owned()]);
-        provision::unpack(&folder, EMULATOR, others)?;
-        ensure!(folder.join("boot").is_dir(), "the package has no kernel");
+        provision::unpack(&dir, EMULATOR, others)?;
+        ensure!(dir.join("boot").is_dir(), "the package has no kernel");
         Ok(())
     })?;
-    Ok(folder)
+    Ok(dir)
 }
 
 /// The name of the package with today's kernel.

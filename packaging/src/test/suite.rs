@@ -66,7 +66,7 @@ const NETPIPE_PACKAGES: &[Package] = &[
     Package::by_family("netpipe-mpich2", "", ""),
 ];
 
-/// The guest runs these from this machine's own folders.
+/// The guest runs these from this machine's own directories.
 const GUEST_PACKAGES: &[Package] = &[
     Package::by_family("ibverbs-providers", "", ""),
     Package::by_family("iproute2", "", ""),

@@ -30,7 +30,8 @@ const REPEATS: &str = "::loopback ::posix ::tcp6 _eager _rendezvous \
     protection::tcp requests::tcp scatter_lists::tcp stream_endpoints::tcp streams::tcp \
     threads::tcp truncation::tcp";
 
-/// conda-forge's MPIs: the variable that tells the tests where each is, its folder and its packages.
+/// conda-forge's MPIs: the variable that tells the tests where each is, its directory and its
+/// packages.
 const NEWEST_MPIS: [(&str, &str, &[&str]); 2] = [
     (
         "UCXRS_TEST_OPENMPI5",
@@ -68,7 +69,7 @@ impl<'a> Target<'a> {
             (Suite::Cpus, _) => {
                 let programs = self.library_tests()?.iter();
                 self.run_inside(
-                    programs.filter(|program| program.folder.ends_with("arch")),
+                    programs.filter(|program| program.dir.ends_with("arch")),
                     cpu,
                 )
             }
@@ -221,8 +222,9 @@ impl<'a> Target<'a> {
             }
             Suite::Abi | Suite::Faults => optional(upstream::locate(workspace))?
                 .map(|upstream| (upstream::PREFIX_VARIABLE, upstream.prefix)),
-            Suite::Mpi => optional(mpi4py::install(workspace))?
-                .map(|folder| (mpi4py::FOLDER_VARIABLE, folder)),
+            Suite::Mpi => {
+                optional(mpi4py::install(workspace))?.map(|dir| (mpi4py::DIR_VARIABLE, dir))
+            }
             Suite::Rdma => {
                 let mut variables = super::rdma::provide(&self.toolchain, self.profile())?;
                 if !variables.is_empty() {
@@ -248,14 +250,10 @@ impl<'a> Target<'a> {
     }
 
     fn interop(&self) -> Result<Tally> {
-        let folder = tempfile::tempdir()?;
+        let dir = tempfile::tempdir()?;
         let [foreign, native] = [&self.toolchain, &self.run.host].map(|toolchain| {
             let prefix = install::scratch_prefix(toolchain, self.profile())?;
-            Client::build(
-                toolchain,
-                &prefix,
-                &folder.path().join(&toolchain.arch.name),
-            )
+            Client::build(toolchain, &prefix, &dir.path().join(&toolchain.arch.name))
         });
         let outcome = native?.exchange(&foreign?, Transport::Tcp, &self.run.network);
         let name = format!("tagged_messages_over_tcp_with_{}", self.run.host.arch.name);

@@ -166,5 +166,5 @@ fn bad_options_are_refused_and_nothing_is_written() {
     assert!(!tree.prefix.exists());
 
     fs::write(&tree.prefix, "").unwrap();
-    assert_refused(&install(&tree.prefix, &[]), "not a folder");
+    assert_refused(&install(&tree.prefix, &[]), "not a directory");
 }

@@ -18,7 +18,7 @@ use crate::{Buffer, BufferMut, Error, Failed, Result, Single, Status, ThreadMode
 /// long as its worker exists, and the worker drops the buffer afterwards.
 #[must_use = "an operation's failure is seen only by waiting for it"]
 pub struct Request<T = (), B: Send + 'static = T, M: ThreadMode = Single> {
-    /// Nothing once `wait` has taken it.
+    /// `None` once `wait` has taken it.
     stage: Option<Stage<B, M>>,
     finish: Finish<T, B>,
 }

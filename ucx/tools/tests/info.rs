@@ -15,9 +15,9 @@ fn info(arguments: &str, variables: &[(&str, &str)]) -> Outcome {
     run(command(INFO, &tempdir().unwrap(), arguments).envs(variables.iter().copied()))
 }
 
-fn write_config(folder: &Path, text: &str) {
-    fs::create_dir_all(folder).unwrap();
-    fs::write(folder.join("ucx.conf"), text).unwrap();
+fn write_config(dir: &Path, text: &str) {
+    fs::create_dir_all(dir).unwrap();
+    fs::write(dir.join("ucx.conf"), text).unwrap();
 }
 
 #[test]
@@ -51,10 +51,10 @@ fn devices_are_listed_whatever_is_selected() {
 
 #[test]
 fn a_module_that_is_off_is_listed_with_the_reason() {
-    let folder = tempdir().unwrap();
-    fs::write(folder.path().join("libuct_ib.so.0"), "upstream's").unwrap();
-    fs::write(folder.path().join("libuct_rocm.so.0"), "ucx_rs_module").unwrap();
-    let outcome = info("-d", &[("UCX_MODULE_DIR", folder.path().to_str().unwrap())]).succeeds();
+    let dir = tempdir().unwrap();
+    fs::write(dir.path().join("libuct_ib.so.0"), "upstream's").unwrap();
+    fs::write(dir.path().join("libuct_rocm.so.0"), "ucx_rs_module").unwrap();
+    let outcome = info("-d", &[("UCX_MODULE_DIR", dir.path().to_str().unwrap())]).succeeds();
     for (name, reason) in [
         ("ib", "is not a module of ucx-rs; install ucx-rs-ib"),
         ("rdmacm", "libuct_rdmacm.so.0 is not in"),
@@ -122,17 +122,17 @@ fn later_places_win_and_the_tree_can_move() {
     // process forked by another test could not be run.
     let home = tempfile::tempdir_in(Path::new(INFO).parent().unwrap()).unwrap();
     let place = |name| home.path().join(name);
-    for folder in ["bin", "cwd"] {
-        fs::create_dir(place(folder)).unwrap();
+    for dir in ["bin", "cwd"] {
+        fs::create_dir(place(dir)).unwrap();
     }
     fs::hard_link(INFO, place("bin/ucx_info")).unwrap();
     let mut info = command(place("bin/ucx_info").to_str().unwrap(), &home, "-F SNDBUF");
     info.env("UCX_CONFIG_DIR", place("chosen"))
         .current_dir(place("cwd"));
 
-    for (size, folder) in ["etc/ucx", ".", "chosen", "cwd"].into_iter().enumerate() {
+    for (size, dir) in ["etc/ucx", ".", "chosen", "cwd"].into_iter().enumerate() {
         let line = format!("UCX_TCP_SNDBUF={size}\n");
-        write_config(&place(folder), &line);
+        write_config(&place(dir), &line);
         let outcome = run(&mut info).succeeds();
         assert_eq!((outcome.stdout, outcome.stderr), (line, String::new()));
     }

@@ -122,7 +122,7 @@
 /** Whether the compiler knows a value. */
 #define ucs_is_constant(value) __builtin_constant_p(value)
 
-/** Keeps the compiler, but not the processor, from moving memory accesses across it. */
+/** Keeps the compiler, but not the CPU, from moving memory accesses across it. */
 #define ucs_compiler_fence() __atomic_signal_fence(__ATOMIC_SEQ_CST)
 
 /** Bring memory into the cache, to stay there or (`nt`) for a single use. */

@@ -1,16 +1,16 @@
-/** The index of the word that holds a processor. */
+/** The index of the word that holds a CPU. */
 #define UCS_CPUELT(cpu) ((size_t)(cpu) / UCS_NCPUBITS)
 
-/** A processor's bit within its word. */
+/** A CPU's bit within its word. */
 #define UCS_CPUMASK(cpu) (1UL << ((size_t)(cpu) & (UCS_NCPUBITS - 1)))
 
 /** Empties a set. */
 #define UCS_CPU_ZERO(set) ucxrs_cpu_set_clear(set)
 
-/** Adds a processor to a set, unless its number is out of range. */
+/** Adds a CPU to a set, unless its number is out of range. */
 #define UCS_CPU_SET(cpu, set) ucxrs_cpu_set_assign((set), (size_t)(cpu), 1)
 
-/** Removes a processor from a set. */
+/** Removes a CPU from a set. */
 #define UCS_CPU_CLR(cpu, set) ucxrs_cpu_set_assign((set), (size_t)(cpu), 0)
 
 static inline void ucxrs_cpu_set_clear(ucs_cpu_set_t *set)
@@ -29,13 +29,13 @@ static inline void ucxrs_cpu_set_assign(ucs_cpu_set_t *set, size_t cpu, int memb
     }
 }
 
-/** Whether a processor is in a set. */
+/** Whether a CPU is in a set. */
 static inline int ucs_cpu_is_set(int cpu, const ucs_cpu_set_t *set)
 {
     return (size_t)cpu < UCS_CPU_SETSIZE && (set->ucs_bits[UCS_CPUELT(cpu)] & UCS_CPUMASK(cpu));
 }
 
-/** The lowest processor in a set, or 0 if it is empty. */
+/** The lowest CPU in a set, or 0 if it is empty. */
 static inline int ucs_cpu_set_find_lcs(const ucs_cpu_set_t *set)
 {
     int cpu = 0;
@@ -46,7 +46,7 @@ static inline int ucs_cpu_set_find_lcs(const ucs_cpu_set_t *set)
     return cpu % UCS_CPU_SETSIZE;
 }
 
-/** Whether a set has no processor. */
+/** Whether a set has no CPU. */
 static inline int ucs_cpu_set_is_empty(const ucs_cpu_set_t *set)
 {
     return !ucs_cpu_is_set(ucs_cpu_set_find_lcs(set), set);

@@ -1,4 +1,4 @@
-//! Programs from `cargo install`, kept under the target folder.
+//! Programs from `cargo install`, kept under the target directory.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! Environments from conda-forge, kept under the target folder.
+//! Environments from conda-forge, kept under the target directory.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -13,13 +13,13 @@ use crate::host::workspace::Workspace;
 ///
 /// It is made on first use, which fails where no conda client is installed.
 pub fn environment(workspace: &Workspace, name: &str, specs: &[&str]) -> Result<PathBuf> {
-    let folder = workspace.scratch("conda").join(name);
+    let dir = workspace.scratch("conda").join(name);
     // The clients insist on making the prefix themselves.
-    let prefix = folder.join("env");
+    let prefix = dir.join("env");
     let wanted = specs.join(" ");
     // An environment has its own path built in, so a moved one is made again.
     let inputs = format!("{wanted} in {}", prefix.display());
-    files::make_once(&folder, &inputs, || {
+    files::make_once(&dir, &inputs, || {
         super::ensure_may_fetch(&wanted)?;
         let client = ["micromamba", "mamba", "conda"]
             .into_iter()

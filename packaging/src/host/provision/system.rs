@@ -117,8 +117,9 @@ impl Family {
 
 /// A package manager refuses to run beside itself. The turn lasts until the result is dropped.
 ///
-/// Every checkout and user shares that manager, so the lock is on a folder that they all can open.
-pub fn await_turn() -> Option<files::FolderLock> {
+/// Every checkout and user shares that manager, so the lock is on a directory that they all can
+/// open.
+pub fn await_turn() -> Option<files::DirLock> {
     let databases = File::open("/var/lib").ok()?;
     files::lock_open(databases, "that installs packages").ok()
 }

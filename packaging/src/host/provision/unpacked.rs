@@ -1,4 +1,4 @@
-//! Debian's packages, unpacked into a folder and not installed.
+//! Debian's packages, unpacked into a directory and not installed.
 
 use std::path::Path;
 use std::process::Command;
@@ -11,7 +11,7 @@ use crate::host::process::Run;
 
 /// Unpacks `package` with whatever it needs and this machine lacks, and those that `alone` names
 /// without what they need.
-pub fn unpack(folder: &Path, package: &str, alone: impl Fn() -> Result<Vec<String>>) -> Result<()> {
+pub fn unpack(dir: &Path, package: &str, alone: impl Fn() -> Result<Vec<String>>) -> Result<()> {
     let archives = tempfile::tempdir()?;
     files::create_dir(&archives.path().join("partial"))?;
     let apt_get = |verb| {
@@ -38,7 +38,7 @@ pub fn unpack(folder: &Path, package: &str, alone: impl Fn() -> Result<Vec<Strin
     drop(turn);
     for file in files::ending_in(archives.path(), ".deb")? {
         let mut extract = Command::new("dpkg-deb");
-        extract.arg("--extract").arg(&file).arg(folder).run()?;
+        extract.arg("--extract").arg(&file).arg(dir).run()?;
     }
     Ok(())
 }

@@ -23,9 +23,9 @@ const DISTRIBUTION_PACKAGES: [Package; 2] = [
 
 /// An installation of upstream's UCX.
 pub struct Upstream {
-    /// The folder above `bin` and `include`.
+    /// The directory above `bin` and `include`.
     pub prefix: PathBuf,
-    /// The folder of `libucp.so.0`.
+    /// The directory of `libucp.so.0`.
     pub lib_dir: PathBuf,
     /// The release, such as `1.22.0`.
     pub version: String,
@@ -64,9 +64,9 @@ fn inspect(prefix: &Path) -> Result<Upstream> {
         "lib64",
         &format!("lib/{}", multiarch.unwrap_or_default()),
     ]
-    .map(|folder| prefix.join(folder))
+    .map(|dir| prefix.join(dir))
     .into_iter()
-    .find(|folder| folder.join("libucp.so.0").exists())
+    .find(|dir| dir.join("libucp.so.0").exists())
     .with_context(|| format!("there is no libucp.so.0 under {}", prefix.display()))?;
     ensure!(
         !lib_dir.join("libucx_rs.so.0").exists(),

@@ -66,12 +66,12 @@ impl Toolchain<'_> {
         Ok(plain)
     }
 
-    /// The folder above the `lib` in which the cross compiler finds the C library.
+    /// The directory above the `lib` in which the cross compiler finds the C library.
     fn c_library_root(&self) -> Result<PathBuf> {
         let found = PathBuf::from(self.cc().arg("-print-file-name=libc.so.6").read()?);
         ensure!(found.is_absolute(), "{} has no C library", self.cc_words[0]);
         let library = found.canonicalize()?;
         let root = library.ancestors().nth(2);
-        Ok(root.context("the C library is in no folder")?.to_owned())
+        Ok(root.context("the C library is in no directory")?.to_owned())
     }
 }

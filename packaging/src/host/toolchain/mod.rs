@@ -80,7 +80,7 @@ impl<'w> Toolchain<'w> {
         let mut flags = Vec::from_iter((profile != "dev").then(|| UNWIND_TABLES.to_owned()));
         if profile == PACKAGE_PROFILE {
             flags.extend(self.path_hiding_flags());
-            // The few C functions would record their folder in their debugging information.
+            // The few C functions would record their directory in their debugging information.
             let variable = format!("CFLAGS_{}", self.arch.rust.replace('-', "_"));
             command.env(&variable, words(&variable).join(" ") + " -g0");
         }
@@ -128,7 +128,7 @@ impl<'w> Toolchain<'w> {
         .map(|(real, shown)| format!("--remap-path-prefix={}={shown}", real.display()))
     }
 
-    /// A place under the target folder for this architecture's products.
+    /// A place under the target directory for this architecture's products.
     pub fn scratch(&self, name: &str) -> PathBuf {
         self.workspace.scratch(&self.arch.name).join(name)
     }

@@ -12,7 +12,7 @@ use crate::host::process::{Run, step};
 use crate::host::provision::{conda, ensure_may_fetch};
 use crate::host::workspace::{Workspace, rustc};
 
-const SOURCE_FOLDER: &str = "lib/rustlib/src/rust/library";
+const SOURCE_DIR: &str = "lib/rustlib/src/rust/library";
 
 /// Makes the library available: from rustup where it can be had, and otherwise from source.
 ///
@@ -45,19 +45,19 @@ pub fn provide(workspace: &Workspace, arch: &Arch) -> Result<Option<PathBuf>> {
 }
 
 fn is_installed(arch: &Arch) -> Result<bool> {
-    let folder = rustc()
+    let dir = rustc()
         .args(["--print", "target-libdir", "--target", &arch.rust])
         .read()?;
-    Ok(fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()))
+    Ok(fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some()))
 }
 
 fn sources(workspace: &Workspace, release: &str) -> Result<PathBuf> {
-    let installed = Path::new(&rustc().args(["--print", "sysroot"]).read()?).join(SOURCE_FOLDER);
+    let installed = Path::new(&rustc().args(["--print", "sysroot"]).read()?).join(SOURCE_DIR);
     if installed.exists() {
         return Ok(installed);
     }
     let prefix = conda::environment(workspace, "rust-src", &[&format!("rust-src={release}")])?;
-    Ok(prefix.join(SOURCE_FOLDER))
+    Ok(prefix.join(SOURCE_DIR))
 }
 
 fn build(workspace: &Workspace, arch: &Arch, sources: &Path, sysroot: &Path) -> Result<()> {

@@ -28,7 +28,7 @@ pub fn binary(
     switches: &[(bool, Module)],
     out: &Path,
 ) -> Result<()> {
-    // Not under the target folder, whose path may hold what the recipes cannot quote.
+    // Not under the target directory, whose path may hold what the recipes cannot quote.
     let work = tempfile::tempdir()?;
     let top = work.path().join("ucx-rs");
     recipe.write(&top.join("debian"))?;
@@ -56,7 +56,7 @@ pub fn source(job: &Job, recipe: &Recipe, tarballs: &Tarballs, out: &Path) -> Re
     let work = tempfile::tempdir()?;
     let version = recipes::version();
     let top = work.path().join(format!("ucx-rs-{version}"));
-    for (tarball, part, folder) in [
+    for (tarball, part, dir) in [
         (&tarballs.sources, "orig", work.path()),
         (&tarballs.vendor, "orig-vendor", &top),
     ] {
@@ -65,7 +65,7 @@ pub fn source(job: &Job, recipe: &Recipe, tarballs: &Tarballs, out: &Path) -> Re
             &work.path().join(format!("ucx-rs_{version}.{part}.tar.gz")),
         )?;
         Command::new("tar")
-            .current_dir(folder)
+            .current_dir(dir)
             .arg("-xf")
             .arg(tarball)
             .run()?;
@@ -81,7 +81,7 @@ pub fn source(job: &Job, recipe: &Recipe, tarballs: &Tarballs, out: &Path) -> Re
     collect(work.path(), &top, out)
 }
 
-/// Debian's tools leave their products beside the source folder.
+/// Debian's tools leave their products beside the source directory.
 fn collect(work: &Path, top: &Path, out: &Path) -> Result<()> {
     files::remove_dir(top)?;
     files::copy_dir(work, out)

@@ -195,8 +195,8 @@ impl Job<'_> {
                 continue;
             };
             let toolchain = Toolchain::new(&workspace, arch.clone())?;
-            let folder = self.system_packages(&self.compile(&toolchain, output)?, family)?;
-            output.add(&arch.name, Some(family), &folder, passed)?;
+            let dir = self.system_packages(&self.compile(&toolchain, output)?, family)?;
+            output.add(&arch.name, Some(family), &dir, passed)?;
         }
         if !with_site && unpatched.is_empty() {
             return Ok(());
@@ -208,8 +208,8 @@ impl Job<'_> {
             output.write(&modulefile, site::modulefile(self.workspace)?)?;
         }
         unpatched.into_iter().try_for_each(|family| {
-            let folder = self.system_packages(&binaries, family)?;
-            output.add(&arch.name, Some(family), &folder, passed)
+            let dir = self.system_packages(&binaries, family)?;
+            output.add(&arch.name, Some(family), &dir, passed)
         })
     }
 
@@ -245,23 +245,18 @@ impl Job<'_> {
         let switches: Vec<_> = modules
             .map(|module| (is_built(&module.name), module))
             .collect();
-        self.pack_once(
-            toolchain,
-            family.id(),
-            (tree.digest()?, &recipe),
-            |folder| {
-                step(
-                    "Packing",
-                    format!("{} packages for {}", family.id(), toolchain.arch.name),
-                );
-                match family {
-                    Family::Debian => {
-                        debhelper::binary(self, toolchain, &recipe, &tree, &switches, folder)
-                    }
-                    _ => rpmbuild::binary(self, toolchain, &recipe, &tree, &switches, folder),
+        self.pack_once(toolchain, family.id(), (tree.digest()?, &recipe), |dir| {
+            step(
+                "Packing",
+                format!("{} packages for {}", family.id(), toolchain.arch.name),
+            );
+            match family {
+                Family::Debian => {
+                    debhelper::binary(self, toolchain, &recipe, &tree, &switches, dir)
                 }
-            },
-        )
+                _ => rpmbuild::binary(self, toolchain, &recipe, &tree, &switches, dir),
+            }
+        })
     }
 
     fn recipe(&self, family: Family) -> Result<Recipe> {
@@ -272,8 +267,8 @@ impl Job<'_> {
         Ok(recipe)
     }
 
-    /// Calls `pack` on an empty folder, and passes data through the packages that it leaves there,
-    /// unless both have been done for the same `inputs`.
+    /// Calls `pack` on an empty directory, and passes data through the packages that it leaves
+    /// there, unless both have been done for the same `inputs`.
     fn pack_once(
         &self,
         toolchain: &Toolchain,
@@ -281,10 +276,10 @@ impl Job<'_> {
         inputs: impl Hash,
         pack: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let folder = toolchain.scratch("packages").join(name);
-        files::make_once(&folder, &self.digest(inputs)?, || {
-            pack(&folder)?;
-            verify::Packages::find(&folder)?
+        let dir = toolchain.scratch("packages").join(name);
+        files::make_once(&dir, &self.digest(inputs)?, || {
+            pack(&dir)?;
+            verify::Packages::find(&dir)?
                 .sets
                 .iter()
                 .try_for_each(|set| {
@@ -293,7 +288,7 @@ impl Job<'_> {
                         .with_context(|| format!("{set} does not work"))
                 })
         })?;
-        Ok(folder)
+        Ok(dir)
     }
 
     /// `inputs`, together with what every package depends on.

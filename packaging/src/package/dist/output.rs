@@ -1,6 +1,6 @@
-//! The folder that is handed over: packages, repository indexes and checksums.
+//! The directory that is handed over: packages, repository indexes and checksums.
 //!
-//! The indexes cover all that the folder holds, so several runs can fill one repository.
+//! The indexes cover all that the directory holds, so several runs can fill one repository.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -18,8 +18,8 @@ use crate::package::sources;
 /// The file that lists the SHA-256 sum of every other.
 pub const CHECKSUMS: &str = "SHA256SUMS";
 
-/// The folders that are ours. The user's `--out` may hold others.
-const FOLDERS: [&str; 5] = ["deb", "modulefiles/ucx-rs", "rpm", "sbom", "suse"];
+/// The directories that are ours. The user's `--out` may hold others.
+const DIRS: [&str; 5] = ["deb", "modulefiles/ucx-rs", "rpm", "sbom", "suse"];
 
 pub struct Output<'a> {
     workspace: &'a Workspace,
@@ -34,7 +34,7 @@ impl<'a> Output<'a> {
         let key = signer.as_ref().map(Signer::public_key).transpose()?;
         ensure!(
             !top.join(CHECKSUMS).exists() || files::read_text(&top.join(PUBLIC_KEY)).ok() == key,
-            "the packages in {} were made with another --sign, or with none; remove that folder \
+            "the packages in {} were made with another --sign, or with none; remove that directory \
              or choose another with --out",
             top.display()
         );
@@ -45,7 +45,7 @@ impl<'a> Output<'a> {
             "Files",
             "Size",
             "Data passed",
-            "Folder",
+            "Directory",
         ];
         Ok(Self {
             workspace,
@@ -55,7 +55,7 @@ impl<'a> Output<'a> {
         })
     }
 
-    /// Writes one file, at a `path` under the folder.
+    /// Writes one file, at a `path` under the directory.
     pub fn write(&self, path: &Path, contents: String) -> Result<()> {
         files::write(&self.top.join(path), contents)
     }
@@ -68,7 +68,7 @@ impl<'a> Output<'a> {
         made: &Path,
         passed: &str,
     ) -> Result<()> {
-        let folder = match family {
+        let dir = match family {
             None => self.top.clone(),
             Some(Family::Debian) => self.top.join("deb"),
             Some(Family::Fedora) => self.top.join("rpm"),
@@ -81,10 +81,10 @@ impl<'a> Output<'a> {
             if let Some(signer) = &self.signer {
                 file = signer.sign_package(self.workspace, &file)?;
             }
-            files::copy(&file, &folder.join(path))?;
+            files::copy(&file, &dir.join(path))?;
             bytes += files::identity(&file)?.0;
         }
-        let shown = folder.strip_prefix(&self.workspace.root).unwrap_or(&folder);
+        let shown = dir.strip_prefix(&self.workspace.root).unwrap_or(&dir);
         self.summary.row([
             arch.to_owned(),
             family.map_or("site", Family::id).to_owned(),
@@ -118,9 +118,9 @@ impl<'a> Output<'a> {
         let mut paths = files::list(&self.top)?;
         paths.retain(|path| path.is_file() && files::name(path).starts_with("ucx-rs-site-"));
         let mut paths: Vec<_> = paths.iter().map(|path| files::name(path).into()).collect();
-        for folder in FOLDERS.iter().filter(|name| self.top.join(name).is_dir()) {
-            let inside = files::walk(&self.top.join(folder))?;
-            paths.extend(inside.iter().map(|path| Path::new(folder).join(path)));
+        for dir in DIRS.iter().filter(|name| self.top.join(name).is_dir()) {
+            let inside = files::walk(&self.top.join(dir))?;
+            paths.extend(inside.iter().map(|path| Path::new(dir).join(path)));
         }
         Ok(paths)
     }
@@ -133,42 +133,42 @@ impl<'a> Output<'a> {
         Ok(files::digest((paths, identities, &self.signer)))
     }
 
-    fn index_for_apt(&self, folder: &Path, epoch: u32) -> Result<()> {
-        if !folder.is_dir() {
+    fn index_for_apt(&self, dir: &Path, epoch: u32) -> Result<()> {
+        if !dir.is_dir() {
             return Ok(());
         }
         let date = format!(
             "APT::FTPArchive::Release::Date={}",
             sources::date(epoch, sources::RFC_2822)?
         );
-        let release = folder.join("Release");
+        let release = dir.join("Release");
         // It would list itself.
         files::remove(&release)?;
         for index in ["Packages", "Sources", "Release"] {
             let text = Command::new("apt-ftparchive")
-                .current_dir(folder)
+                .current_dir(dir)
                 .args(["-o", &date, &index.to_lowercase(), "."])
                 .read()?;
-            files::write(&folder.join(index), text + "\n")?;
+            files::write(&dir.join(index), text + "\n")?;
         }
-        self.when_signing(&folder.join("InRelease"), |signer| {
+        self.when_signing(&dir.join("InRelease"), |signer| {
             signer.sign("--clearsign", &release)
         })?;
-        self.when_signing(&folder.join(PUBLIC_KEY), Signer::public_key)
+        self.when_signing(&dir.join(PUBLIC_KEY), Signer::public_key)
     }
 
-    fn index_for_dnf(&self, folder: &Path) -> Result<()> {
-        if !folder.is_dir() {
+    fn index_for_dnf(&self, dir: &Path) -> Result<()> {
+        if !dir.is_dir() {
             return Ok(());
         }
         // It refuses to start where a killed run has left this.
-        files::remove_dir(&folder.join(".repodata"))?;
+        files::remove_dir(&dir.join(".repodata"))?;
         Command::new("createrepo_c")
             .args(["--quiet", "--no-database"])
-            .arg(folder)
+            .arg(dir)
             .read()?;
-        self.sign_beside(&folder.join("repodata/repomd.xml"))?;
-        self.when_signing(&folder.join(PUBLIC_KEY), Signer::public_key)
+        self.sign_beside(&dir.join("repodata/repomd.xml"))?;
+        self.when_signing(&dir.join(PUBLIC_KEY), Signer::public_key)
     }
 
     fn write_checksums(&self) -> Result<()> {

@@ -53,7 +53,7 @@ pub fn binary(
     switches: &[(bool, Module)],
     out: &Path,
 ) -> Result<()> {
-    // Not under the target folder, whose path may hold what rpmbuild cannot quote.
+    // Not under the target directory, whose path may hold what rpmbuild cannot quote.
     let work = tempfile::tempdir()?;
     let sources = work.path().join("SOURCES");
     recipe.write(&sources)?;
@@ -107,7 +107,8 @@ pub fn source(
     for tarball in [&tarballs.sources, &tarballs.vendor] {
         files::copy(tarball, &sources.join(files::name(tarball)))?;
     }
-    // The package records the spec with its macros expanded, so the top folder needs a fixed name.
+    // The package records the spec with its macros expanded, so the top directory needs a fixed
+    // name.
     rpmbuild(job, work.path(), Path::new("/proc/self/cwd"))
         .arg("-bs")
         .read()?;

@@ -10,7 +10,7 @@ use crate::host::process::{Run, find_program, step};
 use crate::host::provision::system::{self, Package};
 use crate::host::workspace::Workspace;
 
-/// The file, in each signed folder, that holds the public key.
+/// The file, in each signed directory, that holds the public key.
 pub const PUBLIC_KEY: &str = "signing-key.asc";
 
 /// One secret key.
@@ -54,10 +54,10 @@ impl Signer {
         if !name.ends_with(".rpm") && !name.ends_with(".dsc") {
             return Ok(package.to_owned());
         }
-        let folder = workspace.scratch("signed").join(files::digest(package));
-        let signed = folder.join(&name);
+        let dir = workspace.scratch("signed").join(files::digest(package));
+        let signed = dir.join(&name);
         files::make_once(
-            &folder,
+            &dir,
             &files::digest((self, files::identity(package)?)),
             || {
                 step("Signing", &name);
@@ -70,7 +70,7 @@ impl Signer {
                 // Debian's rpm looks for a gpg2 that is not installed.
                 let gpg = find_program("gpg").context("gpg was not found")?;
                 Command::new("rpmsign")
-                    .current_dir(&folder)
+                    .current_dir(&dir)
                     .arg(format!("--define=__gpg {}", gpg.display()))
                     .args([
                         "--addsign",

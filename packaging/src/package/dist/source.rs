@@ -17,7 +17,7 @@ pub struct Tarballs {
     pub vendor: PathBuf,
 }
 
-/// Makes the source package of `family`, unless it is up to date, and returns its folder.
+/// Makes the source package of `family`, unless it is up to date, and returns its directory.
 pub fn package(job: &Job, family: Family) -> Result<PathBuf> {
     let workspace = job.workspace;
     // This shows that the patches apply, which `rpmbuild -bs` would not.
@@ -32,11 +32,11 @@ pub fn package(job: &Job, family: Family) -> Result<PathBuf> {
         files::identity(&tarballs.sources)?,
         files::identity(&tarballs.vendor)?,
     ];
-    let folder = workspace.scratch("source").join(family.id());
-    files::make_once(&folder, &job.digest((&recipe, identities))?, || {
+    let dir = workspace.scratch("source").join(family.id());
+    files::make_once(&dir, &job.digest((&recipe, identities))?, || {
         step("Packing", format!("the {} source package", family.id()));
         if family == Family::Debian {
-            return debhelper::source(job, &recipe, &tarballs, &folder);
+            return debhelper::source(job, &recipe, &tarballs, &dir);
         }
         let linked = [
             "--edges=normal,no-proc-macro",
@@ -48,17 +48,17 @@ pub fn package(job: &Job, family: Family) -> Result<PathBuf> {
             family,
             &vendor::for_every_architecture(workspace, &linked)?,
         )?;
-        rpmbuild::source(job, family, &recipe, &tarballs, &folder)
+        rpmbuild::source(job, family, &recipe, &tarballs, &dir)
     })?;
-    Ok(folder)
+    Ok(dir)
 }
 
 fn sources_tarball(job: &Job) -> Result<PathBuf> {
     let name = format!("ucx-rs-{}", recipes::version());
-    let folder = job.workspace.scratch("source/tarball");
-    let output = folder.join(format!("{name}.tar.gz"));
+    let dir = job.workspace.scratch("source/tarball");
+    let output = dir.join(format!("{name}.tar.gz"));
     let sources = Sources::of(&job.workspace.root)?;
-    files::make_once(&folder, &job.digest(sources.digest())?, || {
+    files::make_once(&dir, &job.digest(sources.digest())?, || {
         sources.mention_untracked();
         let work = tempfile::tempdir()?;
         sources.copy_to(&work.path().join(&name))?;

@@ -7,10 +7,11 @@ use anyhow::Result;
 
 use crate::host::process::Run;
 
-/// Packs `member` of `folder`, without the folders above it, and gives everything the time `epoch`.
-pub fn pack(folder: &Path, member: &Path, epoch: u32, output: &Path) -> Result<()> {
+/// Packs `member` of `dir`, without the directories above it, and gives everything the time
+/// `epoch`.
+pub fn pack(dir: &Path, member: &Path, epoch: u32, output: &Path) -> Result<()> {
     Command::new("tar")
-        .current_dir(folder)
+        .current_dir(dir)
         .args(["--create", "--use-compress-program=gzip -n", "--sort=name"])
         .args(["--owner=0", "--group=0", "--numeric-owner"])
         .args(["--mode=go=rX,a-s", &format!("--mtime=@{epoch}"), "--file"])

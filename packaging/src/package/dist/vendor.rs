@@ -33,12 +33,12 @@ struct Fetched {
 
 /// Makes the tarball, unless it is up to date.
 pub fn tarball(workspace: &Workspace) -> Result<PathBuf> {
-    let folder = workspace.scratch("source/vendor");
-    let output = folder.join(format!("ucx-rs-{}-vendor.tar.gz", recipes::version()));
+    let dir = workspace.scratch("source/vendor");
+    let output = dir.join(format!("ucx-rs-{}-vendor.tar.gz", recipes::version()));
     let lock = files::read(&workspace.root.join("Cargo.lock"))?;
     let copyright = files::read_text(&workspace.root.join("debian/copyright"))?;
     let inputs = files::digest((lock, &copyright, include_str!("vendor.rs")));
-    files::make_once(&folder, &inputs, || {
+    files::make_once(&dir, &inputs, || {
         step("Vendoring", "the crates of Cargo.lock");
         let work = tempfile::tempdir()?;
         let mut cargo = workspace.cargo();
@@ -67,8 +67,8 @@ pub fn tarball(workspace: &Workspace) -> Result<PathBuf> {
             let is_used = used
                 .iter()
                 .any(|one| one.name == name && one.version == version);
-            let folder = work.path().join(format!("vendor/{name}-{version}"));
-            copy_crate(manifest, &checksum, is_used, &folder)?;
+            let dir = work.path().join(format!("vendor/{name}-{version}"));
+            copy_crate(manifest, &checksum, is_used, &dir)?;
         }
         super::tarball::pack(work.path(), Path::new("vendor"), CRATE_EPOCH, &output)
     })?;
@@ -100,22 +100,22 @@ fn ensure_covered(release: &Release, copyright: &str) -> Result<()> {
 }
 
 /// Cargo wants the manifest of every crate in the lock file, but the code of those in use only.
-fn copy_crate(manifest: &Path, checksum: &str, is_used: bool, folder: &Path) -> Result<()> {
-    files::copy(manifest, &folder.join("Cargo.toml"))?;
+fn copy_crate(manifest: &Path, checksum: &str, is_used: bool, dir: &Path) -> Result<()> {
+    files::copy(manifest, &dir.join("Cargo.toml"))?;
     if is_used {
         let contents = manifest.with_file_name(".");
         // Fedora's scripts take an executable source file that starts with `#![` for a script.
         Command::new("cp")
             .args(["-R", "--no-preserve=mode"])
-            .args([&contents, folder])
+            .args([&contents, dir])
             .run()?;
-        files::remove(&folder.join(".cargo-ok"))?;
+        files::remove(&dir.join(".cargo-ok"))?;
     } else {
-        files::write(&folder.join("src/lib.rs"), "")?;
+        files::write(&dir.join("src/lib.rs"), "")?;
     }
     // Without the sums of single files, a distribution can patch them.
     let sums = serde_json::json!({ "files": {}, "package": checksum });
-    files::write(&folder.join(".cargo-checksum.json"), sums.to_string())
+    files::write(&dir.join(".cargo-checksum.json"), sums.to_string())
 }
 
 #[cfg(test)]

@@ -15,12 +15,12 @@ use crate::host::toolchain::Toolchain;
 const ARCHIVE: &str = "libucx_rs.a";
 const OBJECT: &str = "ucx_rs.o";
 
-/// Makes the library in `folder` from Cargo's archive, unless it is up to date.
+/// Makes the library in `dir` from Cargo's archive, unless it is up to date.
 pub fn make(
     toolchain: &Toolchain,
     compiled: &Path,
     exports: &[Export],
-    folder: &Path,
+    dir: &Path,
 ) -> Result<PathBuf> {
     let names: Vec<_> = exports.iter().map(|export| &export.name).collect();
     let inputs = (
@@ -28,11 +28,11 @@ pub fn make(
         &names,
         include_str!("archive.rs"),
     );
-    files::make_once(folder, &files::digest(inputs), || {
+    files::make_once(dir, &files::digest(inputs), || {
         step("Linking", format!("{ARCHIVE} for {}", toolchain.arch.name));
         toolchain
             .cc()
-            .current_dir(folder)
+            .current_dir(dir)
             .args(["-r", "-nostdlib", "-o", OBJECT])
             // A section group could be replaced by another library's, with its symbols hidden.
             // No --gc-sections: here it corrupts the unwinding tables on riscv64.
@@ -42,13 +42,13 @@ pub fn make(
             .run()?;
         toolchain
             .binutil("objcopy")?
-            .current_dir(folder)
+            .current_dir(dir)
             .args(["--remove-section=.llvmbc", "--remove-section=.llvmcmd"])
             .args(names.iter().flat_map(|name| ["--keep-global-symbol", name]))
             .arg(OBJECT)
             .run()?;
         let mut ar = toolchain.binutil("ar")?;
-        ar.current_dir(folder).args(["rcsD", ARCHIVE, OBJECT]).run()
+        ar.current_dir(dir).args(["rcsD", ARCHIVE, OBJECT]).run()
     })?;
-    Ok(folder.join(ARCHIVE))
+    Ok(dir.join(ARCHIVE))
 }

@@ -83,27 +83,21 @@ impl<'a> Binaries<'a> {
         })
     }
 
-    /// Links the shared libraries, and returns their folder.
+    /// Links the shared libraries, and returns their directory.
     pub fn libraries(&self, destination: Destination) -> Result<PathBuf> {
-        let folder = self.scratch(match destination {
+        let dir = self.scratch(match destination {
             Destination::Tree => "libraries",
             Destination::System => "system-libraries",
         });
         let compiled = self.file("libucx_capi.a")?;
-        link::libraries(
-            self.toolchain,
-            compiled,
-            &self.exports,
-            destination,
-            &folder,
-        )?;
-        Ok(folder)
+        link::libraries(self.toolchain, compiled, &self.exports, destination, &dir)?;
+        Ok(dir)
     }
 
     /// Makes the static library.
     pub fn archive(&self) -> Result<PathBuf> {
-        let (compiled, folder) = (self.file("libucx_capi.a")?, self.scratch("archive"));
-        archive::make(self.toolchain, compiled, &self.exports, &folder)
+        let (compiled, dir) = (self.file("libucx_capi.a")?, self.scratch("archive"));
+        archive::make(self.toolchain, compiled, &self.exports, &dir)
     }
 
     /// The loadable file of a module.
@@ -145,9 +139,9 @@ impl<'a> Binaries<'a> {
     /// A copy without debugging information. The symbol table stays, for profiles and backtraces.
     pub fn stripped(&self, built: &Path) -> Result<PathBuf> {
         let name = built.file_name().context("a binary has no name")?;
-        let folder = self.scratch("stripped").join(name);
-        let stripped = folder.join(name);
-        files::make_once(&folder, &files::digest(files::identity(built)?), || {
+        let dir = self.scratch("stripped").join(name);
+        let stripped = dir.join(name);
+        files::make_once(&dir, &files::digest(files::identity(built)?), || {
             let mut objcopy = self.toolchain.binutil("objcopy")?;
             objcopy.arg("--strip-debug").arg(built).arg(&stripped).run()
         })?;

@@ -23,7 +23,7 @@ pub struct Release {
 /// A release whose code is linked.
 pub struct Crate {
     pub release: Release,
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 /// An entry of `Cargo.lock`. Only those from registries have a checksum.
@@ -78,8 +78,8 @@ pub fn linked(
     let locate = |release: Release| {
         let id = format!("#{}@{}", release.name, release.version);
         let built = artifacts.iter().find(|made| made.package_id.ends_with(&id));
-        let folder = built?.manifest_path.parent()?.to_owned();
-        Some(Crate { release, folder })
+        let dir = built?.manifest_path.parent()?.to_owned();
+        Some(Crate { release, dir })
     };
     let releases = releases(toolchain.workspace, &selection)?;
     Ok(releases.into_iter().filter_map(locate).collect())
@@ -91,14 +91,14 @@ pub fn notices(crates: &[Crate]) -> Result<String> {
         "ucx-rs contains Rust's standard library (MIT OR Apache-2.0; copyright The Rust\n\
                     Project Contributors) and these crates.\n"
             .to_owned();
-    for Crate { release, folder } in crates {
+    for Crate { release, dir } in crates {
         let Release {
             name,
             version,
             license,
         } = release;
         text += &format!("\n==== {name} {version}: {license} ====\n");
-        let mut licences = files::list(folder)?;
+        let mut licences = files::list(dir)?;
         let is_named = |file: &PathBuf, part: &str| {
             files::name(file).to_uppercase().contains(part) && file.is_file()
         };

@@ -45,7 +45,7 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<()> {
     let prefix = toolchain.scratch("develop");
     tree.install(&prefix)?;
     step("Installed", prefix.display());
-    let folder = shell_quote(prefix.join("share/modulefiles"));
-    println!("module use {folder} && module load ucx-rs/dev");
+    let dir = shell_quote(prefix.join("share/modulefiles"));
+    println!("module use {dir} && module load ucx-rs/dev");
     Ok(())
 }

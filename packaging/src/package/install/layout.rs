@@ -36,7 +36,7 @@ impl Layout {
             .collect::<Option<Vec<_>>>()
             .filter(|names| !names.is_empty())
             .with_context(|| {
-                format!("--libdir {libdir:?} must be a folder inside the prefix, such as lib64")
+                format!("--libdir {libdir:?} must be a directory inside the prefix, such as lib64")
             })?;
         let libdir = names.join("/");
         // The name is written into Tcl, Lua, CMake and pkg-config files, which share no quoting.
@@ -59,7 +59,7 @@ impl Layout {
         })
     }
 
-    /// The folder of the libraries, relative to the prefix.
+    /// The directory of the libraries, relative to the prefix.
     pub fn libdir(&self) -> &str {
         &self.libdir
     }
@@ -74,7 +74,7 @@ mod tests {
     }
 
     #[test]
-    fn folders_inside_the_prefix_become_relative() {
+    fn directories_inside_the_prefix_become_relative() {
         assert_eq!(libdir("./lib64/").unwrap(), "lib64");
         assert_eq!(
             libdir("/usr/lib/s390x-linux-gnu").unwrap(),

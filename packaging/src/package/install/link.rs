@@ -39,19 +39,19 @@ pub fn is_c_runtime(soname: &str) -> bool {
     name.starts_with("ld") || name.strip_prefix("lib").is_some_and(is_listed)
 }
 
-/// Makes all the libraries in `folder`, unless they are up to date.
+/// Makes all the libraries in `dir`, unless they are up to date.
 pub fn libraries(
     toolchain: &Toolchain,
     archive: &Path,
     exports: &[Export],
     destination: Destination,
-    folder: &Path,
+    dir: &Path,
 ) -> Result<()> {
     let linker = Linker {
         toolchain,
         flags: ["CPPFLAGS", "CFLAGS", "LDFLAGS"].map(words).concat(),
         destination,
-        folder,
+        dir,
     };
     let inputs = files::digest((
         files::identity(archive)?,
@@ -61,7 +61,7 @@ pub fn libraries(
         include_str!("link.rs"),
         SIGNAL_SOURCE,
     ));
-    files::make_once(folder, &inputs, || {
+    files::make_once(dir, &inputs, || {
         step(
             "Linking",
             format!("{IMPLEMENTATION} for {}", toolchain.arch.name),
@@ -81,7 +81,7 @@ struct Linker<'a> {
     toolchain: &'a Toolchain<'a>,
     flags: Vec<String>,
     destination: Destination,
-    folder: &'a Path,
+    dir: &'a Path,
 }
 
 impl Linker<'_> {
@@ -94,10 +94,7 @@ impl Linker<'_> {
         for name in exports {
             writeln!(script, "    {name};")?;
         }
-        files::write(
-            &self.folder.join("exports.map"),
-            script + "  local: *;\n};\n",
-        )?;
+        files::write(&self.dir.join("exports.map"), script + "  local: *;\n};\n")?;
         self.shared_library(IMPLEMENTATION)
             .args(["-Wl,--version-script=exports.map", "-Wl,--gc-sections"])
             // Thread-local destructors may run after the last `dlclose`.
@@ -127,22 +124,22 @@ impl Linker<'_> {
     /// Makes a small library from C. `relation` is the argument that ties it to the implementation.
     fn compile(&self, library: &str, text: &str, relation: &str) -> Result<()> {
         let source = format!("{library}.c");
-        files::write(&self.folder.join(&source), text)?;
-        let folder = self.folder.canonicalize()?;
+        files::write(&self.dir.join(&source), text)?;
+        let dir = self.dir.canonicalize()?;
         let is_movable = self.destination == Destination::Tree;
         self.shared_library(&soname(library))
             .args(["-fPIC", "-fvisibility=default", "-fno-lto", "-w", &source])
             .arg(relation)
             .args(is_movable.then_some("-Wl,-rpath,$ORIGIN"))
             // Distributions' tools expect debugging information and the C library in every library.
-            .arg(format!("-ffile-prefix-map={}=.", folder.display()))
+            .arg(format!("-ffile-prefix-map={}=.", dir.display()))
             .args(["-g", "-Wl,--no-as-needed", "-lc"])
             .run()
     }
 
     fn shared_library(&self, soname: &str) -> Command {
         let mut cc = self.toolchain.cc();
-        cc.current_dir(self.folder)
+        cc.current_dir(self.dir)
             .args(["-shared", "-o", soname, &format!("-Wl,-soname,{soname}")])
             .arg("-Wl,--build-id,-z,defs,-z,relro,-z,now,-z,noexecstack")
             .args(&self.flags);
@@ -151,7 +148,7 @@ impl Linker<'_> {
 
     /// Reads a linked library, and makes sure that no installed UCX has crept into it.
     fn inspect(&self, soname: &str, filtees: &[&str]) -> Result<Linkage> {
-        let linkage = Linkage::of(&self.folder.join(soname))?;
+        let linkage = Linkage::of(&self.dir.join(soname))?;
         for needed in &linkage.needed {
             ensure!(
                 is_c_runtime(needed),

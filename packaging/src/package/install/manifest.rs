@@ -67,7 +67,7 @@ pub struct Needs {
     pub rpm: Vec<String>,
 }
 
-/// One installed file, or one folder of them.
+/// One installed file, or one directory of them.
 #[derive(Clone, Deserialize)]
 pub struct Entry {
     pub to: String,
@@ -206,8 +206,8 @@ impl Module {
             to: format!("@LIBDIR@/ucx/{}", self.file_name()),
             source: Source::Module(self.clone()),
         };
-        let modulefile = |folder: &str, suffix: &str, template: &str| Entry {
-            to: format!("share/{folder}/ucx-rs-{name}/@VERSION@{suffix}"),
+        let modulefile = |dir: &str, suffix: &str, template: &str| Entry {
+            to: format!("share/{dir}/ucx-rs-{name}/@VERSION@{suffix}"),
             source: Source::ModuleTemplate(self.clone(), template.into()),
         };
         let modulefiles = vec![

@@ -41,7 +41,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     destdir: Option<PathBuf>,
 
-    /// The folder of the libraries, inside the prefix
+    /// The directory of the libraries, inside the prefix
     #[arg(long, value_name = "DIR", default_value = "lib")]
     libdir: PathBuf,
 
@@ -159,17 +159,17 @@ fn ensure_usable(top: &Path, layout: &Layout) -> Result<()> {
         "{} holds another UCX, which would be overwritten; choose another prefix",
         libraries.display()
     );
-    let nearest = top.ancestors().find(|folder| folder.exists());
+    let nearest = top.ancestors().find(|dir| dir.exists());
     let nearest = nearest.unwrap_or(Path::new("."));
     ensure!(
         nearest.is_dir() && access(nearest, Access::WRITE_OK).is_ok(),
-        "{} is not a folder that you may write in; choose another prefix, or use --destdir",
+        "{} is not a directory that you may write in; choose another prefix, or use --destdir",
         nearest.display()
     );
     Ok(())
 }
 
-/// Installs the usual tree under the target folder, for tests and benchmarks, and returns its
+/// Installs the usual tree under the target directory, for tests and benchmarks, and returns its
 /// prefix. Nothing is left in it from an earlier build.
 pub fn scratch_prefix(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
     install_in_scratch(toolchain, &Recipe::new(profile), "tree")
@@ -178,8 +178,8 @@ pub fn scratch_prefix(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
 /// The same for any recipe, under a `name` of its own.
 pub fn install_in_scratch(toolchain: &Toolchain, recipe: &Recipe, name: &str) -> Result<PathBuf> {
     let tree = Tree::build(toolchain, recipe)?;
-    let folder = toolchain.scratch(recipe.profile).join(name);
-    let prefix = folder.join("ucx-rs");
-    crate::host::files::make_once(&folder, &tree.digest()?, || tree.install(&prefix))?;
+    let dir = toolchain.scratch(recipe.profile).join(name);
+    let prefix = dir.join("ucx-rs");
+    crate::host::files::make_once(&dir, &tree.digest()?, || tree.install(&prefix))?;
     Ok(prefix)
 }

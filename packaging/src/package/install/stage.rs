@@ -1,4 +1,4 @@
-//! `cargo xtask stage`: the files of a distribution's packages, in a folder for each subpackage.
+//! `cargo xtask stage`: the files of a distribution's packages, in a directory for each subpackage.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -13,11 +13,11 @@ use crate::host::workspace::Workspace;
 /// The options of `cargo xtask stage`.
 #[derive(clap::Args)]
 pub struct Options {
-    /// Gets a folder NAME and an RPM file list NAME.files for each subpackage
+    /// Gets a directory NAME and an RPM file list NAME.files for each subpackage
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
-    /// The folder of the libraries, such as /usr/lib64
+    /// The directory of the libraries, such as /usr/lib64
     #[arg(long, value_name = "DIR")]
     libdir: PathBuf,
 
@@ -66,7 +66,7 @@ pub fn write(tree: &Tree, out: &Path) -> Result<()> {
     })
 }
 
-/// What an RPM's file list says of an item, and of those folders above it that are UCX's own.
+/// What an RPM's file list says of an item, and of those directories above it that are UCX's own.
 fn rpm_lines(item: &Item) -> Vec<String> {
     let path = item.path.display();
     let line = match item.contents {
@@ -75,10 +75,10 @@ fn rpm_lines(item: &Item) -> Vec<String> {
         _ if item.path.starts_with("usr/share/man") => format!("/{path}*\n"),
         _ => format!("/{path}\n"),
     };
-    let is_own = |folder: &&Path| folder.to_string_lossy().contains("/uc");
-    let folders = item.path.ancestors().skip(1).filter(is_own);
-    let folders = folders.map(|folder| format!("%dir /{}\n", folder.display()));
-    folders.chain([line]).collect()
+    let is_own = |dir: &&Path| dir.to_string_lossy().contains("/uc");
+    let dirs = item.path.ancestors().skip(1).filter(is_own);
+    let dirs = dirs.map(|dir| format!("%dir /{}\n", dir.display()));
+    dirs.chain([line]).collect()
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ pub fn api_version() -> String {
 
 /// Fills in `text` for a file that is installed at `path` under the prefix.
 ///
-/// In a tree, a file finds the prefix from its own folder, by `@UP_TO_PREFIX@`.
+/// In a tree, a file finds the prefix from its own directory, by `@UP_TO_PREFIX@`.
 pub fn render(text: &str, layout: &Layout, path: &Path) -> Result<String> {
     let depth = path.components().count().saturating_sub(1);
     let up_to_prefix = vec![".."; depth].join("/");
@@ -29,7 +29,7 @@ pub fn render(text: &str, layout: &Layout, path: &Path) -> Result<String> {
             "API_VERSION" => rendered += &api_version(),
             "LIBDIR" => rendered += layout.libdir(),
             "UP_TO_PREFIX" => rendered += &up_to_prefix,
-            // pkg-config leaves out the system's folders only where they are spelled plainly.
+            // pkg-config leaves out the system's directories only where they are spelled plainly.
             "PKG_CONFIG_PREFIX" => match layout.destination {
                 Destination::System => rendered += "/usr",
                 Destination::Tree => rendered += &format!("${{pcfiledir}}/{up_to_prefix}"),

@@ -115,8 +115,8 @@ fn expand(entry: &Entry, recipe: &Recipe, binaries: &Binaries) -> Result<Vec<(Pa
     };
     let contents = match &entry.source {
         Source::Library(name) => {
-            let folder = binaries.libraries(recipe.layout.destination)?;
-            Contents::Binary(folder.join(link::soname(name)))
+            let dir = binaries.libraries(recipe.layout.destination)?;
+            Contents::Binary(dir.join(link::soname(name)))
         }
         Source::Module(module) => Contents::Binary(binaries.module(module)?.to_owned()),
         Source::Config(file) => Contents::Config(files::read(&root.join(file))?),

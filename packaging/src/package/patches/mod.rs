@@ -27,14 +27,11 @@ pub struct Patch {
 
 /// The series of the sources at `root`.
 pub fn series(root: &Path) -> Result<Vec<Patch>> {
-    let folder = root.join("patches");
+    let dir = root.join("patches");
     let mut patches: Vec<Patch> = Vec::new();
-    for (index, line) in files::read_text(&folder.join("series"))?
-        .lines()
-        .enumerate()
-    {
+    for (index, line) in files::read_text(&dir.join("series"))?.lines().enumerate() {
         let parse = || {
-            let patch = parse_line(&folder, line)?;
+            let patch = parse_line(&dir, line)?;
             let is_listed = |new: &Patch| patches.iter().any(|old| old.name == new.name);
             ensure!(!patch.as_ref().is_some_and(is_listed), "it is listed twice");
             Ok(patch)
@@ -45,7 +42,7 @@ pub fn series(root: &Path) -> Result<Vec<Patch>> {
     Ok(patches)
 }
 
-fn parse_line(folder: &Path, line: &str) -> Result<Option<Patch>> {
+fn parse_line(dir: &Path, line: &str) -> Result<Option<Patch>> {
     let (name, comment) = line.split_once('#').unwrap_or((line, ""));
     let name = name.trim().to_owned();
     if name.is_empty() {
@@ -57,7 +54,7 @@ fn parse_line(folder: &Path, line: &str) -> Result<Option<Patch>> {
         name.chars().all(is_plain) && name.ends_with(".patch") && !name.starts_with(['.', '-']),
         "{name:?} must be NAME.patch, of letters, digits and + - . _ only"
     );
-    let path = folder.join(&name);
+    let path = dir.join(&name);
     ensure!(path.is_file(), "there is no patches/{name}");
     let mut words = comment
         .split([' ', '\t', ',', ':'])
@@ -121,8 +118,8 @@ pub fn patched(workspace: &Workspace, family: Family) -> Result<Option<Workspace
         .try_for_each(|patch| patch.apply(fresh.path()))?;
 
     let names: Vec<_> = patches.iter().map(|patch| &patch.name).collect();
-    let folder = workspace.scratch("patched").join(files::digest(names));
-    let root = folder.join("source");
+    let dir = workspace.scratch("patched").join(files::digest(names));
+    let root = dir.join("source");
     // Only what differs is written, so that Cargo builds only that again.
     files::copy_dir(fresh.path(), &root)?;
     for path in files::walk(&root)? {
@@ -132,7 +129,7 @@ pub fn patched(workspace: &Workspace, family: Family) -> Result<Option<Workspace
     }
     Ok(Some(Workspace {
         root,
-        target_dir: folder.join("target"),
+        target_dir: dir.join("target"),
         assume_yes: workspace.assume_yes,
     }))
 }

@@ -8,8 +8,8 @@ const PATCH_TEXT: &str = "Why it is needed.\n--- a/letters\n+++ b/letters\n\
                           @@ -2,6 +2,7 @@\n b\n c\n d\n+new\n e\n f\n g\n";
 
 fn project(letters: &str, series: &str) -> (TempDir, Workspace) {
-    let folder = tempfile::tempdir().unwrap();
-    let root = folder.path().to_owned();
+    let dir = tempfile::tempdir().unwrap();
+    let root = dir.path().to_owned();
     files::write(&root.join("letters"), letters).unwrap();
     files::write(&root.join("patches/series"), series).unwrap();
     files::write(&root.join("patches/new.patch"), PATCH_TEXT).unwrap();
@@ -18,7 +18,7 @@ fn project(letters: &str, series: &str) -> (TempDir, Workspace) {
         root,
         assume_yes: false,
     };
-    (folder, workspace)
+    (dir, workspace)
 }
 
 fn states(workspace: &Workspace, may_refresh: bool) -> Vec<State> {
@@ -38,7 +38,7 @@ fn each_state_is_recognised_and_nothing_is_changed() {
         ),
         (LETTERS.to_uppercase(), State::Conflicts),
     ] {
-        let (_folder, workspace) = project(&letters, "new.patch\n");
+        let (_dir, workspace) = project(&letters, "new.patch\n");
         assert_eq!(states(&workspace, false), [expected], "{letters}");
         let read = |name| files::read_text(&workspace.root.join(name)).unwrap();
         assert_eq!(read("patches/new.patch"), PATCH_TEXT);
@@ -48,7 +48,7 @@ fn each_state_is_recognised_and_nothing_is_changed() {
 
 #[test]
 fn only_the_families_named_get_a_patch() {
-    let (_folder, workspace) = project(LETTERS, "# None.\nnew.patch # only debian, suse\n");
+    let (_dir, workspace) = project(LETTERS, "# None.\nnew.patch # only debian, suse\n");
     assert!(patched(&workspace, Family::Fedora).unwrap().is_none());
     let root = patched(&workspace, Family::Suse).unwrap().unwrap().root;
     let letters = files::read_text(&root.join("letters")).unwrap();
@@ -63,7 +63,7 @@ fn a_bad_series_is_refused_by_line() {
         ("new.patch # only gentoo", "one or more of debian"),
         ("new.patch\nnew.patch", "listed twice"),
     ] {
-        let (_folder, workspace) = project(LETTERS, text);
+        let (_dir, workspace) = project(LETTERS, text);
         let message = format!("{:#}", series(&workspace.root).err().unwrap());
         assert!(message.contains(complaint), "{message}");
     }

@@ -60,7 +60,7 @@ impl Recipe {
         Ok(recipe)
     }
 
-    fn folder(family: Family) -> &'static str {
+    fn dir(family: Family) -> &'static str {
         match family {
             Family::Debian => "debian",
             Family::Fedora => "spec",
@@ -69,8 +69,8 @@ impl Recipe {
     }
 
     fn read(root: &Path, family: Family) -> Result<Self> {
-        let folder = root.join(Self::folder(family));
-        // Other folders hold another flavour, or what a build in the checkout has left.
+        let dir = root.join(Self::dir(family));
+        // Other directories hold another flavour, or what a build in the checkout has left.
         let is_part = |path: &PathBuf| {
             let is_left =
                 ["files", "-build-stamp", ".substvars"].map(|end| files::name(path).ends_with(end));
@@ -78,8 +78,8 @@ impl Recipe {
             is_inside || (path.iter().count() == 1 && !is_left.contains(&true))
         };
         let mut files = BTreeMap::new();
-        for path in files::walk(&folder)?.into_iter().filter(is_part) {
-            files.insert(path.clone(), files::read(&folder.join(path))?);
+        for path in files::walk(&dir)?.into_iter().filter(is_part) {
+            files.insert(path.clone(), files::read(&dir.join(path))?);
         }
         Ok(Self { family, files })
     }
@@ -122,10 +122,10 @@ impl Recipe {
     /// Makes the recipe apply `patches`.
     pub fn add_patches(&mut self, patches: &[Patch]) -> Result<()> {
         let is_debian = self.family == Family::Debian;
-        let folder = Path::new(if is_debian { "patches" } else { "" });
+        let dir = Path::new(if is_debian { "patches" } else { "" });
         let mut list = String::new();
         for (index, Patch { name, path, .. }) in patches.iter().enumerate() {
-            self.files.insert(folder.join(name), files::read(path)?);
+            self.files.insert(dir.join(name), files::read(path)?);
             list += &match is_debian {
                 true => format!("{name}\n"),
                 false => format!("{:16}{name}\n", format!("Patch{index}:")),
@@ -135,7 +135,7 @@ impl Recipe {
             return self.fill(SPEC, "patches", &list);
         }
         if !patches.is_empty() {
-            self.files.insert(folder.join("series"), list.into());
+            self.files.insert(dir.join("series"), list.into());
         }
         Ok(())
     }
@@ -161,7 +161,7 @@ impl Recipe {
     }
 
     fn edit(&mut self, file: &str, change: impl FnOnce(&str) -> Result<String>) -> Result<()> {
-        let context = || format!("cannot update {}/{file}", Self::folder(self.family));
+        let context = || format!("cannot update {}/{file}", Self::dir(self.family));
         let bytes = self.files.get_mut(Path::new(file)).with_context(context)?;
         *bytes = change(std::str::from_utf8(bytes)?)
             .with_context(context)?
@@ -169,15 +169,15 @@ impl Recipe {
         Ok(())
     }
 
-    /// Writes the files in `folder`.
-    pub fn write(&self, folder: &Path) -> Result<()> {
+    /// Writes the files in `dir`.
+    pub fn write(&self, dir: &Path) -> Result<()> {
         self.files.iter().try_for_each(|(path, bytes)| {
             let mode = if bytes.starts_with(b"#!") {
                 0o755
             } else {
                 0o644
             };
-            files::write_with_mode(&folder.join(path), bytes, mode)
+            files::write_with_mode(&dir.join(path), bytes, mode)
         })
     }
 }
@@ -197,13 +197,13 @@ fn set(text: &str, before: &str, after: &str, value: &str) -> String {
 pub fn run(workspace: &Workspace) -> Result<()> {
     let root = &workspace.root;
     for family in Family::ALL {
-        let (recipe, folder) = (
+        let (recipe, dir) = (
             Recipe::of(root, family, sources::epoch(root)?)?,
-            Recipe::folder(family),
+            Recipe::dir(family),
         );
         let is_current = recipe.files == Recipe::read(root, family)?.files;
-        recipe.write(&root.join(folder))?;
-        step(if is_current { "Current" } else { "Updated" }, folder);
+        recipe.write(&root.join(dir))?;
+        step(if is_current { "Current" } else { "Updated" }, dir);
     }
     Ok(())
 }

@@ -72,11 +72,11 @@ fn probe(toolchain: &Toolchain, set: &Unpacked, names: &[String]) -> Result<Path
     for header in files::walk(&include)? {
         writeln!(source, "#include <{}>", header.display())?;
     }
-    let folder = set.root.path();
+    let dir = set.root.path();
     let compile = |source: &str, options: &[&str]| {
-        files::write(&folder.join("probe.c"), source)?;
+        files::write(&dir.join("probe.c"), source)?;
         let mut cc = toolchain.cc();
-        cc.current_dir(folder)
+        cc.current_dir(dir)
             .args(["-w", "probe.c", "-I"])
             .arg(&include)
             .args(options)
@@ -95,7 +95,7 @@ fn probe(toolchain: &Toolchain, set: &Unpacked, names: &[String]) -> Result<Path
         &source,
         &["-shared", "-fPIC", "-g", unused_too, "-o", "probe.so"],
     )?;
-    Ok(folder.join("probe.so"))
+    Ok(dir.join("probe.so"))
 }
 
 fn abidiff(old: &Path, new: &Path) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::package::install::{GPU_DRIVERS, IMPLEMENTATION, is_c_runtime};
 const DRIVER_PACKAGES: [&str; 4] = ["libcuda1", "nvidia-driver", "cuda-drivers", "amdgpu-dkms"];
 
 /// What a packer adds by itself.
-const TRIMMINGS: [&str; 4] = [
+const ADDED_BY_PACKERS: [&str; 4] = [
     "usr/share/doc",
     "usr/share/licenses",
     "usr/share/lintian",
@@ -70,8 +70,8 @@ fn check_files(set: &Set, package: &Path) -> Result<()> {
     let root = tempfile::tempdir()?;
     unpack(package, root.path())?;
     let paths = files::walk(root.path())?;
-    let is_trimming = |path: &Path| TRIMMINGS.iter().any(|folder| path.starts_with(folder));
-    ensure!(!paths.iter().all(|path| is_trimming(path)), "it is empty");
+    let is_added = |path: &Path| ADDED_BY_PACKERS.iter().any(|dir| path.starts_with(dir));
+    ensure!(!paths.iter().all(|path| is_added(path)), "it is empty");
     let own_version = set.version.split('-').next().unwrap_or_default();
     for path in &paths {
         let is_versioned = path.to_string_lossy().contains(own_version);

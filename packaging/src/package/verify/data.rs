@@ -50,8 +50,8 @@ pub fn pass_data(toolchain: &Toolchain, set: &Set, network: &Network) -> Result<
 }
 
 /// A module may be off for lack of hardware. Only one that cannot be loaded has its file named.
-fn check_modules(folder: &Path, report: &str) -> Result<()> {
-    for file in files::list(folder)? {
+fn check_modules(dir: &Path, report: &str) -> Result<()> {
+    for file in files::list(dir)? {
         let is_refused =
             |line: &&str| line.contains(" is off: ") && line.contains(&files::name(&file));
         let refusal = report.lines().find(is_refused);

@@ -82,8 +82,8 @@ mod tests {
         let mut paths = [FEDORA_FILTERS, SUSE_FILTERS, SITE_FILTERS]
             .map(|path| root.join(path))
             .to_vec();
-        for folder in ["debian", "debian/source", "packaging/files"] {
-            paths.extend(files::ending_in(&root.join(folder), "lintian-overrides").unwrap());
+        for dir in ["debian", "debian/source", "packaging/files"] {
+            paths.extend(files::ending_in(&root.join(dir), "lintian-overrides").unwrap());
         }
         for path in paths {
             let text = files::read_text(&path).unwrap();

@@ -27,9 +27,9 @@ use crate::test::Tally;
 /// The options of `cargo xtask verify`.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The folder that `dist` or another build has filled
+    /// The directory that `dist` or another build has filled
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    dir: PathBuf,
 
     /// The checks to make [default: all]
     #[arg(long, value_delimiter = ',', value_name = "C,..")]
@@ -62,7 +62,7 @@ pub enum Check {
 /// Runs the command. The last line printed is the count of outcomes.
 pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     let network = Network::isolated(workspace);
-    let mut verifier = Verifier::new(workspace, &network, &options.folder)?;
+    let mut verifier = Verifier::new(workspace, &network, &options.dir)?;
     verifier.earlier = options.against.as_deref().map(find).transpose()?;
     interrupt::defer()?;
     let tally = verifier.run(match options.check.as_slice() {
@@ -83,19 +83,18 @@ pub fn run(workspace: &Workspace, options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::from(u8::from(failed > 0 || passed == 0)))
 }
 
-fn find(folder: &Path) -> Result<Packages> {
-    let top = folder.canonicalize();
-    let packages =
-        Packages::find(&top.with_context(|| format!("cannot read {}", folder.display()))?)?;
+fn find(dir: &Path) -> Result<Packages> {
+    let top = dir.canonicalize();
+    let packages = Packages::find(&top.with_context(|| format!("cannot read {}", dir.display()))?)?;
     ensure!(
         !packages.sets.is_empty() || !packages.sources.is_empty(),
         "{} holds no package of ucx-rs; `cargo xtask dist` makes them",
-        folder.display()
+        dir.display()
     );
     Ok(packages)
 }
 
-/// Checks the packages of one folder.
+/// Checks the packages of one directory.
 pub struct Verifier<'a> {
     workspace: &'a Workspace,
     network: &'a Network,
@@ -105,11 +104,11 @@ pub struct Verifier<'a> {
 }
 
 impl<'a> Verifier<'a> {
-    pub fn new(workspace: &'a Workspace, network: &'a Network, folder: &Path) -> Result<Self> {
+    pub fn new(workspace: &'a Workspace, network: &'a Network, dir: &Path) -> Result<Self> {
         let rpm = Package::named("rpm").providing("rpm");
         let gpg = Package::by_family("gnupg", "gnupg2", "gpg2").providing("gpg");
         system::ensure_installed(workspace, "read the packages", &[UNPACKER, rpm, gpg])?;
-        let (packages, top) = (find(folder)?, folder.canonicalize()?);
+        let (packages, top) = (find(dir)?, dir.canonicalize()?);
         Ok(Self {
             workspace,
             network,

@@ -1,4 +1,4 @@
-//! Finding our packages in a folder, and unpacking them.
+//! Finding our packages in a directory, and unpacking them.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -34,7 +34,7 @@ pub struct Set {
     pub arch: Arch,
     /// With the package's own release, where it has one.
     pub version: String,
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     pub files: Vec<PathBuf>,
 }
 
@@ -48,7 +48,7 @@ impl fmt::Display for Set {
     }
 }
 
-/// All of ours in a folder and below it.
+/// All of ours in a directory and below it.
 pub struct Packages {
     pub sets: Vec<Set>,
     pub sources: Vec<(Family, PathBuf)>,
@@ -62,7 +62,7 @@ impl Packages {
         known.push(matrix::host()?);
         for path in files::walk(top)?.into_iter().map(|path| top.join(path)) {
             let name = files::name(&path);
-            let folder = path.parent().unwrap_or(top).to_owned();
+            let dir = path.parent().unwrap_or(top).to_owned();
             if !name.contains("-rs") && !name.contains("_rs") {
                 continue;
             } else if name.ends_with(".dsc") {
@@ -78,17 +78,17 @@ impl Packages {
                     path,
                 ));
             } else if let Some((kind, arch, version)) = identify(&name, &known) {
-                let key = (kind, arch, &version, &folder);
+                let key = (kind, arch, &version, &dir);
                 match sets
                     .iter_mut()
-                    .find(|set| (set.kind, &set.arch, &set.version, &set.folder) == key)
+                    .find(|set| (set.kind, &set.arch, &set.version, &set.dir) == key)
                 {
                     Some(set) => set.files.push(path),
                     None => sets.push(Set {
                         kind,
                         arch: arch.clone(),
                         version,
-                        folder,
+                        dir,
                         files: vec![path],
                     }),
                 }
@@ -145,13 +145,13 @@ pub fn is_debug(package: &Path) -> bool {
 
 /// Writes the files of a package under `root`.
 pub fn unpack(package: &Path, root: &Path) -> Result<()> {
-    let extract = |archive: &Path, folder: &Path| {
+    let extract = |archive: &Path, dir: &Path| {
         let mut bsdtar = Command::new("bsdtar");
         bsdtar
             .arg("-xf")
             .arg(archive)
             .arg("-C")
-            .arg(folder)
+            .arg(dir)
             .read()
             .map(drop)
     };
@@ -165,16 +165,16 @@ pub fn unpack(package: &Path, root: &Path) -> Result<()> {
     extract(&payload.context("a DEB has no data")?, root)
 }
 
-/// A set, unpacked in a temporary folder.
+/// A set, unpacked in a temporary directory.
 pub struct Unpacked {
     pub root: TempDir,
-    /// The folder above `bin` and `include`.
+    /// The directory above `bin` and `include`.
     pub prefix: PathBuf,
     pub libraries: PathBuf,
 }
 
 impl Set {
-    /// Unpacks all but the debugging information, in a folder under `parent`.
+    /// Unpacks all but the debugging information, in a directory under `parent`.
     pub fn unpack(&self, parent: &Path) -> Result<Unpacked> {
         files::create_dir(parent)?;
         let root = tempfile::tempdir_in(parent.canonicalize()?)?;
@@ -182,15 +182,15 @@ impl Set {
             unpack(package, root.path())?;
         }
         let paths = files::walk(root.path())?;
-        let folder_of = |end: &str| {
+        let dir_of = |end: &str| {
             let path = paths.iter().find(|path| path.ends_with(end));
-            let folder = path.and_then(|path| path.ancestors().nth(end.split('/').count()));
-            let folder = folder.with_context(|| format!("no package of {self} has {end}"))?;
-            anyhow::Ok(root.path().join(folder))
+            let dir = path.and_then(|path| path.ancestors().nth(end.split('/').count()));
+            let dir = dir.with_context(|| format!("no package of {self} has {end}"))?;
+            anyhow::Ok(root.path().join(dir))
         };
         Ok(Unpacked {
-            prefix: folder_of("include/ucp/api/ucp.h")?,
-            libraries: folder_of(IMPLEMENTATION)?,
+            prefix: dir_of("include/ucp/api/ucp.h")?,
+            libraries: dir_of(IMPLEMENTATION)?,
             root,
         })
     }

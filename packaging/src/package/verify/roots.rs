@@ -55,10 +55,10 @@ fn base_system(workspace: &Workspace) -> Result<PathBuf> {
         "throw-away systems are made on Debian only"
     );
     let release = field("VERSION_CODENAME=").context("this Debian has no code name")?;
-    let folder = workspace.scratch("debian-root");
-    let archive = folder.join("root.tar");
+    let dir = workspace.scratch("debian-root");
+    let archive = dir.join("root.tar");
     files::make_once(
-        &folder,
+        &dir,
         &format!("{release} {CONTENTS} {KEEP_UPSTREAM}"),
         || {
             let mut tools = vec![Package::named("mmdebstrap").providing("mmdebstrap")];
@@ -110,10 +110,10 @@ fn try_in(
     }
     files::copy_dir(&workspace.root.join("debian"), &inputs.join("debian"))?;
     if let Some(later) = later {
-        let folder = root.path().join("later");
-        files::write(&folder.join("version"), &later.version)?;
+        let dir = root.path().join("later");
+        files::write(&dir.join("version"), &later.version)?;
         for file in &later.files {
-            files::copy(file, &folder.join(files::name(file)))?;
+            files::copy(file, &dir.join(files::name(file)))?;
         }
     }
 
@@ -131,7 +131,7 @@ fn try_in(
             "--kill-child",
         ])
         .arg(workspace.root.join("packaging/files/enter-root.sh"))
-        .args([root.path(), &set.folder])
+        .args([root.path(), &set.dir])
         .args([&format!("/check/{script}"), word, &set.version])
         .args(
             set.files

@@ -37,9 +37,9 @@ pub fn second_run(suite: &Suite) -> Result<()> {
 }
 
 pub fn missing_tool(suite: &Suite) -> Result<()> {
-    let out = suite.folder.join("without tools");
+    let out = suite.dir.join("without tools");
     let rust = Path::new(&rustc().args(["--print", "sysroot"]).read()?).join("bin");
-    let bare = suite.folder.join("bare");
+    let bare = suite.dir.join("bare");
     for program in ["cargo", "rustc"] {
         files::link(&bare.join(program), &rust.join(program))?;
     }
@@ -58,7 +58,7 @@ pub fn missing_tool(suite: &Suite) -> Result<()> {
 }
 
 pub fn interruption(suite: &Suite) -> Result<()> {
-    let (out, temporary) = (suite.folder.join("interrupted"), tempfile::tempdir()?);
+    let (out, temporary) = (suite.dir.join("interrupted"), tempfile::tempdir()?);
     let mut child = suite
         .dist(&out)?
         .arg("--format=site")
@@ -90,7 +90,7 @@ pub fn interruption(suite: &Suite) -> Result<()> {
 
 /// Makes the packages again, signed with a key that is then thrown away.
 pub fn signed_copy(suite: &Suite) -> Result<PathBuf> {
-    let (out, home) = (suite.folder.join("signed"), tempfile::tempdir()?);
+    let (out, home) = (suite.dir.join("signed"), tempfile::tempdir()?);
     let mut dist = suite.dist(&out)?;
     dist.env("GNUPGHOME", home.path())
         .args(["--sign", "ucx-rs test key"]);
@@ -124,7 +124,7 @@ pub fn signed_copy(suite: &Suite) -> Result<PathBuf> {
 pub fn abi_changes(suite: &Suite) -> Result<()> {
     let sets = Packages::find(&suite.made)?.sets;
     let set = sets.first().context("there are no packages")?;
-    let (old, new) = (set.unpack(&suite.folder)?, set.unpack(&suite.folder)?);
+    let (old, new) = (set.unpack(&suite.dir)?, set.unpack(&suite.dir)?);
     let header = new.prefix.join("include/ucp/api/ucp.h");
     let original = files::read_text(&header)?;
     for (is_compatible, from, to) in [

@@ -43,7 +43,7 @@ struct Copy<'a> {
 
 impl<'a> Copy<'a> {
     fn new(suite: &'a Suite, name: &str) -> Result<Self> {
-        let (workspace, root) = (suite.run.workspace, suite.folder.join(name));
+        let (workspace, root) = (suite.run.workspace, suite.dir.join(name));
         Sources::of(&workspace.root)?.copy_to(&root)?;
         files::link(
             &root.join("target/xtask/tools"),
@@ -93,7 +93,7 @@ impl<'a> Copy<'a> {
 }
 
 pub fn reproducible(suite: &Suite) -> Result<()> {
-    let copy = Copy::new(suite, "another folder")?;
+    let copy = Copy::new(suite, "another directory")?;
     let out = copy.root.join("dist");
     copy.run(&mut suite.dist(&out)?)?;
     let mut different = Vec::new();
@@ -180,7 +180,7 @@ pub fn module_and_patches(suite: &Suite) -> Result<()> {
             .iter()
             .find(|file| files::name(file).starts_with("ucx-rs-toy"));
         ensure!(package.is_some(), "{set} has no package ucx-rs-toy");
-        let unpacked = set.unpack(&suite.folder)?;
+        let unpacked = set.unpack(&suite.dir)?;
         ensure!(
             unpacked.libraries.join("ucx/libuct_toy.so.0").exists(),
             "{set} has no module"
@@ -212,7 +212,7 @@ pub fn module_and_patches(suite: &Suite) -> Result<()> {
     )?;
     copy.run(suite.dist(&out)?.arg("--format=src"))?;
     for (family, source) in Packages::find(&out)?.sources {
-        let (_folder, top) = prepared(family, &source)?;
+        let (_dir, top) = prepared(family, &source)?;
         let has = |file, text| anyhow::Ok(files::read_text(&top.join(file))?.contains(text));
         let is_right = has(SETTINGS, "# For all.")?
             && has("README.md", "For some.")? == (family != Family::Fedora);
@@ -224,8 +224,8 @@ pub fn module_and_patches(suite: &Suite) -> Result<()> {
 
 /// Unpacks a source package and applies its patches, as its builder does.
 fn prepared(family: Family, source: &Path) -> Result<(tempfile::TempDir, PathBuf)> {
-    let folder = tempfile::tempdir()?;
-    let (work, name) = (folder.path(), format!("ucx-rs-{}", recipes::version()));
+    let dir = tempfile::tempdir()?;
+    let (work, name) = (dir.path(), format!("ucx-rs-{}", recipes::version()));
     if family == Family::Debian {
         Command::new("dpkg-source")
             .current_dir(work)
@@ -234,11 +234,11 @@ fn prepared(family: Family, source: &Path) -> Result<(tempfile::TempDir, PathBuf
             .read()?;
     } else {
         unpack(source, work)?;
-        let folders = ["_topdir", "_sourcedir", "_builddir"]
+        let dirs = ["_topdir", "_sourcedir", "_builddir"]
             .map(|name| format!("--define={name} {}", work.display()));
         Command::new("rpmbuild")
             .current_dir(work)
-            .args(folders)
+            .args(dirs)
             .args(["--nodeps", "-bp", recipes::SPEC])
             .read()?;
     }
@@ -250,10 +250,10 @@ fn prepared(family: Family, source: &Path) -> Result<(tempfile::TempDir, PathBuf
             .context("nothing was unpacked")?
             .with_file_name(""),
     );
-    Ok((folder, top))
+    Ok((dir, top))
 }
 
-/// The script that sets up each module system, and the folder of the modulefiles that it reads.
+/// The script that sets up each module system, and the directory of the modulefiles that it reads.
 fn module_systems(workspace: &Workspace) -> Result<Vec<(PathBuf, &'static str)>> {
     system::ensure_installed(workspace, "test modulefiles", MODULE_PACKAGES)?;
     let scripts =
@@ -289,14 +289,14 @@ fn add_on_modulefiles(copy: &Copy) -> Result<()> {
         [[ -e ${PKG_CONFIG_PATH%%:*}/ucx-toy.pc ]] &&
         [[ $(command -v ucx_info) == "$1/bin/ucx_info" ]] &&
         module unload ucx-rs-toy && [[ -z $UCX_MODULE_DIR$LOADEDMODULES ]]"#;
-    for (init, folder) in module_systems(copy.suite.run.workspace)? {
+    for (init, dir) in module_systems(copy.suite.run.workspace)? {
         let mut bash = Command::new("bash");
         bash.env_clear()
             .env("PATH", "/usr/bin:/bin")
             .env("HOME", &copy.root);
         bash.args(["-c", script])
             .args([&init, &core, &add_on])
-            .arg(folder)
+            .arg(dir)
             .read()?;
     }
     Ok(())
@@ -315,7 +315,7 @@ pub fn cargo_install(suite: &Suite) -> Result<()> {
         "-qm",
         "Test",
     ])?;
-    let root = suite.folder.join("cargo-root");
+    let root = suite.dir.join("cargo-root");
     let url = format!("file://{}", copy.root.display()).replace(' ', "%20");
     let mut cargo = suite.run.workspace.cargo();
     cargo

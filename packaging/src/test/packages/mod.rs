@@ -31,7 +31,7 @@ struct Suite<'a> {
     run: &'a Run<'a>,
     toolchain: &'a Toolchain<'a>,
     /// Holds all that the tests write.
-    folder: PathBuf,
+    dir: PathBuf,
     /// Everything that `dist` makes by default.
     made: PathBuf,
 }
@@ -57,7 +57,7 @@ const TESTS: &[(&str, When, Test)] = &[
         behaviour::second_run,
     ),
     (
-        "another_folder_gives_the_same_bytes",
+        "another_directory_gives_the_same_bytes",
         When::Long,
         copies::reproducible,
     ),
@@ -105,14 +105,14 @@ const TESTS: &[(&str, When, Test)] = &[
 pub fn run(run: &Run, toolchain: &Toolchain) -> Result<Tally> {
     let (is_host, filter) = (toolchain.is_native, words(FILTER));
     // Runs with different filters may go side by side.
-    let folder = toolchain.scratch("packages-test");
-    let folder = folder.join(files::digest(&filter));
-    files::remove_dir(&folder)?;
+    let dir = toolchain.scratch("packages-test");
+    let dir = dir.join(files::digest(&filter));
+    files::remove_dir(&dir)?;
     let suite = Suite {
         run,
         toolchain,
-        made: folder.join("dist"),
-        folder,
+        made: dir.join("dist"),
+        dir,
     };
     suite
         .dist(&suite.made)?
@@ -195,7 +195,7 @@ impl Suite<'_> {
         )
     }
 
-    fn verifier(&self, folder: &Path) -> Result<Verifier<'_>> {
-        Verifier::new(self.run.workspace, &self.run.network, folder)
+    fn verifier(&self, dir: &Path) -> Result<Verifier<'_>> {
+        Verifier::new(self.run.workspace, &self.run.network, dir)
     }
 }

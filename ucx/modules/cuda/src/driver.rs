@@ -61,7 +61,7 @@ impl Cuda {
     }
 
     /// Otherwise a `cudaMemcpy` into the buffer may return before it is done, and our stream or an
-    /// adapter would overtake it. The buffer's context is current.
+    /// HCA would overtake it. The buffer's context is current.
     fn make_copies_synchronous(&self, address: usize) -> Outcome {
         const SYNCHRONOUS: u32 = sys::CUctx_flags::CU_CTX_SYNC_MEMOPS as u32;
         /// Every context reports it, and it is not one of those that can be set.
@@ -308,7 +308,7 @@ impl Driver for Cuda {
         Ok((unsafe { OwnedFd::from_raw_fd(descriptor) }, 0))
     }
 
-    fn flush_adapters(&self) -> Outcome {
+    fn flush_rdma_writes(&self) -> Outcome {
         use sys::{
             CUflushGPUDirectRDMAWritesScope as Scope, CUflushGPUDirectRDMAWritesTarget as Of,
         };

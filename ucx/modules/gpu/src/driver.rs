@@ -82,7 +82,7 @@ pub struct Extent {
     /// Its addresses.
     pub range: Range<usize>,
     /// False if the driver says that it is not an ordinary allocation. The pages behind such a
-    /// range can change, and its parts can have different ids, so it is lent to nobody.
+    /// range can change, and its parts can have different ids, so it is never shared.
     pub is_plain: bool,
 }
 
@@ -123,7 +123,7 @@ pub trait Driver: Sized + Send + Sync + 'static {
     fn initialise(&self) -> Outcome<u32>;
     /// What a device says about itself.
     fn describe(&self, device: u32) -> Outcome<Device>;
-    /// Nothing for memory that the driver does not know, also before it is initialised, which this
+    /// `None` for memory that the driver does not know, also before it is initialised, which this
     /// must not bring about.
     fn identify(&self, address: usize) -> Option<Identity>;
     /// The allocation that holds `address`. This is called once for each, before its first use.
@@ -175,8 +175,8 @@ pub trait Driver: Sized + Send + Sync + 'static {
 
     /// A dma-buf with whole pages of a plain allocation, and where in it they start.
     fn export_pages(&self, device: u32, pages: Range<usize>) -> Outcome<(OwnedFd, u64)>;
-    /// Makes what adapters have written to the device visible to kernels.
-    fn flush_adapters(&self) -> Outcome;
+    /// Makes what HCAs have written to the device visible to kernels.
+    fn flush_rdma_writes(&self) -> Outcome;
 }
 
 /// The C string that `fill` writes into a buffer, given its address and length.

@@ -2,10 +2,10 @@
 //!
 //! A module implements [`Driver`], and exports the [`table`] of it.
 
-mod adapters;
+mod dmabuf;
 mod driver;
+mod ipc;
 mod memory;
-mod peers;
 mod queue;
 mod state;
 mod table;

@@ -7,21 +7,21 @@ use ucx_module::accelerator::{Kind, Place};
 use ucx_ucs::memtype_cache::Allocation;
 use ucx_ucs::{Error, Result};
 
-use crate::state::{Visit, lock};
+use crate::state::{DeviceGuard, lock};
 use crate::{Driver, Extent, Failure, Handle, Identity, State};
 
 /// What is remembered of an allocation.
 #[derive(Clone)]
 pub(crate) struct Known {
     pub(crate) identity: Identity,
-    /// Whether other processes and adapters may keep hold of it, for as long as it has its id.
+    /// Whether other processes and HCAs may keep hold of it, for as long as it has its id.
     pub(crate) is_lendable: bool,
-    /// Nothing before it is first shared, and nothing inside if it cannot be.
+    /// `None` before it is first shared, and `Some(None)` if it cannot be.
     pub(crate) handle: Option<Option<Handle>>,
 }
 
 impl<D: Driver> State<D> {
-    /// Nothing for the host's memory, pinned or not.
+    /// `None` for the host's memory, pinned or not.
     ///
     /// No free is hooked, so each use asks the driver for the buffer's id. That one call is all
     /// that an allocation costs after its first use, and a reused address cannot deceive it.
@@ -74,7 +74,7 @@ impl<D: Driver> State<D> {
 
     pub(crate) fn allocate(&self, kind: Kind, device: u32, len: usize) -> Result<Place> {
         let (driver, device) = self.resolve(device)?;
-        let _visit = Visit::to(driver, device).map_err(Failure::report)?;
+        let _guard = DeviceGuard::enter(driver, device).map_err(Failure::report)?;
         let base = match kind {
             Kind::PINNED => allocate_pinned(driver, len)?,
             Kind::DEVICE | Kind::MANAGED => driver
@@ -97,11 +97,13 @@ impl<D: Driver> State<D> {
     pub(crate) unsafe fn free(&self, place: &Place) -> Result {
         let driver = self.driver().ok_or(Error::InvalidParam)?;
         // After a reset the address may be someone else's. Pinned pages may have outlived it.
-        let visit = self.holds(place).then(|| Visit::to(driver, place.device));
-        let visit = visit.transpose().map_err(Failure::report)?;
+        let guard = self
+            .holds(place)
+            .then(|| DeviceGuard::enter(driver, place.device));
+        let guard = guard.transpose().map_err(Failure::report)?;
         // SAFETY: the caller's promise, and the driver still knows the memory as this allocation.
         unsafe {
-            match (&visit, place.kind) {
+            match (&guard, place.kind) {
                 (None, _) => {}
                 (_, Kind::PINNED) => driver.unpin(place.base).map_err(Failure::report)?,
                 _ => driver.free(place.base).map_err(Failure::report)?,

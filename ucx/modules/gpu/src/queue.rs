@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use ucx_ucs::{Error, Result};
 
-use crate::state::Visit;
+use crate::state::DeviceGuard;
 use crate::{Driver, Failure, Native, Outcome};
 
 /// A long list of pieces gets no event for each. Those beyond this many share one.
@@ -39,10 +39,10 @@ impl<D: Driver> Queue<D> {
 
     /// Does `work` with the device current. If that fails, no copy is under way any more.
     fn with_stream<T>(&mut self, work: impl FnOnce(&mut Self, Native) -> Outcome<T>) -> Result<T> {
-        let visit = Visit::to(self.driver, self.device).map_err(Failure::report)?;
+        let guard = DeviceGuard::enter(self.driver, self.device).map_err(Failure::report)?;
         let stream = match self.stream {
-            Some((stream, epoch)) if epoch == visit.epoch() => stream,
-            _ => self.renew(visit.epoch())?,
+            Some((stream, epoch)) if epoch == guard.epoch() => stream,
+            _ => self.renew(guard.epoch())?,
         };
         work(self, stream).map_err(|failure| {
             // SAFETY: the stream is of this epoch.
@@ -126,8 +126,8 @@ impl<D: Driver> Drop for Queue<D> {
         let Some((stream, epoch)) = self.stream else {
             return;
         };
-        let visit = Visit::if_live(self.driver, self.device);
-        if visit.as_ref().is_none_or(|visit| visit.epoch() != epoch) {
+        let guard = DeviceGuard::if_live(self.driver, self.device);
+        if guard.as_ref().is_none_or(|guard| guard.epoch() != epoch) {
             return;
         }
         let events = self.marks.iter().map(|(_, event)| event);

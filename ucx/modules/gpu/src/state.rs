@@ -1,4 +1,4 @@
-//! A module's state, and how it comes by its driver.
+//! A module's state, and how it finds its driver.
 //!
 //! A process that has not loaded the driver has no device memory. So the module waits for the
 //! application to load it, and then uses that very copy: its version, and its choice of devices.
@@ -14,8 +14,8 @@ use ucx_module::accelerator::CURRENT_DEVICE;
 use ucx_ucs::memtype_cache::MemoryTypeCache;
 use ucx_ucs::{Error, Result};
 
+use crate::ipc::Imports;
 use crate::memory::Known;
-use crate::peers::Imports;
 use crate::{Driver, Entry, Outcome};
 
 const MOST_KNOWN_ALLOCATIONS: usize = 4096;
@@ -123,13 +123,13 @@ impl<D: Driver> State<D> {
 }
 
 /// A device that is current until this is dropped.
-pub(crate) struct Visit<'a, D: Driver> {
+pub(crate) struct DeviceGuard<'a, D: Driver> {
     driver: &'a D,
     entry: Entry,
 }
 
-impl<'a, D: Driver> Visit<'a, D> {
-    pub(crate) fn to(driver: &'a D, device: u32) -> Outcome<Self> {
+impl<'a, D: Driver> DeviceGuard<'a, D> {
+    pub(crate) fn enter(driver: &'a D, device: u32) -> Outcome<Self> {
         let entry = driver.enter(device)?;
         Ok(Self { driver, entry })
     }
@@ -138,7 +138,7 @@ impl<'a, D: Driver> Visit<'a, D> {
     pub(crate) fn if_live(driver: &'a D, device: u32) -> Option<Self> {
         driver
             .is_live(device)
-            .then(|| Self::to(driver, device).ok())?
+            .then(|| Self::enter(driver, device).ok())?
     }
 
     pub(crate) fn epoch(&self) -> u64 {
@@ -146,7 +146,7 @@ impl<'a, D: Driver> Visit<'a, D> {
     }
 }
 
-impl<D: Driver> Drop for Visit<'_, D> {
+impl<D: Driver> Drop for DeviceGuard<'_, D> {
     fn drop(&mut self) {
         self.driver.leave(self.entry);
     }

@@ -299,7 +299,7 @@ impl Driver for Rocm {
         self.hsa.export(pages)
     }
 
-    fn flush_adapters(&self) -> Outcome {
-        Err(Failure::unsupported("a flush of adapters' writes"))
+    fn flush_rdma_writes(&self) -> Outcome {
+        Err(Failure::unsupported("a flush of RDMA writes"))
     }
 }

@@ -23,7 +23,7 @@ pub trait Storage: Send + Sync {
 
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()>;
 
-    /// Where to start looking for a mismatch in `range`, or nothing if there is known to be none.
+    /// Where to start looking for a mismatch in `range`, or `None` if there is known to be none.
     fn suspect(&self, _range: Range<usize>, _tile: &Tile) -> Result<Option<usize>> {
         Ok(Some(0))
     }

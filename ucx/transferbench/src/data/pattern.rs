@@ -136,7 +136,7 @@ fn fill_compressibly(bytes: &mut [u8], shares: &[usize], seed: u64) {
 /// Data that repeats through a buffer.
 pub struct Tile {
     values: Vec<f32>,
-    /// Processors disagree on the bits of a sum that is not a number, so any such will do.
+    /// CPUs disagree on the bits of a sum that is not a number, so any such will do.
     pub is_sum: bool,
 }
 

@@ -28,7 +28,7 @@ pub trait Engine {
 
 /// What one thread does in an iteration.
 pub trait Subtask: Send {
-    /// The NUMA node to run near, or nothing for a subtask that only has to exist.
+    /// The NUMA node to run near, or `None` for a subtask that only has to exist.
     fn node(&self) -> Option<usize>;
 
     /// What the subtasks at the other end need in order to connect.

@@ -34,9 +34,9 @@ pub struct End {
 pub struct Runner {
     pub column: usize,
     pub rank: Option<Choice>,
-    /// Nothing for the nearest NIC.
+    /// `None` for the nearest NIC.
     pub kind: Option<ExecutorKind>,
-    /// Nothing for a bare `N`.
+    /// `None` for a bare `N`.
     pub own: Option<End>,
     pub peer: Option<End>,
 }

@@ -116,7 +116,7 @@ fn take_turns(mut devices: Vec<usize>, turn: usize) -> Vec<usize> {
     devices
 }
 
-/// Which of its core's hardware threads a processor is.
+/// Which of its core's hardware threads a CPU is.
 fn thread_number(root: &Path, cpu: usize) -> Option<usize> {
     let path = root.join(format!(
         "sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"

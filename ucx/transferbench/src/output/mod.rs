@@ -44,7 +44,7 @@ pub fn relevant(
 }
 
 pub struct Printer {
-    /// Nothing where standard output is kept for JSON.
+    /// `None` where standard output is kept for JSON.
     style: Option<Style>,
 }
 

@@ -1,7 +1,7 @@
 //! Waiting for the other threads to get past the few instructions that they may be in.
 //!
 //! Linux does not say where a running thread is, and stopping it would take a signal. But one that
-//! sleeps is in a system call, and one that has used 10 ms of processor time has moved on.
+//! sleeps is in a system call, and one that has used 10 ms of CPU time has moved on.
 //! Nothing here allocates, because the allocator may be held up meanwhile.
 
 use std::ffi::CStr;
@@ -19,38 +19,38 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub fn wait_for_others() -> Result<()> {
     let deadline = Instant::now() + PATIENCE;
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let folder = rustix::fs::open(c"/proc/self/task", flags, Mode::empty())?;
-    // The link gives this thread's number in the namespace that the folder shows.
+    let dir = rustix::fs::open(c"/proc/self/task", flags, Mode::empty())?;
+    // The link gives this thread's number in the namespace that the directory shows.
     let mut link = [0; 64];
-    let len = rustix::fs::readlinkat_raw(&folder, c"/proc/thread-self", &mut link[..])?;
+    let len = rustix::fs::readlinkat_raw(&dir, c"/proc/thread-self", &mut link[..])?;
     let own = link[..len]
         .rsplit(|&byte| byte == b'/')
         .next()
         .and_then(number);
 
     let mut buffer = [MaybeUninit::uninit(); 4096];
-    let mut entries = RawDir::new(&folder, &mut buffer);
+    let mut entries = RawDir::new(&dir, &mut buffer);
     let (mut batch, mut len) = ([(0, 0); 256], 0);
     while let Some(entry) = entries.next() {
         let Some(id) = number(entry?.file_name().to_bytes()).filter(|&id| Some(id) != own) else {
             continue;
         };
-        if let Some(ticks) = ticks_if_awake(folder.as_fd(), id)? {
+        if let Some(ticks) = ticks_if_awake(dir.as_fd(), id)? {
             batch[len] = (id, ticks);
             len += 1;
         }
         if len == batch.len() {
-            wait_for(folder.as_fd(), &batch, deadline)?;
+            wait_for(dir.as_fd(), &batch, deadline)?;
             len = 0;
         }
     }
-    wait_for(folder.as_fd(), &batch[..len], deadline)
+    wait_for(dir.as_fd(), &batch[..len], deadline)
 }
 
-fn wait_for(folder: BorrowedFd<'_>, threads: &[(u64, u64)], deadline: Instant) -> Result<()> {
+fn wait_for(dir: BorrowedFd<'_>, threads: &[(u64, u64)], deadline: Instant) -> Result<()> {
     for &(id, before) in threads {
         // The two counts are rounded down separately, so three more ticks mean at least one whole.
-        while ticks_if_awake(folder, id)?.is_some_and(|now| now < before + 3) {
+        while ticks_if_awake(dir, id)?.is_some_and(|now| now < before + 3) {
             if Instant::now() > deadline {
                 return Err(Errno::TIMEDOUT);
             }
@@ -60,14 +60,14 @@ fn wait_for(folder: BorrowedFd<'_>, threads: &[(u64, u64)], deadline: Instant) -
     Ok(())
 }
 
-/// The processor time that a thread has used, in hundredths of a second, unless it sleeps or has
+/// The CPU time that a thread has used, in hundredths of a second, unless it sleeps or has
 /// ended.
-fn ticks_if_awake(folder: BorrowedFd<'_>, id: u64) -> Result<Option<u64>> {
+fn ticks_if_awake(dir: BorrowedFd<'_>, id: u64) -> Result<Option<u64>> {
     let mut path = [0; 32];
     write!(&mut path[..], "{id}/stat").map_err(|_| Errno::NAMETOOLONG)?;
     let path = CStr::from_bytes_until_nul(&path).map_err(|_| Errno::NAMETOOLONG)?;
     let mut text = [0; 512];
-    let read = rustix::fs::openat(folder, path, OFlags::CLOEXEC, Mode::empty())
+    let read = rustix::fs::openat(dir, path, OFlags::CLOEXEC, Mode::empty())
         .and_then(|file| rustix::io::read(file, &mut text[..]));
     match read {
         Ok(len) => parse(&text[..len]).ok_or(Errno::BADMSG),
@@ -107,8 +107,8 @@ mod tests {
         while BUSY.load(SeqCst) == 0 {
             std::thread::yield_now();
         }
-        let folder = std::fs::File::open("/proc/self/task").unwrap();
-        let ticks = || ticks_if_awake(folder.as_fd(), BUSY.load(SeqCst) as u64).unwrap();
+        let dir = std::fs::File::open("/proc/self/task").unwrap();
+        let ticks = || ticks_if_awake(dir.as_fd(), BUSY.load(SeqCst) as u64).unwrap();
         // An emulator can put even a spinning thread to sleep for a moment.
         let has_run = (0..3).any(|_| {
             let before = ticks();

@@ -40,11 +40,11 @@ pub fn isolate(test: &str, mode: &str, preload: Option<&str>, body: fn()) -> Opt
         body();
         return None;
     }
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let runner = env::var("UCXRS_TEST_RUNNER").unwrap_or_default();
     let mut words: Vec<_> = runner.split_whitespace().map(String::from).collect();
     if let Some(source) = preload {
-        let setting = format!("LD_PRELOAD={}", compile(folder.path(), source, &[]));
+        let setting = format!("LD_PRELOAD={}", compile(dir.path(), source, &[]));
         // It is meant for the emulated program, and not for the emulator.
         let setter = if words.is_empty() { "env" } else { "-E" };
         words.extend([setter.into(), setting]);
@@ -60,8 +60,8 @@ pub fn isolate(test: &str, mode: &str, preload: Option<&str>, body: fn()) -> Opt
         // On the main thread, a test would allocate from the heap that it moves.
         .arg("--test-threads=2")
         .envs([(MARK, "1"), ("UCX_MEM_MMAP_HOOK_MODE", mode)])
-        .env("HOME", folder.path())
-        .current_dir(folder.path())
+        .env("HOME", dir.path())
+        .current_dir(dir.path())
         .stdin(Stdio::null())
         .output()
         .unwrap();
@@ -71,9 +71,9 @@ pub fn isolate(test: &str, mode: &str, preload: Option<&str>, body: fn()) -> Opt
     Some(log)
 }
 
-/// Makes a shared library in `folder`, and returns its path.
-pub fn compile(folder: &Path, source: &str, options: &[&str]) -> String {
-    let library = folder.join(format!("lib{}.so", folder.read_dir().unwrap().count()));
+/// Makes a shared library in `dir`, and returns its path.
+pub fn compile(dir: &Path, source: &str, options: &[&str]) -> String {
+    let library = dir.join(format!("lib{}.so", dir.read_dir().unwrap().count()));
     let file = library.with_extension("c");
     std::fs::write(&file, source).unwrap();
     let status = ucx_tests::c_compiler()

@@ -20,7 +20,7 @@ const CARGO_DEB: CargoTool = CargoTool {
 pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
     let workspace = stage.toolchain.workspace;
     files::write(
-        &stage.folder.join("LICENSE"),
+        &stage.dir.join("LICENSE"),
         files::read(&workspace.root.join("LICENSE"))?,
     )?;
     let assets: Vec<_> = stage.items.iter().map(asset).collect();
@@ -46,8 +46,8 @@ pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
     };
     stage.describe_for("deb", settings)?;
     Command::new(CARGO_DEB.get(workspace)?)
-        .current_dir(&stage.folder)
-        .env("CARGO_TARGET_DIR", stage.folder.join("target"))
+        .current_dir(&stage.dir)
+        .env("CARGO_TARGET_DIR", stage.dir.join("target"))
         .env("SOURCE_DATE_EPOCH", stage.epoch.to_string())
         .args(["--quiet", "--offline", "--no-build", "--no-strip"])
         .args(["--compress-type=gz", "--compress-system"])

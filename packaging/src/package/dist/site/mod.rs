@@ -30,7 +30,7 @@ pub fn name() -> String {
     format!("ucx-rs-site-{VERSION}")
 }
 
-/// Where the tree goes, relative to the root folder.
+/// Where the tree goes, relative to the root directory.
 pub fn prefix() -> PathBuf {
     Path::new("opt/ucx-rs").join(VERSION)
 }
@@ -46,7 +46,7 @@ pub fn description() -> String {
     )
 }
 
-/// The modulefile that offers the installed tree from any folder on `MODULEPATH`.
+/// The modulefile that offers the installed tree from any directory on `MODULEPATH`.
 pub fn modulefile(workspace: &Workspace) -> Result<String> {
     let template = workspace.root.join("modulefiles/site.tcl.in");
     install::render(&files::read_text(&template)?, &Layout::default(), &template)
@@ -74,7 +74,7 @@ impl Container {
     }
 
     /// Where the distributions that use this form look for modulefiles.
-    fn module_folders(self) -> &'static [&'static str] {
+    fn module_dirs(self) -> &'static [&'static str] {
         match self {
             Self::Tarball => &[],
             // Environment Modules, then Lmod.
@@ -96,9 +96,9 @@ impl Container {
 pub struct Stage<'a> {
     /// The toolchain that built the files.
     pub toolchain: &'a Toolchain<'a>,
-    /// A folder of the packer's own. The files are under [`Stage::ROOT`] in it.
-    pub folder: PathBuf,
-    /// The files, with paths relative to the root folder.
+    /// A directory of the packer's own. The files are under [`Stage::ROOT`] in it.
+    pub dir: PathBuf,
+    /// The files, with paths relative to the root directory.
     pub items: Vec<Item>,
     /// What the files need of the system.
     pub requirements: &'a Requirements,
@@ -107,7 +107,7 @@ pub struct Stage<'a> {
 }
 
 impl Stage<'_> {
-    /// The folder that stands for `/`.
+    /// The directory that stands for `/`.
     pub const ROOT: &'static str = "root";
 
     /// Writes the `Cargo.toml` by which a Cargo plug-in learns what to pack.
@@ -127,12 +127,12 @@ impl Stage<'_> {
         };
         let metadata = toml::Table::from_iter([(plugin.to_owned(), settings.into())]);
         manifest["package"]["metadata"] = metadata.into();
-        files::write(&self.folder.join("lib.rs"), "")?;
-        files::write(&self.folder.join("Cargo.toml"), manifest.to_string())
+        files::write(&self.dir.join("lib.rs"), "")?;
+        files::write(&self.dir.join("Cargo.toml"), manifest.to_string())
     }
 }
 
-/// Makes the package in each of its forms, unless they are up to date, and returns their folder.
+/// Makes the package in each of its forms, unless they are up to date, and returns their directory.
 pub fn package(job: &Job, binaries: &Binaries) -> Result<PathBuf> {
     let toolchain = binaries.toolchain;
     let recipe = Recipe {
@@ -141,7 +141,7 @@ pub fn package(job: &Job, binaries: &Binaries) -> Result<PathBuf> {
     };
     let tree = Tree::lay_out(binaries, &recipe)?;
     let modulefile = modulefile(job.workspace)?;
-    job.pack_once(toolchain, "site", (tree.digest()?, &modulefile), |folder| {
+    job.pack_once(toolchain, "site", (tree.digest()?, &modulefile), |dir| {
         // A module whose vendor's library is missing does not load, and the rest still works.
         let is_core = |item: &&Item| !binaries.modules.iter().any(|m| m.name == item.subpackage);
         let core = tree.items.iter().filter(is_core).cloned().collect();
@@ -149,7 +149,7 @@ pub fn package(job: &Job, binaries: &Binaries) -> Result<PathBuf> {
         Container::ALL.into_iter().try_for_each(|container| {
             let stage = Stage {
                 toolchain,
-                folder: folder.join("stage"),
+                dir: dir.join("stage"),
                 items: items(&tree, container, &modulefile),
                 requirements: &requirements,
                 epoch: job.epoch,
@@ -157,7 +157,7 @@ pub fn package(job: &Job, binaries: &Binaries) -> Result<PathBuf> {
             pack(
                 &stage,
                 container,
-                &folder.join(container.file_name(&toolchain.arch)),
+                &dir.join(container.file_name(&toolchain.arch)),
             )
         })
     })
@@ -168,8 +168,8 @@ fn items(tree: &Tree, container: Container, modulefile: &str) -> Vec<Item> {
         path: prefix().join(&item.path),
         ..item.clone()
     });
-    let offers = container.module_folders().iter().map(|folder| Item {
-        path: Path::new(folder).join("ucx-rs").join(VERSION),
+    let offers = container.module_dirs().iter().map(|dir| Item {
+        path: Path::new(dir).join("ucx-rs").join(VERSION),
         subpackage: "modulefiles".to_owned(),
         contents: Contents::Data(modulefile.into()),
     });
@@ -182,7 +182,7 @@ fn items(tree: &Tree, container: Container, modulefile: &str) -> Vec<Item> {
 }
 
 fn pack(stage: &Stage, container: Container, output: &Path) -> Result<()> {
-    let root = stage.folder.join(Stage::ROOT);
+    let root = stage.dir.join(Stage::ROOT);
     stage
         .items
         .iter()
@@ -194,5 +194,5 @@ fn pack(stage: &Stage, container: Container, output: &Path) -> Result<()> {
         Container::Deb => deb::pack(stage, output),
         Container::Rpm => rpm::pack(stage, output),
     }?;
-    files::remove_dir(&stage.folder)
+    files::remove_dir(&stage.dir)
 }

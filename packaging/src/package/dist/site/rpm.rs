@@ -1,7 +1,7 @@
 //! The site package as an RPM, made by `cargo-generate-rpm`.
 //!
-//! That tool records neither links nor folders. So each `libNAME.so` is a copy of its small
-//! library, and a script removes the folders.
+//! That tool records neither links nor directories. So each `libNAME.so` is a copy of its small
+//! library, and a script removes the directories.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -29,12 +29,12 @@ pub fn pack(stage: &Stage, output: &Path) -> Result<()> {
         release = RELEASE
         auto-req = "no"
         requires = requires
-        post_uninstall_script = (folder_removal(&stage.items))
+        post_uninstall_script = (dir_removal(&stage.items))
         assets = assets
     };
     stage.describe_for("generate-rpm", settings)?;
     Command::new(CARGO_GENERATE_RPM.get(stage.toolchain.workspace)?)
-        .current_dir(&stage.folder)
+        .current_dir(&stage.dir)
         .args([
             "--arch",
             &stage.toolchain.arch.rpm,
@@ -58,17 +58,17 @@ fn asset(item: &Item) -> toml::Table {
     asset
 }
 
-/// A script that removes those of the package's own folders that are left empty.
-fn folder_removal(items: &[Item]) -> String {
-    let folders: BTreeSet<_> = items
+/// A script that removes those of the package's own directories that are left empty.
+fn dir_removal(items: &[Item]) -> String {
+    let dirs: BTreeSet<_> = items
         .iter()
         .flat_map(|item| item.path.ancestors().skip(1))
-        .filter(|folder| folder.iter().any(|name| name == "ucx-rs"))
+        .filter(|dir| dir.iter().any(|name| name == "ucx-rs"))
         .collect();
-    let deepest_first = folders
+    let deepest_first = dirs
         .iter()
         .rev()
-        .map(|folder| shell_quote(Path::new("/").join(folder)));
+        .map(|dir| shell_quote(Path::new("/").join(dir)));
     let words = deepest_first.collect::<Vec<_>>().join(" \\\n    ");
     format!("rmdir {words} 2>/dev/null || :\n")
 }

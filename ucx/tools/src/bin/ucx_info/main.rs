@@ -46,7 +46,7 @@ struct Options {
     /// Show the CPU and its clock
     #[arg(short = 's', group = "topic")]
     system: bool,
-    /// Show the adapters, GPUs and NUMA nodes, and the distances between them
+    /// Show the HCAs, GPUs and NUMA nodes, and the distances between them
     #[arg(short = 'T', group = "topic")]
     topology: bool,
     /// Show the sizes of the C interface's structures

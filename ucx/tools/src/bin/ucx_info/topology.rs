@@ -1,4 +1,4 @@
-//! `-T`: the adapters and GPUs, the NUMA nodes, and what lies between them.
+//! `-T`: the HCAs and GPUs, the NUMA nodes, and what lies between them.
 
 use std::io::{self, Write};
 
@@ -14,7 +14,7 @@ pub struct Machine {
 struct Device {
     name: String,
     place: PciDevice,
-    /// From the memory of the processors that this process may use, in nanoseconds.
+    /// From the memory of the CPUs that this process may use, in nanoseconds.
     memory_latency: f64,
 }
 

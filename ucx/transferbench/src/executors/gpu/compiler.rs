@@ -46,7 +46,7 @@ functions! {
 }
 
 fn advice(name: &str) -> String {
-    format!("kernels need {name}; install it, or add its folder to LD_LIBRARY_PATH")
+    format!("kernels need {name}; install it, or add its directory to LD_LIBRARY_PATH")
 }
 
 pub struct Compiler(Calls);

@@ -23,7 +23,7 @@ pub struct DeviceMemory {
     device: Arc<Device>,
     address: usize,
     len: usize,
-    /// Nothing for the kinds that only HIP has.
+    /// `None` for the kinds that only HIP has.
     allocation: Option<Allocation>,
     /// The shape of the kernel that validates it, if one does.
     pub checker: Option<KernelShape>,

@@ -9,7 +9,7 @@ use ucx_uct::module::{Allocation, CUDA, CURRENT_DEVICE, Gpu, Kind, Queue, ROCM};
 
 use crate::options::{MemoryType, name};
 
-/// The GPUs that have such memory, with their driver loaded. Nothing for the host's.
+/// The GPUs that have such memory, with their driver loaded. `None` for the host's.
 pub(super) fn gpu_of(memory: MemoryType) -> Result<Option<Gpu>> {
     let known = match memory {
         MemoryType::Host => return Ok(None),
@@ -35,7 +35,7 @@ pub(super) struct GpuMemory {
 }
 
 impl GpuMemory {
-    /// Allocates GPU memory with the contents of `copy`. Nothing if that is the host's.
+    /// Allocates GPU memory with the contents of `copy`. `None` if that is the host's.
     pub(super) fn allocate(memory: MemoryType, copy: &[Cell<u8>]) -> Result<Option<Self>> {
         let Some(gpu) = gpu_of(memory)? else {
             return Ok(None);

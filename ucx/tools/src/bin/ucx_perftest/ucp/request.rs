@@ -10,7 +10,7 @@ use ucx_ucs::Error;
 
 use super::check;
 
-/// What starting an operation gives: nothing if it is already complete.
+/// What starting an operation gives: `None` if it is already complete.
 pub type Started<'w> = Result<Option<Request<'w>>, Error>;
 
 /// An operation in flight.

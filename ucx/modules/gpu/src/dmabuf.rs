@@ -1,4 +1,4 @@
-//! Device memory that network adapters reach by themselves.
+//! Device memory that HCAs reach by themselves.
 
 use std::os::fd::IntoRawFd;
 
@@ -6,7 +6,7 @@ use ucx_module::accelerator::DmaBuf;
 use ucx_ucs::process::page_size;
 use ucx_ucs::{Error, Result};
 
-use crate::state::Visit;
+use crate::state::DeviceGuard;
 use crate::{Driver, State};
 
 impl<D: Driver> State<D> {
@@ -19,8 +19,8 @@ impl<D: Driver> State<D> {
         let start = address - address % page_size();
         let end = (address + len).next_multiple_of(page_size());
         let device = found.info.identity.device;
-        let exported =
-            Visit::to(driver, device).and_then(|_visit| driver.export_pages(device, start..end));
+        let exported = DeviceGuard::enter(driver, device)
+            .and_then(|_guard| driver.export_pages(device, start..end));
         let (descriptor, offset) = exported.map_err(|failure| {
             tracing::debug!("{address:#x} has no dma-buf: {failure}");
             Error::Unsupported
@@ -35,7 +35,8 @@ impl<D: Driver> State<D> {
 
     pub(crate) fn flush(&self, device: u32) -> Result {
         let driver = self.driver().ok_or(Error::NoDevice)?;
-        let flushed = Visit::to(driver, device).and_then(|_visit| driver.flush_adapters());
+        let flushed =
+            DeviceGuard::enter(driver, device).and_then(|_guard| driver.flush_rdma_writes());
         flushed.map_err(|_| Error::Unsupported)
     }
 }

@@ -11,7 +11,7 @@ use ucx_module::accelerator::Share;
 use ucx_ucs::identity::ProcessId;
 use ucx_ucs::{Error, Result};
 
-use crate::state::{Visit, lock};
+use crate::state::{DeviceGuard, lock};
 use crate::{Driver, Failure, Handle, State};
 
 /// What a [`Share`] holds.
@@ -41,7 +41,7 @@ impl Description {
         share
     }
 
-    /// Nothing unless the allocation holds `len` bytes at the address.
+    /// `None` unless the allocation holds `len` bytes at the address.
     fn unpack(share: &Share, len: usize) -> Option<Self> {
         let word = |index: usize| {
             share[index * 8..]
@@ -64,7 +64,7 @@ struct Import {
     of: Description,
     device: u32,
     epoch: u64,
-    /// Nothing if the driver would not map it, which is not worth asking again.
+    /// `None` if the driver would not map it, which is not worth asking again.
     base: Option<usize>,
     users: usize,
 }
@@ -77,10 +77,10 @@ impl Import {
 
     fn close(&self, driver: &impl Driver) {
         let Some(base) = self.base else { return };
-        let visit = Visit::if_live(driver, self.device);
-        if visit
+        let guard = DeviceGuard::if_live(driver, self.device);
+        if guard
             .as_ref()
-            .is_some_and(|visit| visit.epoch() == self.epoch)
+            .is_some_and(|guard| guard.epoch() == self.epoch)
         {
             // SAFETY: the mapping is of this epoch, and has no user.
             if let Err(failure) = unsafe { driver.unimport(base) } {
@@ -158,8 +158,8 @@ impl<D: Driver> State<D> {
         let (driver, found) = (self.driver(), self.allocation_at(address));
         let (driver, mut found) = driver.zip(found).ok_or(Error::InvalidAddr)?;
         if found.info.handle.is_none() {
-            let visit = Visit::to(driver, found.info.identity.device);
-            let handle = visit.and_then(|_visit| driver.export(found.range.start));
+            let guard = DeviceGuard::enter(driver, found.info.identity.device);
+            let handle = guard.and_then(|_guard| driver.export(found.range.start));
             let staged = |why: &Failure| tracing::debug!("{address:#x} cannot be shared: {why}");
             found.info.handle = Some(handle.inspect_err(staged).ok());
             lock(&self.known).insert(found.clone());
@@ -184,16 +184,16 @@ impl<D: Driver> State<D> {
             let is_there = place.buffer == wanted.buffer && address + len <= place.base + place.len;
             return is_there.then_some(address).ok_or(Error::InvalidAddr);
         }
-        let visit = Visit::to(driver, device).map_err(Failure::report)?;
+        let guard = DeviceGuard::enter(driver, device).map_err(Failure::report)?;
         let mut imports = lock(&self.imports);
         let is_it = |import: &Import| {
             (import.of.process, import.of.buffer) == (wanted.process, wanted.buffer)
                 && import.of.range == wanted.range
-                && (import.device, import.epoch) == (device, visit.epoch())
+                && (import.device, import.epoch) == (device, guard.epoch())
         };
         let mut import = match imports.list.iter().rposition(is_it) {
             Some(index) => imports.list.remove(index),
-            None => imports.open(driver, wanted, device, visit.epoch()),
+            None => imports.open(driver, wanted, device, guard.epoch()),
         };
         let base = import.base;
         import.users += usize::from(base.is_some());
