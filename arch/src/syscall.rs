@@ -41,7 +41,7 @@ mod ipc {
     }
 
     pub unsafe fn detach(address: *const c_void) -> c_long {
-        // SAFETY: as above.
+        // SAFETY: the caller vouches for the address.
         unsafe { libc::syscall(libc::SYS_shmdt, address) }
     }
 }
@@ -56,7 +56,7 @@ mod ipc {
     }
 
     pub unsafe fn detach(address: *const c_void) -> c_long {
-        // SAFETY: as above.
+        // SAFETY: the caller vouches for the address.
         unsafe { libc::shmdt(address).into() }
     }
 }
@@ -74,13 +74,13 @@ pub unsafe fn mmap(
     offset: libc::off_t,
 ) -> *mut c_void {
     #[cfg(backend = "generic")]
-    // SAFETY: the contract is the same.
+    // SAFETY: nothing uses the pages that a fixed mapping replaces.
     return unsafe { libc::mmap(address, size, protection, flags, fd, offset) };
 
     #[cfg(not(backend = "generic"))]
     {
         let [protection, flags, fd] = [protection, flags, fd].map(c_long::from);
-        // SAFETY: the contract is the same.
+        // SAFETY: nothing uses the pages that a fixed mapping replaces.
         let mapped = unsafe {
             if cfg!(backend = "s390x") {
                 // Its kernel reads the arguments from memory.
@@ -99,7 +99,7 @@ pub unsafe fn mmap(
 /// # Safety
 /// As for `shmat`.
 pub unsafe fn shmat(id: c_int, address: *const c_void, flags: c_int) -> *mut c_void {
-    // SAFETY: the contract is the same.
+    // SAFETY: nothing uses the pages that the segment replaces.
     with_exposed_provenance_mut(unsafe { ipc::attach(id.into(), address, flags.into()) } as usize)
 }
 
@@ -108,6 +108,6 @@ pub unsafe fn shmat(id: c_int, address: *const c_void, flags: c_int) -> *mut c_v
 /// # Safety
 /// As for `shmdt`.
 pub unsafe fn shmdt(address: *const c_void) -> c_int {
-    // SAFETY: the contract is the same.
+    // SAFETY: nothing uses the segment any more.
     unsafe { ipc::detach(address) as c_int }
 }

@@ -10,7 +10,7 @@ pub fn set(value: c_int) {
 
 /// Runs `work`, and undoes what it did to `errno`.
 pub fn preserved<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: as above.
+    // SAFETY: the location is this thread's own.
     let before = unsafe { *libc::__errno_location() };
     let result = work();
     set(before);

@@ -39,12 +39,12 @@ impl Originals for Kernel {
         fd: c_int,
         offset: off_t,
     ) -> *mut c_void {
-        // SAFETY: the contract is the same.
+        // SAFETY: nothing uses the pages that a fixed mapping replaces.
         unsafe { ucx_arch::syscall::mmap(address, size, prot, flags, fd, offset) }
     }
 
     unsafe fn munmap(address: *mut c_void, size: usize) -> c_int {
-        // SAFETY: the contract is the same.
+        // SAFETY: nothing uses the pages any more.
         unsafe { syscall(libc::SYS_munmap, address, size) as c_int }
     }
 
@@ -56,28 +56,28 @@ impl Originals for Kernel {
         new_address: *mut c_void,
     ) -> *mut c_void {
         let (call, flags) = (libc::SYS_mremap, c_long::from(flags));
-        // SAFETY: the contract is the same.
+        // SAFETY: nothing refers to the old range, or to one that the new one replaces.
         pointer(unsafe { syscall(call, address, old_size, new_size, flags, new_address) })
     }
 
     unsafe fn madvise(addr: *mut c_void, length: usize, advice: c_int) -> c_int {
-        // SAFETY: the contract is the same.
+        // SAFETY: the caller can do without any contents that the advice drops.
         unsafe { syscall(libc::SYS_madvise, addr, length, c_long::from(advice)) as c_int }
     }
 
     unsafe fn shmat(shmid: c_int, shmaddr: *const c_void, shmflg: c_int) -> *mut c_void {
-        // SAFETY: the contract is the same.
+        // SAFETY: nothing uses the pages that the segment replaces.
         unsafe { ucx_arch::syscall::shmat(shmid, shmaddr, shmflg) }
     }
 
     unsafe fn shmdt(shmaddr: *const c_void) -> c_int {
-        // SAFETY: the contract is the same.
+        // SAFETY: nothing uses the segment any more.
         unsafe { ucx_arch::syscall::shmdt(shmaddr) }
     }
 
     unsafe fn brk(addr: *mut c_void) -> c_int {
         let record = HEAP_END.load(SeqCst);
-        // SAFETY: the contract is the same, and it keeps other threads from moving the heap's end.
+        // SAFETY: the record is the C library's own, and no other thread moves the heap's end.
         let end = unsafe {
             if record.is_null() {
                 return libc::brk(addr);
@@ -95,7 +95,7 @@ impl Originals for Kernel {
 
     unsafe fn sbrk(increment: isize) -> *mut c_void {
         let record = HEAP_END.load(SeqCst);
-        // SAFETY: as above.
+        // SAFETY: the record is the C library's own, and no other thread moves the heap's end.
         unsafe {
             if record.is_null() {
                 return libc::sbrk(increment);

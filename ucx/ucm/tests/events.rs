@@ -38,7 +38,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: as above.
+        // SAFETY: `alloc` got this memory from `System`, with this layout.
         unsafe { System.dealloc(memory, layout) }
     }
 }

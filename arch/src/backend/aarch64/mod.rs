@@ -6,8 +6,8 @@
 //! earlier loads.
 //!
 //! Atomics are the single acquire-release instructions of the Large System Extensions where the
-//! CPU has them, and exclusive load and store pairs elsewhere; the two may be mixed on one word. The
-//! compiler's outline atomics make that choice at run time.
+//! CPU has them, and exclusive load and store pairs elsewhere; the two may be mixed on one word.
+//! The compiler's outline atomics make that choice at run time.
 
 use core::arch::asm;
 
@@ -36,14 +36,14 @@ pub fn prefetch(ptr: *const u8) {
 
 #[inline(always)]
 pub fn prefetch_write(ptr: *const u8) {
-    // SAFETY: as above.
+    // SAFETY: a prefetch never faults and changes no visible state.
     unsafe {
         asm!("prfm pstl1keep, [{}]", in(reg) ptr, options(nostack, readonly, preserves_flags))
     }
 }
 
-/// Cleans the data cache and invalidates the instruction cache to the point where they meet (chapter
-/// B2). Both reach every core, but the final `isb` empties only this core's pipeline.
+/// Cleans the data cache and invalidates the instruction cache to the point where they meet
+/// (chapter B2). Both reach every core, but the final `isb` empties only this core's pipeline.
 #[inline]
 pub fn flush_instruction_cache(code: &[u8]) {
     let cache_type: u64;

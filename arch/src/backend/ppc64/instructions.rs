@@ -37,7 +37,7 @@ pub fn prefetch(ptr: *const u8) {
 
 #[inline(always)]
 pub fn prefetch_write(ptr: *const u8) {
-    // SAFETY: as above.
+    // SAFETY: a prefetch never faults and changes no visible state.
     unsafe {
         asm!("dcbtst 0, {}", in(reg_nonzero) ptr, options(nostack, readonly, preserves_flags))
     }
@@ -51,7 +51,7 @@ pub fn store_data_block(byte: &u8) {
 
 #[inline(always)]
 pub fn invalidate_instruction_block(byte: &u8) {
-    // SAFETY: as above.
+    // SAFETY: the address is mapped, and its contents do not change.
     unsafe { asm!("icbi 0, {}", in(reg_nonzero) byte, options(nostack, preserves_flags)) }
 }
 

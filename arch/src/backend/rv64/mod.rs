@@ -42,7 +42,7 @@ pub fn prefetch(ptr: *const u8) {
 /// `prefetch.w`.
 #[inline(always)]
 pub fn prefetch_write(ptr: *const u8) {
-    // SAFETY: as above.
+    // SAFETY: a prefetch never faults and changes no visible state.
     unsafe { asm!("ori x0, {}, 3", in(reg) ptr, options(nostack, readonly, preserves_flags)) }
 }
 

@@ -31,7 +31,7 @@ pub fn prefetch(ptr: *const u8) {
 
 #[inline(always)]
 pub fn prefetch_write(ptr: *const u8) {
-    // SAFETY: as above.
+    // SAFETY: a prefetch never faults and changes no visible state.
     unsafe { asm!("pfd 2, 0({})", in(reg_addr) ptr, options(nostack, readonly, preserves_flags)) }
 }
 

@@ -130,13 +130,14 @@ macro_rules! mover {
         impl Mover for $name {
             #[inline(always)]
             unsafe fn span<const N: usize>(dst: *mut u8, src: *const u8) {
-                // SAFETY: the contract is the same.
+                // SAFETY: the CPU has the registers, and both ranges hold `N` bytes.
                 unsafe { Self::load_then_store::<N, 0>(dst, src, N) }
             }
 
             #[inline(always)]
             unsafe fn ends<const N: usize>(dst: *mut u8, src: *const u8, len: usize) {
-                // SAFETY: the contract is the same.
+                // SAFETY: the CPU has the registers, and both ranges hold `len` bytes, which is at
+                // least `N`.
                 unsafe { Self::load_then_store::<N, N>(dst, src, len) }
             }
 
@@ -190,7 +191,7 @@ unsafe fn clear_upper_halves() {
 #[inline(always)]
 unsafe fn fence_and_clear_upper_halves() {
     sfence();
-    // SAFETY: the contract is the same.
+    // SAFETY: the CPU has AVX.
     unsafe { clear_upper_halves() }
 }
 

@@ -32,7 +32,8 @@ pub fn prefetch(ptr: *const u8) {
 
 #[inline(always)]
 pub fn prefetch_write(ptr: *const u8) {
-    // SAFETY: as above. Intel CPUs before Broadwell execute it as a no-op.
+    // SAFETY: a prefetch never faults and changes no visible state. Intel CPUs before Broadwell
+    // execute it as a no-op.
     unsafe { asm!("prefetchw [{}]", in(reg) ptr, options(nostack, readonly, preserves_flags)) }
 }
 

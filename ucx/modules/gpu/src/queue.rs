@@ -83,7 +83,7 @@ impl<D: Driver> Queue<D> {
     /// Both ranges must last until the ticket is reached, or a call fails.
     pub(crate) unsafe fn copy(&mut self, to: usize, from: usize, len: usize) -> Result<u64> {
         self.with_stream(|queue, stream| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the stream is the driver's, and both ranges last until the ticket is reached.
             unsafe { queue.driver.copy(stream, to, from, len) }?;
             queue.issued += 1;
             if queue.marks.len() < MOST_MARKS {

@@ -89,7 +89,7 @@ extern "C" fn allocate<D: Driver>(kind: Kind, device: u32, len: usize, to: &mut 
 }
 
 unsafe extern "C" fn free<D: Driver>(place: &Place) -> Status {
-    // SAFETY: the table's contract.
+    // SAFETY: the core passes what `allocate` gave, and uses it no more.
     status(|| unsafe { D::state().free(place) })
 }
 
@@ -148,7 +148,7 @@ extern "C" fn attach<D: Driver>(share: &Share, len: usize, device: u32, at: &mut
 }
 
 unsafe extern "C" fn detach<D: Driver>(at: usize) -> Status {
-    // SAFETY: the table's contract.
+    // SAFETY: the core passes what `attach` gave, and no copy uses it any more.
     status(|| unsafe { D::state().detach(at) })
 }
 

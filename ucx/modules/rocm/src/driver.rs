@@ -18,11 +18,11 @@ use ucx_module::accelerator::{Device, Kind};
 use crate::hip::{self, Functions, IpcHandle, PointerAttributes};
 use crate::hsa::Hsa;
 
-/// Calls the runtime. Every pointer passed is to a local of the type that the function writes, or
-/// is what the caller of an `unsafe` method has vouched for.
+/// Calls the runtime.
 macro_rules! call {
     ($rocm:ident.$function:ident($($argument:expr),* $(,)?)) => {{
-        // SAFETY: see above.
+        // SAFETY: every pointer passed is to a local of the type that the function writes, or is
+        // what the caller of an `unsafe` method has vouched for.
         let code = unsafe { ($rocm.hip.$function)($($argument),*) };
         $rocm.outcome(stringify!($function), code)
     }};

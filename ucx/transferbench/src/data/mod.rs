@@ -51,7 +51,7 @@ impl Storage for Pages {
     }
 
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        // SAFETY: as above.
+        // SAFETY: the range is in the mapping, and nothing else uses it between iterations.
         unsafe {
             self.at(offset, out.len())
                 .copy_to_nonoverlapping(out.as_mut_ptr(), out.len())

@@ -53,7 +53,7 @@ impl Pages {
             })?,
         }
         if is_pinned {
-            // SAFETY: as above.
+            // SAFETY: the range is our own mapping, and locking changes no byte.
             unsafe { libc::mlock(start, len) };
         }
         Ok(pages)

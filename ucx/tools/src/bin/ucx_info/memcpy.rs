@@ -90,7 +90,8 @@ impl Pair {
 fn median_pair(dst: &mut [u8], src: &[u8]) -> Pair {
     // SAFETY: `speed` passes two distinct buffers of `len` bytes.
     let ours = |dst, src, len| unsafe { ucx_arch::copy(dst, src, len) };
-    // SAFETY: as above. With a length that the compiler cannot see, this calls `memcpy`.
+    // SAFETY: `speed` passes two distinct buffers of `len` bytes. With a length that the compiler
+    // cannot see, this calls `memcpy`.
     let libc = |dst, src, len| unsafe { std::ptr::copy_nonoverlapping(src, dst, len) };
 
     let count = ((256 << 20) / src.len()).clamp(7, 101) | 1;

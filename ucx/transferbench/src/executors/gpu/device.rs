@@ -231,7 +231,7 @@ impl Stream {
     /// # Safety
     /// The memory must outlive the stream.
     pub unsafe fn copy(&mut self, copies: &Copies, as_batch: bool) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the stream exists, and the memory outlives it.
         unsafe {
             match as_batch {
                 true => self.device.driver.copy_batch(copies, self.native),
@@ -246,7 +246,8 @@ impl Stream {
         let [blocks, threads, shared_bytes] =
             [blocks, kernel.threads, kernel.shared_bytes].map(|count| count as c_uint);
         let (driver, arguments) = (&self.device.driver, [std::ptr::from_ref(launch).cast()]);
-        // SAFETY: the caller's promise. The driver copies the argument.
+        // SAFETY: the argument suits the kernel, and what it points to outlives the stream. The
+        // driver copies the argument.
         let code = unsafe {
             (driver.calls.launch)(
                 kernel.function,

@@ -202,7 +202,7 @@ impl Driver {
     pub unsafe fn copy_each(&self, copies: &Copies, stream: Handle) -> Result<()> {
         for (nth, &len) in copies.lengths.iter().enumerate() {
             let (to, from) = (copies.to[nth], copies.from[nth]);
-            // SAFETY: the caller's promise.
+            // SAFETY: the stream exists, and the memory lasts until it has done the copy.
             self.check("start a copy", unsafe {
                 match &self.vendor {
                     Vendor::Nvidia(cuda) => (cuda.copy)(to, from, len, stream),

@@ -95,7 +95,7 @@ impl Storage for DeviceMemory {
     }
 
     fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        // SAFETY: as above.
+        // SAFETY: the range is in the allocation, and nothing else uses it between iterations.
         unsafe {
             self.device.copy(
                 out.as_mut_ptr() as usize,

@@ -41,7 +41,7 @@ pub fn check(status: ucs_status_t) -> Result<(), Error> {
 pub unsafe fn cells<'a>(start: *const c_void, len: usize) -> &'a [Cell<u8>] {
     match len {
         0 => &[],
-        // SAFETY: the caller's promise.
+        // SAFETY: the bytes exist during `'a`, and only cells refer to them.
         _ => unsafe { std::slice::from_raw_parts(start.cast(), len) },
     }
 }
