@@ -14,7 +14,11 @@ use std::sync::Arc;
 
 pub use unmap_log::UnmapLog;
 
+use crate::memory::has_headroom;
 use crate::{Error, Result};
+
+/// After this many more entries, the cache checks that there is a page of memory for each.
+const ENTRIES_PER_PROBE: usize = 256;
 
 /// Whole pages and their registration, which is dropped when neither the cache nor a user has it.
 #[derive(Debug)]
@@ -73,11 +77,12 @@ impl<T> Cache<T> {
         if let Some(region) = self.reuse(&wanted) {
             return Ok(region);
         }
-        crate::memory::admit(
-            "cached registrations",
-            self.entries.len(),
-            size_of::<Region<T>>(),
-        )?;
+        // Not `admit`, whose `free` may trim the heap and so drop the regions at its end.
+        if (self.entries.len() + 1) % ENTRIES_PER_PROBE == 0
+            && !has_headroom(ENTRIES_PER_PROBE << 12)
+        {
+            return Err(Error::NoMemory);
+        }
         let mut register = |pages: Range<usize>| {
             let registration = register(pages.clone())?;
             Ok::<_, Error>(Arc::new(Region {
