@@ -1,8 +1,13 @@
 /*
  * A link between two hosts that is cut. Each case needs hosts of its own, joined by the device
- * "first", and a keepalive that gives up after two seconds.
+ * "first", and for the first four a keepalive that gives up after two seconds.
  */
 #include "harness.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#define IP(arguments) CHECK(system("PATH=$PATH:/usr/sbin:/sbin; ip " arguments) == 0)
 
 #define KEEPALIVE_CASE(name)                                                                   \
     CASE(name, .needs_processes = true, .handle_errors = true, .features = UCP_FEATURE_WAKEUP, \
@@ -18,7 +23,7 @@ static void cut_the_link(size_t size_in_flight)
     BARRIER();
     if (RECEIVER) {
         /* Without its address, the host drops what arrives and answers nothing. */
-        CHECK(system("PATH=$PATH:/usr/sbin:/sbin; ip address flush dev first") == 0);
+        IP("address flush dev first");
         tell_number(PEER, 0);
         hear_number_idle(PEER);
     } else {
@@ -72,4 +77,101 @@ KEEPALIVE_CASE(a_peer_that_does_not_read_is_not_dead)
     for (int i = 0; i < COUNT; i++)
         finish_send(&ops[i]);
     EQUAL(endpoint_errors.count, 0);
+}
+
+KEEPALIVE_CASE(a_link_is_cut_whose_peer_does_not_read)
+{
+    enum { COUNT = 256, SIZE = 100 * KIB };
+    op_t ops[COUNT];
+    greet();
+    if (RECEIVER) {
+        tell_number(PEER, 0);
+        hear_number_idle(PEER);
+        IP("address flush dev first");
+        hear_number_idle(PEER);
+    } else {
+        hear_number(PEER);
+        for (int i = 0; i < COUNT; i++)
+            start_send(&ops[i], EP, 1, SIZE, 1);
+        /* The kernel probes the full window after about 6.5, 13 and 26 seconds. */
+        for (double end = now() + 8; now() < end; usleep(10000))
+            progress();
+        EQUAL(endpoint_errors.count, 0);
+        tell_number(PEER, 0);
+        double cut = now();
+        WAIT_UNTIL(endpoint_errors.count);
+        CHECK(now() - cut < 15);
+        for (int i = 0; i < COUNT; i++) {
+            await(&ops[i]);
+            discard(ops[i].buffer);
+        }
+        tell_number(PEER, 0);
+    }
+    close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
+}
+
+static int option_of(int socket, int level, int name)
+{
+    int value = -1;
+    getsockopt(socket, level, name, &value, &(socklen_t){sizeof value});
+    return value;
+}
+
+/* After how many seconds of silence the kernel ends this process's one idle connection. */
+static int idle_limit(void)
+{
+    for (int fd = 0; fd < 100; fd++)
+        if (option_of(fd, SOL_SOCKET, SO_KEEPALIVE) == 1 && !option_of(fd, SOL_SOCKET, SO_ACCEPTCONN))
+            return option_of(fd, IPPROTO_TCP, TCP_KEEPIDLE) +
+                   option_of(fd, IPPROTO_TCP, TCP_KEEPINTVL) * option_of(fd, IPPROTO_TCP, TCP_KEEPCNT);
+    fail("no connection has keepalive");
+}
+
+#define OUTAGE_CASE(name)                                                                      \
+    CASE(name, .needs_processes = true, .beyond_upstream = "has other timers")
+
+OUTAGE_CASE(only_error_handling_shortens_the_limit)
+{
+    if (SENDER)
+        send_message(EP, 1, MIB);
+    else
+        receive_message(1, MIB);
+    BARRIER();
+    CHECK(idle_limit() > 14 * 60);
+    ucp_ep_h watchful = open_endpoint(me.worker, (ucp_ep_params_t){
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
+        .address = me.addresses[PEER],
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {record_error, &endpoint_errors},
+    });
+    EQUAL(idle_limit(), 20);
+    OK(close_endpoint(watchful, 0));
+}
+
+/* Rank 0's device goes down, so it has no route, and rank 1's neighbour does not answer. */
+static void send_during_an_outage(double seconds)
+{
+    op_t op;
+    BARRIER();
+    if (me.rank == 0)
+        IP("link set dev first down");
+    BARRIER();
+    start_send(&op, EP, 1, 100 * KIB, 1);
+    for (double end = now() + seconds; now() < end; usleep(10000))
+        progress();
+    if (me.rank == 0)
+        IP("link set dev first up");
+    receive_message(1, 100 * KIB);
+    finish_send(&op);
+}
+
+OUTAGE_CASE(an_outage_delays_connecting)
+{
+    send_during_an_outage(4);
+}
+
+OUTAGE_CASE(an_outage_delays_data_in_flight)
+{
+    greet();
+    send_during_an_outage(options.form == LONG_FORM ? 30 : 1);
 }

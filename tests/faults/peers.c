@@ -1,4 +1,5 @@
 /* Peers that are stopped, that fork, and that die without a word. */
+#include "../conformance/harness/sleep.h"
 #include "faults.h"
 
 #include <signal.h>
@@ -76,4 +77,154 @@ CASE(a_forked_child_talks_through_a_context_of_its_own, .handle_errors = true,
     exchange_everything();
     EQUAL(endpoint_errors.count, 0);
     BARRIER();
+}
+
+/* One round of a program that computes for most of its time. */
+static void poll_rarely(void)
+{
+    usleep(5000);
+    ucp_worker_progress(me.worker);
+    ucp_worker_progress(me.worker);
+}
+
+CASE(a_rare_poller_sees_new_and_dead_peers_at_once, WITH_A_DEATH, .unconnected = true)
+{
+    op_t op;
+    bool is_tcp = !strcmp(options.transport, "tcp");
+    if (me.rank == 1) {
+        hear_number_idle(PEER);
+        start_send(&op, new_endpoint(0), 1, 8, 1);
+        settle();
+        tell_number(PEER, 0);
+        hear_number(PEER);
+        finish_send(&op);
+        tell_number(PEER, 0);
+        hear_number_idle(PEER);
+        raise(SIGKILL);
+    }
+    start_receive(&op, 1, EXACT, 8);
+    for (int round = 0; round < 11; round++)
+        poll_rarely();
+    tell_number(PEER, 0);
+    hear_number_idle(PEER);
+    /* Over TCP the first round answers the call, and only then does the message leave. */
+    if (is_tcp)
+        poll_rarely();
+    tell_number(PEER, 0);
+    hear_number_idle(PEER);
+    poll_rarely();
+    CHECK(op.done);
+    finish_receive(&op, 1, 8, 1);
+
+    EP = new_endpoint(1);
+    poll_rarely();
+    tell_number(PEER, 0);
+    await_exit_idle(PEER);
+    /* The control socket may close a moment before the link's. */
+    usleep(200000);
+    poll_rarely();
+    EQUAL(endpoint_errors.count, 1);
+}
+
+/* Lets rank 1 end, and returns the one warning that this draws, or NULL. */
+static const char *warning_of_the_end(void)
+{
+    capture_log();
+    size_t before = open_descriptors();
+    tell_number(PEER, 0);
+    WAIT_UNTIL(open_descriptors() < before);
+    settle();
+    const char *warning = strstr(captured_log(), " WARN ");
+    CHECK(!warning || !strstr(warning + 1, " WARN "));
+    return warning;
+}
+
+static void end_rank_1(bool destroys_its_worker)
+{
+    greet();
+    if (me.rank == 1) {
+        tell_number(PEER, getpid());
+        hear_number(PEER);
+        if (destroys_its_worker)
+            ucp_worker_destroy(me.worker);
+        raise(SIGKILL);
+    }
+}
+
+static void check_names_the_peer(const char *warning, pid_t pid)
+{
+    char host[65], expected[128];
+    CHECK(!gethostname(host, sizeof host));
+    snprintf(expected, sizeof expected, "on host %s, pid %d", host, pid);
+    CHECK(warning && strstr(warning, expected) && strstr(warning, "its process has ended"));
+}
+
+static void cancel_receive(op_t *op)
+{
+    ucp_request_cancel(me.worker, op->request);
+    STATUS(await(op), UCS_ERR_CANCELED);
+    discard(op->buffer);
+}
+
+CASE(a_lost_peer_is_logged_while_a_receive_waits, .rank_1_dies = true)
+{
+    op_t op;
+    end_rank_1(false);
+    pid_t pid = hear_number(PEER);
+    start_receive(&op, 1, EXACT, 8);
+    check_names_the_peer(warning_of_the_end(), pid);
+    cancel_receive(&op);
+}
+
+CASE(an_idle_peers_end_is_logged_only_when_it_is_sent_to, .rank_1_dies = true)
+{
+    end_rank_1(false);
+    pid_t pid = hear_number(PEER);
+    CHECK(!warning_of_the_end());
+    capture_log();
+    CHECK(UCS_PTR_IS_ERR(ucp_tag_send_nbx(EP, NULL, 0, 1, &no_params)));
+    check_names_the_peer(strstr(captured_log(), " WARN "), pid);
+}
+
+CASE(a_destroyed_worker_is_no_loss, WITH_A_DEATH)
+{
+    op_t op;
+    end_rank_1(true);
+    hear_number(PEER);
+    start_receive(&op, 1, EXACT, 8);
+    CHECK(!warning_of_the_end());
+    EQUAL(endpoint_errors.count, 1);
+    cancel_receive(&op);
+}
+
+/* A sleep arms only the links that have been busy, so the others have to stay armed. */
+CASE(links_that_have_gone_quiet_wake_a_sleeper, .ranks = 7, .features = UCP_FEATURE_WAKEUP)
+{
+    for (int round = 0; round < 2; round++) {
+        if (me.rank != 0) {
+            hear_number(0);
+            usleep(10000);
+            send_message(me.endpoints[0], 1, 8);
+            /* Rank 0 finds the link full, and sleeps until there is room. */
+            usleep(60000);
+            for (int i = 0; i < 100; i++)
+                receive_message(2, 10000);
+            continue;
+        }
+        for (int rank = 1; rank < me.ranks; rank++) {
+            op_t op;
+            settle();
+            start_receive(&op, 1, EXACT, 8);
+            tell_number(rank, 0);
+            sleep_until_done(&op, sleep_on_descriptor);
+            finish_receive(&op, 1, 8, 1);
+            settle();
+            fall_quiet();
+            for (int i = 0; i < 100; i++) {
+                start_send(&op, me.endpoints[rank], 2, 10000, 2);
+                sleep_until_done(&op, sleep_on_descriptor);
+                finish_send(&op);
+            }
+        }
+    }
 }

@@ -105,6 +105,14 @@ fn silence_is_dropped() {
 }
 
 #[test]
+fn a_recycled_process_id_is_not_taken_for_the_peer() {
+    if !Path::new("/proc/sys/kernel/ns_last_pid").exists() {
+        return skip("this kernel does not let a process choose the next process id");
+    }
+    run(&plain(SHARED_MEMORY, &["recycling"]));
+}
+
+#[test]
 fn the_library_is_a_guest() {
     run(&plain(SHARED_MEMORY, &["guest"]));
 }

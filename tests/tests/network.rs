@@ -12,6 +12,14 @@ const SERVER_V6: &str = "--server=2001:db8::2";
 /// More than neighbour discovery and the like can put on an unused link.
 const NOISE_BYTES: u64 = 16 << 10;
 
+/// Keepalive that gives up after two seconds.
+const IMPATIENT: [(&str, &str); 4] = [
+    ("UCX_NET_DEVICES", LINKS[0]),
+    ("UCX_TCP_KEEPIDLE", "1s"),
+    ("UCX_TCP_KEEPINTVL", "1s"),
+    ("UCX_TCP_KEEPCNT", "1"),
+];
+
 #[derive(Clone, Copy, PartialEq)]
 enum Family {
     V4,
@@ -45,22 +53,53 @@ impl Hosts {
 
     /// Runs the suite with one rank on each host, and returns the bytes that were checked.
     fn run(&self, arguments: &[&str], settings: &[(&str, &str)]) -> u64 {
+        self.run_each_with(arguments, [settings; 2])
+    }
+
+    fn outcomes(&self, arguments: &[&str], settings: [&[(&str, &str)]; 2]) -> [Outcome; 2] {
         let suite = Conformance::get();
         let folder = tempfile::tempdir().unwrap();
         let ranks = [0, 1].map(|rank| {
             let mut command = suite.command("tcp");
             command.args(["--rank", &rank.to_string(), "--socket"]);
             command.arg(folder.path().join("socket")).args(arguments);
-            command.env("UCX_TLS", "tcp").envs(settings.iter().copied());
+            command
+                .env("UCX_TLS", "tcp")
+                .envs(settings[rank].iter().copied());
             self.0[rank].enter(&command).start()
         });
-        let outcomes = ranks.map(Outcome::of);
+        ranks.map(Outcome::of)
+    }
+
+    fn run_each_with(&self, arguments: &[&str], settings: [&[(&str, &str)]; 2]) -> u64 {
+        let (suite, outcomes) = (Conformance::get(), self.outcomes(arguments, settings));
         for outcome in outcomes.iter().filter(|_| suite.library.is_ours()) {
             Traffic::assert_carried("tcp", outcome.payload, &outcome.finished.stderr);
         }
         let payload = outcomes.iter().map(|outcome| outcome.payload).sum();
         assert!(payload > 10 * NOISE_BYTES, "too little to tell from noise");
         payload
+    }
+
+    /// Runs commands on both hosts. `N` stands for the host's number, and `P` for its peer's.
+    fn configure(&self, commands: &[&str]) {
+        for (host, [own, peer]) in self.0.iter().zip([["1", "2"], ["2", "1"]]) {
+            let script = commands.join(" && ").replace('N', own).replace('P', peer);
+            let script = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
+            host.command("sh")
+                .args(["-c", &script])
+                .run_within(30)
+                .success();
+        }
+    }
+
+    #[track_caller]
+    fn assert_only_the_second_link_carried(&self, payload: u64) {
+        let [unused, used] = LINKS.map(|link| self.bytes_over(link));
+        assert!(
+            used >= payload && unused < NOISE_BYTES,
+            "of {payload} bytes, the allowed link carried {used} and the other {unused}"
+        );
     }
 
     fn bytes_over(&self, link: &str) -> u64 {
@@ -131,6 +170,102 @@ fn net_devices_chooses_between_two_links() {
     }
 }
 
+const ONLY_SECOND: &[(&str, &str)] = &[("UCX_NET_DEVICES", LINKS[1])];
+
+/// Hosts with both links, for behaviour that upstream lacks.
+fn two_links() -> Option<Hosts> {
+    if !Conformance::get().library.is_ours() || emulated() {
+        skip("upstream chooses routes in other ways, and the emulator does not tell them");
+        return None;
+    }
+    Hosts::new(&LINKS, Family::V4)
+        .inspect_err(|reason| skip(reason))
+        .ok()
+}
+
+#[test]
+fn a_client_and_a_server_leave_a_device_that_either_excludes() {
+    let all = &[("UCX_NET_DEVICES", "all")][..];
+    for settings in [[ONLY_SECOND, all], [all, ONLY_SECOND], [ONLY_SECOND; 2]] {
+        let Some(hosts) = two_links() else { return };
+        let case = "connections.every_protocol_works_on_the_nearest_transport";
+        let payload = hosts.run_each_with(&[SERVER_V4, case], settings);
+        hosts.assert_only_the_second_link_carried(payload);
+    }
+}
+
+#[test]
+fn the_routing_table_cannot_lead_onto_an_excluded_device() {
+    let one_subnet = [
+        "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore",
+        "ip address add 192.0.2.1N/28 dev second",
+    ];
+    let two_default_routes = [
+        "ip address add 198.51.100.N/32 dev second",
+        "ip route add default via 192.0.2.P dev first metric 1",
+        "ip route add default via 198.51.100.P dev second onlink metric 2",
+    ];
+    for commands in [&one_subnet[..], &two_default_routes] {
+        let Some(hosts) = two_links() else { return };
+        hosts.configure(&[
+            "ip address flush dev second",
+            "for file in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$file; done",
+        ]);
+        hosts.configure(commands);
+        hosts.assert_only_the_second_link_carried(hosts.run(&["matching"], ONLY_SECOND));
+    }
+}
+
+#[test]
+fn a_dead_subnet_around_the_real_one_is_passed_over() {
+    let Some(hosts) = two_links() else { return };
+    hosts.configure(&[
+        "ip address flush dev first",
+        "ip address add 192.0.2.10N/24 dev first",
+        "ip link set dev first arp off",
+    ]);
+    let payload = hosts.run(&["matching"], &[("UCX_NET_DEVICES", "all")]);
+    hosts.assert_only_the_second_link_carried(payload);
+}
+
+#[test]
+fn a_devices_second_address_is_offered() {
+    for label in ["second", "second:1"] {
+        let Some(hosts) = two_links() else { return };
+        hosts.configure(&[
+            "ip address flush dev second",
+            "ip address add 198.51.100.N/32 dev second",
+            &format!("ip address add 192.0.2.2N/28 dev second label {label}"),
+        ]);
+        hosts.assert_only_the_second_link_carried(hosts.run(&["probe"], ONLY_SECOND));
+    }
+}
+
+#[test]
+fn an_outage_does_not_end_a_job_without_error_handling() {
+    for case in [
+        "keepalive.only_error_handling_shortens_the_limit",
+        "keepalive.an_outage_delays_connecting",
+        "keepalive.an_outage_delays_data_in_flight",
+    ] {
+        let Some(hosts) = two_links() else { return };
+        hosts.run(&[case], &[("UCX_NET_DEVICES", LINKS[0])]);
+    }
+}
+
+#[test]
+fn a_cut_link_is_reported_soon_though_the_peer_had_stopped_reading() {
+    let Some(hosts) = two_links() else { return };
+    let cases = ["keepalive.a_link_is_cut_whose_peer_does_not_read"];
+    let outcomes = hosts.outcomes(&cases, [&IMPATIENT; 2]);
+    let log = &outcomes[0].finished.stderr;
+    let warnings: Vec<_> = log.lines().filter(|line| line.contains(" WARN ")).collect();
+    assert!(
+        matches!(warnings[..], [line] if line.contains("at 192.0.2.2: Connection timed out")),
+        "{log}"
+    );
+}
+
 /// Runs the topic `stripes` over two links, and returns the share of the payload that each carried.
 fn shares(family: Family, server: &str, rails: &str) -> Option<[f64; 2]> {
     if !Conformance::get().library.is_ours() {
@@ -170,12 +305,7 @@ fn keepalive_tells_a_cut_link_from_a_slow_peer() {
     if emulated() {
         return skip("the emulator hides what the kernel knows of a connection");
     }
-    let settings = [
-        ("UCX_NET_DEVICES", LINKS[0]),
-        ("UCX_TCP_KEEPIDLE", "1s"),
-        ("UCX_TCP_KEEPINTVL", "1s"),
-        ("UCX_TCP_KEEPCNT", "1"),
-    ];
+    let settings = IMPATIENT;
     for case in [
         "an_idle_link_is_cut",
         "a_busy_link_is_cut",

@@ -9,3 +9,4 @@ mod mpi;
 mod rdmacm;
 mod tools;
 mod transferbench;
+mod yama;

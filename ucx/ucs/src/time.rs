@@ -6,6 +6,9 @@ use ucx_arch::clock;
 
 /// In a spin loop, this many questions in a row are answered without a look at the counter.
 const SKIPPED: u32 = 15;
+/// Skipping starts after this many quick reads with no pause. It would carry over into the next
+/// burst, so a caller whose bursts are short must never reach it.
+const SPIN_READS: u32 = 256;
 /// It is a spin loop if they all come within this fraction of a period.
 const SPIN_FRACTION: u64 = 16;
 
@@ -21,6 +24,8 @@ pub struct Metronome {
     /// The ticks from `last_ticks` to the last read.
     last_read: u64,
     skips_left: u32,
+    /// The quick reads that are still needed before skipping starts.
+    reads_to_spin: u32,
 }
 
 impl Metronome {
@@ -33,6 +38,7 @@ impl Metronome {
             last_time: Instant::now(),
             last_read: 0,
             skips_left: 0,
+            reads_to_spin: SPIN_READS,
         }
     }
 
@@ -42,8 +48,8 @@ impl Metronome {
         self.skips_left = 0;
     }
 
-    /// Whether a period has passed since it last said so. After a spin loop it may be a few
-    /// questions late.
+    /// Whether a period has passed since it last said so. The first pause after a spin loop may be
+    /// noticed a few questions late.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {
         match self.skips_left.checked_sub(1) {
@@ -66,13 +72,19 @@ impl Metronome {
         if ticks.wrapping_sub(std::mem::replace(&mut self.last_read, ticks))
             < self.period_ticks / SPIN_FRACTION
         {
-            self.skips_left = SKIPPED;
+            match self.reads_to_spin {
+                0 => self.skips_left = SKIPPED,
+                _ => self.reads_to_spin -= 1,
+            }
         }
         false
     }
 
     #[cold]
     fn restart(&mut self, ticks: u64) {
+        if ticks.wrapping_sub(self.last_read) >= self.period_ticks {
+            self.reads_to_spin = SPIN_READS;
+        }
         let now = Instant::now();
         let nanos = (now - self.last_time).as_nanos().max(1);
         let estimate = u128::from(ticks) * self.period.as_nanos() / nanos;
@@ -106,6 +118,18 @@ mod tests {
         }
         std::thread::sleep(Duration::from_millis(2));
         assert!((0..=SKIPPED).any(|_| metronome.is_due()));
+    }
+
+    #[test]
+    fn each_short_burst_after_a_pause_starts_due() {
+        let mut metronome = Metronome::new(Duration::from_micros(100));
+        for burst in (1..40).chain([SPIN_READS]).chain(1..3) {
+            assert!(metronome.is_due(), "a burst of {burst}");
+            for _ in 1..burst {
+                metronome.is_due();
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
     }
 
     #[test]

@@ -16,12 +16,16 @@ const MAGIC: [u8; 4] = *b"UXRA";
 const FORMAT: u8 = 1;
 const FIXED_LEN: usize = Address::PREFIX_LEN + 42;
 
+const MAX_HOST_NAME: usize = 64;
+
 const FLAG_CAN_SLEEP: u8 = 1;
 
+const SECTION_PADDING: u8 = 0;
 const SECTION_SHM: u8 = 1;
 const SECTION_TCP4: u8 = 2;
 const SECTION_TCP6: u8 = 3;
 const SECTION_RDMA: u8 = 4;
+const SECTION_PROCESS: u8 = 5;
 
 /// The random, public name of a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -80,6 +84,14 @@ pub(crate) struct Identity {
     pub(crate) can_sleep: bool,
 }
 
+/// A process as people know it, for the log.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ProcessName {
+    pub(crate) host: Box<str>,
+    /// 0 if it is unknown.
+    pub(crate) pid: u32,
+}
+
 /// Everything needed to reach a worker.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
@@ -88,6 +100,7 @@ pub struct Address {
     pub(crate) shm: bool,
     pub(crate) tcp: Vec<SocketAddr>,
     pub(crate) rdma: Option<Box<IfaceAddress>>,
+    pub(crate) process: Option<ProcessName>,
 }
 
 /// Why bytes were refused as an address.
@@ -160,6 +173,11 @@ impl Address {
 
     /// The packed form.
     pub fn pack(&self) -> Vec<u8> {
+        self.pack_padded(0)
+    }
+
+    /// The same, filled up to `len` bytes if that takes from 2 to 257 more.
+    pub(crate) fn pack_padded(&self, len: usize) -> Vec<u8> {
         let Identity {
             id,
             secret,
@@ -189,6 +207,16 @@ impl Address {
         }
         if let Some(iface) = &self.rdma {
             out.extend([SECTION_RDMA, iface.len].iter().chain(iface.bytes()));
+        }
+        if let Some(ProcessName { host, pid }) = &self.process {
+            let host = &host.as_bytes()[..host.len().min(MAX_HOST_NAME)];
+            out.extend([SECTION_PROCESS, 4 + host.len() as u8]);
+            out.extend(pid.to_le_bytes().iter().chain(host));
+        }
+        let spare = len.checked_sub(out.len() + 2 + CHECKSUM_LEN);
+        if let Some(spare) = spare.and_then(|spare| u8::try_from(spare).ok()) {
+            out.extend([SECTION_PADDING, spare]);
+            out.resize(len - CHECKSUM_LEN, 0);
         }
         packed::seal(&mut out, Self::PREFIX_LEN - LENGTH_LEN);
         out
@@ -235,6 +263,7 @@ impl Address {
             shm: false,
             tcp: Vec::new(),
             rdma: None,
+            process: None,
         };
         while !rest.is_empty() {
             let (section, mut body) = packed::pop_section(&mut rest)?;
@@ -243,6 +272,12 @@ impl Address {
                 SECTION_TCP6 => IpAddr::from(pop::<16>(&mut body)?),
                 SECTION_RDMA => {
                     address.rdma = Some(Box::new(IfaceAddress::new(body)));
+                    continue;
+                }
+                SECTION_PROCESS => {
+                    let pid = u32::from_le_bytes(pop(&mut body)?);
+                    let host = String::from_utf8_lossy(body).into();
+                    address.process = Some(ProcessName { host, pid });
                     continue;
                 }
                 // Any other section is a transport that this release lacks.
@@ -279,6 +314,7 @@ impl Address {
                 "[2001:db8::1]:4001".parse().unwrap(),
             ],
             rdma: None,
+            process: None,
         }
     }
 }
@@ -303,6 +339,10 @@ mod tests {
     fn packing_loses_nothing() {
         let with_rdma = Address {
             rdma: Some(Box::new(IfaceAddress::new(b"opaque"))),
+            process: Some(ProcessName {
+                host: "node7".into(),
+                pid: 42,
+            }),
             ..Address::sample()
         };
         for address in [
@@ -312,6 +352,13 @@ mod tests {
         ] {
             assert_eq!(Address::unpack(&address.pack()), Ok(address));
         }
+    }
+
+    #[test]
+    fn padding_changes_only_the_length() {
+        let padded = Address::sample().pack_padded(216);
+        assert_eq!(padded.len(), 216);
+        assert_eq!(Address::unpack(&padded), Ok(Address::sample()));
     }
 
     #[test]

@@ -8,6 +8,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use crate::address::{Address, WorkerId};
 use crate::link::{LinkId, Slot};
 use crate::lobby::{Caller, ListenerId};
+use crate::loss::Loss;
 use crate::resource::ResourceKind;
 
 /// The longest message: 16 KiB and room for a protocol header. Longer data travels as bulk.
@@ -139,6 +140,10 @@ pub trait Receiver {
     /// An [access](crate::Network::access) has ended, with an atomic operation's old word. After
     /// [`Error::NoResource`] it has had no effect, and can still be made by message.
     fn on_accessed(&mut self, _link: LinkId, _token: u64, _outcome: Result<u64, Error>) {}
+
+    /// Comes just before [`on_link_down`](Self::on_link_down), unless either side has ended the link
+    /// in order.
+    fn on_loss(&mut self, _link: LinkId, _loss: Loss) {}
 
     /// The link is gone, after everything that arrived on it was delivered. Its unfinished
     /// reads are dropped, and their buffers are no longer written.

@@ -12,6 +12,7 @@ mod link;
 mod listener;
 mod lobby;
 mod loopback;
+mod loss;
 pub mod module;
 mod network;
 pub mod packed;
@@ -30,6 +31,7 @@ pub use contract::{
 };
 pub use link::{LinkId, LinkMap};
 pub use lobby::{Caller, ListenerId, rdmacm_addresses};
+pub use loss::{Loss, LossLog};
 pub use network::Network;
 pub use poller::Poller;
 pub use resource::{Devices, Resource, ResourceKind, resources};

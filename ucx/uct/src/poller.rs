@@ -14,7 +14,8 @@ use ucx_ucs::identity::ProcessId;
 use crate::link::Carrier;
 use crate::sys::fork::Withheld;
 
-const BATCH: usize = 32;
+/// Enough that a worker which polls rarely finds a crowd of new peers in one call.
+const BATCH: usize = 256;
 const NO_TIME: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 0,

@@ -247,7 +247,12 @@ impl Ep {
         crate::convert::required(address)?;
         // SAFETY: the caller's promise.
         let address = unsafe { unbounded(address) };
-        iface.interface()?.connect(address).map(State::Connected)
+        let mut interface = iface.interface()?;
+        let link = interface.connect(address)?;
+        if iface.on_error.0.is_some() {
+            interface.enable_keepalive(link);
+        }
+        Ok(State::Connected(link))
     }
 
     /// Ends its operations, and takes no more.

@@ -155,7 +155,8 @@ impl Engine {
             + self.fail_fetches(error, |fetch| fetch.link == link);
 
         if let (Some(peer), 1..) = (lost, interrupted) {
-            tracing::info!("lost worker {peer} ({error}); {interrupted} operations have failed");
+            tracing::info!("worker {peer} is gone ({error}); {interrupted} operations have failed");
+            self.losses.warn_of(peer);
         }
         self.long_gets.retain(|&other| other != link);
         self.drop_rails(link);

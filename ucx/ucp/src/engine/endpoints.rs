@@ -111,6 +111,11 @@ impl Endpoints {
         self.states.get_mut(key).ok_or(Error::InvalidParam)
     }
 
+    pub(super) fn to_peer(&self, peer: WorkerId) -> impl Iterator<Item = &State> {
+        let keys = self.by_peer.get(&peer).into_iter().flatten();
+        keys.filter_map(|&key| self.states.get(key))
+    }
+
     /// Records who an endpoint's peer is.
     pub(super) fn introduce(&mut self, key: EndpointKey, address: Address) {
         self.leave_peer(key);
@@ -284,6 +289,7 @@ impl Engine {
     fn connect(&mut self, key: EndpointKey) -> Result<Path> {
         let state = self.endpoints.state(key)?;
         if let Some(failure) = state.failure {
+            self.losses.warn_of(state.peer);
             return Err(failure);
         }
         let (peer, is_handled) = (state.peer, state.params.error_handler.is_some());

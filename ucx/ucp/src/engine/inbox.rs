@@ -9,7 +9,7 @@ use slotmap::{DenseSlotMap, SlotMap};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::{Address, Caller, LinkId, LinkMap, ListenerId, Receiver, WorkerId};
+use ucx_uct::{Address, Caller, LinkId, LinkMap, ListenerId, Loss, Receiver, WorkerId};
 
 use super::active::{ActiveMessage, Spares};
 use super::events::{ConnectionEvent, Events};
@@ -481,6 +481,11 @@ impl Receiver for Inbox {
 
     fn on_accessed(&mut self, link: LinkId, token: u64, outcome: Result<u64>) {
         self.steps.push_back((link, Step::Accessed(token, outcome)));
+    }
+
+    fn on_loss(&mut self, link: LinkId, loss: Loss) {
+        let step = Step::Lost(Box::new(loss), self.bodies.get(link).is_some());
+        self.steps.push_back((link, step));
     }
 
     fn on_link_down(&mut self, link: LinkId, lost: Option<WorkerId>, error: Error) {

@@ -16,6 +16,7 @@ mod flush;
 mod gpu_direct;
 mod group;
 mod inbox;
+mod losses;
 mod meeting;
 mod outbox;
 mod pairing;
@@ -29,7 +30,7 @@ mod throttle;
 use slotmap::{DenseSlotMap, Key, KeyData};
 use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::{Address, LinkId, Network, Urgency, WorkerId};
+use ucx_uct::{Address, LinkId, Loss, LossLog, Network, Urgency, WorkerId};
 
 use self::active::Loans;
 pub(crate) use self::active::{ActiveMessage, Loan};
@@ -83,6 +84,8 @@ enum Step {
     Moved(LinkId, Box<Address>),
     /// The peer has broken the protocol.
     Abort,
+    /// With whether a message was cut short.
+    Lost(Box<Loss>, bool),
     Down(Option<WorkerId>, Error),
 }
 
@@ -106,6 +109,7 @@ pub(crate) struct Engine {
     /// The links that have carried a long get since the last fence.
     long_gets: Vec<LinkId>,
     loans: Loans,
+    losses: LossLog,
     /// Why a peer went away before confirming some writes. The next worker flush reports it.
     lost_writes: Option<Error>,
 }
@@ -146,6 +150,7 @@ impl Engine {
             fences: 0,
             long_gets: Vec::new(),
             loans: Loans::default(),
+            losses: LossLog::default(),
             lost_writes: None,
         })
     }
@@ -208,6 +213,7 @@ impl Engine {
             Step::Goodbye(to) => self.on_goodbye(link, to),
             Step::Moved(to, peer) => self.on_link_moved(link, to, *peer),
             Step::Abort => self.network.abort(link),
+            Step::Lost(loss, was_receiving) => self.on_loss(link, *loss, was_receiving),
             Step::Down(peer, error) => self.on_link_down(link, peer, error),
         }
     }

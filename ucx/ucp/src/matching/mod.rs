@@ -51,6 +51,10 @@ impl<T> Default for Posted<T> {
 }
 
 impl<T> Posted<T> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.in_order.is_empty() && self.passed_over == 0
+    }
+
     #[inline(always)]
     pub(crate) fn push(&mut self, tag: u64, mask: u64, value: T) {
         self.in_order.push(Wanted { tag, mask, value });

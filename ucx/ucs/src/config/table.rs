@@ -152,7 +152,7 @@ settings! {
     /// single-copy transfer. inf leaves all of it to the receiver.
     CMA_SPLIT_THRESH, cma_split_thresh: Size = "auto";
 
-    /// Where Yama restricts ptrace, let this user's other processes reach this one's
+    /// Where Yama restricts ptrace, let the other processes of the job reach this one's
     /// memory, which single copy needs.
     CMA_ALLOW_PTRACE, cma_allow_ptrace: bool = "y";
 

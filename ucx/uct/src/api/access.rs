@@ -46,6 +46,12 @@ impl Interface {
         Ok(window)
     }
 
+    /// A region's seal alone does not identify its owner: a forked sibling that gets the owner's
+    /// process id has a copy.
+    fn check_alive(&self, route: Route) -> Result {
+        (self.network.is_peer_alive(route.link).then_some(())).ok_or(Error::ConnectionReset)
+    }
+
     /// The peer's own bytes, where the transport has pointers.
     #[inline]
     pub fn view<'a>(&mut self, at: Place<'a>, len: usize) -> Result<Span<'a>> {
@@ -123,6 +129,7 @@ impl Interface {
                 let process = to.memory.process(to.address, len, Rights::PUT)?;
                 for (at, piece) in pieces {
                     let (from, to) = (piece.as_ptr() as u64, to.address + at as u64);
+                    self.check_alive(route)?;
                     (process.write(from, to, piece.len())).map_err(copy_failure)?;
                 }
                 self.accessed.sent += len as u64;
@@ -157,6 +164,7 @@ impl Interface {
                 for (at, piece) in pieces {
                     (process.read(piece, from.address + at as u64)).map_err(copy_failure)?;
                 }
+                self.check_alive(route)?;
                 self.accessed.received += len as u64;
                 self.accessed.read_directly += len as u64;
             }

@@ -66,6 +66,8 @@ pub(super) struct Conversation {
     pub(super) is_unconfirmed: bool,
     /// The last attempt to start an operation found no room.
     pub(super) is_full: bool,
+    /// The application has asked to hear of the peer's failure.
+    pub(super) is_watched: bool,
     /// What the peer has refused since the last flush.
     pub(super) refused_there: Option<Error>,
     /// What we have refused since the peer last asked.

@@ -13,7 +13,7 @@ use super::interface::Event;
 use super::memory::{self, Region, Rights};
 use super::parcel::{Framing, Parcel};
 use super::wire::*;
-use crate::{LinkId, LinkMap, Receiver, WorkerId};
+use crate::{LinkId, LinkMap, Loss, LossLog, Receiver, WorkerId};
 
 pub(super) struct Inbox {
     framing: Framing,
@@ -23,6 +23,7 @@ pub(super) struct Inbox {
     pub(super) busy: Vec<LinkId>,
     /// The links that cannot go on, because a message of theirs is lost.
     pub(super) broken: Vec<LinkId>,
+    losses: LossLog,
 }
 
 impl Inbox {
@@ -33,6 +34,7 @@ impl Inbox {
             conversations: LinkMap::default(),
             busy: Vec::new(),
             broken: Vec::new(),
+            losses: LossLog::default(),
         }
     }
 
@@ -139,6 +141,17 @@ impl Receiver for Inbox {
     fn on_bulk_placed(&mut self, _link: LinkId, _len: usize) {}
 
     fn on_read(&mut self, _link: LinkId, _token: u64, _succeeded: bool) {}
+
+    fn on_loss(&mut self, link: LinkId, loss: Loss) {
+        let is_needed = self.conversations.get(link).is_some_and(|conversation| {
+            conversation.is_watched
+                || conversation.is_full
+                || conversation.is_unconfirmed
+                || !conversation.jobs.is_empty()
+                || !conversation.awaited.is_empty()
+        });
+        self.losses.record(loss, is_needed);
+    }
 
     fn on_link_down(&mut self, link: LinkId, _lost: Option<WorkerId>, error: Error) {
         self.broken.retain(|&other| other != link);

@@ -17,6 +17,10 @@ use super::parcel::{Framing, Parcel};
 use super::wire::{MAX_DATA, MESSAGE_IDS, PROBE};
 use crate::{Address, AddressError, Cost, LinkId, MAX_MESSAGE, Network, Sent, Traffic, Urgency};
 
+/// How many of its device's IP addresses an interface offers, and the room for that many of IPv6.
+const MAX_IP_ADDRESSES: usize = 8;
+const NETWORK_ADDRESS_LEN: usize = 56 + MAX_IP_ADDRESSES * 20;
+
 /// What the owner of an interface has to tell the application.
 pub enum Event {
     /// An active message, with its id.
@@ -85,10 +89,13 @@ impl Interface {
         self.component.reach.device_address()
     }
 
-    /// All that a peer needs to connect.
+    /// All that a peer needs to connect. It is as long on every host, since clients assume so.
     pub fn address(&self) -> Vec<u8> {
-        let mark = self.component.reach as u8;
-        [&[mark], &self.network.address().pack()[..]].concat()
+        let mut address = self.network.address().clone();
+        address.process = None;
+        address.tcp.truncate(MAX_IP_ADDRESSES);
+        let len = NETWORK_ADDRESS_LEN * usize::from(self.component.is_network());
+        [&[self.component.reach as u8], &address.pack_padded(len)[..]].concat()
     }
 
     /// Reads no further than the address says that it is long.
@@ -120,6 +127,14 @@ impl Interface {
         let link = self.network.connect(&peer)?;
         self.inbox.meet(link);
         Ok(link)
+    }
+
+    /// Asks that the loss of the link's peer be reported within seconds.
+    pub fn enable_keepalive(&mut self, link: LinkId) {
+        self.network.enable_keepalive(link);
+        if let Some(conversation) = self.inbox.conversations.get_mut(link) {
+            conversation.is_watched = true;
+        }
     }
 
     /// Sends an active message. If there is room for `most` bytes, `fill` writes it and returns its

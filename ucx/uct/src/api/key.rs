@@ -197,7 +197,7 @@ pub(super) fn copy_failure(error: io::Error) -> Error {
         Some(libc::ESRCH) => Error::ConnectionReset,
         Some(libc::EPERM) => {
             tracing::error!(
-                "the kernel does not let this process reach its peer's memory; see UCX_CMA_ALLOW_PTRACE, or use posix"
+                "the kernel does not let this process reach its peer's memory; start both from one launcher, set the sysctl kernel.yama.ptrace_scope to 0, or use posix"
             );
             Error::Io
         }

@@ -15,6 +15,7 @@ use super::rdmacm::{self, Connection};
 use super::ways::Way;
 use super::{Lobby, Meeting, Stage, bound_socket, calling_socket, refusal_by};
 use crate::address::Address;
+use crate::contract::Transport;
 use crate::link::Slot;
 use crate::silent::{self, Punctuality};
 
@@ -147,6 +148,9 @@ impl Lobby {
             (meeting.line, meeting.stage) = (line, Stage::Dialling);
             if let Some(call) = &mut meeting.call {
                 (call.way, call.punctuality) = (way, Punctuality::start());
+            }
+            if meeting.is_short {
+                self.enable_keepalive(slot);
             }
         }
         self.schedule(slot);

@@ -107,7 +107,7 @@ impl Line {
 #[derive(Debug)]
 pub struct Caller {
     pub(super) line: Line<OwnedFd>,
-    pub(super) client: Address,
+    pub(crate) client: Address,
     /// The number by which the client names the pair of endpoints.
     pub pairing: u64,
     /// The number that the client's application sent, if any.

@@ -2,7 +2,8 @@
 //!
 //! The lobby's links carry nothing. Each stands in for the real one until the two sides have
 //! agreed on it, so that sends can queue meanwhile. Then it *moves*: to shared memory or RDMA if
-//! either reaches the other side, and otherwise to TCP, on the very socket if they met on one.
+//! either reaches the other side, and otherwise to TCP, on the very socket if they met on one
+//! and both allow its device.
 
 mod dialling;
 mod doors;
@@ -16,6 +17,7 @@ mod ways;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::io;
+use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
 use std::net::SocketAddr;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
@@ -31,6 +33,7 @@ use self::dialling::Call;
 use self::doors::Doors;
 pub use self::line::Caller;
 use self::line::Line;
+pub(crate) use self::note::Choice;
 use self::note::Note;
 pub use self::rdmacm::rdmacm_addresses;
 use self::reception::Reception;
@@ -40,7 +43,7 @@ use crate::address::{Address, WorkerId};
 use crate::contract::{Profile, Receiver, Sent, Traffic, Transport, Urgency};
 use crate::link::Slot;
 use crate::poller::Poller;
-use crate::tcp::{self, Keepalive};
+use crate::tcp::{self, Timeouts};
 
 /// A client that has waited this long says so. It cannot give up, since a server may take any time,
 /// and yet that silence is all that it gets from upstream's UCX.
@@ -69,14 +72,18 @@ struct Meeting {
     call: Option<Box<Call>>,
     /// When to look at a line of rdmacm, which has no time-outs of its own.
     review: Option<Instant>,
+    /// Its socket gives up in seconds.
+    is_short: bool,
 }
 
 /// A line on which the other side has said its part.
 #[derive(Debug)]
 pub(crate) struct Agreement {
     pub(crate) peer: Address,
-    /// Whether the client has opened a link by the address. Nothing if that choice is ours to make.
-    pub(crate) has_link: Option<bool>,
+    /// `None` if it is ours to make.
+    pub(crate) choice: Option<Choice>,
+    /// Whether the peer's settings let the socket carry data.
+    pub(crate) peer_may_stay: bool,
     line: Line,
 }
 
@@ -86,10 +93,15 @@ impl Agreement {
         self.line.rdmacm.is_none()
     }
 
+    /// Our end of the line, and the other.
+    pub(crate) fn ends(&self) -> io::Result<(SocketAddr, SocketAddr)> {
+        Ok((self.line.local()?, self.line.remote()?))
+    }
+
     /// Tells the server the choice, if it was ours.
-    pub(crate) fn conclude(&mut self, has_link: bool) -> io::Result<()> {
-        if self.has_link.is_none() {
-            self.line.say(&Note::Confirm { has_link })?;
+    pub(crate) fn conclude(&mut self, choice: Choice) -> io::Result<()> {
+        if self.choice.is_none() {
+            self.line.say(&Note::Confirm(choice))?;
         }
         Ok(())
     }
@@ -110,7 +122,7 @@ pub(crate) enum Outcome {
 #[derive(Debug)]
 pub(crate) struct Lobby {
     poller: Arc<Poller>,
-    keepalive: Option<Keepalive>,
+    timeouts: Timeouts,
     ways: Ways,
     reception: Reception,
     /// Nothing for a link whose outcome waits to be taken.
@@ -126,10 +138,10 @@ pub(crate) struct Lobby {
 }
 
 impl Lobby {
-    pub(crate) fn new(poller: &Arc<Poller>, keepalive: Option<Keepalive>, ways: Ways) -> Self {
+    pub(crate) fn new(poller: &Arc<Poller>, timeouts: Timeouts, ways: Ways) -> Self {
         Self {
             poller: Arc::clone(poller),
-            keepalive,
+            timeouts,
             ways,
             reception: Reception::default(),
             links: SlotMap::with_key(),
@@ -151,8 +163,13 @@ impl Lobby {
         self.reception.stop_listening(id);
     }
 
-    pub(crate) fn accept(&mut self, mut caller: Caller, server: &Address) -> Result<Slot> {
-        let answered = caller.line.say(&Note::Accept(server.clone()));
+    pub(crate) fn accept(
+        &mut self,
+        mut caller: Caller,
+        server: &Address,
+        may_stay: bool,
+    ) -> Result<Slot> {
+        let answered = caller.line.say(&Note::Accept(server.clone(), may_stay));
         let stage = Stage::Accepting(Box::new(caller.client));
         let slot = self.add(caller.line, caller.remote, stage, None)?;
         if let Err(error) = answered {
@@ -162,8 +179,8 @@ impl Lobby {
     }
 
     fn watch(&self, line: Line<OwnedFd>) -> io::Result<Line> {
-        if let (Some(keepalive), None) = (&self.keepalive, &line.rdmacm) {
-            keepalive.apply(&line.descriptor)?;
+        if line.rdmacm.is_none() {
+            self.timeouts.apply(&line.descriptor)?;
         }
         line.watch(&self.poller)
     }
@@ -183,6 +200,7 @@ impl Lobby {
             stage,
             call,
             review: None,
+            is_short: false,
         }));
         self.by_descriptor.insert(fd, slot);
         self.schedule(slot);
@@ -226,21 +244,24 @@ impl Lobby {
             return;
         };
         self.by_descriptor.remove(&line.descriptor.raw());
-        let agreement = |peer, has_link| {
+        let agreement = |peer, choice, peer_may_stay| {
             if line.rdmacm.is_some() {
                 tracing::info!("met {remote} over rdmacm");
             }
             Agreement {
                 peer,
-                has_link,
+                choice,
+                peer_may_stay,
                 line,
             }
         };
         let outcome = match (stage, last_word) {
-            (Stage::Asking, Ok(Note::Accept(server))) => Ok(agreement(server, None)),
+            (Stage::Asking, Ok(Note::Accept(server, may_stay))) => {
+                Ok(agreement(server, None, may_stay))
+            }
             (Stage::Asking, Ok(Note::Reject)) => Err(Error::Rejected),
-            (Stage::Accepting(client), Ok(Note::Confirm { has_link })) => {
-                Ok(agreement(*client, Some(has_link)))
+            (Stage::Accepting(client), Ok(Note::Confirm(choice))) => {
+                Ok(agreement(*client, Some(choice), choice == Choice::Socket))
             }
             (Stage::Dialling | Stage::Asking, Err(error))
                 if error.kind() == io::ErrorKind::InvalidData =>
@@ -260,6 +281,17 @@ impl Lobby {
                     io::ErrorKind::ConnectionRefused => Error::NotConnected,
                     _ => Error::Unreachable,
                 })
+            }
+            (_, Err(error))
+                if matches!(
+                    error.kind(),
+                    TimedOut | HostUnreachable | NetworkUnreachable
+                ) =>
+            {
+                tracing::warn!(
+                    "lost the connection to {remote} before it was established: {error}"
+                );
+                Err(Error::ConnectionReset)
             }
             _ => Err(Error::ConnectionReset),
         };
@@ -358,6 +390,15 @@ impl Transport for Lobby {
         _: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Sent {
         Sent::NoRoom
+    }
+
+    fn enable_keepalive(&mut self, link: Slot) {
+        if let Some(Some(meeting)) = self.links.get_mut(link) {
+            meeting.is_short = true;
+            if meeting.line.rdmacm.is_none() {
+                self.timeouts.shorten(&meeting.line.descriptor);
+            }
+        }
     }
 
     fn abort(&mut self, link: Slot) {

@@ -21,12 +21,22 @@ pub(crate) enum Note {
         client_id: Option<u64>,
         client: Address,
     },
-    Accept(Address),
+    /// From the server, with whether its settings let this socket carry data.
+    Accept(Address, bool),
     Reject,
-    /// From the client, last: whether it has opened a link by the address, or keeps the socket.
-    Confirm {
-        has_link: bool,
-    },
+    /// From the client, last.
+    Confirm(Choice),
+}
+
+/// What the client has chosen for the data.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Choice {
+    /// The socket on which the two have met.
+    Socket = 0,
+    /// A link by the server's address, over shared memory or RDMA.
+    Link = 1,
+    /// The same, over TCP.
+    TcpLink = 2,
 }
 
 /// Why bytes are no note.
@@ -59,9 +69,11 @@ impl Note {
                 ];
                 (1, parts.concat())
             }
-            Self::Accept(server) => (2, server.pack()),
+            Self::Accept(server, may_stay) => {
+                (2, [&[(*may_stay).into()], &server.pack()[..]].concat())
+            }
             Self::Reject => (3, Vec::new()),
-            Self::Confirm { has_link } => (4, vec![(*has_link).into()]),
+            Self::Confirm(choice) => (4, vec![*choice as u8]),
         };
         let len = (body.len() as u16).to_le_bytes();
         [&MAGIC[..], &[WIRE_VERSION, kind], &len, &body].concat()
@@ -97,11 +109,13 @@ impl Note {
                     client: Address::unpack(bytes).ok()?,
                 }
             }
-            (2, _) => Self::Accept(Address::unpack(bytes).ok()?),
+            (2, [may_stay, server @ ..]) => {
+                Self::Accept(Address::unpack(server).ok()?, *may_stay != 0)
+            }
             (3, []) => Self::Reject,
-            (4, &[has_link]) => Self::Confirm {
-                has_link: has_link != 0,
-            },
+            (4, [0]) => Self::Confirm(Choice::Socket),
+            (4, [1]) => Self::Confirm(Choice::Link),
+            (4, [2]) => Self::Confirm(Choice::TcpLink),
             _ => return None,
         })
     }
@@ -118,10 +132,10 @@ mod tests {
             client_id: Some(0),
             client: Address::sample(),
         };
-        let confirm = Note::Confirm { has_link: true };
+        let confirm = Note::Confirm(Choice::TcpLink);
         for note in [
             request,
-            Note::Accept(Address::sample()),
+            Note::Accept(Address::sample(), true),
             Note::Reject,
             confirm,
         ] {

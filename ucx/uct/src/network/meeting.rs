@@ -5,9 +5,10 @@ use std::net::SocketAddr;
 use ucx_ucs::{Error, Result};
 
 use super::Network;
+use crate::address::Address;
 use crate::contract::Receiver;
 use crate::link::{Carrier, LinkId, Slot};
-use crate::lobby::{Agreement, Caller, ListenerId, Lobby, Outcome};
+use crate::lobby::{Agreement, Caller, Choice, ListenerId, Lobby, Outcome};
 use crate::tcp::Tcp;
 
 fn in_lobby(slot: Slot) -> LinkId {
@@ -21,9 +22,14 @@ impl Network {
     fn lobby(&mut self) -> &mut Lobby {
         // A failure may be known at once, and then no descriptor announces it.
         self.rouse();
-        let keepalive = self.tcp.as_ref().and_then(Tcp::keepalive);
-        self.lobby
-            .get_or_insert_with(|| Lobby::new(&self.poller, keepalive, self.ways.clone()))
+        let timeouts = self.tcp.as_ref().map(Tcp::timeouts);
+        self.lobby.get_or_insert_with(|| {
+            Lobby::new(
+                &self.poller,
+                timeouts.unwrap_or_default(),
+                self.ways.clone(),
+            )
+        })
     }
 
     /// Starts to take clients, which polls report. Returns the address with its port filled in.
@@ -53,7 +59,13 @@ impl Network {
     /// Takes a client of any worker's listener. The link is like that of [`call`](Self::call).
     pub fn accept(&mut self, caller: Caller) -> Result<LinkId> {
         let server = self.address.clone();
-        self.lobby().accept(caller, &server).map(in_lobby)
+        let may_stay = self.may_stay(&caller.client, (caller.local, caller.remote));
+        self.lobby().accept(caller, &server, may_stay).map(in_lobby)
+    }
+
+    /// Whether our settings let the socket on which we have met `peer` carry data.
+    fn may_stay(&self, peer: &Address, ends: (SocketAddr, SocketAddr)) -> bool {
+        (self.tcp.as_ref()).is_some_and(|tcp| tcp.may_adopt(peer, ends))
     }
 
     /// Acts on what has happened in the lobby, and returns how much that was.
@@ -82,29 +94,40 @@ impl Network {
     }
 
     fn move_in(&mut self, mut agreement: Agreement) -> Result<LinkId> {
-        let (peer, choice) = (agreement.peer.worker(), agreement.has_link);
-        let carriers = [Carrier::Loopback, Carrier::Shm, Carrier::Rdma, Carrier::Tcp];
+        let peer = agreement.peer.worker();
         // A socket that is there already serves better than a new one.
-        let carriers = &carriers[..carriers.len() - usize::from(agreement.has_socket())];
-        if choice != Some(false) {
+        let may_stay = match agreement.choice {
+            Some(choice) => choice != Choice::TcpLink,
+            None => {
+                let ends = agreement.ends().map_err(|_| Error::ConnectionReset)?;
+                agreement.peer_may_stay && self.may_stay(&agreement.peer, ends)
+            }
+        } && agreement.has_socket();
+        let carriers = [Carrier::Loopback, Carrier::Shm, Carrier::Rdma, Carrier::Tcp];
+        let carriers = &carriers[..carriers.len() - usize::from(may_stay)];
+        if agreement.choice != Some(Choice::Socket) {
             match self.connect_by(carriers, &agreement.peer) {
                 Ok(link) => {
-                    agreement.conclude(true)?;
+                    agreement.conclude(match link.carrier {
+                        Carrier::Tcp => Choice::TcpLink,
+                        _ => Choice::Link,
+                    })?;
                     return Ok(link);
                 }
                 // The client has opened such a link, and is gone since.
-                Err(_) if choice.is_some() => return Err(Error::ConnectionReset),
+                Err(_) if agreement.choice.is_some() => return Err(Error::ConnectionReset),
                 Err(_) => {}
             }
         }
-        let may_stay = agreement.has_socket() && !agreement.peer.tcp.is_empty();
         let Some(tcp) = self.tcp.as_mut().filter(|_| may_stay) else {
             tracing::error!(
-                "worker {peer} shares neither memory nor RDMA with this one, and one of them may not use TCP; check UCX_TLS and UCX_NET_DEVICES on both sides"
+                "no route to worker {peer} that both sides allow: it offers {}, and this worker has {}; check UCX_TLS and UCX_NET_DEVICES on both sides",
+                agreement.peer.offers(),
+                self.address.offers(),
             );
             return Err(Error::Unreachable);
         };
-        agreement.conclude(false)?;
+        agreement.conclude(Choice::Socket)?;
         Ok(LinkId {
             carrier: Carrier::Tcp,
             slot: tcp.adopt(peer, agreement.into_socket()?)?,

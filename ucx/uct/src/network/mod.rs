@@ -113,6 +113,7 @@ impl Network {
             shm: shm.is_some(),
             tcp: tcp.as_ref().map(Tcp::addresses).unwrap_or_default(),
             rdma: rdma.as_ref().map(|rdma| Box::new(rdma.address())),
+            process: Some(host::process_name(std::process::id())),
         };
         let metronome = Metronome::new(TICK);
         Ok(Self {
@@ -338,7 +339,15 @@ impl Network {
         from: RemoteBuffer,
         token: u64,
     ) -> bool {
+        // A direct read names its peer by process id, so it needs fresh news of dead peers.
+        self.metronome.be_exact();
         with_transport!([&mut] self, link.carrier, false, |t| t.read(link.slot, into, from, token))
+    }
+
+    /// Whether the process at the other end of a shared-memory link still holds its process id.
+    pub(crate) fn is_peer_alive(&self, link: LinkId) -> bool {
+        let shm = self.shm.as_ref().filter(|_| link.carrier == Carrier::Shm);
+        shm.is_some_and(|shm| shm.is_peer_alive(link.slot))
     }
 
     /// Has the adapters make an access, which a later poll reports with `token`. It is ordered with
@@ -363,10 +372,6 @@ impl Network {
     #[inline(always)]
     pub fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
         let mut work = 0;
-        // A direct copy names its peer by process id, so it needs fresh news of dead peers.
-        if self.shm.as_ref().is_some_and(SharedMemory::is_copying) {
-            self.metronome.be_exact();
-        }
         let tick = self.metronome.is_due() || self.was_armed;
         if tick || self.tcp.as_ref().is_some_and(Tcp::needs_events) {
             work += self.handle_events(tick, receiver);

@@ -29,6 +29,7 @@ use crate::contract::{
     Cost, Lane, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
 };
 use crate::link::{Carrier, LinkId, Slot};
+use crate::loss::Loss;
 use crate::poller::{Poller, Watched};
 use crate::resource::ResourceKind;
 
@@ -239,11 +240,9 @@ impl Rdma {
                     .for_each(|pinned| registry.revoke(pinned));
                 let (lost, cause) = (was_shared.then_some(link.peer), cause.read());
                 if !cause.is_empty() {
-                    tracing::warn!(
-                        "lost worker {} at {}: {cause}",
-                        link.peer,
-                        std::net::Ipv6Addr::from(gid).to_canonical()
-                    );
+                    let mut loss = Loss::new(link.peer, Some(cause.to_string()));
+                    loss.ip = Some(std::net::Ipv6Addr::from(gid).to_canonical());
+                    receiver.on_loss(id, loss);
                 }
                 drop(link);
                 if !is_delivered {

@@ -32,6 +32,8 @@ pub(crate) enum Control {
     Sleep = CONTROL_STRIDE + 8,
     /// How often the producer has revoked an exposed buffer.
     Revocations = 2 * CONTROL_STRIDE,
+    /// 1 once the producer has ended the link in order.
+    Closed = 2 * CONTROL_STRIDE + 8,
     /// The chunks of the consumer's current direct read that nobody has taken.
     Unclaimed = 3 * CONTROL_STRIDE,
     /// How many of those chunks the producer has finished.

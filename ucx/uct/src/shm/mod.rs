@@ -13,6 +13,7 @@ mod settings;
 mod split_copy;
 mod switchboard;
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, RawFd};
 use std::sync::Arc;
@@ -20,7 +21,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::{Key, SlotMap};
 use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
@@ -37,7 +38,7 @@ use crate::contract::{Cost, Profile, Receiver, RemoteBuffer, Sent, Traffic, Tran
 use crate::link::{Carrier, LinkId, Slot};
 use crate::poller::Poller;
 use crate::resource::ResourceKind;
-use crate::sys::{cross_memory, host};
+use crate::sys::{host, yama};
 
 pub(crate) const NAME: &str = "posix";
 pub(crate) const DIRECT_NAME: &str = "cma";
@@ -46,8 +47,8 @@ pub(crate) const DIRECT_NAME: &str = "cma";
 const ALWAYS_POLLED: usize = 2;
 /// Any further ring is left to the doorbell after this many ticks without a record.
 const QUIET_TICKS: u32 = 10;
-/// How many doorbell groups each tick checks for a ring that was missed.
-const GROUPS_PER_SWEEP: usize = 8;
+/// How many links each tick checks for a record whose doorbell was missed.
+const LINKS_PER_SWEEP: usize = 16;
 /// However many links there are, each may use this much of its ring: the longest record, in pages.
 const LEAST_REACH: usize = 20 * 1024;
 const GREETING_RETRY: Duration = Duration::from_millis(1);
@@ -64,10 +65,16 @@ pub(crate) struct SharedMemory {
     switchboard: Switchboard,
     /// The links by their bit in the doorbell.
     groups: Box<[Vec<Slot>; GROUPS]>,
-    next_sweep: usize,
+    /// Every link in the order of the sweep, which drops those that are gone.
+    sweep: VecDeque<Slot>,
+    /// The links that the next sleep has to arm besides the polled ones. All others are still armed.
+    unarmed: FxHashSet<Slot>,
+    /// How much of its ring each link may use.
+    reach: usize,
     /// The links whose greeting has to be repeated.
     greeting: Vec<Slot>,
-    by_peer: FxHashMap<WorkerId, Slot>,
+    /// If two workers have each opened a link, each sends on the one that it had first.
+    by_peer: FxHashMap<WorkerId, Vec<Slot>>,
     by_socket: FxHashMap<RawFd, Slot>,
     settings: Settings,
     traffic: Traffic,
@@ -98,7 +105,7 @@ impl SharedMemory {
     ) -> io::Result<Self> {
         host::check_users_differ()?;
         if settings.direct_reads && settings.allow_ptrace {
-            cross_memory::allow_peers();
+            yama::admit_job();
         }
         Ok(Self {
             links: SlotMap::with_key(),
@@ -106,7 +113,9 @@ impl SharedMemory {
             working: Vec::new(),
             switchboard: Switchboard::open(identity, poller)?,
             groups: Box::new(std::array::from_fn(|_| Vec::new())),
-            next_sweep: 0,
+            sweep: VecDeque::new(),
+            unarmed: FxHashSet::default(),
+            reach: RING_CAPACITY,
             greeting: Vec::new(),
             by_peer: FxHashMap::default(),
             by_socket: FxHashMap::default(),
@@ -120,12 +129,21 @@ impl SharedMemory {
         !self.working.is_empty()
     }
 
-    fn add(&mut self, link: Link) -> Slot {
+    pub(crate) fn is_peer_alive(&self, link: Slot) -> bool {
+        self.links.get(link).is_some_and(Link::is_peer_alive)
+    }
+
+    fn link_to(&self, peer: WorkerId) -> Option<Slot> {
+        self.by_peer.get(&peer)?.first().copied()
+    }
+
+    fn add(&mut self, mut link: Link) -> Slot {
+        link.memory.outward.reach = self.reach;
         let (peer, socket, is_greeting) = (link.peer, link.socket.raw(), link.unsent.is_some());
         let has_failed = link.failure.is_some();
         let slot = self.links.insert(link);
-        // If two workers have each opened a link, each keeps sending on its own link.
-        self.by_peer.entry(peer).or_insert(slot);
+        self.by_peer.entry(peer).or_default().push(slot);
+        self.sweep.push_back(slot);
         self.by_socket.insert(socket, slot);
         self.groups[group_of(slot)].push(slot);
         self.greeting.extend(is_greeting.then_some(slot));
@@ -138,8 +156,11 @@ impl SharedMemory {
     /// Keeps the memory of a host from growing with the square of its processes.
     fn share_out_rings(&mut self) {
         let share = self.settings.ring_budget / self.links.len().max(1) / 4096 * 4096;
-        for link in self.links.values_mut() {
-            link.memory.outward.reach = share.clamp(LEAST_REACH, RING_CAPACITY);
+        let reach = share.clamp(LEAST_REACH, RING_CAPACITY);
+        if std::mem::replace(&mut self.reach, reach) != reach {
+            for link in self.links.values_mut() {
+                link.memory.outward.reach = reach;
+            }
         }
     }
 
@@ -156,7 +177,7 @@ impl SharedMemory {
             let deadline = Instant::now() + CALL_PATIENCE;
             while Instant::now() < deadline {
                 self.accept();
-                if let Some(&slot) = self.by_peer.get(&peer.id) {
+                if let Some(slot) = self.link_to(peer.id) {
                     return Ok(slot);
                 }
                 std::thread::sleep(Duration::from_micros(10));
@@ -195,11 +216,17 @@ impl SharedMemory {
             list.retain(|&other| other != slot);
         }
         self.by_socket.remove(&link.socket.raw());
-        if self.by_peer.get(&link.peer) == Some(&slot) {
+        self.unarmed.remove(&slot);
+        let siblings = self.by_peer.entry(link.peer).or_default();
+        siblings.retain(|&other| other != slot);
+        if siblings.is_empty() {
             self.by_peer.remove(&link.peer);
         }
         if !link.is_drained() {
             receiver.on_undelivered(id_of(slot));
+        }
+        if let Some(loss) = link.loss() {
+            receiver.on_loss(id_of(slot), loss);
         }
         let peer = link.peer;
         drop(link);
@@ -215,6 +242,29 @@ impl SharedMemory {
                 start_polling(link, slot, &mut self.polled);
             }
         }
+    }
+
+    fn sweep(&mut self) {
+        if self.polled.len() == self.sweep.len() {
+            return;
+        }
+        for _ in 0..LINKS_PER_SWEEP.min(self.sweep.len()) {
+            let Some(slot) = self.sweep.pop_front() else {
+                return;
+            };
+            if let Some(link) = self.links.get_mut(slot) {
+                self.sweep.push_back(slot);
+                if link.has_news() {
+                    start_polling(link, slot, &mut self.polled);
+                }
+            }
+        }
+    }
+
+    /// The next sleep has to end when the link has room, even if its ring is not polled.
+    #[cold]
+    fn note_full(&mut self, slot: Slot) {
+        self.unarmed.insert(slot);
     }
 
     #[cold]
@@ -269,6 +319,7 @@ impl SharedMemory {
             }
             excess -= 1;
             link.quiet_ticks = None;
+            self.unarmed.insert(slot);
             link.memory
                 .inward
                 .control(Control::BellBit)
@@ -344,7 +395,7 @@ impl Transport for SharedMemory {
     fn connect(&mut self, peer: &Address) -> Result<Slot, Error> {
         // The peer may have called already, which saves a second link.
         self.accept();
-        if let Some(&slot) = self.by_peer.get(&peer.worker()) {
+        if let Some(slot) = self.link_to(peer.worker()) {
             return Ok(slot);
         }
         let slot = self.call(&peer.identity).inspect_err(|error| {
@@ -368,16 +419,16 @@ impl Transport for SharedMemory {
     #[inline(always)]
     fn send(
         &mut self,
-        link: Slot,
+        slot: Slot,
         kind: u8,
         most: usize,
         _urgency: Urgency,
         fill: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Sent {
-        let Some(link) = self.links.get_mut(link) else {
+        let Some(link) = self.links.get_mut(slot) else {
             return Sent::NoRoom;
         };
-        link.send(
+        let sent = link.send(
             kind,
             most,
             #[inline(always)]
@@ -386,7 +437,11 @@ impl Transport for SharedMemory {
                 self.traffic.sent += len as u64;
                 len
             },
-        )
+        );
+        if sent == Sent::NoRoom {
+            self.note_full(slot);
+        }
+        sent
     }
 
     #[inline(always)]
@@ -476,8 +531,7 @@ impl Transport for SharedMemory {
             return self.accept();
         };
         let link = &mut self.links[slot];
-        // A socket that has yet to connect reads as closed.
-        if link.unsent.as_ref().is_some_and(|unsent| !unsent.connected) {
+        if link.is_connecting() {
             return 0;
         }
         match link.read_notices() {
@@ -485,12 +539,7 @@ impl Transport for SharedMemory {
             // The two may have a link each way. Both have to be drained before either is reported.
             Err(error) => {
                 let (peer, error) = (link.peer, error.into());
-                let slots: Vec<_> = self
-                    .links
-                    .iter()
-                    .filter(|(_, link)| link.peer == peer)
-                    .map(|(slot, _)| slot)
-                    .collect();
+                let slots = self.by_peer.get(&peer).cloned().unwrap_or_default();
                 slots.into_iter().for_each(|slot| self.fail(slot, error));
             }
         }
@@ -500,26 +549,31 @@ impl Transport for SharedMemory {
     fn tick(&mut self) {
         self.repeat_greetings();
         self.retire_quiet_links();
-        if self.polled.len() < self.links.len() {
-            for _ in 0..GROUPS_PER_SWEEP {
-                self.check_group(self.next_sweep);
-                self.next_sweep = (self.next_sweep + 1) % GROUPS;
-            }
-        }
+        self.sweep();
     }
 
     fn arm(&mut self) -> bool {
         if !self.greeting.is_empty() {
             self.switchboard.poller.set_alarm(GREETING_RETRY);
         }
-        self.links.values_mut().for_each(Link::arm);
-        fence(SeqCst);
-        let mut is_idle = self.working.is_empty();
-        for (slot, link) in self.links.iter_mut().filter(|(_, link)| link.has_news()) {
-            start_polling(link, slot, &mut self.polled);
-            is_idle = false;
+        // A peer disarms a link only together with a wake-up, which makes it a polled one again.
+        let mut unarmed = std::mem::take(&mut self.unarmed);
+        // Arming a link twice would withdraw its request for room.
+        unarmed.retain(|&slot| self.links[slot].quiet_ticks.is_none());
+        for &slot in self.polled.iter().chain(&unarmed) {
+            self.links[slot].arm();
         }
-        is_idle
+        fence(SeqCst);
+        for slot in unarmed {
+            let link = &mut self.links[slot];
+            if link.has_news() {
+                start_polling(link, slot, &mut self.polled);
+            }
+        }
+        if self.switchboard.doorbell.has_rung() {
+            self.answer_doorbell();
+        }
+        self.working.is_empty() && !self.polled.iter().any(|&slot| self.links[slot].has_news())
     }
 
     fn traffic(&mut self) -> &mut Traffic {

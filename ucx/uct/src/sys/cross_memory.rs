@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::Once;
 
 use ucx_ucs::span::SpanMut;
 
@@ -66,18 +65,6 @@ impl Process {
         }
         Ok(())
     }
-}
-
-/// Where Yama lets only ancestors reach a process's memory, widens that to the same user.
-pub(crate) fn allow_peers() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
-        if scope.is_ok_and(|scope| scope.trim() == "1") {
-            // If this fails, so do the peers' reads, and they fall back to two copies.
-            let _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
-        }
-    });
 }
 
 /// Whether Valgrind runs this process. It would take bytes that a peer wrote for uninitialised.

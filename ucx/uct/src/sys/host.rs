@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::address::{Identity, Locality, Secret, WorkerId};
+use crate::address::{Identity, Locality, ProcessName, Secret, WorkerId};
 
 /// Draws a name and a secret for a new worker.
 pub(crate) fn new_identity(can_sleep: bool) -> io::Result<Identity> {
@@ -27,6 +27,12 @@ fn random<const N: usize>() -> io::Result<[u8; N]> {
         File::open("/dev/urandom")?.read_exact(&mut bytes)?;
     }
     Ok(bytes)
+}
+
+/// A process of this host.
+pub(crate) fn process_name(pid: u32) -> ProcessName {
+    let host = rustix::system::uname().nodename().to_string_lossy().into();
+    ProcessName { host, pid }
 }
 
 pub(crate) fn locality() -> Locality {

@@ -20,9 +20,15 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
+    /// The name of the device. An address with a label has a name such as `eth0:1`.
+    pub(crate) fn device(&self) -> &str {
+        self.name.split(':').next().unwrap_or_default()
+    }
+
     /// The speed of the device in megabytes a second, if it reports one.
     pub(crate) fn speed(&self) -> Option<u32> {
-        let text = std::fs::read_to_string(format!("/sys/class/net/{}/speed", self.name)).ok()?;
+        let path = format!("/sys/class/net/{}/speed", self.device());
+        let text = std::fs::read_to_string(path).ok()?;
         let megabits: u32 = text.trim().parse().ok()?;
         Some(megabits / 8).filter(|&speed| speed > 0)
     }
@@ -36,6 +42,14 @@ impl Interface {
         self.ip.is_ipv4() == other.is_ipv4()
             && (bits(self.ip) ^ bits(other)) & bits(self.netmask) == 0
     }
+}
+
+/// The one of `interfaces` whose subnet holds `ip`. As for the kernel, the longest prefix wins, and
+/// then the first.
+pub(crate) fn on_subnet_of(interfaces: &[Interface], ip: IpAddr) -> Option<usize> {
+    (0..interfaces.len())
+        .filter(|&index| interfaces[index].is_neighbour(ip))
+        .min_by_key(|&index| std::cmp::Reverse(interfaces[index].netmask))
 }
 
 /// Each address of the interfaces that are up and have a carrier, with its interface's name.

@@ -4,6 +4,8 @@ pub(crate) mod cross_memory;
 pub(crate) mod fork;
 pub(crate) mod host;
 pub(crate) mod interfaces;
+pub(crate) mod route;
 pub(crate) mod segment;
 pub(crate) mod shared_file;
 pub(crate) mod socket;
+pub(crate) mod yama;

@@ -107,6 +107,17 @@ pub(crate) fn peer_credentials(socket: impl AsFd) -> io::Result<libc::ucred> {
     }
 }
 
+/// Makes a socket send and receive through one device. Before Linux 5.7 that takes `CAP_NET_RAW`.
+pub(crate) fn bind_to_device(socket: impl AsFd, device: &str) -> io::Result<()> {
+    let (fd, len) = (socket.as_fd().as_raw_fd(), device.len() as libc::socklen_t);
+    let name = device.as_ptr().cast();
+    // SAFETY: the kernel reads the `len` bytes of the name.
+    match unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTODEVICE, name, len) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// Makes `bind` leave the port to `connect`, which can reuse one port towards many peers.
 pub(crate) fn defer_port_choice(socket: impl AsFd) {
     let on: libc::c_int = 1;
@@ -169,14 +180,16 @@ pub(crate) struct Delivery {
     pub(crate) is_outstanding: bool,
     /// The retransmissions or probes since the last acknowledgement.
     pub(crate) unanswered: u8,
-    /// The time since then.
+    /// The time since the last acknowledgement or data.
     pub(crate) silence: Duration,
+    /// How many segments have arrived in all, the peer's keepalive probes among them.
+    pub(crate) segments_in: u32,
 }
 
 /// Nothing where the kernel does not tell, as under an emulator.
 pub(crate) fn delivery(socket: impl AsFd) -> Option<Delivery> {
     // The start of `struct tcp_info`: eight bytes, and then 32-bit fields.
-    let mut info = [0u32; 15];
+    let mut info = [0u32; 36];
     let mut len = size_of_val(&info) as libc::socklen_t;
     let fd = socket.as_fd().as_raw_fd();
     // SAFETY: the kernel writes at most `len` bytes, which is the size of `info`.
@@ -189,11 +202,12 @@ pub(crate) fn delivery(socket: impl AsFd) -> Option<Delivery> {
             &mut len,
         )
     };
-    let ([_, _, retransmits, probes], unacked, last_ack_ms) =
-        (info[0].to_ne_bytes(), info[6], info[14]);
+    let ([_, _, retransmits, probes], unacked) = (info[0].to_ne_bytes(), info[6]);
+    let (last_data_ms, last_ack_ms, segments_in) = (info[13], info[14], info[35]);
     (result == 0 && len as usize == size_of_val(&info)).then(|| Delivery {
         is_outstanding: unacked > 0 || unacknowledged(&socket) > 0,
         unanswered: retransmits.max(probes),
-        silence: Duration::from_millis(last_ack_ms.into()),
+        silence: Duration::from_millis(last_ack_ms.min(last_data_ms).into()),
+        segments_in,
     })
 }

@@ -19,9 +19,16 @@ pub(crate) fn header(kind: u8, len: usize) -> [u8; HEADER] {
     ((len as u32) << 8 | u32::from(kind)).to_le_bytes()
 }
 
-/// A message claims to be longer than any can be.
+/// The last word of a side that closes in order. No message has its length.
+pub(crate) const GOODBYE: [u8; HEADER] = [0xff; HEADER];
+
+/// Why nothing more can be decoded.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Oversized;
+pub(crate) enum End {
+    Goodbye,
+    /// A message claims to be longer than any can be.
+    Oversized,
+}
 
 /// Where the stream stands between two reads.
 #[derive(Debug, Default)]
@@ -38,7 +45,7 @@ impl Decoder {
         mut bytes: &'a [u8],
         link: LinkId,
         receiver: &mut impl Receiver,
-    ) -> Result<&'a [u8], Oversized> {
+    ) -> Result<&'a [u8], End> {
         loop {
             if self.bulk_left > 0 {
                 let len = if bytes.len() >= self.bulk_left {
@@ -63,7 +70,11 @@ impl Decoder {
             } else if (kind, len) == (ACK_REQUEST_KIND, 0) {
                 (self.is_ack_requested, bytes) = (true, body);
             } else if len > MAX_MESSAGE {
-                return Err(Oversized);
+                return Err(if word == GOODBYE {
+                    End::Goodbye
+                } else {
+                    End::Oversized
+                });
             } else if let Some((message, rest)) = body.split_at_checked(len) {
                 receiver.on_message(link, kind, Span::from(message));
                 bytes = rest;

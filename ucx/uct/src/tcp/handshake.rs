@@ -3,7 +3,6 @@
 //! No data moves until the callee has answered. So a route that leads to the wrong machine
 //! loses nothing, and two workers that call each other at once can agree on one connection.
 
-use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
@@ -13,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use ucx_ucs::span::{Span, SpanMut};
 
+use super::keepalive::LONGEST_OUTAGE;
 use super::routes::Route;
 use super::settings::Settings;
 use crate::address::WorkerId;
@@ -20,10 +20,12 @@ use crate::greeting::Greeting;
 use crate::link::Carrier;
 use crate::poller::{Poller, Watched};
 use crate::silent::{self, Punctuality};
-use crate::sys::{host, socket};
+use crate::sys::{host, interfaces, socket};
 
 /// A route that has not connected after this long gets the next one as a rival.
 pub(crate) const HEAD_START: Duration = Duration::from_millis(250);
+/// The pause between two rounds over the routes during an outage.
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A socket on which the other side's greeting is expected.
 #[derive(Debug)]
@@ -82,7 +84,7 @@ struct Attempt {
 impl Attempt {
     fn start(route: Route, settings: &Settings, poller: &Arc<Poller>) -> io::Result<Self> {
         let fd = settings.socket(route.to.ip())?;
-        if let Some(from) = route.from {
+        if let Some(from) = (settings.exclusions).confine(&fd, route.from, route.to.ip())? {
             socket::defer_port_choice(&fd);
             rustix::net::bind(&fd, &SocketAddr::new(from, 0))?;
         }
@@ -121,39 +123,66 @@ impl Attempt {
 #[derive(Debug)]
 pub(crate) struct Call {
     greeting: Greeting,
-    callee: WorkerId,
-    untried: VecDeque<Route>,
+    pub(super) callee: WorkerId,
+    routes: Vec<Route>,
+    /// How many of the routes this round has started.
+    tried: usize,
     attempts: Vec<Attempt>,
-    last_start: Instant,
-    failures: Vec<String>,
+    next_start: Instant,
+    failures: Vec<(Route, io::Error)>,
+    /// Until when another round follows one that an outage may have failed.
+    retries_until: Option<Instant>,
+    has_warned: bool,
+    /// Its sockets give up in seconds.
+    is_short: bool,
 }
 
 impl Call {
-    pub(crate) fn new(greeting: Greeting, callee: WorkerId, routes: Vec<Route>) -> Self {
+    pub(crate) fn new(greeting: Greeting, routes: Vec<Route>, settings: &Settings) -> Self {
+        let now = Instant::now();
+        let is_patient = !greeting.is_rail && !settings.timeouts.is_always_short;
         Self {
             greeting,
-            callee,
-            untried: routes.into(),
+            callee: greeting.to,
+            routes,
+            tried: 0,
             attempts: Vec::new(),
-            last_start: Instant::now(),
+            next_start: now,
             failures: Vec::new(),
+            retries_until: is_patient.then_some(now + LONGEST_OUTAGE),
+            has_warned: false,
+            is_short: false,
         }
     }
 
-    pub(crate) fn owns(&self, fd: RawFd) -> bool {
-        self.attempts
-            .iter()
-            .any(|attempt| attempt.hearing.socket.raw() == fd)
+    pub(super) fn is_rail(&self) -> bool {
+        self.greeting.is_rail
     }
 
-    /// Whether the clock alone may give the call something to do.
-    pub(crate) fn awaits_rival(&self) -> bool {
-        !self.untried.is_empty() && !self.attempts.iter().any(|attempt| attempt.greeted)
+    /// Whether it waits for its next round.
+    pub(super) fn is_paused(&self) -> bool {
+        self.attempts.is_empty()
     }
 
-    /// Whether it is time to try another route.
-    pub(crate) fn is_overdue(&self) -> bool {
-        self.awaits_rival() && (self.attempts.is_empty() || self.last_start.elapsed() >= HEAD_START)
+    pub(super) fn sockets(&self) -> impl Iterator<Item = RawFd> {
+        (self.attempts.iter()).map(|attempt| attempt.hearing.socket.raw())
+    }
+
+    /// Stops waiting out an outage.
+    pub(super) fn enable_keepalive(&mut self, settings: &Settings) {
+        (self.retries_until, self.is_short) = (None, true);
+        for attempt in &self.attempts {
+            settings.timeouts.shorten(&attempt.hearing.socket);
+        }
+    }
+
+    /// When to try another route, unless an event comes first.
+    pub(super) fn next_start(&self) -> Option<Instant> {
+        let is_wanted = match self.tried < self.routes.len() {
+            true => !self.attempts.iter().any(|attempt| attempt.greeted),
+            false => self.attempts.is_empty(),
+        };
+        is_wanted.then_some(self.next_start)
     }
 
     /// Returns the socket once the callee has answered, or what went wrong on every route.
@@ -162,51 +191,93 @@ impl Call {
         settings: &Settings,
         poller: &Arc<Poller>,
     ) -> Result<Option<Watched>, String> {
-        let mut next = 0;
+        let (mut next, mut was_paused) = (0, self.attempts.is_empty());
         loop {
             while let Some(attempt) = self.attempts.get_mut(next) {
                 match attempt.advance(&self.greeting, self.callee) {
                     Ok(true) => return Ok(Some(self.attempts.swap_remove(next).hearing.socket)),
                     Ok(false) => next += 1,
                     Err(error) => {
-                        let Attempt {
-                            route, punctuality, ..
-                        } = self.attempts.remove(next);
-                        let again = match punctuality.excuses(&error) {
-                            true => Attempt::start(route, settings, poller),
-                            false => Err(error),
-                        };
-                        match again {
-                            Ok(attempt) => {
-                                silent::await_connection(&attempt.hearing.socket);
-                                self.attempts.push(attempt);
-                            }
-                            Err(error) => self.note_failure(route.to, &error),
+                        let attempt = self.attempts.remove(next);
+                        if !attempt.punctuality.excuses(&error) {
+                            self.failures.push((attempt.route, error));
+                        } else if let Some(again) = self.start(attempt.route, settings, poller) {
+                            silent::await_connection(&again.hearing.socket);
                         }
                     }
                 }
             }
-            let Some(route) = self
-                .is_overdue()
-                .then(|| self.untried.pop_front())
-                .flatten()
-            else {
-                return if self.attempts.is_empty() {
-                    Err(self.failures.join("; "))
-                } else {
-                    Ok(None)
-                };
-            };
-            self.last_start = Instant::now();
-            match Attempt::start(route, settings, poller) {
-                Ok(attempt) => self.attempts.push(attempt),
-                Err(error) => self.note_failure(route.to, &error),
+            let now = Instant::now();
+            if self.attempts.is_empty() && self.tried == self.routes.len() {
+                if self.retries_until.is_none_or(|end| end < now) || !self.may_be_outage(settings) {
+                    return Err(self.describe_failures());
+                }
+                if !was_paused || self.next_start > now {
+                    self.next_start = now + RETRY_PAUSE;
+                    return Ok(None);
+                }
+                self.start_over();
             }
+            let is_due = |time| self.attempts.is_empty() || time <= now;
+            if !self.next_start().is_some_and(is_due) {
+                return Ok(None);
+            }
+            (self.next_start, was_paused) = (now + HEAD_START, false);
+            self.tried += 1;
+            self.start(self.routes[self.tried - 1], settings, poller);
         }
     }
 
-    fn note_failure(&mut self, to: SocketAddr, error: &io::Error) {
-        self.failures
-            .push(format!("{to}: {}", host::explain(error)));
+    fn start(
+        &mut self,
+        route: Route,
+        settings: &Settings,
+        poller: &Arc<Poller>,
+    ) -> Option<&Attempt> {
+        let started = Attempt::start(route, settings, poller);
+        let attempt = started
+            .map_err(|error| self.failures.push((route, error)))
+            .ok()?;
+        if self.is_short {
+            settings.timeouts.shorten(&attempt.hearing.socket);
+        }
+        self.attempts.push(attempt);
+        self.attempts.last()
+    }
+
+    fn start_over(&mut self) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!(
+                "worker {} does not answer over TCP ({}); trying for {} minutes, in case the network is down. If it is not, check the firewall and UCX_NET_DEVICES",
+                self.callee,
+                self.describe_failures(),
+                LONGEST_OUTAGE.as_secs() / 60,
+            );
+        }
+        self.failures.clear();
+        self.tried = 0;
+    }
+
+    /// Whether no host has answered, and some route could work later.
+    fn may_be_outage(&self, settings: &Settings) -> bool {
+        use io::ErrorKind::*;
+        let kinds = || self.failures.iter().map(|(_, error)| error.kind());
+        // No route at all is an outage only if one of our devices has gone down.
+        let has_lost_device = || {
+            let present = interfaces::list().unwrap_or_default();
+            (settings.interfaces.iter()).any(|interface| !present.contains(interface))
+        };
+        !kinds().any(|kind| matches!(kind, ConnectionRefused | ConnectionReset | BrokenPipe))
+            && kinds().any(|kind| match kind {
+                TimedOut | HostUnreachable => true,
+                NetworkUnreachable | NetworkDown | AddrNotAvailable => has_lost_device(),
+                _ => false,
+            })
+    }
+
+    fn describe_failures(&self) -> String {
+        let describe =
+            |(route, error): &(Route, _)| format!("{}: {}", route.to, host::explain(error));
+        Vec::from_iter(self.failures.iter().map(describe)).join("; ")
     }
 }

@@ -1,5 +1,6 @@
 //! The TCP transport: one connection for each pair of workers that talks, over IPv4 or IPv6.
 
+mod exclusions;
 mod frame;
 mod handshake;
 mod keepalive;
@@ -15,12 +16,13 @@ use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::{SecondaryMap, SlotMap};
 use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
-pub(crate) use self::keepalive::Keepalive;
+use self::keepalive::Verdict;
+pub(crate) use self::keepalive::{Keepalive, Timeouts};
 pub(crate) use self::settings::{Settings, local_address, new_socket};
 use self::stream::Stream;
 use self::switchboard::{Outcome, Switchboard};
@@ -60,8 +62,14 @@ pub(crate) struct Tcp {
     streams: SecondaryMap<Slot, Stream>,
     /// The keys of `streams`, without the gaps.
     open: Vec<Slot>,
-    /// Streams with buffered frames.
+    /// Streams with buffered frames, or that the kernel has refused.
     backlogged: Vec<Slot>,
+    /// Streams with keepalive that may have undelivered data.
+    watched: Vec<Slot>,
+    /// The links that have asked for keepalive, by their peer.
+    with_keepalive: FxHashMap<WorkerId, FxHashSet<Slot>>,
+    /// The rails that are up, by their peer. They have keepalive if any link to it has.
+    rails: FxHashMap<WorkerId, FxHashSet<Slot>>,
     failed: Vec<(Slot, Error)>,
     /// Since when a flush has been waiting for an acknowledgement, which no event announces.
     confirming_since: Option<Instant>,
@@ -88,6 +96,9 @@ impl Tcp {
             streams: SecondaryMap::new(),
             open: Vec::new(),
             backlogged: Vec::new(),
+            watched: Vec::new(),
+            with_keepalive: FxHashMap::default(),
+            rails: FxHashMap::default(),
             failed: Vec::new(),
             confirming_since: None,
             is_confirming: false,
@@ -105,8 +116,8 @@ impl Tcp {
         self.switchboard.addresses.clone()
     }
 
-    pub(crate) fn keepalive(&self) -> Option<Keepalive> {
-        self.switchboard.settings.keepalive
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        self.switchboard.settings.timeouts
     }
 
     /// The device of a link that is up.
@@ -170,6 +181,16 @@ impl Tcp {
             .is_some_and(|peer| self.by_peer.get(peer) == Some(&link))
     }
 
+    /// Whether a connection to `peer` between these two ends keeps to the allowed devices.
+    pub(crate) fn may_adopt(&self, peer: &Address, ends: (SocketAddr, SocketAddr)) -> bool {
+        let [local, remote] = [ends.0, ends.1].map(|end| end.ip().to_canonical());
+        let settings = &self.switchboard.settings;
+        let is_own = remote.is_loopback() || settings.own_addresses.contains(&remote);
+        // Within a host, every address leads to the loopback device.
+        (is_own && self.switchboard.may_be_local(peer))
+            || settings.exclusions.permits(local, remote)
+    }
+
     /// Makes a link of its own from a socket that is connected to `peer`.
     pub(crate) fn adopt(&mut self, peer: WorkerId, socket: OwnedFd) -> io::Result<Slot> {
         self.switchboard.settings.tune(&socket)?;
@@ -180,10 +201,37 @@ impl Tcp {
     fn add_stream(&mut self, link: Option<Slot>, peer: WorkerId, socket: Watched) -> Slot {
         let slot = link.unwrap_or_else(|| self.links.insert(peer));
         self.by_socket.insert(socket.raw(), slot);
-        self.streams.insert(slot, Stream::new(socket));
+        self.streams
+            .insert(slot, Stream::new(socket, self.open.len()));
         self.open.push(slot);
         self.scratch.resize(SCRATCH, 0);
+        let has_asked = self
+            .with_keepalive
+            .get(&peer)
+            .is_some_and(|links| links.contains(&slot));
+        if has_asked || self.timeouts().is_always_short {
+            self.shorten_timeouts(slot);
+        }
         slot
+    }
+
+    fn add_rail(&mut self, link: Option<Slot>, peer: WorkerId, socket: Watched) {
+        let slot = self.add_stream(link, peer, socket);
+        self.rails.entry(peer).or_default().insert(slot);
+        if self.with_keepalive.contains_key(&peer) {
+            self.enable_keepalive(slot);
+        }
+    }
+
+    fn shorten_timeouts(&mut self, slot: Slot) {
+        let timeouts = self.timeouts();
+        let Some(stream) = self.streams.get(slot) else {
+            return self.switchboard.enable_keepalive(slot);
+        };
+        timeouts.shorten(&stream.socket);
+        if timeouts.in_flight().is_some() {
+            self.watched.push(slot);
+        }
     }
 
     /// Whether every poll has to ask the poller, not only the periodic one.
@@ -205,7 +253,7 @@ impl Tcp {
                     let slot = self.add_stream(link, peer, socket);
                     self.by_peer.entry(peer).or_insert(slot);
                 }
-                Outcome::Rail { link, peer, socket } => drop(self.add_stream(link, peer, socket)),
+                Outcome::Rail { link, peer, socket } => self.add_rail(link, peer, socket),
                 Outcome::Unreachable(slot) => self.failed.push((slot, Error::Unreachable)),
             }
         }
@@ -230,14 +278,20 @@ impl Tcp {
                 usize::from(read > 0)
             }
             Err(error) => {
-                tracing::debug!(
-                    "the connection to worker {} has ended: {error}",
-                    self.links[slot]
-                );
-                self.remove(slot, error.into(), receiver);
+                self.lose(slot, error, receiver);
                 1
             }
         }
+    }
+
+    #[cold]
+    fn lose(&mut self, slot: Slot, error: io::Error, receiver: &mut impl Receiver) {
+        let (peer, carrier) = (self.links[slot], Carrier::Tcp);
+        tracing::debug!("the connection to worker {peer} has ended: {error}");
+        if let Some(loss) = self.streams[slot].loss(peer, &error) {
+            receiver.on_loss(LinkId { carrier, slot }, loss);
+        }
+        self.remove(slot, error.into(), receiver);
     }
 
     #[cold]
@@ -252,14 +306,24 @@ impl Tcp {
                 receiver.on_undelivered(LinkId { carrier, slot });
             }
             self.by_socket.remove(&stream.socket.raw());
-            self.open.retain(|&other| other != slot);
+            self.open.swap_remove(stream.open_index);
+            if let Some(&moved) = self.open.get(stream.open_index) {
+                self.streams[moved].open_index = stream.open_index;
+            }
+        }
+        for by_peer in [&mut self.with_keepalive, &mut self.rails] {
+            if by_peer
+                .get_mut(&peer)
+                .is_some_and(|links| links.remove(&slot) && links.is_empty())
+            {
+                by_peer.remove(&peer);
+            }
         }
 
         if is_shared {
             self.by_peer.remove(&peer);
         }
-        self.failed.retain(|&(other, _)| other != slot);
-        self.switchboard.hang_up(slot);
+        self.switchboard.hang_up(slot, peer);
         receiver.on_link_down(
             LinkId {
                 carrier: Carrier::Tcp,
@@ -276,12 +340,15 @@ impl Tcp {
         self.polls += 1;
         let mut work = 0;
         self.backlogged.retain(|&slot| {
-            let is_left = self
-                .streams
-                .get_mut(slot)
-                .is_some_and(|stream| stream.flush() != Sent::Done);
-            work += usize::from(!is_left);
-            is_left
+            let Some(stream) = self.streams.get_mut(slot) else {
+                return false;
+            };
+            work += usize::from(stream.has_backlog() && stream.flush() == Sent::Done);
+            stream.is_backlogged = stream.wants_room();
+            if !stream.is_backlogged {
+                stream.socket.want_write(false);
+            }
+            stream.is_backlogged
         });
         if !self.needs_events() {
             for index in (0..self.open.len()).rev() {
@@ -289,39 +356,57 @@ impl Tcp {
             }
         }
         while let Some((slot, error)) = self.failed.pop() {
-            self.remove(slot, error, receiver);
+            match error {
+                Error::EndpointTimeout if self.streams.contains_key(slot) => {
+                    self.lose(slot, rustix::io::Errno::TIMEDOUT.into(), receiver);
+                }
+                _ => self.remove(slot, error, receiver),
+            }
             work += 1;
         }
         work
     }
 
+    /// The limits for data in flight, while any is being watched.
+    fn watch_limits(&self) -> Option<Keepalive> {
+        self.timeouts()
+            .in_flight()
+            .filter(|_| !self.watched.is_empty())
+    }
+
     fn look_for_cuts(&mut self) {
-        let keepalive = self
-            .switchboard
-            .settings
-            .keepalive
-            .filter(|_| !self.open.is_empty());
-        let Some(keepalive) =
-            keepalive.filter(|keepalive| self.last_check.elapsed() >= keepalive.interval)
-        else {
+        let is_due = |limits: &Keepalive| self.last_check.elapsed() >= limits.interval;
+        let Some(limits) = self.watch_limits().filter(is_due) else {
             return;
         };
         self.last_check = Instant::now();
-        for (slot, stream) in &mut self.streams {
-            if stream.is_cut(&keepalive) {
+        self.watched.sort_unstable();
+        self.watched.dedup();
+        self.watched.retain(|&slot| {
+            let Some(stream) = self.streams.get_mut(slot) else {
+                return false;
+            };
+            let verdict = stream.judge(&limits, self.last_check);
+            if verdict == Verdict::Cut {
                 self.failed.push((slot, Error::EndpointTimeout));
             }
-        }
+            stream.needs_watch = verdict == Verdict::Delivered;
+            verdict == Verdict::Waiting
+        });
     }
 
-    /// Runs `write` on a stream, and remembers the stream if that leaves frames behind.
+    /// Runs `write` on a stream, and remembers the stream if that leaves something to do.
     #[inline]
     fn write<T>(&mut self, slot: Slot, write: impl FnOnce(&mut Stream) -> T) -> Option<T> {
         let stream = self.streams.get_mut(slot)?;
-        let had_backlog = stream.has_backlog();
         let result = write(stream);
-        if stream.has_backlog() && !had_backlog && self.backlogged.last() != Some(&slot) {
+        if !stream.is_backlogged && stream.wants_room() {
+            stream.is_backlogged = true;
             self.backlogged.push(slot);
+        }
+        if stream.needs_watch {
+            stream.needs_watch = false;
+            self.watched.push(slot);
         }
         Some(result)
     }
@@ -414,8 +499,21 @@ impl Transport for Tcp {
         is_delivered
     }
 
+    fn enable_keepalive(&mut self, link: Slot) {
+        let Some(&peer) = self.links.get(link) else {
+            return;
+        };
+        if self.with_keepalive.entry(peer).or_default().insert(link) {
+            self.shorten_timeouts(link);
+            for rail in self.rails.get(&peer).cloned().unwrap_or_default() {
+                self.enable_keepalive(rail);
+            }
+        }
+    }
+
     fn abort(&mut self, link: Slot) {
         if let Some(stream) = self.streams.get_mut(link) {
+            stream.say_goodbye();
             stream.is_broken = true;
             // The peer learns of it even if this worker is never polled again.
             let _ = rustix::net::shutdown(&stream.socket, rustix::net::Shutdown::Write);
@@ -459,15 +557,13 @@ impl Transport for Tcp {
                 self.switchboard.poller.set_alarm(delay);
             }
         }
-        for stream in self.streams.values_mut() {
-            let wants_room = stream.is_congested || stream.has_backlog();
-            stream.socket.want_write(wants_room);
+        for &slot in &self.backlogged {
+            if let Some(stream) = self.streams.get_mut(slot) {
+                stream.socket.want_write(stream.wants_room());
+            }
         }
-        let keepalive = self.switchboard.settings.keepalive;
-        if let Some(keepalive) =
-            keepalive.filter(|_| self.streams.values().any(Stream::may_have_undelivered))
-        {
-            self.switchboard.poller.set_alarm(keepalive.interval);
+        if let Some(limits) = self.watch_limits() {
+            self.switchboard.poller.set_alarm(limits.interval);
         }
         self.failed.is_empty()
     }
@@ -484,8 +580,13 @@ impl Drop for Tcp {
         }
         let deadline = Instant::now() + LINGER;
         loop {
-            self.streams
-                .retain(|_, stream| !stream.wind_down(&mut self.scratch));
+            self.streams.retain(|_, stream| {
+                let is_done = stream.wind_down(&mut self.scratch);
+                if is_done {
+                    stream.say_goodbye();
+                }
+                !is_done
+            });
             if self.streams.is_empty() {
                 return;
             }

@@ -5,7 +5,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::routes::Route;
-use crate::sys::interfaces::Interface;
+use crate::sys::interfaces::{Interface, on_subnet_of};
 
 /// Routes that share no device of ours, and no address of the peer's, with each other or with the
 /// connection between the two addresses of `first`. The fastest come first.
@@ -22,12 +22,11 @@ pub(crate) fn choose(
         return Vec::new();
     }
     let first_device = interfaces.iter().find(|interface| interface.ip == first.0);
+    let mut used = Vec::from_iter(first_device.map(Interface::device));
     // One family only, since a device of the peer's has an address of each.
     let mut spare: Vec<_> = interfaces
         .iter()
-        .filter(|interface| {
-            interface.ip.is_ipv4() == first.0.is_ipv4() && Some(*interface) != first_device
-        })
+        .filter(|interface| interface.ip.is_ipv4() == first.0.is_ipv4())
         .collect();
     spare.sort_by_cached_key(|interface| std::cmp::Reverse(speed_of(interface)));
     let mut unused: Vec<_> = offered
@@ -37,9 +36,16 @@ pub(crate) fn choose(
     spare
         .into_iter()
         .filter_map(|interface| {
+            // An address on a narrower subnet of ours is reached through that one.
+            let is_nearest = |ip| {
+                on_subnet_of(interfaces, ip)
+                    .is_some_and(|index| interfaces[index].netmask == interface.netmask)
+            };
             let index = unused
                 .iter()
-                .position(|to| interface.is_neighbour(to.ip()))?;
+                .position(|to| interface.is_neighbour(to.ip()) && is_nearest(to.ip()))
+                .filter(|_| !used.contains(&interface.device()))?;
+            used.push(interface.device());
             Some(Route {
                 to: *unused.remove(index),
                 from: Some(interface.ip),

@@ -4,7 +4,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use crate::sys::interfaces::Interface;
+use crate::sys::interfaces::{Interface, on_subnet_of};
 
 /// One way to call a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,17 +36,25 @@ pub(crate) fn rank(
         else {
             continue;
         };
-        let neighbour = interfaces
-            .iter()
-            .position(|interface| interface.is_neighbour(ip));
-        let from = neighbour.map(|index| interfaces[index].ip);
-        ranked.push((
-            (neighbour.is_none(), neighbour.unwrap_or(family_rank)),
-            Route { to, from },
-        ));
+        let neighbour = on_subnet_of(interfaces, ip);
+        ranked.push((neighbour.unwrap_or(family_rank), to, neighbour));
     }
-    ranked.sort_by_key(|&(rank, _)| rank);
-    ranked.into_iter().map(|(_, route)| route).collect()
+    // A subnet that contains another shared one is likely a catch-all, such as a VPN's.
+    let shared: Vec<_> = (ranked.iter())
+        .filter_map(|&(.., neighbour)| Some(&interfaces[neighbour?]))
+        .collect();
+    let is_catch_all = |wide: &Interface| {
+        (shared.iter()).any(|other| wide.is_neighbour(other.ip) && wide.netmask < other.netmask)
+    };
+    ranked.sort_by_key(|&(rank, _, neighbour)| {
+        let is_wide = neighbour.is_some_and(|index| is_catch_all(&interfaces[index]));
+        (neighbour.is_none(), is_wide, rank)
+    });
+    let route = |(_, to, neighbour): (_, _, Option<usize>)| Route {
+        to,
+        from: neighbour.map(|index| interfaces[index].ip),
+    };
+    ranked.into_iter().map(route).collect()
 }
 
 #[cfg(test)]
@@ -81,6 +89,25 @@ mod tests {
     fn a_neighbour_comes_before_a_routed_address() {
         let ranked = targets(&["198.51.100.2", "192.0.2.2"], &["192.0.2.1"], false);
         assert_eq!(ranked, ["192.0.2.2", "198.51.100.2"]);
+    }
+
+    #[test]
+    fn the_narrower_of_two_nested_subnets_wins() {
+        let interface = |ip: [u8; 4], netmask: [u8; 4]| Interface {
+            name: "test".to_owned(),
+            ip: ip.into(),
+            netmask: netmask.into(),
+        };
+        let own = [
+            interface([10, 9, 9, 1], [255, 0, 0, 0]),
+            interface([10, 1, 0, 1], [255, 255, 255, 0]),
+        ];
+        let offered = ["10.9.9.2:1", "10.1.0.2:1"].map(|to| to.parse().unwrap());
+        let route = |index: usize| Route {
+            to: offered[index],
+            from: Some(own[index].ip),
+        };
+        assert_eq!(rank(&offered, &own, &[], false), [route(1), route(0)]);
     }
 
     #[test]

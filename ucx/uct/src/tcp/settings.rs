@@ -6,11 +6,13 @@ use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use ucx_ucs::config::{Config, Family};
 
-use super::keepalive::Keepalive;
+use super::exclusions::{self, Exclusions};
+use super::keepalive::Timeouts;
 use crate::sys::interfaces::Interface;
 
 /// Keeps a worker's address small enough for the key-value stores of MPI launchers.
@@ -19,12 +21,13 @@ const MAX_ADDRESSES: usize = 16;
 /// The part of the configuration that concerns TCP.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
-    /// At most one address of each family for each device, the preferred first.
+    /// The addresses in use, the preferred first.
     pub(crate) interfaces: Vec<Interface>,
     /// Every address of this host, in use or not.
     pub(crate) own_addresses: Vec<IpAddr>,
     pub(crate) coalesce: bool,
-    pub(crate) keepalive: Option<Keepalive>,
+    pub(crate) timeouts: Timeouts,
+    pub(super) exclusions: Exclusions,
     ports: RangeInclusive<u16>,
     nodelay: bool,
     send_buffer: Option<usize>,
@@ -42,20 +45,26 @@ impl Settings {
                 .iter()
                 .filter(|interface| interface.ip.is_ipv4() == is_v4)
             {
-                let is_repeat = interfaces
-                    .iter()
-                    .any(|chosen| chosen.name == interface.name && chosen.ip.is_ipv4() == is_v4);
                 // A link-local address means nothing without the peer's name for the link.
                 let is_link_local =
                     matches!(interface.ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-                if !is_repeat && !is_link_local && config.net_devices.allows(&interface.name) {
+                let is_repeat = interfaces
+                    .iter()
+                    .any(|chosen| chosen.ip == interface.ip && chosen.name == interface.name);
+                if !is_repeat
+                    && !is_link_local
+                    && exclusions::allows(&config.net_devices, interface)
+                {
                     interfaces.push(interface.clone());
                 }
             }
         }
         // Bridges mostly belong to containers and lead nowhere, unless they are all there is.
         let is_spare_bridge = |interface: &Interface| {
-            !config.tcp_bridge_enable && !is_named(&interface.name) && is_bridge(&interface.name)
+            !config.tcp_bridge_enable
+                && !is_named(&interface.name)
+                && !is_named(interface.device())
+                && is_bridge(interface.device())
         };
         if interfaces
             .iter()
@@ -64,10 +73,8 @@ impl Settings {
             interfaces.retain(|interface| !is_spare_bridge(interface));
         }
         if interfaces.len() > MAX_ADDRESSES {
-            tracing::info!(
-                "using the first {MAX_ADDRESSES} IP addresses; UCX_NET_DEVICES chooses others"
-            );
-            interfaces.truncate(MAX_ADDRESSES);
+            tracing::info!("using {MAX_ADDRESSES} IP addresses; UCX_NET_DEVICES chooses others");
+            interfaces = fair_share(interfaces);
         }
         let explicit = |size: &ucx_ucs::config::Size| {
             (!size.is_auto()).then(|| size.or(0).min(i32::MAX as usize))
@@ -76,7 +83,8 @@ impl Settings {
             interfaces,
             own_addresses: present.iter().map(|interface| interface.ip).collect(),
             coalesce: config.tcp_coalesce,
-            keepalive: Keepalive::new(config),
+            timeouts: Timeouts::new(config),
+            exclusions: Exclusions::new(&config.net_devices, present),
             ports: config.tcp_port_range.clone(),
             nodelay: config.tcp_nodelay,
             send_buffer: explicit(&config.tcp_sndbuf),
@@ -93,9 +101,7 @@ impl Settings {
 
     pub(crate) fn tune(&self, socket: &OwnedFd) -> io::Result<()> {
         sockopt::set_tcp_nodelay(socket, self.nodelay)?;
-        if let Some(keepalive) = &self.keepalive {
-            keepalive.apply(socket)?;
-        }
+        self.timeouts.apply(socket)?;
         if let Some(size) = self.send_buffer {
             sockopt::set_socket_send_buffer_size(socket, size)?;
         }
@@ -105,10 +111,12 @@ impl Settings {
         Ok(())
     }
 
-    /// Listens at `ip`, on the first free port of the range.
-    pub(crate) fn listen(&self, ip: IpAddr) -> io::Result<(OwnedFd, SocketAddr)> {
+    /// Listens at the interface's address, on the first free port of the range.
+    pub(crate) fn listen(&self, interface: &Interface) -> io::Result<(OwnedFd, SocketAddr)> {
+        let ip = interface.ip;
         for port in self.ports.clone() {
             let socket = self.socket(ip)?;
+            self.exclusions.confine_listener(&socket, interface);
             // The connections of an earlier job must not block a fixed port.
             sockopt::set_socket_reuseaddr(&socket, port != 0)?;
             match net::bind(&socket, &SocketAddr::new(ip, port))
@@ -121,6 +129,23 @@ impl Settings {
         }
         Err(Errno::ADDRINUSE.into())
     }
+}
+
+/// Cuts the list down to `MAX_ADDRESSES`. A device gets a further address of a family only when
+/// every device has as many.
+fn fair_share(interfaces: Vec<Interface>) -> Vec<Interface> {
+    let mut counts = FxHashMap::<_, usize>::default();
+    let mut kept: Vec<_> = (interfaces.iter().enumerate())
+        .map(|(index, interface)| {
+            let count = (counts.entry((interface.device(), interface.ip.is_ipv4()))).or_default();
+            *count += 1;
+            (*count, index)
+        })
+        .collect();
+    kept.sort_unstable();
+    kept.truncate(MAX_ADDRESSES);
+    kept.sort_unstable_by_key(|&(_, index)| index);
+    (kept.into_iter().map(|(_, index)| interfaces[index].clone())).collect()
 }
 
 pub(crate) fn new_socket(ip: IpAddr) -> io::Result<OwnedFd> {
@@ -147,4 +172,24 @@ fn is_bridge(device: &str) -> bool {
         .join(device)
         .join("bridge")
         .exists()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_device_with_many_addresses_crowds_out_no_other() {
+        let interface = |number: u8| Interface {
+            name: if number < 200 { "many" } else { "last" }.to_owned(),
+            ip: [192, 0, 2, number].into(),
+            netmask: [255; 4].into(),
+        };
+        let present: Vec<_> = (0..=200).map(interface).collect();
+        let chosen = Settings::new(&Config::default(), &present)
+            .unwrap()
+            .interfaces;
+        let expected: Vec<_> = (0..15).chain([200]).map(interface).collect();
+        assert_eq!(chosen, expected);
+    }
 }

@@ -1,14 +1,17 @@
 //! An established connection.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use ucx_ucs::span::{Span, SpanMut, append_with};
 
 use super::frame::{self, ACK_REQUEST_KIND, Decoder, HEADER, MAX_BULK_FRAME};
-use super::keepalive::{Keepalive, Verdict};
+use super::keepalive::{Keepalive, Verdict, Watch};
+use crate::address::WorkerId;
 use crate::contract::{BULK_KIND, Mark, Receiver, Sent, Urgency};
 use crate::link::LinkId;
+use crate::loss::Loss;
 use crate::poller::Watched;
 use crate::sys::socket;
 
@@ -49,11 +52,33 @@ pub(crate) struct Stream {
     decoder: Decoder,
     /// The start of a frame whose end has not arrived.
     partial: Vec<u8>,
+    /// The kernel forgets it when the connection fails.
+    remote: Option<IpAddr>,
+    /// Why writing has failed. The kernel tells only the first call.
+    write_error: Option<io::Error>,
+    /// Either side has ended the connection in order.
+    is_closed: bool,
+    watch: Option<Box<Watch>>,
+    /// Its place in the transport's list of open streams.
+    pub(super) open_index: usize,
+    /// It is in the transport's list of streams that wait for room or for the next poll.
+    pub(super) is_backlogged: bool,
+    /// It has keepalive, and the next write has to put it in the list of watched streams.
+    pub(super) needs_watch: bool,
 }
 
 impl Stream {
-    pub(crate) fn new(socket: Watched) -> Self {
+    pub(crate) fn new(socket: Watched, open_index: usize) -> Self {
         Self {
+            remote: socket::remote_address(&socket)
+                .ok()
+                .map(|end| end.ip().to_canonical()),
+            write_error: None,
+            is_closed: false,
+            watch: None,
+            open_index,
+            is_backlogged: false,
+            needs_watch: false,
             socket,
             outbox: Vec::new(),
             written: 0,
@@ -73,19 +98,43 @@ impl Stream {
         !self.outbox.is_empty()
     }
 
-    pub(crate) fn may_have_undelivered(&self) -> bool {
-        self.delivered < self.written
+    pub(crate) fn wants_room(&self) -> bool {
+        self.is_congested || self.has_backlog()
     }
 
-    /// Whether what was written has met nothing but silence for too long.
-    pub(crate) fn is_cut(&mut self, keepalive: &Keepalive) -> bool {
-        let verdict = self
-            .may_have_undelivered()
-            .then(|| keepalive.judge(&self.socket));
-        if verdict == Some(Verdict::Delivered) {
-            self.delivered = self.written;
+    /// What has become of the bytes that were written.
+    pub(crate) fn judge(&mut self, limits: &Keepalive, now: Instant) -> Verdict {
+        let watch = self.watch.get_or_insert_with(|| Box::new(Watch::new(now)));
+        let seen = socket::delivery(&self.socket);
+        match seen.map_or(Verdict::Delivered, |seen| watch.judge(limits, seen, now)) {
+            // The next poll writes more.
+            Verdict::Delivered if self.has_backlog() => Verdict::Waiting,
+            Verdict::Delivered => {
+                self.watch = None;
+                Verdict::Delivered
+            }
+            verdict => verdict,
         }
-        verdict == Some(Verdict::Cut)
+    }
+
+    /// Tells the peer that what follows is no failure, if the connection is between two frames.
+    pub(crate) fn say_goodbye(&mut self) {
+        if !std::mem::replace(&mut self.is_closed, true)
+            && self.bulk_owed == 0
+            && !self.has_backlog()
+        {
+            let _ = socket::send(&self.socket, Span::from(&frame::GOODBYE[..]), Span::EMPTY);
+        }
+    }
+
+    /// What to report of a connection that `error` has ended, unless that was in order.
+    pub(crate) fn loss(&self, peer: WorkerId, error: &io::Error) -> Option<Loss> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        let error = self.write_error.as_ref().unwrap_or(error);
+        let is_fault = !matches!(error.kind(), BrokenPipe | ConnectionReset);
+        let mut loss = Loss::new(peer, is_fault.then(|| format!("{error} over TCP")));
+        loss.ip = self.remote;
+        (!self.is_closed).then_some(loss)
     }
 
     pub(crate) fn has_passed(&self, mark: Mark) -> bool {
@@ -213,7 +262,7 @@ impl Stream {
         } else {
             socket::send(&self.socket, outbox, more)
         };
-        let Ok(taken) = result else {
+        let Ok(taken) = result.map_err(|error| self.write_error = Some(error)) else {
             self.is_broken = true;
             // The reading side then finds the end, and reports it.
             let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Read);
@@ -289,7 +338,13 @@ impl Stream {
         let rest = self
             .decoder
             .decode(bytes, link, receiver)
-            .map_err(|frame::Oversized| io::Error::other("the peer sent an oversized frame"))?;
+            .map_err(|end| match end {
+                frame::End::Goodbye => {
+                    self.is_closed = true;
+                    io::Error::from_raw_os_error(libc::ECONNRESET)
+                }
+                frame::End::Oversized => io::Error::other("an oversized frame"),
+            })?;
         self.partial.clear();
         self.partial.extend_from_slice(rest);
         if std::mem::take(&mut self.decoder.is_ack_requested) {

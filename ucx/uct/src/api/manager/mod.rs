@@ -171,6 +171,7 @@ impl Manager {
     }
 
     fn add(&mut self, socket: OwnedFd, stage: Stage) -> io::Result<CallId> {
+        tcp::Keepalive::LONG.apply(&socket)?;
         let mut socket = Watched::new(socket, &self.poller, Carrier::Lobby)?;
         socket.want_write(stage == Stage::Dialling);
         let (fd, line) = (socket.raw(), Some(socket.into()));

@@ -21,8 +21,10 @@ use crate::address::WorkerId;
 use crate::contract::{MAX_KIND, Receiver, Sent, Traffic, deliver};
 use crate::greeting::Greeting;
 use crate::link::LinkId;
+use crate::loss::Loss;
 use crate::poller::Watched;
 use crate::sys::cross_memory::Process;
+use crate::sys::{host, socket};
 
 /// The record that asks the owner of a buffer to help with a read.
 const HELP_KIND: u8 = 0xf1;
@@ -130,6 +132,11 @@ impl Link {
         Ok(())
     }
 
+    /// Whether the socket has yet to connect. Until then it reads as closed.
+    pub(crate) fn is_connecting(&self) -> bool {
+        self.unsent.as_ref().is_some_and(|unsent| !unsent.connected)
+    }
+
     /// Takes the greeting as far as the kernel allows for now.
     pub(crate) fn greet(&mut self, own_bell: BorrowedFd<'_>) -> io::Result<()> {
         let Some(unsent) = &mut self.unsent else {
@@ -180,6 +187,17 @@ impl Link {
         let inward = &self.memory.inward;
         (inward.control(Control::FinalPasses)).store(self.baton.passes.into(), Relaxed);
         self.consumer.release(inward);
+    }
+
+    /// What to report of a link that has failed, unless either side has ended it in order.
+    pub(crate) fn loss(&self) -> Option<Loss> {
+        let is_closed = self.memory.inward.control(Control::Closed).load(Relaxed) != 0;
+        (!is_closed && !self.is_peer_alive()).then(|| {
+            let pid = socket::peer_credentials(&self.socket).map_or(0, |peer| peer.pid as u32);
+            let mut loss = Loss::new(self.peer, None);
+            loss.process = Some(host::process_name(pid));
+            loss
+        })
     }
 
     pub(crate) fn fail(&mut self, error: Error) {

@@ -11,6 +11,7 @@ use crate::contract::{Receiver, RemoteBuffer, Traffic};
 use crate::link::LinkId;
 use crate::shm::layout::Control;
 use crate::shm::split_copy::{Help, Read};
+use crate::sys::socket;
 
 impl Link {
     pub(crate) fn expose(&self, buffer: Span<'static>) -> RemoteBuffer {
@@ -33,6 +34,12 @@ impl Link {
             .fetch_add(1, Relaxed);
         // The count has to be visible before the application's next write to the buffer.
         fence(SeqCst);
+    }
+
+    /// Whether the peer's process id is still its own. The socket closes before the id is reused.
+    pub(crate) fn is_peer_alive(&self) -> bool {
+        self.is_connecting()
+            || !socket::becomes(&self.socket, PollFlags::empty(), Timespec::default())
     }
 
     #[inline(always)]
@@ -77,6 +84,8 @@ impl Link {
         };
         let Some(outcome) = outcome else { return };
         let (token, len) = (read.token, read.into.len() as u64);
+        // If the owner is still there after the copy, the bytes were not another process's.
+        let outcome = outcome.map(|is_whole| is_whole && self.is_peer_alive());
         let succeeded = outcome.unwrap_or_else(|error| {
             // A bad address concerns one buffer. Anything else would only fail again.
             if error.raw_os_error() != Some(libc::EFAULT) {
@@ -104,6 +113,9 @@ impl Link {
         else {
             return;
         };
+        if !self.is_peer_alive() {
+            return;
+        }
         match help.step(&self.memory.outward, reader) {
             Ok(more) => self.help = more.then_some(help),
             Err(_) => self.may_help = false,
@@ -117,6 +129,7 @@ impl Drop for Link {
             return;
         }
         self.report_final_position();
+        (self.memory.outward.control(Control::Closed)).store(1, Relaxed);
         self.revoke();
         // The application gets its buffer back, so a peer that is writing there has to finish or die.
         let Some(read) = self.reads.front_mut() else {

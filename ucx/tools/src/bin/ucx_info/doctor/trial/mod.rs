@@ -15,12 +15,14 @@ pub use self::peer::{Role, run};
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// What the library logs when all is well.
-const ROUTINE: [&str; 5] = [
+const ROUTINE: [&str; 7] = [
     " over rdmacm",
     " offers ",
     "traffic over ",
     "has no effect",
     "lost worker",
+    " is gone (",
+    "no launcher is known",
 ];
 
 /// A trial in which all data arrived.
