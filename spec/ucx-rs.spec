@@ -183,7 +183,7 @@ packaging/files/check-staged.sh staged %{_libdir}
 
 %files -f staged/runtime.files -f staged/tools.files
 %license %{documents}/LICENSE %{documents}/NOTICES
-%doc %{documents}/README.md %{documents}/docs
+%doc %{documents}/*.md %{documents}/docs %{documents}/examples
 
 %files devel -f staged/devel.files
 

@@ -281,7 +281,7 @@ packaging/files/check-staged.sh staged %{_libdir}
 %files -n libuct-rs0 -f libuct.files
 
 %files tools -f staged/tools.files -f settings.files
-%doc %{documents}/README.md %{documents}/docs
+%doc %{documents}/*.md %{documents}/docs %{documents}/examples
 %dir %{_datadir}/fish
 %dir %{_datadir}/fish/vendor_completions.d
 %dir %{_datadir}/zsh

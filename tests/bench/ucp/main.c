@@ -4,7 +4,11 @@
  *
  * It takes works as arguments, or with "-" as lines of input, between which it sleeps. For each it
  * prints: "result", the work, the nanoseconds of a message, and those of a cache line before and
- * after.
+ * after. BENCH_MILLISECONDS sets the length of a run, and BENCH_LIMIT_SECONDS the time after which a
+ * round counts as hung. For profiling, run it by hand:
+ *
+ *     LD_LIBRARY_PATH=PREFIX/lib UCX_TLS=shm BENCH_MILLISECONDS=2000 \
+ *         target/xtask/x86_64/bench/ucp tag:latency:8,4K put:stream:1K..1M:touch
  */
 #include "test.h"
 

@@ -1,7 +1,8 @@
 //! Short tagged messages over shared memory cost no allocation and no system call.
 //!
 //! That holds in steady state, for sends, posted receives, progress and freeing requests. The one
-//! exception is by design: a progress call polls for new and dead peers, once in 100 µs.
+//! exception is by design: a progress call polls for new and dead peers, once in 100 µs. The test
+//! allows one such call in 50 µs, and covers messages of up to 1 KiB.
 
 use ucx_tests::{CProgram, Library, Run, Traffic, emulated, skip};
 

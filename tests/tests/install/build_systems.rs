@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ucx_tests::{Finished, Run};
+use ucx_tests::{Finished, Run, Traffic};
 
 use crate::tree::{
     Tree, assert_exchanged_through, can_run, clean_command, exchange, exchange_source,
@@ -76,6 +76,32 @@ fn pkg_config_builds_a_working_program() {
     if can_run("pkg-config") {
         let tree = Tree::moved();
         check_pkg_config(&tree, &tree.prefix.join("lib"));
+    }
+}
+
+#[test]
+fn the_installed_example_builds_and_runs_as_its_comment_says() {
+    if !can_run("pkg-config") {
+        return;
+    }
+    // The example's command does not quote pkg-config's output, so the path must have no space.
+    let mut tree = Tree::moved();
+    fs::rename(&tree.prefix, tree.beside("tree")).unwrap();
+    tree.prefix = tree.beside("tree");
+    let libraries = tree.prefix.join("lib");
+    let examples = tree.prefix.join("share/doc/ucx-rs/examples");
+    let source = fs::read_to_string(examples.join("hello.c")).unwrap();
+    let script = source.lines().find_map(|line| line.strip_prefix(" *     "));
+    for transport in ["posix", "tcp"] {
+        let finished = with_only_pkg_config_files_of(&libraries, "sh")
+            .args(["-c", script.expect("the comment has a command")])
+            .current_dir(&examples)
+            .env("LD_LIBRARY_PATH", &libraries)
+            .envs([("UCX_TLS", transport), ("UCX_LOG_LEVEL", "info")])
+            .run_within(60)
+            .success();
+        assert_eq!(finished.stdout, "received \"Hello, UCX\"\n");
+        Traffic::assert_carried(transport, 11, &finished.stderr);
     }
 }
 

@@ -150,7 +150,8 @@ impl<'a> Job<'a> {
         let executable = self.folder.path().join(name);
         let mut compiler = Command::new(self.program(self.mpi.compiler));
         if let Some(prefix) = &self.conda {
-            // OpenSHMEM 5.0's lock on static data needs the same address in every process.
+            // OpenSHMEM 5.0's lock on static data needs the same address in every process, on
+            // upstream's UCX too.
             compiler.arg("-no-pie");
             compiler.envs([("OMPI_CC", "cc"), ("OSHMEM_CC", "cc"), ("MPICH_CC", "cc")]);
             compiler

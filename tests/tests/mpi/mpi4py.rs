@@ -12,7 +12,13 @@ use crate::job::{Job, Mpi};
 /// The one combination that the short form runs.
 const SHORT_FORM: (&str, &str) = ("mpich", "posix");
 
-/// Modules that can hang; `docs/testing.md` says why.
+/// Modules that can hang. Under MPICH 4.0, mpi4py itself also skips `test_spawn` and `test_dynproc`.
+///
+/// - `test_spawn`, Open MPI 4.1: `MPI_Comm_spawn` hangs now and then, also without UCX.
+/// - `test_util_sync`, Open MPI 4.1: it waits for a peer's write by calling `MPI_Win_flush`, which
+///   does not progress UCX there. It hangs on upstream's UCX too.
+/// - `test_util_sync`, MPICH 4.0: it usually passes, but can hang over TCP, with both ranks polling
+///   their windows and neither progressing UCX. The cause is not known.
 fn left_out(mpi: &Mpi) -> &'static [&'static str] {
     match mpi.name {
         "openmpi" => &["test_spawn", "test_util_sync"],
