@@ -85,7 +85,6 @@ pub(crate) fn into_handle<H: Opaque>(value: Box<H::Target>) -> *mut H {
 /// `handle` must be null, or live for as long as the result is used.
 #[inline(always)]
 pub(crate) unsafe fn borrow<'a, H: Opaque>(handle: *const H) -> Result<&'a H::Target> {
-    // SAFETY: the caller's promise.
     unsafe { handle.cast::<H::Target>().as_ref() }.ok_or(Error::InvalidParam)
 }
 
@@ -95,7 +94,6 @@ pub(crate) unsafe fn borrow<'a, H: Opaque>(handle: *const H) -> Result<&'a H::Ta
 /// `handle` must be null or come from [`into_handle`], and is never used again.
 pub(crate) unsafe fn reclaim<H: Opaque>(handle: *mut H) -> Result<Box<H::Target>> {
     required(handle)?;
-    // SAFETY: the caller's promise.
     Ok(unsafe { Box::from_raw(handle.cast()) })
 }
 
@@ -116,7 +114,6 @@ pub(crate) fn required<T>(pointer: *const T) -> Result {
 #[inline(always)]
 pub(crate) unsafe fn store<T>(out: *mut T, value: T) {
     if !out.is_null() {
-        // SAFETY: the caller's promise.
         unsafe { out.write(value) };
     }
 }
@@ -124,7 +121,6 @@ pub(crate) unsafe fn store<T>(out: *mut T, value: T) {
 /// # Safety
 /// `text` must be null, or a C string that outlives the result.
 pub(crate) unsafe fn string<'a>(text: *const c_char) -> Option<Cow<'a, str>> {
-    // SAFETY: the caller's promise.
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
 }
 
@@ -156,7 +152,6 @@ pub(crate) const BYTES: ucp_datatype_t = 1 << UCP_DATATYPE_SHIFT;
 /// `param` must be a valid parameter block.
 #[inline(always)]
 pub(crate) unsafe fn datatype(param: *const ucp_request_param_t) -> ucp_datatype_t {
-    // SAFETY: the caller's promise.
     unsafe { field!(param.datatype if UCP_OP_ATTR_FIELD_DATATYPE in op_attr_mask) }.unwrap_or(BYTES)
 }
 
@@ -164,7 +159,6 @@ pub(crate) unsafe fn datatype(param: *const ucp_request_param_t) -> ucp_datatype
 /// `param` must be a valid parameter block.
 #[inline(always)]
 pub(crate) unsafe fn flags(param: *const ucp_request_param_t) -> u32 {
-    // SAFETY: the caller's promise.
     unsafe { field!(param.flags if UCP_OP_ATTR_FIELD_FLAGS in op_attr_mask) }.unwrap_or(0)
 }
 
@@ -177,7 +171,6 @@ pub(crate) unsafe fn located(
     buffer: *const c_void,
     param: *const ucp_request_param_t,
 ) -> *mut c_void {
-    // SAFETY: the caller's promise.
     let memory = unsafe {
         field!(param.memh if UCP_OP_ATTR_FIELD_MEMH in op_attr_mask)
             .and_then(|memh| borrow(memh).ok())
@@ -203,7 +196,6 @@ pub(crate) unsafe fn notify(
     kind: CallbackKind,
 ) -> Result<Notify> {
     required(param)?;
-    // SAFETY: the caller's promise covers each selected field, and what it points to.
     unsafe {
         let mask = (*param).op_attr_mask;
         let user_data = field!(param.user_data if UCP_OP_ATTR_FIELD_USER_DATA in op_attr_mask)
@@ -253,7 +245,7 @@ unsafe fn iov_entries<'a>(
     list: *const c_void,
     count: usize,
 ) -> impl ExactSizeIterator<Item = &'a ucp_dt_iov_t> {
-    // SAFETY: the caller's promise. With no entries, the pointer is not used.
+    // SAFETY: with no entries, the pointer is not used.
     (0..count).map(move |index| unsafe { &*list.cast::<ucp_dt_iov_t>().add(index) })
 }
 
@@ -267,7 +259,6 @@ macro_rules! buffer_readers {
             count: usize,
             datatype: ucp_datatype_t,
         ) -> Result<$result> {
-            // SAFETY: the caller's promise.
             unsafe {
                 if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_CONTIG {
                     Ok($result::contiguous($span::from_raw(

@@ -18,7 +18,6 @@ pub(crate) unsafe fn print_to<T>(
     }
     let mut text = Vec::new();
     print(&mut text);
-    // SAFETY: the caller vouches for the stream, and the bytes are ours.
     unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream) };
     Ok(())
 }

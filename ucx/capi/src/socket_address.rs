@@ -10,7 +10,7 @@ use ucx_ucs::{Error, Result};
 /// `address.addr` must be null, or point to `address.addrlen` bytes.
 pub(crate) unsafe fn read(address: ucs_sock_addr_t) -> Result<SocketAddr> {
     let holds = |len| !address.addr.is_null() && address.addrlen as usize >= len;
-    // SAFETY: the caller's promise, and each read is of a length that was checked.
+    // SAFETY: each read is of a length that was checked.
     unsafe {
         let family = holds(size_of::<sa_family_t>())
             .then(|| address.addr.cast::<sa_family_t>().read_unaligned());

@@ -19,7 +19,6 @@ pub unsafe extern "C" fn ucm_mmap(
     fd: c_int,
     offset: off_t,
 ) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { calls::mmap::<Kernel>(addr, length, prot, flags, fd, offset) }
 }
 
@@ -29,7 +28,6 @@ pub unsafe extern "C" fn ucm_mmap(
 /// As for `munmap`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_munmap(addr: *mut c_void, length: usize) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { calls::munmap::<Kernel>(addr, length) }
 }
 
@@ -47,7 +45,6 @@ pub unsafe extern "C" fn ucm_mremap(
     flags: c_int,
     variadic_new_address: *mut c_void,
 ) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { calls::mremap::<Kernel>(old_address, old_size, new_size, flags, variadic_new_address) }
 }
 
@@ -57,7 +54,6 @@ pub unsafe extern "C" fn ucm_mremap(
 /// As for `madvise`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_madvise(addr: *mut c_void, length: usize, advice: c_int) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { calls::madvise::<Kernel>(addr, length, advice) }
 }
 
@@ -71,7 +67,6 @@ pub unsafe extern "C" fn ucm_shmat(
     shmaddr: *const c_void,
     shmflg: c_int,
 ) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { calls::shmat::<Kernel>(shmid, shmaddr, shmflg) }
 }
 
@@ -81,7 +76,6 @@ pub unsafe extern "C" fn ucm_shmat(
 /// As for `shmdt`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_shmdt(shmaddr: *const c_void) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { calls::shmdt::<Kernel>(shmaddr) }
 }
 
@@ -91,7 +85,6 @@ pub unsafe extern "C" fn ucm_shmdt(shmaddr: *const c_void) -> c_int {
 /// As for `brk`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_brk(addr: *mut c_void) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { calls::brk::<Kernel>(addr) }
 }
 
@@ -101,7 +94,6 @@ pub unsafe extern "C" fn ucm_brk(addr: *mut c_void) -> c_int {
 /// As for `sbrk`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_sbrk(increment: intptr_t) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { calls::sbrk::<Kernel>(increment) }
 }
 
@@ -118,7 +110,6 @@ pub unsafe extern "C" fn ucm_orig_mmap(
     fd: c_int,
     offset: off_t,
 ) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::mmap(addr, length, prot, flags, fd, offset) }
 }
 
@@ -128,7 +119,6 @@ pub unsafe extern "C" fn ucm_orig_mmap(
 /// As for `munmap`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_orig_munmap(addr: *mut c_void, length: usize) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::munmap(addr, length) }
 }
 
@@ -144,7 +134,6 @@ pub unsafe extern "C" fn ucm_orig_mremap(
     flags: c_int,
     new_address: *mut c_void,
 ) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::mremap(old_address, old_size, new_size, flags, new_address) }
 }
 
@@ -158,7 +147,6 @@ pub unsafe extern "C" fn ucm_orig_madvise(
     length: usize,
     advice: c_int,
 ) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::madvise(addr, length, advice) }
 }
 
@@ -172,7 +160,6 @@ pub unsafe extern "C" fn ucm_orig_shmat(
     shmaddr: *const c_void,
     shmflg: c_int,
 ) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::shmat(shmid, shmaddr, shmflg) }
 }
 
@@ -182,7 +169,6 @@ pub unsafe extern "C" fn ucm_orig_shmat(
 /// As for `shmdt`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_orig_shmdt(shmaddr: *const c_void) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::shmdt(shmaddr) }
 }
 
@@ -192,7 +178,6 @@ pub unsafe extern "C" fn ucm_orig_shmdt(shmaddr: *const c_void) -> c_int {
 /// As for `brk`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_orig_brk(addr: *mut c_void) -> c_int {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::brk(addr) }
 }
 
@@ -202,7 +187,6 @@ pub unsafe extern "C" fn ucm_orig_brk(addr: *mut c_void) -> c_int {
 /// As for `sbrk`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_orig_sbrk(increment: intptr_t) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { Kernel::sbrk(increment) }
 }
 
@@ -212,6 +196,5 @@ pub unsafe extern "C" fn ucm_orig_sbrk(increment: intptr_t) -> *mut c_void {
 /// As for `dlopen`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_dlopen(filename: *const c_char, flag: c_int) -> *mut c_void {
-    // SAFETY: the contract is the same.
     unsafe { libc::dlopen(filename, flag) }
 }

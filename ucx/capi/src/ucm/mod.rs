@@ -1,5 +1,4 @@
 //! Memory events.
-#![allow(unsafe_code)]
 
 mod calls;
 mod options;
@@ -29,7 +28,6 @@ pub unsafe extern "C" fn ucm_set_event_handler(
     arg: *mut c_void,
 ) -> ucs_status_t {
     status(|| {
-        // SAFETY: the caller makes the same promise.
         let handler = unsafe { Handler::new(cb.ok_or(Error::InvalidParam)?, arg) };
         options::notice_changes();
         ucx_ucm::subscribe(events, priority, handler)

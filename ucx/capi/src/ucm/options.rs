@@ -28,7 +28,6 @@ pub static mut ucm_global_opts: ucm_global_config_t = ucm_global_config_t {
 /// `ucm_opts` is null or valid, and no other thread is using this library.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_set_global_opts(ucm_opts: *const ucm_global_config_t) {
-    // SAFETY: the caller vouches for the pointer.
     if let Some(options) = unsafe { ucm_opts.as_ref() }.copied() {
         // SAFETY: the caller keeps other threads away.
         unsafe { ucm_global_opts = options };

@@ -30,7 +30,6 @@ pub unsafe extern "C" fn ucs_async_context_create(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_async_context_destroy(context: *mut ucs_async_context_t) {
     if !context.is_null() {
-        // SAFETY: it came from `ucs_async_context_create`.
         unsafe {
             ucs_async_context_cleanup(context);
             drop(Box::from_raw(context.cast::<MaybeUninit<AsyncContext>>()));

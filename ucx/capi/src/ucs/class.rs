@@ -25,7 +25,6 @@ pub unsafe extern "C" fn ucs_class_call_cleanup_chain(
     obj: *mut c_void,
     limit: c_int,
 ) {
-    // SAFETY: each class is valid, and its destructor takes this object.
     unsafe {
         let chain = || std::iter::successors(cls.as_ref(), |class| class.superclass.as_ref());
         let built = usize::try_from(limit).unwrap_or(usize::MAX);
@@ -39,14 +38,12 @@ pub unsafe extern "C" fn ucs_class_call_cleanup_chain(
 /// Allocates an object, without constructing it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_class_malloc(cls: *mut ucs_class_t) -> *mut c_void {
-    // SAFETY: the class is valid.
     unsafe { libc::malloc((*cls).size) }
 }
 
 /// Frees an object, without destroying it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_class_free(obj: *mut c_void) {
-    // SAFETY: it came from `ucs_class_malloc`.
     unsafe { libc::free(obj) }
 }
 

@@ -31,7 +31,6 @@ fn overhead(alignment: usize) -> usize {
 }
 
 fn objection(params: &ucs_mpool_params_t) -> Option<&'static str> {
-    // SAFETY: the operations are null or valid.
     let ops = unsafe { params.ops.as_ref() };
     let smallest_chunk = || {
         let element = params.elem_size.checked_add(HEADER)?;
@@ -69,7 +68,6 @@ pub unsafe extern "C" fn ucs_mpool_params_reset(params: *mut ucs_mpool_params_t)
         name: c"".as_ptr(),
         ..Default::default()
     };
-    // SAFETY: the caller gives a place for them.
     unsafe { store(params, defaults) }
 }
 
@@ -163,7 +161,6 @@ pub unsafe extern "C" fn ucs_mpool_priv(mp: *mut ucs_mpool_t) -> *mut c_void {
 /// Takes an object. Returns null if the pool has none and cannot grow.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_mpool_get(mp: *mut ucs_mpool_t) -> *mut c_void {
-    // SAFETY: the pool is initialised.
     unsafe {
         if (*mp).freelist.is_null() {
             quietly(|| grow(mp));
@@ -183,7 +180,6 @@ pub unsafe extern "C" fn ucs_mpool_put(obj: *mut c_void) {
 }
 
 unsafe fn add_free(pool: *mut ucs_mpool_t, header: *mut ucs_mpool_elem_t) {
-    // SAFETY: the caller gives an initialised pool, and the header of one of its objects.
     unsafe {
         let next = (&raw mut (*pool).freelist).replace(header);
         header.write_unaligned(ucs_mpool_elem_t { next });
@@ -191,7 +187,6 @@ unsafe fn add_free(pool: *mut ucs_mpool_t, header: *mut ucs_mpool_elem_t) {
 }
 
 unsafe fn take_free(mpool: *mut ucs_mpool_t) -> Option<*mut c_void> {
-    // SAFETY: the caller gives an initialised pool, whose list holds only headers.
     unsafe {
         let header = Some((*mpool).freelist).filter(|header| !header.is_null())?;
         (*mpool).freelist = header.read_unaligned().next;
@@ -255,7 +250,6 @@ pub unsafe extern "C" fn ucs_mpool_chunk_malloc(
     size_p: *mut usize,
     chunk_p: *mut *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a size and a place for the result.
     status(|| unsafe {
         *chunk_p = libc::malloc(*size_p);
         required(*chunk_p).map_err(|_| Error::NoMemory)
@@ -265,7 +259,6 @@ pub unsafe extern "C" fn ucs_mpool_chunk_malloc(
 /// The `chunk_release` that goes with it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_mpool_chunk_free(_mp: *mut ucs_mpool_t, chunk: *mut c_void) {
-    // SAFETY: it came from `malloc`.
     unsafe { libc::free(chunk) }
 }
 

@@ -69,7 +69,6 @@ pub unsafe extern "C" fn ucs_pgtable_init(
         };
         let regions = Box::into_raw(Box::<Regions>::default());
         table.root.value = regions.expose_provenance() as ucs_pgt_addr_t;
-        // SAFETY: the caller gives a place for a table.
         unsafe { pgtable.write(table) };
         Ok(())
     })
@@ -103,7 +102,6 @@ pub unsafe extern "C" fn ucs_pgtable_insert(
 ) -> ucs_status_t {
     status(|| {
         let table = pgtable.ok_or(Error::InvalidParam)?;
-        // SAFETY: the table is initialised, and the region is valid.
         let (regions, ucs_pgt_region_t { start, end }) =
             unsafe { (&mut *Regions::of(table), region.read()) };
         if start >= end || (start | end) % UCS_PGT_ADDR_ALIGN != 0 {
@@ -128,7 +126,6 @@ pub unsafe extern "C" fn ucs_pgtable_remove(
 ) -> ucs_status_t {
     status(|| {
         let table = pgtable.ok_or(Error::InvalidParam)?;
-        // SAFETY: the table is initialised, and the region is valid.
         let (regions, start) = unsafe { (&mut *Regions::of(table), (*region).start) };
         if regions.touching(start, start).next() != Some(region) {
             return Err(Error::NoElem);
@@ -145,7 +142,6 @@ pub unsafe extern "C" fn ucs_pgtable_lookup(
     pgtable: *const ucs_pgtable_t,
     address: ucs_pgt_addr_t,
 ) -> *mut ucs_pgt_region_t {
-    // SAFETY: the table is initialised.
     let regions = unsafe { &*Regions::of(&*pgtable) };
     regions
         .touching(address, address)
@@ -168,7 +164,6 @@ pub unsafe extern "C" fn ucs_pgtable_search_range(
         let found = unsafe { (*Regions::of(&*pgtable)).lowest(first, to) };
         next = found.map(|(end, _)| end);
         if let Some(((_, region), cb)) = found.zip(cb) {
-            // SAFETY: the caller vouches for the function and its argument.
             unsafe { cb(pgtable, region, arg) };
         }
     }

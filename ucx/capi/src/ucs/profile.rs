@@ -31,7 +31,6 @@ pub unsafe extern "C" fn ucs_profile_init(
             );
             return Err(Error::Unsupported);
         }
-        // SAFETY: the caller gives a place for the result.
         unsafe { store(ctx_p, NonNull::dangling().as_ptr()) };
         Ok(())
     })

@@ -26,14 +26,12 @@ fn size_of_family(family: sa_family_t) -> Result<usize> {
 /// `addr` must be null, or as long as its family needs.
 unsafe fn size_of_address(addr: *const sockaddr) -> Result<usize> {
     required(addr)?;
-    // SAFETY: the caller's promise.
     size_of_family(unsafe { addr.cast::<sa_family_t>().read_unaligned() })
 }
 
 /// # Safety
 /// As for [`size_of_address`].
 unsafe fn read(addr: *const sockaddr) -> Result<SocketAddr> {
-    // SAFETY: the caller's promise.
     unsafe {
         let addrlen = size_of_address(addr)? as socklen_t;
         socket_address::read(ucs_sock_addr_t { addr, addrlen })
@@ -46,7 +44,6 @@ unsafe fn write(place: *mut sockaddr, address: SocketAddr) -> Result {
     required(place)?;
     let stored = socket_address::storage(address);
     let size = size_of_family(stored.ss_family)?;
-    // SAFETY: the caller's promise.
     unsafe {
         place
             .cast::<u8>()
@@ -87,7 +84,6 @@ unsafe fn parse_into(
     text: *const c_char,
     parse: impl FnOnce(&str) -> Option<SocketAddr>,
 ) -> ucs_status_t {
-    // SAFETY: the caller's promise.
     status(|| unsafe {
         let text = lossy(text);
         let Some(address) = parse(&text) else {
@@ -102,7 +98,6 @@ unsafe fn parse_into(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_close_fd(fd_p: Option<&mut c_int>) {
     let descriptor = fd_p.map_or(-1, |descriptor| std::mem::replace(descriptor, -1));
-    // SAFETY: the descriptor is the caller's to close.
     if descriptor != -1 && unsafe { libc::close(descriptor) } != 0 {
         let error = std::io::Error::last_os_error();
         report!(warn, "cannot close descriptor {descriptor}: {error}");
@@ -119,7 +114,6 @@ pub unsafe extern "C" fn ucs_socket_setopt(
     optlen: socklen_t,
 ) -> ucs_status_t {
     status(|| {
-        // SAFETY: the value has `optlen` bytes.
         if unsafe { libc::setsockopt(fd, level, optname, optval, optlen) } == 0 {
             return Ok(());
         }
@@ -138,7 +132,6 @@ pub unsafe extern "C" fn ucs_sockaddr_sizeof(
     addr: *const sockaddr,
     size_p: *mut usize,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives an address and a place for the result.
     status(|| unsafe { size_of_address(addr).map(|size| store(size_p, size)) })
 }
 
@@ -148,14 +141,12 @@ pub unsafe extern "C" fn ucs_sockaddr_get_port(
     addr: *const sockaddr,
     port_p: *mut u16,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives an address and a place for the result.
     status(|| unsafe { read(addr).map(|address| store(port_p, address.port())) })
 }
 
 /// Sets the port of an address.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_sockaddr_set_port(addr: *mut sockaddr, port: u16) -> ucs_status_t {
-    // SAFETY: the caller gives an address, whose family stays.
     status(|| unsafe {
         let mut address = read(addr)?;
         address.set_port(port);
@@ -169,7 +160,6 @@ pub unsafe extern "C" fn ucs_sockaddr_set_inaddr_any(
     addr: *mut sockaddr,
     af: sa_family_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a place for an address of that family.
     status(|| unsafe {
         match af.into() {
             libc::AF_INET => write(addr, (Ipv4Addr::UNSPECIFIED, 0).into()),
@@ -186,7 +176,6 @@ pub unsafe extern "C" fn ucs_sockaddr_str(
     str: *mut c_char,
     max_size: usize,
 ) -> *const c_char {
-    // SAFETY: the caller gives null or an address, and a buffer of that size.
     unsafe {
         let text = match read(sock_addr) {
             Ok(SocketAddr::V4(v4)) => v4.to_string(),
@@ -204,7 +193,6 @@ pub unsafe extern "C" fn ucs_sock_ipstr_to_sockaddr(
     ip_str: *const c_char,
     sa_storage: *mut sockaddr_storage,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a string and a place for the result.
     unsafe { parse_into(sa_storage, ip_str, |text| parse_host(text, 0)) }
 }
 
@@ -216,7 +204,6 @@ pub unsafe extern "C" fn ucs_sock_ipportstr_to_sockaddr(
     sa_storage: *mut sockaddr_storage,
 ) -> ucs_status_t {
     let parse = |text: &str| parse_host_and_port(text, default_port);
-    // SAFETY: the caller gives a string and a place for the result.
     unsafe { parse_into(sa_storage, ip_port_str, parse) }
 }
 
@@ -226,7 +213,6 @@ pub unsafe extern "C" fn ucs_sock_port_from_string(
     port_str: *const c_char,
     port: *mut u16,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a string and a place for the result.
     status(|| unsafe {
         let text = lossy(port_str);
         let Ok(number) = text.trim().parse() else {

@@ -7,14 +7,12 @@ use super::log::report;
 /// Destroys a lock that nobody holds.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_spinlock_destroy(lock: *mut ucs_spinlock_t) {
-    // SAFETY: the lock is initialised.
     unsafe { libc::pthread_spin_destroy(&raw mut (*lock).lock) };
 }
 
 /// The same for a recursive one. It warns if the lock is held.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_recursive_spinlock_destroy(lock: *mut ucs_recursive_spinlock_t) {
-    // SAFETY: the lock is initialised.
     unsafe {
         if (*lock).count != 0 {
             report!(

@@ -56,7 +56,6 @@ pub unsafe extern "C" fn ucs_strncpy_safe(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_strncpy_zero(dest: *mut c_char, src: *const c_char, max: usize) {
     if max > 0 {
-        // SAFETY: `dest` has room for `max` bytes.
         unsafe { libc::strncpy(dest, src, max - 1).add(max - 1).write(0) };
     }
 }
@@ -68,7 +67,6 @@ pub unsafe extern "C" fn ucs_memunits_to_str(
     buf: *mut c_char,
     max: usize,
 ) -> *mut c_char {
-    // SAFETY: the buffer has room for `max` bytes.
     unsafe { fill(buf, max, show_size(value)) }
 }
 
@@ -82,7 +80,6 @@ pub unsafe extern "C" fn ucs_memunits_range_str(
 ) -> *const c_char {
     let mut ends = vec![show_size(range_start), show_size(range_end)];
     ends.dedup();
-    // SAFETY: the buffer has room for `max` bytes.
     unsafe { fill(buf, max, ends.join("..")) }
 }
 
@@ -92,7 +89,6 @@ pub unsafe extern "C" fn ucs_str_to_memunits(
     buf: *const c_char,
     dest: *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a string and a place for a size.
     status(|| unsafe {
         store(
             dest.cast(),
@@ -111,6 +107,5 @@ pub unsafe extern "C" fn ucs_flags_str(
     flags: u64,
     str_table: *mut *const c_char,
 ) -> *const c_char {
-    // SAFETY: the buffer has room for `max` bytes, and the table is as described.
     unsafe { fill(str, max, flag_names(flags, &names(str_table))) }
 }

@@ -58,7 +58,6 @@ unsafe extern "C" {
 /// Makes an empty string that can grow.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_string_buffer_init(strb: *mut ucs_string_buffer_t) {
-    // SAFETY: the caller gives a place for one.
     unsafe { store(strb, ucs_string_buffer_t::default()) }
 }
 

@@ -23,7 +23,6 @@ unsafe fn members(set: &ucs_string_set_t) -> &[*mut c_char] {
 /// Makes an empty set.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_string_set_init(sset: *mut ucs_string_set_t) {
-    // SAFETY: the caller gives a place for one.
     unsafe { store(sset, ucs_string_set_t::default()) }
 }
 
@@ -69,7 +68,6 @@ pub unsafe extern "C" fn ucs_string_set_print_sorted(
     strb: Option<&mut ucs_string_buffer_t>,
     sep: *const c_char,
 ) -> ucs_status_t {
-    // SAFETY: both are initialised, and `sep` is a string.
     status(|| unsafe {
         let (set, strb) = sset.zip(strb).ok_or(Error::InvalidParam)?;
         for (index, &key) in members(set).iter().enumerate() {

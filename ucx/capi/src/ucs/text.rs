@@ -15,7 +15,6 @@ pub(super) unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
     if text.is_null() {
         return &[];
     }
-    // SAFETY: the caller's promise.
     unsafe { CStr::from_ptr(text) }.to_bytes()
 }
 
@@ -24,7 +23,6 @@ pub(super) unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
 /// # Safety
 /// As for [`bytes`].
 pub(super) unsafe fn lossy<'a>(text: *const c_char) -> Cow<'a, str> {
-    // SAFETY: the caller's promise.
     unsafe { string(text) }.unwrap_or_default()
 }
 
@@ -33,7 +31,7 @@ pub(super) unsafe fn lossy<'a>(text: *const c_char) -> Cow<'a, str> {
 /// # Safety
 /// `list` must be such a list, and outlive the result.
 pub(super) unsafe fn names<'a>(list: *const *const c_char) -> Vec<Cow<'a, str>> {
-    // SAFETY: the caller's promise; the walk stops at the null pointer.
+    // SAFETY: the walk stops at the null pointer.
     let name = |index| unsafe { string(*list.add(index)) };
     (0..).map_while(name).collect()
 }
@@ -46,7 +44,7 @@ pub(super) unsafe fn fill(buffer: *mut c_char, size: usize, text: impl AsRef<[u8
     let text = text.as_ref();
     if size > 0 && !buffer.is_null() {
         let length = text.len().min(size - 1);
-        // SAFETY: the caller's promise, and at most `size` bytes are written.
+        // SAFETY: at most `size` bytes are written.
         unsafe {
             buffer.copy_from(text.as_ptr().cast(), length);
             buffer.add(length).write(0);

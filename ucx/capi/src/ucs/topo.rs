@@ -35,7 +35,6 @@ pub unsafe extern "C" fn ucs_topo_get_distance(
     status(|| {
         let both = registry::get(device1).zip(registry::get(device2));
         let found = both.map(|(one, other)| one.device.distance(&other.device));
-        // SAFETY: the caller gives a place for the result.
         unsafe { store(distance, for_c(found)) };
         Ok(())
     })
@@ -49,6 +48,5 @@ pub unsafe extern "C" fn ucs_topo_get_memory_distance(
 ) {
     let found = registry::get(device)
         .map(|entry| Topology::of_this_machine().memory_distance(&entry.device, &allowed_cpus()));
-    // SAFETY: the caller gives a place for the result.
     unsafe { store(distance, for_c(found)) }
 }

@@ -41,7 +41,6 @@ struct Elements<'a>(&'a ucs_config_array_t);
 
 impl Elements<'_> {
     unsafe fn of(arg: *const c_void) -> Self {
-        // SAFETY: the caller gives the argument of a list's parser.
         Self(unsafe { &*arg.cast() })
     }
 
@@ -121,7 +120,6 @@ impl Elements<'_> {
             Some(items) => (UCS_CONFIG_ALLOW_LIST_NEGATE, items),
             None => (UCS_CONFIG_ALLOW_LIST_ALLOW, text),
         };
-        // SAFETY: as for `read`.
         let array = unsafe { self.read(items) }?;
         Some(ucs_config_allow_list_t { array, mode })
     }
@@ -134,7 +132,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_array(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, |_| Elements::of(arg).read(bytes(buf))) }
 }
 
@@ -146,7 +143,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_array(
     src: *const c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, |list| Elements::of(arg).text(list)) }
 }
 
@@ -157,7 +153,6 @@ pub unsafe extern "C" fn ucs_config_clone_array(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     status(|| unsafe {
         Elements::of(arg)
             .copy(*src.cast())
@@ -168,14 +163,12 @@ pub unsafe extern "C" fn ucs_config_clone_array(
 /// Frees a list and its elements.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_release_array(ptr: *mut c_void, arg: *const c_void) {
-    // SAFETY: the table gives the setting this type.
     unsafe { Elements::of(arg).release(ptr.cast::<List>().replace(List::default())) }
 }
 
 /// Writes the syntax of a list.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_array(buf: *mut c_char, max: usize, arg: *const c_void) {
-    // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
     unsafe {
         fill(
             buf,
@@ -195,7 +188,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_allow_list(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, |_| Elements::of(arg).read_selection(bytes(buf))) }
 }
 
@@ -207,7 +199,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_allow_list(
     src: *const c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         show(buf, max, src, |list: ucs_config_allow_list_t| {
             match list.mode {
@@ -228,7 +219,6 @@ pub unsafe extern "C" fn ucs_config_clone_allow_list(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     status(|| unsafe {
         let ucs_config_allow_list_t { array, mode } = *src.cast();
         let array = Elements::of(arg).copy(array)?;
@@ -251,7 +241,6 @@ pub unsafe extern "C" fn ucs_config_help_allow_list(
     max: usize,
     arg: *const c_void,
 ) {
-    // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
     unsafe {
         fill(
             buf,

@@ -37,7 +37,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_int(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, parse_int) }
 }
 
@@ -49,7 +48,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_int(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, |value: c_int| value.to_string()) }
 }
 
@@ -60,7 +58,6 @@ pub unsafe extern "C" fn ucs_config_clone_int(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     unsafe { copy::<c_int>(src, dest) }
 }
 
@@ -71,7 +68,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_uint(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         scan(buf, dest, |text| match text {
             "inf" | "-1" => Some(c_uint::MAX),
@@ -88,7 +84,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_uint(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         show(buf, max, src, |value| match value {
             c_uint::MAX => "inf".to_owned(),
@@ -104,7 +99,6 @@ pub unsafe extern "C" fn ucs_config_clone_uint(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     unsafe { copy::<c_uint>(src, dest) }
 }
 
@@ -115,7 +109,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_ulong(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         scan(buf, dest, |text| match text {
             "-1" => Some(c_ulong::MAX),
@@ -132,7 +125,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_ulong(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, |value: c_ulong| value.to_string()) }
 }
 
@@ -143,7 +135,6 @@ pub unsafe extern "C" fn ucs_config_clone_ulong(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     unsafe { copy::<c_ulong>(src, dest) }
 }
 
@@ -154,7 +145,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_ulunits(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, parse_count) }
 }
 
@@ -166,7 +156,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_ulunits(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, show_count) }
 }
 
@@ -177,7 +166,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_memunits(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, parse_size) }
 }
 
@@ -189,7 +177,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_memunits(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, show_size) }
 }
 
@@ -200,7 +187,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_double(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, |text| text.parse::<f64>().ok()) }
 }
 
@@ -217,7 +203,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_double(
         short if short.parse() == Ok(value) => short,
         _ => value.to_string(),
     };
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, text) }
 }
 
@@ -228,6 +213,5 @@ pub unsafe extern "C" fn ucs_config_clone_double(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     unsafe { copy::<f64>(src, dest) }
 }

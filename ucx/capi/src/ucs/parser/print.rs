@@ -61,7 +61,6 @@ impl Style<'_> {
             .filter(|_| self.wants(UCS_CONFIG_PRINT_CONFIG))
         {
             if self.wants(UCS_CONFIG_PRINT_DOC) {
-                // SAFETY: see above.
                 unsafe { self.print_help(out, row, rows) }?;
             }
             let is_default = || row.assignment(self.prefix, &variables).is_none();
@@ -70,7 +69,6 @@ impl Style<'_> {
             }
             let value = match row.kind {
                 Kind::Deprecated => b" (deprecated)".to_vec(),
-                // SAFETY: see above.
                 _ => [b"=".to_vec(), unsafe { row.value.text() }].concat(),
             };
             let end = if self.wants(UCS_CONFIG_PRINT_DOC) {
@@ -91,7 +89,6 @@ impl Style<'_> {
             original.unwrap_or(row).field,
             ucs_string_buffer_t::default(),
         );
-        // SAFETY: see above.
         let (help, syntax) = unsafe {
             field
                 .parser
@@ -140,7 +137,6 @@ pub unsafe extern "C" fn ucs_config_parser_print_opts(
     flags: ucs_config_print_flags_t,
     filter: *const c_char,
 ) {
-    // SAFETY: the caller gives an open stream, a valid table, its structure, and strings.
     quietly(|| unsafe {
         let style = Style {
             prefix: &lossy(prefix),
@@ -161,8 +157,6 @@ pub unsafe extern "C" fn ucs_config_parser_print_all_opts(
     config_list: *mut ucs_list_link_t,
     filter: *const c_char,
 ) {
-    // SAFETY: the caller gives an open stream, strings, and a list of valid tables. Each
-    // structure has the size that its entry states.
     quietly(|| unsafe {
         let links = std::iter::successors(Some((*config_list).next), |&link| Some((*link).next));
         for link in links.take_while(|&link| link != config_list) {

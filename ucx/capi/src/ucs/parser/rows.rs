@@ -40,7 +40,7 @@ pub(super) unsafe fn rows<'a>(
     fields: *const ucs_config_field_t,
 ) -> Vec<Row<'a>> {
     let row = |index| {
-        // SAFETY: the caller's promise; the walk stops at the row without a name.
+        // SAFETY: the walk stops at the row without a name.
         let field = unsafe { fields.wrapping_add(index).as_ref() }.filter(|f| !f.name.is_null())?;
         // Functions cannot be told by their addresses, which differ between objects.
         let kind = match field {
@@ -53,7 +53,6 @@ pub(super) unsafe fn rows<'a>(
             field.parser,
             opts.wrapping_byte_add(field.offset).cast_mut(),
         );
-        // SAFETY: the caller's promise.
         let (name, value) = (unsafe { lossy(field.name) }, Value { parser, place });
         Some(Row {
             field,
@@ -75,7 +74,6 @@ pub(super) unsafe fn leaves<'a>(
     fields: *const ucs_config_field_t,
     prefix: Option<&str>,
 ) -> Vec<Row<'a>> {
-    // SAFETY: the caller's promise, which covers the inner tables.
     let mut all: Vec<_> = unsafe {
         let expand = |row: Row<'a>| match row.kind {
             Kind::Table => leaves(
@@ -126,7 +124,6 @@ impl Row<'_> {
 
     /// Gives it its default.
     pub(super) unsafe fn initialise(&self) -> Result {
-        // SAFETY: the caller vouches for the table and its structure.
         unsafe {
             let default = bytes(self.field.dfl_value);
             self.value
@@ -141,7 +138,6 @@ impl Row<'_> {
             report!(warn, "{name} is deprecated, and has no effect");
             return Err(Error::NoElem);
         }
-        // SAFETY: the caller vouches for the table and its structure.
         unsafe {
             self.value
                 .replace(text)
@@ -150,7 +146,6 @@ impl Row<'_> {
     }
 
     unsafe fn complain(&self, name: &str, text: &[u8]) {
-        // SAFETY: the caller vouches for the table.
         let (text, syntax) = (String::from_utf8_lossy(text), unsafe {
             syntax(&self.field.parser)
         });

@@ -26,7 +26,6 @@ fn make_all(rows: Vec<Row>, make: impl Fn(&Row) -> Result, undo: impl Fn(&Row)) 
 // The next two need a valid table, and the structure that it describes.
 
 pub(super) unsafe fn set_defaults(opts: *mut c_void, fields: *const ucs_config_field_t) -> Result {
-    // SAFETY: see above.
     unsafe {
         let make = |row: &Row| {
             if row.kind != Kind::Table {
@@ -48,7 +47,6 @@ unsafe fn set(
     text: &[u8],
 ) -> Result {
     let mut outcome = Err(Error::NoElem);
-    // SAFETY: see above.
     unsafe {
         for row in leaves(opts, fields, prefix) {
             let name = row.names("").find(|name| glob::matches(pattern, name));
@@ -72,7 +70,6 @@ pub unsafe extern "C" fn ucs_config_parser_fill_opts(
     env_prefix: *const c_char,
     ignore_errors: c_int,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a valid table, and a place for its structure.
     status(|| unsafe {
         let (fields, prefix) = ((*entry).table, string((*entry).prefix));
         set_defaults(opts, fields)?;
@@ -102,7 +99,6 @@ pub unsafe extern "C" fn ucs_config_parser_set_value(
     name: *const c_char,
     value: *const c_char,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a valid table, its structure, and strings.
     status(|| unsafe {
         set(
             opts,
@@ -120,7 +116,6 @@ pub unsafe extern "C" fn ucs_config_parser_release_opts(
     opts: *mut c_void,
     fields: *mut ucs_config_field_t,
 ) {
-    // SAFETY: the caller gives a valid table and its structure.
     unsafe {
         let all = leaves(opts, fields, None).into_iter();
         all.filter(|row| row.kind == Kind::Setting)
@@ -135,7 +130,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_table(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         let apply = |pair: &str| {
             let (name, text) = pair.split_once('=')?;
@@ -154,7 +148,6 @@ pub unsafe extern "C" fn ucs_config_clone_table(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     status(|| unsafe {
         let copy = |row: &Row| src.byte_add(row.field.offset).cast_mut();
         let make = |row: &Row| {
@@ -171,13 +164,11 @@ pub unsafe extern "C" fn ucs_config_clone_table(
 /// Frees what the values of an inner table own.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_release_table(ptr: *mut c_void, arg: *const c_void) {
-    // SAFETY: the table gives the setting this type.
     unsafe { ucs_config_parser_release_opts(ptr, arg.cast_mut().cast()) }
 }
 
 /// Writes `Table`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_table(buf: *mut c_char, max: usize, _arg: *const c_void) {
-    // SAFETY: the buffer has room for `max` bytes.
     unsafe { fill(buf, max, "Table") };
 }

@@ -24,7 +24,6 @@ impl Value {
     /// Fills the place, without releasing what it held.
     pub(super) unsafe fn read(self, text: &[u8]) -> Result {
         let text = CString::new(text).map_err(|_| Error::InvalidParam)?;
-        // SAFETY: see above.
         let read = self
             .parser
             .read
@@ -34,7 +33,7 @@ impl Value {
 
     /// Replaces the value. After an error it has the old one.
     pub(super) unsafe fn replace(self, text: &[u8]) -> Result {
-        // SAFETY: see above. The value's size is not known, so only its text can be kept.
+        // SAFETY: the value's size is not known, so only its text can be kept.
         unsafe {
             let before = self.text();
             self.release();
@@ -44,7 +43,6 @@ impl Value {
 
     pub(super) unsafe fn text(self) -> Vec<u8> {
         written(|buffer, size| {
-            // SAFETY: see above.
             self.parser
                 .write
                 .map(|write| unsafe { write(buffer, size, self.place, self.parser.arg) });
@@ -53,12 +51,10 @@ impl Value {
 
     pub(super) unsafe fn copy_to(self, place: *mut c_void) -> Result {
         let clone = self.parser.clone.ok_or(Error::InvalidParam)?;
-        // SAFETY: see above.
         result_of(unsafe { clone(self.place, place, self.parser.arg) })
     }
 
     pub(super) unsafe fn release(self) {
-        // SAFETY: see above.
         self.parser
             .release
             .inspect(|release| unsafe { release(self.place, self.parser.arg) });
@@ -72,7 +68,6 @@ impl Value {
 pub(super) unsafe fn syntax(parser: &ucs_config_parser_t) -> String {
     let help = |buffer, size| {
         if let Some(help) = parser.help {
-            // SAFETY: the caller's promise.
             unsafe { help(buffer, size, parser.arg) };
         }
     };
@@ -101,7 +96,6 @@ pub(super) unsafe fn scan<T>(
     dest: *mut c_void,
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> c_int {
-    // SAFETY: the caller's promise.
     unsafe {
         let value = parse(&lossy(buf).trim().to_ascii_lowercase());
         value
@@ -121,7 +115,6 @@ pub(super) unsafe fn show<T, Text: AsRef<[u8]>>(
     src: *const c_void,
     text: impl FnOnce(T) -> Text,
 ) -> c_int {
-    // SAFETY: the caller's promise.
     unsafe {
         fill(buf, max, text(src.cast::<T>().read_unaligned()));
         1
@@ -133,7 +126,6 @@ pub(super) unsafe fn show<T, Text: AsRef<[u8]>>(
 /// # Safety
 /// `src` must hold a `T`, and `dest` be a place for one.
 pub(super) unsafe fn copy<T>(src: *const c_void, dest: *mut c_void) -> ucs_status_t {
-    // SAFETY: the caller's promise.
     unsafe { dest.copy_from(src, size_of::<T>()) };
     UCS_OK
 }

@@ -50,7 +50,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_string(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, |_| duplicate(bytes(buf)).ok()) }
 }
 
@@ -62,7 +61,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_string(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, |text| bytes(text)) }
 }
 
@@ -73,7 +71,6 @@ pub unsafe extern "C" fn ucs_config_clone_string(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     status(|| unsafe { duplicate(bytes(*src.cast())).map(|copy| *dest.cast() = copy) })
 }
 
@@ -91,7 +88,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_bool(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, parse_bool) }
 }
 
@@ -103,7 +99,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_bool(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         show(
             buf,
@@ -121,7 +116,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_ternary(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, parse_ternary) }
 }
 
@@ -132,7 +126,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_ternary_auto(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         scan(buf, dest, |text| {
             parse_ternary(text).or((text == "auto").then_some(UCS_AUTO))
@@ -148,7 +141,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_ternary_auto(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         show(buf, max, src, |value| {
             word(&["n", "y", "try", "auto"], value)
@@ -163,7 +155,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_on_off_auto(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe {
         scan(buf, dest, |text| {
             parse_bool(text).or(matches!(text, "auto" | "try" | "maybe").then_some(UCS_CONFIG_AUTO))
@@ -179,7 +170,6 @@ pub unsafe extern "C" fn ucs_config_sprintf_on_off_auto(
     src: *const c_void,
     _arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, |value| word(&["off", "on", "auto"], value)) }
 }
 
@@ -190,7 +180,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_enum(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, |text| position(&names(arg.cast()), text)) }
 }
 
@@ -202,14 +191,12 @@ pub unsafe extern "C" fn ucs_config_sprintf_enum(
     src: *const c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, |value| word(&names(arg.cast()), value)) }
 }
 
 /// Writes all the names.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_enum(buf: *mut c_char, max: usize, arg: *const c_void) {
-    // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
     unsafe {
         fill(buf, max, format!("[{}]", names(arg.cast()).join("|")));
     }
@@ -222,7 +209,6 @@ pub unsafe extern "C" fn ucs_config_sscanf_bitmap(
     dest: *mut c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { scan(buf, dest, |text| parse_bitmap(&names(arg.cast()), text)) }
 }
 
@@ -234,14 +220,12 @@ pub unsafe extern "C" fn ucs_config_sprintf_bitmap(
     src: *const c_void,
     arg: *const c_void,
 ) -> c_int {
-    // SAFETY: the table gives the setting this type.
     unsafe { show(buf, max, src, |bits| flag_names(bits, &names(arg.cast()))) }
 }
 
 /// Writes the syntax of that.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_bitmap(buf: *mut c_char, max: usize, arg: *const c_void) {
-    // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
     unsafe {
         fill(
             buf,
@@ -258,14 +242,12 @@ pub unsafe extern "C" fn ucs_config_clone_log_comp(
     dest: *mut c_void,
     _arg: *const c_void,
 ) -> ucs_status_t {
-    // SAFETY: the table gives the setting this type.
     unsafe { copy::<ucs_log_component_config_t>(src, dest) }
 }
 
 /// Writes `arg`, which is the syntax as a string.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_config_help_generic(buf: *mut c_char, max: usize, arg: *const c_void) {
-    // SAFETY: the buffer has room for `max` bytes, and the table gives this type its argument.
     unsafe {
         fill(buf, max, &*lossy(arg.cast()));
     }

@@ -36,7 +36,6 @@ pub unsafe extern "C" fn ucs_async_context_init(
     context: *mut ucs_async_context_t,
     mode: ucs_async_mode_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller gives a place for a context, in which each lock is made in place.
     status(|| unsafe {
         required(context)?;
         if mode >= UCS_ASYNC_MODE_LAST {

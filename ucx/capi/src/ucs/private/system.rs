@@ -50,7 +50,6 @@ pub extern "C" fn ucs_malloc(size: usize, _name: *const c_char) -> *mut c_void {
 /// Like `free`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_free(ptr: *mut c_void) {
-    // SAFETY: it is null or came from `malloc`.
     unsafe { libc::free(ptr) }
 }
 
@@ -77,14 +76,12 @@ pub extern "C" fn ucs_sys_get_num_cpus() -> c_long {
 /// Like `sched_getaffinity`, for the process's first thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_sys_getaffinity(cpuset: *mut cpu_set_t) -> c_int {
-    // SAFETY: the caller gives a place for a set.
     unsafe { libc::sched_getaffinity(libc::getpid(), size_of::<cpu_set_t>(), cpuset) }
 }
 
 /// Like `sched_setaffinity`, for the process's first thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_sys_setaffinity(cpuset: *mut cpu_set_t) -> c_int {
-    // SAFETY: the caller gives a set.
     unsafe { libc::sched_setaffinity(libc::getpid(), size_of::<cpu_set_t>(), cpuset) }
 }
 
@@ -113,7 +110,6 @@ pub unsafe extern "C" fn ucs_load_modules(
     _init_once: *mut c_void,
     _flags: c_uint,
 ) {
-    // SAFETY: both are strings.
     let (framework, modules) = unsafe { (lossy(framework), lossy(modules)) };
     report!(
         debug,

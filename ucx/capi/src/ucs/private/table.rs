@@ -43,7 +43,6 @@ unsafe extern "C" fn add_cell(
         _ => Align::Centre,
     };
     change(table, |grid| {
-        // SAFETY: the text is null or a string.
         let (text, span) = (unsafe { lossy(text) }.into_owned(), span as usize);
         grid.add_cell(row as usize, Cell { text, span, align });
     });
@@ -69,7 +68,6 @@ pub unsafe extern "C" fn ucs_table_init(table: *mut Table, config: &TableConfig)
         config.columns as usize,
         config.equal_widths != 0,
     )));
-    // SAFETY: the caller gives a place for a table.
     unsafe {
         store(
             table,
@@ -90,7 +88,6 @@ pub extern "C" fn ucs_table_cleanup(table: &mut Table) {
 /// Adds a row, and gives its handle.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_table_add_row(table: &mut Table, row_p: *mut c_uint) {
-    // SAFETY: the caller gives a place for the handle.
     change(table, |grid| unsafe {
         store(row_p, grid.empty_row() as c_uint)
     });
