@@ -13,6 +13,7 @@ use ucx_abi::*;
 use ucx_ucs::{Error, Result};
 use ucx_uct::api::{CallId, Greeting, MAX_PRIVATE_DATA, Manager, News, PortId, Request};
 
+use super::config::Settings;
 use super::connection::{Connection, remote_data};
 use super::objects::{Hook, hold};
 use super::worker::Queue;
@@ -98,7 +99,7 @@ unsafe extern "C" fn progress(cm: *mut c_void) -> c_uint {
 pub unsafe extern "C" fn uct_cm_open(
     component: uct_component_h,
     worker: uct_worker_h,
-    _config: *const uct_cm_config_t,
+    config: *const uct_cm_config_t,
     cm_p: *mut uct_cm_h,
 ) -> ucs_status_t {
     // SAFETY: the caller passes what the text above describes.
@@ -108,7 +109,8 @@ pub unsafe extern "C" fn uct_cm_open(
         if !borrow(component)?.is_network() {
             return Err(Error::Unsupported);
         }
-        let (queue, manager) = (&borrow(worker)?.queue, Manager::new()?);
+        let config = Settings::at(config.cast()).cloned().unwrap_or_default();
+        let (queue, manager) = (&borrow(worker)?.queue, Manager::new(&config)?);
         let cm = Rc::new_cyclic(|cm: &Weak<Cm>| Cm {
             manager: RefCell::new(Some(manager)),
             listeners: RefCell::default(),

@@ -17,7 +17,6 @@ mod ways;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::io;
-use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
 use std::net::SocketAddr;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
@@ -43,6 +42,7 @@ use crate::address::{Address, WorkerId};
 use crate::contract::{Profile, Receiver, Sent, Traffic, Transport, Urgency};
 use crate::link::Slot;
 use crate::poller::Poller;
+use crate::sys::socket;
 use crate::tcp::{self, Timeouts};
 
 /// A client that has waited this long says so. It cannot give up, since a server may take any time,
@@ -282,12 +282,7 @@ impl Lobby {
                     _ => Error::Unreachable,
                 })
             }
-            (_, Err(error))
-                if matches!(
-                    error.kind(),
-                    TimedOut | HostUnreachable | NetworkUnreachable
-                ) =>
-            {
+            (_, Err(error)) if socket::is_outage(&error) => {
                 tracing::warn!(
                     "lost the connection to {remote} before it was established: {error}"
                 );

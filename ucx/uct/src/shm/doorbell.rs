@@ -1,4 +1,6 @@
-//! One shared word by which quiet peers get a worker's attention, so that it need not poll them.
+//! Shared words by which quiet peers get a worker's attention, so that it need not poll them.
+//!
+//! Each link has a bit. The worker polls only the first word, whose bits say which others to read.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -6,8 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sys::segment::Segment;
 
-/// The bits in the word. Each stands for a group of links.
-pub(crate) const GROUPS: usize = 64;
+/// How many bits there are for links. Beyond that many links, a group shares each.
+pub(crate) const GROUPS: usize = 64 * 64;
 
 #[derive(Debug)]
 pub(crate) struct Doorbell(Segment<4096>);
@@ -22,8 +24,10 @@ impl Doorbell {
         Segment::map(fd).map(Self)
     }
 
-    pub(crate) fn ring(&self, bit: u64) {
-        self.0.word(0).fetch_or(bit, Release);
+    pub(crate) fn ring(&self, group: usize) {
+        let (word, bit) = (group / 64 % 64, group % 64);
+        self.0.word(8 + 8 * word).fetch_or(1 << bit, Release);
+        self.0.word(0).fetch_or(1 << word, Release);
     }
 
     #[inline(always)]
@@ -31,13 +35,35 @@ impl Doorbell {
         self.0.word(0).load(Relaxed) != 0
     }
 
-    /// Clears the word, and yields the groups that had rung.
-    pub(crate) fn answer(&self) -> impl Iterator<Item = usize> + use<> {
-        let mut rung = self.0.word(0).swap(0, Acquire);
-        std::iter::from_fn(move || {
-            let group = (rung != 0).then(|| rung.trailing_zeros() as usize)?;
-            rung &= rung - 1;
-            Some(group)
-        })
+    /// Clears the bits, and passes on each group that had rung.
+    pub(crate) fn answer(&self, mut check: impl FnMut(usize)) {
+        let take = |offset| set_bits(self.0.word(offset).swap(0, Acquire));
+        for word in take(0) {
+            take(8 + 8 * word).for_each(|bit| check(word * 64 + bit));
+        }
+    }
+}
+
+fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros() as usize)?;
+        word &= word - 1;
+        Some(bit)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_groups_that_rang_are_checked_and_only_once() {
+        let (own, fd) = Doorbell::create().unwrap();
+        let (peers, groups) = (Doorbell::map(fd).unwrap(), [0, 63, 64, 1000, GROUPS - 1]);
+        groups.into_iter().for_each(|group| peers.ring(group));
+        assert!(own.has_rung());
+        let mut checked = Vec::new();
+        own.answer(|group| checked.push(group));
+        assert!(checked == groups && !own.has_rung());
     }
 }

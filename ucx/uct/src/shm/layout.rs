@@ -26,7 +26,7 @@ pub(crate) enum Control {
     Consumed = 0,
     /// How many passes of the ping-pong slot the consumer had seen when it closed the link.
     FinalPasses = 8,
-    /// Zero while the consumer polls the ring, or else the bit to set in its doorbell.
+    /// Zero while the consumer polls the ring, or else one more than the bit to set in its doorbell.
     BellBit = CONTROL_STRIDE,
     /// What the consumer wants to be woken for.
     Sleep = CONTROL_STRIDE + 8,

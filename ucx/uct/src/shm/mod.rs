@@ -64,7 +64,7 @@ pub(crate) struct SharedMemory {
     working: Vec<Slot>,
     switchboard: Switchboard,
     /// The links by their bit in the doorbell.
-    groups: Box<[Vec<Slot>; GROUPS]>,
+    groups: Vec<Vec<Slot>>,
     /// Every link in the order of the sweep, which drops those that are gone.
     sweep: VecDeque<Slot>,
     /// The links that the next sleep has to arm besides the polled ones. All others are still armed.
@@ -112,7 +112,7 @@ impl SharedMemory {
             polled: Vec::new(),
             working: Vec::new(),
             switchboard: Switchboard::open(identity, poller)?,
-            groups: Box::new(std::array::from_fn(|_| Vec::new())),
+            groups: Vec::new(),
             sweep: VecDeque::new(),
             unarmed: FxHashSet::default(),
             reach: RING_CAPACITY,
@@ -145,6 +145,9 @@ impl SharedMemory {
         self.by_peer.entry(peer).or_default().push(slot);
         self.sweep.push_back(slot);
         self.by_socket.insert(socket, slot);
+        if self.groups.len() <= group_of(slot) {
+            self.groups.resize_with(group_of(slot) + 1, Vec::new);
+        }
         self.groups[group_of(slot)].push(slot);
         self.greeting.extend(is_greeting.then_some(slot));
         self.working.extend(has_failed.then_some(slot));
@@ -234,16 +237,6 @@ impl SharedMemory {
         receiver.on_link_down(id_of(slot), Some(peer), error);
     }
 
-    /// Starts polling the links of `group` that have records waiting.
-    fn check_group(&mut self, group: usize) {
-        for &slot in &self.groups[group] {
-            let link = &mut self.links[slot];
-            if link.has_news() {
-                start_polling(link, slot, &mut self.polled);
-            }
-        }
-    }
-
     fn sweep(&mut self) {
         if self.polled.len() == self.sweep.len() {
             return;
@@ -267,11 +260,17 @@ impl SharedMemory {
         self.unarmed.insert(slot);
     }
 
+    /// Starts polling the links that have rung and have records waiting.
     #[cold]
     fn answer_doorbell(&mut self) {
-        for group in self.switchboard.doorbell.answer() {
-            self.check_group(group);
-        }
+        self.switchboard.doorbell.answer(|group| {
+            for &slot in self.groups.get(group).into_iter().flatten() {
+                let link = &mut self.links[slot];
+                if link.has_news() {
+                    start_polling(link, slot, &mut self.polled);
+                }
+            }
+        });
     }
 
     #[inline(never)]
@@ -323,9 +322,9 @@ impl SharedMemory {
             link.memory
                 .inward
                 .control(Control::BellBit)
-                .store(1 << group_of(slot), SeqCst);
+                .store(group_of(slot) as u64 + 1, SeqCst);
             // The next poll takes one more look, for a record that was on its way just now.
-            self.switchboard.doorbell.ring(1 << group_of(slot));
+            self.switchboard.doorbell.ring(group_of(slot));
             false
         });
     }

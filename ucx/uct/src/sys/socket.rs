@@ -76,6 +76,15 @@ pub(crate) fn becomes(socket: impl AsFd, ready: PollFlags, time: Timespec) -> bo
     rustix::event::poll(&mut [PollFd::new(&socket, ready)], Some(&time)) == Ok(1)
 }
 
+/// Whether a connection has ended with `error` because its peer's host no longer answers.
+pub(crate) fn is_outage(error: &io::Error) -> bool {
+    use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+    matches!(
+        error.kind(),
+        TimedOut | HostUnreachable | NetworkUnreachable
+    )
+}
+
 /// The address at the other end of a TCP socket.
 pub(crate) fn remote_address(socket: impl AsFd) -> io::Result<SocketAddr> {
     Ok(rustix::net::getpeername(socket)?

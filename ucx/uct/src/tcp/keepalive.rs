@@ -34,7 +34,7 @@ pub(crate) struct Keepalive {
 impl Keepalive {
     /// It lasts as long as retransmissions do. The probes are frequent all the same, because a
     /// peer's [`Watch`] listens for them.
-    pub(crate) const LONG: Self = Self {
+    const LONG: Self = Self {
         idle: Duration::from_secs(10),
         interval: Duration::from_secs(7),
         probes: MOST_PROBES,

@@ -21,8 +21,8 @@ use slotmap::{SecondaryMap, SlotMap};
 use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
-use self::keepalive::Verdict;
-pub(crate) use self::keepalive::{Keepalive, Timeouts};
+pub(crate) use self::keepalive::Timeouts;
+use self::keepalive::{Keepalive, Verdict};
 pub(crate) use self::settings::{Settings, local_address, new_socket};
 use self::stream::Stream;
 use self::switchboard::{Outcome, Switchboard};

@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::net::{self, Shutdown, sockopt};
 use slotmap::SlotMap;
+use ucx_ucs::config::Config;
 use ucx_ucs::span::Span;
 use ucx_ucs::time::Metronome;
 use ucx_ucs::{Error, Result};
@@ -102,6 +103,8 @@ struct Call {
     line: Option<Line>,
     /// The socket of a deserted call. Closing it completes the other side's disconnection.
     parting: Option<OwnedFd>,
+    /// For the log. The kernel forgets it when the connection fails.
+    remote: SocketAddr,
 }
 
 /// Listeners, and connections in every stage.
@@ -109,6 +112,7 @@ struct Call {
 pub struct Manager {
     poller: Arc<Poller>,
     metronome: Metronome,
+    timeouts: tcp::Timeouts,
     ports: SlotMap<PortId, Listener>,
     /// Accepted sockets whose request is not whole yet.
     strangers: Silent<(PortId, Line)>,
@@ -119,8 +123,9 @@ pub struct Manager {
 
 impl Manager {
     /// A manager with no listener and no connection.
-    pub fn new() -> Result<Self> {
+    pub fn new(config: &Config) -> Result<Self> {
         Ok(Self {
+            timeouts: tcp::Timeouts::new(config),
             poller: Arc::new(Poller::new(false)?),
             metronome: Metronome::new(TICK),
             ports: SlotMap::with_key(),
@@ -152,7 +157,7 @@ impl Manager {
     pub fn call(&mut self, from: Option<SocketAddr>, to: SocketAddr) -> Result<CallId> {
         let socket = calling_socket(from, to)?;
         let started = net::connect(&socket, &to);
-        let id = self.add(socket, Stage::Dialling)?;
+        let id = self.add(socket, to, Stage::Dialling)?;
         if let Err(error) = started.or_else(still_connecting) {
             self.end(id, error.into());
         }
@@ -163,15 +168,15 @@ impl Manager {
     pub fn accept(&mut self, request: Request, data: Span<'_>) -> Result<CallId> {
         check_len(data)?;
         let answered = say(&request.socket, ACCEPT, data);
-        let id = self.add(request.socket, Stage::Accepting)?;
+        let id = self.add(request.socket, request.remote, Stage::Accepting)?;
         if let Err(error) = answered {
             self.end(id, error);
         }
         Ok(id)
     }
 
-    fn add(&mut self, socket: OwnedFd, stage: Stage) -> io::Result<CallId> {
-        tcp::Keepalive::LONG.apply(&socket)?;
+    fn add(&mut self, socket: OwnedFd, remote: SocketAddr, stage: Stage) -> io::Result<CallId> {
+        self.timeouts.apply(&socket)?;
         let mut socket = Watched::new(socket, &self.poller, Carrier::Lobby)?;
         socket.want_write(stage == Stage::Dialling);
         let (fd, line) = (socket.raw(), Some(socket.into()));
@@ -179,6 +184,7 @@ impl Manager {
             stage,
             line,
             parting: None,
+            remote,
         });
         self.by_socket.insert(fd, id);
         Ok(id)
@@ -284,6 +290,9 @@ impl Manager {
             self.by_socket.remove(&line.socket.raw());
         }
         let stage = std::mem::replace(&mut call.stage, Stage::Over);
+        if stage != Stage::Dialling && socket::is_outage(&error) {
+            tracing::warn!("lost the connection to {}: {error}", call.remote);
+        }
         let failure = match (stage, error.kind()) {
             (Stage::Dialling, io::ErrorKind::ConnectionRefused) => Error::NotConnected,
             (Stage::Dialling, _) => Error::Unreachable,

@@ -307,7 +307,7 @@ impl Link {
         // Without a fence this can miss a peer that stops polling just now. Its sweep covers that.
         let bit = self.memory.outward.control(Control::BellBit).load(Relaxed);
         if let (Some(bell), 1..) = (&self.peer_bell, bit) {
-            bell.ring(bit);
+            bell.ring(bit as usize - 1);
         }
     }
 
