@@ -132,6 +132,8 @@ pub(crate) struct Call {
     failures: Vec<(Route, io::Error)>,
     /// Until when another round follows one that an outage may have failed.
     retries_until: Option<Instant>,
+    /// A round has ended in what looks like an outage.
+    is_in_outage: bool,
     has_warned: bool,
     /// Its sockets give up in seconds.
     is_short: bool,
@@ -150,6 +152,7 @@ impl Call {
             next_start: now,
             failures: Vec::new(),
             retries_until: is_patient.then_some(now + LONGEST_OUTAGE),
+            is_in_outage: false,
             has_warned: false,
             is_short: false,
         }
@@ -212,6 +215,7 @@ impl Call {
                 if self.retries_until.is_none_or(|end| end < now) || !self.may_be_outage(settings) {
                     return Err(self.describe_failures());
                 }
+                self.is_in_outage = true;
                 if !was_paused || self.next_start > now {
                     self.next_start = now + RETRY_PAUSE;
                     return Ok(None);
@@ -262,7 +266,8 @@ impl Call {
     fn may_be_outage(&self, settings: &Settings) -> bool {
         use io::ErrorKind::*;
         let kinds = || self.failures.iter().map(|(_, error)| error.kind());
-        // No route at all is an outage only if one of our devices has gone down.
+        // No route at all is an outage only if one of our devices has gone down. Its routes may
+        // come back later than it does.
         let has_lost_device = || {
             let present = interfaces::list().unwrap_or_default();
             (settings.interfaces.iter()).any(|interface| !present.contains(interface))
@@ -270,7 +275,9 @@ impl Call {
         !kinds().any(|kind| matches!(kind, ConnectionRefused | ConnectionReset | BrokenPipe))
             && kinds().any(|kind| match kind {
                 TimedOut | HostUnreachable => true,
-                NetworkUnreachable | NetworkDown | AddrNotAvailable => has_lost_device(),
+                NetworkUnreachable | NetworkDown | AddrNotAvailable => {
+                    self.is_in_outage || has_lost_device()
+                }
                 _ => false,
             })
     }
