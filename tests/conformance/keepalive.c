@@ -55,49 +55,47 @@ KEEPALIVE_CASE(a_busy_link_is_cut)
     cut_the_link(1000);
 }
 
-KEEPALIVE_CASE(a_peer_that_does_not_read_is_not_dead)
+enum { COUNT = 256, SIZE = 100 * KIB };
+
+/* The sender starts more than the link holds, and the receiver does not read for a while. */
+static void stall(op_t ops[COUNT], double seconds)
 {
-    enum { COUNT = 256, SIZE = 100 * KIB };
-    op_t ops[COUNT];
     greet();
     if (RECEIVER) {
         tell_number(PEER, 0);
         hear_number_idle(PEER);
-        for (int i = 0; i < COUNT; i++)
-            receive_message(100 + i, SIZE);
         return;
     }
     hear_number(PEER);
     for (int i = 0; i < COUNT; i++)
         start_send(&ops[i], EP, 100 + i, SIZE, 100 + i);
-    for (double end = now() + 5; now() < end; usleep(10000))
+    for (double end = now() + seconds; now() < end; usleep(10000))
         progress();
     CHECK(!ops[COUNT - 1].done);
     tell_number(PEER, 0);
+}
+
+KEEPALIVE_CASE(a_peer_that_does_not_read_is_not_dead)
+{
+    op_t ops[COUNT];
+    stall(ops, 5);
     for (int i = 0; i < COUNT; i++)
-        finish_send(&ops[i]);
-    EQUAL(endpoint_errors.count, 0);
+        if (RECEIVER)
+            receive_message(100 + i, SIZE);
+        else
+            finish_send(&ops[i]);
+    CHECK(RECEIVER || !endpoint_errors.count);
 }
 
 KEEPALIVE_CASE(a_link_is_cut_whose_peer_does_not_read)
 {
-    enum { COUNT = 256, SIZE = 100 * KIB };
     op_t ops[COUNT];
-    greet();
+    /* The kernel probes the full window after about 6.5, 13 and 26 seconds. */
+    stall(ops, 8);
     if (RECEIVER) {
-        tell_number(PEER, 0);
-        hear_number_idle(PEER);
         IP("address flush dev first");
         hear_number_idle(PEER);
     } else {
-        hear_number(PEER);
-        for (int i = 0; i < COUNT; i++)
-            start_send(&ops[i], EP, 1, SIZE, 1);
-        /* The kernel probes the full window after about 6.5, 13 and 26 seconds. */
-        for (double end = now() + 8; now() < end; usleep(10000))
-            progress();
-        EQUAL(endpoint_errors.count, 0);
-        tell_number(PEER, 0);
         double cut = now();
         WAIT_UNTIL(endpoint_errors.count);
         CHECK(now() - cut < 15);
