@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use syn::{Attribute, Ident, Visibility};
 
-use super::notation::{self, Enum, Opaque};
+use super::notation::{self, Callback, Enum, Exports, Opaque};
 
 pub enum Item {
     Alias(syn::ItemType),
@@ -133,6 +133,14 @@ fn select(item: syn::Item) -> Result<Vec<Item>> {
             .into_iter()
             .map(Item::Opaque)
             .collect(),
+        syn::Item::Macro(item) if item.mac.path.is_ident("callbacks") => notation::list(&item.mac)?
+            .into_iter()
+            .map(|Callback(alias)| Item::Alias(alias))
+            .collect(),
+        syn::Item::Macro(item) if item.mac.path.is_ident("exports") => {
+            let Exports(functions) = item.mac.parse_body()?;
+            functions.into_iter().map(Item::Function).collect()
+        }
         syn::Item::Fn(function) if has(&function.attrs, "unsafe", "no_mangle") => {
             let name = &function.sig.ident;
             ensure!(

@@ -8,6 +8,7 @@
 //! | the file | picks the header: `ucp/def/` is `ucp_def.h`, `ucs/status.rs` is `status.h`, … |
 //! | a field with a `doc(alias)` | that text, for the bit-fields that share its word |
 //! | `c_enum!` | an enumeration |
+//! | `callbacks!` | a typedef of a pointer to a function |
 //! | `opaque!` | an incomplete `struct` |
 //! | a struct or union named `…_t` | a typedef, whose tag is the `doc(alias)`, if there is one |
 //! | a struct whose `doc(alias)` is `struct` and its name | just that, for one that is mentioned before it is defined. Its typedef is a `type` |

@@ -28,6 +28,14 @@ macro_rules! c_enum {
     };
 }
 
+/// Declares the types of pointers to C functions, which may be null.
+macro_rules! callbacks {
+    ($($(#[$doc:meta])* fn $name:ident $parameters:tt $(-> $result:ty)?;)*) => {$(
+        $(#[$doc])*
+        pub type $name = Option<unsafe extern "C" fn $parameters $(-> $result)?>;
+    )*};
+}
+
 /// Declares structures that C sees only through pointers.
 macro_rules! opaque {
     ($($(#[$doc:meta])* struct $name:ident;)*) => {$(

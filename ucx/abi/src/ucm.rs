@@ -260,10 +260,14 @@ pub struct ucm_event_mem_type {
     pub mem_flags: u8,
 }
 
-/// Receives a memory event. It may run inside the allocator, so it must not allocate.
-pub type ucm_event_callback_t = Option<
-    unsafe extern "C" fn(event_type: ucm_event_type_t, event: *mut ucm_event_t, arg: *mut c_void),
->;
+callbacks! {
+    /// Receives a memory event. It may run inside the allocator, so it must not allocate.
+    fn ucm_event_callback_t(
+        event_type: ucm_event_type_t,
+        event: *mut ucm_event_t,
+        arg: *mut c_void,
+    );
+}
 
 zeroed_default!(
     ucm_global_config_t,

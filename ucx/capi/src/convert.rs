@@ -133,15 +133,19 @@ pub(crate) fn fixed_name<const N: usize>(name: &str) -> [c_char; N] {
     array
 }
 
+/// What `malloc` or the like has returned, or `NoMemory` for null.
+pub(crate) fn allocated<T>(block: *mut c_void) -> Result<*mut T> {
+    required(block).or(Err(Error::NoMemory))?;
+    Ok(block.cast())
+}
+
 /// A copy of `bytes` that `free` releases.
 pub(crate) fn malloc_copy(bytes: &[u8]) -> Result<*mut c_void> {
     // SAFETY: `malloc` has no precondition, and the copy fills exactly what it returned.
     unsafe {
-        let copy = libc::malloc(bytes.len());
-        required(copy).map_err(|_| Error::NoMemory)?;
-        copy.cast::<u8>()
-            .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        Ok(copy)
+        let copy = allocated::<u8>(libc::malloc(bytes.len()))?;
+        copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+        Ok(copy.cast())
     }
 }
 

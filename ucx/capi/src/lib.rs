@@ -21,6 +21,9 @@
     reason = "the contract is stated once, above"
 )]
 
+#[macro_use]
+mod macros;
+
 mod convert;
 mod express;
 mod print;

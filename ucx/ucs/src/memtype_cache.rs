@@ -1,8 +1,8 @@
 //! A cache of what kind of memory an address is, since asking a GPU's driver takes microseconds.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::range_map::RangeMap;
 use crate::rcache::UnmapLog;
 
 /// One allocation, with what is known of it: its memory type and device, at the least.
@@ -16,7 +16,7 @@ pub struct Allocation<T> {
 
 /// Allocations by address. No two overlap.
 pub struct MemoryTypeCache<T> {
-    by_start: BTreeMap<usize, Allocation<T>>,
+    entries: RangeMap<Allocation<T>>,
     max_entries: usize,
     log: Option<(&'static UnmapLog, u64)>,
 }
@@ -25,7 +25,7 @@ impl<T: Clone> MemoryTypeCache<T> {
     /// A cache of at most `max_entries`, which starts afresh when it is full.
     pub const fn new(max_entries: usize) -> Self {
         Self {
-            by_start: BTreeMap::new(),
+            entries: RangeMap::EMPTY,
             max_entries,
             log: None,
         }
@@ -33,7 +33,7 @@ impl<T: Clone> MemoryTypeCache<T> {
 
     /// From now on, forgets whatever `log` says was unmapped.
     pub fn follow(&mut self, log: &'static UnmapLog) {
-        self.by_start.clear();
+        self.entries = RangeMap::EMPTY;
         self.log = Some((log, log.position()));
     }
 
@@ -59,30 +59,24 @@ impl<T: Clone> MemoryTypeCache<T> {
     /// The entry that holds `address`.
     pub fn lookup(&mut self, address: usize) -> Option<&Allocation<T>> {
         self.drop_unmapped();
-        let (_, entry) = self.by_start.range(..=address).next_back()?;
-        entry.range.contains(&address).then_some(entry)
+        self.entries.get(address)
     }
 
     /// Adds an allocation, in place of any that it overlaps.
     pub fn insert(&mut self, allocation: Allocation<T>) {
         self.drop_unmapped();
         self.remove(allocation.range.clone());
-        if self.by_start.len() >= self.max_entries {
-            self.by_start.clear();
+        if self.entries.count() >= self.max_entries {
+            self.entries = RangeMap::EMPTY;
         }
         if self.max_entries > 0 && !allocation.range.is_empty() {
-            self.by_start.insert(allocation.range.start, allocation);
+            self.entries.insert(allocation.range.clone(), allocation);
         }
     }
 
     /// Forgets every allocation that overlaps `range`.
     pub fn remove(&mut self, range: Range<usize>) {
-        while let Some((&start, entry)) = self.by_start.range(..range.end).next_back() {
-            if range.is_empty() || entry.range.end <= range.start {
-                break;
-            }
-            self.by_start.remove(&start);
-        }
+        self.entries.remove(range);
     }
 
     fn drop_unmapped(&mut self) {

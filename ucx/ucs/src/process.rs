@@ -15,6 +15,15 @@ pub fn host_name() -> String {
     name.split('.').next().unwrap_or_default().to_owned()
 }
 
+/// A number that every process of this host shares until it restarts, and no other host has.
+pub fn system_id() -> u64 {
+    let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    let name = boot_id.unwrap_or_else(|_| host_name());
+    // FNV-1a, since every build must agree on the result.
+    let mix = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    name.bytes().fold(0xcbf2_9ce4_8422_2325, mix)
+}
+
 /// The size of a page. It never allocates, so a hook in the allocator may ask.
 pub fn page_size() -> usize {
     // SAFETY: getauxval only reads the vector that the kernel gave the process.

@@ -25,12 +25,13 @@ pub type ucs_callbackq_priv_t = ucs_callbackq_priv;
 /// Names a group of functions that run once.
 pub type ucs_callbackq_key_t = *mut c_void;
 
-/// Does some work, and returns how much.
-pub type ucs_callback_t = Option<unsafe extern "C" fn(arg: *mut c_void) -> c_uint>;
+callbacks! {
+    /// Does some work, and returns how much.
+    fn ucs_callback_t(arg: *mut c_void) -> c_uint;
 
-/// Returns 0 for an element that is to stay.
-pub type ucs_callbackq_predicate_t =
-    Option<unsafe extern "C" fn(elem: *const ucs_callbackq_elem_t, arg: *mut c_void) -> c_int>;
+    /// Returns 0 for an element that is to stay.
+    fn ucs_callbackq_predicate_t(elem: *const ucs_callbackq_elem_t, arg: *mut c_void) -> c_int;
+}
 
 /// The structure behind `ucs_callbackq_elem_t`.
 #[doc(alias = "struct ucs_callbackq_elem")]

@@ -4,12 +4,13 @@ use core::ffi::{c_char, c_void};
 
 use super::ucs_status_t;
 
-/// A constructor. Only the macros call it, by its real type.
-pub type ucs_class_init_func_t =
-    Option<unsafe extern "C" fn(object: *mut c_void, variadic_rest: *mut c_void) -> ucs_status_t>;
+callbacks! {
+    /// A constructor. Only the macros call it, by its real type.
+    fn ucs_class_init_func_t(object: *mut c_void, variadic_rest: *mut c_void) -> ucs_status_t;
 
-/// A destructor, of one class's own part.
-pub type ucs_class_cleanup_func_t = Option<unsafe extern "C" fn(object: *mut c_void)>;
+    /// A destructor, of one class's own part.
+    fn ucs_class_cleanup_func_t(object: *mut c_void);
+}
 
 /// What is known of a class when the program runs.
 pub type ucs_class_t = ucs_class;

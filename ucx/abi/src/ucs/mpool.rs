@@ -76,31 +76,30 @@ pub struct ucs_mpool_data_t {
     pub name: *mut c_char,
 }
 
-/// Allocates at least `*size_p` bytes, and says how many it got.
-pub type ucs_mpool_chunk_alloc_func_t = Option<
-    unsafe extern "C" fn(
+callbacks! {
+    /// Allocates at least `*size_p` bytes, and says how many it got.
+    fn ucs_mpool_chunk_alloc_func_t(
         mp: *mut ucs_mpool_t,
         size_p: *mut usize,
         chunk_p: *mut *mut c_void,
-    ) -> ucs_status_t,
->;
+    ) -> ucs_status_t;
 
-/// Frees a chunk.
-pub type ucs_mpool_chunk_release_func_t =
-    Option<unsafe extern "C" fn(mp: *mut ucs_mpool_t, chunk: *mut c_void)>;
+    /// Frees a chunk.
+    fn ucs_mpool_chunk_release_func_t(mp: *mut ucs_mpool_t, chunk: *mut c_void);
 
-/// Prepares an object, once, when its chunk is made.
-pub type ucs_mpool_obj_init_func_t =
-    Option<unsafe extern "C" fn(mp: *mut ucs_mpool_t, obj: *mut c_void, chunk: *mut c_void)>;
+    /// Prepares an object, once, when its chunk is made.
+    fn ucs_mpool_obj_init_func_t(mp: *mut ucs_mpool_t, obj: *mut c_void, chunk: *mut c_void);
 
-/// Undoes that, when the pool is cleaned up.
-pub type ucs_mpool_obj_cleanup_func_t =
-    Option<unsafe extern "C" fn(mp: *mut ucs_mpool_t, obj: *mut c_void)>;
+    /// Undoes that, when the pool is cleaned up.
+    fn ucs_mpool_obj_cleanup_func_t(mp: *mut ucs_mpool_t, obj: *mut c_void);
 
-/// Describes an object.
-pub type ucs_mpool_obj_str_func_t = Option<
-    unsafe extern "C" fn(mp: *mut ucs_mpool_t, obj: *mut c_void, strb: *mut ucs_string_buffer_t),
->;
+    /// Describes an object.
+    fn ucs_mpool_obj_str_func_t(
+        mp: *mut ucs_mpool_t,
+        obj: *mut c_void,
+        strb: *mut ucs_string_buffer_t,
+    );
+}
 
 /// What a pool calls.
 #[doc(alias = "ucs_mpool_ops")]

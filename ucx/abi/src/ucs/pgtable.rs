@@ -38,22 +38,20 @@ pub struct ucs_pgt_dir_t {
     pub count: c_uint,
 }
 
-/// A table's allocator. It is never called: tables use `malloc`.
-pub type ucs_pgt_dir_alloc_callback_t =
-    Option<unsafe extern "C" fn(pgtable: *const ucs_pgtable_t) -> *mut ucs_pgt_dir_t>;
+callbacks! {
+    /// A table's allocator. It is never called: tables use `malloc`.
+    fn ucs_pgt_dir_alloc_callback_t(pgtable: *const ucs_pgtable_t) -> *mut ucs_pgt_dir_t;
 
-/// Its counterpart.
-pub type ucs_pgt_dir_release_callback_t =
-    Option<unsafe extern "C" fn(pgtable: *const ucs_pgtable_t, pgdir: *mut ucs_pgt_dir_t)>;
+    /// Its counterpart.
+    fn ucs_pgt_dir_release_callback_t(pgtable: *const ucs_pgtable_t, pgdir: *mut ucs_pgt_dir_t);
 
-/// Is given each region that was found.
-pub type ucs_pgt_search_callback_t = Option<
-    unsafe extern "C" fn(
+    /// Is given each region that was found.
+    fn ucs_pgt_search_callback_t(
         pgtable: *const ucs_pgtable_t,
         region: *mut ucs_pgt_region_t,
         arg: *mut c_void,
-    ),
->;
+    );
+}
 
 /// A table.
 pub type ucs_pgtable_t = ucs_pgtable;

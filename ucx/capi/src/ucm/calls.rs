@@ -6,37 +6,73 @@ use libc::{intptr_t, off_t};
 use ucx_ucm::Kernel;
 use ucx_ucm::calls::{self, Originals};
 
-/// `mmap` with its events, whether or not it is hooked.
-///
-/// # Safety
-/// As for `mmap`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_mmap(
-    addr: *mut c_void,
-    length: usize,
-    prot: c_int,
-    flags: c_int,
-    fd: c_int,
-    offset: off_t,
-) -> *mut c_void {
-    unsafe { calls::mmap::<Kernel>(addr, length, prot, flags, fd, offset) }
+exports! {
+    fn(addr: *mut c_void, length: usize, prot: c_int, flags: c_int, fd: c_int, offset: off_t)
+        -> *mut c_void;
+
+    /// `mmap` with its events, whether or not it is hooked.
+    ucm_mmap => calls::mmap::<Kernel>(addr, length, prot, flags, fd, offset);
+    /// `mmap`, past any hook and without events.
+    ucm_orig_mmap => Kernel::mmap(addr, length, prot, flags, fd, offset);
 }
 
-/// `munmap` with its events, whether or not it is hooked.
-///
-/// # Safety
-/// As for `munmap`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_munmap(addr: *mut c_void, length: usize) -> c_int {
-    unsafe { calls::munmap::<Kernel>(addr, length) }
+exports! {
+    fn(addr: *mut c_void, length: usize) -> c_int;
+
+    /// `munmap` with its events, whether or not it is hooked.
+    ucm_munmap => calls::munmap::<Kernel>(addr, length);
+    /// `munmap`, past any hook and without events.
+    ucm_orig_munmap => Kernel::munmap(addr, length);
+}
+
+exports! {
+    fn(addr: *mut c_void, length: usize, advice: c_int) -> c_int;
+
+    /// `madvise` with its events, whether or not it is hooked.
+    ucm_madvise => calls::madvise::<Kernel>(addr, length, advice);
+    /// `madvise`, past any hook and without events.
+    ucm_orig_madvise => Kernel::madvise(addr, length, advice);
+}
+
+exports! {
+    fn(shmid: c_int, shmaddr: *const c_void, shmflg: c_int) -> *mut c_void;
+
+    /// `shmat` with its events, whether or not it is hooked.
+    ucm_shmat => calls::shmat::<Kernel>(shmid, shmaddr, shmflg);
+    /// `shmat`, past any hook and without events.
+    ucm_orig_shmat => Kernel::shmat(shmid, shmaddr, shmflg);
+}
+
+exports! {
+    fn(shmaddr: *const c_void) -> c_int;
+
+    /// `shmdt` with its events, whether or not it is hooked.
+    ucm_shmdt => calls::shmdt::<Kernel>(shmaddr);
+    /// `shmdt`, past any hook and without events.
+    ucm_orig_shmdt => Kernel::shmdt(shmaddr);
+}
+
+exports! {
+    fn(addr: *mut c_void) -> c_int;
+
+    /// `brk` with its events, whether or not it is hooked.
+    ucm_brk => calls::brk::<Kernel>(addr);
+    /// `brk`, past any hook and without events.
+    ucm_orig_brk => Kernel::brk(addr);
+}
+
+exports! {
+    fn(increment: intptr_t) -> *mut c_void;
+
+    /// `sbrk` with its events, whether or not it is hooked.
+    ucm_sbrk => calls::sbrk::<Kernel>(increment);
+    /// `sbrk`, past any hook and without events.
+    ucm_orig_sbrk => Kernel::sbrk(increment);
 }
 
 /// `mremap` with its events, whether or not it is hooked.
 ///
 /// As there, a fifth argument follows `MREMAP_FIXED`.
-///
-/// # Safety
-/// As for `mremap`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_mremap(
     old_address: *mut c_void,
@@ -48,84 +84,7 @@ pub unsafe extern "C" fn ucm_mremap(
     unsafe { calls::mremap::<Kernel>(old_address, old_size, new_size, flags, variadic_new_address) }
 }
 
-/// `madvise` with its events, whether or not it is hooked.
-///
-/// # Safety
-/// As for `madvise`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_madvise(addr: *mut c_void, length: usize, advice: c_int) -> c_int {
-    unsafe { calls::madvise::<Kernel>(addr, length, advice) }
-}
-
-/// `shmat` with its events, whether or not it is hooked.
-///
-/// # Safety
-/// As for `shmat`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_shmat(
-    shmid: c_int,
-    shmaddr: *const c_void,
-    shmflg: c_int,
-) -> *mut c_void {
-    unsafe { calls::shmat::<Kernel>(shmid, shmaddr, shmflg) }
-}
-
-/// `shmdt` with its events, whether or not it is hooked.
-///
-/// # Safety
-/// As for `shmdt`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_shmdt(shmaddr: *const c_void) -> c_int {
-    unsafe { calls::shmdt::<Kernel>(shmaddr) }
-}
-
-/// `brk` with its events, whether or not it is hooked.
-///
-/// # Safety
-/// As for `brk`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_brk(addr: *mut c_void) -> c_int {
-    unsafe { calls::brk::<Kernel>(addr) }
-}
-
-/// `sbrk` with its events, whether or not it is hooked.
-///
-/// # Safety
-/// As for `sbrk`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_sbrk(increment: intptr_t) -> *mut c_void {
-    unsafe { calls::sbrk::<Kernel>(increment) }
-}
-
-/// `mmap`, past any hook and without events.
-///
-/// # Safety
-/// As for `mmap`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_orig_mmap(
-    addr: *mut c_void,
-    length: usize,
-    prot: c_int,
-    flags: c_int,
-    fd: c_int,
-    offset: off_t,
-) -> *mut c_void {
-    unsafe { Kernel::mmap(addr, length, prot, flags, fd, offset) }
-}
-
-/// `munmap`, past any hook and without events.
-///
-/// # Safety
-/// As for `munmap`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_orig_munmap(addr: *mut c_void, length: usize) -> c_int {
-    unsafe { Kernel::munmap(addr, length) }
-}
-
 /// `mremap`, past any hook and without events.
-///
-/// # Safety
-/// As for `mremap`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_orig_mremap(
     old_address: *mut c_void,
@@ -137,63 +96,7 @@ pub unsafe extern "C" fn ucm_orig_mremap(
     unsafe { Kernel::mremap(old_address, old_size, new_size, flags, new_address) }
 }
 
-/// `madvise`, past any hook and without events.
-///
-/// # Safety
-/// As for `madvise`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_orig_madvise(
-    addr: *mut c_void,
-    length: usize,
-    advice: c_int,
-) -> c_int {
-    unsafe { Kernel::madvise(addr, length, advice) }
-}
-
-/// `shmat`, past any hook and without events.
-///
-/// # Safety
-/// As for `shmat`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_orig_shmat(
-    shmid: c_int,
-    shmaddr: *const c_void,
-    shmflg: c_int,
-) -> *mut c_void {
-    unsafe { Kernel::shmat(shmid, shmaddr, shmflg) }
-}
-
-/// `shmdt`, past any hook and without events.
-///
-/// # Safety
-/// As for `shmdt`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_orig_shmdt(shmaddr: *const c_void) -> c_int {
-    unsafe { Kernel::shmdt(shmaddr) }
-}
-
-/// `brk`, past any hook and without events.
-///
-/// # Safety
-/// As for `brk`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_orig_brk(addr: *mut c_void) -> c_int {
-    unsafe { Kernel::brk(addr) }
-}
-
-/// `sbrk`, past any hook and without events.
-///
-/// # Safety
-/// As for `sbrk`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucm_orig_sbrk(increment: intptr_t) -> *mut c_void {
-    unsafe { Kernel::sbrk(increment) }
-}
-
 /// `dlopen`. The hooks reach a library however it is loaded, so this adds nothing.
-///
-/// # Safety
-/// As for `dlopen`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucm_dlopen(filename: *const c_char, flag: c_int) -> *mut c_void {
     unsafe { libc::dlopen(filename, flag) }

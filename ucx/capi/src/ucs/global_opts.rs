@@ -3,9 +3,9 @@
 use std::ffi::c_char;
 
 use ucx_abi::{UCS_LOG_LEVEL_WARN, ucs_global_opts_t, ucs_log_component_config_t, ucs_log_level_t};
+use ucx_ucs::config::{LogLevel, client};
 
-use super::log::level_named;
-use super::text::lossy;
+use crate::convert::string;
 
 /// Its log level starts as `UCX_LOG_LEVEL` in the environment. It follows `ucx.conf` once the
 /// library has been used, and later `ucp_config_modify`.
@@ -35,14 +35,15 @@ extern "C" fn on_load() {
     #[cfg(panic = "abort")]
     ucx_ucs::panic::install_hook();
     // SAFETY: `getenv` returns null or a string.
-    let wanted = unsafe { lossy(libc::getenv(c"UCX_LOG_LEVEL".as_ptr())) };
-    if let Some(level) = level_named(&wanted) {
+    let wanted = unsafe { string(libc::getenv(c"UCX_LOG_LEVEL".as_ptr())) };
+    if let Some(level) = wanted.and_then(|name| client::log_level(&name)) {
         publish(level);
     }
-    ucx_ucs::log::observe_level(|level| publish(level as ucs_log_level_t));
+    ucx_ucs::log::observe_level(publish);
 }
 
-fn publish(level: ucs_log_level_t) {
+fn publish(level: LogLevel) {
+    let level = level as ucs_log_level_t;
     // SAFETY: it is one aligned word, which C reads without a lock.
     unsafe { (&raw mut ucs_global_opts.log_component.log_level).write_volatile(level) }
 }

@@ -3,9 +3,7 @@
 use std::ffi::{CStr, c_char, c_uint};
 use std::ptr::null;
 
-use ucx_abi::{
-    UCS_LOG_LEVEL_FATAL, UCS_LOG_LEVEL_LAST, ucs_log_component_config_t, ucs_log_level_t,
-};
+use ucx_abi::{UCS_LOG_LEVEL_FATAL, ucs_log_component_config_t, ucs_log_level_t};
 use ucx_ucs::log::{self, Message};
 
 use super::text::lossy;
@@ -50,15 +48,6 @@ unsafe extern "C" {
         format: *const c_char,
         ...
     );
-}
-
-pub(super) fn level_named(name: &str) -> Option<ucs_log_level_t> {
-    let matches = |known: &CStr| {
-        known
-            .to_bytes()
-            .eq_ignore_ascii_case(name.trim().as_bytes())
-    };
-    (0..UCS_LOG_LEVEL_LAST).find(|&level| matches(LEVELS[level as usize]))
 }
 
 /// Ends the process because the client asks for that.

@@ -12,7 +12,7 @@ use ucx_ucs::{Error, Result};
 
 use super::log::report;
 use super::text::{bytes, duplicate, lossy};
-use crate::convert::{required, store};
+use crate::convert::{allocated, required, store};
 use crate::result::{quietly, status};
 
 /// Only an object's chosen byte is aligned, so its header may not be.
@@ -30,7 +30,8 @@ fn overhead(alignment: usize) -> usize {
     size_of::<ucs_mpool_chunk_t>() + alignment - 1
 }
 
-fn objection(params: &ucs_mpool_params_t) -> Option<&'static str> {
+/// The first rule that the parameters break, if any.
+fn broken_rule(params: &ucs_mpool_params_t) -> Option<&'static str> {
     let ops = unsafe { params.ops.as_ref() };
     let smallest_chunk = || {
         let element = params.elem_size.checked_add(HEADER)?;
@@ -81,7 +82,7 @@ pub unsafe extern "C" fn ucs_mpool_init(
     status(|| unsafe {
         let params = params.ok_or(Error::InvalidParam)?;
         required(mp)?;
-        if let Some(rule) = objection(params) {
+        if let Some(rule) = broken_rule(params) {
             report!(
                 error,
                 "cannot make the pool {:?}: {rule}",
@@ -91,11 +92,8 @@ pub unsafe extern "C" fn ucs_mpool_init(
         }
         let name = duplicate(bytes(params.name))?;
         let size = size_of::<ucs_mpool_data_t>().saturating_add(params.priv_size);
-        let data = libc::calloc(1, size).cast::<ucs_mpool_data_t>();
-        if data.is_null() {
-            libc::free(name.cast());
-            return Err(Error::NoMemory);
-        }
+        let data: *mut ucs_mpool_data_t =
+            allocated(libc::calloc(1, size)).inspect_err(|_| libc::free(name.cast()))?;
         data.write(ucs_mpool_data_t {
             elem_size: HEADER + params.elem_size,
             alignment: params.alignment,
@@ -250,13 +248,10 @@ pub unsafe extern "C" fn ucs_mpool_chunk_malloc(
     size_p: *mut usize,
     chunk_p: *mut *mut c_void,
 ) -> ucs_status_t {
-    status(|| unsafe {
-        *chunk_p = libc::malloc(*size_p);
-        required(*chunk_p).map_err(|_| Error::NoMemory)
-    })
+    status(|| unsafe { allocated(libc::malloc(*size_p)).map(|chunk| *chunk_p = chunk) })
 }
 
-/// The `chunk_release` that goes with it.
+/// The `chunk_release` for `ucs_mpool_chunk_malloc`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_mpool_chunk_free(_mp: *mut ucs_mpool_t, chunk: *mut c_void) {
     unsafe { libc::free(chunk) }
@@ -276,23 +271,14 @@ pub unsafe extern "C" fn ucs_mpool_hugetlb_malloc(
         let mapped = needed
             .checked_next_multiple_of(HUGE_PAGE)
             .ok_or(Error::NoMemory)?;
-        let map = || {
-            libc::mmap(
-                null_mut(),
-                mapped,
-                libc::PROT_READ | libc::PROT_WRITE,
-                flags,
-                -1,
-                0,
-            )
-        };
+        let rights = libc::PROT_READ | libc::PROT_WRITE;
+        let map = || libc::mmap(null_mut(), mapped, rights, flags, -1, 0);
         let pages = (needed >= HUGE_PAGE / 2)
             .then(map)
             .filter(|&pages| pages != libc::MAP_FAILED);
         let (block, mapped) =
             pages.map_or_else(|| (libc::malloc(needed), 0), |pages| (pages, mapped));
-        required(block).map_err(|_| Error::NoMemory)?;
-        block.cast::<usize>().write(mapped);
+        allocated::<usize>(block)?.write(mapped);
         (*size_p, *chunk_p) = (
             needed.max(mapped) - HUGE_PREFIX,
             block.byte_add(HUGE_PREFIX),
@@ -301,7 +287,7 @@ pub unsafe extern "C" fn ucs_mpool_hugetlb_malloc(
     })
 }
 
-/// The `chunk_release` that goes with it.
+/// The `chunk_release` for `ucs_mpool_hugetlb_malloc`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_mpool_hugetlb_free(_mp: *mut ucs_mpool_t, chunk: *mut c_void) {
     // SAFETY: the chunk came from `ucs_mpool_hugetlb_malloc`, which says before it what it is.

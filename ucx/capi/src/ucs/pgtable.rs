@@ -1,55 +1,21 @@
 //! Tables of address ranges that do not overlap.
 
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::{null_mut, with_exposed_provenance_mut};
 
-use ucx_abi::{
-    UCS_PGT_ADDR_ALIGN, ucs_pgt_addr_t, ucs_pgt_dir_alloc_callback_t,
-    ucs_pgt_dir_release_callback_t, ucs_pgt_region_t, ucs_pgt_search_callback_t, ucs_pgtable_t,
-    ucs_status_t,
-};
+use ucx_abi::*;
 use ucx_ucs::Error;
+use ucx_ucs::range_map::RangeMap;
 
 use super::log::report;
 use crate::convert::{required, room_for_handle};
 use crate::result::{quietly, status};
 
-/// The end of each region and the caller's record of it, by its start.
-#[derive(Default)]
-struct Regions(BTreeMap<ucs_pgt_addr_t, (ucs_pgt_addr_t, *mut ucs_pgt_region_t)>);
+/// The caller's record of each region.
+type Regions = RangeMap<*mut ucs_pgt_region_t>;
 
-impl Regions {
-    fn of(table: &ucs_pgtable_t) -> *mut Self {
-        with_exposed_provenance_mut(table.root.value as usize)
-    }
-
-    /// Those that hold any address from `first` to `last`, the highest first.
-    fn touching(
-        &self,
-        first: ucs_pgt_addr_t,
-        last: ucs_pgt_addr_t,
-    ) -> impl Iterator<Item = *mut ucs_pgt_region_t> {
-        let below = self.0.range(..=last).rev();
-        below.map_while(move |(_, &(end, region))| (end > first).then_some(region))
-    }
-
-    /// The lowest of those, with its end.
-    fn lowest(
-        &self,
-        first: ucs_pgt_addr_t,
-        last: ucs_pgt_addr_t,
-    ) -> Option<(ucs_pgt_addr_t, *mut ucs_pgt_region_t)> {
-        let candidates = self
-            .0
-            .range(..first)
-            .next_back()
-            .into_iter()
-            .chain(self.0.range(first..=last));
-        candidates
-            .map(|(_, &entry)| entry)
-            .find(|&(end, _)| end > first)
-    }
+fn regions_of(table: &ucs_pgtable_t) -> *mut Regions {
+    with_exposed_provenance_mut(table.root.value as usize)
 }
 
 /// Makes an empty table.
@@ -67,7 +33,7 @@ pub unsafe extern "C" fn ucs_pgtable_init(
             pgd_release_cb: release_cb,
             ..Default::default()
         };
-        let regions = Box::into_raw(Box::<Regions>::default());
+        let regions = Box::into_raw(Box::new(Regions::EMPTY));
         table.root.value = regions.expose_provenance() as ucs_pgt_addr_t;
         unsafe { pgtable.write(table) };
         Ok(())
@@ -79,7 +45,7 @@ pub unsafe extern "C" fn ucs_pgtable_init(
 pub unsafe extern "C" fn ucs_pgtable_cleanup(pgtable: Option<&mut ucs_pgtable_t>) {
     quietly(|| {
         let table = pgtable.map(std::mem::take).unwrap_or_default();
-        required(Regions::of(&table))?;
+        required(regions_of(&table))?;
         if table.num_regions > 0 {
             report!(
                 warn,
@@ -88,7 +54,7 @@ pub unsafe extern "C" fn ucs_pgtable_cleanup(pgtable: Option<&mut ucs_pgtable_t>
             );
         }
         // SAFETY: `ucs_pgtable_init` made the box, and nothing points to it now.
-        drop(unsafe { Box::from_raw(Regions::of(&table)) });
+        drop(unsafe { Box::from_raw(regions_of(&table)) });
         Ok(())
     });
 }
@@ -103,16 +69,17 @@ pub unsafe extern "C" fn ucs_pgtable_insert(
     status(|| {
         let table = pgtable.ok_or(Error::InvalidParam)?;
         let (regions, ucs_pgt_region_t { start, end }) =
-            unsafe { (&mut *Regions::of(table), region.read()) };
+            unsafe { (&mut *regions_of(table), region.read()) };
         if start >= end || (start | end) % UCS_PGT_ADDR_ALIGN != 0 {
             return Err(Error::InvalidParam);
         }
-        if regions.touching(start, end - 1).next().is_some() {
+        let (start, end) = (start as usize, end as usize);
+        if regions.first_in(start, end - 1).is_some() {
             return Err(Error::AlreadyExists);
         }
         // A tree grows by one node at a time.
         room_for_handle()?;
-        regions.0.insert(start, (end, region));
+        regions.insert(start..end, region);
         table.num_regions += 1;
         Ok(())
     })
@@ -126,11 +93,11 @@ pub unsafe extern "C" fn ucs_pgtable_remove(
 ) -> ucs_status_t {
     status(|| {
         let table = pgtable.ok_or(Error::InvalidParam)?;
-        let (regions, start) = unsafe { (&mut *Regions::of(table), (*region).start) };
-        if regions.touching(start, start).next() != Some(region) {
+        let (regions, start) = unsafe { (&mut *regions_of(table), (*region).start as usize) };
+        if regions.get(start) != Some(&region) {
             return Err(Error::NoElem);
         }
-        regions.0.remove(&start);
+        regions.remove(start..start + 1);
         table.num_regions -= 1;
         Ok(())
     })
@@ -142,11 +109,8 @@ pub unsafe extern "C" fn ucs_pgtable_lookup(
     pgtable: *const ucs_pgtable_t,
     address: ucs_pgt_addr_t,
 ) -> *mut ucs_pgt_region_t {
-    let regions = unsafe { &*Regions::of(&*pgtable) };
-    regions
-        .touching(address, address)
-        .next()
-        .unwrap_or(null_mut())
+    let regions = unsafe { &*regions_of(&*pgtable) };
+    regions.get(address as usize).copied().unwrap_or(null_mut())
 }
 
 /// Calls `cb` for each region that holds any address from `from` to `to` inclusive, in order.
@@ -158,14 +122,13 @@ pub unsafe extern "C" fn ucs_pgtable_search_range(
     cb: ucs_pgt_search_callback_t,
     arg: *mut c_void,
 ) {
-    let mut next = Some(from);
-    while let Some(first) = next.filter(|&first| first <= to) {
-        // SAFETY: the table is initialised, and is not borrowed during a callback.
-        let found = unsafe { (*Regions::of(&*pgtable)).lowest(first, to) };
-        next = found.map(|(end, _)| end);
-        if let Some(((_, region), cb)) = found.zip(cb) {
-            unsafe { cb(pgtable, region, arg) };
-        }
+    let (mut first, last) = (from as usize, to as usize);
+    while first <= last {
+        // SAFETY: the borrow of the table ends before the callback, which may change it.
+        let found = unsafe { (*regions_of(&*pgtable)).first_in(first, last) };
+        let Some((range, &region)) = found else { break };
+        first = range.end;
+        cb.inspect(|cb| unsafe { cb(pgtable, region, arg) });
     }
 }
 
@@ -178,9 +141,9 @@ pub unsafe extern "C" fn ucs_pgtable_purge(
 ) {
     // SAFETY: the table is initialised, and is not borrowed during a callback.
     unsafe {
-        let removed = Regions::of(&*pgtable).replace(Regions::default());
+        let removed = regions_of(&*pgtable).replace(Regions::EMPTY);
         (*pgtable).num_regions = 0;
-        for (_, region) in removed.0.into_values() {
+        for region in removed.into_values() {
             cb.inspect(|cb| cb(pgtable, region, arg));
         }
     }

@@ -1,11 +1,12 @@
 //! Sockets and their addresses. An address of another family than IPv4 and IPv6 gets
 //! `UCS_ERR_INVALID_PARAM`.
 
-use std::ffi::{CString, c_char, c_int, c_void};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::ffi::{c_char, c_int, c_void};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use libc::{sa_family_t, sockaddr, sockaddr_storage, socklen_t};
 use ucx_abi::{ucs_sock_addr_t, ucs_status_t};
+use ucx_ucs::sockaddr::{parse_host, parse_host_and_port};
 use ucx_ucs::{Error, Result};
 
 use super::log::report;
@@ -50,31 +51,6 @@ unsafe fn write(place: *mut sockaddr, address: SocketAddr) -> Result {
             .copy_from((&raw const stored).cast(), size)
     };
     Ok(())
-}
-
-fn parse_host(text: &str, port: u16) -> Option<SocketAddr> {
-    let Some((host, scope)) = text.split_once('%') else {
-        return Some((text.parse::<IpAddr>().ok()?, port).into());
-    };
-    let scope = scope.parse().ok().or_else(|| {
-        let name = CString::new(scope).ok()?;
-        // SAFETY: the name is terminated.
-        Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
-    })?;
-    Some(SocketAddrV6::new(host.parse().ok()?, port, 0, scope).into())
-}
-
-fn parse_host_and_port(text: &str, default_port: u16) -> Option<SocketAddr> {
-    let bare = |host: &str, port| {
-        let enclosed = host
-            .strip_prefix('[')
-            .and_then(|host| host.strip_suffix(']'));
-        parse_host(enclosed.unwrap_or(host), port)
-    };
-    bare(text, default_port).or_else(|| {
-        let (host, port) = text.rsplit_once(':')?;
-        bare(host, port.parse().ok()?)
-    })
 }
 
 /// # Safety

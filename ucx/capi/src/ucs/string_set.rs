@@ -7,7 +7,7 @@ use ucx_ucs::Error;
 
 use super::string_buffer::append;
 use super::text::{bytes, duplicate};
-use crate::convert::{required, store};
+use crate::convert::{allocated, store};
 use crate::result::status;
 
 /// # Safety
@@ -51,8 +51,7 @@ pub unsafe extern "C" fn ucs_string_set_add(
         };
         let count = set.size as usize;
         let keys = libc::reallocarray(set.keys.cast(), count + 1, size_of::<*mut c_char>());
-        required(keys).map_err(|_| Error::NoMemory)?;
-        set.keys = keys.cast();
+        set.keys = allocated(keys)?;
         let (slot, copy) = (set.keys.add(place), duplicate(text)?);
         slot.copy_to(slot.add(1), count - place);
         slot.write(copy);

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 
-use ucx_ucs::{Error, Result};
+use ucx_ucs::Result;
 
-use crate::convert::{required, string};
+use crate::convert::{allocated, string};
 
 /// The bytes of a string, of which a null pointer has none.
 ///
@@ -55,9 +55,9 @@ pub(super) unsafe fn fill(buffer: *mut c_char, size: usize, text: impl AsRef<[u8
 
 /// A C string that `free` releases.
 pub(super) fn duplicate(text: &[u8]) -> Result<*mut c_char> {
-    // SAFETY: `fill` gets null, or room for the text and a terminator.
-    let copy = unsafe { fill(libc::malloc(text.len() + 1).cast(), text.len() + 1, text) };
-    required(copy).map(|()| copy).or(Err(Error::NoMemory))
+    let size = text.len() + 1;
+    // SAFETY: the block has room for the text and a terminator.
+    unsafe { Ok(fill(allocated(libc::malloc(size))?, size, text)) }
 }
 
 /// The names of the bits that are set, between commas.

@@ -1,5 +1,6 @@
 //! Settings: one table behind `UCX_*` variables, `ucx.conf` and `ucp_config_*`.
 
+pub mod client;
 mod crash;
 mod duration;
 mod error;

@@ -55,13 +55,6 @@ impl Topology {
         ids.iter().map(read).collect()
     }
 
-    /// The numbers of the nodes that hold any of `cpus`.
-    pub fn nodes_of(&self, cpus: &[usize]) -> Vec<u32> {
-        let holds_one = |node: &Node| cpus.iter().any(|cpu| node.cpus.binary_search(cpu).is_ok());
-        let nodes = self.nodes().into_iter();
-        nodes.filter(holds_one).map(|node| node.id).collect()
-    }
-
     fn whole_machine(&self) -> Node {
         let online = attribute(&self.root, "devices/system/cpu/online");
         Node {

@@ -67,7 +67,6 @@ fn nodes_have_their_processors_memory_and_distances() {
         [0, 2, 8].map(|id| nodes[1].distance_to(id)),
         [Some(21), None, Some(80)]
     );
-    assert_eq!(topology.nodes_of(&[3, 4]), [0, 1]);
 }
 
 #[test]

@@ -32,19 +32,17 @@ c_enum! {
     };
 }
 
-/// Handles an active message. If it keeps the data, `uct_iface_release_desc` frees that later.
-pub type uct_am_callback_t = Option<
-    unsafe extern "C" fn(
+callbacks! {
+    /// Handles an active message. If it keeps the data, `uct_iface_release_desc` frees that later.
+    fn uct_am_callback_t(
         arg: *mut c_void,
         data: *mut c_void,
         length: usize,
         flags: c_uint,
-    ) -> ucs_status_t,
->;
+    ) -> ucs_status_t;
 
-/// Describes an active message for the log, as a string in the `max` bytes of `buffer`.
-pub type uct_am_tracer_t = Option<
-    unsafe extern "C" fn(
+    /// Describes an active message for the log, as a string in the `max` bytes of `buffer`.
+    fn uct_am_tracer_t(
         arg: *mut c_void,
         type_: uct_am_trace_type_t,
         id: u8,
@@ -52,40 +50,32 @@ pub type uct_am_tracer_t = Option<
         length: usize,
         buffer: *mut c_char,
         max: usize,
-    ),
->;
+    );
 
-/// Reports that a completion's count has reached 0.
-pub type uct_completion_callback_t = Option<unsafe extern "C" fn(self_: *mut uct_completion_t)>;
+    /// Reports that a completion's count has reached 0.
+    fn uct_completion_callback_t(self_: *mut uct_completion_t);
 
-/// Tries the work again. `UCS_OK` ends the request, `UCS_INPROGRESS` asks for another call, and an
-/// error leaves it waiting at the head of its queue.
-pub type uct_pending_callback_t =
-    Option<unsafe extern "C" fn(self_: *mut uct_pending_req_t) -> ucs_status_t>;
+    /// Tries the work again. `UCS_OK` ends the request, `UCS_INPROGRESS` asks for another call, and
+    /// an error leaves it waiting at the head of its queue.
+    fn uct_pending_callback_t(self_: *mut uct_pending_req_t) -> ucs_status_t;
 
-/// Takes back a request that has left its queue.
-pub type uct_pending_purge_callback_t =
-    Option<unsafe extern "C" fn(self_: *mut uct_pending_req_t, arg: *mut c_void)>;
+    /// Takes back a request that has left its queue.
+    fn uct_pending_purge_callback_t(self_: *mut uct_pending_req_t, arg: *mut c_void);
 
-/// Reports that an endpoint has failed for good.
-pub type uct_error_handler_t = Option<
-    unsafe extern "C" fn(arg: *mut c_void, ep: uct_ep_h, status: ucs_status_t) -> ucs_status_t,
->;
+    /// Reports that an endpoint has failed for good.
+    fn uct_error_handler_t(arg: *mut c_void, ep: uct_ep_h, status: ucs_status_t) -> ucs_status_t;
 
-/// Writes the data to send, and returns its length. It must not call the interface.
-pub type uct_pack_callback_t =
-    Option<unsafe extern "C" fn(dest: *mut c_void, arg: *mut c_void) -> usize>;
+    /// Writes the data to send, and returns its length. It must not call the interface.
+    fn uct_pack_callback_t(dest: *mut c_void, arg: *mut c_void) -> usize;
 
-/// Takes the data that a get has fetched.
-pub type uct_unpack_callback_t =
-    Option<unsafe extern "C" fn(arg: *mut c_void, data: *const c_void, length: usize)>;
+    /// Takes the data that a get has fetched.
+    fn uct_unpack_callback_t(arg: *mut c_void, data: *const c_void, length: usize);
 
-/// Reports an event of an interface that has `UCT_IFACE_FLAG_EVENT_ASYNC_CB`.
-pub type uct_async_event_cb_t = Option<unsafe extern "C" fn(arg: *mut c_void, flags: c_uint)>;
+    /// Reports an event of an interface that has `UCT_IFACE_FLAG_EVENT_ASYNC_CB`.
+    fn uct_async_event_cb_t(arg: *mut c_void, flags: c_uint);
 
-/// Takes a tagged message that hardware could not match.
-pub type uct_tag_unexp_eager_cb_t = Option<
-    unsafe extern "C" fn(
+    /// Takes a tagged message that hardware could not match.
+    fn uct_tag_unexp_eager_cb_t(
         arg: *mut c_void,
         data: *mut c_void,
         length: usize,
@@ -93,12 +83,10 @@ pub type uct_tag_unexp_eager_cb_t = Option<
         stag: uct_tag_t,
         imm: u64,
         context: *mut *mut c_void,
-    ) -> ucs_status_t,
->;
+    ) -> ucs_status_t;
 
-/// Takes the offer of a long tagged message that hardware could not match.
-pub type uct_tag_unexp_rndv_cb_t = Option<
-    unsafe extern "C" fn(
+    /// Takes the offer of a long tagged message that hardware could not match.
+    fn uct_tag_unexp_rndv_cb_t(
         arg: *mut c_void,
         flags: c_uint,
         stag: u64,
@@ -107,5 +95,5 @@ pub type uct_tag_unexp_rndv_cb_t = Option<
         remote_addr: u64,
         length: usize,
         rkey_buf: *const c_void,
-    ) -> ucs_status_t,
->;
+    ) -> ucs_status_t;
+}

@@ -150,60 +150,50 @@ pub struct uct_cm_ep_server_conn_notify_args_t {
     pub status: ucs_status_t,
 }
 
-/// Writes up to `max_conn_priv` bytes for the other side, and returns their number or an error.
-pub type uct_cm_ep_priv_data_pack_callback_t = Option<
-    unsafe extern "C" fn(
+callbacks! {
+    /// Writes up to `max_conn_priv` bytes for the other side, and returns their number or an error.
+    fn uct_cm_ep_priv_data_pack_callback_t(
         arg: *mut c_void,
         pack_args: *const uct_cm_ep_priv_data_pack_args_t,
         priv_data: *mut c_void,
-    ) -> isize,
->;
+    ) -> isize;
 
-/// Tells a client that it may call `uct_ep_connect`.
-pub type uct_cm_ep_resolve_callback_t = Option<
-    unsafe extern "C" fn(
+    /// Tells a client that it may call `uct_ep_connect`.
+    fn uct_cm_ep_resolve_callback_t(
         user_data: *mut c_void,
         resolve_args: *const uct_cm_ep_resolve_args_t,
-    ) -> ucs_status_t,
->;
+    ) -> ucs_status_t;
 
-/// Tells a server of a new client.
-pub type uct_cm_listener_conn_request_callback_t = Option<
-    unsafe extern "C" fn(
+    /// Tells a server of a new client.
+    fn uct_cm_listener_conn_request_callback_t(
         listener: uct_listener_h,
         arg: *mut c_void,
         conn_req_args: *const uct_cm_listener_conn_request_args_t,
-    ),
->;
+    );
 
-/// Tells a client the server's answer, or why there is none.
-pub type uct_cm_ep_client_connect_callback_t = Option<
-    unsafe extern "C" fn(
+    /// Tells a client the server's answer, or why there is none.
+    fn uct_cm_ep_client_connect_callback_t(
         ep: uct_ep_h,
         arg: *mut c_void,
         connect_args: *const uct_cm_ep_client_connect_args_t,
-    ),
->;
+    );
 
-/// Tells a server that its client has called `uct_cm_client_ep_conn_notify`, or never will.
-pub type uct_cm_ep_server_conn_notify_callback_t = Option<
-    unsafe extern "C" fn(
+    /// Tells a server that its client has called `uct_cm_client_ep_conn_notify`, or never will.
+    fn uct_cm_ep_server_conn_notify_callback_t(
         ep: uct_ep_h,
         arg: *mut c_void,
         connect_args: *const uct_cm_ep_server_conn_notify_args_t,
-    ),
->;
+    );
 
-/// Reports that the other side has disconnected, or is gone.
-pub type uct_ep_disconnect_cb_t = Option<unsafe extern "C" fn(ep: uct_ep_h, arg: *mut c_void)>;
+    /// Reports that the other side has disconnected, or is gone.
+    fn uct_ep_disconnect_cb_t(ep: uct_ep_h, arg: *mut c_void);
 
-/// Tells an interface that has `UCT_IFACE_FLAG_CONNECT_TO_SOCKADDR` of a new client.
-pub type uct_sockaddr_conn_request_callback_t = Option<
-    unsafe extern "C" fn(
+    /// Tells an interface that has `UCT_IFACE_FLAG_CONNECT_TO_SOCKADDR` of a new client.
+    fn uct_sockaddr_conn_request_callback_t(
         iface: uct_iface_h,
         arg: *mut c_void,
         conn_request: uct_conn_request_h,
         conn_priv_data: *const c_void,
         length: usize,
-    ),
->;
+    );
+}

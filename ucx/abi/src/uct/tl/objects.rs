@@ -162,9 +162,10 @@ pub struct uct_listener {
 /// Frees kept messages. A pointer to it lies just before the headroom of each.
 pub type uct_recv_desc_t = uct_recv_desc;
 
-/// Frees the message whose headroom starts at `desc`.
-pub type uct_desc_release_callback_t =
-    Option<unsafe extern "C" fn(self_: *mut uct_recv_desc_t, desc: *mut c_void)>;
+callbacks! {
+    /// Frees the message whose headroom starts at `desc`.
+    fn uct_desc_release_callback_t(self_: *mut uct_recv_desc_t, desc: *mut c_void);
+}
 
 /// The structure behind `uct_recv_desc_t`.
 #[doc(alias = "struct uct_recv_desc")]

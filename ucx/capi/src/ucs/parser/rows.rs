@@ -11,6 +11,9 @@ use super::value::{Value, syntax};
 use crate::ucs::log::report;
 use crate::ucs::text::{bytes, lossy};
 
+/// A table: rows up to one without a name.
+pub(super) type Fields = *const ucs_config_field_t;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Setting,
@@ -35,10 +38,7 @@ pub(super) struct Row<'a> {
 ///
 /// # Safety
 /// `fields` must be a valid table that outlives the result.
-pub(super) unsafe fn rows<'a>(
-    opts: *const c_void,
-    fields: *const ucs_config_field_t,
-) -> Vec<Row<'a>> {
+pub(super) unsafe fn rows<'a>(opts: *const c_void, fields: Fields) -> Vec<Row<'a>> {
     let row = |index| {
         // SAFETY: the walk stops at the row without a name.
         let field = unsafe { fields.wrapping_add(index).as_ref() }.filter(|f| !f.name.is_null())?;
@@ -71,7 +71,7 @@ pub(super) unsafe fn rows<'a>(
 /// As for [`rows`].
 pub(super) unsafe fn leaves<'a>(
     opts: *const c_void,
-    fields: *const ucs_config_field_t,
+    fields: Fields,
     prefix: Option<&str>,
 ) -> Vec<Row<'a>> {
     let mut all: Vec<_> = unsafe {

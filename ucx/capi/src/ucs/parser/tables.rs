@@ -1,4 +1,6 @@
 //! Reading, changing and freeing the structure that a table describes.
+//!
+//! Each `unsafe` function here needs a valid table, and the structure that it describes.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -8,24 +10,25 @@ use ucx_abi::{
 use ucx_ucs::config::Variables;
 use ucx_ucs::{Error, Result, glob};
 
-use super::rows::{Kind, Row, leaves, rows};
+use super::rows::{Fields, Kind, Row, leaves, rows};
+use super::value::Value;
 use crate::convert::string;
 use crate::result::status;
-use crate::ucs::text::{bytes, fill, lossy};
+use crate::ucs::text::{bytes, lossy};
 
-/// Makes the value of each row that has one of its own. If `make` fails, `undo` gets those before.
-fn make_all(rows: Vec<Row>, make: impl Fn(&Row) -> Result, undo: impl Fn(&Row)) -> Result {
+/// Makes the value of each row that has one of its own. If `make` fails, the earlier ones are
+/// released.
+unsafe fn make_all(rows: Vec<Row>, make: impl Fn(&Row) -> Result) -> Result {
+    let undo = |row: &Row| unsafe { row.value.release() };
     let owns_value = |row: &Row| matches!(row.kind, Kind::Setting | Kind::Table);
     let rows: Vec<_> = rows.into_iter().filter(owns_value).collect();
     for (done, row) in rows.iter().enumerate() {
-        make(row).inspect_err(|_| rows[..done].iter().for_each(&undo))?;
+        make(row).inspect_err(|_| rows[..done].iter().for_each(undo))?;
     }
     Ok(())
 }
 
-// The next two need a valid table, and the structure that it describes.
-
-pub(super) unsafe fn set_defaults(opts: *mut c_void, fields: *const ucs_config_field_t) -> Result {
+pub(super) unsafe fn set_defaults(opts: *mut c_void, fields: Fields) -> Result {
     unsafe {
         let make = |row: &Row| {
             if row.kind != Kind::Table {
@@ -35,13 +38,13 @@ pub(super) unsafe fn set_defaults(opts: *mut c_void, fields: *const ucs_config_f
             set_defaults(row.value.place, row.field.parser.arg.cast())?;
             row.initialise().inspect_err(|_| row.value.release())
         };
-        make_all(rows(opts, fields), make, |row| row.value.release())
+        make_all(rows(opts, fields), make)
     }
 }
 
 unsafe fn set(
     opts: *mut c_void,
-    fields: *const ucs_config_field_t,
+    fields: Fields,
     prefix: Option<&str>,
     pattern: &str,
     text: &[u8],
@@ -100,13 +103,8 @@ pub unsafe extern "C" fn ucs_config_parser_set_value(
     value: *const c_char,
 ) -> ucs_status_t {
     status(|| unsafe {
-        set(
-            opts,
-            fields,
-            string(prefix).as_deref(),
-            &lossy(name),
-            bytes(value),
-        )
+        let prefix = string(prefix);
+        set(opts, fields, prefix.as_deref(), &lossy(name), bytes(value))
     })
 }
 
@@ -123,52 +121,20 @@ pub unsafe extern "C" fn ucs_config_parser_release_opts(
     }
 }
 
-/// Changes an inner table, which `arg` is, by `NAME=VALUE` pairs between semicolons.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_config_sscanf_table(
-    buf: *const c_char,
-    dest: *mut c_void,
-    arg: *const c_void,
-) -> c_int {
-    unsafe {
-        let apply = |pair: &str| {
-            let (name, text) = pair.split_once('=')?;
-            set(dest, arg.cast(), None, name, text.as_bytes()).ok()
-        };
-        let text = lossy(buf);
-        let mut pairs = text.split(';').filter(|pair| !pair.is_empty());
-        pairs.all(|pair| apply(pair).is_some()).into()
-    }
+/// Applies `NAME=VALUE` pairs between semicolons. Returns whether all were good.
+pub(super) unsafe fn change_table(opts: *mut c_void, fields: Fields, text: &str) -> bool {
+    let apply = |pair: &str| {
+        let (name, text) = pair.split_once('=')?;
+        unsafe { set(opts, fields, None, name, text.as_bytes()) }.ok()
+    };
+    let mut pairs = text.split(';').filter(|pair| !pair.is_empty());
+    pairs.all(|pair| apply(pair).is_some())
 }
 
-/// Copies the structure of the table `arg`, with whatever its values own.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_config_clone_table(
-    src: *const c_void,
-    dest: *mut c_void,
-    arg: *const c_void,
-) -> ucs_status_t {
-    status(|| unsafe {
-        let copy = |row: &Row| src.byte_add(row.field.offset).cast_mut();
-        let make = |row: &Row| {
-            super::value::Value {
-                place: copy(row),
-                ..row.value
-            }
-            .copy_to(row.value.place)
-        };
-        make_all(rows(dest, arg.cast()), make, |row| row.value.release())
-    })
-}
-
-/// Frees what the values of an inner table own.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_config_release_table(ptr: *mut c_void, arg: *const c_void) {
-    unsafe { ucs_config_parser_release_opts(ptr, arg.cast_mut().cast()) }
-}
-
-/// Writes `Table`.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_config_help_table(buf: *mut c_char, max: usize, _arg: *const c_void) {
-    unsafe { fill(buf, max, "Table") };
+pub(super) unsafe fn copy_table(src: *const c_void, dest: *mut c_void, fields: Fields) -> Result {
+    let make = |row: &Row| unsafe {
+        let place = src.byte_add(row.field.offset).cast_mut();
+        Value { place, ..row.value }.copy_to(row.value.place)
+    };
+    unsafe { make_all(rows(dest, fields), make) }
 }

@@ -1,10 +1,8 @@
 //! Memory, processors and facts about the process.
 
 use std::ffi::{CString, c_char, c_int, c_long, c_uint, c_void};
-use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
-use std::time::SystemTime;
 
 use libc::cpu_set_t;
 use ucx_ucs::process;
@@ -56,8 +54,7 @@ pub unsafe extern "C" fn ucs_free(ptr: *mut c_void) {
 /// A number that no other call is likely to return, on any host.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucs_generate_uuid(seed: u64) -> u64 {
-    // The keys are random, but a child inherits them.
-    RandomState::new().hash_one((seed, std::process::id(), SystemTime::now()))
+    ucx_ucs::identity::random() ^ seed
 }
 
 /// The size of a page.
