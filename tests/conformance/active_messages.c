@@ -104,9 +104,7 @@ static ucs_status_t send_active(ucp_ep_h endpoint, unsigned id, size_t header_le
     op_t op;
     uint8_t *header = malloc(header_length + 1), *data = filled(size, size);
     fill(header, header_length, header_length);
-    ucp_request_param_t params = send_params(&op);
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-    params.flags = flags;
+    ucp_request_param_t params = with_flags(send_params(&op), flags);
     started(&op, ucp_am_send_nbx(endpoint, id, header, header_length, data, size, &params));
     if (flags & UCP_AM_SEND_FLAG_COPY_HEADER)
         memset(header, 0, header_length);
@@ -255,25 +253,17 @@ AM_CASE(a_handler_fetches_its_rendezvous)
     }
 }
 
-static ucs_status_t decline(void *argument, const void *header UNUSED, size_t header_length UNUSED,
-                            void *data UNUSED, size_t length UNUSED,
-                            const ucp_am_recv_param_t *param UNUSED)
-{
-    ++*(unsigned *)argument;
-    return UCS_OK;
-}
-
 AM_CASE(an_unwanted_rendezvous_completes_its_send)
 {
     inbox_t inbox;
-    unsigned declined = 0;
+    size_t declined = 0;
     if (SENDER) {
         BARRIER();
         OK(send_active(EP, ANSWER_ID, 0, 100000, UCP_AM_SEND_FLAG_RNDV));
         OK(send_active(EP, REQUEST_ID, 0, 100000, UCP_AM_SEND_FLAG_RNDV));
         return;
     }
-    set_handler(ANSWER_ID, decline, &declined, 0);
+    set_handler(ANSWER_ID, count_message, &declined, 0);
     open_inbox(&inbox, REQUEST_ID, 0);
     BARRIER();
     WAIT_UNTIL(inbox.count);

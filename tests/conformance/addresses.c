@@ -17,7 +17,7 @@ static size_t copy_own_address(uint8_t *copy)
 static void expect_refusal(const void *address)
 {
     ucp_ep_h endpoint;
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+    ucp_ep_params_t params = to_address(address);
     CHECK(UCS_STATUS_IS_ERR(ucp_ep_create(me.worker, &params, &endpoint)));
 }
 
@@ -59,10 +59,7 @@ CASE(an_address_works_at_any_alignment_and_may_be_freed_at_once, .unconnected = 
     memcpy(address, theirs, hear_number(PEER));
     free(theirs);
 
-    ucp_ep_params_t params = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-        .address = (ucp_address_t *)address,
-    };
+    ucp_ep_params_t params = to_address(address);
     OK(ucp_ep_create(me.worker, &params, &EP));
     explicit_bzero(address, ROOM);
     free(storage);

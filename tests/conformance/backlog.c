@@ -3,15 +3,10 @@
 
 #define LIMIT MIB
 #define BACKLOG_CASE(name, ...)                                                                \
-    CASE(name, .adjust = lower_the_limit, .features = UCP_FEATURE_STREAM,                      \
+    CASE(name, .setting = "UCX_UNEXPECTED_LIMIT=1M", .features = UCP_FEATURE_STREAM,                      \
          .beyond_upstream = "keeps any amount", __VA_ARGS__)
 
 enum { SIZE = 4000 };
-
-static void lower_the_limit(ucp_params_t *params UNUSED)
-{
-    setenv("UCX_UNEXPECTED_LIMIT", "1M", true);
-}
 
 /* The receiver takes in all that was sent, and the sender its answers. */
 static void catch_up(void)

@@ -45,8 +45,7 @@ static void receive_unless_lost(const scene_t *scene)
     settle();
     if (!op.done)
         ucp_request_cancel(me.worker, op.request);
-    await(&op);
-    discard(op.buffer);
+    finish_op(&op);
 }
 
 static void confirm_the_act(const scene_t *scene)
@@ -102,8 +101,7 @@ static void send_to_the_actor(const scene_t *scene)
 {
     op_t op;
     start_send(&op, scene->subject, 2, scene->size, 2);
-    CHECK(await(&op) == UCS_OK || scene->deed == CLOSE_IT_BY_FORCE);
-    discard(op.buffer);
+    CHECK(finish_op(&op) == UCS_OK || scene->deed == CLOSE_IT_BY_FORCE);
 }
 
 SCENE_CASE(tagged_receive)
@@ -120,12 +118,10 @@ SCENE_CASE(tagged_receive)
 SCENE_CASE(receive_of_a_probed_message)
 {
     ucp_request_param_t params = acting(scene);
-    ucp_tag_recv_info_t info;
-    ucp_tag_message_h message;
     if (!ACTOR)
         return send_to_the_actor(scene);
     params.cb.recv = act_when_received;
-    WAIT_UNTIL((message = ucp_tag_probe_nb(me.worker, 2, EXACT, true, &info)));
+    ucp_tag_message_h message = take_message(2, scene->size);
     STARTS(ucp_tag_msg_recv_nbx(me.worker, scene->bytes, scene->size, message, &params));
 }
 
@@ -201,17 +197,11 @@ SCENE_CASE(old_stream_read)
         write_pattern(scene->subject, scene->size, 2);
 }
 
-static ucs_status_t decline(void *argument UNUSED, const void *header UNUSED,
-                            size_t header_length UNUSED, void *data UNUSED, size_t length UNUSED,
-                            const ucp_am_recv_param_t *param UNUSED)
-{
-    return UCS_OK;
-}
-
 SCENE_CASE(active_send)
 {
     ucp_request_param_t params = acting(scene);
-    set_handler(1, decline, NULL, 0);
+    static size_t count;
+    set_handler(1, count_message, &count, 0);
     BARRIER();
     if (ACTOR)
         STARTS(ucp_am_send_nbx(scene->subject, 1, NULL, 0, scene->bytes, scene->size, &params));
@@ -219,7 +209,7 @@ SCENE_CASE(active_send)
 
 static void send_active(scene_t *scene, uint32_t flags)
 {
-    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = flags};
+    ucp_request_param_t params = with_flags(no_params, flags);
     BARRIER();
     if (ACTOR)
         return;

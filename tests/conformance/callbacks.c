@@ -150,22 +150,15 @@ CASE(cancel_the_next_receive_in_the_queue)
         arm(&trigger, size, cancel_other);
         start_receive(&trigger.op, 1, EXACT, size);
         BARRIER();
-        STATUS(await(&trigger.op), UCS_ERR_CANCELED);
-        discard(trigger.op.buffer);
+        STATUS(finish_op(&trigger.op), UCS_ERR_CANCELED);
         BARRIER();
         receive_message(1, size);
     }
 }
 
-static void start_close(op_t *op, ucp_ep_h endpoint)
-{
-    ucp_request_param_t params = send_params(op);
-    started(op, ucp_ep_close_nbx(endpoint, &params));
-}
-
 static void close_own_endpoint(trigger_t *trigger)
 {
-    start_close(&trigger->op, trigger->endpoint);
+    start_close(&trigger->op, trigger->endpoint, 0);
 }
 
 CASE(close_from_a_receive, .unconnected = true)

@@ -89,12 +89,7 @@ CASE(a_matched_receive_is_not_cancelled)
     }
 }
 
-static void do_as_upstream(ucp_params_t *params UNUSED)
-{
-    setenv("UCX_CANCEL_AT_RECEIVER", "n", true);
-}
-
-CASE(on_request_a_send_that_has_left_is_not_cancelled, .adjust = do_as_upstream)
+CASE(on_request_a_send_that_has_left_is_not_cancelled, .setting = "UCX_CANCEL_AT_RECEIVER=n")
 {
     greet();
     FOR_EACH_SAMPLE(size) {
@@ -116,20 +111,13 @@ CASE(on_request_a_send_that_has_left_is_not_cancelled, .adjust = do_as_upstream)
 /* MPI programs look once, and receive their own message if it is not cancelled by then. */
 SEND_CASE(a_send_to_oneself_is_cancelled_within_the_call, .needs_processes = true)
 {
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
-    ucp_address_t *address;
-    size_t length;
-    OK(ucp_worker_get_address(me.worker, &address, &length));
-    params.address = address;
-    ucp_ep_h own = open_endpoint(me.worker, params);
-    ucp_worker_release_address(me.worker, address);
+    ucp_ep_h own = endpoint_between(me.worker, me.worker);
     FOR_EACH_SAMPLE(size) {
         op_t send, receive;
         start_sync_send(&send, own, 1, size, 1);
         ucp_request_cancel(me.worker, send.request);
         CHECK(send.done && nothing_has_arrived());
-        STATUS(await(&send), UCS_ERR_CANCELED);
-        discard(send.buffer);
+        STATUS(finish_op(&send), UCS_ERR_CANCELED);
 
         start_sync_send(&send, own, 1, size, 1);
         await_arrival(1);
@@ -148,8 +136,7 @@ SEND_CASE(an_unmatched_send_is_cancelled)
             op_t op;
             start_sync_send(&op, EP, 1, size, 1);
             ucp_request_cancel(me.worker, op.request);
-            STATUS(await(&op), UCS_ERR_CANCELED);
-            discard(op.buffer);
+            STATUS(finish_op(&op), UCS_ERR_CANCELED);
         }
         BARRIER();
         CHECK(nothing_has_arrived());

@@ -6,11 +6,6 @@
 
 #define BARE_CASE(name, ...) CASE(name, .bare = true, __VA_ARGS__)
 
-static const ucp_params_t tag_params = {
-    .field_mask = UCP_PARAM_FIELD_FEATURES,
-    .features = UCP_FEATURE_TAG,
-};
-
 static ucs_status_t try_context(const char *prefix, ucp_context_h *context)
 {
     ucp_config_t *config;
@@ -210,7 +205,7 @@ static void expect_route(const char *transports, bool to_itself, const char *exp
     size_t length;
     ucp_ep_h endpoint;
     OK(ucp_worker_get_address(me.worker, &address, &length));
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+    ucp_ep_params_t params = to_address(address);
     STATUS(ucp_ep_create(from, &params, &endpoint), expected ? UCS_OK : UCS_ERR_UNREACHABLE);
     ucp_worker_release_address(me.worker, address);
 

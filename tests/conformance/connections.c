@@ -11,15 +11,6 @@
     CASE(name, .features = UCP_FEATURE_STREAM | UCP_FEATURE_AM | ONE_SIDED, BY_SOCKET_ADDRESS, \
          __VA_ARGS__)
 
-static ucp_ep_h connect_once(void)
-{
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
-    ucp_ep_h endpoint = connect_pair(&server);
-    stop_server(&server);
-    return endpoint;
-}
-
 static ucs_status_t keep_reply_endpoint(void *argument, const void *header UNUSED,
                                         size_t header_length UNUSED, void *data UNUSED,
                                         size_t length UNUSED, const ucp_am_recv_param_t *param)
@@ -89,8 +80,7 @@ static ucp_ep_attr_t places_of(ucp_ep_h endpoint, ucs_status_t expected)
 
 CONNECTION_CASE(both_ends_know_both_addresses)
 {
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
+    start_server(&server, keeping_requests);
     EP = connect_pair(&server);
     greet();
     ucp_ep_attr_t own = places_of(EP, UCS_OK);
@@ -122,10 +112,8 @@ static place_t local_place(void)
     return (place_t){.v6 = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT}};
 }
 
-CONNECTION_CASE(a_client_chooses_its_own_address)
+CONNECTION_CASE(a_client_chooses_its_own_address, WITH_SERVER)
 {
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
     place_t own = local_place(), place = server_place(server.port);
     if (CLIENT) {
         ucp_ep_params_t params = calling(&place);
@@ -145,7 +133,6 @@ CONNECTION_CASE(a_client_chooses_its_own_address)
         CHECK(!port || port_of(&places.remote_sockaddr) == port);
     }
     hang_up(EP);
-    stop_server(&server);
 }
 
 /* Each end starts as soon as it has an endpoint, and the server is slow to accept. */
@@ -154,8 +141,7 @@ CONNECTION_CASE(sends_from_before_the_connection_keep_their_order)
     size_t count = 2 * sample_count();
     op_t sends[count], writes[count];
     uint8_t *bytes = filled(100 * count, me.rank);
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
+    start_server(&server, keeping_requests);
     if (SERVER) {
         await_request_number(&server, 0);
         settle();
@@ -256,10 +242,8 @@ CONNECTION_CASE(closing_one_connection_leaves_the_others)
     EQUAL(endpoint_errors.count, 0);
 }
 
-CONNECTION_CASE(user_data_becomes_the_argument_of_the_error_handler)
+CONNECTION_CASE(user_data_becomes_the_argument_of_the_error_handler, WITH_SERVER)
 {
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
     if (CLIENT) {
         EP = call(server.port);
     } else {
@@ -271,7 +255,6 @@ CONNECTION_CASE(user_data_becomes_the_argument_of_the_error_handler)
     }
     greet();
     hang_up(EP);
-    stop_server(&server);
 }
 
 CONNECTION_CASE(a_killed_server_is_reported, .rank_1_dies = true)
@@ -287,8 +270,7 @@ CONNECTION_CASE(a_killed_server_is_reported, .rank_1_dies = true)
 CONNECTION_CASE(a_server_may_die_before_it_decides, .rank_1_dies = true,
                 .beyond_upstream = "does not promise it")
 {
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
+    start_server(&server, keeping_requests);
     if (SERVER) {
         await_request_number(&server, 0);
         raise(SIGKILL);
@@ -303,11 +285,10 @@ CONNECTION_CASE(a_server_may_die_before_it_decides, .rank_1_dies = true,
 CONNECTION_CASE(a_destroyed_worker_ends_its_connections_and_its_listener,
                 .beyond_upstream = "leaves the listener open")
 {
-    server_t server;
     ucp_worker_h lasting = me.worker;
     if (SERVER)
         me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
-    start_server(&server, (ucp_listener_params_t){0});
+    start_server(&server, keeping_requests);
     ucp_ep_h endpoint = connect_pair(&server);
     if (SERVER) {
         ucp_worker_destroy(me.worker);
@@ -368,8 +349,7 @@ static void *forward(void *argument)
 CONNECTION_CASE(one_forwarded_connection_is_enough,
                 .beyond_upstream = "opens more connections, to the worker's own ports")
 {
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
+    start_server(&server, keeping_requests);
     if (SERVER) {
         EP = accept_call(await_request_number(&server, 0));
         stop_server(&server);
@@ -428,10 +408,8 @@ CONNECTION_CASE(a_forced_close_needs_nothing_from_the_partner,
     }
 }
 
-CONNECTION_CASE(a_flush_tells_a_client_that_it_was_rejected)
+CONNECTION_CASE(a_flush_tells_a_client_that_it_was_rejected, WITH_SERVER)
 {
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
     if (CLIENT) {
         ucp_ep_h endpoint = call(server.port);
         STATUS(await_request(ucp_ep_flush_nbx(endpoint, &no_params)), UCS_ERR_REJECTED);
@@ -439,7 +417,6 @@ CONNECTION_CASE(a_flush_tells_a_client_that_it_was_rejected)
     } else {
         OK(ucp_listener_reject(server.listener, await_request_number(&server, 0)));
     }
-    stop_server(&server);
 }
 
 CONNECTION_CASE(a_send_that_arrived_succeeds_though_the_partner_has_closed,

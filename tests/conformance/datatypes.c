@@ -6,9 +6,7 @@ static void send_as(layout_t layout, size_t size, bool synchronous)
     op_t op;
     data_t data;
     make(&data, layout, filled(size, size), size);
-    ucp_request_param_t params = send_params(&op);
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-    params.datatype = data.datatype;
+    ucp_request_param_t params = with_datatype(send_params(&op), data.datatype);
     started(&op, (synchronous ? ucp_tag_send_sync_nbx : ucp_tag_send_nbx)(EP, data.buffer,
                                                                           data.count, 1, &params));
     OK(await(&op));
@@ -18,19 +16,15 @@ static void send_as(layout_t layout, size_t size, bool synchronous)
 
 static void start_receive_as(op_t *op, data_t *data)
 {
-    ucp_request_param_t params = receive_params(op);
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-    params.datatype = data->datatype;
+    ucp_request_param_t params = with_datatype(receive_params(op), data->datatype);
     started(op, ucp_tag_recv_nbx(me.worker, data->buffer, data->count, 1, EXACT, &params));
 }
 
 /* Posts the receive before or after the arrival of the message, and waits for it. */
 static ucs_status_t receive_as(op_t *op, data_t *data, bool unexpected)
 {
-    if (unexpected) {
-        BARRIER();
-        await_arrival(1);
-    }
+    if (unexpected)
+        let_arrive(1);
     start_receive_as(op, data);
     if (!unexpected)
         BARRIER();
@@ -89,14 +83,9 @@ CASE(from_a_pack_that_returns_less_than_asked)
     transfer_from(STINGY_GENERIC);
 }
 
-static void with_small_sockets(UNUSED ucp_params_t *params)
-{
-    setenv("UCX_TCP_SNDBUF", "32k", 1);
-}
-
 /* MPICH's datatypes fail a receive whose pieces split a number. */
 CASE(a_message_matched_while_it_arrives_is_cut_between_numbers, .needs_processes = true,
-     .adjust = with_small_sockets, .beyond_upstream = "cuts where its fragments end")
+     .setting = "UCX_TCP_SNDBUF=32k", .beyond_upstream = "cuts where its fragments end")
 {
     for (size_t size = 250000; size > 100000; size -= 10000) {
         op_t op;

@@ -157,14 +157,9 @@ CASE(closing_waits_for_a_large_send, .beyond_upstream = "may cancel a rendezvous
     finish_send(&op);
 }
 
-static void without_rendezvous(UNUSED ucp_params_t *params)
-{
-    setenv("UCX_RNDV_THRESH", "inf", 1);
-}
-
 /* The answer to a synchronous send waits behind a backlog that belongs to another endpoint. */
 CASE(closing_delivers_the_answers_that_the_peer_waits_for, .needs_processes = true,
-     .adjust = without_rendezvous, .beyond_upstream = "gives each endpoint a connection of its own")
+     .setting = "UCX_RNDV_THRESH=inf", .beyond_upstream = "gives each endpoint a connection of its own")
 {
     static op_t backlog[600];
     const size_t size = 16 * KIB;
@@ -215,10 +210,7 @@ CASE(closing_a_used_endpoint_does_not_wait_for_the_peer, .needs_processes = true
 {
     greet();
     FOR_EACH_SAMPLE(size) {
-        if (SENDER)
-            send_message(EP, 1, size);
-        else
-            receive_message(1, size);
+        pass_message(1, size);
     }
     close_beside_an_idle_peer();
 }

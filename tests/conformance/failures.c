@@ -68,6 +68,14 @@ static void die_when_told(void)
     raise(SIGKILL);
 }
 
+/* Returns only in rank 0, once rank 1 has stopped progressing. */
+static void stop_rank_1(void)
+{
+    if (me.rank == 1)
+        die_when_told();
+    hear_number(1);
+}
+
 static void kill_rank_1(void)
 {
     tell_number(1, 0);
@@ -81,8 +89,7 @@ static void expect_one_error(ucp_ep_h endpoint)
 
     op_t op;
     start_send(&op, endpoint, 1, 8, 1);
-    CHECK(UCS_STATUS_IS_ERR(await(&op)));
-    discard(op.buffer);
+    CHECK(UCS_STATUS_IS_ERR(finish_op(&op)));
     settle();
     EQUAL(endpoint_errors.count, 1);
     close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
@@ -96,9 +103,7 @@ CASE(a_killed_peer_fails_the_sends_to_it, WITH_A_DEATH,
     size_t count = 2 * sample_count();
     op_t ops[count], flush;
     greet();
-    if (me.rank == 1)
-        die_when_told();
-    hear_number(1);
+    stop_rank_1();
     for (size_t i = 0; i < count; i++)
         start_sync_send(&ops[i], EP, 1, sample_size(i), i);
     ucp_request_param_t params = send_params(&flush);
@@ -106,8 +111,7 @@ CASE(a_killed_peer_fails_the_sends_to_it, WITH_A_DEATH,
     kill_rank_1();
     for (size_t i = 0; i < count; i++) {
         note("size %zu", sample_size(i));
-        CHECK(UCS_STATUS_IS_ERR(await(&ops[i])));
-        discard(ops[i].buffer);
+        CHECK(UCS_STATUS_IS_ERR(finish_op(&ops[i])));
     }
     await(&flush);
     expect_one_error(EP);
@@ -116,9 +120,7 @@ CASE(a_killed_peer_fails_the_sends_to_it, WITH_A_DEATH,
 CASE(a_killed_peer_is_noticed_without_traffic, WITH_A_DEATH)
 {
     greet();
-    if (me.rank == 1)
-        die_when_told();
-    hear_number(1);
+    stop_rank_1();
     kill_rank_1();
     expect_one_error(EP);
 }
@@ -142,23 +144,19 @@ CASE(a_killed_sender_fails_the_receive_that_it_had_matched, WITH_A_DEATH,
     /* The socket closes a moment before the process's memory is gone. */
     usleep(50000);
     start_receive(&op, 1, EXACT, size);
-    CHECK(UCS_STATUS_IS_ERR(await(&op)));
-    discard(op.buffer);
+    CHECK(UCS_STATUS_IS_ERR(finish_op(&op)));
     expect_one_error(EP);
 }
 
 CASE(a_peer_that_died_before_the_first_send, WITH_A_DEATH, .unconnected = true,
      .beyond_upstream = "refuses to make the endpoint")
 {
-    if (me.rank == 1)
-        die_when_told();
-    hear_number(1);
+    stop_rank_1();
     kill_rank_1();
     op_t op;
     EP = new_endpoint(1);
     start_sync_send(&op, EP, 1, 8, 1);
-    CHECK(UCS_STATUS_IS_ERR(await(&op)));
-    discard(op.buffer);
+    CHECK(UCS_STATUS_IS_ERR(finish_op(&op)));
     expect_one_error(EP);
 }
 
@@ -166,10 +164,7 @@ static void close_at_once(void *argument, ucp_ep_h endpoint, ucs_status_t status
 {
     op_t *op = argument;
     CHECK(UCS_STATUS_IS_ERR(status) && !op->done && !op->request);
-    ucp_request_param_t params = send_params(op);
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-    params.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    started(op, ucp_ep_close_nbx(endpoint, &params));
+    start_close(op, endpoint, UCP_EP_CLOSE_FLAG_FORCE);
 }
 
 CASE(each_endpoint_to_a_killed_peer_closes_in_its_handler, WITH_A_DEATH, .unconnected = true)
@@ -181,21 +176,12 @@ CASE(each_endpoint_to_a_killed_peer_closes_in_its_handler, WITH_A_DEATH, .unconn
             receive_message(i, 8);
             continue;
         }
-        ucp_ep_h endpoint;
-        ucp_ep_params_t params = {
-            .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLER |
-                          UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
-            .address = me.addresses[1],
-            .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-            .err_handler = {close_at_once, &closes[i]},
-        };
-        OK(ucp_ep_create(me.worker, &params, &endpoint));
-        send_message(endpoint, i, 8);
+        ucp_ep_params_t params = to_address(me.addresses[1]);
+        params.err_handler = (ucp_err_handler_t){close_at_once, &closes[i]};
+        send_message(open_endpoint(me.worker, params), i, 8);
     }
     BARRIER();
-    if (me.rank == 1)
-        die_when_told();
-    hear_number(1);
+    stop_rank_1();
     kill_rank_1();
     for (size_t i = 0; i < ENDPOINTS; i++)
         await(&closes[i]);
@@ -231,8 +217,7 @@ CASE(a_forked_child_leaves_its_parents_connections_alone, .needs_processes = tru
     if (!child) {
         ucp_worker_destroy(me.worker);
         ucp_cleanup(me.context);
-        ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
-        ucp_context_h context = new_context(&params);
+        ucp_context_h context = new_context(&tag_params);
         ucp_worker_destroy(new_worker(context, UCS_THREAD_MODE_SINGLE));
         _exit(0);
     }
@@ -266,9 +251,7 @@ RMA_CASE(a_killed_owner_fails_the_accesses_to_its_memory, WITH_A_DEATH,
         else
             windows[origin] = reach_memory(EP, 1);
     }
-    if (me.rank == 1)
-        die_when_told();
-    hear_number(1);
+    stop_rank_1();
     uint8_t *copy = blank(SIZE);
     void *waiting = ucp_get_nbx(EP, copy, SIZE, windows[0].address, windows[0].key, &no_params);
     kill_rank_1();

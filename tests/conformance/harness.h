@@ -41,7 +41,9 @@ typedef struct test_case {
     bool threads;                    /* the worker uses UCS_THREAD_MODE_MULTI */
     bool rank_1_dies;                /* rank 1 ends by SIGKILL */
     uint64_t features;               /* of the context, besides tagged messages */
+    char *setting;                   /* NAME=VALUE, for the environment */
     void (*adjust)(ucp_params_t *);  /* changes the context's parameters */
+    void (*fixture)(void (*)(void)); /* sets up, runs the body that it gets, and tears down */
     void (*afterwards)(void);        /* runs when the context is gone */
     bool needs_owner;                /* expects the owner of memory, not its adapter, to serve it */
     const char *beyond_upstream;     /* why upstream's UCX is not held to this case */
@@ -104,11 +106,18 @@ extern struct endpoint_errors {
 /* The error handler. Its argument must be `&endpoint_errors`. */
 void record_error(void *argument, ucp_ep_h endpoint, ucs_status_t status);
 
+extern const ucp_params_t tag_params;
+
 ucp_context_h new_context(const ucp_params_t *params);
 ucp_worker_h new_worker(ucp_context_h context, ucs_thread_mode_t mode);
+/* Gives a bare case its context, with tagged messages and these features, and its worker. */
+void open_worker(uint64_t features);
+ucp_ep_params_t to_address(const void *address);
 /* Adds what the case asks of all its endpoints, and makes one. */
 ucp_ep_h open_endpoint(ucp_worker_h worker, ucp_ep_params_t params);
 ucp_ep_h new_endpoint(int rank);
+/* An endpoint to a worker of this process. */
+ucp_ep_h endpoint_between(ucp_worker_h from, ucp_worker_h to);
 ucs_status_t close_endpoint(ucp_ep_h endpoint, uint32_t flags);
 /* Whether ucp_ep_query names only transports of this kind: self, posix or tcp. */
 bool uses_transport(ucp_ep_h endpoint, const char *kind);
@@ -145,6 +154,7 @@ void settle(void);
 
 /* The control sockets, which bypass the library. Waiting progresses, unless it says idle. */
 void tell(int rank, const void *message, size_t length);
+void tell_address(int rank, ucp_worker_h worker);
 void *hear(int rank); /* the caller frees the message */
 void tell_number(int rank, uint64_t number);
 uint64_t hear_number(int rank);
@@ -208,14 +218,19 @@ ucp_request_param_t send_params(op_t *op);
 ucp_request_param_t receive_params(op_t *op);
 /* For a receive that reports only a length, in `op->info`: from a stream, or of active data. */
 ucp_request_param_t length_params(op_t *op);
+ucp_request_param_t with_flags(ucp_request_param_t params, uint32_t flags);
+ucp_request_param_t with_datatype(ucp_request_param_t params, ucp_datatype_t datatype);
 /* A callback for the old calls, which insist on one. */
 void ignore_completion(void *request, ucs_status_t status);
 /* Records what the call that was given those parameters returned. */
 void started(op_t *op, ucs_status_ptr_t result);
 /* Waits for the callback, and frees the request. */
 ucs_status_t await(op_t *op);
-/* The same for a call that was given no callback. */
+/* The same, and discards the operation's own buffer. */
+ucs_status_t finish_op(op_t *op);
+/* Like await(), for a call that was given no callback. */
 ucs_status_t await_request(ucs_status_ptr_t result);
+void start_close(op_t *op, ucp_ep_h endpoint, uint32_t flags);
 
 /* Tagged messages in buffers of their own, with the pattern of `seed`. */
 void start_send(op_t *op, ucp_ep_h endpoint, ucp_tag_t tag, size_t size, uint64_t seed);
@@ -228,13 +243,23 @@ void finish_receive(op_t *op, ucp_tag_t tag, size_t size, uint64_t seed);
 /* Blocking forms, with the tag as the seed. */
 void send_message(ucp_ep_h endpoint, ucp_tag_t tag, size_t size);
 void receive_message(ucp_tag_t tag, size_t size);
+/* Both ranks call these: the sender sends, and the receiver receives. */
+void pass_message(ucp_tag_t tag, size_t size);
+void pass_buffer(ucp_tag_t tag, void *buffer, size_t size);
+/* Waits for a message of this size, and takes it out of matching. */
+ucp_tag_message_h take_message(ucp_tag_t tag, size_t size);
 /* Waits until a message with this tag has arrived, and leaves it there. */
 void await_arrival(ucp_tag_t tag);
+/* The same, after the barrier at which the sender waits. */
+void let_arrive(ucp_tag_t tag);
 bool nothing_has_arrived(void);
 /* Passes a message each way, so that the pair is connected. */
 void greet(void);
 
 void set_handler(unsigned id, ucp_am_recv_callback_t handler, void *argument, uint32_t flags);
+/* A handler that only counts, in the size_t at its argument. */
+ucs_status_t count_message(void *argument, const void *header, size_t header_length, void *data,
+                           size_t length, const ucp_am_recv_param_t *param);
 
 /*
  * Together these hold a transfer when it has barely begun: the ranks progress in turns until the
@@ -251,6 +276,8 @@ void let_the_message_begin(void);
 #define greet(...) (HERE, greet(__VA_ARGS__))
 #define hear_number(...) (HERE, hear_number(__VA_ARGS__))
 #define hear_number_idle(...) (HERE, hear_number_idle(__VA_ARGS__))
+#define let_arrive(...) (HERE, let_arrive(__VA_ARGS__))
+#define pass_message(...) (HERE, pass_message(__VA_ARGS__))
 #define receive_message(...) (HERE, receive_message(__VA_ARGS__))
 #define send_message(...) (HERE, send_message(__VA_ARGS__))
 #define verify(...) (HERE, verify(__VA_ARGS__))

@@ -35,8 +35,7 @@ CASE(the_version_is_that_of_the_headers)
 CASE(a_client_of_an_older_release_is_served)
 {
     ucp_context_h context;
-    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
-    OK(ucp_init_version(1, 10, &params, NULL, &context));
+    OK(ucp_init_version(1, 10, &tag_params, NULL, &context));
     ucp_cleanup(context);
 }
 

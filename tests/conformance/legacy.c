@@ -72,10 +72,8 @@ static void send_and_receive(__typeof__(ucp_tag_send_nb) *send, bool unexpected)
             continue;
         }
         uint8_t *buffer = blank(size);
-        if (unexpected) {
-            BARRIER();
-            await_arrival(7);
-        }
+        if (unexpected)
+            let_arrive(7);
         record_t *record = ucp_tag_recv_nb(me.worker, buffer, size, BYTES, 0, 0, on_received);
         if (!unexpected)
             BARRIER();
@@ -102,10 +100,8 @@ CASE(msg_recv_nb, .adjust = with_records)
             send_message(EP, 7, size);
             continue;
         }
-        ucp_tag_recv_info_t info;
-        ucp_tag_message_h message;
         uint8_t *buffer = blank(size);
-        WAIT_UNTIL((message = ucp_tag_probe_nb(me.worker, 7, EXACT, true, &info)));
+        ucp_tag_message_h message = take_message(7, size);
         finish_receive_request(
             ucp_tag_msg_recv_nb(me.worker, buffer, size, BYTES, message, on_received), buffer,
             size);
@@ -131,10 +127,8 @@ CASE(send_nbr_and_recv_nbr)
                 OK(status);
             } else {
                 ucp_tag_recv_info_t info;
-                if (unexpected) {
-                    BARRIER();
-                    await_arrival(7);
-                }
+                if (unexpected)
+                    let_arrive(7);
                 CHECK(ucp_tag_recv_nbr(me.worker, buffer, size, BYTES, 7, EXACT, request) >= 0);
                 if (!unexpected)
                     BARRIER();

@@ -4,8 +4,6 @@
 
 #define SCENE_CASE(name, ...) CASE(name, .needs_processes = true, __VA_ARGS__)
 
-static server_t server;
-
 /* Rank 1 calls, and has its end of the connection as its subject. */
 static void listen_and_call(scene_t *scene, ucp_listener_params_t params)
 {
@@ -16,8 +14,7 @@ static void listen_and_call(scene_t *scene, ucp_listener_params_t params)
         scene->subject = open_endpoint(me.worker, caller);
         return;
     }
-    place_t place = server_place(0);
-    OK(try_to_listen(&server, &place, params));
+    listen_anywhere(&server, params);
     tell_number(PEER, server.port);
 }
 
@@ -122,7 +119,7 @@ static void act_on_error(void *argument, ucp_ep_h endpoint, ucs_status_t status)
 
 static void cause_an_error(scene_t *scene)
 {
-    listen_and_call(scene, (ucp_listener_params_t){0});
+    listen_and_call(scene, keeping_requests);
     if (ACTOR) {
         ucp_ep_params_t params = accepting(await_request_number(&server, 0));
         params.err_handler = (ucp_err_handler_t){act_on_error, scene};

@@ -6,8 +6,6 @@
 #define LISTENER_CASE(name, ...)                                                               \
     CASE(name, .features = UCP_FEATURE_STREAM, BY_SOCKET_ADDRESS, __VA_ARGS__)
 
-static const ucp_listener_params_t keeping_requests;
-
 static void exchange(ucp_ep_h endpoint, uint64_t seed)
 {
     write_pattern(endpoint, 50000, seed + me.rank);
@@ -35,7 +33,6 @@ static void keep_status(void *argument, ucp_ep_h endpoint UNUSED, ucs_status_t s
 CASE(an_accept_handler_gets_an_endpoint, .features = UCP_FEATURE_STREAM, .needs_processes = true,
      .unconnected = true)
 {
-    server_t server;
     ucp_ep_h endpoint = NULL;
     start_server(&server, (ucp_listener_params_t){
         .field_mask = UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER,
@@ -73,7 +70,7 @@ LISTENER_CASE(a_listener_needs_an_address_and_one_handler)
 
 LISTENER_CASE(a_port_is_busy_until_its_listener_is_gone)
 {
-    server_t server, rival;
+    server_t rival;
     start_server(&server, keeping_requests);
     place_t place = server_place(server.port);
     if (SERVER) {
@@ -92,15 +89,13 @@ static ucs_status_t call_in_vain(uint16_t port)
     ucp_ep_h endpoint = call(port);
     start_send(&send, endpoint, 1, 100, 1);
     ucs_status_t status = await_error(endpoint);
-    CHECK(UCS_STATUS_IS_ERR(await(&send)));
-    discard(send.buffer);
+    CHECK(UCS_STATUS_IS_ERR(finish_op(&send)));
     close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
     return status;
 }
 
 LISTENER_CASE(a_call_to_a_closed_port_fails)
 {
-    server_t server;
     start_server(&server, keeping_requests);
     stop_server(&server);
     BARRIER();
@@ -111,10 +106,8 @@ LISTENER_CASE(a_call_to_a_closed_port_fails)
     }
 }
 
-LISTENER_CASE(a_rejected_client_is_told_and_may_call_again)
+LISTENER_CASE(a_rejected_client_is_told_and_may_call_again, WITH_SERVER)
 {
-    server_t server;
-    start_server(&server, keeping_requests);
     if (CLIENT)
         STATUS(call_in_vain(server.port), UCS_ERR_REJECTED);
     else
@@ -123,15 +116,11 @@ LISTENER_CASE(a_rejected_client_is_told_and_may_call_again)
     BARRIER();
     CHECK(nothing_has_arrived());
     expect_service(&server);
-    stop_server(&server);
 }
 
 LISTENER_CASE(a_connection_outlives_its_listener)
 {
-    server_t server;
-    start_server(&server, keeping_requests);
-    ucp_ep_h endpoint = connect_pair(&server);
-    stop_server(&server);
+    ucp_ep_h endpoint = connect_once();
     BARRIER();
     exchange(endpoint, 1);
     hang_up(endpoint);
@@ -145,12 +134,10 @@ static void use_worker(ucp_worker_h *other)
 }
 
 /* Each caller is a worker of its own, whose id is also the seed of what it writes. */
-LISTENER_CASE(a_request_tells_who_calls)
+LISTENER_CASE(a_request_tells_who_calls, WITH_SERVER)
 {
     enum { CALLERS = 3 };
     const uint64_t first_id = 0xfedcba9876543210;
-    server_t server;
-    start_server(&server, keeping_requests);
     place_t place = server_place(server.port);
     for (uint64_t id = first_id; id < first_id + CALLERS; id++) {
         ucp_worker_h worker = NULL;
@@ -186,13 +173,11 @@ LISTENER_CASE(a_request_tells_who_calls)
             ucp_worker_destroy(worker);
         }
     }
-    stop_server(&server);
 }
 
 /* The worker that listens is not progressed again, and is gone before the data moves. */
 LISTENER_CASE(another_worker_takes_the_request)
 {
-    server_t server;
     ucp_worker_h other = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
     use_worker(&other);
     start_server(&server, keeping_requests);
@@ -206,10 +191,8 @@ LISTENER_CASE(another_worker_takes_the_request)
     hang_up(endpoint);
 }
 
-LISTENER_CASE(workers_take_requests_in_turn)
+LISTENER_CASE(workers_take_requests_in_turn, WITH_SERVER)
 {
-    server_t server;
-    start_server(&server, keeping_requests);
     for (size_t i = 0; i < 3; i++) {
         ucp_conn_request_h request = SERVER ? await_request_number(&server, i) : NULL;
         ucp_worker_h other = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
@@ -224,15 +207,12 @@ LISTENER_CASE(workers_take_requests_in_turn)
         use_worker(&other);
         ucp_worker_destroy(other);
     }
-    stop_server(&server);
 }
 
 /* Requests need not come in the order of the calls, so each client says which it is. */
-LISTENER_CASE(many_calls_at_once)
+LISTENER_CASE(many_calls_at_once, WITH_SERVER)
 {
     ucp_ep_h endpoints[20];
-    server_t server;
-    start_server(&server, keeping_requests);
     if (SERVER)
         await_request_number(&server, LENGTH(endpoints) - 1);
     for (size_t i = 0; i < LENGTH(endpoints); i++)
@@ -254,13 +234,10 @@ LISTENER_CASE(many_calls_at_once)
         exchange(in_order[i], 2 * i);
         hang_up(in_order[i]);
     }
-    stop_server(&server);
 }
 
-LISTENER_CASE(a_client_may_give_up_before_it_is_accepted)
+LISTENER_CASE(a_client_may_give_up_before_it_is_accepted, WITH_SERVER)
 {
-    server_t server;
-    start_server(&server, keeping_requests);
     if (CLIENT) {
         ucp_ep_h endpoint = call(server.port);
         BARRIER();
@@ -284,7 +261,6 @@ LISTENER_CASE(a_client_may_give_up_before_it_is_accepted)
     }
     BARRIER();
     expect_service(&server);
-    stop_server(&server);
 }
 
 /* A health check, a browser and a caller that says nothing. */
@@ -292,7 +268,6 @@ LISTENER_CASE(other_programs_do_not_disturb_a_listener, .beyond_upstream = "does
 {
     static const char *const words[] = {"", "GET / HTTP/1.0\r\n\r\n", "", "\n"};
     int sockets[LENGTH(words)];
-    server_t server;
     start_server(&server, keeping_requests);
     place_t place = server_place(server.port);
     for (size_t i = 0; CLIENT && i < LENGTH(words); i++) {
@@ -312,11 +287,9 @@ LISTENER_CASE(other_programs_do_not_disturb_a_listener, .beyond_upstream = "does
         close(sockets[i]);
 }
 
-LISTENER_CASE(connections_that_come_and_go_leak_no_descriptors)
+LISTENER_CASE(connections_that_come_and_go_leak_no_descriptors, WITH_SERVER)
 {
     size_t descriptors = 0;
-    server_t server;
-    start_server(&server, keeping_requests);
     for (size_t round = 0; round < scaled(30, 10); round++) {
         expect_service(&server);
         if (round == 0)
@@ -324,13 +297,11 @@ LISTENER_CASE(connections_that_come_and_go_leak_no_descriptors)
         BARRIER();
     }
     WAIT_UNTIL(open_descriptors() <= descriptors);
-    stop_server(&server);
 }
 
 CASE(every_step_wakes_the_other_side, .features = UCP_FEATURE_WAKEUP, BY_SOCKET_ADDRESS)
 {
     op_t op;
-    server_t server;
     start_server(&server, keeping_requests);
     if (CLIENT) {
         usleep(20000);
@@ -344,8 +315,7 @@ CASE(every_step_wakes_the_other_side, .features = UCP_FEATURE_WAKEUP, BY_SOCKET_
         SLEEP_UNTIL(op.done);
         finish_send(&op);
         usleep(20000);
-        ucp_request_param_t params = send_params(&op);
-        started(&op, ucp_ep_close_nbx(endpoint, &params));
+        start_close(&op, endpoint, 0);
         SLEEP_UNTIL(op.done);
         OK(await(&op));
         return;

@@ -26,10 +26,8 @@ static void match(const ucp_tag_t *tags, const receive_t *receives, size_t count
         return;
     }
     op_t ops[count];
-    if (unexpected) {
-        BARRIER();
-        await_arrival(tags[count - 1]);
-    }
+    if (unexpected)
+        let_arrive(tags[count - 1]);
     for (size_t i = 0; i < count; i++)
         start_receive(&ops[i], receives[i].tag, receives[i].mask, 24);
     if (!unexpected)
@@ -142,10 +140,8 @@ CASE(mixed_protocols_keep_their_order)
                 finish_send(&ops[i]);
             continue;
         }
-        if (unexpected) {
-            BARRIER();
-            await_arrival(LAST_TAG);
-        }
+        if (unexpected)
+            let_arrive(LAST_TAG);
         for (size_t i = 0; i < COUNT; i++)
             start_receive(&ops[i], 9, i % 3 ? EXACT : 0, limit);
         if (!unexpected)

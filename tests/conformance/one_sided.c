@@ -70,8 +70,7 @@ RMA_CASE(a_put_gathers_scattered_data)
             if (!OWNER) {
                 data_t data;
                 make(&data, SCATTERED, filled(size, 1), size);
-                ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
-                                              .datatype = data.datatype};
+                ucp_request_param_t params = with_datatype(no_params, data.datatype);
                 OK(await_request(
                     ucp_put_nbx(EP, data.buffer, data.count, window.address, window.key, &params)));
                 OK(flush(&window));
@@ -147,28 +146,18 @@ static void a_fence_orders_writes(void)
     }
 }
 
-static void with_weak_fences(ucp_params_t *params UNUSED)
-{
-    setenv("UCX_FENCE_MODE", "weak", true);
-}
-
-static void with_strong_fences(ucp_params_t *params UNUSED)
-{
-    setenv("UCX_FENCE_MODE", "strong", true);
-}
-
 RMA_CASE(a_fence_orders_puts)
 {
     a_fence_orders_writes();
 }
 
-RMA_CASE(a_weak_fence_orders_puts, .adjust = with_weak_fences,
+RMA_CASE(a_weak_fence_orders_puts, .setting = "UCX_FENCE_MODE=weak",
          .beyond_upstream = "may let a short put pass a long one")
 {
     a_fence_orders_writes();
 }
 
-RMA_CASE(a_strong_fence_orders_puts, .adjust = with_strong_fences, .needs_processes = true)
+RMA_CASE(a_strong_fence_orders_puts, .setting = "UCX_FENCE_MODE=strong", .needs_processes = true)
 {
     a_fence_orders_writes();
     FOR_EACH_SAMPLE(size)

@@ -1,16 +1,6 @@
 /* Looking at messages before receiving them. */
 #include "harness.h"
 
-static ucp_tag_message_h take(ucp_tag_t tag, size_t size)
-{
-    ucp_tag_recv_info_t info;
-    ucp_tag_message_h message;
-    WAIT_UNTIL((message = ucp_tag_probe_nb(me.worker, tag, EXACT, true, &info)));
-    EQUAL(info.sender_tag, tag);
-    EQUAL(info.length, size);
-    return message;
-}
-
 static void start_message_receive(op_t *op, ucp_tag_message_h message, size_t capacity)
 {
     ucp_request_param_t params = receive_params(op);
@@ -52,7 +42,7 @@ CASE(a_taken_message_matches_no_other_receive)
             finish_send(&second);
             finish_send(&first);
         } else {
-            ucp_tag_message_h message = take(1, size);
+            ucp_tag_message_h message = take_message(1, size);
             start_receive(&second, 0, 0, size + 1);
             finish_receive(&second, 1, size + 1, 20);
             start_message_receive(&first, message, size + 9);
@@ -70,7 +60,7 @@ CASE(taken_messages_are_received_in_any_order)
         if (SENDER)
             (i < count / 2 ? start_send : start_sync_send)(&ops[i], EP, 1, sample_size(i), i);
         else
-            messages[i] = take(1, sample_size(i));
+            messages[i] = take_message(1, sample_size(i));
     }
     for (size_t i = count; i--;) {
         if (SENDER) {
@@ -113,7 +103,7 @@ static void receive_while_arriving(bool by_handle)
     }
     let_the_message_begin();
     if (by_handle)
-        start_message_receive(&op, take(1, size), size);
+        start_message_receive(&op, take_message(1, size), size);
     else
         start_receive(&op, 1, EXACT, size);
     tell_number(PEER, false);

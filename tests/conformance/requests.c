@@ -98,10 +98,8 @@ static void transfer_in_own_storage(size_t size, size_t capacity, bool unexpecte
         WAIT_UNTIL(!result || ucp_request_check_status(request) != UCS_INPROGRESS);
         OK(result ? ucp_request_check_status(request) : UCS_OK);
     } else {
-        if (unexpected) {
-            BARRIER();
-            await_arrival(5);
-        }
+        if (unexpected)
+            let_arrive(5);
         /* The result is ignored: even an immediate completion is recorded in the request. */
         ucp_tag_recv_nbx(me.worker, buffer, capacity, 0, 0, &params);
         if (!unexpected)

@@ -22,10 +22,8 @@ static void transfer(const batch_t *batch, bool unexpected)
         for (size_t i = 0; i < batch->count; i++)
             start_send(&ops[i], EP, first + i, batch->sizes[i], first + i);
     } else {
-        if (unexpected) {
-            BARRIER();
-            await_arrival(first + batch->count - 1);
-        }
+        if (unexpected)
+            let_arrive(first + batch->count - 1);
         for (size_t i = 0; i < batch->count; i++)
             start_receive(&ops[i], first + i, EXACT, batch->sizes[i] + (i % 3 ? 0 : 17));
         if (!unexpected)

@@ -68,7 +68,7 @@ STREAM_CASE(an_endpoint_to_its_own_worker_reads_its_own_writes)
     ucp_address_t *address;
     size_t length;
     OK(ucp_worker_get_address(me.worker, &address, &length));
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+    ucp_ep_params_t params = to_address(address);
     OK(ucp_ep_create(me.worker, &params, &EP));
     ucp_worker_release_address(me.worker, address);
     FOR_EACH_SAMPLE(size) {

@@ -145,10 +145,7 @@ STREAM_CASE(waiting_reads_are_filled_in_order)
 
 static void start_read_as(op_t *op, void *buffer, size_t count, ucp_datatype_t type, uint32_t flags)
 {
-    ucp_request_param_t params = length_params(op);
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_FLAGS;
-    params.datatype = type;
-    params.flags = flags;
+    ucp_request_param_t params = with_flags(with_datatype(length_params(op), type), flags);
     started(op, ucp_stream_recv_nbx(EP, buffer, count, &op->info.length, &params));
 }
 
@@ -180,8 +177,7 @@ static void transfer(layout_t from, layout_t to, size_t size, bool read_first)
     data_t data;
     if (SENDER) {
         make(&data, from, filled(size, size), size);
-        ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
-                                      .datatype = data.datatype};
+        ucp_request_param_t params = with_datatype(no_params, data.datatype);
         if (read_first)
             BARRIER();
         OK(await_request(ucp_stream_send_nbx(EP, data.buffer, data.count, &params)));

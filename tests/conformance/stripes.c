@@ -63,11 +63,9 @@ CASE(messages_arrive_whole_and_in_order)
     exchange_in_order();
 }
 
-CASE(a_connection_to_a_listener_has_lanes_too, BY_SOCKET_ADDRESS)
+CASE(a_connection_to_a_listener_has_lanes_too, BY_SOCKET_ADDRESS, WITH_SERVER)
 {
     size_t descriptors = 0;
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
     for (int round = 0; round < 3; round++) {
         EP = connect_pair(&server);
         open_lanes();
@@ -79,7 +77,6 @@ CASE(a_connection_to_a_listener_has_lanes_too, BY_SOCKET_ADDRESS)
         BARRIER();
     }
     WAIT_UNTIL(open_descriptors() <= descriptors);
-    stop_server(&server);
 }
 
 CASE(every_layout_and_a_short_buffer)
@@ -92,8 +89,7 @@ CASE(every_layout_and_a_short_buffer)
         data_t data;
         note("pairing %d", pairing);
         make(&data, layout, SENDER ? filled(size, 1) : blank(size), size);
-        ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
-                                      .datatype = data.datatype};
+        ucp_request_param_t params = with_datatype(no_params, data.datatype);
         if (SENDER)
             OK(await_request(ucp_tag_send_nbx(EP, data.buffer, data.count, 1, &params)));
         else
@@ -170,10 +166,7 @@ CASE(a_forced_close_ends_every_request, INTERRUPTED)
 static void interrupt_a_connection(int closing_rank)
 {
     op_t ops[TRANSFERS];
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
-    EP = connect_pair(&server);
-    stop_server(&server);
+    EP = connect_once();
     begin_transfers(ops, SENDER);
     if (me.rank != closing_rank)
         await_error(EP);

@@ -175,7 +175,7 @@ static void converse(lane_t *lane)
     for (size_t i = 0; i < scaled(200, 50); i++) {
         size_t size = lane_size(i) + 1, length;
         uint8_t *outgoing = filled(size, lane->outgoing_tag + i), *incoming = blank(size);
-        ucp_request_param_t all = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = WAITALL};
+        ucp_request_param_t all = with_flags(no_params, WAITALL);
         void *write = ucp_stream_send_nbx(lane->endpoint, outgoing, size, &no_params);
         complete(lane->worker, ucp_stream_recv_nbx(lane->endpoint, incoming, size, &length, &all));
         verify(incoming, size, lane->incoming_tag + i);
@@ -231,8 +231,7 @@ RMA_CASE(threads_share_a_key, .threads = true)
 
 static void use_a_new_endpoint_each_time(lane_t *lane)
 {
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-                              .address = lane->shared};
+    ucp_ep_params_t params = to_address(lane->shared);
     for (size_t i = 0; i < scaled(40, 10); i++) {
         uint8_t *outgoing = filled(100, lane->outgoing_tag + i), incoming[100];
         ucp_ep_h endpoint;
@@ -263,17 +262,10 @@ CASE(four_workers_share_a_context, .adjust = with_shared_context, .needs_process
 {
     lane_t lanes[THREADS];
     for (int i = 0; i < THREADS; i++) {
-        ucp_address_t *address;
-        size_t length;
         lanes[i] = (lane_t){.worker = new_worker(me.context, UCS_THREAD_MODE_SERIALIZED)};
-        OK(ucp_worker_get_address(lanes[i].worker, &address, &length));
-        tell(PEER, address, length);
-        ucp_worker_release_address(lanes[i].worker, address);
-
-        address = hear(PEER);
-        ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-                                  .address = address};
-        OK(ucp_ep_create(lanes[i].worker, &params, &lanes[i].endpoint));
+        tell_address(PEER, lanes[i].worker);
+        void *address = hear(PEER);
+        lanes[i].endpoint = open_endpoint(lanes[i].worker, to_address(address));
         free(address);
     }
     run_lanes(lanes, exchange);

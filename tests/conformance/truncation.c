@@ -22,10 +22,8 @@ static void receive_too_little(arrival_t arrival, size_t capacity, bool scattere
         count = LENGTH(pieces);
     }
 
-    if (arrival != POSTED) {
-        BARRIER();
-        await_arrival(TAG);
-    }
+    if (arrival != POSTED)
+        let_arrive(TAG);
     if (arrival == TAKEN) {
         ucp_tag_recv_info_t info;
         ucp_tag_message_h message = ucp_tag_probe_nb(me.worker, TAG, EXACT, true, &info);

@@ -49,14 +49,9 @@ WAKEUP_CASE(ping_pong_in_worker_wait, .needs_processes = true)
 WAKEUP_CASE(a_worker_does_not_sleep_on_a_message_to_itself, .unconnected = true,
             .beyond_upstream = "has no wake-up over self")
 {
-    ucp_address_t *address;
-    size_t length;
     if (RECEIVER)
         return;
-    OK(ucp_worker_get_address(me.worker, &address, &length));
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
-    OK(ucp_ep_create(me.worker, &params, &EP));
-    ucp_worker_release_address(me.worker, address);
+    EP = endpoint_between(me.worker, me.worker);
     FOR_EACH_SAMPLE(size) {
         op_t op;
         start_send(&op, EP, 1, size, size);
@@ -249,12 +244,8 @@ static void ping_pong_with_events(unsigned events)
         .user_data = &event_set,
         .events = events,
     };
-    ucp_address_t *address;
-    size_t length;
     OK(ucp_worker_create(me.context, &params, &me.worker));
-    OK(ucp_worker_get_address(me.worker, &address, &length));
-    tell(PEER, address, length);
-    ucp_worker_release_address(me.worker, address);
+    tell_address(PEER, me.worker);
     free(me.addresses[PEER]);
     me.addresses[PEER] = hear(PEER);
     EP = new_endpoint(PEER);
@@ -272,13 +263,9 @@ WAKEUP_CASE(events_go_to_the_applications_epoll_set, .needs_processes = true, .u
     ping_pong_with_events(UCP_WAKEUP_RX | UCP_WAKEUP_TX | UCP_WAKEUP_EDGE);
 }
 
-static void narrow_the_rings(ucp_params_t *params UNUSED)
-{
-    setenv("UCX_SHM_RING_BUDGET", "0", true);
-}
-
 /* As with many peers. A long record then fits only once the sleeper has followed a wrap. */
-WAKEUP_CASE(a_narrow_ring_wakes_its_reader, .needs_processes = true, .adjust = narrow_the_rings,
+WAKEUP_CASE(a_narrow_ring_wakes_its_reader, .needs_processes = true,
+            .setting = "UCX_SHM_RING_BUDGET=0",
             .beyond_upstream = "has no such setting")
 {
     for (size_t i = 0; i < 20; i++) {

@@ -4,14 +4,6 @@
 
 #include <signal.h>
 
-static ucs_status_t count_message(void *argument, const void *header UNUSED,
-                                  size_t header_length UNUSED, void *data UNUSED,
-                                  size_t length UNUSED, const ucp_am_recv_param_t *param UNUSED)
-{
-    ++*(size_t *)argument;
-    return UCS_OK;
-}
-
 static void finish_asleep(void *request)
 {
     if (UCS_PTR_IS_PTR(request))

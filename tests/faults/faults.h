@@ -9,13 +9,8 @@
 
 #define EVERY_FEATURE (UCP_FEATURE_AM | UCP_FEATURE_STREAM | ONE_SIDED)
 
-extern const ucp_params_t tag_params;
-
 /* Every rank calls this: messages of every protocol each way, then puts, gets and an atomic. */
 void exchange_everything(void);
-
-/* An endpoint to another worker of this process. */
-ucp_ep_h endpoint_between(ucp_worker_h from, ucp_worker_h to);
 
 /* From now on, this system call fails with `error`, or with 0 kills the process. */
 void deny(long system_call, int error);

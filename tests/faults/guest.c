@@ -10,8 +10,7 @@ CASE(ten_thousand_leaked_requests_give_one_line, .bare = true)
 {
     setenv("UCX_LOG_LEVEL", "warn", true);
     capture_log();
-    me.context = new_context(&tag_params);
-    me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+    open_worker(0);
     ucp_ep_h endpoint = endpoint_between(me.worker, me.worker);
     for (int i = 0; i < 5000; i++) {
         ucp_tag_recv_nbx(me.worker, NULL, 0, 1, EXACT, &no_params);

@@ -67,7 +67,7 @@ CASE(a_forked_child_talks_through_a_context_of_its_own, .handle_errors = true,
     if (me.rank == 0) {
         receive_message(1, MIB);
     } else if (!fork()) {
-        me.worker = new_worker(me.context = new_context(&tag_params), UCS_THREAD_MODE_SINGLE);
+        open_worker(0);
         send_message(new_endpoint(0), 1, MIB);
         exit(0);
     } else {
@@ -162,8 +162,7 @@ static void check_names_the_peer(const char *warning, pid_t pid)
 static void cancel_receive(op_t *op)
 {
     ucp_request_cancel(me.worker, op->request);
-    STATUS(await(op), UCS_ERR_CANCELED);
-    discard(op->buffer);
+    STATUS(finish_op(op), UCS_ERR_CANCELED);
 }
 
 CASE(a_lost_peer_is_logged_while_a_receive_waits, .rank_1_dies = true)

@@ -29,11 +29,8 @@ static void start_pair(void)
     me.rank = fork() == 0;
     me.control[PEER] = ends[me.rank];
     close(ends[PEER]);
-    ucp_address_t *address;
-    size_t length;
-    me.worker = new_worker(me.context = new_context(&tag_params), UCS_THREAD_MODE_SINGLE);
-    OK(ucp_worker_get_address(me.worker, &address, &length));
-    tell(PEER, address, length);
+    open_worker(0);
+    tell_address(PEER, me.worker);
     me.addresses[PEER] = hear(PEER);
     EP = new_endpoint(PEER);
     greet();

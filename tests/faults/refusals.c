@@ -5,7 +5,7 @@
 static void expect_bad_address(const void *address, const char *reason)
 {
     ucp_ep_h endpoint;
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+    ucp_ep_params_t params = to_address(address);
     capture_log();
     ucs_status_t status = ucp_ep_create(me.worker, &params, &endpoint);
     EXPECT_LOGGED(reason);
@@ -57,9 +57,7 @@ RMA_CASE(a_bad_key_is_named)
 
 CASE(a_client_of_another_wire_version_is_named)
 {
-    server_t server;
-    place_t place = server_place(0);
-    OK(try_to_listen(&server, &place, (ucp_listener_params_t){0}));
+    listen_anywhere(&server, keeping_requests);
     capture_log();
     CHECK(await_hang_up(dial(server.port, "UXRL\143\1\0\0", 8)) > 0);
     EXPECT_LOGGED("wire version 99");
@@ -75,9 +73,7 @@ static bool has_logged(void)
 /* Rank 1 runs on upstream's UCX, and ends without a word. */
 RMA_CASE(upstream_is_named, .unconnected = true, .handle_errors = true)
 {
-    server_t server;
-    place_t place = server_place(0);
-    OK(try_to_listen(&server, &place, (ucp_listener_params_t){0}));
+    listen_anywhere(&server, keeping_requests);
     if (me.rank == 1) {
         void *key;
         size_t length;

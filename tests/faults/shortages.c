@@ -92,12 +92,8 @@ static rlim_t leave_memory(size_t bytes)
     return set_limit(RLIMIT_AS, pages * getpagesize() + bytes);
 }
 
-static void send_eagerly(ucp_params_t *params UNUSED)
-{
-    setenv("UCX_RNDV_THRESH", "inf", true);
-}
-
-CASE(what_does_not_fit_in_memory_is_an_error, .features = EVERY_FEATURE, .adjust = send_eagerly)
+CASE(what_does_not_fit_in_memory_is_an_error, .features = EVERY_FEATURE,
+     .setting = "UCX_RNDV_THRESH=inf")
 {
     greet();
     if (SENDER) {
@@ -118,8 +114,7 @@ CASE(what_does_not_fit_in_memory_is_an_error, .features = EVERY_FEATURE, .adjust
     set_limit(RLIMIT_AS, earlier);
     op_t op;
     start_receive(&op, 1, EXACT, 16 * MIB);
-    STATUS(await(&op), UCS_ERR_NO_MEMORY);
-    discard(op.buffer);
+    STATUS(finish_op(&op), UCS_ERR_NO_MEMORY);
     exchange_everything();
 }
 
@@ -143,7 +138,7 @@ static uint64_t flood(op_t *op, uint64_t *message, size_t size)
     }
 }
 
-CASE(a_flood_is_held_back_before_memory_runs_out, .adjust = send_eagerly)
+CASE(a_flood_is_held_back_before_memory_runs_out, .setting = "UCX_RNDV_THRESH=inf")
 {
     static uint64_t message[64 * KIB / 8];
     greet();
@@ -224,8 +219,7 @@ CASE(requests_run_out_before_memory_does, .bare = true)
 {
     for (size_t room = 4 * MIB; room < 40 * MIB; room += room / 2) {
         note("%zu bytes", room);
-        me.context = new_context(&tag_params);
-        me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+        open_worker(0);
         rlim_t earlier = leave_memory(room);
         ucs_status_ptr_t request;
         while (UCS_PTR_IS_PTR(request = ucp_tag_recv_nbx(me.worker, NULL, 0, 1, EXACT, &no_params)))

@@ -10,20 +10,13 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-static void listen_anywhere(server_t *server)
-{
-    place_t place = server_place(0);
-    OK(try_to_listen(server, &place, (ucp_listener_params_t){0}));
-}
-
 /* Less than the time for which a worker bears with silence. */
 #define AT_ONCE(start) CHECK(now() - (start) < 9)
 
 CASE(text_is_dropped, .features = EVERY_FEATURE)
 {
     static const char *const texts[] = {"\n", "GET / HTTP/1.1\r\n", "SSH-2.0-x\r\n", "\26\3\1"};
-    server_t server;
-    listen_anywhere(&server);
+    listen_anywhere(&server, keeping_requests);
     const uint16_t ports[] = {port_in(address_of(me.worker)), server.port};
     for (size_t i = 0; i < LENGTH(texts) * LENGTH(ports); i++) {
         const char *text = texts[i / LENGTH(ports)];
@@ -118,13 +111,9 @@ CASE(a_crowd_of_silent_callers_leaves_room, .features = EVERY_FEATURE, .unconnec
 CASE(silence_is_dropped_and_a_slow_caller_calls_again, .bare = true)
 {
     CHECK(!system("echo 1 >/proc/sys/net/core/somaxconn"));
-    ucp_params_t params = tag_params;
-    params.features |= UCP_FEATURE_WAKEUP;
-    me.context = new_context(&params);
-    me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+    open_worker(UCP_FEATURE_WAKEUP);
     ucp_worker_h slow = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
-    server_t server;
-    listen_anywhere(&server);
+    listen_anywhere(&server, keeping_requests);
     uint16_t port = port_in(address_of(me.worker));
     int lines[] = {dial(port, "", 0), dial(port, "UXRG", 4), dial(server.port, "", 0),
                    dial(server.port, "UXRL", 4)};

@@ -1,17 +1,12 @@
 /* What the topics share. */
+#include "../conformance/harness/capture.h"
 #include "faults.h"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
 #include <stddef.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
-
-const ucp_params_t tag_params = {
-    .field_mask = UCP_PARAM_FIELD_FEATURES,
-    .features = UCP_FEATURE_TAG,
-};
 
 static void exchange_with(int rank)
 {
@@ -46,18 +41,6 @@ void exchange_everything(void)
         }
         close_window(&window);
     }
-}
-
-ucp_ep_h endpoint_between(ucp_worker_h from, ucp_worker_h to)
-{
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS};
-    ucp_address_t *address;
-    size_t length;
-    OK(ucp_worker_get_address(to, &address, &length));
-    params.address = address;
-    ucp_ep_h endpoint = open_endpoint(from, params);
-    ucp_worker_release_address(to, address);
-    return endpoint;
 }
 
 static void deny_masked(long system_call, unsigned mask, unsigned first_argument, int error)
@@ -110,24 +93,16 @@ size_t heap_in_use(void)
     return heap.uordblks + heap.hblkhd;
 }
 
-static int real_log;
+static capture_t log_capture;
 
 void capture_log(void)
 {
-    int memory = memfd_create("log", 0);
-    real_log = dup(STDERR_FILENO);
-    CHECK(dup2(memory, STDERR_FILENO) == STDERR_FILENO);
-    close(memory);
+    start_capture(&log_capture, STDERR_FILENO);
 }
 
 const char *captured_log(void)
 {
-    static char text[64 * KIB];
-    ssize_t length = pread(STDERR_FILENO, text, sizeof text - 1, 0);
-    dup2(real_log, STDERR_FILENO);
-    close(real_log);
-    CHECK(length >= 0);
-    text[length] = 0;
-    fputs(text, stderr);
-    return text;
+    end_capture(&log_capture);
+    fputs(log_capture.text, stderr);
+    return log_capture.text;
 }

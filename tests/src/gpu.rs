@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
-use crate::{CProgram, Library, Run, c_compiler, prefix, repository, scratch};
+use crate::{CProgram, Library, Run, c_compiler, prefix, repository, scratch, xtask};
 
 /// The modules, and fakes of both vendors' drivers.
 #[derive(Debug)]
@@ -101,9 +101,7 @@ fn build_fake(interface: &str, other: &str, library: &Path) {
 
 fn install_modules() -> PathBuf {
     let add_on = scratch("gpu-modules");
-    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .current_dir(repository())
-        .args(["xtask", "install", "--add-on", "--modules=cuda,rocm"])
+    xtask(&["install", "--add-on", "--modules=cuda,rocm"])
         .args(["--profile=dev", "--prefix"])
         .arg(&add_on)
         .run_within(1800)

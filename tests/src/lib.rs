@@ -17,6 +17,6 @@ pub use compile::{CProgram, c_compiler};
 pub use conformance::{Conformance, Outcome};
 pub use network::Namespace;
 pub use process::{Finished, Run, Running, has_program, target_command};
-pub use settings::{emulated, long, short, skip};
+pub use settings::{directory_or_skip, emulated, long, short, skip};
 pub use traffic::{Traffic, verified_bytes};
-pub use tree::{Library, prefix, repository, scratch};
+pub use tree::{Library, prefix, repository, scratch, xtask};

@@ -169,6 +169,25 @@ impl Finished {
         assert!(self.succeeded(), "{self}");
         self
     }
+
+    /// Asserts that its standard output holds `text`.
+    #[track_caller]
+    pub fn assert_printed(&self, text: &str) {
+        assert!(self.stdout.contains(text), "no {text:?} in {self}");
+    }
+
+    /// Asserts that its standard error holds `text`.
+    #[track_caller]
+    pub fn assert_logged(&self, text: &str) {
+        assert!(self.stderr.contains(text), "no {text:?} in {self}");
+    }
+
+    /// Asserts that it failed, with `complaint` on its standard error.
+    #[track_caller]
+    pub fn assert_refused(&self, complaint: &str) {
+        assert!(!self.succeeded(), "{self}");
+        self.assert_logged(complaint);
+    }
 }
 
 impl fmt::Display for Finished {

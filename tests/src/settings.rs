@@ -2,6 +2,7 @@
 
 use std::fs::OpenOptions;
 use std::io::Write;
+use std::path::PathBuf;
 use std::{env, thread};
 
 /// The words of a variable that holds a command; none when it is unset.
@@ -23,6 +24,17 @@ pub fn long() -> bool {
 /// Whether programs built for the target run through the emulator in `UCXRS_TEST_RUNNER`.
 pub fn emulated() -> bool {
     !words("UCXRS_TEST_RUNNER").is_empty()
+}
+
+/// The directory in a variable that `cargo xtask test` sets. `None`, and a [`skip`], if it is unset.
+pub fn directory_or_skip(variable: &str) -> Option<PathBuf> {
+    let directory = env::var_os(variable).map(PathBuf::from);
+    if directory.is_none() {
+        skip(&format!(
+            "{variable} is not set; the full form of `cargo xtask test` sets it"
+        ));
+    }
+    directory
 }
 
 /// Records that the calling test, or a part of it, cannot run here. The caller then returns.

@@ -31,11 +31,19 @@ pub fn prefix() -> &'static Path {
     }
 }
 
+/// `cargo xtask`, run in the repository.
+pub fn xtask(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command
+        .current_dir(repository())
+        .arg("xtask")
+        .args(arguments);
+    command
+}
+
 fn install() -> Result<PathBuf, String> {
     let prefix = scratch("prefix");
-    let finished = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .current_dir(repository())
-        .args(["xtask", "install", "--profile=dev", "--prefix"])
+    let finished = xtask(&["install", "--profile=dev", "--prefix"])
         .arg(&prefix)
         .run_within(1800);
     if finished.succeeded() {

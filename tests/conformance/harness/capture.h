@@ -6,7 +6,7 @@
 
 typedef struct {
     int descriptor, saved;
-    char text[4096];
+    char text[64 * KIB];
 } capture_t;
 
 void start_capture(capture_t *capture, int descriptor);

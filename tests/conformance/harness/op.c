@@ -59,6 +59,20 @@ ucp_request_param_t length_params(op_t *op)
     return params;
 }
 
+ucp_request_param_t with_flags(ucp_request_param_t params, uint32_t flags)
+{
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    params.flags = flags;
+    return params;
+}
+
+ucp_request_param_t with_datatype(ucp_request_param_t params, ucp_datatype_t datatype)
+{
+    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    params.datatype = datatype;
+    return params;
+}
+
 void ignore_completion(void *request UNUSED, ucs_status_t status UNUSED)
 {
 }
@@ -85,6 +99,19 @@ ucs_status_t await(op_t *op)
         op->request = NULL;
     }
     return op->status;
+}
+
+ucs_status_t finish_op(op_t *op)
+{
+    ucs_status_t status = await(op);
+    discard(op->buffer);
+    return status;
+}
+
+void start_close(op_t *op, ucp_ep_h endpoint, uint32_t flags)
+{
+    ucp_request_param_t params = with_flags(send_params(op), flags);
+    started(op, ucp_ep_close_nbx(endpoint, &params));
 }
 
 ucs_status_t await_request(ucs_status_ptr_t result)
@@ -158,11 +185,38 @@ void receive_message(ucp_tag_t tag, size_t size)
     finish_receive(&op, tag, size, tag);
 }
 
+void pass_message(ucp_tag_t tag, size_t size)
+{
+    SENDER ? send_message(EP, tag, size) : receive_message(tag, size);
+}
+
+void pass_buffer(ucp_tag_t tag, void *buffer, size_t size)
+{
+    OK(await_request(SENDER ? ucp_tag_send_nbx(EP, buffer, size, tag, &no_params)
+                            : ucp_tag_recv_nbx(me.worker, buffer, size, tag, EXACT, &no_params)));
+}
+
+ucp_tag_message_h take_message(ucp_tag_t tag, size_t size)
+{
+    ucp_tag_recv_info_t info;
+    ucp_tag_message_h message;
+    WAIT_UNTIL((message = ucp_tag_probe_nb(me.worker, tag, EXACT, true, &info)));
+    EQUAL(info.sender_tag, tag);
+    EQUAL(info.length, size);
+    return message;
+}
+
 void await_arrival(ucp_tag_t tag)
 {
     ucp_tag_recv_info_t info;
     while (!ucp_tag_probe_nb(me.worker, tag, EXACT, false, &info))
         progress();
+}
+
+void let_arrive(ucp_tag_t tag)
+{
+    meet();
+    await_arrival(tag);
 }
 
 bool nothing_has_arrived(void)
@@ -191,6 +245,14 @@ void set_handler(unsigned id, ucp_am_recv_callback_t handler, void *argument, ui
         .flags = UCP_AM_FLAG_WHOLE_MSG | flags,
     };
     OK(ucp_worker_set_am_recv_handler(me.worker, &params));
+}
+
+ucs_status_t count_message(void *argument, const void *header UNUSED,
+                           size_t header_length UNUSED, void *data UNUSED,
+                           size_t length UNUSED, const ucp_am_recv_param_t *param UNUSED)
+{
+    ++*(size_t *)argument;
+    return UCS_OK;
 }
 
 void progress_when_told(void)

@@ -8,6 +8,11 @@
 struct rank me;
 struct endpoint_errors endpoint_errors;
 
+const ucp_params_t tag_params = {
+    .field_mask = UCP_PARAM_FIELD_FEATURES,
+    .features = UCP_FEATURE_TAG,
+};
+
 size_t scaled(size_t normal, size_t brief)
 {
     return options.form == SHORT_FORM ? brief : normal;
@@ -45,6 +50,14 @@ ucp_worker_h new_worker(ucp_context_h context, ucs_thread_mode_t mode)
     return worker;
 }
 
+void open_worker(uint64_t features)
+{
+    ucp_params_t params = tag_params;
+    params.features |= features;
+    me.context = new_context(&params);
+    me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+}
+
 void record_error(void *argument, ucp_ep_h endpoint, ucs_status_t status)
 {
     if (argument != &endpoint_errors)
@@ -72,12 +85,32 @@ ucp_ep_h open_endpoint(ucp_worker_h worker, ucp_ep_params_t params)
     return endpoint;
 }
 
+ucp_ep_params_t to_address(const void *address)
+{
+    return (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+}
+
 ucp_ep_h new_endpoint(int rank)
 {
-    return open_endpoint(me.worker, (ucp_ep_params_t){
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-        .address = me.addresses[rank],
-    });
+    return open_endpoint(me.worker, to_address(me.addresses[rank]));
+}
+
+ucp_ep_h endpoint_between(ucp_worker_h from, ucp_worker_h to)
+{
+    ucp_address_t *address;
+    OK(ucp_worker_get_address(to, &address, &(size_t){0}));
+    ucp_ep_h endpoint = open_endpoint(from, to_address(address));
+    ucp_worker_release_address(to, address);
+    return endpoint;
+}
+
+void tell_address(int rank, ucp_worker_h worker)
+{
+    ucp_address_t *address;
+    size_t length;
+    OK(ucp_worker_get_address(worker, &address, &length));
+    tell(rank, address, length);
+    ucp_worker_release_address(worker, address);
 }
 
 ucs_status_t close_endpoint(ucp_ep_h endpoint, uint32_t flags)
@@ -85,7 +118,7 @@ ucs_status_t close_endpoint(ucp_ep_h endpoint, uint32_t flags)
     for (int rank = 0; rank < me.ranks; rank++)
         if (me.endpoints[rank] == endpoint)
             me.endpoints[rank] = NULL;
-    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = flags};
+    ucp_request_param_t params = with_flags(no_params, flags);
     return await_request(ucp_ep_close_nbx(endpoint, &params));
 }
 
@@ -121,10 +154,10 @@ size_t open_descriptors(void)
 
 static void create_worker(void)
 {
-    ucp_params_t params = {
-        .field_mask = UCP_PARAM_FIELD_FEATURES,
-        .features = UCP_FEATURE_TAG | current_case->features,
-    };
+    ucp_params_t params = tag_params;
+    params.features |= current_case->features;
+    if (current_case->setting)
+        putenv(current_case->setting);
     if (current_case->adjust)
         current_case->adjust(&params);
     me.context = new_context(&params);
@@ -148,13 +181,10 @@ static bool is_peer(int rank)
 
 static void connect_to_peers(void)
 {
-    ucp_address_t *address;
-    size_t length;
-    OK(ucp_worker_get_address(me.worker, &address, &length));
     for (int rank = 0; rank < me.ranks; rank++) {
         if (!is_peer(rank))
             continue;
-        tell(rank, address, length);
+        tell_address(rank, me.worker);
         me.addresses[rank] = hear(rank);
         if (current_case->unconnected)
             continue;
@@ -162,13 +192,17 @@ static void connect_to_peers(void)
         if (!uses_transport(me.endpoints[rank], options.transport))
             fail("the endpoint does not use %s; set UCX_TLS to match", options.transport);
     }
-    ucp_worker_release_address(me.worker, address);
+}
+
+static void run_body(void)
+{
+    current_case->fixture ? current_case->fixture(current_case->body) : current_case->body();
 }
 
 static void play(void)
 {
     connect_to_peers();
-    current_case->body();
+    run_body();
 
     note("after the case");
     bool everyone_lives = meet_survivors();
@@ -185,10 +219,8 @@ static void play(void)
 
 void run_rank(void)
 {
-    if (current_case->bare) {
-        current_case->body();
-        return;
-    }
+    if (current_case->bare)
+        return run_body();
     create_worker();
     play();
     destroy_worker();

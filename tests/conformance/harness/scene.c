@@ -17,12 +17,10 @@ void act(scene_t *scene)
 
     if (scene->deed != SEND_ON_IT && scene->subject) {
         ucp_ep_h subject = scene->subject;
-        ucp_request_param_t params = send_params(&scene->close);
-        params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-        params.flags = scene->deed == CLOSE_IT_BY_FORCE ? UCP_EP_CLOSE_FLAG_FORCE : 0;
         scene->subject = NULL;
         scene->closing = true;
-        started(&scene->close, ucp_ep_close_nbx(subject, &params));
+        start_close(&scene->close, subject,
+                    scene->deed == CLOSE_IT_BY_FORCE ? UCP_EP_CLOSE_FLAG_FORCE : 0);
     }
 }
 

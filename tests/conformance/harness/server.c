@@ -3,6 +3,9 @@
 
 #include <arpa/inet.h>
 
+server_t server;
+const ucp_listener_params_t keeping_requests;
+
 place_t server_place(uint16_t port)
 {
     place_t place = {.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}};
@@ -63,14 +66,19 @@ ucs_status_t try_to_listen(server_t *server, const place_t *place, ucp_listener_
     return status;
 }
 
+void listen_anywhere(server_t *server, ucp_listener_params_t params)
+{
+    place_t place = server_place(0);
+    OK(try_to_listen(server, &place, params));
+}
+
 void start_server(server_t *server, ucp_listener_params_t params)
 {
     if (CLIENT) {
         *server = (server_t){.port = hear_number(PEER)};
         return;
     }
-    place_t place = server_place(0);
-    OK(try_to_listen(server, &place, params));
+    listen_anywhere(server, params);
     tell_number(PEER, server->port);
 }
 
@@ -79,6 +87,13 @@ void stop_server(server_t *server)
     if (server->listener)
         ucp_listener_destroy(server->listener);
     server->listener = NULL;
+}
+
+void with_server(void (*body)(void))
+{
+    start_server(&server, keeping_requests);
+    body();
+    stop_server(&server);
 }
 
 ucp_conn_request_h await_request_number(server_t *server, size_t index)
@@ -123,6 +138,14 @@ ucp_ep_h connect_pair(server_t *server)
     server->count = 0;
     OK(await_request(ucp_ep_flush_nbx(endpoint, &no_params)));
     BARRIER();
+    return endpoint;
+}
+
+ucp_ep_h connect_once(void)
+{
+    start_server(&server, keeping_requests);
+    ucp_ep_h endpoint = connect_pair(&server);
+    stop_server(&server);
     return endpoint;
 }
 

@@ -33,8 +33,18 @@ typedef struct {
     ucp_conn_request_h requests[64];
 } server_t;
 
+/* A case's listener, unless it needs several. */
+extern server_t server;
+extern const ucp_listener_params_t keeping_requests;
+
+/* An option of a case, whose body then runs between start_server() and stop_server(). */
+#define WITH_SERVER .fixture = with_server
+void with_server(void (*body)(void));
+
 /* Without a handler in `params`, requests are left in `server`. */
 ucs_status_t try_to_listen(server_t *server, const place_t *place, ucp_listener_params_t params);
+/* Listens at a free port of `--server`. */
+void listen_anywhere(server_t *server, ucp_listener_params_t params);
 /* Both ranks call this. The server listens at a free port, and the client learns it. */
 void start_server(server_t *server, ucp_listener_params_t params);
 void stop_server(server_t *server);
@@ -48,6 +58,8 @@ ucp_ep_h call(uint16_t port);
 ucp_ep_h accept_call(ucp_conn_request_h request);
 /* Both ranks call this, and get the two ends of a new connection. */
 ucp_ep_h connect_pair(server_t *server);
+/* The same through a listener that is gone afterwards. */
+ucp_ep_h connect_once(void);
 /* Both ranks call this. The client closes first, and the server once it has been told. */
 void hang_up(ucp_ep_h endpoint);
 /* Waits for the error handler's next report, which must be about `endpoint`. */

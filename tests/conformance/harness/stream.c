@@ -40,11 +40,8 @@ void read_pattern(ucp_ep_h endpoint, size_t size, uint64_t seed)
 
 ucp_ep_h paired_endpoint(void *user_data)
 {
-    ucp_ep_params_t params = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
-        .address = me.addresses[PEER],
-        .user_data = user_data,
-    };
+    ucp_ep_params_t params = to_address(me.addresses[PEER]);
+    params.user_data = user_data;
     params.field_mask |= user_data ? UCP_EP_PARAM_FIELD_USER_DATA : 0;
     ucp_ep_h endpoint = open_endpoint(me.worker, params);
     /* Over self, each endpoint is joined to the very next one. */

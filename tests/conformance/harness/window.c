@@ -104,9 +104,8 @@ ucs_status_ptr_t start_atomic(const window_t *window, int64_t offset, ucp_atomic
                               size_t width, const void *operand, void *reply,
                               ucp_request_param_t params)
 {
-    params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    params = with_datatype(params, ucp_dt_make_contig(width));
     params.op_attr_mask |= reply ? UCP_OP_ATTR_FIELD_REPLY_BUFFER : 0;
-    params.datatype = ucp_dt_make_contig(width);
     params.reply_buffer = reply;
     return ucp_atomic_op_nbx(window->endpoint, operation, operand, 1, window->address + offset,
                              window->key, &params);

@@ -63,9 +63,8 @@ static void get_in_every_form(region_t *region, size_t size)
     discard(data);
 }
 
-UCT_CASE(every_form_moves_every_size)
+PAIR_CASE(every_form_moves_every_size)
 {
-    open_pair();
     region_t region = open_region(sample_size(sample_count() - 1) + 128, UCT_MD_MEM_ACCESS_ALL);
     FOR_EACH_SAMPLE(size) {
         put_in_every_form(&region, size);
@@ -76,12 +75,10 @@ UCT_CASE(every_form_moves_every_size)
         get_in_every_form(&region, size);
     }
     close_region(&region);
-    close_all();
 }
 
-UCT_CASE(strided_blocks_are_gathered_and_scattered, .beyond_upstream = "ignores the stride")
+PAIR_CASE(strided_blocks_are_gathered_and_scattered, .beyond_upstream = "ignores the stride")
 {
-    open_pair();
     region_t region = open_region(1000, UCT_MD_MEM_ACCESS_RMA);
     uint8_t *source = blank(3000), *copy = blank(3000);
     for (size_t i = 0; i < 100; i++)
@@ -96,15 +93,13 @@ UCT_CASE(strided_blocks_are_gathered_and_scattered, .beyond_upstream = "ignores 
     discard(source);
     discard(copy);
     close_region(&region);
-    close_all();
 }
 
 /* More than TCP has in flight, so that the put is started while the get still asks. */
-UCT_CASE(a_fence_orders_and_a_flush_ends_what_has_no_completion,
-         .beyond_upstream = "has no transport with both of these")
+PAIR_CASE(a_fence_orders_and_a_flush_ends_what_has_no_completion,
+          .beyond_upstream = "has no transport with both of these")
 {
     const size_t size = 3 * MIB;
-    open_pair();
     region_t region = open_region(size, UCT_MD_MEM_ACCESS_RMA);
     fill(region.bytes, size, 1);
     uct_iov_t old = {blank(size), size, .count = 1}, new = {filled(size, 2), size, .count = 1};
@@ -119,12 +114,10 @@ UCT_CASE(a_fence_orders_and_a_flush_ends_what_has_no_completion,
     discard(old.buffer);
     discard(new.buffer);
     close_region(&region);
-    close_all();
 }
 
-UCT_CASE(an_access_without_the_right_touches_nothing, .beyond_upstream = "does not check")
+PAIR_CASE(an_access_without_the_right_touches_nothing, .beyond_upstream = "does not check")
 {
-    open_pair();
     region_t region = open_region(100, UCT_MD_MEM_ACCESS_REMOTE_GET);
     const uint64_t start = region.address, end = start + region.memory.length;
     const uct_rkey_t key = region.key.rkey;
@@ -149,14 +142,12 @@ UCT_CASE(an_access_without_the_right_touches_nothing, .beyond_upstream = "does n
     flush_ep(a->ep);
     discard(iov.buffer);
     close_region(&region);
-    close_all();
 }
 
-UCT_CASE(a_cancelled_get_leaves_its_buffer_and_the_other_endpoints,
-         .beyond_upstream = "has no get that is both possible and in progress on every transport")
+PAIR_CASE(a_cancelled_get_leaves_its_buffer_and_the_other_endpoints,
+          .beyond_upstream = "has no get that is both possible and in progress on every transport")
 {
     const size_t size = 3 * MIB;
-    open_pair();
     region_t region = open_region(size, UCT_MD_MEM_ACCESS_RMA);
     uct_ep_h other = connect_side(a, b->device, b->address);
     uct_iov_t first = {blank(size), size, .count = 1}, second = {blank(size), size, .count = 1};
@@ -177,5 +168,4 @@ UCT_CASE(a_cancelled_get_leaves_its_buffer_and_the_other_endpoints,
     discard(first.buffer);
     discard(second.buffer);
     close_region(&region);
-    close_all();
 }

@@ -50,20 +50,17 @@ static uint64_t result_of(uct_atomic_op_t op, uint64_t old, uint64_t operand)
 EVERY_OPERATION(32)
 EVERY_OPERATION(64)
 
-UCT_CASE(every_operation_on_both_widths, .beyond_upstream = "has none over TCP")
+PAIR_CASE(every_operation_on_both_widths, .beyond_upstream = "has none over TCP")
 {
-    open_pair();
     region_t region = open_region(64, UCT_MD_MEM_ACCESS_ALL);
     every_operation_32(&region);
     every_operation_64(&region);
     close_region(&region);
-    close_all();
 }
 
-UCT_CASE(many_fetches_share_one_completion, .beyond_upstream = "has none over TCP")
+PAIR_CASE(many_fetches_share_one_completion, .beyond_upstream = "has none over TCP")
 {
     static uint64_t fetched[1000];
-    open_pair();
     region_t region = open_region(8, UCT_MD_MEM_ACCESS_ALL);
     memset(region.bytes, 0, 8);
     uct_completion_t shared = {.count = 1};
@@ -79,5 +76,4 @@ UCT_CASE(many_fetches_share_one_completion, .beyond_upstream = "has none over TC
         EQUAL(fetched[i], i);
     count_verified(sizeof fetched);
     close_region(&region);
-    close_all();
 }

@@ -18,10 +18,9 @@ static void arm(side_t *side, unsigned events)
     OK(status);
 }
 
-UCT_CASE(a_message_wakes_its_receiver_and_silence_does_not)
+PAIR_CASE(a_message_wakes_its_receiver_and_silence_does_not)
 {
     uint64_t arrived = 0;
-    open_pair();
     expect_numbers(&arrived);
     OK(WITH_ROOM(send_number(a->ep, 0)));
     UNTIL(arrived == 1);
@@ -33,13 +32,11 @@ UCT_CASE(a_message_wakes_its_receiver_and_silence_does_not)
         CHECK(is_readable(b, 30000));
         UNTIL(arrived > number);
     }
-    close_all();
 }
 
-UCT_CASE(room_wakes_a_sender, .beyond_upstream = "has that event only over TCP")
+PAIR_CASE(room_wakes_a_sender, .beyond_upstream = "has that event only over TCP")
 {
     uint64_t arrived = 0, sent = 1;
-    open_pair();
     expect_numbers(&arrived);
     OK(WITH_ROOM(send_number(a->ep, 0)));
     do {
@@ -50,13 +47,11 @@ UCT_CASE(room_wakes_a_sender, .beyond_upstream = "has that event only over TCP")
     while (HERE, !is_readable(a, 0))
         pace(uct_worker_progress(b->worker));
     UNTIL(arrived == sent);
-    close_all();
 }
 
-UCT_CASE(a_disabled_interface_progresses_only_when_it_is_asked)
+PAIR_CASE(a_disabled_interface_progresses_only_when_it_is_asked)
 {
     uint64_t arrived = 0;
-    open_pair();
     expect_numbers(&arrived);
     OK(WITH_ROOM(send_number(a->ep, 0)));
     UNTIL(arrived == 1);
@@ -66,5 +61,4 @@ UCT_CASE(a_disabled_interface_progresses_only_when_it_is_asked)
         turn();
     EQUAL(arrived, 1);
     UNTIL((uct_iface_progress(b->iface), arrived == 2));
-    close_all();
 }

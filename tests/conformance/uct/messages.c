@@ -14,9 +14,8 @@ static ucs_status_t check_message(void *argument UNUSED, void *data, size_t size
     return UCS_OK;
 }
 
-UCT_CASE(every_form_carries_every_size)
+PAIR_CASE(every_form_carries_every_size)
 {
-    open_pair();
     OK(uct_iface_set_am_handler(b->iface, UCT_AM_ID_MAX - 1, check_message, NULL, 0));
     const uint8_t id = UCT_AM_ID_MAX - 1;
     const typeof(a->attr.cap.am) limits = a->attr.cap.am;
@@ -48,7 +47,6 @@ UCT_CASE(every_form_carries_every_size)
         discard(data);
         UNTIL(expected.count == 0);
     }
-    close_all();
 }
 
 #define HEADROOM 21
@@ -117,11 +115,10 @@ static uint64_t overflow(uint64_t number, waiter_t *waiters, size_t count)
     return number;
 }
 
-UCT_CASE(pending_requests_keep_their_order_or_are_purged)
+PAIR_CASE(pending_requests_keep_their_order_or_are_purged)
 {
     static waiter_t waiters[500];
     uint64_t arrived = 0;
-    open_pair();
     expect_numbers(&arrived);
     OK(WITH_ROOM(send_number(a->ep, 0)));
     UNTIL(arrived == 1);
@@ -140,7 +137,6 @@ UCT_CASE(pending_requests_keep_their_order_or_are_purged)
         OK(WITH_ROOM(send_number(a->ep, next)));
         UNTIL(arrived == next + 1);
     }
-    close_all();
 }
 
 static ucs_status_t bounce(void *argument, void *data, size_t size UNUSED, unsigned flags UNUSED)
@@ -159,21 +155,18 @@ static ucs_status_t bounce(void *argument, void *data, size_t size UNUSED, unsig
     return UCS_OK;
 }
 
-UCT_CASE(a_handler_sends_progresses_and_closes, .beyond_upstream = "does not allow that")
+PAIR_CASE(a_handler_sends_progresses_and_closes, .beyond_upstream = "does not allow that")
 {
-    open_pair();
     OK(uct_iface_set_am_handler(a->iface, ID, bounce, a, 0));
     OK(uct_iface_set_am_handler(b->iface, ID, bounce, b, 0));
     OK(WITH_ROOM(uct_ep_am_short(a->ep, ID, 50, NULL, 0)));
     UNTIL(!b->iface);
     turn();
-    close_all();
 }
 
-UCT_CASE(a_bad_message_is_refused, .beyond_upstream = "checks only in its debug builds")
+PAIR_CASE(a_bad_message_is_refused, .beyond_upstream = "checks only in its debug builds")
 {
     uint64_t arrived = 0;
-    open_pair();
     expect_numbers(&arrived);
     size_t most = a->attr.cap.am.max_short;
     uint8_t *data = blank(most);
@@ -189,5 +182,4 @@ UCT_CASE(a_bad_message_is_refused, .beyond_upstream = "checks only in its debug 
     OK(WITH_ROOM(send_number(a->ep, 0)));
     UNTIL(arrived == 1);
     discard(data);
-    close_all();
 }

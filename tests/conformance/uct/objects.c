@@ -1,9 +1,8 @@
 /* Domains, memory, settings, workers, and what interfaces say of themselves. */
 #include "pair.h"
 
-UCT_CASE(what_is_not_announced_is_unsupported, .beyond_upstream = "aborts or crashes")
+PAIR_CASE(what_is_not_announced_is_unsupported, .beyond_upstream = "aborts or crashes")
 {
-    open_pair();
     region_t region = open_region(8, UCT_MD_MEM_ACCESS_ALL);
     const uint64_t at = region.address;
     const uct_rkey_t key = region.key.rkey;
@@ -37,7 +36,6 @@ UCT_CASE(what_is_not_announced_is_unsupported, .beyond_upstream = "aborts or cra
     flush_ep(a->ep);
     discard(address);
     close_region(&region);
-    close_all();
 }
 
 UCT_CASE(the_domain_lists_its_devices)
@@ -111,9 +109,8 @@ UCT_CASE(memory_is_allocated_by_the_first_method_that_works)
     close_all();
 }
 
-UCT_CASE(damaged_addresses_and_keys_are_refused, .beyond_upstream = "trusts them")
+PAIR_CASE(damaged_addresses_and_keys_are_refused, .beyond_upstream = "trusts them")
 {
-    open_pair();
     uct_ep_params_t params = {
         .field_mask = UCT_EP_PARAM_FIELD_IFACE | UCT_EP_PARAM_FIELD_DEV_ADDR |
                       UCT_EP_PARAM_FIELD_IFACE_ADDR,
@@ -141,7 +138,6 @@ UCT_CASE(damaged_addresses_and_keys_are_refused, .beyond_upstream = "trusts them
            UCS_ERR_INVALID_PARAM);
     discard(packed);
     close_region(&region);
-    close_all();
 }
 
 static unsigned count_run(void *runs)
@@ -149,11 +145,10 @@ static unsigned count_run(void *runs)
     return ++*(unsigned *)runs;
 }
 
-UCT_CASE(a_worker_runs_the_functions_that_it_is_given)
+PAIR_CASE(a_worker_runs_the_functions_that_it_is_given)
 {
     unsigned always = 0, once = 0;
     uct_worker_cb_id_t id = UCS_CALLBACKQ_ID_NULL, single = UCS_CALLBACKQ_ID_NULL;
-    open_pair();
     uct_worker_progress_register_safe(a->worker, count_run, &always, 0, &id);
     uct_worker_progress_register_safe(a->worker, count_run, &always, 0, &id);
     uct_worker_progress_register_safe(a->worker, count_run, &once, UCS_CALLBACKQ_FLAG_ONESHOT,
@@ -164,5 +159,4 @@ UCT_CASE(a_worker_runs_the_functions_that_it_is_given)
     uct_worker_progress_unregister_safe(a->worker, &id);
     turn();
     CHECK(id == UCS_CALLBACKQ_ID_NULL && always == 1 && once == 1);
-    close_all();
 }

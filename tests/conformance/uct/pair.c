@@ -127,6 +127,13 @@ void close_all(void)
     printf("verified %" PRIu64 " bytes\n", verified_bytes());
 }
 
+void with_pair(void (*body)(void))
+{
+    open_pair();
+    body();
+    close_all();
+}
+
 void turn(void)
 {
     pace(uct_worker_progress(a->worker) + (b ? uct_worker_progress(b->worker) : 0));

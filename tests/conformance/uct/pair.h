@@ -10,6 +10,8 @@
 #include <uct/api/uct.h>
 
 #define UCT_CASE(function, ...) CASE(function, .bare = true, __VA_ARGS__)
+/* The body runs between open_pair() and close_all(). */
+#define PAIR_CASE(function, ...) UCT_CASE(function, .fixture = with_pair, __VA_ARGS__)
 #define ID 7
 
 typedef struct {
@@ -38,6 +40,7 @@ void open_pair_with(uct_iface_params_t params);
 void open_pair(void);
 /* Closes whatever is open, and checks that no descriptor is left. */
 void close_all(void);
+void with_pair(void (*body)(void));
 
 /* Progresses both sides once. */
 void turn(void);

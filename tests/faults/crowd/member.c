@@ -170,13 +170,7 @@ void be_member(member_t id)
     if (board->is_varied)
         vary_settings();
     sleeps = next_random(&member_random) % 2;
-    ucp_params_t params = {
-        .field_mask = UCP_PARAM_FIELD_FEATURES,
-        .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_STREAM | ONE_SIDED |
-                    (sleeps ? UCP_FEATURE_WAKEUP : 0),
-    };
-    me.context = new_context(&params);
-    me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+    open_worker(EVERY_FEATURE | (sleeps ? UCP_FEATURE_WAKEUP : 0));
     start_receiving();
     publish();
 

@@ -144,8 +144,7 @@ bool receive_from_all(bool is_resting)
 
 bool read_stream_of(session_t *session)
 {
-    const ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                        .flags = UCP_STREAM_RECV_FLAG_WAITALL};
+    const ucp_request_param_t params = with_flags(no_params, UCP_STREAM_RECV_FLAG_WAITALL);
     task_t *task = &session->read;
     for (;;) {
         if (has_ended(task))

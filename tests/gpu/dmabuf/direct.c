@@ -14,8 +14,7 @@ static void pass(uint8_t *buffer, size_t size, uint64_t seed)
 {
     if (SENDER)
         fill(buffer, size, seed);
-    OK(await_request(SENDER ? ucp_tag_send_nbx(EP, buffer, size, 1, &no_params)
-                            : ucp_tag_recv_nbx(me.worker, buffer, size, 1, EXACT, &no_params)));
+    pass_buffer(1, buffer, size);
     if (RECEIVER)
         verify(buffer, size, seed);
 }

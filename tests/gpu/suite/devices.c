@@ -4,11 +4,6 @@
 /* It goes by rendezvous, and fills a staging buffer more than twice. */
 #define LONG (MIB + 300007)
 
-static void pass(ucp_tag_t tag, size_t size)
-{
-    SENDER ? send_message(EP, tag, size) : receive_message(tag, size);
-}
-
 CASE(every_pair_of_kinds)
 {
     static const size_t sizes[] = {5, 40001, LONG};
@@ -17,7 +12,7 @@ CASE(every_pair_of_kinds)
             for (size_t i = 0; i < LENGTH(sizes) && gpu_has(from) && gpu_has(to); i++) {
                 note("%zu bytes from %s to %s", sizes[i], kind_names[from], kind_names[to]);
                 place_buffers(SENDER ? from : to, me.rank);
-                pass((from * KINDS + to) * LENGTH(sizes) + i, sizes[i]);
+                pass_message((from * KINDS + to) * LENGTH(sizes) + i, sizes[i]);
             }
         }
     }
@@ -27,7 +22,7 @@ CASE(a_reused_address_has_its_new_contents_and_kind)
 {
     for (ucp_tag_t tag = 0; tag < 8; tag++) {
         place_buffers(SENDER && tag % 4 == 2 ? MANAGED : DEVICE, me.rank + tag / 4);
-        pass(tag, LONG);
+        pass_message(tag, LONG);
         BARRIER();
     }
 }
@@ -35,8 +30,8 @@ CASE(a_reused_address_has_its_new_contents_and_kind)
 CASE(a_new_allocation_lies_beside_a_freed_one)
 {
     place_buffers(DEVICE, me.rank);
-    pass(1, 300000);
-    pass(2, 600000);
+    pass_message(1, 300000);
+    pass_message(2, 600000);
 }
 
 CASE(many_allocations_are_on_their_way_at_once)
@@ -60,8 +55,7 @@ CASE(one_list_spans_the_host_and_two_devices)
         size_t size = 1 + i * 200003;
         list[i] = (ucp_dt_iov_t){SENDER ? filled(size, i) : blank(size), size};
     }
-    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
-                                  .datatype = ucp_dt_make_iov()};
+    ucp_request_param_t params = with_datatype(no_params, ucp_dt_make_iov());
     OK(await_request(SENDER ? ucp_tag_send_nbx(EP, list, LENGTH(list), 1, &params)
                             : ucp_tag_recv_nbx(me.worker, list, LENGTH(list), 1, EXACT, &params)));
     for (size_t i = 0; i < LENGTH(list); i++) {
@@ -75,19 +69,13 @@ CASE(the_threads_device_stays_as_it_was)
 {
     place_buffers(DEVICE, 0);
     int before = gpu_current();
-    pass(1, LONG);
+    pass_message(1, LONG);
     EQUAL(gpu_current(), before);
     BARRIER();
     gpu_select(gpu_count() - 1);
-    pass(2, 100);
-    pass(3, LONG);
+    pass_message(2, 100);
+    pass_message(3, LONG);
     EQUAL(gpu_current(), gpu_count() - 1);
-}
-
-static void pass_buffer(ucp_tag_t tag, void *buffer, size_t size)
-{
-    OK(await_request(SENDER ? ucp_tag_send_nbx(EP, buffer, size, tag, &no_params)
-                            : ucp_tag_recv_nbx(me.worker, buffer, size, tag, EXACT, &no_params)));
 }
 
 /* Memory of the later kinds is covered once the library has seen some. */
@@ -96,7 +84,7 @@ CASE(a_send_does_not_overtake_the_programs_plain_copy)
     for (kind_t kind = DEVICE; kind < KINDS && gpu_has(kind); kind++) {
         place_buffers(SENDER ? kind : HOST, 0);
         if (kind >= POOLED)
-            pass(KINDS + kind, 8);
+            pass_message(KINDS + kind, 8);
         uint8_t *buffer = blank(LONG);
         for (int round = 0; round < 2; round++) {
             note("%s memory, round %d", kind_names[kind], round);
@@ -128,8 +116,8 @@ CASE(a_device_is_reset_between_transfers, .needs_processes = true)
 {
     place_buffers(DEVICE, 0);
     for (ucp_tag_t tag = 0; tag < 6; tag += 2) {
-        pass(tag, 100);
-        pass(tag + 1, LONG);
+        pass_message(tag, 100);
+        pass_message(tag + 1, LONG);
         BARRIER();
         gpu_reset(0);
     }

@@ -3,8 +3,7 @@
 
 CASE(a_waiting_client_notices_a_cut_cable, BY_SOCKET_ADDRESS)
 {
-    server_t server;
-    start_server(&server, (ucp_listener_params_t){0});
+    start_server(&server, keeping_requests);
     if (CLIENT) {
         ucp_ep_h endpoint = call(server.port);
         STATUS(await_error(endpoint), UCS_ERR_CONNECTION_RESET);

@@ -1,11 +1,9 @@
 //! The kernels of `ucx_transferbench`, built by the vendors' own compilers. The tool calls those as
 //! it would on a GPU host, and the fake driver looks for each kernel in the code that they make.
 
-use std::env;
-use std::path::PathBuf;
 use std::process::Command;
 
-use ucx_tests::{Run, has_program, repository, scratch, skip};
+use ucx_tests::{Run, directory_or_skip, has_program, repository, scratch, skip};
 
 use crate::transferbench::{build_over_hip, tool};
 
@@ -28,16 +26,6 @@ const SHAPES: [(&str, usize); 3] = [
 
 /// Each GPU would have the kernels compiled again.
 const EMPTY: &str = "empty --num-gpu-devices 1";
-
-fn folder_in(variable: &str) -> Option<PathBuf> {
-    let folder = env::var_os(variable).map(PathBuf::from);
-    if folder.is_none() {
-        skip(&format!(
-            "{variable} is not set; `cargo xtask test` does that, given micromamba"
-        ));
-    }
-    folder
-}
 
 /// No kernel runs, so no data is checked.
 fn compiles(command: &mut Command, tests: usize) {
@@ -63,7 +51,7 @@ fn has_each_kernel(command: impl Fn(&str) -> Command, executors: &[&str]) {
 
 #[test]
 fn nvrtc_compiles_every_variant() {
-    let Some(folder) = folder_in("UCXRS_TEST_NVRTC") else {
+    let Some(folder) = directory_or_skip("UCXRS_TEST_NVRTC") else {
         return;
     };
     for (arguments, tests) in SHAPES {
@@ -88,17 +76,12 @@ fn nvrtc_compiles_every_variant() {
     let too_old = tool("cuda", &folder, EMPTY)
         .env("FAKE_CUDA_CAPABILITY", "20")
         .run_within(600);
-    assert!(
-        too_old
-            .stderr
-            .contains("invalid value for --gpu-architecture"),
-        "{too_old}"
-    );
+    too_old.assert_logged("invalid value for --gpu-architecture");
 }
 
 #[test]
 fn hiprtc_compiles_every_variant() {
-    let Some(folder) = folder_in("UCXRS_TEST_HIPRTC") else {
+    let Some(folder) = directory_or_skip("UCXRS_TEST_HIPRTC") else {
         return;
     };
     // Loaded first, it stands in for the real one beside hipRTC.

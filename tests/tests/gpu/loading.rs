@@ -1,11 +1,11 @@
 //! What the modules say of each driver, and of none.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 use ucx_tests::gpu::Rig;
-use ucx_tests::{Run, prefix, scratch, skip};
+use ucx_tests::{Run, directory_or_skip, prefix, scratch, skip};
 
 /// The line of `ucx_info -d` about a module. Nothing else may have been printed but its report.
 fn state_of(module: &str, mut info: Command) -> String {
@@ -73,12 +73,17 @@ fn another_libcuda_on_the_path_is_left_alone() {
     assert!(state.starts_with("on: "), "{state}");
 }
 
-/// A job on the host's memory, in a program that is linked to `driver`.
-fn job_beside(driver: &Path, module: &str) -> Command {
-    let folder = driver.parent().expect("a file");
-    let mut job = Rig::get().command_with(folder, prefix().join("bin/ucx_perftest"));
+/// A job on the host's memory that asks for `module`.
+fn job_with(drivers: &Path, module: &str) -> Command {
+    let mut job = Rig::get().command_with(drivers, prefix().join("bin/ucx_perftest"));
     job.args(["-l", "-t", "tag_bw", "-n", "10"]);
     job.env("UCX_TLS", format!("self,{module}"));
+    job
+}
+
+/// The same in a program that is linked to `driver`.
+fn job_beside(driver: &Path, module: &str) -> Command {
+    let mut job = job_with(driver.parent().expect("a file"), module);
     job.env("LD_PRELOAD", driver);
     job
 }
@@ -96,7 +101,7 @@ fn a_driver_is_not_initialised_before_the_program_does_that() {
 #[test]
 fn nor_is_the_real_hip() {
     for version in [5, 6] {
-        let Some(folder) = folder_in(&format!("UCXRS_TEST_HIP{version}")) else {
+        let Some(folder) = directory_or_skip(&format!("UCXRS_TEST_HIP{version}")) else {
             continue;
         };
         let mut job = job_beside(&folder.join(format!("libamdhip64.so.{version}")), "rocm");
@@ -105,23 +110,13 @@ fn nor_is_the_real_hip() {
         assert!(finished.stderr.is_empty(), "{finished}");
         // Once it is initialised it does say so.
         let finished = job.args(["-m", "rocm"]).run_within(120);
-        assert!(finished.stderr.contains("Initializing HSA"), "{finished}");
+        finished.assert_logged("Initializing HSA");
     }
-}
-
-fn folder_in(variable: &str) -> Option<PathBuf> {
-    let folder = env::var_os(variable).map(PathBuf::from);
-    if folder.is_none() {
-        skip(&format!(
-            "{variable} is not set; the suite's full form does that"
-        ));
-    }
-    folder
 }
 
 /// `variable` names the folder of one of the vendor's own libraries.
 fn reports_no_device(module: &str, variable: &str, error: &str) {
-    let Some(folder) = folder_in(variable) else {
+    let Some(folder) = directory_or_skip(variable) else {
         return;
     };
     if has_a_gpu() {
@@ -134,12 +129,7 @@ fn reports_no_device(module: &str, variable: &str, error: &str) {
     );
 
     // A job that asks for the module is told once, and goes on without it.
-    let mut job = Rig::get().command_with(&folder, prefix().join("bin/ucx_perftest"));
-    job.env("UCX_TLS", format!("self,{module}"));
-    let finished = job
-        .args(["-l", "-t", "tag_bw", "-n", "10"])
-        .run_within(120)
-        .success();
+    let finished = job_with(&folder, module).run_within(120).success();
     let complaints: Vec<_> = finished.stderr.lines().collect();
     assert!(
         matches!(complaints[..], [only] if only.contains(error)),

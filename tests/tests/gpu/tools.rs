@@ -70,7 +70,7 @@ fn info_lists_the_gpus() {
         "Fake CUDA GPU at 0000:f1:00.0, with 16384 MiB",
         "Fake HIP GPU at 0000:f0:00.0",
     ] {
-        assert!(finished.stdout.contains(expected), "{finished}");
+        finished.assert_printed(expected);
     }
 }
 

@@ -122,13 +122,7 @@ fn damage_on_a_device_is_found_there_and_on_the_host() {
                 "cmdline 2M 1 1 G0 D0 G1 --tb-corrupt-offset 1500002 --validate-on-device={place}"
             ),
         );
-        assert!(
-            !finished.succeeded()
-                && finished
-                    .stderr
-                    .contains("byte offset 1500002 of destination 0"),
-            "{finished}"
-        );
+        finished.assert_refused("byte offset 1500002 of destination 0");
     }
 }
 
@@ -165,7 +159,7 @@ fn the_presets_run() {
         ),
     ] {
         let finished = run("cuda", &format!("{preset} 16K")).success();
-        assert!(finished.stdout.contains(title), "{finished}");
+        finished.assert_printed(title);
     }
     let search = run("rocm", "cmdline 16K 1 0 G0 G0 G1").success();
     assert!(
@@ -180,10 +174,7 @@ fn empty_launches_are_timed_on_each_gpu() {
         let arguments =
             format!("empty --batchsizes 0,4 --output-to-csv --use-hip-events {by_events}");
         let finished = run(vendor, &arguments).success();
-        assert!(
-            finished.stdout.contains("(µs)\nLaunches,GPU 00,GPU 01\n"),
-            "{finished}"
-        );
+        finished.assert_printed("(µs)\nLaunches,GPU 00,GPU 01\n");
         let row = finished
             .stdout
             .lines()
@@ -214,11 +205,5 @@ fn a_compiler_that_is_newer_than_the_driver_is_not_used() {
         "cuda",
         "cmdline 4K 1 1 G0 G0 G0",
     );
-    assert!(
-        !finished.succeeded()
-            && finished
-                .stderr
-                .contains("NVRTC, of CUDA 10 like the driver"),
-        "{finished}"
-    );
+    finished.assert_refused("NVRTC, of CUDA 10 like the driver");
 }

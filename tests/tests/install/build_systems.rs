@@ -62,7 +62,7 @@ pub fn check_cmake(tree: &Tree, libraries: &Path) {
     let configured = configure(tree, commands).success();
     let (folder, prefix) = (libraries.display(), tree.prefix.display());
     let variables = format!("1.22.0|{folder}|{prefix}/include|the project's own");
-    assert!(configured.stdout.contains(&variables), "{configured}");
+    configured.assert_printed(&variables);
 
     let mut build = clean_command("cmake");
     build.arg("--build").arg(tree.beside("build"));

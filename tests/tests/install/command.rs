@@ -1,33 +1,18 @@
 //! `cargo xtask install` and its options, and what the commands refuse.
 
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
-use ucx_tests::{Finished, Run, c_compiler, repository};
+use ucx_tests::{Finished, Run, xtask};
 
 use crate::build_systems::{check_cmake, check_pkg_config};
 use crate::tree::{Tree, can_run, exchange, exchange_source};
 
-pub fn xtask(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command
-        .current_dir(repository())
-        .arg("xtask")
-        .args(arguments);
-    command
-}
-
 fn install(prefix: &Path, options: &[&str]) -> Finished {
     let mut command = xtask(&["install", "--profile=dev", "--prefix"]);
     command.arg(prefix).args(options).run_within(1800)
-}
-
-#[track_caller]
-fn assert_refused(finished: &Finished, complaint: &str) {
-    let is_explained = finished.stderr.contains(complaint);
-    assert!(!finished.succeeded() && is_explained, "{finished}");
 }
 
 #[test]
@@ -83,7 +68,7 @@ fn a_staged_tree_with_a_multiarch_libdir_works_where_it_lands() {
 fn the_static_library_shows_only_the_interface_and_works() {
     let tree = Tree::absent();
     install(&tree.prefix, &["--static"]).success();
-    let (archive, program) = (tree.prefix.join("lib/libucp.a"), tree.beside("exchange"));
+    let archive = tree.prefix.join("lib/libucp.a");
     let mut nm = Command::new("nm");
     nm.args(["--extern-only", "--defined-only", "--format=just-symbols"]);
     let symbols = nm.arg(&archive).run_within(60).success().stdout;
@@ -91,16 +76,10 @@ fn the_static_library_shows_only_the_interface_and_works() {
     let is_interface = |name: &str| name.starts_with("uc") || name == "void_class";
     assert!(symbols.lines().all(is_interface), "{symbols}");
 
-    c_compiler()
-        .args([&exchange_source(), &archive])
-        .args(["-lpthread", "-ldl", "-lm", "-I"])
-        .arg(tree.prefix.join("include"))
-        .arg("-o")
-        .arg(&program)
-        .run_within(120)
-        .success();
+    let options = ["-l:libucp.a", "-lpthread", "-ldl", "-lm"];
+    let program = tree.build(&exchange_source(), &options);
     let finished = exchange(&program).run_within(120).success();
-    assert!(finished.stdout.contains("checked bytes"), "{finished}");
+    finished.assert_printed("checked bytes");
 }
 
 #[test]
@@ -137,7 +116,7 @@ fn another_ucx_is_not_overwritten() {
     let library = tree.prefix.join("lib/libucp.so.0");
     fs::create_dir_all(tree.prefix.join("lib")).unwrap();
     fs::write(&library, "upstream").unwrap();
-    assert_refused(&install(&tree.prefix, &[]), "holds another UCX");
+    install(&tree.prefix, &[]).assert_refused("holds another UCX");
     assert_eq!(fs::read_to_string(library).unwrap(), "upstream");
 }
 
@@ -152,7 +131,7 @@ fn bad_options_are_refused_and_nothing_is_written() {
             "no module `carrier-pigeon`",
         ),
     ] {
-        assert_refused(&install(&tree.prefix, &options), complaint);
+        install(&tree.prefix, &options).assert_refused(complaint);
     }
     for (options, complaint) in [
         (["--arch", "s390x,vax"], "unknown architecture `vax`"),
@@ -161,10 +140,10 @@ fn bad_options_are_refused_and_nothing_is_written() {
     ] {
         let mut dist = xtask(&["dist", "--out"]);
         dist.arg(&tree.prefix).args(options);
-        assert_refused(&dist.run_within(600), complaint);
+        dist.run_within(600).assert_refused(complaint);
     }
     assert!(!tree.prefix.exists());
 
     fs::write(&tree.prefix, "").unwrap();
-    assert_refused(&install(&tree.prefix, &[]), "not a directory");
+    install(&tree.prefix, &[]).assert_refused("not a directory");
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use ucx_tests::{Run, c_compiler, prefix, repository};
+use ucx_tests::{Run, prefix, repository};
 
 use crate::tree::{Tree, assert_exchanged_through, clean_command, exchange, exchange_source};
 
@@ -21,15 +21,10 @@ fn a_program_linked_with_only_libucp_runs_on_a_moved_tree() {
 #[test]
 fn dlopen_of_each_library_reaches_the_one_implementation() {
     let tree = Tree::moved();
-    let program = tree.beside("dlopen");
-    c_compiler()
-        .arg(repository().join("tests/tests/install/dlopen.c"))
-        .args(["-Wall", "-Wextra", "-Werror", "-I"])
-        .arg(tree.prefix.join("include"))
-        .args(["-ldl", "-o"])
-        .arg(&program)
-        .run_within(60)
-        .success();
+    let program = tree.build(
+        &repository().join("tests/tests/install/dlopen.c"),
+        &["-ldl"],
+    );
     let mut command = clean_command(&program);
     let finished = command
         .arg(tree.prefix.join("lib"))
@@ -44,19 +39,11 @@ fn dlopen_of_each_library_reaches_the_one_implementation() {
 #[test]
 fn preloading_wins_over_a_library_that_the_program_names_by_rpath() {
     let tree = Tree::moved();
-    let program = tree.beside("exchange");
-    c_compiler()
-        .arg(exchange_source())
-        .arg("-I")
-        .arg(tree.prefix.join("include"))
-        .arg("-L")
-        .arg(tree.prefix.join("lib"))
-        .args(["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker"])
-        .arg(tree.prefix.join("lib"))
-        .args(["-lucp", "-o"])
-        .arg(&program)
-        .run_within(60)
-        .success();
+    let rpath = format!(
+        "-Wl,--disable-new-dtags,-rpath,{}/lib",
+        tree.prefix.display()
+    );
+    let program = tree.build(&exchange_source(), &[&rpath, "-lucp"]);
     assert_exchanged_through(&tree.prefix.join("lib"), &exchange(&program).run_within(60));
 
     // The loader splits `LD_PRELOAD` at spaces, so the paths in it are relative.
@@ -78,9 +65,9 @@ fn the_library_and_the_tools_read_the_settings_of_their_own_tree() {
     let mut job = exchange(&tree.build_exchange());
     job.env("LD_LIBRARY_PATH", tree.prefix.join("lib"));
     let finished = job.env("UCX_LOG_LEVEL", "info").run_within(60).success();
-    assert!(finished.stderr.contains("traffic over tcp"), "{finished}");
+    finished.assert_logged("traffic over tcp");
 
     let mut info = clean_command(tree.prefix.join("bin/ucx_info"));
     let finished = info.arg("-c").run_within(60).success();
-    assert!(finished.stdout.contains("UCX_TLS=tcp,self\n"), "{finished}");
+    finished.assert_printed("UCX_TLS=tcp,self\n");
 }

@@ -4,9 +4,8 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use ucx_tests::{Finished, Run, skip};
+use ucx_tests::{Finished, Run, skip, xtask};
 
-use crate::command::xtask;
 use crate::tree::{Tree, assert_exchanged_through, clean_command, exchange_source};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -96,10 +95,7 @@ impl ModuleSystem {
             echo "loaded $LOADEDMODULES"
         "#;
         let finished = self.run(tree, folder, script);
-        assert!(
-            finished.stdout.contains("loaded ucx/1.22.0\n"),
-            "{finished}"
-        );
+        finished.assert_printed("loaded ucx/1.22.0\n");
     }
 
     fn check(&self, tree: &Tree, folder: &Path) {

@@ -36,16 +36,22 @@ impl Tree {
 
     /// Builds the exchange program with nothing but `-lucp`, and no hint of where the library is.
     pub fn build_exchange(&self) -> PathBuf {
-        let program = self.beside("exchange");
+        self.build(&exchange_source(), &["-lucp"])
+    }
+
+    /// Compiles `source` against the tree's headers and libraries, with `options` after it.
+    pub fn build(&self, source: &Path, options: &[&str]) -> PathBuf {
+        let program = self.beside(source.file_stem().unwrap().to_str().unwrap());
         c_compiler()
-            .arg(exchange_source())
+            .arg(source)
             .args(["-Wall", "-Wextra", "-Werror", "-I"])
             .arg(self.prefix.join("include"))
             .arg("-L")
             .arg(self.prefix.join("lib"))
-            .args(["-lucp", "-o"])
+            .args(options)
+            .arg("-o")
             .arg(&program)
-            .run_within(60)
+            .run_within(120)
             .success();
         program
     }

@@ -45,7 +45,7 @@ fn a_job_goes_on_without_a_module_that_lacks_a_table() {
         job.env("UCX_MODULE_DIR", tree.beside("modules"));
         let finished = job.env("UCX_TLS", "sm,rc").run_within(60).success();
         let warning = format!("libuct_ib.so.0 {reason}");
-        assert!(finished.stderr.contains(&warning), "{finished}");
+        finished.assert_logged(&warning);
     }
 }
 
