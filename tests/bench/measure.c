@@ -82,7 +82,7 @@ void pin(int side)
 {
     cpu_set_t set;
     if (sched_getaffinity(0, sizeof set, &set) || CPU_COUNT(&set) < 2)
-        die("the benchmark needs two processors");
+        die("the benchmark needs two CPUs");
 
     int cpu = -1;
     for (int seen = 0; seen <= side;)
@@ -90,7 +90,7 @@ void pin(int side)
     CPU_ZERO(&set);
     CPU_SET(cpu, &set);
     if (sched_setaffinity(0, sizeof set, &set))
-        die("cannot bind to processor %d: %s", cpu, strerror(errno));
+        die("cannot bind to CPU %d: %s", cpu, strerror(errno));
 }
 
 void *allocate(size_t size)

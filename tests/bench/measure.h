@@ -22,7 +22,7 @@ _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2))
 /* Calls `measure` for each size of `text`, whose SIZE may be a list such as 8,4K,1M..64M. */
 void for_each_work(const char *text, void (*measure)(const work_t *));
 
-/* Binds the process to the first (side 0) or second of the processors it may use. */
+/* Binds the process to the first (side 0) or second of the CPUs it may use. */
 void pin(int side);
 
 /* Page-aligned memory that is already faulted in. */

@@ -20,7 +20,7 @@ typedef struct {
     bool keep; /* hold on to the library's data whenever it allows that */
     size_t count;
     message_t messages[MAX_MESSAGES];
-} inbox_t;
+} rx_t;
 
 static uint8_t *copy_of(const void *data, size_t length)
 {
@@ -31,9 +31,9 @@ static uint8_t *copy_of(const void *data, size_t length)
 static ucs_status_t on_message(void *argument, const void *header, size_t header_length,
                                void *data, size_t length, const ucp_am_recv_param_t *param)
 {
-    inbox_t *inbox = argument;
-    CHECK(inbox->count < MAX_MESSAGES);
-    message_t *message = &inbox->messages[inbox->count++];
+    rx_t *rx = argument;
+    CHECK(rx->count < MAX_MESSAGES);
+    message_t *message = &rx->messages[rx->count++];
     *message = (message_t){
         .header_length = header_length,
         .header = copy_of(header, header_length),
@@ -42,7 +42,7 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
     };
     if (param->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP)
         message->reply_endpoint = param->reply_ep;
-    if (message->rendezvous || (inbox->keep && param->recv_attr & UCP_AM_RECV_ATTR_FLAG_DATA)) {
+    if (message->rendezvous || (rx->keep && param->recv_attr & UCP_AM_RECV_ATTR_FLAG_DATA)) {
         message->kept = data;
         return UCS_INPROGRESS;
     }
@@ -50,10 +50,10 @@ static ucs_status_t on_message(void *argument, const void *header, size_t header
     return UCS_OK;
 }
 
-static void open_inbox(inbox_t *inbox, unsigned id, uint32_t flags)
+static void open_rx(rx_t *rx, unsigned id, uint32_t flags)
 {
-    *inbox = (inbox_t){.keep = flags & UCP_AM_FLAG_PERSISTENT_DATA};
-    set_handler(id, on_message, inbox, flags);
+    *rx = (rx_t){.keep = flags & UCP_AM_FLAG_PERSISTENT_DATA};
+    set_handler(id, on_message, rx, flags);
 }
 
 static void start_fetch(op_t *op, void *descriptor, size_t size)
@@ -91,11 +91,11 @@ static void check_message(message_t *message, size_t header_length, size_t size,
     }
 }
 
-static message_t *expect_message(inbox_t *inbox, size_t index, size_t header_length, size_t size)
+static message_t *expect_message(rx_t *rx, size_t index, size_t header_length, size_t size)
 {
-    WAIT_UNTIL(inbox->count > index);
-    check_message(&inbox->messages[index], header_length, size, false);
-    return &inbox->messages[index];
+    WAIT_UNTIL(rx->count > index);
+    check_message(&rx->messages[index], header_length, size, false);
+    return &rx->messages[index];
 }
 
 static ucs_status_t send_active(ucp_ep_h endpoint, unsigned id, size_t header_length, size_t size,
@@ -123,10 +123,10 @@ static size_t max_header(void)
 
 static void transfer_each_size(uint32_t flags)
 {
-    inbox_t inbox;
+    rx_t rx;
     const size_t header_lengths[] = {0, 13, max_header()};
     if (RECEIVER)
-        open_inbox(&inbox, REQUEST_ID, 0);
+        open_rx(&rx, REQUEST_ID, 0);
     BARRIER();
     size_t count = 0;
     FOR_EACH_SAMPLE(size) {
@@ -136,7 +136,7 @@ static void transfer_each_size(uint32_t flags)
                 OK(send_active(EP, REQUEST_ID, header_lengths[i], size, flags));
                 continue;
             }
-            message_t *message = expect_message(&inbox, count++, header_lengths[i], size);
+            message_t *message = expect_message(&rx, count++, header_lengths[i], size);
             CHECK(!message->reply_endpoint);
             if (flags & UCP_AM_SEND_FLAG_EAGER)
                 CHECK(!message->rendezvous);
@@ -174,7 +174,7 @@ AM_CASE(an_oversized_header_is_refused, .beyond_upstream = "accepts one over TCP
 
 AM_CASE(an_id_has_sixteen_bits, .beyond_upstream = "accepts a larger one")
 {
-    inbox_t inbox;
+    rx_t rx;
     ucp_am_handler_param_t params = {
         .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB,
         .id = UINT16_MAX + 1,
@@ -182,19 +182,19 @@ AM_CASE(an_id_has_sixteen_bits, .beyond_upstream = "accepts a larger one")
     };
     STATUS(ucp_worker_set_am_recv_handler(me.worker, &params), UCS_ERR_INVALID_PARAM);
     if (RECEIVER)
-        open_inbox(&inbox, UINT16_MAX, 0);
+        open_rx(&rx, UINT16_MAX, 0);
     BARRIER();
     if (SENDER) {
         STATUS(send_active(EP, 2 * UINT16_MAX + 1, 0, 8, 0), UCS_ERR_INVALID_PARAM);
         OK(send_active(EP, UINT16_MAX, 0, 9, 0));
     } else {
-        expect_message(&inbox, 0, 0, 9);
+        expect_message(&rx, 0, 0, 9);
     }
 }
 
 AM_CASE(persistent_data_outlives_later_messages)
 {
-    inbox_t inbox;
+    rx_t rx;
     size_t count = 4 * sample_count();
     if (SENDER) {
         BARRIER();
@@ -202,29 +202,29 @@ AM_CASE(persistent_data_outlives_later_messages)
             OK(send_active(EP, REQUEST_ID, 4, sample_size(i) + i + 1, UCP_AM_SEND_FLAG_EAGER));
         return;
     }
-    open_inbox(&inbox, REQUEST_ID, UCP_AM_FLAG_PERSISTENT_DATA);
+    open_rx(&rx, REQUEST_ID, UCP_AM_FLAG_PERSISTENT_DATA);
     BARRIER();
-    WAIT_UNTIL(inbox.count == count);
+    WAIT_UNTIL(rx.count == count);
     for (size_t i = count; i--;) {
-        CHECK(inbox.messages[i].kept);
-        check_message(&inbox.messages[i], 4, sample_size(i) + i + 1, i % 3 == 0);
+        CHECK(rx.messages[i].kept);
+        check_message(&rx.messages[i], 4, sample_size(i) + i + 1, i % 3 == 0);
     }
 }
 
 AM_CASE(answers_through_the_reply_endpoint, .unconnected = true)
 {
-    inbox_t inbox;
-    open_inbox(&inbox, SENDER ? ANSWER_ID : REQUEST_ID, 0);
+    rx_t rx;
+    open_rx(&rx, SENDER ? ANSWER_ID : REQUEST_ID, 0);
     if (SENDER)
         EP = new_endpoint(PEER);
     BARRIER();
     FOR_EACH_SAMPLE(size) {
         if (SENDER) {
             OK(send_active(EP, REQUEST_ID, 8, size, UCP_AM_SEND_FLAG_REPLY));
-            expect_message(&inbox, size_index, 5, size);
+            expect_message(&rx, size_index, 5, size);
         } else {
-            ucp_ep_h back = expect_message(&inbox, size_index, 8, size)->reply_endpoint;
-            CHECK(back && back == inbox.messages[0].reply_endpoint);
+            ucp_ep_h back = expect_message(&rx, size_index, 8, size)->reply_endpoint;
+            CHECK(back && back == rx.messages[0].reply_endpoint);
             OK(send_active(back, ANSWER_ID, 5, size, 0));
         }
     }
@@ -255,7 +255,7 @@ AM_CASE(a_handler_fetches_its_rendezvous)
 
 AM_CASE(an_unwanted_rendezvous_completes_its_send)
 {
-    inbox_t inbox;
+    rx_t rx;
     size_t declined = 0;
     if (SENDER) {
         BARRIER();
@@ -264,12 +264,12 @@ AM_CASE(an_unwanted_rendezvous_completes_its_send)
         return;
     }
     set_handler(ANSWER_ID, count_message, &declined, 0);
-    open_inbox(&inbox, REQUEST_ID, 0);
+    open_rx(&rx, REQUEST_ID, 0);
     BARRIER();
-    WAIT_UNTIL(inbox.count);
+    WAIT_UNTIL(rx.count);
     EQUAL(declined, 1);
-    ucp_am_data_release(me.worker, inbox.messages[0].kept);
-    discard(inbox.messages[0].header);
+    ucp_am_data_release(me.worker, rx.messages[0].kept);
+    discard(rx.messages[0].header);
 }
 
 static ucs_status_t on_old_message(void *argument, void *data, size_t length,
@@ -283,18 +283,18 @@ static ucs_status_t on_old_message(void *argument, void *data, size_t length,
 
 AM_CASE(the_old_calls)
 {
-    inbox_t inbox = {0};
+    rx_t rx = {0};
     if (RECEIVER)
-        OK(ucp_worker_set_am_handler(me.worker, REQUEST_ID, on_old_message, &inbox,
+        OK(ucp_worker_set_am_handler(me.worker, REQUEST_ID, on_old_message, &rx,
                                      UCP_AM_FLAG_WHOLE_MSG));
     for (size_t i = 0; i < 2 * sample_count(); i++) {
         size_t size = sample_size(i);
         bool second_half = i >= sample_count();
         note("size %zu", size);
-        inbox.keep = second_half;
+        rx.keep = second_half;
         BARRIER();
         if (RECEIVER) {
-            EQUAL(expect_message(&inbox, i, 0, size)->reply_endpoint != NULL, second_half);
+            EQUAL(expect_message(&rx, i, 0, size)->reply_endpoint != NULL, second_half);
             continue;
         }
         /* MPICH sends its header and its payload as two pieces. */

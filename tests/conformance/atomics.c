@@ -91,7 +91,7 @@ RMA_CASE(atomics_agree_with_arithmetic)
     }
 }
 
-/* The owner adds too, with the processor's own instruction, if that reaches the memory. */
+/* The owner adds too, with the CPU's own instruction, if that reaches the memory. */
 RMA_CASE(contended_additions_are_not_lost, .ranks = 4)
 {
     FOR_EACH_ORIGIN(origin) {

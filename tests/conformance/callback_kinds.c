@@ -292,13 +292,13 @@ static void reach_the_partner(scene_t *scene, access_t access)
         origin_t origin = scene->size % 2 ? ALLOCATED : REGISTERED;
         ucp_mem_h handle = new_memory(origin, scene->size);
         void *bytes = query_memory(handle).address;
-        offer_memory(handle, PEER);
+        tell_rkey(handle, PEER);
         BARRIER();
         settle();
         OK(ucp_mem_unmap(me.context, handle));
         return free(origin == REGISTERED ? bytes : NULL);
     }
-    window_t window = reach_memory(scene->subject, PEER);
+    window_t window = hear_rkey(scene->subject, PEER);
     key_in_use = window.key;
     ucp_request_param_t params = acting(scene);
     params.cb.send = act_without_the_key;

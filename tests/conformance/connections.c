@@ -67,10 +67,10 @@ CONNECTION_CASE(every_protocol_works_on_the_nearest_transport)
     use_every_protocol();
     /* Upstream names the connection's own socket too. */
     CHECK(uses_transport(EP, options.transport) || options.upstream);
-    hang_up(EP);
+    disconnect(EP);
 }
 
-static ucp_ep_attr_t places_of(ucp_ep_h endpoint, ucs_status_t expected)
+static ucp_ep_attr_t sockaddrs_of(ucp_ep_h endpoint, ucs_status_t expected)
 {
     ucp_ep_attr_t attributes = {.field_mask = UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR |
                                               UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR};
@@ -83,42 +83,42 @@ CONNECTION_CASE(both_ends_know_both_addresses)
     start_server(&server, keeping_requests);
     EP = connect_pair(&server);
     greet();
-    ucp_ep_attr_t own = places_of(EP, UCS_OK);
-    place_t place = server_place(server.port);
+    ucp_ep_attr_t own = sockaddrs_of(EP, UCS_OK);
+    sockaddr_t addr = server_sockaddr(server.port);
     const void *of_server = SERVER ? &own.local_sockaddr : &own.remote_sockaddr;
-    CHECK(same_host(of_server, &place) && port_of(of_server) == server.port);
+    CHECK(same_host(of_server, &addr) && port_of(of_server) == server.port);
     tell_number(PEER, port_of(&own.local_sockaddr));
     EQUAL(port_of(&own.remote_sockaddr), hear_number(PEER));
-    hang_up(EP);
+    disconnect(EP);
     stop_server(&server);
 
     EP = new_endpoint(PEER);
-    places_of(EP, UCS_ERR_NOT_CONNECTED);
+    sockaddrs_of(EP, UCS_ERR_NOT_CONNECTED);
 }
 
-static int bound_socket(place_t *place)
+static int bound_socket(sockaddr_t *addr)
 {
-    socklen_t length = socket_address(place).addrlen;
-    int descriptor = socket(place->any.sa_family, SOCK_STREAM, 0);
-    CHECK(!bind(descriptor, &place->any, length) && !getsockname(descriptor, &place->any, &length));
+    socklen_t length = socket_address(addr).addrlen;
+    int descriptor = socket(addr->any.sa_family, SOCK_STREAM, 0);
+    CHECK(!bind(descriptor, &addr->any, length) && !getsockname(descriptor, &addr->any, &length));
     return descriptor;
 }
 
 /* The loopback address of the server's family. */
-static place_t local_place(void)
+static sockaddr_t local_sockaddr(void)
 {
-    if (server_place(0).any.sa_family == AF_INET)
-        return (place_t){.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
-    return (place_t){.v6 = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT}};
+    if (server_sockaddr(0).any.sa_family == AF_INET)
+        return (sockaddr_t){.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}};
+    return (sockaddr_t){.v6 = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT}};
 }
 
 CONNECTION_CASE(a_client_chooses_its_own_address, WITH_SERVER)
 {
-    place_t own = local_place(), place = server_place(server.port);
+    sockaddr_t own = local_sockaddr(), addr = server_sockaddr(server.port);
     if (CLIENT) {
-        ucp_ep_params_t params = calling(&place);
+        ucp_ep_params_t params = client_params(&addr);
         /* A server on another host cannot be reached from a loopback address. */
-        bool binds = same_host(&own, &place);
+        bool binds = same_host(&own, &addr);
         close(bound_socket(&own));
         params.field_mask |= binds ? UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR : 0;
         params.local_sockaddr = socket_address(&own);
@@ -127,12 +127,12 @@ CONNECTION_CASE(a_client_chooses_its_own_address, WITH_SERVER)
         greet();
     } else {
         uint16_t port = hear_number(PEER);
-        EP = accept_call(await_request_number(&server, 0));
+        EP = accept_request(await_request_number(&server, 0));
         greet();
-        ucp_ep_attr_t places = places_of(EP, UCS_OK);
-        CHECK(!port || port_of(&places.remote_sockaddr) == port);
+        ucp_ep_attr_t addrs = sockaddrs_of(EP, UCS_OK);
+        CHECK(!port || port_of(&addrs.remote_sockaddr) == port);
     }
-    hang_up(EP);
+    disconnect(EP);
 }
 
 /* Each end starts as soon as it has an endpoint, and the server is slow to accept. */
@@ -147,7 +147,7 @@ CONNECTION_CASE(sends_from_before_the_connection_keep_their_order)
         settle();
         CHECK(nothing_has_arrived());
     }
-    EP = CLIENT ? call(server.port) : accept_call(server.requests[0]);
+    EP = CLIENT ? connect_to(server.port) : accept_request(server.requests[0]);
     for (size_t i = 0; i < count; i++) {
         start_send(&sends[i], EP, me.rank, sample_size(i), i);
         start_write(&writes[i], EP, bytes + 100 * i, 100);
@@ -164,7 +164,7 @@ CONNECTION_CASE(sends_from_before_the_connection_keep_their_order)
         finish_send(&sends[i]);
         OK(await(&writes[i]));
     }
-    hang_up(EP);
+    disconnect(EP);
     stop_server(&server);
     discard(bytes);
 }
@@ -233,10 +233,10 @@ CONNECTION_CASE(closing_one_connection_leaves_the_others)
     ucp_ep_h first = connect_once(), by_address = new_endpoint(PEER);
     EP = connect_once();
     greet();
-    hang_up(first);
+    disconnect(first);
     write_pattern(EP, 70000, me.rank);
     read_pattern(EP, 70000, PEER);
-    hang_up(EP);
+    disconnect(EP);
     EP = by_address;
     greet();
     EQUAL(endpoint_errors.count, 0);
@@ -245,16 +245,16 @@ CONNECTION_CASE(closing_one_connection_leaves_the_others)
 CONNECTION_CASE(user_data_becomes_the_argument_of_the_error_handler, WITH_SERVER)
 {
     if (CLIENT) {
-        EP = call(server.port);
+        EP = connect_to(server.port);
     } else {
-        ucp_ep_params_t params = accepting(await_request_number(&server, 0));
+        ucp_ep_params_t params = server_params(await_request_number(&server, 0));
         params.field_mask |= UCP_EP_PARAM_FIELD_USER_DATA;
         params.user_data = &endpoint_errors;
         params.err_handler = (ucp_err_handler_t){record_error, NULL};
         EP = open_endpoint(me.worker, params);
     }
     greet();
-    hang_up(EP);
+    disconnect(EP);
 }
 
 CONNECTION_CASE(a_killed_server_is_reported, .rank_1_dies = true)
@@ -275,9 +275,9 @@ CONNECTION_CASE(a_server_may_die_before_it_decides, .rank_1_dies = true,
         await_request_number(&server, 0);
         raise(SIGKILL);
     }
-    ucp_ep_h endpoint = call(server.port);
+    ucp_ep_h endpoint = connect_to(server.port);
     ucs_status_t status = await_error(endpoint);
-    /* A client that was slow to speak calls again, and finds the port closed. */
+    /* A client that was slow to speak connects again, and finds the port closed. */
     CHECK(status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_NOT_CONNECTED);
     close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
 }
@@ -297,7 +297,7 @@ CONNECTION_CASE(a_destroyed_worker_ends_its_connections_and_its_listener,
     BARRIER();
     for (int attempt = 0; CLIENT && attempt < 2; attempt++) {
         if (attempt)
-            endpoint = call(server.port);
+            endpoint = connect_to(server.port);
         CHECK(UCS_STATUS_IS_ERR(await_error(endpoint)));
         close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
     }
@@ -306,7 +306,7 @@ CONNECTION_CASE(a_destroyed_worker_ends_its_connections_and_its_listener,
 /* Like `ssh -L`, but it takes only one connection. */
 typedef struct {
     int listener;
-    place_t server;
+    sockaddr_t server;
     int sockets[2];
     atomic_size_t forwarded;
 } forwarder_t;
@@ -351,21 +351,21 @@ CONNECTION_CASE(one_forwarded_connection_is_enough,
 {
     start_server(&server, keeping_requests);
     if (SERVER) {
-        EP = accept_call(await_request_number(&server, 0));
+        EP = accept_request(await_request_number(&server, 0));
         stop_server(&server);
         use_every_protocol();
-        return hang_up(EP);
+        return disconnect(EP);
     }
     pthread_t thread;
-    place_t entrance = local_place();
+    sockaddr_t entrance = local_sockaddr();
     forwarder_t forwarder = {.listener = bound_socket(&entrance),
-                             .server = server_place(server.port)};
+                             .server = server_sockaddr(server.port)};
     CHECK(!listen(forwarder.listener, 1) && !pthread_create(&thread, NULL, forward, &forwarder));
-    EP = open_endpoint(me.worker, calling(&entrance));
+    EP = open_endpoint(me.worker, client_params(&entrance));
     size_t each_way = use_every_protocol();
     CHECK(uses_transport(EP, options.transport));
     EQUAL(forwarder.forwarded >= 2 * each_way, !strcmp(options.transport, "tcp"));
-    hang_up(EP);
+    disconnect(EP);
     WAIT_UNTIL(!pthread_tryjoin_np(thread, NULL));
 }
 
@@ -411,7 +411,7 @@ CONNECTION_CASE(a_forced_close_needs_nothing_from_the_partner,
 CONNECTION_CASE(a_flush_tells_a_client_that_it_was_rejected, WITH_SERVER)
 {
     if (CLIENT) {
-        ucp_ep_h endpoint = call(server.port);
+        ucp_ep_h endpoint = connect_to(server.port);
         STATUS(await_request(ucp_ep_flush_nbx(endpoint, &no_params)), UCS_ERR_REJECTED);
         close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
     } else {

@@ -247,16 +247,16 @@ RMA_CASE(a_killed_owner_fails_the_accesses_to_its_memory, WITH_A_DEATH,
     greet();
     FOR_EACH_ORIGIN(origin) {
         if (me.rank == 1)
-            offer_memory(new_memory(origin, SIZE), 0);
+            tell_rkey(new_memory(origin, SIZE), 0);
         else
-            windows[origin] = reach_memory(EP, 1);
+            windows[origin] = hear_rkey(EP, 1);
     }
     stop_rank_1();
     uint8_t *copy = blank(SIZE);
     void *waiting = ucp_get_nbx(EP, copy, SIZE, windows[0].address, windows[0].key, &no_params);
     kill_rank_1();
     put(&windows[ALLOCATED], 0, copy, SIZE);
-    /* An adapter may have answered for the owner while that lived. */
+    /* An HCA may have answered for the owner while that lived. */
     CHECK(UCS_STATUS_IS_ERR(await_request(waiting)) || !strcmp(options.transport, "rc_verbs"));
     WAIT_UNTIL(endpoint_errors.count);
     FOR_EACH_ORIGIN(origin) {

@@ -45,7 +45,7 @@ typedef struct test_case {
     void (*adjust)(ucp_params_t *);  /* changes the context's parameters */
     void (*fixture)(void (*)(void)); /* sets up, runs the body that it gets, and tears down */
     void (*afterwards)(void);        /* runs when the context is gone */
-    bool needs_owner;                /* expects the owner of memory, not its adapter, to serve it */
+    bool needs_owner;                /* expects the owner of memory, not its HCA, to serve it */
     const char *beyond_upstream;     /* why upstream's UCX is not held to this case */
 } test_case_t;
 

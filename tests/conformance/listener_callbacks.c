@@ -4,30 +4,30 @@
 
 #define SCENE_CASE(name, ...) CASE(name, .needs_processes = true, __VA_ARGS__)
 
-/* Rank 1 calls, and has its end of the connection as its subject. */
-static void listen_and_call(scene_t *scene, ucp_listener_params_t params)
+/* Rank 1 connects, and has its end of the connection as its subject. */
+static void listen_and_connect(scene_t *scene, ucp_listener_params_t params)
 {
     if (!ACTOR) {
-        place_t place = server_place(hear_number(PEER));
-        ucp_ep_params_t caller = calling(&place);
-        caller.err_handler = (ucp_err_handler_t){record_error, &endpoint_errors};
-        scene->subject = open_endpoint(me.worker, caller);
+        sockaddr_t addr = server_sockaddr(hear_number(PEER));
+        ucp_ep_params_t client = client_params(&addr);
+        client.err_handler = (ucp_err_handler_t){record_error, &endpoint_errors};
+        scene->subject = open_endpoint(me.worker, client);
         return;
     }
     listen_anywhere(&server, params);
     tell_number(PEER, server.port);
 }
 
-static void serve_one_call(scene_t *scene, ucp_listener_params_t params)
+static void serve_one_client(scene_t *scene, ucp_listener_params_t params)
 {
-    listen_and_call(scene, params);
+    listen_and_connect(scene, params);
     WAIT_UNTIL(!ACTOR || scene->acted);
     stop_server(&server);
 }
 
 static void serve_with(scene_t *scene, ucp_listener_conn_callback_t handler)
 {
-    serve_one_call(scene, (ucp_listener_params_t){
+    serve_one_client(scene, (ucp_listener_params_t){
         .field_mask = UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
         .conn_handler = {handler, scene},
     });
@@ -36,7 +36,7 @@ static void serve_with(scene_t *scene, ucp_listener_conn_callback_t handler)
 static void accept_and_act(ucp_conn_request_h request, void *argument)
 {
     scene_t *scene = argument;
-    scene->subject = accept_call(request);
+    scene->subject = accept_request(request);
     act(scene);
 }
 
@@ -91,7 +91,7 @@ static void act_on_new_endpoint(ucp_ep_h endpoint, void *argument)
 
 static void cause_an_endpoint(scene_t *scene)
 {
-    serve_one_call(scene, (ucp_listener_params_t){
+    serve_one_client(scene, (ucp_listener_params_t){
         .field_mask = UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER,
         .accept_handler = {act_on_new_endpoint, scene},
     });
@@ -119,9 +119,9 @@ static void act_on_error(void *argument, ucp_ep_h endpoint, ucs_status_t status)
 
 static void cause_an_error(scene_t *scene)
 {
-    listen_and_call(scene, keeping_requests);
+    listen_and_connect(scene, keeping_requests);
     if (ACTOR) {
-        ucp_ep_params_t params = accepting(await_request_number(&server, 0));
+        ucp_ep_params_t params = server_params(await_request_number(&server, 0));
         params.err_handler = (ucp_err_handler_t){act_on_error, scene};
         open_endpoint(me.worker, params);
         receive_message(1, scene->size);

@@ -1,4 +1,4 @@
-/* Listening, and what a listener does with a call. */
+/* Listening, and what a listener does with a connection request. */
 #include "harness/server.h"
 #include "harness/sleep.h"
 #include "harness/stream.h"
@@ -16,7 +16,7 @@ static void expect_service(server_t *server)
 {
     ucp_ep_h endpoint = connect_pair(server);
     exchange(endpoint, 1);
-    hang_up(endpoint);
+    disconnect(endpoint);
 }
 
 static void keep_endpoint(ucp_ep_h endpoint, void *argument)
@@ -39,7 +39,7 @@ CASE(an_accept_handler_gets_an_endpoint, .features = UCP_FEATURE_STREAM, .needs_
         .accept_handler = {keep_endpoint, &endpoint},
     });
     if (CLIENT)
-        endpoint = call(server.port);
+        endpoint = connect_to(server.port);
     WAIT_UNTIL(endpoint);
 
     ucs_status_t reported = UCS_OK;
@@ -56,15 +56,15 @@ CASE(an_accept_handler_gets_an_endpoint, .features = UCP_FEATURE_STREAM, .needs_
 LISTENER_CASE(a_listener_needs_an_address_and_one_handler)
 {
     ucp_listener_h listener;
-    place_t place = server_place(0);
-    ucp_listener_params_t params = {.sockaddr = socket_address(&place),
+    sockaddr_t addr = server_sockaddr(0);
+    ucp_listener_params_t params = {.sockaddr = socket_address(&addr),
                                     .accept_handler = {keep_endpoint, NULL}};
     params.field_mask = UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER;
     STATUS(ucp_listener_create(me.worker, &params, &listener), UCS_ERR_INVALID_PARAM);
     params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR;
     STATUS(ucp_listener_create(me.worker, &params, &listener), UCS_ERR_INVALID_PARAM);
     params.field_mask |= UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER;
-    place.any.sa_family = AF_UNIX;
+    addr.any.sa_family = AF_UNIX;
     CHECK(UCS_STATUS_IS_ERR(ucp_listener_create(me.worker, &params, &listener)));
 }
 
@@ -72,21 +72,21 @@ LISTENER_CASE(a_port_is_busy_until_its_listener_is_gone)
 {
     server_t rival;
     start_server(&server, keeping_requests);
-    place_t place = server_place(server.port);
+    sockaddr_t addr = server_sockaddr(server.port);
     if (SERVER) {
-        STATUS(try_to_listen(&rival, &place, keeping_requests), UCS_ERR_BUSY);
+        STATUS(try_to_listen(&rival, &addr, keeping_requests), UCS_ERR_BUSY);
         stop_server(&server);
-        OK(try_to_listen(&server, &place, keeping_requests));
+        OK(try_to_listen(&server, &addr, keeping_requests));
     }
     BARRIER();
     expect_service(&server);
     stop_server(&server);
 }
 
-static ucs_status_t call_in_vain(uint16_t port)
+static ucs_status_t fail_to_connect(uint16_t port)
 {
     op_t send;
-    ucp_ep_h endpoint = call(port);
+    ucp_ep_h endpoint = connect_to(port);
     start_send(&send, endpoint, 1, 100, 1);
     ucs_status_t status = await_error(endpoint);
     CHECK(UCS_STATUS_IS_ERR(finish_op(&send)));
@@ -94,22 +94,22 @@ static ucs_status_t call_in_vain(uint16_t port)
     return status;
 }
 
-LISTENER_CASE(a_call_to_a_closed_port_fails)
+LISTENER_CASE(connecting_to_a_closed_port_fails)
 {
     start_server(&server, keeping_requests);
     stop_server(&server);
     BARRIER();
     if (CLIENT) {
-        ucs_status_t status = call_in_vain(server.port);
+        ucs_status_t status = fail_to_connect(server.port);
         /* Upstream gives either, by chance. */
         CHECK(status == UCS_ERR_NOT_CONNECTED || status == UCS_ERR_CONNECTION_RESET);
     }
 }
 
-LISTENER_CASE(a_rejected_client_is_told_and_may_call_again, WITH_SERVER)
+LISTENER_CASE(a_rejected_client_is_told_and_may_connect_again, WITH_SERVER)
 {
     if (CLIENT)
-        STATUS(call_in_vain(server.port), UCS_ERR_REJECTED);
+        STATUS(fail_to_connect(server.port), UCS_ERR_REJECTED);
     else
         OK(ucp_listener_reject(server.listener, await_request_number(&server, 0)));
     server.count = 0;
@@ -123,7 +123,7 @@ LISTENER_CASE(a_connection_outlives_its_listener)
     ucp_ep_h endpoint = connect_once();
     BARRIER();
     exchange(endpoint, 1);
-    hang_up(endpoint);
+    disconnect(endpoint);
 }
 
 static void use_worker(ucp_worker_h *other)
@@ -133,13 +133,13 @@ static void use_worker(ucp_worker_h *other)
     *other = former;
 }
 
-/* Each caller is a worker of its own, whose id is also the seed of what it writes. */
-LISTENER_CASE(a_request_tells_who_calls, WITH_SERVER)
+/* Each client is a worker of its own, whose id is also the seed of what it writes. */
+LISTENER_CASE(a_request_identifies_its_client, WITH_SERVER)
 {
-    enum { CALLERS = 3 };
+    enum { CLIENTS = 3 };
     const uint64_t first_id = 0xfedcba9876543210;
-    place_t place = server_place(server.port);
-    for (uint64_t id = first_id; id < first_id + CALLERS; id++) {
+    sockaddr_t addr = server_sockaddr(server.port);
+    for (uint64_t id = first_id; id < first_id + CLIENTS; id++) {
         ucp_worker_h worker = NULL;
         ucp_ep_h endpoint;
         if (CLIENT) {
@@ -147,7 +147,7 @@ LISTENER_CASE(a_request_tells_who_calls, WITH_SERVER)
                                             .client_id = id};
             OK(ucp_worker_create(me.context, &identity, &worker));
             use_worker(&worker);
-            ucp_ep_params_t params = calling(&place);
+            ucp_ep_params_t params = client_params(&addr);
             params.flags |= UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID;
             endpoint = open_endpoint(me.worker, params);
             exchange(endpoint, id);
@@ -156,18 +156,18 @@ LISTENER_CASE(a_request_tells_who_calls, WITH_SERVER)
             tell_number(PEER, port_of(&own.local_sockaddr));
         } else {
             ucp_conn_request_h request = await_request_number(&server, id - first_id);
-            ucp_conn_request_attr_t caller = {
+            ucp_conn_request_attr_t client = {
                 .field_mask =
                     UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID | UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR,
             };
-            OK(ucp_conn_request_query(request, &caller));
-            EQUAL(caller.client_id, id);
-            endpoint = accept_call(request);
+            OK(ucp_conn_request_query(request, &client));
+            EQUAL(client.client_id, id);
+            endpoint = accept_request(request);
             exchange(endpoint, id);
-            EQUAL(caller.client_address.ss_family, place.any.sa_family);
-            EQUAL(port_of(&caller.client_address), hear_number(PEER));
+            EQUAL(client.client_address.ss_family, addr.any.sa_family);
+            EQUAL(port_of(&client.client_address), hear_number(PEER));
         }
-        hang_up(endpoint);
+        disconnect(endpoint);
         if (CLIENT) {
             use_worker(&worker);
             ucp_worker_destroy(worker);
@@ -183,12 +183,12 @@ LISTENER_CASE(another_worker_takes_the_request)
     start_server(&server, keeping_requests);
     ucp_conn_request_h request = SERVER ? await_request_number(&server, 0) : NULL;
     use_worker(&other);
-    ucp_ep_h endpoint = CLIENT ? call(server.port) : accept_call(request);
+    ucp_ep_h endpoint = CLIENT ? connect_to(server.port) : accept_request(request);
     stop_server(&server);
     ucp_worker_destroy(other);
     exchange(endpoint, 1);
     CHECK(uses_transport(endpoint, options.transport) || options.upstream);
-    hang_up(endpoint);
+    disconnect(endpoint);
 }
 
 LISTENER_CASE(workers_take_requests_in_turn, WITH_SERVER)
@@ -197,26 +197,26 @@ LISTENER_CASE(workers_take_requests_in_turn, WITH_SERVER)
         ucp_conn_request_h request = SERVER ? await_request_number(&server, i) : NULL;
         ucp_worker_h other = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
         use_worker(&other);
-        ucp_ep_h endpoint = CLIENT ? call(server.port) : accept_call(request);
+        ucp_ep_h endpoint = CLIENT ? connect_to(server.port) : accept_request(request);
         exchange(endpoint, i);
         if (CLIENT)
             send_message(endpoint, i, 70000);
         else
             receive_message(i, 70000);
-        hang_up(endpoint);
+        disconnect(endpoint);
         use_worker(&other);
         ucp_worker_destroy(other);
     }
 }
 
-/* Requests need not come in the order of the calls, so each client says which it is. */
-LISTENER_CASE(many_calls_at_once, WITH_SERVER)
+/* Requests need not come in the order of connecting, so each client says which it is. */
+LISTENER_CASE(many_clients_at_once, WITH_SERVER)
 {
     ucp_ep_h endpoints[20];
     if (SERVER)
         await_request_number(&server, LENGTH(endpoints) - 1);
     for (size_t i = 0; i < LENGTH(endpoints); i++)
-        endpoints[i] = CLIENT ? call(server.port) : accept_call(server.requests[i]);
+        endpoints[i] = CLIENT ? connect_to(server.port) : accept_request(server.requests[i]);
     for (uint8_t i = 0; CLIENT && i < LENGTH(endpoints); i++)
         OK(await_request(ucp_stream_send_nbx(endpoints[i], &i, 1, &no_params)));
     ucp_ep_h in_order[LENGTH(endpoints)] = {0};
@@ -232,20 +232,20 @@ LISTENER_CASE(many_calls_at_once, WITH_SERVER)
     }
     for (size_t i = 0; i < LENGTH(endpoints); i++) {
         exchange(in_order[i], 2 * i);
-        hang_up(in_order[i]);
+        disconnect(in_order[i]);
     }
 }
 
 LISTENER_CASE(a_client_may_give_up_before_it_is_accepted, WITH_SERVER)
 {
     if (CLIENT) {
-        ucp_ep_h endpoint = call(server.port);
+        ucp_ep_h endpoint = connect_to(server.port);
         BARRIER();
         close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
         settle();
         BARRIER();
     } else {
-        ucp_ep_params_t params = accepting(await_request_number(&server, 0));
+        ucp_ep_params_t params = server_params(await_request_number(&server, 0));
         ucs_status_t reported = UCS_OK;
         ucp_ep_h endpoint;
         BARRIER();
@@ -263,16 +263,16 @@ LISTENER_CASE(a_client_may_give_up_before_it_is_accepted, WITH_SERVER)
     expect_service(&server);
 }
 
-/* A health check, a browser and a caller that says nothing. */
+/* A health check, a browser and a client that says nothing. */
 LISTENER_CASE(other_programs_do_not_disturb_a_listener, .beyond_upstream = "does not promise it")
 {
     static const char *const words[] = {"", "GET / HTTP/1.0\r\n\r\n", "", "\n"};
     int sockets[LENGTH(words)];
     start_server(&server, keeping_requests);
-    place_t place = server_place(server.port);
+    sockaddr_t addr = server_sockaddr(server.port);
     for (size_t i = 0; CLIENT && i < LENGTH(words); i++) {
-        sockets[i] = socket(place.any.sa_family, SOCK_STREAM, 0);
-        CHECK(!connect(sockets[i], &place.any, socket_address(&place).addrlen));
+        sockets[i] = socket(addr.any.sa_family, SOCK_STREAM, 0);
+        CHECK(!connect(sockets[i], &addr.any, socket_address(&addr).addrlen));
         CHECK(send(sockets[i], words[i], strlen(words[i]), MSG_NOSIGNAL) >= 0);
         if (i == 0)
             close(sockets[i]);
@@ -305,12 +305,12 @@ CASE(every_step_wakes_the_other_side, .features = UCP_FEATURE_WAKEUP, BY_SOCKET_
     start_server(&server, keeping_requests);
     if (CLIENT) {
         usleep(20000);
-        ucp_ep_h endpoint = call(server.port);
+        ucp_ep_h endpoint = connect_to(server.port);
         SLEEP_UNTIL(endpoint_errors.count);
         STATUS(await_error(endpoint), UCS_ERR_REJECTED);
         close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
 
-        endpoint = call(server.port);
+        endpoint = connect_to(server.port);
         start_sync_send(&op, endpoint, 1, 100000, 1);
         SLEEP_UNTIL(op.done);
         finish_send(&op);
@@ -325,7 +325,7 @@ CASE(every_step_wakes_the_other_side, .features = UCP_FEATURE_WAKEUP, BY_SOCKET_
     OK(ucp_listener_reject(server.listener, server.requests[0]));
     SLEEP_UNTIL(server.count == 2);
     usleep(20000);
-    ucp_ep_h endpoint = accept_call(server.requests[1]);
+    ucp_ep_h endpoint = accept_request(server.requests[1]);
     start_receive(&op, 1, EXACT, 100000);
     SLEEP_UNTIL(op.done);
     finish_receive(&op, 1, 100000, 1);

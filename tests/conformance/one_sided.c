@@ -46,8 +46,8 @@ RMA_CASE(both_ranks_get_first, .needs_processes = true)
     ucp_mem_h own = new_memory(REGISTERED, SIZE);
     uint8_t *bytes = query_memory(own).address, *copy = blank(SIZE);
     fill(bytes, SIZE, me.rank);
-    offer_memory(own, PEER);
-    window_t window = reach_memory(EP, PEER);
+    tell_rkey(own, PEER);
+    window_t window = hear_rkey(EP, PEER);
     void *request = ucp_get_nbx(EP, copy, SIZE, window.address, window.key, &no_params);
     /* Neither progresses until both have begun. */
     tell_number(PEER, 0);

@@ -213,7 +213,7 @@ STREAM_CASE(borrowed_data_stays_until_it_is_released)
     struct {
         void *data;
         size_t at, length;
-    } *loans = calloc(SIZE, sizeof *loans);
+    } *held = calloc(SIZE, sizeof *held);
     size_t count = 0, length;
     CHECK(!ucp_stream_recv_data_nb(EP, &length));
     BARRIER();
@@ -229,21 +229,21 @@ STREAM_CASE(borrowed_data_stays_until_it_is_released)
         OK(await(&op));
         if ((at += op.info.length) == SIZE)
             break;
-        WAIT_UNTIL((loans[count].data = ucp_stream_recv_data_nb(EP, &length)));
-        CHECK(UCS_PTR_IS_PTR(loans[count].data) && length && length <= SIZE - at);
-        loans[count].at = at;
-        loans[count].length = length;
+        WAIT_UNTIL((held[count].data = ucp_stream_recv_data_nb(EP, &length)));
+        CHECK(UCS_PTR_IS_PTR(held[count].data) && length && length <= SIZE - at);
+        held[count].at = at;
+        held[count].length = length;
         at += length;
     }
     while (count--) {
-        memcpy(bytes + loans[count].at, loans[count].data, loans[count].length);
-        ucp_stream_data_release(EP, loans[count].data);
+        memcpy(bytes + held[count].at, held[count].data, held[count].length);
+        ucp_stream_data_release(EP, held[count].data);
     }
     if (RECEIVER)
         verify(bytes, SIZE, 1);
     CHECK(!ucp_stream_recv_data_nb(EP, &length));
     discard(bytes);
-    free(loans);
+    free(held);
 }
 
 STREAM_CASE(borrowed_data_never_spans_two_writes)

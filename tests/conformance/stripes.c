@@ -71,7 +71,7 @@ CASE(a_connection_to_a_listener_has_lanes_too, BY_SOCKET_ADDRESS, WITH_SERVER)
         open_lanes();
         if (round == 0)
             exchange_in_order();
-        hang_up(EP);
+        disconnect(EP);
         settle();
         descriptors = round ? descriptors : open_descriptors();
         BARRIER();

@@ -10,18 +10,18 @@
 #define WINDOW 16
 
 /* Threads use neither `me` nor progress(), which belong to the rank's main thread. */
-typedef struct lane {
+typedef struct job {
     pthread_t thread;
     ucp_worker_h worker;
     ucp_ep_h endpoint;
     ucp_tag_t outgoing_tag, incoming_tag;
     atomic_bool finished, dismissed;
-    void (*work)(struct lane *lane);
+    void (*work)(struct job *job);
     size_t number;
     void *shared;
-} lane_t;
+} job_t;
 
-static size_t lane_size(size_t index)
+static size_t job_size(size_t index)
 {
     return index % 50 == 49 ? 200000 : index * 29 % 2500;
 }
@@ -38,66 +38,66 @@ static void complete(ucp_worker_h worker, void *request)
     OK(status);
 }
 
-static void exchange(lane_t *lane)
+static void exchange(job_t *job)
 {
     for (size_t first = 0; first < scaled(50, 8) * WINDOW; first += WINDOW) {
         uint8_t *outgoing[WINDOW], *incoming[WINDOW];
         void *sends[WINDOW], *receives[WINDOW];
         for (size_t i = 0; i < WINDOW; i++) {
-            size_t size = lane_size(first + i);
-            outgoing[i] = filled(size, lane->outgoing_tag + first + i);
+            size_t size = job_size(first + i);
+            outgoing[i] = filled(size, job->outgoing_tag + first + i);
             incoming[i] = blank(size);
             sends[i] = (i % 5 ? ucp_tag_send_nbx : ucp_tag_send_sync_nbx)(
-                lane->endpoint, outgoing[i], size, lane->outgoing_tag, &no_params);
-            receives[i] = ucp_tag_recv_nbx(lane->worker, incoming[i], size, lane->incoming_tag,
+                job->endpoint, outgoing[i], size, job->outgoing_tag, &no_params);
+            receives[i] = ucp_tag_recv_nbx(job->worker, incoming[i], size, job->incoming_tag,
                                            EXACT, &no_params);
         }
         for (size_t i = 0; i < WINDOW; i++) {
-            complete(lane->worker, receives[i]);
-            verify(incoming[i], lane_size(first + i), lane->incoming_tag + first + i);
-            complete(lane->worker, sends[i]);
+            complete(job->worker, receives[i]);
+            verify(incoming[i], job_size(first + i), job->incoming_tag + first + i);
+            complete(job->worker, sends[i]);
             discard(incoming[i]);
             discard(outgoing[i]);
         }
     }
 }
 
-static void *run_lane(void *argument)
+static void *run_job(void *argument)
 {
-    lane_t *lane = argument;
-    lane->work(lane);
-    lane->finished = true;
+    job_t *job = argument;
+    job->work(job);
+    job->finished = true;
     /* The peer may still need an acknowledgement from this worker. */
-    while (!lane->dismissed)
-        if (!ucp_worker_progress(lane->worker))
+    while (!job->dismissed)
+        if (!ucp_worker_progress(job->worker))
             usleep(100);
     return NULL;
 }
 
-static void run_lanes(lane_t lanes[THREADS], void (*work)(lane_t *))
+static void run_jobs(job_t jobs[THREADS], void (*work)(job_t *))
 {
     for (int i = 0; i < THREADS; i++) {
-        lanes[i].work = work;
-        lanes[i].number = i;
-        lanes[i].outgoing_tag = 1000 * (2 * i + me.rank);
-        lanes[i].incoming_tag = 1000 * (2 * i + PEER);
-        CHECK(!pthread_create(&lanes[i].thread, NULL, run_lane, &lanes[i]));
+        jobs[i].work = work;
+        jobs[i].number = i;
+        jobs[i].outgoing_tag = 1000 * (2 * i + me.rank);
+        jobs[i].incoming_tag = 1000 * (2 * i + PEER);
+        CHECK(!pthread_create(&jobs[i].thread, NULL, run_job, &jobs[i]));
     }
     for (int i = 0; i < THREADS; i++)
-        WAIT_UNTIL(lanes[i].finished);
+        WAIT_UNTIL(jobs[i].finished);
     BARRIER();
     for (int i = 0; i < THREADS; i++) {
-        lanes[i].dismissed = true;
-        pthread_join(lanes[i].thread, NULL);
+        jobs[i].dismissed = true;
+        pthread_join(jobs[i].thread, NULL);
     }
 }
 
-static void share_the_worker(void (*work)(lane_t *), void *shared)
+static void share_the_worker(void (*work)(job_t *), void *shared)
 {
-    lane_t lanes[THREADS];
+    job_t jobs[THREADS];
     for (int i = 0; i < THREADS; i++)
-        lanes[i] = (lane_t){.worker = me.worker, .endpoint = EP, .shared = shared};
-    run_lanes(lanes, work);
+        jobs[i] = (job_t){.worker = me.worker, .endpoint = EP, .shared = shared};
+    run_jobs(jobs, work);
 }
 
 CASE(four_threads_share_a_worker, .threads = true)
@@ -131,30 +131,30 @@ static ucs_status_t tally_number(void *argument, const void *header, size_t head
 }
 
 /* Any thread may get any message, by a probe or by a wildcard receive. */
-static void compete_for_messages(lane_t *lane)
+static void compete_for_messages(job_t *job)
 {
-    tally_t *tally = lane->shared;
+    tally_t *tally = job->shared;
     ucp_tag_t from_peer = (ucp_tag_t)tally->peer << 32, to_peer = (ucp_tag_t)!tally->peer << 32;
     for (size_t i = 0; i < NUMBERS_PER_THREAD; i++) {
-        size_t number = lane->number * NUMBERS_PER_THREAD + i;
+        size_t number = job->number * NUMBERS_PER_THREAD + i;
         uint8_t header[] = {number >> 8, number}, *outgoing = filled(64, number), incoming[64];
-        void *send = ucp_tag_send_nbx(lane->endpoint, outgoing, 64, to_peer | number, &no_params);
-        complete(lane->worker, ucp_am_send_nbx(lane->endpoint, tally->peer, header, sizeof header,
+        void *send = ucp_tag_send_nbx(job->endpoint, outgoing, 64, to_peer | number, &no_params);
+        complete(job->worker, ucp_am_send_nbx(job->endpoint, tally->peer, header, sizeof header,
                                                NULL, 0, &no_params));
         ucp_tag_recv_info_t info;
         ucp_tag_message_h message =
-            ucp_tag_probe_nb(lane->worker, from_peer, 1ul << 32, true, &info);
+            ucp_tag_probe_nb(job->worker, from_peer, 1ul << 32, true, &info);
         ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
         void *request =
-            message ? ucp_tag_msg_recv_nbx(lane->worker, incoming, 64, message, &params)
-                    : ucp_tag_recv_nbx(lane->worker, incoming, 64, from_peer, 1ul << 32, &params);
+            message ? ucp_tag_msg_recv_nbx(job->worker, incoming, 64, message, &params)
+                    : ucp_tag_recv_nbx(job->worker, incoming, 64, from_peer, 1ul << 32, &params);
         while (ucp_tag_recv_request_test(request, &info) == UCS_INPROGRESS)
-            if (!ucp_worker_progress(lane->worker))
+            if (!ucp_worker_progress(job->worker))
                 sched_yield();
-        complete(lane->worker, request);
+        complete(job->worker, request);
         verify(incoming, 64, (uint32_t)info.sender_tag);
         tally->by_tag[(uint32_t)info.sender_tag]++;
-        complete(lane->worker, send);
+        complete(job->worker, send);
         discard(outgoing);
     }
 }
@@ -170,16 +170,16 @@ CASE(every_message_reaches_exactly_one_thread, .threads = true, .features = UCP_
         CHECK(tally.by_tag[i] == 1 && tally.by_handler[i] == 1);
 }
 
-static void converse(lane_t *lane)
+static void converse(job_t *job)
 {
     for (size_t i = 0; i < scaled(200, 50); i++) {
-        size_t size = lane_size(i) + 1, length;
-        uint8_t *outgoing = filled(size, lane->outgoing_tag + i), *incoming = blank(size);
+        size_t size = job_size(i) + 1, length;
+        uint8_t *outgoing = filled(size, job->outgoing_tag + i), *incoming = blank(size);
         ucp_request_param_t all = with_flags(no_params, WAITALL);
-        void *write = ucp_stream_send_nbx(lane->endpoint, outgoing, size, &no_params);
-        complete(lane->worker, ucp_stream_recv_nbx(lane->endpoint, incoming, size, &length, &all));
-        verify(incoming, size, lane->incoming_tag + i);
-        complete(lane->worker, write);
+        void *write = ucp_stream_send_nbx(job->endpoint, outgoing, size, &no_params);
+        complete(job->worker, ucp_stream_recv_nbx(job->endpoint, incoming, size, &length, &all));
+        verify(incoming, size, job->incoming_tag + i);
+        complete(job->worker, write);
         discard(outgoing);
         discard(incoming);
     }
@@ -187,31 +187,31 @@ static void converse(lane_t *lane)
 
 CASE(each_thread_has_a_stream, .threads = true, .features = UCP_FEATURE_STREAM, .unconnected = true)
 {
-    lane_t lanes[THREADS];
+    job_t jobs[THREADS];
     for (int i = 0; i < THREADS; i++)
-        lanes[i] = (lane_t){.worker = me.worker, .endpoint = paired_endpoint(NULL)};
-    run_lanes(lanes, converse);
+        jobs[i] = (job_t){.worker = me.worker, .endpoint = paired_endpoint(NULL)};
+    run_jobs(jobs, converse);
     for (int i = 0; i < THREADS; i++)
-        OK(close_endpoint(lanes[i].endpoint, 0));
+        OK(close_endpoint(jobs[i].endpoint, 0));
 }
 
 enum { SLICE = 3000, ACCESSES = 100 };
 
 /* The window starts with a counter, and then has a slice for each thread. */
-static void access_memory(lane_t *lane)
+static void access_memory(job_t *job)
 {
-    const window_t *window = lane->shared;
-    uint64_t slice = window->address + 8 + lane->number * SLICE, one = 1, old;
+    const window_t *window = job->shared;
+    uint64_t slice = window->address + 8 + job->number * SLICE, one = 1, old;
     for (size_t i = 0; window->key && i < ACCESSES; i++) {
-        uint8_t *source = filled(SLICE, lane->number + i), *copy = blank(SLICE);
-        ucp_worker_h worker = lane->worker;
+        uint8_t *source = filled(SLICE, job->number + i), *copy = blank(SLICE);
+        ucp_worker_h worker = job->worker;
         complete(worker,
-                 ucp_put_nbx(lane->endpoint, source, SLICE, slice, window->key, &no_params));
-        complete(worker, i % 2 ? ucp_ep_flush_nbx(lane->endpoint, &no_params)
+                 ucp_put_nbx(job->endpoint, source, SLICE, slice, window->key, &no_params));
+        complete(worker, i % 2 ? ucp_ep_flush_nbx(job->endpoint, &no_params)
                                : ucp_worker_flush_nbx(worker, &no_params));
-        complete(worker, ucp_get_nbx(lane->endpoint, copy, SLICE, slice, window->key, &no_params));
+        complete(worker, ucp_get_nbx(job->endpoint, copy, SLICE, slice, window->key, &no_params));
         complete(worker, start_atomic(window, 0, UCP_ATOMIC_OP_ADD, 8, &one, &old, no_params));
-        verify(copy, SLICE, lane->number + i);
+        verify(copy, SLICE, job->number + i);
         discard(source);
         discard(copy);
     }
@@ -229,19 +229,19 @@ RMA_CASE(threads_share_a_key, .threads = true)
     }
 }
 
-static void use_a_new_endpoint_each_time(lane_t *lane)
+static void use_a_new_endpoint_each_time(job_t *job)
 {
-    ucp_ep_params_t params = to_address(lane->shared);
+    ucp_ep_params_t params = to_address(job->shared);
     for (size_t i = 0; i < scaled(40, 10); i++) {
-        uint8_t *outgoing = filled(100, lane->outgoing_tag + i), incoming[100];
+        uint8_t *outgoing = filled(100, job->outgoing_tag + i), incoming[100];
         ucp_ep_h endpoint;
-        OK(ucp_ep_create(lane->worker, &params, &endpoint));
-        void *send = ucp_tag_send_sync_nbx(endpoint, outgoing, 100, lane->outgoing_tag, &no_params);
-        complete(lane->worker, ucp_tag_recv_nbx(lane->worker, incoming, 100, lane->incoming_tag,
+        OK(ucp_ep_create(job->worker, &params, &endpoint));
+        void *send = ucp_tag_send_sync_nbx(endpoint, outgoing, 100, job->outgoing_tag, &no_params);
+        complete(job->worker, ucp_tag_recv_nbx(job->worker, incoming, 100, job->incoming_tag,
                                                 EXACT, &no_params));
-        verify(incoming, 100, lane->incoming_tag + i);
-        complete(lane->worker, send);
-        complete(lane->worker, ucp_ep_close_nbx(endpoint, &no_params));
+        verify(incoming, 100, job->incoming_tag + i);
+        complete(job->worker, send);
+        complete(job->worker, ucp_ep_close_nbx(endpoint, &no_params));
         discard(outgoing);
     }
 }
@@ -260,16 +260,16 @@ static void with_shared_context(ucp_params_t *params)
 
 CASE(four_workers_share_a_context, .adjust = with_shared_context, .needs_processes = true)
 {
-    lane_t lanes[THREADS];
+    job_t jobs[THREADS];
     for (int i = 0; i < THREADS; i++) {
-        lanes[i] = (lane_t){.worker = new_worker(me.context, UCS_THREAD_MODE_SERIALIZED)};
-        tell_address(PEER, lanes[i].worker);
+        jobs[i] = (job_t){.worker = new_worker(me.context, UCS_THREAD_MODE_SERIALIZED)};
+        tell_address(PEER, jobs[i].worker);
         void *address = hear(PEER);
-        lanes[i].endpoint = open_endpoint(lanes[i].worker, to_address(address));
+        jobs[i].endpoint = open_endpoint(jobs[i].worker, to_address(address));
         free(address);
     }
-    run_lanes(lanes, exchange);
+    run_jobs(jobs, exchange);
     BARRIER();
     for (int i = 0; i < THREADS; i++)
-        ucp_worker_destroy(lanes[i].worker);
+        ucp_worker_destroy(jobs[i].worker);
 }

@@ -29,7 +29,7 @@ static bool survey_survivors(usage_t usage[SURVIVORS])
     begin_rest();
     for (int seat = 0; seat < SURVIVORS; seat++) {
         usage_t before = usage[seat], after;
-        /* The last victim may have called, and died before it said who it is. */
+        /* The last victim may have connected, and died before it said who it is. */
         for (double end = now() + 10; after = survey_seat(seat), now() < end; usleep(10000))
             if (after.descriptors <= before.descriptors)
                 break;
@@ -65,24 +65,24 @@ CASE(two_hundred_kills_leave_the_survivors_as_they_were, .bare = true)
     dismiss();
 }
 
-static void expect_empty_folder(const char *path)
+static void expect_empty_directory(const char *path)
 {
-    DIR *folder = opendir(path);
-    CHECK(folder);
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    DIR *directory = opendir(path);
+    CHECK(directory);
+    for (const struct dirent *entry; (entry = readdir(directory));)
         if (strcmp(entry->d_name, ".") && strcmp(entry->d_name, ".."))
             fail("%s/%s is left", path, entry->d_name);
-    closedir(folder);
+    closedir(directory);
 }
 
 CASE(a_killed_job_leaves_nothing_behind, .bare = true)
 {
-    static const char *const folders[] = {"/dev/shm", "/tmp", "/var/tmp"};
+    static const char *const directories[] = {"/dev/shm", "/tmp", "/var/tmp"};
     static const char *const tables[] = {"/proc/sysvipc/shm", "/proc/sysvipc/sem",
                                          "/proc/sysvipc/msg"};
     CHECK(!unshare(CLONE_NEWNS | CLONE_NEWIPC));
-    for (size_t i = 0; i < LENGTH(folders); i++)
-        CHECK(!mount("tmpfs", folders[i], "tmpfs", 0, NULL));
+    for (size_t i = 0; i < LENGTH(directories); i++)
+        CHECK(!mount("tmpfs", directories[i], "tmpfs", 0, NULL));
     CHECK(!chdir("/tmp") && !unsetenv("TMPDIR"));
 
     open_board(false);
@@ -93,8 +93,8 @@ CASE(a_killed_job_leaves_nothing_behind, .bare = true)
         kill_seats(7);
     }
     CHECK(board->verified > 0);
-    for (size_t i = 0; i < LENGTH(folders); i++)
-        expect_empty_folder(folders[i]);
+    for (size_t i = 0; i < LENGTH(directories); i++)
+        expect_empty_directory(directories[i]);
     /* Each has a line of headings. */
     for (size_t i = 0; i < LENGTH(tables); i++)
         EQUAL(count_lines(tables[i], ""), 1);

@@ -107,7 +107,7 @@ CASE(a_rare_poller_sees_new_and_dead_peers_at_once, WITH_A_DEATH, .unconnected =
         poll_rarely();
     tell_number(PEER, 0);
     hear_number_idle(PEER);
-    /* Over TCP the first round answers the call, and only then does the message leave. */
+    /* Over TCP the first round accepts the connection, and only then does the message leave. */
     if (is_tcp)
         poll_rarely();
     tell_number(PEER, 0);

@@ -1,4 +1,4 @@
-/* Addresses and greetings, byte by byte. */
+/* Addresses and hellos, byte by byte. */
 #include "raw.h"
 
 #include <errno.h>
@@ -41,21 +41,21 @@ uint16_t port_in(const uint8_t *address)
     fail("the worker does not listen on 127.0.0.1");
 }
 
-void compose_greeting(uint8_t greeting[GREETING_LENGTH], const uint8_t *address)
+void compose_hello(uint8_t hello[HELLO_LENGTH], const uint8_t *address)
 {
-    memcpy(greeting, "UXRG\0\0a caller", 14);
-    greeting[4] = address[WIRE_VERSION_AT];
-    memcpy(greeting + 14, address + ID_AT, 8);
-    memcpy(greeting + 22, address + SECRET_AT, 16);
+    memcpy(hello, "UXRG\0\0a caller", 14);
+    hello[4] = address[WIRE_VERSION_AT];
+    memcpy(hello + 14, address + ID_AT, 8);
+    memcpy(hello + 22, address + SECRET_AT, 16);
 }
 
-int dial(uint16_t port, const void *bytes, size_t length)
+int connect_raw(uint16_t port, const void *bytes, size_t length)
 {
-    struct sockaddr_in place = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
-    int line = socket(AF_INET, SOCK_STREAM, 0);
-    CHECK(!connect(line, (struct sockaddr *)&place, sizeof place));
-    EQUAL(send(line, bytes, length, MSG_NOSIGNAL), length);
-    return line;
+    struct sockaddr_in addr = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {0}};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!connect(fd, (struct sockaddr *)&addr, sizeof addr));
+    EQUAL(send(fd, bytes, length, MSG_NOSIGNAL), length);
+    return fd;
 }
 
 bool is_hung_up(int socket, size_t *heard)

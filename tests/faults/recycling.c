@@ -38,20 +38,20 @@ static void start_pair(void)
 }
 
 /* Waits for rank 1 to die, and starts a process with its id whose buffer is all `byte`. */
-static pid_t start_stranger(uint8_t byte)
+static pid_t start_successor(uint8_t byte)
 {
     int last = open("/proc/sys/kernel/ns_last_pid", O_WRONLY);
     pid_t dead = wait(NULL);
     CHECK(dprintf(last, "%d", dead - 1) > 0);
-    pid_t stranger = fork();
-    if (!stranger) {
+    pid_t successor = fork();
+    if (!successor) {
         memset(buffer, byte, SIZE);
         raise(SIGSTOP);
         _exit(buffer[0] != byte || memcmp(buffer, buffer + 1, SIZE - 1));
     }
-    EQUAL(stranger, dead);
-    CHECK(waitpid(stranger, NULL, WUNTRACED) == stranger);
-    return stranger;
+    EQUAL(successor, dead);
+    CHECK(waitpid(successor, NULL, WUNTRACED) == successor);
+    return successor;
 }
 
 /* After this, the next few progress calls do not ask the kernel about dead peers. */
@@ -61,7 +61,7 @@ static void spin(void)
         ucp_worker_progress(me.worker);
 }
 
-CASE(a_sender_does_not_write_to_the_stranger, .bare = true)
+CASE(a_sender_does_not_write_to_the_new_process, .bare = true)
 {
     int status;
     start_pair();
@@ -77,13 +77,13 @@ CASE(a_sender_does_not_write_to_the_stranger, .bare = true)
     void *send = ucp_tag_send_nbx(EP, buffer, SIZE, 1, &no_params);
     spin();
     tell_number(PEER, 0);
-    pid_t stranger = start_stranger(2);
+    pid_t successor = start_successor(2);
     STATUS(await_request(send), UCS_ERR_CONNECTION_RESET);
-    CHECK(!kill(stranger, SIGCONT) && waitpid(stranger, &status, 0) == stranger);
+    CHECK(!kill(successor, SIGCONT) && waitpid(successor, &status, 0) == successor);
     EQUAL(status, 0);
 }
 
-CASE(a_receiver_does_not_read_from_the_stranger, .bare = true)
+CASE(a_receiver_does_not_read_from_the_new_process, .bare = true)
 {
     start_pair();
     if (me.rank == 1) {
@@ -94,7 +94,7 @@ CASE(a_receiver_does_not_read_from_the_stranger, .bare = true)
     await_arrival(1);
     spin();
     tell_number(PEER, 0);
-    start_stranger(2);
+    start_successor(2);
     void *receive = ucp_tag_recv_nbx(me.worker, buffer, SIZE, 1, EXACT, &no_params);
     STATUS(await_request(receive), UCS_ERR_CONNECTION_RESET);
     CHECK(!memchr(buffer, 2, SIZE));

@@ -59,7 +59,7 @@ CASE(a_client_of_another_wire_version_is_named)
 {
     listen_anywhere(&server, keeping_requests);
     capture_log();
-    CHECK(await_hang_up(dial(server.port, "UXRL\143\1\0\0", 8)) > 0);
+    CHECK(await_hang_up(connect_raw(server.port, "UXRL\143\1\0\0", 8)) > 0);
     EXPECT_LOGGED("wire version 99");
     stop_server(&server);
     greet();
@@ -79,7 +79,7 @@ RMA_CASE(upstream_is_named, .unconnected = true, .handle_errors = true)
         size_t length;
         OK(ucp_rkey_pack(me.context, new_memory(ALLOCATED, 100), &key, &length));
         tell(PEER, key, length);
-        call(hear_number(PEER));
+        connect_to(hear_number(PEER));
         tell_number(PEER, server.port);
         hear_number(PEER);
         _exit(0);
@@ -98,7 +98,7 @@ RMA_CASE(upstream_is_named, .unconnected = true, .handle_errors = true)
     EQUAL(server.count, 0);
 
     capture_log();
-    ucp_ep_h client = call(port);
+    ucp_ep_h client = connect_to(port);
     WAIT_UNTIL(has_logged());
     EXPECT_LOGGED("upstream UCX");
     close_endpoint(client, UCP_EP_CLOSE_FLAG_FORCE);

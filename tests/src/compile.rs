@@ -32,12 +32,12 @@ impl CProgram {
         }
     }
 
-    /// Adds a file, or every `.c` file of a folder. A relative path starts at the repository.
+    /// Adds a file, or every `.c` file of a directory. A relative path starts at the repository.
     pub fn source(mut self, path: impl AsRef<Path>) -> Self {
         let path = repository().join(path);
         let mut files = match fs::read_dir(&path) {
             Ok(entries) => entries
-                .map(|entry| entry.expect("the folder is readable").path())
+                .map(|entry| entry.expect("the directory is readable").path())
                 .filter(|file| file.extension().is_some_and(|extension| extension == "c"))
                 .collect(),
             Err(_) => vec![path],
@@ -58,8 +58,8 @@ impl CProgram {
         // Each architecture has its own, so that several can be tested at once.
         let emulator = words("UCXRS_TEST_RUNNER").into_iter().next();
         let emulator = emulator.as_deref().and_then(|path| path.rsplit('/').next());
-        let folder = emulator.map_or("bin".to_owned(), |name| format!("bin/{name}"));
-        let executable = scratch(&folder).join(&self.name);
+        let directory = emulator.map_or("bin".to_owned(), |name| format!("bin/{name}"));
+        let executable = scratch(&directory).join(&self.name);
         c_compiler()
             .args(["-std=gnu11", "-O2", "-g", "-Wall", "-Wextra", "-Werror"])
             .args(["-pthread", "-isystem"])

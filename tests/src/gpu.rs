@@ -33,26 +33,26 @@ impl Rig {
         self.command_with(&self.drivers, program)
     }
 
-    /// The same with the drivers in `folder`.
-    pub fn command_with(&self, folder: &Path, program: impl AsRef<Path>) -> Command {
+    /// The same with the drivers in `directory`.
+    pub fn command_with(&self, directory: &Path, program: impl AsRef<Path>) -> Command {
         let library = Library::ours();
-        let path = env::join_paths([&library.lib(), folder]).expect("no folder has a colon");
+        let path = env::join_paths([&library.lib(), directory]).expect("no directory has a colon");
         let mut command = library.command(program);
         command.env("LD_LIBRARY_PATH", path);
         command.env("UCX_MODULE_DIR", &self.modules);
         command
     }
 
-    /// Puts the modules and the fake drivers in `folder`.
-    pub fn copy_to(&self, folder: &Path) {
+    /// Puts the modules and the fake drivers in `directory`.
+    pub fn copy_to(&self, directory: &Path) {
         let modules = ["libuct_cuda.so.0", "libuct_rocm.so.0"].map(|name| (&self.modules, name));
         let drivers = ["libcuda.so.1", "libamdhip64.so.6"].map(|name| (&self.drivers, name));
         for (from, name) in modules.into_iter().chain(drivers) {
-            fs::copy(from.join(name), folder.join(name)).expect("the folder is writable");
+            fs::copy(from.join(name), directory.join(name)).expect("the directory is writable");
         }
     }
 
-    /// The folder of the fake drivers.
+    /// The directory of the fake drivers.
     pub fn drivers(&self) -> &Path {
         &self.drivers
     }
@@ -75,8 +75,8 @@ pub fn conformance_program(name: &str) -> CProgram {
 
 /// Compiles every source whose name does not start with that of the `other` interface.
 fn build_fake(interface: &str, other: &str, library: &Path) {
-    let folder = fs::read_dir(repository().join("tests/gpu/fake")).expect("the sources exist");
-    let sources = folder.flatten().filter(|entry| {
+    let directory = fs::read_dir(repository().join("tests/gpu/fake")).expect("the sources exist");
+    let sources = directory.flatten().filter(|entry| {
         let name = entry.file_name().to_string_lossy().into_owned();
         name.ends_with(".c") && !name.starts_with(other)
     });
@@ -96,7 +96,7 @@ fn build_fake(interface: &str, other: &str, library: &Path) {
         .arg(&fresh)
         .run_within(300)
         .success();
-    fs::rename(fresh, library).expect("the folder is writable");
+    fs::rename(fresh, library).expect("the directory is writable");
 }
 
 fn install_modules() -> PathBuf {

@@ -68,7 +68,7 @@ impl Namespace {
         command
     }
 
-    /// `command`, with its arguments, variables and folder, moved inside the namespace.
+    /// `command`, with its arguments, variables and directory, moved inside the namespace.
     pub fn enter(&self, command: &Command) -> Command {
         let mut inside = self.command(command.get_program());
         inside.args(command.get_args());
@@ -78,8 +78,8 @@ impl Namespace {
                 None => inside.env_remove(name),
             };
         }
-        if let Some(folder) = command.get_current_dir() {
-            inside.current_dir(folder);
+        if let Some(directory) = command.get_current_dir() {
+            inside.current_dir(directory);
         }
         inside
     }

@@ -15,7 +15,7 @@ use crate::settings::words;
 /// Whether `name` is a program on `PATH`.
 pub fn has_program(name: &str) -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join(name).is_file())
+        .any(|directory| directory.join(name).is_file())
 }
 
 /// A command for a program built for the target: it goes through `UCXRS_TEST_RUNNER` if that is
@@ -102,7 +102,7 @@ impl Running {
         }
     }
 
-    /// Leaves the child unreaped, so that its group's number cannot pass to a stranger.
+    /// Leaves the child unreaped, so that its group's number cannot pass to another process.
     fn exits_within(&self, seconds: u64) -> bool {
         let deadline = Instant::now() + Duration::from_secs(seconds);
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

@@ -13,19 +13,20 @@ pub fn repository() -> &'static Path {
     package.parent().expect("tests/ is inside the repository")
 }
 
-/// A folder for build products, inside Cargo's target folder. It is kept between runs.
+/// A directory for build products, inside Cargo's target directory. It is kept between runs.
 pub fn scratch(name: &str) -> PathBuf {
     let test = env::current_exe().expect("the test knows its own path");
     let profile = test.ancestors().nth(2).expect("tests run from deps/");
-    let folder = profile.join("ucx-tests").join(name);
-    fs::create_dir_all(&folder).unwrap_or_else(|error| panic!("cannot make {folder:?}: {error}"));
-    folder
+    let directory = profile.join("ucx-tests").join(name);
+    fs::create_dir_all(&directory)
+        .unwrap_or_else(|error| panic!("cannot make {directory:?}: {error}"));
+    directory
 }
 
 /// The installed tree of ucx-rs: `UCXRS_TEST_PREFIX`, or else one that is installed on first use.
 pub fn prefix() -> &'static Path {
     static PREFIX: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    match PREFIX.get_or_init(|| folder_in("UCXRS_TEST_PREFIX").map_or_else(install, Ok)) {
+    match PREFIX.get_or_init(|| directory_in("UCXRS_TEST_PREFIX").map_or_else(install, Ok)) {
         Ok(prefix) => prefix,
         Err(report) => panic!("{report}"),
     }
@@ -53,14 +54,14 @@ fn install() -> Result<PathBuf, String> {
     }
 }
 
-fn folder_in(variable: &str) -> Option<PathBuf> {
+fn directory_in(variable: &str) -> Option<PathBuf> {
     let value = env::var_os(variable).filter(|value| !value.is_empty())?;
-    let folder = path::absolute(value).expect("the current folder exists");
+    let directory = path::absolute(value).expect("the current directory exists");
     assert!(
-        folder.join("include/ucp/api/ucp.h").exists(),
-        "{variable} must name an installed tree, but {folder:?} has no include/ucp/api/ucp.h"
+        directory.join("include/ucp/api/ucp.h").exists(),
+        "{variable} must name an installed tree, but {directory:?} has no include/ucp/api/ucp.h"
     );
-    Some(folder)
+    Some(directory)
 }
 
 /// An installed implementation of UCX.
@@ -82,7 +83,7 @@ impl Library {
         match env::var("UCXRS_TEST_LIBRARY").unwrap_or_default().as_str() {
             "" | "ucx-rs" => Self::ours(),
             "upstream" => Self {
-                prefix: folder_in("UCXRS_TEST_UPSTREAM")
+                prefix: directory_in("UCXRS_TEST_UPSTREAM")
                     .expect("set UCXRS_TEST_UPSTREAM to what `cargo xtask upstream` prints"),
                 ours: false,
             },
@@ -95,12 +96,12 @@ impl Library {
         self.ours
     }
 
-    /// The folder of its headers.
+    /// The directory of its headers.
     pub fn include(&self) -> PathBuf {
         self.prefix.join("include")
     }
 
-    /// The folder of its shared libraries.
+    /// The directory of its shared libraries.
     pub fn lib(&self) -> PathBuf {
         self.prefix.join("lib")
     }

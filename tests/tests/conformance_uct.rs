@@ -9,7 +9,7 @@ const WHEN_EMULATED_AND_SHORT: [&str; 5] = [
     "access.every_form_moves_every_size",
     "atomics.every_operation_on_both_widths",
     "processes",
-    "connections.a_client_and_a_server_meet_and_part",
+    "connections.a_client_and_a_server_connect_and_disconnect",
 ];
 
 /// Runs all topics but those that the transport lacks, which `objects` checks.

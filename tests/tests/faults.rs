@@ -81,11 +81,11 @@ on_both_transports! {
     kills: "kills";
     peers: "peers";
     shortages: "shortages";
-    strangers:
-        "strangers.text_is_dropped"
-        "strangers.only_the_secret_gets_an_answer"
-        "strangers.a_malformed_message_ends_only_its_link"
-        "strangers.a_crowd_of_silent_callers_leaves_room";
+    bad_clients:
+        "bad_clients.text_is_dropped"
+        "bad_clients.only_the_secret_gets_an_answer"
+        "bad_clients.a_malformed_message_ends_only_its_link"
+        "bad_clients.a_crowd_of_silent_clients_leaves_room";
     refusals:
         "refusals.a_bad_address_is_named"
         "refusals.a_bad_key_is_named"
@@ -100,7 +100,7 @@ fn a_soak_loses_nothing() {
 
 #[test]
 fn silence_is_dropped() {
-    let case = "strangers.silence_is_dropped_and_a_slow_caller_calls_again";
+    let case = "bad_clients.silence_is_dropped_and_a_slow_client_reconnects";
     run(&plain(TCP, &[case]));
 }
 
@@ -135,7 +135,7 @@ fn another_user_cannot_attach() {
     }
     quietly_over(
         TCP,
-        &plain(SHARED_MEMORY, &["strangers.another_user_cannot_attach"]),
+        &plain(SHARED_MEMORY, &["bad_clients.another_user_cannot_attach"]),
     );
 }
 
@@ -145,13 +145,13 @@ fn an_upstream_peer_is_named() {
         return skip("UCXRS_TEST_UPSTREAM names no UCX");
     };
     let Some(namespace) = namespace() else { return };
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let [ours, _theirs] = ["0", "1"].map(|rank| {
         let mut command = plain(
             TCP,
             &["--rank", rank, "refusals.upstream_is_named", "--socket"],
         );
-        command.arg(folder.path().join("socket"));
+        command.arg(directory.path().join("socket"));
         if rank == "1" {
             command.env("LD_LIBRARY_PATH", Path::new(&upstream).join("lib"));
         }

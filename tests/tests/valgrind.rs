@@ -86,9 +86,9 @@ fn faults() {
     let topics = [
         "refusals.a_bad_address_is_named",
         "refusals.a_bad_key_is_named",
-        "strangers.text_is_dropped",
-        "strangers.only_the_secret_gets_an_answer",
-        "strangers.a_malformed_message_ends_only_its_link",
+        "bad_clients.text_is_dropped",
+        "bad_clients.only_the_secret_gets_an_answer",
+        "bad_clients.a_malformed_message_ends_only_its_link",
     ];
     for topics in [&topics[..], &["peers"]] {
         check(Conformance::of_faults, topics, "posix", "posix,cma,tcp");

@@ -22,7 +22,7 @@ pub enum Suite {
     Install,
     /// TCP between network namespaces
     Network,
-    /// Killed peers, containers, shortages and strangers
+    /// Killed peers, containers, shortages and bad input
     Faults,
     /// The conformance cases and MPI over Soft-RoCE, in an emulated guest
     Rdma,

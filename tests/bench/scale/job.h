@@ -1,4 +1,4 @@
-/* Many local processes, each with a worker. They may outnumber the processors. */
+/* Many local processes, each with a worker. They may outnumber the CPUs. */
 #ifndef JOB_H
 #define JOB_H
 

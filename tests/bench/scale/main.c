@@ -49,13 +49,13 @@ static double heap_bytes(void)
 
 static double descriptors(void)
 {
-    DIR *folder = opendir("/proc/self/fd");
-    if (!folder)
+    DIR *directory = opendir("/proc/self/fd");
+    if (!directory)
         die("cannot read /proc/self/fd");
     int entries = 0;
-    while (readdir(folder))
+    while (readdir(directory))
         entries++;
-    closedir(folder);
+    closedir(directory);
     return entries;
 }
 

@@ -1,4 +1,4 @@
-/* The speed of one processor's memcpy, which a transport with a single copy can approach. */
+/* The speed of one CPU's memcpy, which a transport with a single copy can approach. */
 #include "test.h"
 
 #include <string.h>

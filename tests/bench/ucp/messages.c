@@ -69,10 +69,10 @@ static double bytes_stream(uint64_t count)
     return stream((channel_t){send_bytes, post_bytes, await_request}, count);
 }
 
-/* The active messages of this round. Offers wait until a buffer is free for them. */
+/* The active messages of this round. An RTS waits until a buffer is free for it. */
 static struct {
     uint64_t arrived, fetched;
-    void *offers[2 * WINDOW], *requests[WINDOW];
+    void *rts[2 * WINDOW], *requests[WINDOW];
 } active;
 
 /* An eager message is copied to the application's buffer, as a tagged one is. */
@@ -84,7 +84,7 @@ static ucs_status_t on_active(void *argument, const void *header, size_t header_
     if (length != work.size)
         die("an active message of %zu bytes arrived with %zu", work.size, length);
     if (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) {
-        active.offers[message % (2 * WINDOW)] = data;
+        active.rts[message % (2 * WINDOW)] = data;
         return UCS_INPROGRESS;
     }
     memcpy(incoming + offset_of(message), data, length);
@@ -119,13 +119,13 @@ static inline void await_active(void *unused, uint64_t message)
         ucp_worker_progress(worker);
     for (; active.fetched < active.arrived && active.fetched < message + window; active.fetched++) {
         uint64_t next = active.fetched;
-        void *offer = active.offers[next % (2 * WINDOW)];
+        void *rts = active.rts[next % (2 * WINDOW)];
         active.requests[next % WINDOW] =
-            ucp_am_recv_data_nbx(worker, offer, incoming + offset_of(next), work.size, &plain);
+            ucp_am_recv_data_nbx(worker, rts, incoming + offset_of(next), work.size, &plain);
     }
-    void **offer = &active.offers[message % (2 * WINDOW)];
-    if (*offer) {
-        *offer = NULL;
+    void **rts = &active.rts[message % (2 * WINDOW)];
+    if (*rts) {
+        *rts = NULL;
         await_request(active.requests[message % WINDOW], message);
     }
 }

@@ -173,7 +173,7 @@ static bool run_case(const test_case_t *test)
         return true;
     }
     if (test->needs_owner && !strcmp(options.transport, "rc_verbs")) {
-        printf("skip %s: an adapter does not wait for the memory's owner\n", full_name(test));
+        printf("skip %s: an HCA does not wait for the memory's owner\n", full_name(test));
         return true;
     }
     if (options.upstream && test->beyond_upstream) {

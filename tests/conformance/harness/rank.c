@@ -144,11 +144,11 @@ bool uses_transport(ucp_ep_h endpoint, const char *kind)
 size_t open_descriptors(void)
 {
     size_t count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    CHECK(folder);
-    while (readdir(folder))
+    DIR *directory = opendir("/proc/self/fd");
+    CHECK(directory);
+    while (readdir(directory))
         count++;
-    closedir(folder);
+    closedir(directory);
     return count;
 }
 

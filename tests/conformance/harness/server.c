@@ -6,26 +6,26 @@
 server_t server;
 const ucp_listener_params_t keeping_requests;
 
-place_t server_place(uint16_t port)
+sockaddr_t server_sockaddr(uint16_t port)
 {
-    place_t place = {.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}};
-    if (inet_pton(AF_INET, options.server, &place.v4.sin_addr) == 1)
-        return place;
-    place.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
-    if (inet_pton(AF_INET6, options.server, &place.v6.sin6_addr) != 1)
+    sockaddr_t addr = {.v4 = {.sin_family = AF_INET, .sin_port = htons(port)}};
+    if (inet_pton(AF_INET, options.server, &addr.v4.sin_addr) == 1)
+        return addr;
+    addr.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    if (inet_pton(AF_INET6, options.server, &addr.v6.sin6_addr) != 1)
         fail("--server needs an IP address, not '%s'", options.server);
-    return place;
+    return addr;
 }
 
 uint16_t port_of(const void *address)
 {
-    const place_t *place = address;
-    return ntohs(place->any.sa_family == AF_INET ? place->v4.sin_port : place->v6.sin6_port);
+    const sockaddr_t *addr = address;
+    return ntohs(addr->any.sa_family == AF_INET ? addr->v4.sin_port : addr->v6.sin6_port);
 }
 
 bool same_host(const void *address, const void *other)
 {
-    const place_t *left = address, *right = other;
+    const sockaddr_t *left = address, *right = other;
     if (left->any.sa_family != right->any.sa_family)
         return false;
     return left->any.sa_family == AF_INET
@@ -33,10 +33,10 @@ bool same_host(const void *address, const void *other)
                : IN6_ARE_ADDR_EQUAL(&left->v6.sin6_addr, &right->v6.sin6_addr);
 }
 
-ucs_sock_addr_t socket_address(const place_t *place)
+ucs_sock_addr_t socket_address(const sockaddr_t *addr)
 {
-    return (ucs_sock_addr_t){&place->any,
-                             place->any.sa_family == AF_INET ? sizeof place->v4 : sizeof place->v6};
+    return (ucs_sock_addr_t){&addr->any,
+                             addr->any.sa_family == AF_INET ? sizeof addr->v4 : sizeof addr->v6};
 }
 
 static void keep_request(ucp_conn_request_h request, void *argument)
@@ -46,7 +46,7 @@ static void keep_request(ucp_conn_request_h request, void *argument)
     server->requests[server->count++] = request;
 }
 
-ucs_status_t try_to_listen(server_t *server, const place_t *place, ucp_listener_params_t params)
+ucs_status_t try_to_listen(server_t *server, const sockaddr_t *addr, ucp_listener_params_t params)
 {
     *server = (server_t){0};
     if (!params.field_mask) {
@@ -54,22 +54,22 @@ ucs_status_t try_to_listen(server_t *server, const place_t *place, ucp_listener_
         params.conn_handler = (ucp_listener_conn_handler_t){keep_request, server};
     }
     params.field_mask |= UCP_LISTENER_PARAM_FIELD_SOCK_ADDR;
-    params.sockaddr = socket_address(place);
+    params.sockaddr = socket_address(addr);
     ucs_status_t status = ucp_listener_create(me.worker, &params, &server->listener);
     if (status == UCS_OK) {
         ucp_listener_attr_t attributes = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
         OK(ucp_listener_query(server->listener, &attributes));
         server->port = port_of(&attributes.sockaddr);
-        CHECK(same_host(&attributes.sockaddr, place) && server->port);
-        CHECK(!port_of(place) || server->port == port_of(place));
+        CHECK(same_host(&attributes.sockaddr, addr) && server->port);
+        CHECK(!port_of(addr) || server->port == port_of(addr));
     }
     return status;
 }
 
 void listen_anywhere(server_t *server, ucp_listener_params_t params)
 {
-    place_t place = server_place(0);
-    OK(try_to_listen(server, &place, params));
+    sockaddr_t addr = server_sockaddr(0);
+    OK(try_to_listen(server, &addr, params));
 }
 
 void start_server(server_t *server, ucp_listener_params_t params)
@@ -103,16 +103,16 @@ ucp_conn_request_h await_request_number(server_t *server, size_t index)
     return server->requests[index];
 }
 
-ucp_ep_params_t calling(const place_t *place)
+ucp_ep_params_t client_params(const sockaddr_t *addr)
 {
     return (ucp_ep_params_t){
         .field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
         .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
-        .sockaddr = socket_address(place),
+        .sockaddr = socket_address(addr),
     };
 }
 
-ucp_ep_params_t accepting(ucp_conn_request_h request)
+ucp_ep_params_t server_params(ucp_conn_request_h request)
 {
     return (ucp_ep_params_t){
         .field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
@@ -120,21 +120,21 @@ ucp_ep_params_t accepting(ucp_conn_request_h request)
     };
 }
 
-ucp_ep_h call(uint16_t port)
+ucp_ep_h connect_to(uint16_t port)
 {
-    place_t place = server_place(port);
-    return open_endpoint(me.worker, calling(&place));
+    sockaddr_t addr = server_sockaddr(port);
+    return open_endpoint(me.worker, client_params(&addr));
 }
 
-ucp_ep_h accept_call(ucp_conn_request_h request)
+ucp_ep_h accept_request(ucp_conn_request_h request)
 {
-    return open_endpoint(me.worker, accepting(request));
+    return open_endpoint(me.worker, server_params(request));
 }
 
 ucp_ep_h connect_pair(server_t *server)
 {
     ucp_ep_h endpoint =
-        CLIENT ? call(server->port) : accept_call(await_request_number(server, 0));
+        CLIENT ? connect_to(server->port) : accept_request(await_request_number(server, 0));
     server->count = 0;
     OK(await_request(ucp_ep_flush_nbx(endpoint, &no_params)));
     BARRIER();
@@ -160,7 +160,7 @@ ucs_status_t await_error(ucp_ep_h endpoint)
     return endpoint_errors.status;
 }
 
-void hang_up(ucp_ep_h endpoint)
+void disconnect(ucp_ep_h endpoint)
 {
     meet();
     if (CLIENT) {

@@ -1,4 +1,4 @@
-/* Connections by socket address. Rank 1 listens, and rank 0 calls. */
+/* Connections by socket address. Rank 1 listens, and rank 0 connects. */
 #ifndef HARNESS_SERVER_H
 #define HARNESS_SERVER_H
 
@@ -17,13 +17,13 @@ typedef union {
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
     struct sockaddr_storage storage;
-} place_t;
+} sockaddr_t;
 
 /* The address of `--server`, with this port. */
-place_t server_place(uint16_t port);
+sockaddr_t server_sockaddr(uint16_t port);
 uint16_t port_of(const void *address);
 bool same_host(const void *address, const void *other);
-ucs_sock_addr_t socket_address(const place_t *place);
+ucs_sock_addr_t socket_address(const sockaddr_t *addr);
 
 /* A listener, and the requests that it has got. It must stay in place. */
 typedef struct {
@@ -42,7 +42,7 @@ extern const ucp_listener_params_t keeping_requests;
 void with_server(void (*body)(void));
 
 /* Without a handler in `params`, requests are left in `server`. */
-ucs_status_t try_to_listen(server_t *server, const place_t *place, ucp_listener_params_t params);
+ucs_status_t try_to_listen(server_t *server, const sockaddr_t *addr, ucp_listener_params_t params);
 /* Listens at a free port of `--server`. */
 void listen_anywhere(server_t *server, ucp_listener_params_t params);
 /* Both ranks call this. The server listens at a free port, and the client learns it. */
@@ -51,17 +51,17 @@ void stop_server(server_t *server);
 ucp_conn_request_h await_request_number(server_t *server, size_t index);
 
 /* The parameters of the two kinds of endpoint, for open_endpoint(). */
-ucp_ep_params_t calling(const place_t *place);
-ucp_ep_params_t accepting(ucp_conn_request_h request);
+ucp_ep_params_t client_params(const sockaddr_t *addr);
+ucp_ep_params_t server_params(ucp_conn_request_h request);
 
-ucp_ep_h call(uint16_t port);
-ucp_ep_h accept_call(ucp_conn_request_h request);
+ucp_ep_h connect_to(uint16_t port);
+ucp_ep_h accept_request(ucp_conn_request_h request);
 /* Both ranks call this, and get the two ends of a new connection. */
 ucp_ep_h connect_pair(server_t *server);
 /* The same through a listener that is gone afterwards. */
 ucp_ep_h connect_once(void);
 /* Both ranks call this. The client closes first, and the server once it has been told. */
-void hang_up(ucp_ep_h endpoint);
+void disconnect(ucp_ep_h endpoint);
 /* Waits for the error handler's next report, which must be about `endpoint`. */
 ucs_status_t await_error(ucp_ep_h endpoint);
 

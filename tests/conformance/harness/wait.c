@@ -38,7 +38,7 @@ static void check_time(void)
         fail("still waiting at the time limit");
 }
 
-/* The longer a rank has been idle, the longer it leaves the processor to those with work. */
+/* The longer a rank has been idle, the longer it leaves the CPU to those with work. */
 static void give_way(unsigned pauses)
 {
     if (pauses < YIELDS_BEFORE_SLEEP)

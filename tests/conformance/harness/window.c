@@ -37,7 +37,7 @@ ucp_mem_h new_memory(origin_t origin, size_t size)
     return handle;
 }
 
-void offer_memory(ucp_mem_h handle, int rank)
+void tell_rkey(ucp_mem_h handle, int rank)
 {
     void *packed;
     size_t length;
@@ -47,7 +47,7 @@ void offer_memory(ucp_mem_h handle, int rank)
     ucp_rkey_buffer_release(packed);
 }
 
-window_t reach_memory(ucp_ep_h endpoint, int rank)
+window_t hear_rkey(ucp_ep_h endpoint, int rank)
 {
     void *packed = hear(rank);
     window_t window = {.endpoint = endpoint, .address = hear_number(rank)};
@@ -59,9 +59,9 @@ window_t reach_memory(ucp_ep_h endpoint, int rank)
 window_t share_window(ucp_mem_h handle)
 {
     if (!OWNER)
-        return reach_memory(EP, 0);
+        return hear_rkey(EP, 0);
     for (int rank = 1; rank < me.ranks; rank++)
-        offer_memory(handle, rank);
+        tell_rkey(handle, rank);
     return (window_t){.handle = handle, .bytes = query_memory(handle).address};
 }
 

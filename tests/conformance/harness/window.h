@@ -33,8 +33,8 @@ ucp_mem_attr_t query_memory(ucp_mem_h handle);
 ucp_mem_h new_memory(origin_t origin, size_t size);
 
 /* Passes a key and an address to `rank`, and takes them from `rank`. */
-void offer_memory(ucp_mem_h handle, int rank);
-window_t reach_memory(ucp_ep_h endpoint, int rank);
+void tell_rkey(ucp_mem_h handle, int rank);
+window_t hear_rkey(ucp_ep_h endpoint, int rank);
 
 /* Every rank calls these. `handle` matters only at the owner. */
 window_t share_window(ucp_mem_h handle);

@@ -167,7 +167,7 @@ static void call(uint64_t way)
     });
 }
 
-UCT_CASE(a_client_and_a_server_meet_and_part)
+UCT_CASE(a_client_and_a_server_connect_and_disconnect)
 {
     open_managers();
     call(UCT_EP_PARAM_FIELD_SOCKADDR_PACK_CB);

@@ -45,7 +45,7 @@ typedef struct {
 
 typedef struct {
     uint64_t seed;
-    /* Members differ in their settings, and leave the processor to other programs. */
+    /* Members differ in their settings, and leave the CPU to other programs. */
     bool is_varied;
     /* While `rest` is odd, nothing new is started. */
     _Atomic unsigned rest, survey;

@@ -6,7 +6,7 @@
 /* Receives for any sender, which are posted again in turn. */
 static task_t posted[3];
 static size_t oldest_posted;
-/* Receives of messages that were probed or offered. */
+/* Receives of messages that were probed, or announced by an RTS. */
 static task_t *matched;
 
 /* Checks that a message is the next of its kind from its sender. */

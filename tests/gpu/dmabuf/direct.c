@@ -1,4 +1,4 @@
-/* Cases for GPU memory that the adapter reaches, which count the registrations of verbs.c. */
+/* Cases for GPU memory that the HCA reaches, which count the registrations of verbs.c. */
 #include "../../conformance/harness.h"
 
 #include <dlfcn.h>

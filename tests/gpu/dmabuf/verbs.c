@@ -36,7 +36,7 @@ static void tell_the_gpu(const struct ibv_sge *written)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     driver = driver ?: dlopen("libamdhip64.so.6", RTLD_NOW | RTLD_NOLOAD);
-    void (*tell)(uintptr_t, size_t) = dlsym(driver, "fake_gpu_adapter_writes");
+    void (*tell)(uintptr_t, size_t) = dlsym(driver, "fake_gpu_hca_writes");
     tell(written->addr, written->length);
 }
 

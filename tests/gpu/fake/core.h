@@ -1,7 +1,7 @@
 /*
  * A GPU that is not there, behind the interfaces of CUDA (cuda*.c) and of HIP (hip*.c).
  *
- * It is stricter than a real one. The processor faults on any device address, work on a stream is
+ * It is stricter than a real one. The CPU faults on any device address, work on a stream is
  * done only when it has been waited for or asked about several times, a freed address is reused
  * at once, and a misuse that a driver might survive ends the process.
  *
@@ -10,7 +10,7 @@
  *   FAKE_GPU_NO_IMPORTS    if set, mapping one is refused
  *   FAKE_GPU_CLASHES       if set, it is refused while another is mapped
  *   FAKE_GPU_NO_DMABUF     if set, no memory has a dma-buf
- *   FAKE_GPU_NO_FLUSH      if set, CUDA cannot flush the writes of adapters
+ *   FAKE_GPU_NO_FLUSH      if set, CUDA cannot flush the writes of HCAs
  *   FAKE_GPU_UNUSED        if set, initialising the driver is a misuse
  *   FAKE_HIP_VERSION       the major version of ROCm whose numbers are used; by default 6
  */
@@ -53,10 +53,10 @@ typedef struct {
     kind_t kind;
     int device;
     uint64_t id;
-    uint8_t *bytes; /* where the processor sees it */
+    uint8_t *bytes; /* where the CPU sees it */
     bool is_exported;
     bool is_synchronous;    /* cuMemcpy to it does not return early */
-    uintptr_t unflushed[2]; /* from where to where an adapter has written */
+    uintptr_t unflushed[2]; /* from where to where an HCA has written */
 } allocation_t;
 
 typedef struct {
@@ -91,7 +91,7 @@ void fake_unlock(int *held);
 
 /* The allocation that holds an address. Its kind is UNKNOWN if there is none. */
 allocation_t fake_find(uintptr_t address);
-/* Where the processor sees these bytes, which must lie within one allocation or outside all. */
+/* Where the CPU sees these bytes, which must lie within one allocation or outside all. */
 void *fake_reach(uintptr_t address, size_t length);
 int fake_allocate(kind_t kind, int device, size_t length, uintptr_t *start);
 int fake_free(uintptr_t start);
@@ -109,7 +109,7 @@ void fake_make_synchronous(uintptr_t address);
  * first of these pages, or with `offset`, the first of their allocation.
  */
 int fake_export_pages(uintptr_t start, size_t length, int *descriptor, uint64_t *offset);
-/* Makes what adapters have written visible: that in one allocation, or with 0, in all. */
+/* Makes what HCAs have written visible: that in one allocation, or with 0, in all. */
 void fake_flush(uintptr_t address);
 
 /* streams.c. A null stream does its work at once. */

@@ -1,4 +1,4 @@
-/* A kernel runs on the processor, one thread after another. */
+/* A kernel runs on the CPU, one thread after another. */
 #include "kernels.h"
 
 #include <dlfcn.h>

@@ -123,7 +123,7 @@ int fake_allocate(kind_t kind, int device, size_t length, uintptr_t *start)
     }
     *start = slot.start;
     if (kind == MANAGED) {
-        /* The one kind that the processor may touch. */
+        /* The one kind that the CPU may touch. */
         if (mmap((void *)slot.start, room, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
                  slot.bytes - bytes) == MAP_FAILED)
             return OUT_OF_MEMORY;
@@ -270,13 +270,13 @@ int fake_export_pages(uintptr_t start, size_t length, int *descriptor, uint64_t 
     return 0;
 }
 
-/* For the stand-in of tests/gpu/dmabuf, which sees the adapter's requests. */
-EXPORT void fake_gpu_adapter_writes(uintptr_t address, size_t length)
+/* For the stand-in of tests/gpu/dmabuf, which sees the HCA's requests. */
+EXPORT void fake_gpu_hca_writes(uintptr_t address, size_t length)
 {
     LOCKED;
     allocation_t *found = holder(address);
     if (!found)
-        fake_misuse("an adapter writes to memory that has been freed");
+        fake_misuse("an HCA writes to memory that has been freed");
     found->unflushed[0] = address;
     found->unflushed[1] = address + length;
 }

@@ -106,7 +106,7 @@ int fake_copy(stream_t *stream, uintptr_t to, uintptr_t from, size_t length)
     /* The null stream stands for a kernel of the application's that is running already. */
     allocation_t source = fake_find(from), target = fake_find(to);
     if (!stream && from < source.unflushed[1] && source.unflushed[0] < from + length)
-        fake_misuse("what an adapter has written is read before it was flushed");
+        fake_misuse("what an HCA has written is read before it was flushed");
     if (stream && (source.unflushed[1] || target.unflushed[1]))
         fake_flush(source.unflushed[1] ? from : to);
     copy_t *it = malloc(sizeof *it);

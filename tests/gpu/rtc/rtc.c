@@ -1,6 +1,6 @@
 /*
  * NVRTC and hipRTC, for the fake driver. The C compiler makes a library of the kernels, in the
- * current folder, and its name is the code. FAKE_RTC_PRELUDE names processor.h.
+ * current directory, and its name is the code. FAKE_RTC_PRELUDE names CPU.h.
  */
 #define _GNU_SOURCE
 #include <spawn.h>

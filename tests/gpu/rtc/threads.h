@@ -8,6 +8,6 @@ typedef struct {
 
 typedef struct {
     unsigned block, number;
-    /* Where the processor sees an address. */
+    /* Where the CPU sees an address. */
     void *(*reach)(uintptr_t address);
 } thread_t;

@@ -5,7 +5,7 @@ CASE(a_waiting_client_notices_a_cut_cable, BY_SOCKET_ADDRESS)
 {
     start_server(&server, keeping_requests);
     if (CLIENT) {
-        ucp_ep_h endpoint = call(server.port);
+        ucp_ep_h endpoint = connect_to(server.port);
         STATUS(await_error(endpoint), UCS_ERR_CONNECTION_RESET);
         close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
         BARRIER();

@@ -114,21 +114,21 @@ pub fn imports() -> &'static BTreeSet<String> {
 
 /// A temporary source file, and the headers that it is compiled with.
 pub struct Unit {
-    folder: TempDir,
+    directory: TempDir,
     include: PathBuf,
 }
 
 impl Unit {
     pub fn new(include: &Path) -> Self {
         Self {
-            folder: TempDir::new().unwrap(),
+            directory: TempDir::new().unwrap(),
             include: include.to_owned(),
         }
     }
 
     /// A place for the compiler's output.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     /// `source`, followed by a line for each of its functions and variables.

@@ -61,7 +61,7 @@ static void datatypes(void)
     assert(ucp_dt_make_sgl() == 4 && sizeof(ucp_dt_make_sgl()) == sizeof(ucp_datatype_t));
 }
 
-static void processor_sets(void)
+static void cpu_sets(void)
 {
     ucs_cpu_set_t set;
     int cpu = 70;
@@ -135,7 +135,7 @@ int main(void)
     versions_and_constants();
     statuses();
     datatypes();
-    processor_sets();
+    cpu_sets();
     settings_and_memory_types();
     small_tools();
     return 0;

@@ -37,11 +37,11 @@ fn upstreams_settings_are_accepted_with_their_defaults() {
     assert!(lines.len() > 300, "{listing}");
     let mut text: String = lines.into_iter().map(|(_, line)| line + "\n").collect();
     text += &fs::read_to_string(upstream.join("etc/ucx/ucx.conf")).unwrap_or_default();
-    let folder = scratch("upstream-settings");
-    fs::write(folder.join("ucx.conf"), text).unwrap();
+    let directory = scratch("upstream-settings");
+    fs::write(directory.join("ucx.conf"), text).unwrap();
 
     let mut ours = target_command(prefix().join("bin/ucx_info"));
-    ours.arg("-c").env("UCX_CONFIG_DIR", folder);
+    ours.arg("-c").env("UCX_CONFIG_DIR", directory);
     assert_eq!(ours.run_within(60).success().stderr, "");
 }
 

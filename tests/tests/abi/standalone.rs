@@ -13,8 +13,8 @@ const C99: [&str; 2] = ["-xc", "-std=c99"];
 const CXX: [&str; 2] = ["-xc++", "-std=c++11"];
 const MACROS: &str = include_str!("macros.c");
 
-fn files_under(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder)
+fn files_under(directory: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory)
         .unwrap()
         .map(|entry| entry.unwrap().path());
     paths
@@ -56,7 +56,7 @@ fn each_header_compiles(compiler: impl Fn() -> Command, language: [&str; 2]) {
         for (_, path) in opened {
             let is_ucx = ["/ucp/", "/uct/", "/ucs/", "/ucm/"]
                 .iter()
-                .any(|folder| path.contains(folder));
+                .any(|directory| path.contains(directory));
             assert!(
                 !is_ucx || Path::new(path).starts_with(&include),
                 "{name} includes {path}"

@@ -30,18 +30,18 @@ borrowed -t stream_bw -r recv_data
 
 struct Tools {
     /// Copies, since their `RPATH` would lead the originals to upstream's libraries.
-    folder: &'static Path,
+    directory: &'static Path,
     upstream: &'static Path,
     namespace: Namespace,
 }
 
 impl Tools {
     fn get() -> Option<Self> {
-        static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+        static DIRECTORY: OnceLock<PathBuf> = OnceLock::new();
         let upstream = prefix_at_our_level()?;
         // Its server listens on every interface.
         let namespace = Namespace::new().inspect_err(|reason| skip(reason)).ok()?;
-        let folder = FOLDER.get_or_init(|| {
+        let directory = DIRECTORY.get_or_init(|| {
             fs::remove_dir_all(scratch("upstream-tools")).unwrap();
             let [bin, lib] = ["upstream-tools/bin", "upstream-tools/lib"].map(scratch);
             for tool in ["ucx_info", "ucx_perftest"] {
@@ -51,22 +51,24 @@ impl Tools {
             bin
         });
         Some(Self {
-            folder,
+            directory,
             upstream,
             namespace,
         })
     }
 
     fn command(&self, tool: &str, arguments: &str) -> Command {
-        let mut command = Library::ours().command(self.folder.join(tool));
-        command.args(arguments.split(' ')).current_dir(self.folder);
+        let mut command = Library::ours().command(self.directory.join(tool));
+        command
+            .args(arguments.split(' '))
+            .current_dir(self.directory);
         self.namespace.enter(command.env("UCX_LOG_LEVEL", "info"))
     }
 
     /// Runs each line of `batch` between two processes, and shows that `transport` carried it.
     fn perftest(&self, layer: &str, transport: &str, flags: &str, batch: &str) {
         let file = format!("{layer}-{transport}");
-        fs::write(self.folder.join(&file), batch).unwrap();
+        fs::write(self.directory.join(&file), batch).unwrap();
         let arguments = format!("-b {file} -n {ITERATIONS} -w 1 -f -v {flags}");
         let command = |arguments: &str| {
             let mut command = self.command("ucx_perftest", arguments);

@@ -51,16 +51,16 @@ fn has_each_kernel(command: impl Fn(&str) -> Command, executors: &[&str]) {
 
 #[test]
 fn nvrtc_compiles_every_variant() {
-    let Some(folder) = directory_or_skip("UCXRS_TEST_NVRTC") else {
+    let Some(directory) = directory_or_skip("UCXRS_TEST_NVRTC") else {
         return;
     };
     for (arguments, tests) in SHAPES {
-        compiles(&mut tool("cuda", &folder, arguments), tests);
+        compiles(&mut tool("cuda", &directory, arguments), tests);
     }
-    tool("cuda", &folder, EMPTY).run_within(600).success();
+    tool("cuda", &directory, EMPTY).run_within(600).success();
     for capability in [70, 80, 90, 100, 120] {
         let command = |arguments: &str| {
-            let mut command = tool("cuda", &folder, arguments);
+            let mut command = tool("cuda", &directory, arguments);
             command.env("FAKE_CUDA_CAPABILITY", capability.to_string());
             command
         };
@@ -73,7 +73,7 @@ fn nvrtc_compiles_every_variant() {
             },
         );
     }
-    let too_old = tool("cuda", &folder, EMPTY)
+    let too_old = tool("cuda", &directory, EMPTY)
         .env("FAKE_CUDA_CAPABILITY", "20")
         .run_within(600);
     too_old.assert_logged("invalid value for --gpu-architecture");
@@ -81,14 +81,14 @@ fn nvrtc_compiles_every_variant() {
 
 #[test]
 fn hiprtc_compiles_every_variant() {
-    let Some(folder) = directory_or_skip("UCXRS_TEST_HIPRTC") else {
+    let Some(directory) = directory_or_skip("UCXRS_TEST_HIPRTC") else {
         return;
     };
     // Loaded first, it stands in for the real one beside hipRTC.
     let stand_in = scratch("hip-target").join("libamdhip64.so");
     build_over_hip("target.c", &stand_in);
     let command = |target: &str, arguments: &str| {
-        let mut command = tool("rocm", &folder, arguments);
+        let mut command = tool("rocm", &directory, arguments);
         command
             .env("LD_PRELOAD", &stand_in)
             .env("FAKE_HIP_TARGET", target);

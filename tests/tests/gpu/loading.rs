@@ -65,11 +65,11 @@ fn a_driver_turns_its_module_on_only_if_it_has_a_device() {
 
 #[test]
 fn another_libcuda_on_the_path_is_left_alone() {
-    let (folder, fakes) = (scratch("two-drivers"), Rig::get().drivers());
-    fs::copy(fakes.join("libcuda.so.1"), folder.join("libcuda.so.1")).unwrap();
+    let (directory, fakes) = (scratch("two-drivers"), Rig::get().drivers());
+    fs::copy(fakes.join("libcuda.so.1"), directory.join("libcuda.so.1")).unwrap();
     // Like the toolkit's stub, it is not the file that programs run with.
-    fs::copy(fakes.join("libamdhip64.so.6"), folder.join("libcuda.so")).unwrap();
-    let state = state_of("cuda", info_with(&folder));
+    fs::copy(fakes.join("libamdhip64.so.6"), directory.join("libcuda.so")).unwrap();
+    let state = state_of("cuda", info_with(&directory));
     assert!(state.starts_with("on: "), "{state}");
 }
 
@@ -101,10 +101,10 @@ fn a_driver_is_not_initialised_before_the_program_does_that() {
 #[test]
 fn nor_is_the_real_hip() {
     for version in [5, 6] {
-        let Some(folder) = directory_or_skip(&format!("UCXRS_TEST_HIP{version}")) else {
+        let Some(directory) = directory_or_skip(&format!("UCXRS_TEST_HIP{version}")) else {
             continue;
         };
-        let mut job = job_beside(&folder.join(format!("libamdhip64.so.{version}")), "rocm");
+        let mut job = job_beside(&directory.join(format!("libamdhip64.so.{version}")), "rocm");
         job.env("AMD_LOG_LEVEL", "4");
         let finished = job.run_within(120).success();
         assert!(finished.stderr.is_empty(), "{finished}");
@@ -114,22 +114,22 @@ fn nor_is_the_real_hip() {
     }
 }
 
-/// `variable` names the folder of one of the vendor's own libraries.
+/// `variable` names the directory of one of the vendor's own libraries.
 fn reports_no_device(module: &str, variable: &str, error: &str) {
-    let Some(folder) = directory_or_skip(variable) else {
+    let Some(directory) = directory_or_skip(variable) else {
         return;
     };
     if has_a_gpu() {
         return skip("this machine has a GPU");
     }
-    let state = state_of(module, info_with(&folder));
+    let state = state_of(module, info_with(&directory));
     assert!(
         state.starts_with("off: no device") && state.contains(error),
         "{state}"
     );
 
     // A job that asks for the module is told once, and goes on without it.
-    let finished = job_with(&folder, module).run_within(120).success();
+    let finished = job_with(&directory, module).run_within(120).success();
     let complaints: Vec<_> = finished.stderr.lines().collect();
     assert!(
         matches!(complaints[..], [only] if only.contains(error)),

@@ -1,5 +1,5 @@
 //! The GPU executors of `ucx_transferbench`. The fake driver runs the kernels' own source, built
-//! for the processor by `tests/gpu/rtc`.
+//! for the CPU by `tests/gpu/rtc`.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -35,14 +35,14 @@ pub fn build_over_hip(source: &str, library: &Path) {
 }
 
 static COMPILERS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = scratch("fake-rtc");
+    let directory = scratch("fake-rtc");
     for name in ["libnvrtc.so", "libhiprtc.so"] {
-        build_stand_in("rtc.c", &folder.join(name), &[]);
+        build_stand_in("rtc.c", &directory.join(name), &[]);
     }
-    folder
+    directory
 });
 
-/// The tool on the fake driver, with the compilers of a folder.
+/// The tool on the fake driver, with the compilers of a directory.
 pub fn tool(vendor: &str, compilers: &Path, arguments: &str) -> Command {
     let mut command = Rig::get().tool("ucx_transferbench");
     let libraries = command
@@ -62,13 +62,10 @@ pub fn tool(vendor: &str, compilers: &Path, arguments: &str) -> Command {
 }
 
 fn run_with(variables: &[(&str, &str)], vendor: &str, arguments: &str) -> Finished {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     tool(vendor, &COMPILERS, arguments)
-        .current_dir(folder.path())
-        .env(
-            "FAKE_RTC_PRELUDE",
-            repository().join("tests/gpu/rtc/processor.h"),
-        )
+        .current_dir(directory.path())
+        .env("FAKE_RTC_PRELUDE", repository().join("tests/gpu/rtc/cpu.h"))
         .envs(variables.iter().copied())
         .run_within(300)
 }
@@ -189,10 +186,10 @@ fn empty_launches_are_timed_on_each_gpu() {
 
 #[test]
 fn hip_is_told_to_copy_by_dma_where_it_can_be() {
-    let folder = scratch("later-hip");
-    build_over_hip("hip_dma.c", &folder.join("libamdhip64.so.7"));
+    let directory = scratch("later-hip");
+    build_over_hip("hip_dma.c", &directory.join("libamdhip64.so.7"));
     let line = "cmdline -2 (G0->D0->G0C0 1 400) (C0->D0->F1 1 800)";
-    let finished = tool("rocm", &folder, line).run_within(300).success();
+    let finished = tool("rocm", &directory, line).run_within(300).success();
     assert_eq!(finished.stderr, "by DMA: 400\n".repeat(3), "{finished}");
     // The fake itself does not know that way.
     run("rocm", line).success();

@@ -60,8 +60,8 @@ pub fn check_cmake(tree: &Tree, libraries: &Path) {
         target_link_libraries(exchange ucx::ucp ucx::uct ucx::ucs ucx::ucm)
     "#;
     let configured = configure(tree, commands).success();
-    let (folder, prefix) = (libraries.display(), tree.prefix.display());
-    let variables = format!("1.22.0|{folder}|{prefix}/include|the project's own");
+    let (directory, prefix) = (libraries.display(), tree.prefix.display());
+    let variables = format!("1.22.0|{directory}|{prefix}/include|the project's own");
     configured.assert_printed(&variables);
 
     let mut build = clean_command("cmake");

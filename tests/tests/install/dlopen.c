@@ -1,5 +1,5 @@
 /*
- * Opens each library of the folder given, as a plug-in system would, and calls into it. For each
+ * Opens each library of the directory given, as a plug-in system would, and calls into it. For each
  * call it prints the file in which the function lives. All is done twice, to cover reopening.
  */
 #define _GNU_SOURCE
@@ -22,10 +22,10 @@ static void require(int condition, const char *complaint)
     }
 }
 
-static void *open_library(const char *folder, const char *name)
+static void *open_library(const char *directory, const char *name)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, name);
+    snprintf(path, sizeof path, "%s/%s", directory, name);
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     require(library != NULL, path);
     return library;
@@ -44,7 +44,7 @@ static void *find(void *library, const char *name)
 
 int main(int argc, char **argv)
 {
-    require(argc == 2, "usage: dlopen FOLDER");
+    require(argc == 2, "usage: dlopen DIRECTORY");
     for (int round = 0; round < 2; round++) {
         void *ucp = open_library(argv[1], "libucp.so.0");
         unsigned major, minor, release;

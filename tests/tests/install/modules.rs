@@ -36,8 +36,8 @@ impl ModuleSystem {
         Self::first_of("Lmod", fetched.into_iter().chain([packaged]))
     }
 
-    /// Runs `script` in a new login's environment, with `folder` as the only source of modules.
-    fn run(&self, tree: &Tree, folder: &Path, script: &str) -> Finished {
+    /// Runs `script` in a new login's environment, with `directory` as the only source of modules.
+    fn run(&self, tree: &Tree, directory: &Path, script: &str) -> Finished {
         clean_command("bash")
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
@@ -49,11 +49,11 @@ impl ModuleSystem {
             .arg(format!(
                 "source \"$0\"; unset MANPATH; export MODULEPATH=$1; {script}"
             ))
-            .args([&self.0, folder])
+            .args([&self.0, directory])
             .run_within(120)
     }
 
-    fn check_load_and_unload(&self, tree: &Tree, folder: &Path) {
+    fn check_load_and_unload(&self, tree: &Tree, directory: &Path) {
         let script = r#"
             paths() { env | grep -E '^((MAN|C)?PATH|(LD_)?LIBRARY_PATH|(PKG_CONFIG|CMAKE_PREFIX)_PATH)=' | sort; }
             before=$(paths)
@@ -63,7 +63,7 @@ impl ModuleSystem {
             cc "$SOURCE" -lucp -o exchange && ./exchange ./exchange || exit
             module unload ucx-rs && diff <(echo "$before") <(paths)
         "#;
-        let finished = self.run(tree, folder, script);
+        let finished = self.run(tree, directory, script);
         assert_exchanged_through(&tree.prefix.join("lib"), &finished);
         let prefix = tree.prefix.display();
         for expected in [
@@ -79,8 +79,12 @@ impl ModuleSystem {
         }
     }
 
-    fn check_help_and_conflict(&self, tree: &Tree, folder: &Path) {
-        let described = self.run(tree, folder, "module whatis ucx-rs && module help ucx-rs");
+    fn check_help_and_conflict(&self, tree: &Tree, directory: &Path) {
+        let described = self.run(
+            tree,
+            directory,
+            "module whatis ucx-rs && module help ucx-rs",
+        );
         let is_described = described
             .stderr
             .contains(&format!("ucx-rs {VERSION}: an independent"))
@@ -94,23 +98,23 @@ impl ModuleSystem {
             module load ucx-rs
             echo "loaded $LOADEDMODULES"
         "#;
-        let finished = self.run(tree, folder, script);
+        let finished = self.run(tree, directory, script);
         finished.assert_printed("loaded ucx/1.22.0\n");
     }
 
-    fn check(&self, tree: &Tree, folder: &Path) {
-        self.check_load_and_unload(tree, folder);
-        self.check_help_and_conflict(tree, folder);
+    fn check(&self, tree: &Tree, directory: &Path) {
+        self.check_load_and_unload(tree, directory);
+        self.check_help_and_conflict(tree, directory);
     }
 }
 
-/// A folder outside the tree, with a link to the tree's Tcl modulefile.
-fn folder_with_link(tree: &Tree) -> PathBuf {
-    let folder = tree.beside("modulefiles");
-    fs::create_dir_all(folder.join("ucx-rs")).unwrap();
+/// A directory outside the tree, with a link to the tree's Tcl modulefile.
+fn directory_with_link(tree: &Tree) -> PathBuf {
+    let directory = tree.beside("modulefiles");
+    fs::create_dir_all(directory.join("ucx-rs")).unwrap();
     let modulefile = tree.prefix.join("share/modulefiles/ucx-rs").join(VERSION);
-    symlink(modulefile, folder.join("ucx-rs").join(VERSION)).unwrap();
-    folder
+    symlink(modulefile, directory.join("ucx-rs").join(VERSION)).unwrap();
+    directory
 }
 
 #[test]
@@ -125,7 +129,7 @@ fn tcl_modulefile_in_environment_modules() {
 fn link_to_tcl_modulefile_in_environment_modules() {
     if let Some(system) = ModuleSystem::environment_modules() {
         let tree = Tree::moved();
-        system.check(&tree, &folder_with_link(&tree));
+        system.check(&tree, &directory_with_link(&tree));
     }
 }
 
@@ -134,7 +138,7 @@ fn link_to_tcl_modulefile_in_environment_modules() {
 fn link_to_tcl_modulefile_in_lmod() {
     if let Some(system) = ModuleSystem::lmod() {
         let tree = Tree::moved();
-        system.check(&tree, &folder_with_link(&tree));
+        system.check(&tree, &directory_with_link(&tree));
     }
 }
 

@@ -6,10 +6,10 @@ use std::process::Command;
 use tempfile::TempDir;
 use ucx_tests::{Finished, Run, c_compiler, has_program, prefix, repository, skip, target_command};
 
-/// A tree that is far from where it was installed, in a folder with a space in its name.
+/// A tree that is far from where it was installed, in a directory with a space in its name.
 pub struct Tree {
     pub prefix: PathBuf,
-    folder: TempDir,
+    directory: TempDir,
 }
 
 impl Tree {
@@ -24,14 +24,18 @@ impl Tree {
 
     /// A place for a tree, which does not exist yet.
     pub fn absent() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let prefix = folder.path().canonicalize().unwrap().join("site software");
-        Self { prefix, folder }
+        let directory = tempfile::tempdir().unwrap();
+        let prefix = directory
+            .path()
+            .canonicalize()
+            .unwrap()
+            .join("site software");
+        Self { prefix, directory }
     }
 
     /// A path beside the tree, for the test's own files.
     pub fn beside(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.directory.path().join(name)
     }
 
     /// Builds the exchange program with nothing but `-lucp`, and no hint of where the library is.

@@ -21,7 +21,7 @@ pub struct Mpi {
     pub netpipe: &'static str,
 }
 
-/// Unless told to, Open MPI uses UCX only where there is an InfiniBand adapter.
+/// Unless told to, Open MPI uses UCX only where there is an HCA.
 const OPEN_MPI_ON_UCX: &str = "--allow-run-as-root --oversubscribe --bind-to none \
     --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
 
@@ -91,7 +91,7 @@ pub struct Job<'a> {
     conda: Option<PathBuf>,
     module_script: &'static str,
     namespace: Namespace,
-    folder: TempDir,
+    directory: TempDir,
     /// The time limit.
     pub seconds: u64,
     /// What the shell has before it loads the module.
@@ -125,7 +125,7 @@ impl<'a> Job<'a> {
                 conda,
                 module_script: module_script.ok_or("Environment Modules is not installed")?,
                 namespace: Namespace::new()?,
-                folder: tempfile::tempdir().unwrap(),
+                directory: tempfile::tempdir().unwrap(),
                 seconds: 240,
                 variables: Vec::new(),
             })
@@ -133,9 +133,9 @@ impl<'a> Job<'a> {
         prepare().inspect_err(|reason: &String| skip(reason)).ok()
     }
 
-    /// The temporary folder in which the job runs.
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
+    /// The temporary directory in which the job runs.
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     fn program(&self, name: &str) -> PathBuf {
@@ -145,9 +145,9 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Builds `NAME.c` from this folder. It knows nothing of ucx-rs.
+    /// Builds `NAME.c` from this directory. It knows nothing of ucx-rs.
     pub fn compile(&self, name: &str) -> PathBuf {
-        let executable = self.folder.path().join(name);
+        let executable = self.directory.path().join(name);
         let mut compiler = Command::new(self.program(self.mpi.compiler));
         if let Some(prefix) = &self.conda {
             // OpenSHMEM 5.0's lock on static data needs the same address in every process, on
@@ -182,8 +182,8 @@ impl<'a> Job<'a> {
             .args(["-n", &ranks.to_string()])
             .arg(program)
             .args(arguments)
-            .current_dir(self.folder.path())
-            .env("TMPDIR", self.folder.path())
+            .current_dir(self.directory.path())
+            .env("TMPDIR", self.directory.path())
             .env("UCX_LOG_LEVEL", "info")
             .env(
                 "UCX_TLS",

@@ -35,7 +35,7 @@ pub fn run(mpi: &Mpi, transport: &str) {
     if short() && (mpi.name, transport) != SHORT_FORM {
         return skip("the short form runs mpi4py only under MPICH, over shared memory");
     }
-    let Some(folder) = env::var_os("UCXRS_TEST_MPI4PY").map(PathBuf::from) else {
+    let Some(directory) = env::var_os("UCXRS_TEST_MPI4PY").map(PathBuf::from) else {
         return skip("UCXRS_TEST_MPI4PY is not set; `cargo xtask test --suite mpi` sets it");
     };
     let Some(mut job) = Job::new(mpi, transport, mpi.compiler) else {
@@ -48,14 +48,15 @@ pub fn run(mpi: &Mpi, transport: &str) {
         let mut compiler = Command::new(mpi.compiler);
         let found = compiler.arg("-print-file-name=libmpich.so.12");
         let library = found.run_within(60).success().stdout;
-        symlink(library.trim(), job.folder().join("libmpi.so.12")).unwrap();
-        job.variables.push(("LD_LIBRARY_PATH", job.folder().into()));
+        symlink(library.trim(), job.directory().join("libmpi.so.12")).unwrap();
+        job.variables
+            .push(("LD_LIBRARY_PATH", job.directory().into()));
     }
 
-    let script = folder.join("source/test/main.py");
+    let script = directory.join("source/test/main.py");
     let mut arguments = vec![script.to_str().unwrap(), "--verbose", "--no-builddir"];
     arguments.extend(left_out(mpi).iter().flat_map(|module| ["-e", module]));
-    let finished = job.run(2, folder.join("python/bin/python"), &arguments);
+    let finished = job.run(2, directory.join("python/bin/python"), &arguments);
 
     // Each rank ends with a line such as `Ran 1961 tests in 40.2s`.
     let counts = finished.stderr.split("Ran ").skip(1);

@@ -93,7 +93,7 @@ fn without_sockets(topics: &str) -> String {
 #[test]
 fn rdmacm_alone_leads_to_rc() {
     let cases = match short() {
-        true => "listeners.a_call_to_a_closed_port_fails listeners.a_request_tells_who_calls \
+        true => "listeners.connecting_to_a_closed_port_fails listeners.a_request_identifies_its_client \
             connections.a_server_may_die_before_it_decides listeners.every_step_wakes_the_other_side"
             .to_owned(),
         false => without_sockets("connections listeners listener_callbacks"),
@@ -154,7 +154,7 @@ fn a_listener_without_rdmacm_is_reached_over_tcp() {
 
 #[test]
 fn slow_a_crowd_beyond_the_descriptors_goes_on_to_tcp() {
-    let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
+    let mut ranks = suite("rc_verbs", "listeners.many_clients_at_once");
     let server = [("SERVER", "prlimit --nofile=96")];
     if let Some(outcome) = connect(&mut ranks, "192.0.2.2", &server) {
         let finished = &outcome.finished;
@@ -167,7 +167,7 @@ fn slow_a_crowd_beyond_the_descriptors_goes_on_to_tcp() {
 
 #[test]
 fn slow_a_crowded_client_connects_by_tcp() {
-    let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
+    let mut ranks = suite("rc_verbs", "listeners.many_clients_at_once");
     let script = [
         ("BEFORE", "ulimit -Sn 96"),
         ("SERVER", "prlimit --nofile=1024"),
@@ -180,7 +180,7 @@ fn slow_a_crowded_client_connects_by_tcp() {
 
 #[test]
 fn slow_a_crowd_with_no_other_way_is_let_in() {
-    let mut ranks = suite("rc_verbs", "listeners.many_calls_at_once");
+    let mut ranks = suite("rc_verbs", "listeners.many_clients_at_once");
     ranks.env(PRIORITY, "rdmacm");
     if let Some(outcome) = connect(&mut ranks, "192.0.2.2", &[("BEFORE", "ulimit -Sn 160")]) {
         assert_connected_over_rdmacm(&outcome);

@@ -94,7 +94,7 @@ extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, _: *mut c_voi
             unsafe { libc::pause() };
         }
     }
-    // A fault happens again on return, and then meets the earlier action with its own record.
+    // A fault recurs on return, so the earlier action gets its original `siginfo_t`.
     if !is_fault {
         // SAFETY: it takes only a number.
         unsafe { libc::raise(number) };

@@ -43,7 +43,7 @@ pub struct ucp_worker_params_t {
     pub field_mask: u64,
     /// Which threads will use the worker.
     pub thread_mode: ucs_thread_mode_t,
-    /// The processors near which to place its resources.
+    /// The CPUs near which to place its resources.
     pub cpu_mask: ucs_cpu_set_t,
     /// What wakes it: bits of `ucp_wakeup_event_t`.
     pub events: c_uint,

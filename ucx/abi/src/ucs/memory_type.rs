@@ -15,7 +15,7 @@ c_enum! {
         UCS_MEMORY_TYPE_ROCM = 3,
         /// Moved between the host and AMD GPUs by the driver.
         UCS_MEMORY_TYPE_ROCM_MANAGED = 4,
-        /// On a network adapter.
+        /// On a NIC.
         UCS_MEMORY_TYPE_RDMA = 5,
         /// On the host, allocated through Level Zero.
         UCS_MEMORY_TYPE_ZE_HOST = 6,
@@ -38,7 +38,7 @@ c_enum! {
     } ucs_mem_flags_t;
 }
 
-/// One bit for each kind of memory that the processor reads and writes directly.
+/// One bit for each kind of memory that the CPU reads and writes directly.
 pub const UCS_MEMORY_TYPES_CPU_ACCESSIBLE: u64 = (1 << UCS_MEMORY_TYPE_HOST)
     | (1 << UCS_MEMORY_TYPE_ROCM_MANAGED)
     | (1 << UCS_MEMORY_TYPE_ZE_HOST)

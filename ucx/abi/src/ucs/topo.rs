@@ -1,6 +1,6 @@
 //! Identifiers of the machine's devices.
 
-/// The index of a device, such as a GPU or a network card, within this process.
+/// The index of a device, such as a GPU or a NIC, within this process.
 pub type ucs_sys_device_t = u8;
 
 /// Stands for a device that is not known.

@@ -36,7 +36,7 @@ pub const UCT_IFACE_FLAG_GET_BCOPY: u64 = 1 << 9;
 /// Has `uct_ep_get_zcopy`.
 pub const UCT_IFACE_FLAG_GET_ZCOPY: u64 = 1 << 10;
 
-/// Atomic operations are atomic with the processor's own.
+/// Atomic operations are atomic with the CPU's own.
 pub const UCT_IFACE_FLAG_ATOMIC_CPU: u64 = 1 << 30;
 
 /// They are atomic only with those of the same device.
@@ -280,7 +280,7 @@ pub struct uct_iface_attr {
     pub max_conn_priv: usize,
     /// Where such an interface listens.
     pub listen_sockaddr: sockaddr_storage,
-    /// An estimate of the processor's seconds for one operation.
+    /// An estimate of the CPU's seconds for one operation.
     pub overhead: f64,
     /// An estimate of the speed.
     pub bandwidth: uct_ppn_bandwidth_t,

@@ -203,7 +203,7 @@ pub struct uct_tag_context {
             status: ucs_status_t,
         ),
     >,
-    /// Reports an offer that software has to take up.
+    /// Reports an RTS that software has to handle.
     pub rndv_cb: Option<
         unsafe extern "C" fn(
             self_: *mut uct_tag_context_t,

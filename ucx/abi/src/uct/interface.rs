@@ -47,7 +47,7 @@ c_enum! {
         UCT_IFACE_OPEN_MODE_DEVICE = 1 << 0,
         /// A socket address, to listen there.
         UCT_IFACE_OPEN_MODE_SOCKADDR_SERVER = 1 << 1,
-        /// Nothing, to call socket addresses.
+        /// Nothing, to connect to socket addresses.
         UCT_IFACE_OPEN_MODE_SOCKADDR_CLIENT = 1 << 2,
         /// Nothing, to fail every operation.
         UCT_IFACE_OPEN_MODE_STUB = 1 << 3,
@@ -171,7 +171,7 @@ pub union uct_iface_mode {
 pub struct uct_iface_params {
     /// Which fields are set: bits of `uct_iface_params_field`.
     pub field_mask: u64,
-    /// The processors that will use it. This has no effect.
+    /// The CPUs that will use it. This has no effect.
     pub cpu_mask: ucs_cpu_set_t,
     /// A bit of `uct_iface_open_mode`.
     pub open_mode: u64,

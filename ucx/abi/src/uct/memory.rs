@@ -133,7 +133,7 @@ pub struct uct_md_attr {
     pub component_name: [c_char; UCT_COMPONENT_NAME_MAX],
     /// The length of a packed key.
     pub rkey_packed_size: usize,
-    /// The processors that are near it.
+    /// The CPUs that are near it.
     pub local_cpus: ucs_cpu_set_t,
 }
 

@@ -27,7 +27,7 @@ pub static mut ucs_memory_type_descs: [*const c_char; 11] = [
     c"Memory that CUDA manages".as_ptr(),
     c"Memory of an AMD GPU".as_ptr(),
     c"Memory that ROCm manages".as_ptr(),
-    c"Memory of an RDMA adapter".as_ptr(),
+    c"Memory of an HCA".as_ptr(),
     c"Host memory from Level Zero".as_ptr(),
     c"Memory of a Level Zero device".as_ptr(),
     c"Memory that Level Zero manages".as_ptr(),

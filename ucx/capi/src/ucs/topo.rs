@@ -25,7 +25,7 @@ pub extern "C" fn ucs_topo_sys_device_get_name(sys_dev: ucs_sys_device_t) -> *co
     registry::name(sys_dev).as_ptr()
 }
 
-/// Estimates the cost of the path between two devices. It is nothing if either is unknown.
+/// Estimates the cost of the path between two devices. The cost is zero if either is unknown.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_topo_get_distance(
     device1: ucs_sys_device_t,
@@ -40,7 +40,7 @@ pub unsafe extern "C" fn ucs_topo_get_distance(
     })
 }
 
-/// Estimates the cost of the path from a device to the memory of the calling thread's processors.
+/// Estimates the cost of the path from a device to the memory of the calling thread's CPUs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_topo_get_memory_distance(
     device: ucs_sys_device_t,

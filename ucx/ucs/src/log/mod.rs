@@ -123,7 +123,7 @@ fn filter(level: LogLevel) -> LevelFilter {
     }
 }
 
-/// A source file's name, with its folder where the name alone says nothing.
+/// A source file's name, with its directory where the name alone says nothing.
 fn short_path(path: &str) -> &str {
     let parts = if path.ends_with("/mod.rs") { 2 } else { 1 };
     let slash = path.rmatch_indices('/').nth(parts - 1);

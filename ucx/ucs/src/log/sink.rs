@@ -125,8 +125,8 @@ mod tests {
     #[test]
     fn a_full_file_moves_aside_and_the_oldest_goes() {
         for (backups, expected) in [(0, &["9\n"][..]), (2, &["9\n", "7\n8\n", "5\n6\n"])] {
-            let folder = tempfile::tempdir().unwrap();
-            let path = folder.path().join("log").to_str().unwrap().to_owned();
+            let directory = tempfile::tempdir().unwrap();
+            let path = directory.path().join("log").to_str().unwrap().to_owned();
             let mut sink = Sink::open(&Config {
                 log_file: path.clone(),
                 log_file_size: Size::Bytes(5),

@@ -10,7 +10,7 @@ const GPU_VENDORS: [&str; 2] = ["0x10de", "0x1002"];
 const GPU_CLASSES: [&str; 2] = ["0x03", "0x12"];
 
 impl Topology {
-    /// The RDMA adapters, the other network adapters and the GPUs, each once and with a name. GPUs
+    /// The HCAs, the other NICs and the GPUs, each once and with a name. GPUs
     /// are numbered by their place on the bus.
     pub fn devices(&self) -> Vec<(String, PciDevice)> {
         let mut found: Vec<(String, PciDevice)> = Vec::new();
@@ -34,17 +34,17 @@ impl Topology {
     }
 
     fn gpu(&self, bus_id: &str) -> Option<PciDevice> {
-        let folder = self.root.join("bus/pci/devices").join(bus_id);
+        let directory = self.root.join("bus/pci/devices").join(bus_id);
         let is_among = |name, starts: [&str; 2]| {
-            attribute(&folder, name)
+            attribute(&directory, name)
                 .is_some_and(|value| starts.iter().any(|start| value.starts_with(start)))
         };
         let is_gpu = is_among("vendor", GPU_VENDORS) && is_among("class", GPU_CLASSES);
-        is_gpu.then(|| self.device_at(&folder))?
+        is_gpu.then(|| self.device_at(&directory))?
     }
 
-    fn names_in(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.root.join(folder))
+    fn names_in(&self, directory: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.root.join(directory))
             .into_iter()
             .flatten()
             .flatten();

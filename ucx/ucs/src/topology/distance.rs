@@ -5,7 +5,7 @@ use super::{PciDevice, Topology};
 /// The highest thing that a transfer has to cross. Nearer sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Proximity {
-    /// Nothing: they are functions of one device.
+    /// They are functions of one device.
     Device,
     /// PCI switches below one root port.
     Switch,

@@ -33,7 +33,7 @@ impl Topology {
 }
 
 /// The text of an attribute, without its line end.
-fn attribute(folder: &Path, name: &str) -> Option<String> {
-    let text = std::fs::read_to_string(folder.join(name)).ok()?;
+fn attribute(directory: &Path, name: &str) -> Option<String> {
+    let text = std::fs::read_to_string(directory.join(name)).ok()?;
     Some(text.trim().to_owned())
 }

@@ -1,4 +1,4 @@
-//! NUMA nodes and their processors.
+//! NUMA nodes and their CPUs.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ const MAX_CPUS: usize = 1 << 16;
 pub struct Node {
     /// The kernel's number for it. Numbers may have gaps.
     pub id: u32,
-    /// Its processors, in order. A node that is only memory has none.
+    /// Its CPUs, in order. A node that is only memory has none.
     pub cpus: Vec<usize>,
     /// The size of its memory, where the kernel says.
     pub memory_bytes: Option<u64>,
@@ -33,10 +33,13 @@ impl Node {
 }
 
 impl Topology {
-    /// The nodes, by number. Without NUMA there is one, with every processor.
+    /// The nodes, by number. Without NUMA there is one, with every CPU.
     pub fn nodes(&self) -> Vec<Node> {
-        let folder = self.root.join("devices/system/node");
-        let entries = std::fs::read_dir(&folder).into_iter().flatten().flatten();
+        let directory = self.root.join("devices/system/node");
+        let entries = std::fs::read_dir(&directory)
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut ids: Vec<u32> = entries
             .filter_map(|entry| {
                 entry
@@ -51,7 +54,7 @@ impl Topology {
         if ids.is_empty() {
             return vec![self.whole_machine()];
         }
-        let read = |&id: &u32| read_node(&folder.join(format!("node{id}")), id, &ids);
+        let read = |&id: &u32| read_node(&directory.join(format!("node{id}")), id, &ids);
         ids.iter().map(read).collect()
     }
 
@@ -68,8 +71,8 @@ impl Topology {
     }
 }
 
-fn read_node(folder: &Path, id: u32, all: &[u32]) -> Node {
-    let text = |name| attribute(folder, name).unwrap_or_default();
+fn read_node(directory: &Path, id: u32, all: &[u32]) -> Node {
+    let text = |name| attribute(directory, name).unwrap_or_default();
     let kibibytes = text("meminfo").lines().find_map(|line| {
         let (_, size) = line.split_once("MemTotal:")?;
         size.split_whitespace().next()?.parse::<u64>().ok()
@@ -85,7 +88,7 @@ fn read_node(folder: &Path, id: u32, all: &[u32]) -> Node {
     }
 }
 
-/// The processors on which the calling thread may run.
+/// The CPUs on which the calling thread may run.
 pub fn allowed_cpus() -> Vec<usize> {
     let set = sched_getaffinity(None).unwrap_or_default();
     (0..CpuSet::MAX_CPU)

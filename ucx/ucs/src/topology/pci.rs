@@ -59,7 +59,7 @@ pub struct PciDevice {
     pub bridges: Vec<BusId>,
     /// Its NUMA node, where the firmware says.
     pub numa_node: Option<u32>,
-    /// The processors that are nearest to it.
+    /// The CPUs that are nearest to it.
     pub local_cpus: Vec<usize>,
     /// The bytes a second that the slowest link above it can carry each way, before packet headers.
     pub bandwidth: Option<f64>,
@@ -84,10 +84,13 @@ impl Topology {
         )
     }
 
-    /// The nearest PCI device at or above a folder of the tree, as for a virtio device.
-    pub fn device_at(&self, folder: &Path) -> Option<PciDevice> {
-        let (folder, root) = (folder.canonicalize().ok()?, self.root.canonicalize().ok()?);
-        let above = || folder.ancestors().take_while(|&path| path != root);
+    /// The nearest PCI device at or above a directory of the tree, as for a virtio device.
+    pub fn device_at(&self, directory: &Path) -> Option<PciDevice> {
+        let (directory, root) = (
+            directory.canonicalize().ok()?,
+            self.root.canonicalize().ok()?,
+        );
+        let above = || directory.ancestors().take_while(|&path| path != root);
         let name = |path: &Path| Some(path.file_name()?.to_str()?.to_owned());
         let chain: Vec<(&Path, BusId)> = above()
             .filter_map(|path| Some((path, name(path)?.parse().ok()?)))
@@ -109,9 +112,9 @@ impl Topology {
     }
 }
 
-fn link_bandwidth(folder: &Path) -> Option<f64> {
+fn link_bandwidth(directory: &Path) -> Option<f64> {
     let number = |name| -> Option<f64> {
-        let text = attribute(folder, name)?;
+        let text = attribute(directory, name)?;
         text.split(' ').next()?.parse().ok().filter(|&n| n > 0.0)
     };
     // An idle GPU slows its link down, so the current speed says little. The width stays.

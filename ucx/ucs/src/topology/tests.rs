@@ -3,16 +3,16 @@ use std::os::unix::fs::symlink;
 
 use super::*;
 
-/// Two sockets and a node without processors, numbered with a gap.
+/// Two sockets and a node without CPUs, numbered with a gap.
 fn machine() -> (tempfile::TempDir, Topology) {
     let root = tempfile::tempdir().unwrap();
-    let write = |folder: &str, files: &[(&str, &str)]| {
-        let folder = root.path().join(folder);
-        fs::create_dir_all(&folder).unwrap();
+    let write = |directory: &str, files: &[(&str, &str)]| {
+        let directory = root.path().join(directory);
+        fs::create_dir_all(&directory).unwrap();
         for (name, text) in files {
-            fs::write(folder.join(name), format!("{text}\n")).unwrap();
+            fs::write(directory.join(name), format!("{text}\n")).unwrap();
         }
-        folder
+        directory
     };
     for (id, cpus, row) in [
         (0, "0-1,4", "10 21 80"),
@@ -42,8 +42,8 @@ fn machine() -> (tempfile::TempDir, Topology) {
             ("current_link_speed", "2.5 GT/s PCIe"),
             ("max_link_speed", "16.0 GT/s PCIe"),
         ];
-        let folder = write(&format!("devices/{path}"), &files);
-        symlink(&folder, links.join(folder.file_name().unwrap())).unwrap();
+        let directory = write(&format!("devices/{path}"), &files);
+        symlink(&directory, links.join(directory.file_name().unwrap())).unwrap();
     }
     let virtio = write("devices/platform/soc/pci0001:00/0001:00:03.0/virtio0", &[]);
     symlink(virtio, write("class/net/eth0", &[]).join("device")).unwrap();
@@ -57,7 +57,7 @@ fn device(topology: &Topology, address: &str) -> PciDevice {
 }
 
 #[test]
-fn nodes_have_their_processors_memory_and_distances() {
+fn nodes_have_their_cpus_memory_and_distances() {
     let (_root, topology) = machine();
     let nodes = topology.nodes();
     let outline: Vec<_> = nodes.iter().map(|n| (n.id, n.cpus.as_slice())).collect();
@@ -110,7 +110,7 @@ fn the_slowest_link_on_the_way_sets_the_bandwidth() {
 }
 
 #[test]
-fn memory_is_as_far_as_the_mean_of_the_processors() {
+fn memory_is_as_far_as_the_mean_of_the_cpus() {
     let (_root, topology) = machine();
     let device = device(&topology, "81:00.0");
     let nanoseconds = |cpus| (topology.memory_distance(&device, cpus).latency * 1e9).round();
@@ -170,13 +170,13 @@ fn a_device_keeps_its_first_number_and_name() {
 }
 
 #[test]
-fn adapters_and_gpus_are_listed_once() {
+fn nics_and_gpus_are_listed_once() {
     let (root, topology) = machine();
     let place = |bus_id: &str| root.path().join("bus/pci/devices").join(bus_id);
     for name in ["infiniband/mlx5_0", "net/ib0"] {
-        let folder = root.path().join("class").join(name);
-        fs::create_dir_all(&folder).unwrap();
-        symlink(place("0000:03:00.0"), folder.join("device")).unwrap();
+        let directory = root.path().join("class").join(name);
+        fs::create_dir_all(&directory).unwrap();
+        symlink(place("0000:03:00.0"), directory.join("device")).unwrap();
     }
     // A GPU of each vendor, a GPU's sound card, and the display of a management controller.
     for (bus_id, vendor, class) in [

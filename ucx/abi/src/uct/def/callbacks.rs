@@ -25,9 +25,9 @@ c_enum! {
     enum uct_cb_param_flags: c_uint {
         /// It may keep the data, by returning `UCS_INPROGRESS`.
         UCT_CB_PARAM_FLAG_DESC = 1 << 0,
-        /// This is the first piece of a tagged message.
+        /// This is the first fragment of a tagged message.
         UCT_CB_PARAM_FLAG_FIRST = 1 << 1,
-        /// Another piece follows.
+        /// Another fragment follows.
         UCT_CB_PARAM_FLAG_MORE = 1 << 2,
     };
 }
@@ -85,7 +85,7 @@ callbacks! {
         context: *mut *mut c_void,
     ) -> ucs_status_t;
 
-    /// Takes the offer of a long tagged message that hardware could not match.
+    /// Takes the RTS of a long tagged message that hardware could not match.
     fn uct_tag_unexp_rndv_cb_t(
         arg: *mut c_void,
         flags: c_uint,

@@ -60,7 +60,7 @@ pub type uct_iface_h = *mut uct_iface;
 /// An endpoint: the path to one peer.
 pub type uct_ep_h = *mut uct_ep;
 
-/// A connection manager, by which clients and servers meet at socket addresses.
+/// A connection manager, by which clients connect to servers at socket addresses.
 pub type uct_cm_t = uct_cm;
 
 /// An open connection manager.

@@ -1,4 +1,4 @@
-//! Sizes, and values that stand for nothing.
+//! Sizes, and the values that mean "none".
 
 use core::ffi::c_int;
 use core::ptr::null_mut;

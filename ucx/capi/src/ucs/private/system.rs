@@ -1,4 +1,4 @@
-//! Memory, processors and facts about the process.
+//! Memory, CPUs and facts about the process.
 
 use std::ffi::{CString, c_char, c_int, c_long, c_uint, c_void};
 use std::os::unix::ffi::OsStringExt;
@@ -63,7 +63,7 @@ pub extern "C" fn ucs_get_page_size() -> usize {
     process::page_size()
 }
 
-/// The number of processors, online or not.
+/// The number of CPUs, online or not.
 #[unsafe(no_mangle)]
 pub extern "C" fn ucs_sys_get_num_cpus() -> c_long {
     // SAFETY: it has no precondition.

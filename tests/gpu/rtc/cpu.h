@@ -1,4 +1,4 @@
-/* The vendor's part of the kernels, for a processor that runs one thread after another. */
+/* The vendor's part of the kernels, for a CPU that runs one thread after another. */
 #include <assert.h>
 #include <string.h>
 #include <time.h>

@@ -21,7 +21,7 @@ CASE(text_is_dropped, .features = EVERY_FEATURE)
     for (size_t i = 0; i < LENGTH(texts) * LENGTH(ports); i++) {
         const char *text = texts[i / LENGTH(ports)];
         double start = now();
-        await_hang_up(dial(ports[i % LENGTH(ports)], text, strlen(text)));
+        await_hang_up(connect_raw(ports[i % LENGTH(ports)], text, strlen(text)));
         AT_ONCE(start);
     }
     EQUAL(server.count, 0);
@@ -31,21 +31,21 @@ CASE(text_is_dropped, .features = EVERY_FEATURE)
 
 CASE(only_the_secret_gets_an_answer, .features = EVERY_FEATURE)
 {
-    uint8_t greeting[GREETING_LENGTH];
+    uint8_t hello[HELLO_LENGTH];
     const uint8_t *address = address_of(me.worker);
-    compose_greeting(greeting, address);
+    compose_hello(hello, address);
     /* The version, the worker's id and its secret. */
-    for (size_t i = 4; i < GREETING_LENGTH; i = i == 4 ? 14 : i + 1) {
+    for (size_t i = 4; i < HELLO_LENGTH; i = i == 4 ? 14 : i + 1) {
         note("byte %zu", i);
-        greeting[i] ^= 1;
-        EQUAL(await_hang_up(dial(port_in(address), greeting, sizeof greeting)), 0);
-        greeting[i] ^= 1;
+        hello[i] ^= 1;
+        EQUAL(await_hang_up(connect_raw(port_in(address), hello, sizeof hello)), 0);
+        hello[i] ^= 1;
     }
     size_t heard = 0;
-    int line = dial(port_in(address), greeting, sizeof greeting);
-    WAIT_UNTIL(is_hung_up(line, &heard) || heard);
-    EQUAL(heard, GREETING_LENGTH);
-    close(line);
+    int fd = connect_raw(port_in(address), hello, sizeof hello);
+    WAIT_UNTIL(is_hung_up(fd, &heard) || heard);
+    EQUAL(heard, HELLO_LENGTH);
+    close(fd);
     exchange_everything();
 }
 
@@ -69,16 +69,16 @@ CASE(a_malformed_message_ends_only_its_link, .features = EVERY_FEATURE)
         FRAME("\5\15\0\0\0\0\0\0\0" HUGE),         /* and active */
         FRAME("\5\15\0\0\0\0\377\377\0" ZERO),     /* a header that is not there */
     };
-    uint8_t call[GREETING_LENGTH];
+    uint8_t hello[HELLO_LENGTH];
     const uint8_t *address = address_of(me.worker);
-    compose_greeting(call, address);
+    compose_hello(hello, address);
     for (size_t i = 0; i < LENGTH(frames); i++) {
         note("frame %zu", i);
         size_t heard = 0, before = heap_in_use();
-        int line = dial(port_in(address), call, sizeof call);
-        WAIT_UNTIL(is_hung_up(line, &heard) || heard);
-        EQUAL(send(line, frames[i].bytes, frames[i].length, 0), frames[i].length);
-        await_hang_up(line);
+        int fd = connect_raw(port_in(address), hello, sizeof hello);
+        WAIT_UNTIL(is_hung_up(fd, &heard) || heard);
+        EQUAL(send(fd, frames[i].bytes, frames[i].length, 0), frames[i].length);
+        await_hang_up(fd);
         CHECK(heap_in_use() < before + MIB);
         ucp_tag_recv_info_t info;
         ucp_tag_message_h message = ucp_tag_probe_nb(me.worker, 0, EXACT, true, &info);
@@ -90,49 +90,49 @@ CASE(a_malformed_message_ends_only_its_link, .features = EVERY_FEATURE)
     exchange_everything();
 }
 
-CASE(a_crowd_of_silent_callers_leaves_room, .features = EVERY_FEATURE, .unconnected = true)
+CASE(a_crowd_of_silent_clients_leaves_room, .features = EVERY_FEATURE, .unconnected = true)
 {
-    int lines[400];
+    int fds[400];
     if (me.rank == 1)
         CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, 100}));
     BARRIER();
-    for (size_t i = 0; me.rank == 0 && i < LENGTH(lines); i++)
-        lines[i] = dial(port_in((uint8_t *)me.addresses[1]), "UXR", i % 4);
+    for (size_t i = 0; me.rank == 0 && i < LENGTH(fds); i++)
+        fds[i] = connect_raw(port_in((uint8_t *)me.addresses[1]), "UXR", i % 4);
     BARRIER();
     exchange_everything();
-    for (size_t i = 0; me.rank == 0 && i < LENGTH(lines); i++)
-        close(lines[i]);
+    for (size_t i = 0; me.rank == 0 && i < LENGTH(fds); i++)
+        close(fds[i]);
 }
 
 /*
- * A worker cannot tell a stranger's silence from that of a peer whose connection came up while it
- * was busy. Strangers fill the kernel's short queue here, so that the peer's does.
+ * A worker cannot tell another program's silence from that of a peer whose connection came up while
+ * it was busy. Other programs fill the kernel's short queue here, so that the peer's does.
  */
-CASE(silence_is_dropped_and_a_slow_caller_calls_again, .bare = true)
+CASE(silence_is_dropped_and_a_slow_client_reconnects, .bare = true)
 {
     CHECK(!system("echo 1 >/proc/sys/net/core/somaxconn"));
     open_worker(UCP_FEATURE_WAKEUP);
     ucp_worker_h slow = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
     listen_anywhere(&server, keeping_requests);
     uint16_t port = port_in(address_of(me.worker));
-    int lines[] = {dial(port, "", 0), dial(port, "UXRG", 4), dial(server.port, "", 0),
-                   dial(server.port, "UXRL", 4)};
+    int fds[] = {connect_raw(port, "", 0), connect_raw(port, "UXRG", 4),
+                 connect_raw(server.port, "", 0), connect_raw(server.port, "UXRL", 4)};
 
     op_t sends[2];
-    place_t place = server_place(server.port);
+    sockaddr_t addr = server_sockaddr(server.port);
     size_t descriptors = open_descriptors() + LENGTH(sends);
     start_send(&sends[0], endpoint_between(slow, me.worker), 0, 100, 0);
-    start_send(&sends[1], open_endpoint(slow, calling(&place)), 1, 100, 1);
-    WAIT_UNTIL(open_descriptors() == descriptors + LENGTH(lines) + LENGTH(sends));
+    start_send(&sends[1], open_endpoint(slow, client_params(&addr)), 1, 100, 1);
+    WAIT_UNTIL(open_descriptors() == descriptors + LENGTH(fds) + LENGTH(sends));
     /* Only the library's own alarm ends these sleeps. */
     while (open_descriptors() > descriptors)
         if (!ucp_worker_progress(me.worker) && open_descriptors() > descriptors)
             sleep_in_library();
-    for (size_t i = 0; i < LENGTH(lines); i++)
-        await_hang_up(lines[i]);
+    for (size_t i = 0; i < LENGTH(fds); i++)
+        await_hang_up(fds[i]);
 
     WAIT_UNTIL((ucp_worker_progress(slow), server.count));
-    accept_call(server.requests[0]);
+    accept_request(server.requests[0]);
     WAIT_UNTIL((ucp_worker_progress(slow), sends[0].done && sends[1].done));
     for (size_t i = 0; i < LENGTH(sends); i++) {
         finish_send(&sends[i]);
@@ -146,15 +146,16 @@ static void become_nobody(ucp_params_t *params UNUSED)
         CHECK(!setresgid(65534, 65534, 65534) && !setresuid(65534, 65534, 65534));
 }
 
-static int dial_shared_memory(const uint8_t *address)
+static int connect_raw_shm(const uint8_t *address)
 {
     uint64_t id;
     memcpy(&id, address + ID_AT, sizeof id);
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     int length = sprintf(name.sun_path + 1, "ucx-rs/%016" PRIx64, le64toh(id));
-    int line = socket(AF_UNIX, SOCK_SEQPACKET, 0);
-    CHECK(!connect(line, (struct sockaddr *)&name, offsetof(struct sockaddr_un, sun_path[1]) + length));
-    return line;
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    CHECK(!connect(fd, (struct sockaddr *)&name,
+                   offsetof(struct sockaddr_un, sun_path[1]) + length));
+    return fd;
 }
 
 /* With the address it may send, but over TCP, which the caller checks. */
@@ -175,7 +176,7 @@ CASE(another_user_cannot_attach, .adjust = become_nobody, .features = EVERY_FEAT
             CHECK(open(path, O_PATH) < 0);
         }
         /* The owner hangs up before it has heard anything, so the secret is of no use. */
-        EQUAL(await_hang_up(dial_shared_memory((uint8_t *)me.addresses[0])), 0);
+        EQUAL(await_hang_up(connect_raw_shm((uint8_t *)me.addresses[0])), 0);
     }
     close_window(&window);
 }
