@@ -189,9 +189,6 @@ Support for the memory of AMD GPUs in ucx-rs.
 %package ib
 Summary:        The ib module of ucx-rs
 %if %{without prebuilt}
-BuildRequires:  /usr/bin/bindgen
-BuildRequires:  clang-devel
-BuildRequires:  pkgconfig(libibverbs)
 %endif
 Requires:       %{runtime}%{?_isa} = %{version}-%{release}
 Requires:       libibverbs.so.1()(64bit)
@@ -210,9 +207,6 @@ Support for InfiniBand and RoCE in ucx-rs.
 %package rdmacm
 Summary:        The rdmacm module of ucx-rs
 %if %{without prebuilt}
-BuildRequires:  /usr/bin/bindgen
-BuildRequires:  clang-devel
-BuildRequires:  pkgconfig(librdmacm)
 %endif
 Requires:       %{runtime}%{?_isa} = %{version}-%{release}
 Requires:       librdmacm.so.1()(64bit)

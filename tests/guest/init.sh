@@ -30,7 +30,7 @@ done </folders
 # Both ends of a cable are this machine's, and yet packets must go through it.
 echo 1 >/proc/sys/net/ipv4/conf/all/accept_local
 echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
-# A burst waits in this queue, where an adapter's link would pause its sender.
+# A burst waits in this queue, where an HCA's link would pause its sender.
 echo 100000 >/proc/sys/net/core/netdev_max_backlog
 cable() {
     echo "link add eth$1 mtu 9000 type veth peer name eth$2 mtu 9000"

@@ -69,6 +69,7 @@ const NETPIPE_PACKAGES: &[Package] = &[
 /// The guest runs these from this machine's own directories.
 const GUEST_PACKAGES: &[Package] = &[
     Package::by_family("ibverbs-providers", "", ""),
+    Package::by_family("librdmacm-dev", "", ""),
     Package::by_family("iproute2", "", ""),
     Package::by_family("xz-utils", "", ""),
 ];

@@ -36,7 +36,7 @@ static void start_flush(op_t *op)
 }
 
 /* Returns in rank 0. Rank 1 does not progress until rank 0 has gone. */
-static void meet_an_idle_receiver(void)
+static void start_idle_receiver(void)
 {
     greet();
     if (SENDER) {
@@ -53,7 +53,7 @@ static void meet_an_idle_receiver(void)
 CASE(a_flush_waits_for_the_peer)
 {
     op_t flush;
-    meet_an_idle_receiver();
+    start_idle_receiver();
     cut_cable();
     send_all(100);
     start_flush(&flush);
@@ -66,7 +66,7 @@ CASE(a_flush_waits_for_the_peer)
 
 CASE(completed_sends_survive_an_exit)
 {
-    meet_an_idle_receiver();
+    start_idle_receiver();
     cut_cable();
     send_all(100);
     mend_cable();

@@ -128,7 +128,7 @@ fn slow_load_over_ud() {
     check("ud_verbs", &PATIENT, ["load"; 2]);
 }
 
-/// The guest has one CPU, so its device's atomics are as good as coherent.
+/// The guest has one CPU, so its HCA's atomics are as good as coherent.
 #[test]
 fn the_hca_serves_puts_gets_and_atomics() {
     let cases = "atomics.atomics_agree_with_arithmetic protection.the_key_of_an_unmapped_region";
@@ -138,7 +138,7 @@ fn the_hca_serves_puts_gets_and_atomics() {
             assert_carried(&outcome, "rc_verbs", &["rxe0"]),
             outcome.finished,
         );
-        // Only a device refuses in these words.
+        // Only an HCA refuses in these words.
         let is_warning = |line: &str| line.contains("WARN") && line.contains("remote access error");
         assert!(
             traffic.single_copy > 0 && finished.stderr.lines().any(is_warning),
@@ -193,8 +193,8 @@ fn slow_a_lost_arp_request_is_repeated() {
     // The first request goes nowhere, and so does any that follows within half a second.
     const SCRIPT: &str = r#"
         ip neighbour flush all; tc qdisc add dev eth0 root netem loss 100% || exit
-        "${@/rxe0:1/rxe1:1}" --rank 1 --socket /run/meet & second=$!
-        "$@" --rank 0 --socket /run/meet & first=$!
+        "${@/rxe0:1/rxe1:1}" --rank 1 --socket /run/ranks & second=$!
+        "$@" --rank 0 --socket /run/ranks & first=$!
         while kill -0 $first && [[ $(ip neighbour show dev eth0) != *INCOMPLETE* ]]; do sleep 0.1; done
         sleep 0.5; tc qdisc del dev eth0 root
         wait $first && wait $second"#;
@@ -206,7 +206,7 @@ fn slow_a_lost_arp_request_is_repeated() {
     }
 }
 
-/// The ranks are at the two ends of a cable that loses packets, the calls among them.
+/// The ranks are at the two ends of a cable that loses packets, wireup messages among them.
 #[test]
 fn datagrams_survive_loss() {
     const LOSS: &str =

@@ -6,14 +6,14 @@ use crate::conformance::{IMPATIENT, across_the_cable, run};
 use crate::rdmacm::cable_cases;
 
 /// Runs a case over `rc` and then `ud`, and returns the logs.
-fn on_both(case: &str, settings: &[(&str, &str)], place: fn(Command) -> Command) -> Vec<String> {
+fn on_both(case: &str, settings: &[(&str, &str)], arrange: fn(Command) -> Command) -> Vec<String> {
     let log = |transport| {
         let mut ranks = cable_cases().command(transport);
         ranks.arg(format!("delivery.{case}"));
         ranks.envs([("UCX_TLS", transport), ("UCX_NET_DEVICES", "rxe0:1")]);
         ranks.env("UCXRS_TEST_CASE_SECONDS", "240");
         ranks.envs(settings.iter().copied());
-        Some(run(&place(ranks))?.finished.stderr)
+        Some(run(&arrange(ranks))?.finished.stderr)
     };
     ["rc_verbs", "ud_verbs"]
         .into_iter()

@@ -1,7 +1,7 @@
-//! Listeners and clients that meet through `rdmacm`.
+//! Listeners and clients that connect through `rdmacm`.
 //!
 //! The server is at the far end of the first cable, and the data of both ranks stays on `rxe0`. So
-//! only a meeting makes `rxe1` send.
+//! only rdmacm makes `rxe1` send.
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -26,8 +26,8 @@ const SCRIPT: &str = r#"
     if [[ $SERVER ]]; then
         ranks=("$@") at=1
         while [[ ${ranks[at]} == *=* ]]; do at=$((at + 1)); done
-        "${ranks[@]:0:at}" $SERVER "${ranks[@]:at}" --rank 1 --socket /run/meet &
-        "$@" --rank 0 --socket /run/meet && wait $!
+        "${ranks[@]:0:at}" $SERVER "${ranks[@]:at}" --rank 1 --socket /run/ranks &
+        "$@" --rank 0 --socket /run/ranks && wait $!
     else
         "$@"
     fi
@@ -75,7 +75,7 @@ fn check_alone(transport: &str, cases: &str) {
     Traffic::assert_carried(transport, outcome.payload, &outcome.finished.stderr);
 }
 
-/// The cases of `topics`, but for those that call the listener with a socket of their own.
+/// The cases of `topics`, but for those that connect to the listener with a socket of their own.
 fn without_sockets(topics: &str) -> String {
     const WITH_SOCKETS: [&str; 2] = ["one_forwarded_connection", "other_programs_do_not_disturb"];
     let listed = Conformance::get()

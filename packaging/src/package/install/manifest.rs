@@ -261,18 +261,6 @@ mod tests {
     }
 
     #[test]
-    fn a_module_that_needs_bindgen_asks_for_libclang() {
-        let manifest = Manifest::parse(include_str!("../../../manifest.toml")).unwrap();
-        let modules = manifest.choose(&["all".to_owned()]).unwrap();
-        let needing = |package| -> Vec<_> {
-            let needs = |module: &&Module| module.build_packages().any(|p| p.debian == package);
-            modules.iter().filter(needs).map(|m| &m.name).collect()
-        };
-        assert!(!needing("bindgen").is_empty());
-        assert_eq!(needing("libclang-dev"), needing("bindgen"));
-    }
-
-    #[test]
     fn a_module_that_would_break_a_recipe_is_refused() {
         for (bad, complaint) in [
             (("runtime", "RDMA"), "is taken"),

@@ -1,4 +1,4 @@
-//! Which address and partition a port uses, and which ports reach each other.
+//! Which GID and P_Key a port uses, and which ports reach each other.
 
 #![forbid(unsafe_code)]
 
@@ -10,10 +10,10 @@ use ucx_ucs::config::Config;
 
 use crate::wire::PortAddress;
 
-/// The bit of a partition key that makes a port a full member.
+/// The bit of a P_Key that makes a port a full member.
 const FULL_MEMBER: u16 = 0x8000;
 
-/// What a port is connected to.
+/// What a port is connected to. The order is that of the wire format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Layer {
     /// An InfiniBand fabric.
@@ -35,10 +35,10 @@ impl fmt::Display for Layer {
     }
 }
 
-/// An entry of a port's table of global addresses.
+/// An entry of a port's GID table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gid {
-    /// Its place in the table.
+    /// Its index in the table.
     pub index: u8,
     /// What it is for.
     pub layer: Layer,
@@ -46,7 +46,7 @@ pub struct Gid {
     pub bytes: [u8; 16],
 }
 
-/// A global address in the usual notation, which for RoCE is that of the interface.
+/// A GID in the usual notation, which for RoCE is that of the interface.
 pub fn ip_of(gid: [u8; 16]) -> IpAddr {
     Ipv6Addr::from(gid).to_canonical()
 }
@@ -148,7 +148,7 @@ pub fn pair_ports(
     port_pairs
 }
 
-/// The megabytes a second of a port, from the codes of its width and of its lanes' speed.
+/// The megabytes a second of a port, from the codes of its width and its speed.
 pub fn bandwidth(width: u8, speed: u8) -> u32 {
     let width = match width {
         2 => 4,
@@ -255,7 +255,7 @@ mod tests {
     }
 
     #[test]
-    fn four_lanes_of_edr_carry_a_hundred_gigabits() {
+    fn edr_of_width_four_carries_a_hundred_gigabits() {
         assert_eq!(bandwidth(2, 32), 12_500);
     }
 }

@@ -1,6 +1,6 @@
-//! The thread that stands in for workers that are not being polled.
+//! The async thread, which progresses workers that are not being polled.
 //!
-//! Datagrams have no kernel or HCA to answer for them. Without it, a peer could not tell a
+//! Neither the kernel nor the HCA answers datagrams. Without it, a peer could not tell a
 //! process that computes from one that has died, and a lost datagram would stay lost meanwhile.
 
 #![allow(unsafe_code)]

@@ -5,16 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rustix::io::Errno;
 use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{self as table, MAX_MESSAGE, MAX_PORTS, Modes, PortFacts, Rights};
-use ucx_rdma_sys as sys;
 use ucx_ucs::config::Config;
-use ucx_ucs::identity::ProcessId;
 use ucx_ucs::topology::{Topology, allowed_cpus};
-use ucx_ucs::{Error, Result};
+use ucx_verbs::{Buffers, Device, Mr, memlock_limit, sys};
 
 use crate::addressing::ip_of;
-use crate::verbs::{Buffers, Device, Mr, Port, memlock_limit};
+use crate::port::Port;
 use crate::worker::Depths;
 
 /// A port that the settings allow.
@@ -32,15 +31,7 @@ pub struct Domain {
     pub modes: Modes,
     /// Those ports first, and then the others.
     pub survey: Vec<Surveyed>,
-    process: ProcessId,
     has_warned: AtomicBool,
-}
-
-/// Memory that is registered with every port of a domain.
-pub struct Region {
-    pub mrs: Vec<Mr>,
-    pub rights: Rights,
-    process: ProcessId,
 }
 
 impl Domain {
@@ -83,71 +74,71 @@ impl Domain {
             modes: (ports.iter()).fold(Modes::MAX, |modes, port| modes & modes_of(port, &config)),
             ports,
             config,
-            process: ProcessId::current(),
             has_warned: AtomicBool::new(false),
         })
     }
 
-    /// Whether this is a forked child's copy. All that it refers to is still the parent's.
-    pub fn is_inherited(&self) -> bool {
-        !self.process.is_current()
-    }
-
-    pub fn register(&self, address: usize, len: usize, rights: Rights) -> Result<Region> {
-        if self.is_inherited() {
-            return Err(Error::Unsupported);
+    /// Returns an MR for each port, and the rights that they grant.
+    ///
+    /// # Safety
+    /// As for [`Mr::new`].
+    #[allow(unsafe_code)]
+    pub unsafe fn register(
+        &self,
+        address: usize,
+        len: usize,
+        mut rights: Rights,
+    ) -> Option<(Vec<Mr>, Rights)> {
+        if !self.ports.iter().all(|port| self.trusts_atomics(port)) {
+            rights &= !table::REMOTE_ATOMIC;
         }
-        let rights = match self.ports.iter().all(|port| self.trusts_atomics(port)) {
-            true => rights,
-            false => rights & !table::REMOTE_ATOMIC,
-        };
-        let wants_atomics = rights & table::REMOTE_ATOMIC != 0;
         let register = |port: &Arc<Port>| {
-            let access = self.access(rights);
-            Mr::new(port, address, len, access).or_else(|error| {
-                let on_demand = access | sys::IBV_ACCESS_ON_DEMAND;
-                match port.device.pages_on_demand && !wants_atomics {
-                    true => Mr::new(port, address, len, on_demand).map_err(|_| error),
+            // SAFETY: the caller's promise.
+            let with =
+                |more| unsafe { Mr::new(&port.pd, address, len, self.access(rights) | more) };
+            with(0).or_else(
+                |error| match port.has_odp && rights & table::REMOTE_ATOMIC == 0 {
+                    true => with(sys::IBV_ACCESS_ON_DEMAND).map_err(|_| error),
                     false => Err(error),
-                }
-            })
+                },
+            )
         };
-        let mrs: io::Result<_> = self.ports.iter().map(register).collect();
-        Ok(Region {
-            mrs: mrs.map_err(|error| self.log_failure(len, &error))?,
-            rights,
-            process: self.process,
-        })
+        // The data is copied instead, so only a limit is worth a warning, and only once.
+        let log = |error: ucx_verbs::Error| {
+            if error.errno == Errno::NOMEM && !self.has_warned.swap(true, Relaxed) {
+                tracing::warn!("{len} bytes go without RDMA, by copy: {error}");
+            } else {
+                tracing::debug!("{len} bytes go without RDMA, by copy: {error}");
+            }
+        };
+        let mrs: Result<_, _> = self.ports.iter().map(register).collect();
+        Some((mrs.map_err(log).ok()?, rights))
     }
 
     /// Many HCAs and kernels cannot, which is worth no warning.
-    pub fn register_dmabuf(&self, pages: &DmaBuf, rights: Rights) -> Result<Region> {
-        if self.is_inherited() {
-            return Err(Error::Unsupported);
-        }
-        let rights = rights & !table::REMOTE_ATOMIC;
-        let register = |port| Mr::of_dmabuf(port, pages, self.access(rights));
-        let mrs: io::Result<_> = self.ports.iter().map(register).collect();
-        Ok(Region {
-            mrs: mrs.map_err(|error| {
-                tracing::debug!("{} bytes of a GPU go through the host: {error}", pages.len);
-                Error::Unsupported
-            })?,
-            rights,
-            process: self.process,
-        })
+    pub fn register_dmabuf(&self, pages: &DmaBuf, rights: Rights) -> Option<(Vec<Mr>, Rights)> {
+        let (rights, file, len) = (
+            rights & !table::REMOTE_ATOMIC,
+            (pages.descriptor, pages.offset),
+            pages.len,
+        );
+        let access = self.access(rights);
+        let register = |port: &Arc<Port>| Mr::of_dmabuf(&port.pd, file, pages.start, len, access);
+        let log = |error| tracing::debug!("{len} bytes of a GPU go through the host: {error}");
+        let mrs: Result<_, _> = self.ports.iter().map(register).collect();
+        Some((mrs.map_err(log).ok()?, rights))
     }
 
-    /// Most devices' operations are not atomic with the CPU's, which serves other peers.
+    /// Most HCAs' atomics are not atomic with the CPU's, which serves other peers.
     fn trusts_atomics(&self, port: &Port) -> bool {
         match self.config.ib_atomics.0 {
-            None => port.device.limits.atomic_cap == sys::IBV_ATOMIC_GLOB,
-            Some(is_on) => is_on && port.device.limits.atomic_cap != sys::IBV_ATOMIC_NONE,
+            None => port.limits().atomic_cap == sys::IBV_ATOMIC_GLOB,
+            Some(is_on) => is_on && port.limits().atomic_cap != sys::IBV_ATOMIC_NONE,
         }
     }
 
     fn access(&self, rights: Rights) -> u32 {
-        // Verbs lets no peer write what the device may not write locally.
+        // Verbs lets no peer write what the HCA may not write locally.
         let write = sys::IBV_ACCESS_LOCAL_WRITE;
         let relaxed = match self.config.ib_pci_relaxed_ordering.0 {
             Some(false) => 0,
@@ -164,24 +155,6 @@ impl Domain {
             .into_iter()
             .filter(|(right, _)| rights & right != 0);
         granted.fold(0, |access, (_, flags)| access | flags)
-    }
-
-    /// The data is copied instead, so only a limit is worth a warning, and only once.
-    fn log_failure(&self, len: usize, error: &io::Error) -> Error {
-        if error.kind() == io::ErrorKind::OutOfMemory && !self.has_warned.swap(true, Relaxed) {
-            tracing::warn!("{len} bytes go without RDMA, by copy: {error}");
-        } else {
-            tracing::debug!("{len} bytes go without RDMA, by copy: {error}");
-        }
-        Error::NoMemory
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        if !self.process.is_current() {
-            std::mem::forget(std::mem::take(&mut self.mrs));
-        }
     }
 }
 
@@ -201,7 +174,7 @@ fn allowed_ports(config: &Config) -> io::Result<Vec<Named>> {
     for (name, device) in Device::open_all(may_be_named)? {
         let count = device
             .as_ref()
-            .map_or(1, |device| device.limits.phys_port_cnt);
+            .map_or(1, |device| device.attr.phys_port_cnt);
         for number in 1..=count {
             let name = format!("{name}:{number}");
             if !devices.allows(&name) {
@@ -224,7 +197,7 @@ fn allowed_ports(config: &Config) -> io::Result<Vec<Named>> {
 }
 
 fn modes_of(port: &Port, config: &Config) -> Modes {
-    let can_connect = port.device.limits.max_srq > 0 && port.port_addr.max_rd_atomic > 0;
+    let can_connect = port.limits().max_srq > 0 && port.address.max_rd_atomic > 0;
     let mode = |mode, is_there: bool| if is_there { mode } else { 0 };
     mode(table::RC, can_connect && config.tls.allows("rc_verbs"))
         | mode(table::UD, config.tls.allows("ud_verbs"))
@@ -259,7 +232,7 @@ fn rank(ports: &mut [Arc<Port>]) {
 }
 
 /// A worker pins its buffers at its first link, when it is too late to choose another transport.
-fn try_pinning(port: &Arc<Port>, config: &Config) -> io::Result<()> {
+fn try_pinning(port: &Arc<Port>, config: &Config) -> ucx_verbs::Result {
     let Depths {
         sends, receives, ..
     } = Depths::new(port, config);
@@ -267,25 +240,25 @@ fn try_pinning(port: &Arc<Port>, config: &Config) -> io::Result<()> {
     match memlock_limit() {
         // A privileged process may pass the limit, so only a try can tell.
         Some(limit) if limit < 2 * needed => {
-            Buffers::new(port, sends + receives, MAX_MESSAGE).map(drop)
+            Buffers::new(&port.pd, sends + receives, MAX_MESSAGE).map(drop)
         }
         _ => Ok(()),
     }
 }
 
 fn describe(port: &Port) -> String {
-    let port_addr = &port.port_addr;
+    let address = &port.address;
     let mut text = format!(
         "{}, GID {} at index {}, MTU {}",
-        port_addr.layer,
-        ip_of(port_addr.gid),
-        port.gid_index,
-        port_addr.mtu
+        address.layer,
+        ip_of(address.gid),
+        port.ah_attr.grh.sgid_index,
+        address.mtu
     );
-    if port_addr.lid != 0 {
-        text += &format!(", LID {}, partition {:#x}", port_addr.lid, port_addr.pkey);
+    if address.lid != 0 {
+        text += &format!(", LID {}, partition {:#x}", address.lid, address.pkey);
     }
-    if port.device.pages_on_demand {
+    if port.has_odp {
         text += ", paging on demand";
     }
     text

@@ -1,23 +1,27 @@
 //! The module for InfiniBand and RoCE: the transports `rc_verbs` and `ud_verbs`.
 //!
-//! The public modules do no I/O, and are built and tested everywhere. `docs/rdma.md` explains the
-//! design.
+//! The public modules do no I/O. `docs/rdma-design.md` explains the design.
 
 pub mod addressing;
+mod async_thread;
+mod domain;
 pub mod pending;
+mod port;
+mod table;
 pub mod ud_window;
 pub mod wire;
-
-#[cfg(feature = "ib")]
-mod async_thread;
-#[cfg(feature = "ib")]
-mod domain;
-#[cfg(feature = "ib")]
-mod table;
-#[cfg(feature = "ib")]
-mod verbs;
-#[cfg(feature = "ib")]
 mod worker;
 
-#[cfg(feature = "ib")]
-ucx_module::export!(start: verbs::start, accelerator: None, transport: Some(&table::TABLE));
+fn start() -> Result<(), String> {
+    let mut count = 0;
+    let opens_none = |_: &str| {
+        count += 1;
+        false
+    };
+    ucx_verbs::Device::open_all(opens_none).map_err(|error| error.to_string())?;
+    (count > 0)
+        .then_some(())
+        .ok_or("libibverbs finds no RDMA device".to_owned())
+}
+
+ucx_module::export!(start: start, accelerator: None, transport: Some(table::TABLE.erased()));

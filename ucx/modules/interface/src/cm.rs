@@ -1,7 +1,7 @@
-//! The table of a module through which clients find listeners.
+//! The table of a connection manager.
 //!
-//! It offers what a socket does, for a few short messages: *listeners* at IP addresses, and *connections*,
-//! which are reliable and two-way. Each stands alone, so it may pass to another worker or thread.
+//! It offers what a socket does, for a few short messages: listeners at IP addresses, and reliable
+//! two-way connections. Each stands alone, so it may pass to another worker or thread.
 //! A function returns 0 or an `errno`, and `EAGAIN` where it would have to wait.
 
 #![allow(unsafe_code)]
@@ -9,8 +9,7 @@
 use std::ffi::c_int;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
-use crate::Head;
-use crate::transport::Handle;
+use crate::{Handle, Head};
 
 /// How many messages each side of a connection may send.
 pub const MAX_MSGS: usize = 2;
@@ -54,13 +53,20 @@ impl From<SockAddr> for SocketAddr {
     }
 }
 
+/// What the core sees of a module's listener.
+#[derive(Debug)]
+pub struct AnyListener(());
+/// What it sees of a connection.
+#[derive(Debug)]
+pub struct AnyConn(());
+
 /// A listener or a connection. Its descriptors are open for as long as it is.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 #[repr(C)]
-pub struct Opened {
-    /// For the other functions.
-    pub handle: Handle,
-    /// It is readable when there is news.
+pub struct Opened<T> {
+    /// Dropping a connection waits a moment for its messages to arrive. It outlives its listener.
+    pub handle: Option<Handle<T>>,
+    /// It is readable when the object has work.
     pub descriptor: c_int,
     /// Peers notice this process's death only once no other has a copy of this descriptor.
     pub id_descriptor: c_int,
@@ -70,29 +76,33 @@ pub struct Opened {
     pub remote: SockAddr,
 }
 
-/// A way of meeting.
+/// A connection manager, over the module's types of a listener and a connection.
 #[repr(C)]
-pub struct Cm {
+pub struct Cm<L = AnyListener, C = AnyConn> {
     /// The table's size and version.
     pub head: Head,
     /// Makes a listener. `ENODEV` says that the address is not that of a fit device.
-    pub listen: extern "C" fn(at: &SockAddr, listener: &mut Opened) -> c_int,
-    /// Takes a listener's next call. Another error than `EAGAIN` concerns only that caller, who has
-    /// been turned away: `EPROTO` if it is another kind of program. Without `has_room`, all are.
-    pub accept: unsafe extern "C" fn(listener: Handle, has_room: bool, conn: &mut Opened) -> c_int,
-    /// Frees a listener. Its connections go on.
-    pub close_listener: unsafe extern "C" fn(listener: Handle),
-    /// Starts to call a listener. `send` tells the outcome.
-    pub connect: extern "C" fn(from: &SockAddr, to: &SockAddr, conn: &mut Opened) -> c_int,
-    /// Sends a whole message.
-    pub send: unsafe extern "C" fn(conn: Handle, msg: *const u8, len: usize) -> c_int,
-    /// Takes up to `len` bytes of what has arrived, and says how many. After the last, a connection that
-    /// the peer has closed gives `ECONNRESET`.
-    pub receive: unsafe extern "C" fn(conn: Handle, into: *mut u8, len: &mut usize) -> c_int,
+    pub listen: extern "C" fn(at: &SockAddr, &mut Opened<L>) -> c_int,
+    /// Takes the next connect request. Another error than `EAGAIN` concerns only that client, which
+    /// has been rejected: `EPROTO` if it is another kind of program. Without `has_room`, all are.
+    pub accept: extern "C" fn(&mut Handle<L>, has_room: bool, &mut Opened<C>) -> c_int,
+    /// Starts to connect to a listener. `send` tells the outcome.
+    pub connect: extern "C" fn(from: &SockAddr, to: &SockAddr, &mut Opened<C>) -> c_int,
+    /// Sends a whole message of `len` bytes.
+    pub send: unsafe extern "C" fn(&mut Handle<C>, msg: *const u8, len: usize) -> c_int,
+    /// Takes up to `len` bytes of what has arrived, and says how many. After the last, a connection
+    /// that the peer has closed gives `ECONNRESET`.
+    pub receive: unsafe extern "C" fn(&mut Handle<C>, into: *mut u8, len: &mut usize) -> c_int,
     /// Makes sure that the connection fails if the peer's host is gone. The peer notices nothing.
-    pub probe: unsafe extern "C" fn(conn: Handle),
-    /// Waits a moment for the messages to arrive, and frees the connection.
-    pub close_conn: unsafe extern "C" fn(conn: Handle),
+    pub probe: extern "C" fn(&mut Handle<C>),
+}
+
+impl<L, C> Cm<L, C> {
+    /// The table as the core sees it.
+    pub const fn erased(&'static self) -> &'static Cm {
+        // SAFETY: as for `Transport::erased`.
+        unsafe { &*std::ptr::from_ref(self).cast() }
+    }
 }
 
 #[cfg(test)]
@@ -100,7 +110,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_place_keeps_the_family_and_the_scope() {
+    fn an_address_keeps_the_family_and_the_scope() {
         for text in ["192.0.2.1:7", "[::ffff:192.0.2.1]:7", "[fe80::1%3]:65535"] {
             let address: SocketAddr = text.parse().unwrap();
             assert_eq!(SocketAddr::from(SockAddr::from(address)), address);

@@ -6,6 +6,7 @@
 pub mod accelerator;
 mod callback;
 pub mod cm;
+mod handle;
 mod libraries;
 mod plugin;
 mod services;
@@ -17,6 +18,7 @@ use std::ffi::CStr;
 pub use self::accelerator::Accelerator;
 pub use self::callback::Callback;
 pub use self::cm::Cm;
+pub use self::handle::Handle;
 pub use self::libraries::{is_loaded, load_count, path_of_loaded};
 pub use self::plugin::start;
 pub use self::services::{Level, Services, Settings};
@@ -69,9 +71,9 @@ pub struct Module {
     pub start: extern "C" fn(services: &'static Services, why_not: Writer<'_>) -> Status,
     /// Its kind of device memory, if it has one.
     pub accelerator: Option<&'static Accelerator>,
-    /// Its way of reaching peers, if it has one.
+    /// Its transport, if it has one.
     pub transport: Option<&'static Transport>,
-    /// Its way for clients to find listeners, if it has one.
+    /// Its connection manager, if it has one.
     pub cm: Option<&'static Cm>,
 }
 

@@ -7,12 +7,12 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use ucx_ucs::span::Span;
 
 use crate::accelerator::DmaBuf;
-use crate::{Callback, Head, Settings, Status, Text, Writer};
+use crate::{Callback, Handle, Head, Settings, Status, Text, Writer};
 
 /// The most ports that a domain uses.
 pub const MAX_PORTS: usize = 2;
@@ -26,8 +26,12 @@ pub const MAX_IFACE_ADDRESS: usize = 255;
 /// What each port of a domain calls some memory.
 pub type Keys = [u32; MAX_PORTS];
 
-/// A domain, a worker or a registration. Only the module looks inside.
-pub type Handle = *mut c_void;
+/// What the core sees of a module's domain.
+pub struct AnyDomain(());
+/// What it sees of a worker.
+pub struct AnyWorker(());
+/// What it sees of registered memory.
+pub struct AnyRegion(());
 
 /// A set of the transports below, or one of them.
 pub type Modes = u8;
@@ -48,25 +52,23 @@ pub struct PortFacts {
     pub is_used: bool,
 }
 
-/// A set of the rights below. A device may always read registered memory for its own process.
+/// A set of the rights below. An HCA may always read registered memory for its own process.
 pub type Rights = u8;
-/// The device may write it for this process.
+/// The HCA may write it for this process.
 pub const LOCAL_WRITE: Rights = 1;
 /// Peers may read it.
 pub const REMOTE_READ: Rights = 2;
 /// Peers may write it.
 pub const REMOTE_WRITE: Rights = 4;
-/// Peers may change its words atomically. It is left out unless the devices are fit for that.
+/// Peers may change its words atomically. It is left out unless the HCAs are fit for that.
 pub const REMOTE_ATOMIC: Rights = 8;
 /// Nothing depends on the order in which writes reach it.
 pub const UNORDERED: Rights = 16;
 
-/// Registered memory.
-#[derive(Clone, Copy, Debug)]
+/// The keys of registered memory.
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Registered {
-    /// For `deregister`.
-    pub handle: Handle,
     /// For this process's transfers.
     pub local: Keys,
     /// For those of peers.
@@ -81,7 +83,7 @@ pub struct Registered {
 pub struct Identity {
     /// Its public name.
     pub id: u64,
-    /// What a caller has to show.
+    /// What the active side of a connect has to show.
     pub secret: [u8; 16],
 }
 
@@ -96,7 +98,7 @@ pub struct IfaceAddress {
 }
 
 impl IfaceAddress {
-    /// A card of no more than the first [`MAX_IFACE_ADDRESS`] of `bytes`.
+    /// An address of no more than the first [`MAX_IFACE_ADDRESS`] of `bytes`.
     pub fn new(bytes: &[u8]) -> Self {
         let len = bytes.len().min(MAX_IFACE_ADDRESS);
         let mut address = Self {
@@ -126,12 +128,13 @@ pub struct Route {
 }
 
 /// What a transfer does. The last two are atomic, on a word of eight bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u8)]
 #[allow(missing_docs)]
 pub enum Action {
+    #[default]
     Read,
-    /// A read that may use every lane.
+    /// A read that may use every port.
     StripedRead,
     Write,
     Add,
@@ -139,7 +142,7 @@ pub enum Action {
 }
 
 /// An access to a peer's memory. Transfers are ordered neither with each other nor with messages.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Transfer {
     /// Comes back in the event that ends it.
@@ -198,92 +201,82 @@ pub enum Event<'a> {
     },
 }
 
-/// A way of reaching peers.
+/// A transport, over the module's types of a domain, a worker and a region. Their handles may be
+/// dropped in any order.
 #[repr(C)]
-pub struct Transport {
+pub struct Transport<D = AnyDomain, W = AnyWorker, R = AnyRegion> {
     /// The table's size and version.
     pub head: Head,
     /// Looks at the ports that the settings allow, and opens the best. There may be none.
-    pub open_domain: extern "C" fn(settings: Settings<'_>, domain: &mut Handle) -> Status,
-    /// Frees a domain, after its workers and registrations.
-    pub close_domain: unsafe extern "C" fn(domain: Handle),
+    pub open_domain: extern "C" fn(settings: Settings<'_>) -> Option<Handle<D>>,
     /// Describes a port, or says why it is unusable. It fails past the last.
-    pub describe_port: unsafe extern "C" fn(
-        domain: Handle,
+    pub describe_port: extern "C" fn(
+        &Handle<D>,
         index: u32,
-        facts: &mut PortFacts,
+        &mut PortFacts,
         name: Writer<'_>,
         description: Writer<'_>,
     ) -> Status,
-    /// Registers memory with every port.
+    /// Registers memory with every port. Once the handle is dropped, transfers that use it fail.
+    /// If peers may write it, Rust code may reach it only through spans.
     pub register: unsafe extern "C" fn(
-        domain: Handle,
+        &Handle<D>,
         address: usize,
         len: usize,
-        rights: Rights,
-        registered: &mut Registered,
-    ) -> Status,
-    /// Ends a registration. Transfers that still use it fail, and none touches it afterwards.
-    pub deregister: unsafe extern "C" fn(registration: Handle),
+        Rights,
+        &mut Registered,
+    ) -> Option<Handle<R>>,
+    /// Like `register`, for a GPU's pages. The descriptor may be closed afterwards. They must not be
+    /// the local bytes of a transfer of up to [`MAX_MESSAGE`], which the CPU copies.
+    pub register_dmabuf:
+        extern "C" fn(&Handle<D>, &DmaBuf, Rights, &mut Registered) -> Option<Handle<R>>,
 
-    /// Makes a worker. If it `can_sleep`, the descriptor is one that it owns, for `arm`.
-    pub open_worker: unsafe extern "C" fn(
-        domain: Handle,
-        identity: &Identity,
+    /// Makes a worker. If it `can_sleep`, the descriptor is one that it owns, for `arm`. Dropping it
+    /// waits a while for what was sent to arrive, and tells the peers.
+    pub open_worker: extern "C" fn(
+        &Handle<D>,
+        &Identity,
         can_sleep: bool,
-        worker: &mut Handle,
-        address: &mut IfaceAddress,
+        &mut IfaceAddress,
         descriptor: &mut c_int,
-    ) -> Status,
-    /// Waits a while for what was sent to arrive, tells the peers, and frees the worker.
-    pub close_worker: unsafe extern "C" fn(worker: Handle),
+    ) -> Option<Handle<W>>,
     /// The route that a new link to a peer would take. It makes no system call.
-    pub route: unsafe extern "C" fn(worker: Handle, peer: &IfaceAddress) -> Route,
+    pub route: extern "C" fn(&Handle<W>, peer: &IfaceAddress) -> Route,
     /// Finds the link to a peer, or starts to open one.
-    pub connect: unsafe extern "C" fn(
-        worker: Handle,
-        peer: &Identity,
-        address: &IfaceAddress,
-        link: &mut u64,
-        route: &mut Route,
-    ) -> Status,
-    /// If there is room for `most` bytes, has `fill` write a message and count it. That arrives
-    /// with no further call, as long as the worker exists.
-    pub send: unsafe extern "C" fn(
-        worker: Handle,
+    pub connect:
+        extern "C" fn(&Handle<W>, &Identity, &IfaceAddress, link: &mut u64, &mut Route) -> Status,
+    /// Makes a link report a silent peer within seconds. Otherwise it waits for minutes.
+    pub enable_keepalive: extern "C" fn(&Handle<W>, link: u64),
+    /// If there is room for `most` bytes, has the callback write a message and count it. That
+    /// arrives with no further call, as long as the worker exists.
+    pub send: extern "C" fn(
+        &Handle<W>,
         link: u64,
         kind: u8,
         most: usize,
-        fill: Callback<'_, *mut u8, usize>,
+        Callback<'_, *mut u8, usize>,
     ) -> bool,
     /// Starts a transfer, whose local bytes must last until its event or its link's end.
-    pub transfer: unsafe extern "C" fn(worker: Handle, link: u64, transfer: &Transfer) -> Status,
-    /// Gives up on a link. A later poll reports it down.
-    pub abort: unsafe extern "C" fn(worker: Handle, link: u64),
-    /// Does a bounded amount of work, reports the events, and returns how much has happened.
-    /// About every 100 µs it should be told that it `is_tick`.
-    pub poll: unsafe extern "C" fn(
-        worker: Handle,
-        is_tick: bool,
-        report: Callback<'_, *const Event<'_>, ()>,
-    ) -> usize,
-    /// Arranges for new events, or room, to make the descriptor readable. False if there are some.
-    pub arm: unsafe extern "C" fn(worker: Handle) -> bool,
-
-    /// Like `register`, for a GPU's pages. The descriptor may be closed afterwards. They must not be
-    /// the local bytes of a transfer of up to [`MAX_MESSAGE`], which the CPU copies.
-    pub register_dmabuf: unsafe extern "C" fn(
-        domain: Handle,
-        pages: &DmaBuf,
-        rights: Rights,
-        registered: &mut Registered,
-    ) -> Status,
-
+    pub transfer: unsafe extern "C" fn(&Handle<W>, link: u64, &Transfer) -> Status,
     /// Asks the peer to acknowledge all that was sent, and returns the count that `acked` then
     /// reaches. A sleeper is woken for that.
-    pub confirm: unsafe extern "C" fn(worker: Handle, link: u64) -> u64,
+    pub confirm: extern "C" fn(&Handle<W>, link: u64) -> u64,
     /// A count that rises as the peer's host acknowledges what was sent.
-    pub acked: unsafe extern "C" fn(worker: Handle, link: u64) -> u64,
-    /// Makes a link report a silent peer within seconds. Otherwise it waits for minutes.
-    pub enable_keepalive: unsafe extern "C" fn(worker: Handle, link: u64),
+    pub acked: extern "C" fn(&Handle<W>, link: u64) -> u64,
+    /// Gives up on a link. A later poll reports it down.
+    pub abort: extern "C" fn(&Handle<W>, link: u64),
+    /// Does a bounded amount of work, reports the events, and returns how much has happened.
+    /// About every 100 µs it should be told that it `is_tick`.
+    pub poll: extern "C" fn(&Handle<W>, is_tick: bool, Callback<'_, *const Event<'_>, ()>) -> usize,
+    /// Arranges for new events, or room, to make the descriptor readable. False if there are some.
+    pub arm: extern "C" fn(&Handle<W>) -> bool,
+}
+
+impl<D, W, R> Transport<D, W, R> {
+    /// The table as the core sees it.
+    pub const fn erased(&'static self) -> &'static Transport {
+        // SAFETY: the types occur only in handles, which are pointers. The core cannot make a handle
+        // of an `Any` type, so each that it passes is one of this table's.
+        unsafe { &*std::ptr::from_ref(self).cast() }
+    }
 }

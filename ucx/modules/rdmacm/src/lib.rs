@@ -1,10 +1,7 @@
-//! The module through which listeners and clients meet over RDMA. `docs/rdma.md` explains the
-//! design.
-#![cfg(feature = "rdmacm")]
+//! The connection manager for RDMA. `docs/rdma-design.md` explains the design.
 
 mod conn;
-mod id;
-mod queues;
+mod messages;
 mod table;
 
-ucx_module::export!(start: id::start, accelerator: None, transport: None, cm: Some(&table::TABLE));
+ucx_module::export!(start: ucx_verbs::cm::load, accelerator: None, transport: None, cm: Some(table::TABLE.erased()));

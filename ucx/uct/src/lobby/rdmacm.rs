@@ -3,17 +3,16 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{fmt, io};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use ucx_module::Cm;
-use ucx_module::cm::Opened;
-use ucx_module::transport::Handle;
+use ucx_module::cm::{AnyConn, AnyListener, Opened};
+use ucx_module::{Cm, Handle};
 use ucx_ucs::config::Config;
 
 use super::note::Malformed;
@@ -44,40 +43,35 @@ fn is_done(errno: c_int) -> io::Result<bool> {
 }
 
 /// A listener or a line.
-struct Object {
+struct Object<T> {
+    /// First, so that it is dropped while its descriptor is open.
+    _withheld: Withheld,
+    handle: Handle<T>,
     table: &'static Cm,
-    opened: Opened,
-    close: unsafe extern "C" fn(Handle),
-    lifeline: Option<Withheld>,
+    local: SocketAddr,
+    remote: SocketAddr,
 }
 
-// SAFETY: any one thread may use a listener or a line.
-unsafe impl Send for Object {}
-// SAFETY: through a shared reference, nothing reaches the module.
-unsafe impl Sync for Object {}
-
-impl Object {
+impl<T> Object<T> {
     /// Also returns the descriptor to watch.
     fn open(
         table: &'static Cm,
-        close: unsafe extern "C" fn(Handle),
-        open: impl FnOnce(&mut Opened) -> c_int,
+        open: impl FnOnce(&mut Opened<T>) -> c_int,
     ) -> io::Result<(Self, OwnedFd)> {
         let mut opened = Opened {
-            handle: std::ptr::null_mut(),
+            handle: None,
             descriptor: -1,
             id_descriptor: -1,
             local: Default::default(),
             remote: Default::default(),
         };
-        if !is_done(open(&mut opened))? {
-            return Err(Errno::AGAIN.into());
-        }
+        is_done(open(&mut opened))?;
         let object = Self {
+            handle: opened.handle.ok_or(Errno::AGAIN)?,
+            _withheld: Withheld::new(opened.id_descriptor),
             table,
-            opened,
-            close,
-            lifeline: Some(Withheld::new(opened.id_descriptor)),
+            local: opened.local.into(),
+            remote: opened.remote.into(),
         };
         // SAFETY: the descriptor is open for as long as the object.
         let descriptor = unsafe { BorrowedFd::borrow_raw(opened.descriptor) };
@@ -85,53 +79,41 @@ impl Object {
     }
 }
 
-impl Drop for Object {
-    fn drop(&mut self) {
-        self.lifeline = None;
-        // SAFETY: it is open, is of the kind that this closes, and is used no more.
-        unsafe { (self.close)(self.opened.handle) };
-    }
-}
-
-impl fmt::Debug for Object {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.opened.fmt(f)
+impl<T> std::fmt::Debug for Object<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        (self.local, self.remote).fmt(f)
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Listener(Object);
+pub(super) struct Listener(Object<AnyListener>);
 
 impl Listener {
     pub(super) fn open(table: &'static Cm, at: SocketAddr) -> io::Result<(Self, OwnedFd)> {
-        let listen = |opened: &mut _| (table.listen)(&at.into(), opened);
-        let (object, descriptor) = Object::open(table, table.close_listener, listen)?;
+        let (object, descriptor) = Object::open(table, |it| (table.listen)(&at.into(), it))?;
         Ok((Self(object), descriptor))
     }
 
     pub(super) fn address(&self) -> SocketAddr {
-        self.0.opened.local.into()
+        self.0.local
     }
 
     /// Fails with `WouldBlock` if nobody is calling. Without `has_room`, callers are refused.
     pub(super) fn accept(&mut self, has_room: bool) -> io::Result<(Connection, OwnedFd)> {
-        let (table, handle) = (self.0.table, self.0.opened.handle);
-        // SAFETY: the listener is open.
-        Connection::open(table, |opened| unsafe {
-            (table.accept)(handle, has_room, opened)
-        })
+        let (table, handle) = (self.0.table, &mut self.0.handle);
+        Connection::open(table, |opened| (table.accept)(handle, has_room, opened))
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Connection(Box<Object>);
+pub(super) struct Connection(Box<Object<AnyConn>>);
 
 impl Connection {
     fn open(
         table: &'static Cm,
-        open: impl FnOnce(&mut Opened) -> c_int,
+        open: impl FnOnce(&mut Opened<AnyConn>) -> c_int,
     ) -> io::Result<(Self, OwnedFd)> {
-        let (object, descriptor) = Object::open(table, table.close_conn, open)?;
+        let (object, descriptor) = Object::open(table, open)?;
         CONNECTIONS.fetch_add(1, Relaxed);
         Ok((Self(Box::new(object)), descriptor))
     }
@@ -147,30 +129,29 @@ impl Connection {
     }
 
     pub(super) fn local(&self) -> SocketAddr {
-        self.0.opened.local.into()
+        self.0.local
     }
 
     pub(super) fn remote(&self) -> SocketAddr {
-        self.0.opened.remote.into()
+        self.0.remote
     }
 
     /// False while it is still connecting.
     pub(super) fn send(&mut self, note: &[u8]) -> io::Result<bool> {
-        // SAFETY: the line is open, and the bytes last for the call.
-        is_done(unsafe { (self.0.table.send)(self.0.opened.handle, note.as_ptr(), note.len()) })
+        // SAFETY: the bytes last for the call.
+        is_done(unsafe { (self.0.table.send)(&mut self.0.handle, note.as_ptr(), note.len()) })
     }
 
     /// How many bytes it has taken, which is 0 if none has come.
     pub(super) fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let (handle, mut len) = (self.0.opened.handle, into.len());
-        // SAFETY: the line is open, and there is room for that many bytes.
+        let (handle, mut len) = (&mut self.0.handle, into.len());
+        // SAFETY: there is room for that many bytes.
         let errno = unsafe { (self.0.table.receive)(handle, into.as_mut_ptr(), &mut len) };
         Ok(if is_done(errno)? { len } else { 0 })
     }
 
     pub(super) fn probe(&mut self) {
-        // SAFETY: the line is open.
-        unsafe { (self.0.table.probe)(self.0.opened.handle) };
+        (self.0.table.probe)(&mut self.0.handle);
     }
 }
 

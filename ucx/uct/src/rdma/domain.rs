@@ -1,12 +1,10 @@
 //! A context's RDMA ports, as the `ib` module offers them.
 
-#![allow(unsafe_code)]
-
 use std::fmt;
 use std::sync::Arc;
 
-use ucx_module::transport::{Handle, Modes, PortFacts, RC, UD};
-use ucx_module::{Settings, Transport, Writer};
+use ucx_module::transport::{AnyDomain, Modes, PortFacts, RC, UD};
+use ucx_module::{Handle, Settings, Transport, Writer};
 use ucx_ucs::config::Config;
 
 use crate::contract::MAX_MESSAGE;
@@ -36,30 +34,20 @@ impl Port {
 
 pub(crate) struct Domain {
     pub(super) table: &'static Transport,
-    pub(super) handle: Handle,
+    pub(super) handle: Handle<AnyDomain>,
     /// Those that are used come first.
     pub(crate) ports: Vec<Port>,
 }
-
-// SAFETY: any thread may use a module's domain.
-unsafe impl Send for Domain {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Domain {}
 
 impl Domain {
     /// `None` if the module is off. It may have no usable port.
     pub(crate) fn open(config: &Config) -> Option<Arc<Self>> {
         let table = module::IB.for_context(config)?.transport?;
-        let mut handle = std::ptr::null_mut();
-        if (table.open_domain)(Settings::of(config), &mut handle) != 0 {
-            return None;
-        }
+        let handle = (table.open_domain)(Settings::of(config))?;
         let describe = |index| {
             let (mut name, mut description, mut facts) = Default::default();
             let texts = (Writer::to(&mut name), Writer::to(&mut description));
-            // SAFETY: the domain is open.
-            let status =
-                unsafe { (table.describe_port)(handle, index, &mut facts, texts.0, texts.1) };
+            let status = (table.describe_port)(&handle, index, &mut facts, texts.0, texts.1);
             (status == 0).then_some(Port {
                 name,
                 description,
@@ -104,13 +92,6 @@ impl Domain {
                 ],
             })
         })
-    }
-}
-
-impl Drop for Domain {
-    fn drop(&mut self) {
-        // SAFETY: its workers and registrations held it.
-        unsafe { (self.table.close_domain)(self.handle) };
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use slotmap::{KeyData, SecondaryMap, SlotMap};
-use ucx_module::transport::{Action, Event, IfaceAddress, RC, Route};
+use ucx_module::transport::{Action, Event, IfaceAddress, RC, Route, Transfer};
 use ucx_ucs::identity::ProcessId;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
@@ -43,7 +43,7 @@ const COPY_BANDWIDTH: [u32; 2] = [6000, 3000];
 struct Link {
     peer: WorkerId,
     route: Route,
-    /// By their address and keys. One buffer may be offered several times.
+    /// By their address and keys. One buffer may be exposed several times.
     exposed: FxHashMap<(u64, u64), Vec<Pinned>>,
     outstanding: SlotMap<TransferKey, Outstanding>,
 }
@@ -66,19 +66,14 @@ fn index_of(route: &Route) -> usize {
 }
 
 fn record_link(links: &mut SecondaryMap<Slot, Link>, slot: Slot, peer: WorkerId, route: Route) {
-    match links.get_mut(slot) {
-        Some(link) => link.route = route,
-        None => {
-            _ = links.insert(
-                slot,
-                Link {
-                    peer,
-                    route,
-                    exposed: FxHashMap::default(),
-                    outstanding: SlotMap::with_key(),
-                },
-            )
-        }
+    let new = || Link {
+        peer,
+        route,
+        exposed: FxHashMap::default(),
+        outstanding: SlotMap::with_key(),
+    };
+    if let Some(entry) = links.entry(slot) {
+        entry.or_insert_with(new).route = route;
     }
 }
 
@@ -233,7 +228,7 @@ impl Rdma {
                 let Some(link) = links.remove(id.slot) else {
                     return;
                 };
-                // The peer's lanes are gone, but it could call again and use an old key.
+                // The peer's RMA QPs are gone, but it could connect again and use an old rkey.
                 link.exposed
                     .values()
                     .flatten()
@@ -327,11 +322,8 @@ impl Transport for Rdma {
     }
 
     fn confirm(&mut self, link: Slot) -> Option<Mark> {
-        let mark = Mark(
-            self.links
-                .contains_key(link)
-                .then(|| self.worker.confirm(link))?,
-        );
+        self.links.get(link)?;
+        let mark = Mark(self.worker.confirm(link));
         (!self.is_confirmed(link, mark)).then_some(mark)
     }
 
@@ -373,12 +365,16 @@ impl Transport for Rdma {
     }
 
     fn read(&mut self, link: Slot, into: SpanMut<'static>, from: RemoteBuffer, token: u64) -> bool {
-        let (local, remote) = (
-            (into.as_ptr().cast_const(), into.len()),
-            (from.location, memory::split(from.key)),
-        );
-        self.start(link, (Action::StripedRead, [0; 2]), local, remote, token)
-            .is_some()
+        let transfer = Transfer {
+            token,
+            action: Action::StripedRead,
+            local: into.as_ptr().expose_provenance(),
+            len: into.len(),
+            remote: from.location,
+            remote_keys: memory::split(from.key),
+            ..Transfer::default()
+        };
+        self.start(link, transfer, None).is_some()
     }
 
     fn abort(&mut self, link: Slot) {

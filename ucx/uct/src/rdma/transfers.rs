@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use slotmap::Key;
-use ucx_module::transport::{self as table, Action, Keys, Transfer};
+use ucx_module::transport::{self as table, Action, Transfer};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
@@ -40,7 +40,7 @@ pub(super) struct Outstanding {
     action: Action,
     len: usize,
     _pinned: Option<Pinned>,
-    copy: Option<Arc<Vec<u8>>>,
+    _copy: Option<Arc<Vec<u8>>>,
 }
 
 impl Outstanding {
@@ -51,11 +51,8 @@ impl Outstanding {
         traffic: &mut Traffic,
         receiver: &mut impl Receiver,
     ) {
-        let (len, token, action) = (
-            outcome.map_or(0, |_| self.len as u64),
-            self.token,
-            self.action,
-        );
+        let (token, action) = (self.token, self.action);
+        let len = outcome.map_or(0, |_| self.len as u64);
         drop(self);
         match action {
             Action::Read | Action::StripedRead => {
@@ -80,95 +77,65 @@ impl Rdma {
         (address, key): (u64, HcaKey),
         token: u64,
     ) -> bool {
-        let (action, local, right, operands) = match access {
-            Access::PutCopy(ref bytes) => (
-                Action::Write,
-                (bytes.as_ptr(), bytes.len()),
-                table::REMOTE_WRITE,
-                [0; 2],
-            ),
+        let of = |bytes: Span<'_>| (bytes.as_ptr().expose_provenance(), bytes.len());
+        let (mut copy, mut it) = (None, Transfer::default());
+        (it.action, (it.local, it.len)) = match access {
             Access::Get(into) => (
                 Action::Read,
-                (into.as_ptr().cast_const(), into.len()),
-                table::REMOTE_READ,
-                [0; 2],
+                (into.as_ptr().expose_provenance(), into.len()),
             ),
-            Access::Put(from) => (
-                Action::Write,
-                (from.as_ptr(), from.len()),
-                table::REMOTE_WRITE,
-                [0; 2],
-            ),
-            Access::Add(operand) => (
-                Action::Add,
-                (std::ptr::null(), 8),
-                table::REMOTE_ATOMIC,
-                [operand, 0],
-            ),
-            Access::CompareSwap { expected, new } => (
-                Action::CompareSwap,
-                (std::ptr::null(), 8),
-                table::REMOTE_ATOMIC,
-                [new, expected],
-            ),
+            Access::Put(from) => (Action::Write, of(from)),
+            Access::PutCopy(bytes) => (Action::Write, of(copy.insert(bytes)[..].into())),
+            Access::Add(operand) => {
+                it.operand = operand;
+                (Action::Add, (0, 8))
+            }
+            Access::CompareSwap { expected, new } => {
+                (it.compare, it.operand) = (expected, new);
+                (Action::CompareSwap, (0, 8))
+            }
         };
-        if key.rights & right == 0 {
-            return false;
-        }
-        let started = self.start(link, (action, operands), local, (address, key.keys), token);
-        if let (Some(started), Access::PutCopy(bytes)) = (started, access) {
-            self.links[link].outstanding[started].copy = Some(bytes);
-        }
-        started.is_some()
+        let right = match it.action {
+            Action::Read | Action::StripedRead => table::REMOTE_READ,
+            Action::Write => table::REMOTE_WRITE,
+            Action::Add | Action::CompareSwap => table::REMOTE_ATOMIC,
+        };
+        (it.token, it.remote, it.remote_keys) = (token, address, key.keys);
+        key.rights & right != 0 && self.start(link, it, copy).is_some()
     }
 
+    /// Fills in the local keys, and starts it. The token is the one to report. `copy` is kept meanwhile.
     pub(super) fn start(
         &mut self,
         link: Slot,
-        (action, [operand, compare]): (Action, [u64; 2]),
-        (local, len): (*const u8, usize),
-        (remote, remote_keys): (u64, Keys),
-        token: u64,
-    ) -> Option<TransferKey> {
+        mut transfer: Transfer,
+        copy: Option<Arc<Vec<u8>>>,
+    ) -> Option<()> {
+        let Transfer {
+            token, action, len, ..
+        } = transfer;
         let state = (self.links.get_mut(link)).filter(|it| it.route.rma_ports > 0 && len > 0)?;
         state.outstanding.try_reserve(1).ok()?;
-        let (local, usage) = (
-            local.expose_provenance(),
-            if action == Action::Write {
+        let mut pinned = None;
+        if len > table::MAX_MESSAGE {
+            let usage = if action == Action::Write {
                 Usage::Source
             } else {
                 Usage::Target
-            },
-        );
-        let pinned = match (len > table::MAX_MESSAGE).then(|| self.registry.pin(usage, local, len))
-        {
-            Some(None) => return None,
-            pinned => pinned.flatten(),
-        };
-        let local_keys = pinned
-            .as_ref()
-            .map(|pinned| pinned.registration.registered.local)
-            .unwrap_or_default();
+            };
+            let pages = pinned.insert(self.registry.pin(usage, transfer.local, len)?);
+            transfer.local_keys = pages.registration.registered.local;
+        }
         let key = state.outstanding.insert(Outstanding {
             token,
             action,
             len,
             _pinned: pinned,
-            copy: None,
+            _copy: copy,
         });
-        let transfer = Transfer {
-            token: key.data().as_ffi(),
-            action,
-            local,
-            len,
-            local_keys,
-            remote,
-            remote_keys,
-            operand,
-            compare,
-        };
+        transfer.token = key.data().as_ffi();
         let Err(error) = self.worker.transfer(link, &transfer) else {
-            return Some(key);
+            return Some(());
         };
         state.outstanding.remove(key);
         if error != Error::NoMemory {

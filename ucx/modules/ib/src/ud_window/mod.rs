@@ -1,8 +1,7 @@
-//! Reliable, ordered messages over datagrams. It has no socket and no clock.
+//! Reliable, ordered messages over datagrams, by go-back-N. It has no QP and no clock.
 //!
-//! The receiver takes datagrams only in order, and reports a gap at once; the sender then goes
-//! back to it. A loss at the end shows no gap, so a sender that [waits](Stream::is_waiting) for too
-//! long has to ask for an ACK in some other way.
+//! The receiver takes datagrams only in order, and sends a NAK at a gap. A lost last datagram leaves
+//! no gap, so a sender that [waits](UdWindow::is_waiting) for too long has to ping.
 
 #![forbid(unsafe_code)]
 
@@ -18,7 +17,7 @@ use crate::wire::{Ack, UdHeader, widen};
 
 /// The most datagrams of one message, at the smallest MTU.
 const MAX_FRAGMENTS: u64 = MAX_MESSAGE.div_ceil(256 - UdHeader::LEN) as u64;
-/// The datagrams on their way: at first, and at least.
+/// The congestion window: at first, and at least.
 const INITIAL_CWND: u64 = 32;
 const MIN_CWND: u64 = 4;
 /// One datagram in this many asks for an ACK.
@@ -54,21 +53,21 @@ struct Fragment {
 #[derive(Debug, Default)]
 pub struct UdWindow {
     payload: usize,
-    /// What is not confirmed, of which the first has the number `acked`.
+    /// What is not acknowledged, of which the first has the number `acked`.
     unacked: VecDeque<Fragment>,
     acked: u64,
     /// The next to send, which goes back after a loss, and the furthest that it has been.
     next: u64,
     furthest: u64,
-    /// What `furthest` was when an ACK was last asked for from outside.
-    furthest_when_asked: u64,
+    /// What `furthest` was at the last ping.
+    furthest_at_ping: u64,
     limit: u64,
-    /// How many may be on their way. It halves at a loss, and then grows by one for each flight.
+    /// How many may be in flight. It halves at a loss, and grows by one in each round trip.
     cwnd: u64,
     growth: u64,
     is_starved: bool,
     wants_ack: bool,
-    /// A full flight asks for one ACK, however often it is tried.
+    /// A full window asks for one ACK, however often it is tried.
     has_asked_at_end: bool,
 
     window: u64,
@@ -84,7 +83,7 @@ pub struct UdWindow {
 }
 
 impl UdWindow {
-    /// A stream that keeps about `window` datagrams that have not been taken.
+    /// One that keeps about `window` datagrams that have not been taken.
     pub fn new(window: u16) -> Self {
         let mut ud = Self {
             window: window.into(),
@@ -121,7 +120,7 @@ impl UdWindow {
         len.div_ceil(self.payload).max(1)
     }
 
-    /// Whether a message of `len` bytes may be pushed. If not, the stream waits for the peer.
+    /// Whether a message of `len` bytes may be pushed. If not, it waits for the peer.
     pub fn has_room(&mut self, len: usize) -> bool {
         self.is_starved = self.end() >= self.limit;
         let fits = self.unacked.len() + self.fragments(len) <= self.cwnd as usize;
@@ -130,7 +129,7 @@ impl UdWindow {
         !self.is_starved && (fits || self.unacked.is_empty())
     }
 
-    /// Queues a message. After an error the stream is of no more use.
+    /// Queues a message. After an error it is of no more use.
     pub fn push(&mut self, kind: u8, mut bytes: &[u8]) -> Result {
         self.has_asked_at_end = false;
         loop {
@@ -207,7 +206,7 @@ impl UdWindow {
         (header, bytes)
     }
 
-    /// Takes in a datagram, which may end a message. After an error the stream is of no more use.
+    /// Takes in a datagram, which may end a message. After an error it is of no more use.
     pub fn on_datagram(&mut self, header: UdHeader, bytes: &[u8]) -> Result<Option<Message>> {
         let has = |flag| header.flags & flag != 0;
         if self.on_ack(header.ack) && has(UdHeader::NAK) {
@@ -278,14 +277,14 @@ impl UdWindow {
         true
     }
 
-    /// Notes that an ACK is being asked for from outside.
+    /// Records what the next pong has to acknowledge.
     pub fn on_ping_sent(&mut self) {
-        self.furthest_when_asked = self.furthest;
+        self.furthest_at_ping = self.furthest;
     }
 
-    /// Takes in that ACK. What it lacks of the datagrams from before the question is lost.
+    /// Takes in a pong's ACK. What it lacks of the datagrams from before the ping is lost.
     pub fn on_pong(&mut self, ack: Ack) {
-        let asked_about = std::mem::take(&mut self.furthest_when_asked);
+        let asked_about = std::mem::take(&mut self.furthest_at_ping);
         if self.on_ack(ack) && self.acked < asked_about {
             self.go_back();
         }

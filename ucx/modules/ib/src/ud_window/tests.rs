@@ -1,7 +1,8 @@
-//! Two streams, and between them a network that loses, repeats and delays.
+//! Two UD windows, and between them a network that loses, repeats and delays.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use ucx_ucs::codec::Field;
 
 use super::*;
 
@@ -53,12 +54,13 @@ impl Side {
         while self.ud.has_datagram(is_eager) {
             let (header, bytes) = self.ud.next_datagram();
             self.datagram_count += usize::from(header.flags & UdHeader::DATA != 0);
-            self.in_transit.push_back([&header.pack(0), bytes].concat());
+            self.in_transit
+                .push_back([&(0_u64, header).to_bytes(), bytes].concat());
         }
     }
 
     fn receive(&mut self, mut datagram: &[u8]) {
-        let (_, header) = UdHeader::unpack(&mut datagram).unwrap();
+        let (_, header) = <(u64, UdHeader)>::take(&mut datagram).unwrap();
         let message = self.ud.on_datagram(header, datagram).unwrap();
         self.received.extend(message);
     }
@@ -70,7 +72,7 @@ impl Side {
         self.taken = self.received.len();
     }
 
-    fn on_ping_sent(&mut self, other: &Self) {
+    fn ping(&mut self, other: &Self) {
         if self.ud.is_waiting() {
             self.ud.on_ping_sent();
             self.ud.on_pong(other.ud.ack());
@@ -84,7 +86,7 @@ impl Side {
     }
 }
 
-/// Runs a sound network until nothing is left to do. Returns how often a sender had to ask.
+/// Runs a sound network until nothing is left to do. Returns how often a sender had to ping.
 fn finish(a: &mut Side, b: &mut Side) -> usize {
     let mut pings = 0;
     for _ in 0..10_000 {
@@ -97,13 +99,13 @@ fn finish(a: &mut Side, b: &mut Side) -> usize {
                 return pings;
             }
             pings += 1;
-            a.on_ping_sent(b);
-            b.on_ping_sent(a);
+            a.ping(b);
+            b.ping(a);
         }
         a.deliver_all(b);
         b.deliver_all(a);
     }
-    panic!("the streams are stuck");
+    panic!("the windows are stuck");
 }
 
 fn assert_received(side: &Side, sizes: &[usize]) {
@@ -129,7 +131,7 @@ proptest! {
             from.send(fate == 0);
             match (fate, from.in_transit.pop_front()) {
                 (0 | 1, _) => {}
-                (2, _) => from.on_ping_sent(to),
+                (2, _) => from.ping(to),
                 (3, Some(datagram)) => from.in_transit.push_back(datagram),
                 (4, Some(datagram)) => {
                     to.receive(&datagram);
@@ -147,7 +149,7 @@ proptest! {
     }
 
     #[test]
-    fn no_datagram_breaks_a_stream(
+    fn no_datagram_breaks_a_window(
         headers in prop::collection::vec(([-3..40i32, -3..40i32, -3..40i32], any::<u8>(), 0..4000usize), 0..200),
     ) {
         let mut side = Side::new(1024, &[5000; 20]);
@@ -163,7 +165,7 @@ proptest! {
 }
 
 #[test]
-fn a_sound_network_needs_no_question_and_no_repetition() {
+fn a_sound_network_needs_no_ping_and_no_retransmission() {
     let sizes = [1000; 300];
     let (mut a, mut b) = (Side::new(1024, &sizes), Side::new(1024, &[]));
     assert_eq!((finish(&mut a, &mut b), a.datagram_count), (0, sizes.len()));
@@ -171,7 +173,7 @@ fn a_sound_network_needs_no_question_and_no_repetition() {
 }
 
 #[test]
-fn a_gap_is_filled_without_a_question_and_a_lost_end_with_one() {
+fn a_gap_is_filled_without_a_ping_and_a_lost_end_with_one() {
     for (lost, pings) in [(3, 0), (9, 1)] {
         let (mut a, mut b) = (Side::new(1024, &[8; 10]), Side::new(1024, &[]));
         a.send(false);
@@ -200,7 +202,7 @@ fn a_receiver_that_takes_nothing_stops_its_sender() {
     for _ in 0..20 {
         a.send(true);
         a.deliver_all(&mut b);
-        a.on_ping_sent(&b);
+        a.ping(&b);
     }
     assert_eq!(b.received.len(), WINDOW.into());
     assert!(a.ud.is_waiting());

@@ -1,19 +1,18 @@
 //! Connections that fail or are given up, and the worker's own end.
 
-use std::io;
 use std::time::{Duration, Instant};
 
 use ucx_ucs::Error;
+use ucx_verbs::WcError;
 
-use super::connection::{Role, Stage};
+use super::connection::{Role, Stage, Transport};
 use super::rma::Chunk;
 use super::{Key, Ready, Worker};
-use crate::verbs::WcError;
 use crate::wire::Body;
 
-/// The time for a stopped QP to give back the shared receives that it had taken.
+/// The time for a stopped QP to give back the SRQ buffers that it had taken.
 const DRAIN: Duration = Duration::from_millis(2);
-/// How long a closing worker waits for its last messages to arrive, and then for its goodbyes
+/// How long a closing worker waits for its last messages to arrive, and then for its disconnects
 /// to leave.
 const LINGER: Duration = Duration::from_secs(3);
 const DISCONNECT_LINGER: Duration = Duration::from_millis(200);
@@ -21,9 +20,9 @@ const DISCONNECT_LINGER: Duration = Duration::from_millis(200);
 impl Worker {
     /// Ends a connection, and tells the peer. The `cause` is for the log.
     pub fn fail(&mut self, key: Key, error: Error, cause: String) {
-        if (self.connections.get(key)).is_some_and(|it| it.peers_token != 0 && !it.is_over()) {
-            let ack = self.connections[key].ack();
-            self.send_control(key, Body::Disconnect(ack));
+        if (self.connections.get(key)).is_some_and(|it| it.peer_token != 0 && !it.is_over()) {
+            let ack = self.connections[key].tl.ack();
+            self.send_control(key, Body::Disconnect { ack });
         }
         self.end(key, error, cause);
     }
@@ -52,7 +51,7 @@ impl Worker {
         link.cause = cause;
         let mut rma_qps = std::mem::take(&mut link.rma_targets);
         rma_qps.extend(std::mem::take(&mut link.rma_qps).into_iter().flatten());
-        connection.rc_qp.iter().for_each(|rc_qp| rc_qp.qp.stop());
+        connection.tl.rc().inspect(|qp| qp.qp.stop());
         connection.stage = Stage::Ending(error);
         for rma_qp in rma_qps {
             let chunks = self.remove(rma_qp);
@@ -65,94 +64,80 @@ impl Worker {
 
     /// The second step of a link's end.
     pub(super) fn finish(&mut self, key: Key, error: Error) {
-        self.connections[key].settle();
-        self.destroy_qp(key);
-        self.connections[key].stage = Stage::Gone;
-        self.by_token.remove(&self.connections[key].token);
+        self.close_transport(key);
         self.ready.push_back(Ready::Ending(key, error));
     }
 
-    pub(super) fn destroy_qp(&mut self, key: Key) -> Vec<Chunk> {
+    /// Destroys a connection's QP and forgets its token. Returns the chunks that were posted.
+    pub(super) fn close_transport(&mut self, key: Key) -> Vec<Chunk> {
+        self.unschedule(key);
         let connection = &mut self.connections[key];
-        let Some(rc_qp) = connection.rc_qp.take() else {
-            return Vec::new();
-        };
-        self.rc_links -= u32::from(connection.link().is_some());
-        rc_qp.destroy(&mut self.ifaces[connection.iface])
+        self.by_token.remove(&connection.token);
+        match connection.tl.close() {
+            Transport::Rc(qp) => qp.destroy(&mut self.ifaces[connection.iface]),
+            _ => Vec::new(),
+        }
     }
 
     /// Destroys either end of an RMA QP, and returns its unfinished chunks, oldest first.
     pub(super) fn remove(&mut self, key: Key) -> Vec<Chunk> {
-        self.unschedule(key);
-        let mut chunks = self.destroy_qp(key);
-        if let Some(connection) = self.connections.remove(key) {
-            self.by_token.remove(&connection.token);
-            if let Role::Rma { waiting, .. } = connection.role {
-                chunks.extend(waiting);
-            }
+        let mut chunks = self.close_transport(key);
+        if let Some(Role::Rma { waiting, .. }) = self.connections.remove(key).map(|it| it.role) {
+            chunks.extend(waiting);
         }
         chunks
     }
 
-    pub(super) fn on_fault(&mut self, key: Key, fault: WcError) -> Option<()> {
-        let error = match fault {
-            _ if fault.is_silence() => Error::EndpointTimeout,
-            _ if fault.is_bad_access() => Error::InvalidAddr,
+    pub(super) fn on_wc_error(&mut self, key: Key, cause: WcError) -> Option<()> {
+        let error = match cause {
+            _ if cause.is_timeout() => Error::EndpointTimeout,
+            _ if cause.is_bad_access() => Error::InvalidAddr,
             _ => Error::Io,
         };
-        self.fail(key, error, fault.to_string());
+        self.fail(key, error, cause.to_string());
         Some(())
     }
 
     #[cold]
-    pub(super) fn on_post_error(&mut self, key: Key, error: &io::Error) {
-        tracing::error!(
-            "{}: {error}",
-            self.ifaces[self.connections[key].iface].port.name
-        );
-        self.fail(key, Error::Io, error.to_string());
+    pub(super) fn on_post_error(&mut self, key: Key, cause: ucx_verbs::Error) {
+        tracing::error!("to {}: {cause}", self.describe(key));
+        self.fail(key, Error::Io, cause.to_string());
     }
 
+    /// Ends every connection on a port whose CQ or UD QP is broken.
     #[cold]
-    pub(super) fn fail_iface(&mut self, iface: usize, error: &io::Error) {
-        let is_there = |(key, it): (Key, &super::Connection)| {
-            (it.iface == iface && !it.is_over()).then_some(key)
-        };
-        let keys: Vec<_> = self.connections.iter().filter_map(is_there).collect();
+    pub(super) fn fail_iface(&mut self, iface: usize, cause: &str) {
+        let open = (self.connections.iter()).filter(|(_, it)| it.iface == iface && !it.is_over());
+        let keys: Vec<_> = open.map(|(key, _)| key).collect();
         if !keys.is_empty() {
-            tracing::error!("{}: {error}", self.ifaces[iface].port.name);
+            tracing::error!("{}: {cause}", self.ifaces[iface].port.name);
         }
-        keys.into_iter()
-            .for_each(|key| self.end(key, Error::Io, error.to_string()));
+        for key in keys {
+            self.end(key, Error::Io, cause.to_owned());
+        }
     }
 
     /// Waits for what was sent to arrive, and tells the peers. The core hears of nothing more.
     pub fn drain_and_disconnect(&mut self) {
         self.is_closing = true;
-        let keys: Vec<_> = self.connections.keys().collect();
+        let links = self
+            .connections
+            .iter_mut()
+            .filter_map(|(key, it)| it.link().and(Some(key)));
+        let mut links: Vec<_> = links.collect();
         // The application's buffers may be gone.
         self.transfers.clear();
-        self.ready
-            .retain(|ready| !matches!(ready, Ready::Transferred(_)));
-        for &key in &keys {
-            if let Role::Rma { link, .. } = self.connections[key].role {
-                self.connections[link]
-                    .link()
-                    .into_iter()
-                    .for_each(|link| link.rma_qps = Default::default());
-                self.remove(key);
-            }
+        for &link in &links {
+            self.remove_rma_qps(link);
         }
-        // So that the goodbyes account for all that has arrived.
+        // So that the disconnects acknowledge all that has arrived.
         self.poll(true, |_| {});
-        let marks = keys
-            .iter()
-            .filter_map(|&key| Some((key, self.confirm(key)?)));
-        let mut left: Vec<_> = marks.collect();
+        let mark_of = |&key: &Key| Some((key, self.confirm(key)?));
+        let mut left: Vec<_> = links.iter().filter_map(mark_of).collect();
         self.wait(LINGER, |worker| {
             left.retain(|&(key, mark)| {
-                let connection = worker.connections.get_mut(key);
-                connection.is_some_and(|it| !it.is_over() && it.acked() < mark)
+                let connection = worker.connections.get(key);
+                connection.is_some_and(|it| !it.is_over() && it.tl.sent_and_acked().1 < mark)
             });
             left.is_empty()
         });
@@ -162,20 +147,14 @@ impl Worker {
                 left.len()
             );
         }
-        let mut keys = keys.into_iter().peekable();
         self.wait(DISCONNECT_LINGER, |worker| {
-            while let Some(key) =
-                keys.next_if(|_| worker.ifaces.iter().all(|it| it.wireup_qp.room() > 0))
-            {
-                if worker
-                    .connections
-                    .get_mut(key)
-                    .is_some_and(|it| it.link().is_some())
-                {
-                    worker.disconnect(key);
-                }
+            while worker.ifaces.iter().all(|it| it.wireup_qp.room() > 0) {
+                let Some(link) = links.pop() else {
+                    return worker.ifaces.iter().all(|it| it.wireup_qp.is_idle());
+                };
+                worker.disconnect(link);
             }
-            keys.peek().is_none() && worker.ifaces.iter().all(|iface| iface.wireup_qp.is_idle())
+            false
         });
     }
 

@@ -8,44 +8,42 @@ use std::time::{Duration, Instant};
 use ucx_module::transport::{MAX_PORTS, Route};
 use ucx_ucs::Error;
 use ucx_ucs::config::Config;
+use ucx_verbs::{Ah, RcPath};
 
 use super::Key;
-use super::port_iface::PortIface;
 use super::rc_qp::RcQp;
 use super::rma::Chunk;
 use crate::addressing::Layer;
 use crate::pending::Waits;
+use crate::port::Port;
 use crate::ud_window::UdWindow;
-use crate::verbs::Ah;
 use crate::wire::{Ack, Body, PortAddress, QpParams};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
     Connecting,
-    /// It may receive. It does not send until the caller is known to be ready, since a device
-    /// would wait a whole time-out to repeat a packet that came too early.
+    /// It may receive. It does not send until the active side is known to be ready, since an HCA
+    /// would wait a whole timeout to retransmit a packet that came too early.
     Accepting,
     Up,
-    /// Its last completions are awaited.
+    /// Its last completions are awaited, and then the core is told.
     Ending(Error),
-    /// Only the ACK of that is left.
-    Gone,
 }
 
 pub struct Connection {
-    /// What notes and datagrams call it. Later connections have higher ones.
+    /// Its name in wireup messages and datagrams. Later connections have higher ones.
     pub token: u64,
     /// The same on the other side, or 0 if that has not answered.
-    pub peers_token: u64,
-    pub iface: usize,
-    /// The other side.
-    pub port_addr: PortAddress,
+    pub peer_token: u64,
+    pub peer_port: PortAddress,
+    pub peer_qpn: u32,
     pub ah: Arc<Ah>,
+    /// The index of the local port.
+    pub iface: usize,
     pub stage: Stage,
-    /// The call or the answer, for repeating it.
+    /// The connect or the accept, for retransmission.
     pub wireup_msg: Body,
-    /// `None` for a link of datagrams.
-    pub rc_qp: Option<RcQp>,
+    pub tl: Transport,
     pub role: Role,
     pub timer: Timer,
     pub waits: Waits,
@@ -63,16 +61,16 @@ pub struct Timer {
     pub has_heard: bool,
     /// The last review that found it so.
     pub heard_at: Option<Instant>,
-    /// When the first unanswered question was sent, and how many have been.
+    /// When the first unanswered retry was sent, and how many have been.
     pub silence: Option<(Instant, u32)>,
-    /// The stream's progress at the last review, and how many reviews have found it there.
+    /// The UD window's progress at the last review, and how many reviews have found it there.
     pub progress: u64,
     pub stalls: u32,
 }
 
 pub enum Role {
     Link(Box<Link>),
-    /// It carries this side's transfers.
+    /// It carries this side's transfers, on one of the link's pairs of ports.
     Rma {
         link: Key,
         index: usize,
@@ -84,29 +82,98 @@ pub enum Role {
     },
 }
 
+/// The index of a local port, and the index and the address of the peer's.
+pub type PortPair = (usize, usize, PortAddress);
+
+#[derive(Default)]
 pub struct Link {
     pub peer: u64,
-    /// Whether `connect` gives it out. The called end of a worker's link to itself is not.
+    /// Whether `connect` gives it out. The passive end of a worker's link to itself is not.
     pub is_shared: bool,
     pub route: Route,
-    /// For each RMA QP, its port here, and the peer's with its place.
-    pub port_pairs: Vec<(usize, usize, PortAddress)>,
-    pub flow: Flow,
-    /// Once it is gone: what the peer had acknowledged, and whether that was all.
-    pub last_acked: u64,
-    pub is_delivered: bool,
+    pub port_pairs: Vec<PortPair>,
     pub rma_qps: [Option<Key>; MAX_PORTS],
     pub rma_targets: Vec<Key>,
     /// Why it has failed. Empty if either side has closed it.
     pub cause: String,
 }
 
-/// How a link keeps from flooding its peer.
-pub enum Flow {
-    /// How many messages it may still send, and how many it has taken without saying so.
-    Credits { left: u32, owed: u32, window: u32 },
-    /// With the peer's QP.
-    UdWindow(Box<UdWindow>, u32),
+pub enum Transport {
+    Rc(RcQp),
+    Ud(Box<UdWindow>),
+    /// What the peer had acknowledged in the end, and whether that was all.
+    Closed {
+        acked: u64,
+        is_delivered: bool,
+    },
+}
+
+impl Transport {
+    #[inline]
+    pub fn rc(&mut self) -> Option<&mut RcQp> {
+        match self {
+            Self::Rc(qp) => Some(qp),
+            _ => None,
+        }
+    }
+
+    pub fn ud(&mut self) -> Option<&mut UdWindow> {
+        match self {
+            Self::Ud(ud) => Some(ud),
+            _ => None,
+        }
+    }
+
+    /// How many WRs or datagrams it has sent, and how many of them the peer has acknowledged.
+    pub fn sent_and_acked(&self) -> (u64, u64) {
+        match self {
+            Self::Rc(qp) => (qp.posted, qp.completed),
+            Self::Ud(ud) => (ud.end(), ud.acked()),
+            &Self::Closed { acked, .. } => (acked, acked),
+        }
+    }
+
+    /// How far this side has come as a receiver.
+    pub fn ack(&self) -> Ack {
+        match self {
+            Self::Rc(qp) => Ack {
+                arrived: qp.credits_owed,
+                limit: 0,
+            },
+            Self::Ud(ud) => ud.ack(),
+            Self::Closed { .. } => Ack::default(),
+        }
+    }
+
+    /// Takes in the ACK of the peer's disconnect.
+    pub fn on_last_ack(&mut self, ack: Ack) {
+        match self {
+            Self::Rc(qp) => qp.credits = qp.credits.saturating_add(ack.arrived),
+            Self::Ud(ud) => _ = ud.on_ack(ack),
+            Self::Closed { .. } => {}
+        }
+    }
+
+    /// Returns the old state. Unsignalled sends have arrived if all their credits are back.
+    pub fn close(&mut self) -> Self {
+        let (sent, acked) = self.sent_and_acked();
+        let is_delivered =
+            acked == sent || matches!(self, Self::Rc(qp) if qp.credits == qp.peer_window);
+        let acked = if is_delivered { sent } else { acked };
+        std::mem::replace(
+            self,
+            Self::Closed {
+                acked,
+                is_delivered,
+            },
+        )
+    }
+}
+
+/// Spreads consecutive tokens over the 24 bits of a PSN, so that the packets of an earlier
+/// connection are not taken for those of a later one.
+fn first_psn(token: u64) -> u32 {
+    (token as u32).wrapping_mul(0x9e37_79b9) >> 8
 }
 
 impl Connection {
@@ -118,107 +185,50 @@ impl Connection {
         }
     }
 
-    pub fn ud(&mut self) -> Option<&mut UdWindow> {
-        match &mut self.link()?.flow {
-            Flow::UdWindow(ud, _) => Some(ud),
-            Flow::Credits { .. } => None,
-        }
-    }
-
-    /// How many WRs or datagrams a link has sent.
-    pub fn sent(&mut self) -> u64 {
-        match &self.rc_qp {
-            Some(rc_qp) => rc_qp.posted,
-            None => self.ud().map_or(0, |ud| ud.end()),
-        }
-    }
-
-    /// How many of them the peer has acknowledged.
-    pub fn acked(&mut self) -> u64 {
-        match &self.rc_qp {
-            _ if self.stage == Stage::Gone => self.link().map_or(0, |link| link.last_acked),
-            Some(rc_qp) => rc_qp.completed,
-            None => self.ud().map_or(0, |ud| ud.acked()),
-        }
-    }
-
-    /// How far this side has come as a receiver.
-    pub fn ack(&mut self) -> Ack {
-        match self.link().map(|link| &link.flow) {
-            Some(Flow::UdWindow(ud, _)) => ud.ack(),
-            Some(&Flow::Credits { owed, .. }) => Ack {
-                arrived: owed,
-                limit: 0,
-            },
-            None => Ack::default(),
-        }
-    }
-
-    pub fn on_last_ack(&mut self, ack: Ack) {
-        match self.link().map(|link| &mut link.flow) {
-            Some(Flow::UdWindow(ud, _)) => _ = ud.on_ack(ack),
-            Some(Flow::Credits { left, .. }) => *left = left.saturating_add(ack.arrived),
-            None => {}
-        }
-    }
-
-    /// Records what has reached the peer. Unsignalled sends have if all their credits are back.
-    pub fn settle(&mut self) {
-        let (sent, acked) = (self.sent(), self.acked());
-        if let Some(link) = self.link() {
-            link.is_delivered = acked == sent
-                || matches!(link.flow, Flow::Credits { left, window, .. } if left == window);
-            link.last_acked = if link.is_delivered { sent } else { acked };
-        }
-    }
-
     pub fn is_over(&self) -> bool {
-        matches!(self.stage, Stage::Ending(_) | Stage::Gone)
+        matches!(self.stage, Stage::Ending(_))
     }
 
-    /// Takes on the other side's QP parameters.
-    pub fn join(
+    /// Connects this side to the peer's.
+    pub fn connect(
         &mut self,
-        peers_token: u64,
+        peer_token: u64,
         params: QpParams,
-        ifaces: &[PortIface],
+        port: &Port,
         config: &Config,
     ) -> io::Result<()> {
-        self.peers_token = peers_token;
-        if params.is_rc != self.rc_qp.is_some() {
-            return Err(io::Error::other(
-                "the peer has answered with another transport",
-            ));
-        }
-        if let Some(rc_qp) = &self.rc_qp {
-            self.has_long_timeout = !self.has_keepalive && config.rc_timeout.0.is_none();
-            // The HCA gives up after seven timeouts. It also waits that long to repeat a burst's
-            // lost last packet, which is commoner on Ethernet.
-            let default = Duration::from_secs(match self.port_addr.layer {
-                _ if self.has_keepalive => 1,
-                Layer::InfiniBand => 32,
-                Layer::RoceV1 | Layer::RoceV2 => 8,
-            });
-            (rc_qp.qp).connect(
-                (&self.port_addr, params.qpn),
-                [self.token, peers_token],
-                config.rc_timeout.0.unwrap_or(default),
-                config,
-            )?;
-        }
-        let mtu = self
-            .port_addr
-            .mtu
-            .min(ifaces[self.iface].port.port_addr.mtu);
-        match self.link().map(|link| &mut link.flow) {
-            Some(Flow::Credits { left, window, .. }) => {
-                [*left, *window] = [params.window.into(); 2]
+        (self.peer_token, self.peer_qpn) = (peer_token, params.qpn);
+        let (own, peer) = (&port.address, &self.peer_port);
+        let mtu = own.mtu.min(peer.mtu);
+        match &mut self.tl {
+            Transport::Ud(ud) if !params.is_rc => ud.open(params.window, mtu),
+            Transport::Rc(qp) if params.is_rc => {
+                self.has_long_timeout = !self.has_keepalive && config.rc_timeout.0.is_none();
+                // The HCA gives up after seven timeouts. It also waits that long to retransmit a
+                // burst's lost last packet, which is commoner on Ethernet.
+                let default = Duration::from_secs(match own.layer {
+                    _ if self.has_keepalive => 1,
+                    Layer::InfiniBand => 32,
+                    Layer::RoceV1 | Layer::RoceV2 => 8,
+                });
+                let path = RcPath {
+                    ah_attr: port.ah_attr_to(peer),
+                    dest_qpn: params.qpn,
+                    mtu,
+                    sq_psn: first_psn(self.token),
+                    rq_psn: first_psn(peer_token),
+                    max_rd_atomic: own.max_rd_atomic.min(peer.max_rd_atomic),
+                    ack_timeout: config.rc_timeout.0.unwrap_or(default),
+                    retry_cnt: config.rc_retry_count.or(6) as u8,
+                };
+                qp.qp.connect(&path, port.pkey_index)?;
+                [qp.credits, qp.peer_window] = [params.window.into(); 2];
             }
-            Some(Flow::UdWindow(ud, qpn)) => {
-                *qpn = params.qpn;
-                ud.open(params.window, mtu);
+            _ => {
+                return Err(io::Error::other(
+                    "the peer has answered with another transport",
+                ));
             }
-            None => {}
         }
         Ok(())
     }

@@ -21,18 +21,18 @@ use rustc_hash::FxHashMap;
 use slotmap::{Key as _, SlotMap};
 use ucx_module::transport::{Event, Identity, RC, UD};
 use ucx_ucs::Error;
+use ucx_verbs::{Wc, WcError};
 
-use self::connection::{Connection, Role, Stage};
+use self::connection::{Connection, Role, Stage, Transport};
 pub use self::port_iface::Depths;
-use self::port_iface::{KIND_MASK, PortIface, SENT, SRQ_WR, WIREUP_WR};
+use self::port_iface::{KIND_MASK, PortIface, RC_WR, SENT, SRQ_WR, WIREUP_WR};
 use self::rma::{Outstanding, TransferKey};
 use self::wakeup::Wakeup;
 use crate::addressing::ip_of;
 use crate::domain::Domain;
 use crate::pending::Wait;
 use crate::ud_window;
-use crate::verbs::{Wc, WcError};
-use crate::wire::{IfaceAddress, Wire, WireupMsg};
+use crate::wire::{IfaceAddress, WireupMsg};
 
 slotmap::new_key_type! {
     /// A connection. That of a link is the core's name for it, and is kept until the core has
@@ -40,18 +40,23 @@ slotmap::new_key_type! {
     pub struct Key;
 }
 
+/// The most completions that one poll takes from a CQ.
+const CQ_BATCH: usize = 32;
+
+/// A message in a buffer of a port's SRQ.
+#[derive(Clone, Copy)]
+struct InSrq {
+    iface: usize,
+    buffer: u32,
+    kind: u8,
+    len: usize,
+}
+
 /// What waits for the core's next poll.
 enum Ready {
     Up(Key),
-    /// A message in a buffer of a port iface's inlet.
-    Message {
-        link: Key,
-        iface: usize,
-        buffer: u32,
-        kind: u8,
-        len: usize,
-    },
-    Assembled(Key, ud_window::Message),
+    InSrq(Key, InSrq),
+    OnHeap(Key, ud_window::Message),
     Transferred(Outstanding),
     /// It leads to `Down` in the next poll, so that the core first sees the link's last ACKs.
     Ending(Key, Error),
@@ -69,7 +74,6 @@ pub struct Worker {
     /// The passive end of the link to this worker itself.
     from_self: Option<Key>,
     last_token: u64,
-    rc_links: u32,
     transfers: SlotMap<TransferKey, Outstanding>,
     ready: VecDeque<Ready>,
     /// Each connection that is due for a review.
@@ -79,13 +83,13 @@ pub struct Worker {
     was_polled: bool,
     /// The async thread is polling.
     is_async: bool,
-    /// It has taken completions since the last `arm`, which may have brought ACKs or room.
+    /// It has taken completions since the last poll, which may have brought ACKs or room.
     has_news: bool,
     is_closing: bool,
     has_warned: bool,
     has_warned_of_silence: bool,
     wakeup: Option<Wakeup>,
-    completions: Vec<Wc>,
+    wcs: [Wc; CQ_BATCH],
     scratch: Vec<u8>,
 }
 
@@ -101,9 +105,8 @@ impl Worker {
             identity,
             by_token: FxHashMap::default(),
             by_peer: FxHashMap::default(),
-            // The id is random, so a worker that inherits a dead one's place knows none of its tokens.
+            // The id is random, so a worker that gets a dead one's QP number knows none of its tokens.
             last_token: identity.id >> 9,
-            rc_links: 0,
             transfers: SlotMap::with_key(),
             ready: VecDeque::new(),
             from_self: None,
@@ -115,7 +118,7 @@ impl Worker {
             has_news: false,
             is_closing: false,
             has_warned: false,
-            completions: Vec::new(),
+            wcs: [Wc::default(); CQ_BATCH],
             scratch: Vec::new(),
         })
     }
@@ -124,13 +127,13 @@ impl Worker {
         IfaceAddress {
             has_rc: self.domain.modes & RC != 0,
             has_ud: self.domain.modes & UD != 0,
-            ports: self.ifaces.iter().map(PortIface::port_addr).collect(),
+            ports: self.ifaces.iter().map(PortIface::address).collect(),
         }
     }
 
     #[inline]
     pub fn poll(&mut self, is_tick: bool, mut report: impl FnMut(&Event<'_>)) -> usize {
-        self.was_polled = true;
+        (self.was_polled, self.has_news) = (true, false);
         let work = self.work(is_tick);
         let ready = self.ready.len();
         if ready > 0 {
@@ -173,63 +176,39 @@ impl Worker {
 
     #[inline]
     fn drain(&mut self, iface: usize) -> usize {
-        if let Err(error) = self.ifaces[iface].completions.poll(&mut self.completions) {
-            self.fail_iface(iface, &error);
-        }
-        let count = self.completions.len();
+        let polled = self.ifaces[iface].cq.poll(&mut self.wcs);
+        let count = (polled.inspect_err(|it| self.fail_iface(iface, &it.to_string()))).unwrap_or(0);
         if count > 0 {
             for index in 0..count {
-                self.on_completion(iface, self.completions[index]);
+                self.on_completion(iface, &{ self.wcs[index] });
             }
-            self.completions.clear();
             self.ifaces[iface].refill();
         }
         count
     }
 
-    fn on_completion(&mut self, index: usize, wc: Wc) -> Option<()> {
+    fn on_completion(&mut self, index: usize, wc: &Wc) -> Option<()> {
         let iface = &mut self.ifaces[index];
-        let (kind, number) = (wc.id & KIND_MASK, wc.id as u32);
+        let (kind, number) = (wc.wr_id() & KIND_MASK, wc.wr_id() as u32);
         let ud_qp = match kind & !SENT {
             SRQ_WR => return self.on_rc_recv(index, wc),
-            port_iface::RC_WR => return self.on_rc_completion(wc),
+            RC_WR => return self.on_rc_completion(wc),
             WIREUP_WR => &mut iface.wireup_qp,
             _ => iface.ud_qp.as_mut()?,
         };
         if kind & SENT != 0 {
-            ud_qp.on_sent(number, wc.fault.is_some());
+            ud_qp.on_sent(number, wc.error().is_some());
             None
-        } else if wc.fault.is_some_and(WcError::is_flush) {
+        } else if wc.error().is_some_and(WcError::is_flush) {
             // Posted again, the buffer would come back at once, for ever.
-            self.fail_iface(
-                index,
-                &io::Error::other("a queue pair for datagrams has failed"),
-            );
+            self.fail_iface(index, "a UD QP has failed");
             None
         } else if kind == WIREUP_WR {
-            let msg = WireupMsg::take(&mut ud_qp.take(number, wc.len))?;
-            self.on_wireup_msg(index, msg)
+            let msg = WireupMsg::parse(ud_qp.take(number, wc.byte_len()))?;
+            self.on_wireup_msg(index, &msg)
         } else {
-            self.on_datagram(index, number, wc.len)
+            self.on_ud_recv(index, number, wc.byte_len())
         }
-    }
-
-    fn on_rc_completion(&mut self, wc: Wc) -> Option<()> {
-        let key = *self.by_token.get(&(wc.id & !KIND_MASK))?;
-        if let Some(fault) = wc.fault {
-            return self.on_fault(key, fault);
-        }
-        let connection = &mut self.connections[key];
-        let iface = connection.iface;
-        connection.timer.has_heard = true;
-        let held = connection
-            .rc_qp
-            .as_mut()?
-            .complete(&mut self.ifaces[iface])?;
-        if connection.waits.take(Wait::OwnQp) {
-            self.mark_pending(key);
-        }
-        self.on_chunk_done(iface, held)
     }
 
     fn deliver(&mut self, report: &mut impl FnMut(&Event<'_>)) -> Option<()> {
@@ -249,29 +228,30 @@ impl Worker {
                     route: link.route,
                 });
             }
-            Ready::Message {
-                link,
-                iface,
-                buffer,
-                kind,
-                len,
-            } => {
-                let srq = self.ifaces[iface].srq.as_mut()?;
-                message(link, kind, srq.buffers.bytes(buffer, len));
-                srq.spent.push(buffer);
+            Ready::InSrq(link, it) => {
+                let srq = self.ifaces[it.iface].srq.as_mut()?;
+                message(link, it.kind, srq.buffers.bytes(it.buffer, it.len));
+                srq.spent.push(it.buffer);
                 self.on_taken(link, 1);
             }
-            Ready::Assembled(link, whole) => {
+            Ready::OnHeap(link, whole) => {
                 message(link, whole.kind, &whole.bytes);
                 self.on_taken(link, whole.fragments);
             }
-            Ready::Transferred(progress) => report(&progress.event()),
+            Ready::Transferred(transfer) => report(&transfer.event()),
             Ready::Ending(key, error) => self.ready.push_back(Ready::Down(key, error)),
             Ready::Down(key, error) => {
                 let mut connection = self.connections.remove(key)?;
                 let (gid, port) = (
-                    connection.port_addr.gid,
+                    connection.peer_port.gid,
                     &self.ifaces[connection.iface].port,
+                );
+                let is_delivered = matches!(
+                    connection.tl,
+                    Transport::Closed {
+                        is_delivered: true,
+                        ..
+                    }
                 );
                 let link = connection.link()?;
                 if !link.cause.is_empty() {
@@ -280,7 +260,7 @@ impl Worker {
                 report(&Event::Down {
                     link: key.data().as_ffi(),
                     was_shared: link.is_shared,
-                    is_delivered: link.is_delivered,
+                    is_delivered,
                     status: error.code(),
                     gid,
                     cause: link.cause.as_str().into(),
@@ -290,14 +270,54 @@ impl Worker {
         Some(())
     }
 
+    /// Returns credits for a message of this many parts, which the core has had.
+    fn on_taken(&mut self, key: Key, count: u32) -> Option<()> {
+        let connection = self.connections.get_mut(key)?;
+        if let Transport::Rc(qp) = &mut connection.tl {
+            qp.credits_owed += count;
+            if qp.credits_owed < self.ifaces[connection.iface].depths.window() / 2 {
+                return None;
+            }
+        } else {
+            connection.tl.ud()?.take(count);
+        }
+        self.mark_pending(key);
+        Some(())
+    }
+
+    /// Asks the peer to acknowledge all that was sent, and returns the count that `acked` then reaches.
+    pub fn confirm(&mut self, key: Key) -> Option<u64> {
+        let connection = self.connections.get(key).filter(|it| !it.is_over())?;
+        let (sent, acked) = connection.tl.sent_and_acked();
+        if acked < sent {
+            self.probe(key);
+            self.progress_pending(false);
+        }
+        Some(sent)
+    }
+
+    pub fn acked(&self, key: Key) -> Option<u64> {
+        Some(self.connections.get(key)?.tl.sent_and_acked().1)
+    }
+
+    /// Queues a request for an ACK.
+    fn probe(&mut self, key: Key) {
+        match &mut self.connections[key].tl {
+            Transport::Rc(qp) => qp.wants_probe = true,
+            Transport::Ud(ud) => ud.request_ack(),
+            Transport::Closed { .. } => {}
+        }
+        self.mark_pending(key);
+    }
+
     /// The peer's address and the local port, for the log.
     fn describe(&self, key: Key) -> String {
         let connection = &self.connections[key];
         let port = &self.ifaces[connection.iface].port.name;
-        format!("{} through {port}", ip_of(connection.port_addr.gid))
+        format!("{} through {port}", ip_of(connection.peer_port.gid))
     }
 
-    /// Notes that a connection has something to send.
+    /// Records that a connection has something to send.
     fn mark_pending(&mut self, key: Key) {
         self.wait_for(key, Some(Wait::Turn));
     }
@@ -324,11 +344,11 @@ impl Worker {
             return;
         };
         connection.waits.take(waited_for);
-        let wait = match (&connection.role, &connection.rc_qp) {
+        let wait = match (&connection.role, &connection.tl) {
             _ if connection.stage != Stage::Up => None,
             (Role::Rma { .. }, _) => self.post_chunks(key),
-            (Role::Link(_), Some(_)) => self.rc_post_control(key),
-            (Role::Link(_), None) => self.ud_post(key, is_tick),
+            (Role::Link(_), Transport::Rc(_)) => self.rc_post_control(key),
+            (Role::Link(_), _) => self.ud_post(key, is_tick),
             (Role::RmaTarget { .. }, _) => None,
         };
         self.wait_for(key, wait);

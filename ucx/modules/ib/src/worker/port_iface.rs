@@ -1,18 +1,20 @@
-//! What a worker has on one port.
+//! The port iface: the queues and buffers that a worker has on one port.
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use rustix::io::Errno;
 use ucx_module::transport::MAX_MESSAGE;
 use ucx_ucs::config::Config;
+use ucx_verbs::{Ah, Buffers, Cq, Srq};
 
 use super::Key;
 use super::ud_qp::UdQp;
 use crate::pending::{Pending, Wait};
-use crate::verbs::{Ah, Buffers, Cq, Port, Srq};
-use crate::wire::{MAX_WIREUP_MSG, PortAddress};
+use crate::port::Port;
+use crate::wire::{Body, MAX_WIREUP_MSG, PortAddress, VERSION, WireupMsg};
 
 /// The top byte of a WR's id says what it was. The rest is a buffer's number, or a token.
 pub const KIND_MASK: u64 = 0xff << 56;
@@ -23,16 +25,16 @@ pub const RC_WR: u64 = 3 << 56;
 /// It is added to the first two for a send.
 pub const SENT: u64 = 4 << 56;
 
-/// The bytes to ask a device to take inline.
+/// The bytes to ask an HCA to take inline.
 pub const INLINE: u32 = 128;
-/// The sends and receives for notes. A call that finds none is repeated.
+/// The sends and receives for wireup. A connect that finds none is repeated.
 const WIREUP_DEPTHS: [u32; 2] = [64, 256];
 /// The most signalled WRs of all RC QPs together.
 const MAX_SIGNALLED: u32 = 512;
 /// The same for unsignalled ones, each of which has a completion too if its QP fails.
 const MAX_UNSIGNALLED: u32 = 2048;
 /// How long a port that was not found is not looked for again. A search blocks the worker for
-/// seconds, and each repeated call from that port would start another.
+/// seconds, and each repeated connect from that port would start another.
 const MISSING_FOR: Duration = Duration::from_secs(15);
 
 /// The sizes of the queues.
@@ -40,13 +42,13 @@ const MISSING_FOR: Duration = Duration::from_secs(15);
 pub struct Depths {
     pub sends: u32,
     pub receives: u32,
-    /// The entries of each reliable send queue.
+    /// The entries of each RC QP's send queue.
     pub wrs: u32,
 }
 
 impl Depths {
     pub fn new(port: &Port, config: &Config) -> Self {
-        let limits = &port.device.limits;
+        let limits = port.limits();
         // Datagrams take twice as many entries as messages, and all end in one CQ.
         let mut most = (limits.max_qp_wr / 2).min(limits.max_cqe / 8);
         if limits.max_srq > 0 {
@@ -58,6 +60,11 @@ impl Depths {
             receives: fit(config.ib_rx_queue_len.or(256)),
             wrs: fit(128),
         }
+    }
+
+    /// The credits of an RC peer. Four such peers fill the SRQ, and further ones get RNR NAKs.
+    pub fn window(self) -> u32 {
+        self.receives / 4
     }
 }
 
@@ -74,7 +81,7 @@ pub struct SendPool {
     pub free: Vec<u32>,
 }
 
-/// All but the mailbox for notes is made on first use.
+/// All but the wireup QP is made on first use.
 pub struct PortIface {
     pub port: Arc<Port>,
     pub depths: Depths,
@@ -91,7 +98,7 @@ pub struct PortIface {
     pub pending: Pending<Key>,
     ahs: FxHashMap<([u8; 16], u16), Arc<Ah>>,
     missing_since: FxHashMap<([u8; 16], u16), Instant>,
-    pub completions: Arc<Cq>,
+    pub cq: Arc<Cq>,
 }
 
 impl PortIface {
@@ -103,17 +110,12 @@ impl PortIface {
             + 2 * depths.sends
             + 2 * MAX_SIGNALLED
             + MAX_UNSIGNALLED;
-        let capacity = capacity.min(port.device.limits.max_cqe as u32);
-        let completions = Cq::new(&port.device, capacity, can_wake)?;
+        let capacity = capacity.min(port.limits().max_cqe as u32);
+        let cq = Cq::new(&port.pd.device, capacity, can_wake)?;
         Ok(Self {
             port: Arc::clone(port),
             depths,
-            wireup_qp: UdQp::new(
-                (port, &completions),
-                WIREUP_WR,
-                WIREUP_DEPTHS,
-                MAX_WIREUP_MSG,
-            )?,
+            wireup_qp: UdQp::new(port, &cq, WIREUP_WR, WIREUP_DEPTHS, MAX_WIREUP_MSG)?,
             ud_qp: None,
             srq: None,
             pool: None,
@@ -123,15 +125,34 @@ impl PortIface {
             pending: Pending::default(),
             ahs: FxHashMap::default(),
             missing_since: FxHashMap::default(),
-            completions,
+            cq,
         })
     }
 
-    pub fn port_addr(&self) -> PortAddress {
+    pub fn address(&self) -> PortAddress {
         PortAddress {
-            wireup_qpn: self.wireup_qp.qp.number,
-            ..self.port.port_addr
+            wireup_qpn: self.wireup_qp.qp.qpn,
+            ..self.port.address
         }
+    }
+
+    pub fn send_wireup(
+        &mut self,
+        (ah, peer): (&Arc<Ah>, &PortAddress),
+        [to, from]: [u64; 2],
+        body: Body,
+    ) {
+        let port = self.address();
+        let msg = (
+            VERSION,
+            WireupMsg {
+                to,
+                from,
+                port,
+                body,
+            },
+        );
+        self.wireup_qp.send(ah, peer.wireup_qpn, &msg, &[]);
     }
 
     /// The next connection that has something to send, and can.
@@ -146,8 +167,8 @@ impl PortIface {
         })
     }
 
-    pub fn path_to(&mut self, port_addr: &PortAddress) -> io::Result<Arc<Ah>> {
-        let address = (port_addr.gid, port_addr.lid);
+    pub fn ah_to(&mut self, peer: &PortAddress) -> io::Result<Arc<Ah>> {
+        let address = (peer.gid, peer.lid);
         if let Some(ah) = self.ahs.get(&address) {
             return Ok(Arc::clone(ah));
         }
@@ -157,8 +178,8 @@ impl PortIface {
             let cause = "cannot find a path: the search has just timed out";
             return Err(io::Error::new(io::ErrorKind::TimedOut, cause));
         }
-        let ah = Ah::new(&self.port, port_addr).inspect_err(|error| {
-            if error.kind() == io::ErrorKind::TimedOut {
+        let ah = Ah::new(&self.port.pd, &self.port.ah_attr_to(peer)).inspect_err(|error| {
+            if error.errno == Errno::TIMEDOUT {
                 self.missing_since.insert(address, Instant::now());
             }
         })?;
@@ -167,23 +188,18 @@ impl PortIface {
     }
 
     pub fn need_ud_qp(&mut self) -> io::Result<&UdQp> {
-        let Depths {
-            sends, receives, ..
-        } = self.depths;
-        let (owner, mtu) = (
-            (&self.port, &self.completions),
-            self.port.port_addr.mtu.into(),
-        );
-        match &mut self.ud_qp {
-            Some(ud_qp) => Ok(ud_qp),
-            none => Ok(none.insert(UdQp::new(owner, UD_WR, [2 * sends, 2 * receives], mtu)?)),
-        }
+        let depths = [2 * self.depths.sends, 2 * self.depths.receives];
+        let mtu = self.port.address.mtu.into();
+        Ok(match &mut self.ud_qp {
+            Some(qp) => qp,
+            none => none.insert(UdQp::new(&self.port, &self.cq, UD_WR, depths, mtu)?),
+        })
     }
 
     pub fn need_pool(&mut self) -> io::Result<()> {
         if self.pool.is_none() {
             self.pool = Some(SendPool {
-                buffers: Buffers::new(&self.port, self.depths.sends, MAX_MESSAGE)?,
+                buffers: Buffers::new(&self.port.pd, self.depths.sends, MAX_MESSAGE)?,
                 free: (0..self.depths.sends).collect(),
             });
         }
@@ -194,8 +210,8 @@ impl PortIface {
         let srq = match &mut self.srq {
             Some(srq) => srq,
             none => none.insert(SrqPool {
-                queue: Srq::new(&self.port, self.depths.receives)?,
-                buffers: Buffers::new(&self.port, self.depths.receives, MAX_MESSAGE)?,
+                queue: Srq::new(&self.port.pd, self.depths.receives)?,
+                buffers: Buffers::new(&self.port.pd, self.depths.receives, MAX_MESSAGE)?,
                 spent: (0..self.depths.receives).collect(),
             }),
         };
@@ -207,7 +223,8 @@ impl PortIface {
     /// Posts the receives that have been used.
     pub fn refill(&mut self) {
         if let Some(srq) = &mut self.srq {
-            srq.queue.post(&srq.buffers, &mut srq.spent, SRQ_WR);
+            srq.queue
+                .post_recvs(&mut srq.buffers, &mut srq.spent, SRQ_WR);
         }
         self.wireup_qp.refill();
         self.ud_qp.iter_mut().for_each(UdQp::refill);

@@ -1,32 +1,25 @@
-//! Sending and receiving messages, over RC.
+//! Sending and receiving messages over RC.
 //!
-//! A reliable message's immediate word has its kind in the low byte and, in the high half, how
-//! many messages its sender has taken since it last said so.
+//! A message's immediate data has its kind in the low byte, and returned credits in the high half.
 
 #![allow(unsafe_code)]
 
 use ucx_module::transport::MAX_MESSAGE;
 use ucx_ucs::span::SpanMut;
+use ucx_verbs::{Op, Sge, Wc};
 
-use super::connection::{Connection, Flow, Role, Stage};
-use super::port_iface::PortIface;
+use super::connection::{Stage, Transport};
+use super::port_iface::KIND_MASK;
 use super::rc_qp::Held;
-use super::{Key, Ready, Worker};
+use super::{InSrq, Key, Ready, Worker};
 use crate::pending::Wait;
-use crate::ud_window::{Message, UdWindow, try_copy};
-use crate::verbs::{Op, Sge, Wc};
+use crate::ud_window::{Message, try_copy};
 
 /// The flag of a send that is no message, and takes no credit.
 const ONLY_CREDITS: u32 = 1 << 8;
 
-/// How many messages one peer may have waiting here. Four such peers fill the shared queue, and
-/// the devices make any further ones wait.
-pub fn window(iface: &PortIface) -> u32 {
-    iface.depths.receives / 4
-}
-
 impl Worker {
-    /// `None` if there is no room.
+    /// The RC send path, which passes the links of UD on. `None` if there is no room.
     #[inline]
     pub fn send(
         &mut self,
@@ -39,165 +32,108 @@ impl Worker {
         if connection.stage != Stage::Up || most > MAX_MESSAGE {
             return None;
         }
-        let Connection {
-            rc_qp: Some(rc_qp),
-            role: Role::Link(link),
-            iface,
-            ..
-        } = connection
-        else {
+        let Transport::Rc(qp) = &mut connection.tl else {
             return self.ud_send(key, kind, most, fill);
         };
-        let iface = &mut self.ifaces[*iface];
-        let Flow::Credits {
-            left: left @ 1..,
-            owed,
-            ..
-        } = &mut link.flow
-        else {
-            return None;
-        };
-        let has_room = rc_qp.obstacle(iface).is_none();
+        let iface = &mut self.ifaces[connection.iface];
+        let has_room = qp.credits > 0 && qp.obstacle(iface).is_none();
         let pool = iface.pool.as_mut().filter(|_| has_room)?;
         let buffer = *pool.free.last()?;
         let len = fill(pool.buffers.span_mut(buffer).take(most));
-        let held = (!rc_qp.qp.copies(len)).then(|| Held {
+        let held = (!qp.qp.is_inline(len)).then(|| Held {
             buffer: pool.free.pop(),
             chunk: None,
         });
-        *left -= 1;
-        let word = u32::from(kind) | std::mem::take(owed) << 16;
-        let request = (Op::Send(word), pool.buffers.sge(buffer, len));
-        // SAFETY: the buffer is held unless it is copied.
-        if let Err(error) = unsafe { rc_qp.post(iface, request, held) } {
-            self.on_post_error(key, &error);
+        qp.credits -= 1;
+        let imm = u32::from(kind) | std::mem::take(&mut qp.credits_owed) << 16;
+        let sge = pool.buffers.sge(buffer, len);
+        // SAFETY: the buffer is held, unless it is inline.
+        if let Err(error) = unsafe { qp.post(iface, Op::SendWithImm(imm), sge, held) } {
+            self.on_post_error(key, error);
         }
         Some(())
     }
 
-    pub(super) fn on_rc_recv(&mut self, iface: usize, wc: Wc) -> Option<()> {
-        let buffer = wc.id as u32;
-        let key = self.ifaces[iface].links.get(&wc.qpn).copied();
-        if let Some((key, word)) = key.zip(wc.immediate) {
-            self.hear_from(key);
-            if let Flow::Credits { left, .. } = &mut self.connections[key].link()?.flow {
-                *left = left.saturating_add(word >> 16);
-            }
-            if word & ONLY_CREDITS == 0 {
-                let (kind, len) = (word as u8, wc.len);
-                let ready = self.copy_out(key, iface, buffer, kind, len);
-                self.ready.push_back(ready.unwrap_or(Ready::Message {
-                    link: key,
-                    iface,
-                    buffer,
-                    kind,
-                    len,
-                }));
-                return Some(());
-            }
-        }
-        self.ifaces[iface].srq.as_mut()?.spent.push(buffer);
-        self.on_fault(key?, wc.fault?)
-    }
-
-    /// The async thread moves messages to the heap, where credits bound them. Left in the SRQ's
-    /// buffers, they would keep other peers' completed sends from arriving.
-    #[inline]
-    fn copy_out(
-        &mut self,
-        link: Key,
-        iface: usize,
-        buffer: u32,
-        kind: u8,
-        len: usize,
-    ) -> Option<Ready> {
-        if !self.is_async {
-            return None;
-        }
-        let srq = self.ifaces[iface].srq.as_mut()?;
-        let bytes = try_copy(srq.buffers.bytes(buffer, len)).ok()?;
-        srq.spent.push(buffer);
-        Some(Ready::Assembled(
-            link,
-            Message {
-                kind,
-                bytes,
-                fragments: 1,
-            },
-        ))
-    }
-
-    /// Asks the peer to acknowledge all that was sent, and returns the count that `acked` then reaches.
-    pub fn confirm(&mut self, key: Key) -> Option<u64> {
-        let connection = self.connections.get_mut(key).filter(|it| !it.is_over())?;
-        let sent = connection.sent();
-        if connection.acked() < sent {
-            self.probe(key);
-            self.progress_pending(false);
-        }
-        Some(sent)
-    }
-
-    pub fn acked(&mut self, key: Key) -> Option<u64> {
-        Some(self.connections.get_mut(key)?.acked())
-    }
-
-    /// Queues a WR for an ACK.
-    pub(super) fn probe(&mut self, key: Key) {
-        let connection = &mut self.connections[key];
-        match &mut connection.rc_qp {
-            Some(rc_qp) => rc_qp.wants_probe = true,
-            None => connection.ud().into_iter().for_each(UdWindow::request_ack),
-        }
-        self.mark_pending(key);
-    }
-
-    /// The core has had a message of this many parts.
-    pub(super) fn on_taken(&mut self, key: Key, count: u32) -> Option<()> {
-        let connection = self.connections.get_mut(key)?;
-        let window = window(&self.ifaces[connection.iface]);
-        match &mut connection.link()?.flow {
-            Flow::UdWindow(ud, _) => ud.take(count),
-            Flow::Credits { owed, .. } => {
-                *owed += count;
-                if *owed < window / 2 {
-                    return None;
-                }
-            }
-        }
-        self.mark_pending(key);
-        Some(())
-    }
-
-    /// Posts the credits and the probe that an RC link owes.
+    /// Posts the credits and the probe that a link owes.
     pub(super) fn rc_post_control(&mut self, key: Key) -> Option<Wait> {
-        let Connection {
-            rc_qp: Some(rc_qp),
-            role: Role::Link(link),
-            iface,
-            ..
-        } = &mut self.connections[key]
-        else {
-            return None;
-        };
-        let (iface, Flow::Credits { owed, .. }) = (&mut self.ifaces[*iface], &mut link.flow) else {
-            return None;
-        };
-        while *owed > 0 || rc_qp.wants_probe {
-            if let Some(wait) = rc_qp.obstacle(iface) {
+        let connection = &mut self.connections[key];
+        let (iface, qp) = (&mut self.ifaces[connection.iface], connection.tl.rc()?);
+        while qp.credits_owed > 0 || qp.wants_probe {
+            if let Some(wait) = qp.obstacle(iface) {
                 return Some(wait);
             }
-            let credits = Op::Send(ONLY_CREDITS | *owed << 16);
-            let posted = match std::mem::take(owed) {
-                0 => rc_qp.probe(iface),
+            let posted = match std::mem::take(&mut qp.credits_owed) << 16 {
+                0 => qp.probe(iface),
                 // SAFETY: it has no bytes.
-                _ => unsafe { rc_qp.post(iface, (credits, Sge::default()), None) },
+                imm => unsafe {
+                    qp.post(
+                        iface,
+                        Op::SendWithImm(ONLY_CREDITS | imm),
+                        Sge::default(),
+                        None,
+                    )
+                },
             };
             if let Err(error) = posted {
-                self.on_post_error(key, &error);
+                self.on_post_error(key, error);
                 break;
             }
         }
         None
+    }
+
+    /// Handles the completion of a send, or of a WR on an RMA QP.
+    pub(super) fn on_rc_completion(&mut self, wc: &Wc) -> Option<()> {
+        let key = *self.by_token.get(&(wc.wr_id() & !KIND_MASK))?;
+        if let Some(error) = wc.error() {
+            return self.on_wc_error(key, error);
+        }
+        let connection = &mut self.connections[key];
+        let iface = connection.iface;
+        connection.timer.has_heard = true;
+        let held = connection.tl.rc()?.complete(&mut self.ifaces[iface])?;
+        if connection.waits.take(Wait::OwnQp) {
+            self.mark_pending(key);
+        }
+        self.on_chunk_done(iface, held)
+    }
+
+    pub(super) fn on_rc_recv(&mut self, iface: usize, wc: &Wc) -> Option<()> {
+        let (buffer, len) = (wc.wr_id() as u32, wc.byte_len());
+        let key = self.ifaces[iface].links.get(&wc.qpn()).copied();
+        if let Some((key, imm)) = key.zip(wc.imm()) {
+            self.hear_from(key);
+            let qp = self.connections[key].tl.rc()?;
+            qp.credits = qp.credits.saturating_add(imm >> 16);
+            if imm & ONLY_CREDITS == 0 {
+                let message = InSrq {
+                    iface,
+                    buffer,
+                    kind: imm as u8,
+                    len,
+                };
+                let ready = match self.is_async.then(|| self.copy_out(message)).flatten() {
+                    Some(copy) => Ready::OnHeap(key, copy),
+                    None => Ready::InSrq(key, message),
+                };
+                self.ready.push_back(ready);
+                return Some(());
+            }
+        }
+        self.ifaces[iface].srq.as_mut()?.spent.push(buffer);
+        self.on_wc_error(key?, wc.error()?)
+    }
+
+    /// The async thread moves messages to the heap, where credits bound them. Left in the SRQ's
+    /// buffers, they would keep other peers' completed sends from arriving.
+    fn copy_out(&mut self, message: InSrq) -> Option<Message> {
+        let srq = self.ifaces[message.iface].srq.as_mut()?;
+        let bytes = try_copy(srq.buffers.bytes(message.buffer, message.len)).ok()?;
+        srq.spent.push(message.buffer);
+        Some(Message {
+            kind: message.kind,
+            bytes,
+            fragments: 1,
+        })
     }
 }

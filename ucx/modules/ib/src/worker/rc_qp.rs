@@ -5,10 +5,12 @@
 use std::collections::VecDeque;
 use std::io;
 
+use ucx_verbs::{Op, Qp, QpDepths, Result, SendWr, Sge, sys};
+
+use super::connection::Role;
 use super::port_iface::{INLINE, PortIface, RC_WR};
 use super::rma::Chunk;
 use crate::pending::Wait;
-use crate::verbs::{Op, Qp, SendWr, Sge};
 
 /// A WR that holds nothing is signalled once in this many.
 const SIGNAL_EVERY: u64 = 16;
@@ -23,6 +25,11 @@ pub struct Held {
 
 pub struct RcQp {
     pub qp: Qp,
+    /// How many messages a link may still send, and at most.
+    pub credits: u32,
+    pub peer_window: u32,
+    /// How many it has taken without saying so.
+    pub credits_owed: u32,
     id: u64,
     depth: u64,
     pub posted: u64,
@@ -35,28 +42,34 @@ pub struct RcQp {
     signalled: VecDeque<(u64, Held)>,
 }
 
-/// What a QP is for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum QpRole {
-    Messages,
-    Rma,
-    /// The far end of an RMA QP, where the device does everything.
-    RmaTarget,
-}
-
 impl RcQp {
-    pub fn new(iface: &mut PortIface, token: u64, qp_role: QpRole) -> io::Result<Self> {
-        let shared = (qp_role == QpRole::Messages)
+    pub fn new(iface: &mut PortIface, token: u64, role: &Role) -> io::Result<Self> {
+        let srq = matches!(role, Role::Link(_))
             .then(|| iface.need_srq())
             .transpose()?;
-        let depths = match qp_role {
-            QpRole::RmaTarget => [1, 0],
-            _ => iface.need_pool().map(|()| [iface.depths.wrs, INLINE])?,
+        // At the target of RMA, the HCA does everything.
+        let mut depths = QpDepths {
+            sends: 1,
+            recvs: srq.is_none().into(),
+            inline_bytes: 0,
         };
+        if !matches!(role, Role::RmaTarget { .. }) {
+            iface.need_pool()?;
+            (depths.sends, depths.inline_bytes) = (iface.depths.wrs, INLINE);
+        }
         Ok(Self {
-            qp: Qp::new_rc(&iface.port, &iface.completions, shared.as_ref(), depths)?,
+            qp: Qp::new(
+                sys::IBV_QPT_RC,
+                &iface.port.pd,
+                &iface.cq,
+                srq.as_ref(),
+                depths,
+            )?,
+            credits: 0,
+            peer_window: 0,
+            credits_owed: 0,
             id: RC_WR + token,
-            depth: depths[0].into(),
+            depth: depths.sends.into(),
             posted: 0,
             completed: 0,
             probed: 0,
@@ -80,7 +93,7 @@ impl RcQp {
         self.posted - self.signalled.back().map_or(self.completed, |last| last.0)
     }
 
-    /// Posts a WR, for which there must be room. After an error the queue is of no more use.
+    /// Posts a WR, for which there must be room. After an error the QP is of no more use.
     ///
     /// # Safety
     /// The bytes must be those of the held buffer or chunk, or few enough to be copied at once.
@@ -88,16 +101,17 @@ impl RcQp {
     pub unsafe fn post(
         &mut self,
         iface: &mut PortIface,
-        (work, bytes): (Op<'_>, Sge),
+        op: Op<'_>,
+        sge: Sge,
         held: Option<Held>,
-    ) -> io::Result<()> {
+    ) -> Result {
         let is_due = self.unsignalled() + 1 >= SIGNAL_EVERY.min(self.depth / 2)
             || iface.unsignalled_left == 0;
         let held = held.or_else(|| is_due.then(Held::default));
-        let request = SendWr {
+        let wr = SendWr {
             id: self.id,
-            work,
-            bytes,
+            op,
+            sge,
             is_signalled: held.is_some(),
         };
         self.posted += 1;
@@ -108,20 +122,20 @@ impl RcQp {
             iface.unsignalled_left -= 1;
         }
         // SAFETY: what is held is given up only at its completion, or after the QP.
-        unsafe { self.qp.post(request) }
+        unsafe { self.qp.post_send(wr) }
     }
 
     /// Posts an empty write, for which there must be room. Its completion shows that the peer's HCA
-    /// has everything, and it makes that HCA ACK a lost last packet before the ACK timeout.
-    pub fn probe(&mut self, iface: &mut PortIface) -> io::Result<()> {
+    /// has everything, and it makes that HCA NAK a lost last packet before the ACK timeout.
+    pub fn probe(&mut self, iface: &mut PortIface) -> Result {
         self.wants_probe = false;
         if self.probed == self.posted && self.completed < self.posted {
             return Ok(());
         }
         self.probed = self.posted + 1;
-        let nothing = (Op::Write((0, 0)), Sge::default());
+        let held = Some(Held::default());
         // SAFETY: it has no bytes.
-        unsafe { self.post(iface, nothing, Some(Held::default())) }
+        unsafe { self.post(iface, Op::Write((0, 0)), Sge::default(), held) }
     }
 
     /// Ends the oldest signalled WR. Its buffer keeps its bytes until the next post.
@@ -135,7 +149,7 @@ impl RcQp {
 
     /// Destroys the QP, and returns the chunks that had not ended, oldest first.
     pub fn destroy(self, iface: &mut PortIface) -> Vec<Chunk> {
-        iface.links.remove(&self.qp.number);
+        iface.links.remove(&self.qp.qpn);
         drop(self.qp);
         iface.unsignalled_left +=
             (self.posted - self.completed) as u32 - self.signalled.len() as u32;

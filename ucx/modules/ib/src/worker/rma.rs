@@ -1,8 +1,7 @@
 //! Reads, writes and atomic operations.
 //!
-//! They go on *RMA QPs*: QPs of their own, one on each port, which are set up on first use.
-//! So a long one delays no message, a link of datagrams can have them too, and one that the peer
-//! refuses breaks only an RMA QP, which is made anew.
+//! They go on RMA QPs, one on each port, which are connected on first use. So a long one delays no
+//! message, a UD link can have them too, and one that the peer refuses breaks only its RMA QP.
 
 #![allow(unsafe_code)]
 
@@ -13,12 +12,12 @@ use ucx_module::transport::{Action, Event, MAX_MESSAGE, Transfer};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
+use ucx_verbs::{Op, Sge};
 
 use super::connection::{Connection, Role, Stage};
 use super::rc_qp::Held;
 use super::{Key, Ready, Worker};
 use crate::pending::Wait;
-use crate::verbs::{Op, Sge};
 use crate::wire::Body;
 
 /// No WR is longer than this, or than its port allows.
@@ -51,7 +50,7 @@ impl Outstanding {
 /// A range of a transfer's bytes.
 #[derive(Clone, Copy)]
 pub struct Chunk {
-    transfer: TransferKey,
+    id: TransferKey,
     offset: usize,
     len: usize,
 }
@@ -70,14 +69,9 @@ impl Worker {
             return Err(Error::NoResource);
         }
         self.transfers.try_reserve(1).map_err(|_| Error::NoMemory)?;
-        let shortest = self
-            .domain
-            .config
-            .min_rndv_chunk_size
-            .or(MAX_MESSAGE)
-            .max(MAX_MESSAGE);
+        let shortest = self.domain.config.min_rndv_chunk_size.or(MAX_MESSAGE);
         let count = match transfer.action {
-            Action::StripedRead => (transfer.len / shortest).clamp(1, rma_qps),
+            Action::StripedRead => (transfer.len / shortest.max(MAX_MESSAGE)).clamp(1, rma_qps),
             _ => 1,
         };
         let id = self.transfers.insert(Outstanding {
@@ -88,17 +82,9 @@ impl Worker {
             value: 0,
         });
         let share = transfer.len.div_ceil(count).next_multiple_of(64);
-        for (rma_qp, offset) in (0..transfer.len).step_by(share).enumerate() {
+        for (index, offset) in (0..transfer.len).step_by(share).enumerate() {
             let len = share.min(transfer.len - offset);
-            self.enqueue(
-                key,
-                rma_qp,
-                Chunk {
-                    transfer: id,
-                    offset,
-                    len,
-                },
-            );
+            self.enqueue(key, index, Chunk { id, offset, len });
         }
         self.progress_pending(false);
         self.wake_if_ready();
@@ -125,11 +111,8 @@ impl Worker {
         let rma_qps = link.map(|link| std::mem::take(&mut link.rma_qps));
         let mut chunks = Vec::new();
         for (index, rma_qp) in rma_qps.into_iter().flatten().enumerate() {
-            let its = rma_qp
-                .map(|rma_qp| self.remove(rma_qp))
-                .into_iter()
-                .flatten();
-            chunks.extend(its.map(|chunk| (index, chunk)));
+            let its = rma_qp.map_or(Vec::new(), |key| self.remove(key));
+            chunks.extend(its.into_iter().map(|chunk| (index, chunk)));
         }
         chunks
     }
@@ -139,17 +122,17 @@ impl Worker {
         if link.rma_qps[index].is_some() || index >= link.route.rma_ports.into() {
             return link.rma_qps[index];
         }
-        let ((iface, _, port_addr), token) = (link.port_pairs[index], self.new_token());
+        let (iface, _, peer_port) = link.port_pairs[index];
         let role = Role::Rma {
             link: key,
             index,
             waiting: VecDeque::new(),
         };
-        let Some((mut connection, params)) = self.prepare(token, (iface, port_addr), role) else {
+        let Some((mut connection, params)) = self.prepare(None, iface, peer_port, role) else {
             self.connections[key].link()?.route.rma_ports = index as u8;
             return None;
         };
-        connection.wireup_msg = Body::ConnectRma(params);
+        connection.wireup_msg = Body::ConnectRma { params };
         connection.has_keepalive = self.connections[key].has_keepalive;
         let rma_qp = self.install(None, connection);
         self.connections[key].link()?.rma_qps[index] = Some(rma_qp);
@@ -162,12 +145,8 @@ impl Worker {
             return None;
         };
         let (own_port, peers_port, _) = self.connections[link].link()?.port_pairs[index];
-        let Connection {
-            rc_qp: Some(rc_qp),
-            role: Role::Rma { waiting, .. },
-            ..
-        } = &mut self.connections[key]
-        else {
+        let connection = &mut self.connections[key];
+        let (rc_qp, Role::Rma { waiting, .. }) = (connection.tl.rc()?, &mut connection.role) else {
             return None;
         };
         let iface = &mut self.ifaces[own_port];
@@ -175,33 +154,27 @@ impl Worker {
             if let Some(wait) = rc_qp.obstacle(iface) {
                 return Some(wait);
             }
-            let transfer = self.transfers.get(rest.transfer)?.transfer;
-            let len = rest.len.min(MAX_WR_LEN).min(iface.port.max_len as usize);
+            let transfer = self.transfers.get(rest.id)?.transfer;
+            let len = rest.len.min(MAX_WR_LEN).min(iface.port.max_wr_len as usize);
             let chunk = Chunk { len, ..*rest };
-            let (mut held, local) = (
-                Held {
-                    buffer: None,
-                    chunk: Some(chunk),
-                },
-                transfer.local + chunk.offset,
-            );
-            let mut bytes = Sge {
+            let (mut buffer, local) = (None, transfer.local + chunk.offset);
+            let mut sge = Sge {
                 addr: local as u64,
                 length: len as u32,
                 lkey: transfer.local_keys[own_port],
             };
             if transfer.len <= MAX_MESSAGE {
                 let pool = iface.pool.as_mut()?;
-                let Some(buffer) = pool.free.pop() else {
+                let Some(index) = pool.free.pop() else {
                     return Some(Wait::Buffer);
                 };
                 if transfer.action == Action::Write {
                     // SAFETY: the transfer's bytes last until it ends.
                     let source =
                         unsafe { Span::from_raw(std::ptr::with_exposed_provenance(local), len) };
-                    pool.buffers.span_mut(buffer).copy_from(source);
+                    pool.buffers.span_mut(index).copy_from(source);
                 }
-                (held.buffer, bytes) = (Some(buffer), pool.buffers.sge(buffer, len));
+                (buffer, sge) = (Some(index), pool.buffers.sge(index, len));
             }
             (rest.offset, rest.len) = (rest.offset + len, rest.len - len);
             if rest.len == 0 {
@@ -211,15 +184,19 @@ impl Worker {
                 transfer.remote.wrapping_add(chunk.offset as u64),
                 transfer.remote_keys[peers_port],
             );
-            let work = match transfer.action {
+            let op = match transfer.action {
                 Action::Read | Action::StripedRead => Op::Read(at),
                 Action::Write => Op::Write(at),
-                Action::Add => Op::Add(at, transfer.operand),
+                Action::Add => Op::FetchAdd(at, transfer.operand),
                 Action::CompareSwap => Op::CompareSwap(at, transfer.compare, transfer.operand),
             };
+            let held = Held {
+                buffer,
+                chunk: Some(chunk),
+            };
             // SAFETY: the bytes are those of the buffer or the chunk.
-            if let Err(error) = unsafe { rc_qp.post(iface, (work, bytes), Some(held)) } {
-                self.on_post_error(key, &error);
+            if let Err(error) = unsafe { rc_qp.post(iface, op, sge, Some(held)) } {
+                self.on_post_error(key, error);
                 return None;
             }
         }
@@ -228,18 +205,17 @@ impl Worker {
 
     pub(super) fn on_chunk_done(&mut self, iface: usize, held: Held) -> Option<()> {
         let chunk = held.chunk?;
-        let progress = self.transfers.get_mut(chunk.transfer)?;
+        let it = self.transfers.get_mut(chunk.id)?;
         if let Some((pool, buffer)) = self.ifaces[iface].pool.as_ref().zip(held.buffer) {
             let mut bytes = pool.buffers.span(buffer).take(chunk.len);
-            match progress.transfer.action {
+            match it.transfer.action {
                 Action::Write => {}
                 Action::Add | Action::CompareSwap => {
-                    progress.value = bytes.pop().map_or(0, u64::from_ne_bytes)
+                    it.value = bytes.pop().map_or(0, u64::from_ne_bytes)
                 }
                 Action::Read | Action::StripedRead => {
-                    let local = std::ptr::with_exposed_provenance_mut(
-                        progress.transfer.local + chunk.offset,
-                    );
+                    let local =
+                        std::ptr::with_exposed_provenance_mut(it.transfer.local + chunk.offset);
                     // SAFETY: the transfer's bytes last until it ends.
                     unsafe { SpanMut::from_raw(local, chunk.len) }.copy_from(bytes);
                 }
@@ -250,36 +226,29 @@ impl Worker {
     }
 
     fn end_chunk(&mut self, chunk: Chunk, result: Result) {
-        let Some(progress) = self.transfers.get_mut(chunk.transfer) else {
+        let Some(it) = self.transfers.get_mut(chunk.id) else {
             return;
         };
-        (progress.left, progress.result) = (progress.left - chunk.len, progress.result.and(result));
-        if progress.left == 0 {
-            self.ready.extend(
-                self.transfers
-                    .remove(chunk.transfer)
-                    .map(Ready::Transferred),
-            );
+        (it.left, it.result) = (it.left - chunk.len, it.result.and(result));
+        if it.left == 0 {
+            let ended = self.transfers.remove(chunk.id);
+            self.ready.extend(ended.map(Ready::Transferred));
         }
     }
 
     /// Drops the transfers of these chunks, with no event.
     pub(super) fn forget(&mut self, chunks: Vec<Chunk>) {
         for chunk in chunks {
-            self.transfers.remove(chunk.transfer);
+            self.transfers.remove(chunk.id);
         }
     }
 
     /// Destroys an RMA QP, and finds its chunks another.
     pub(super) fn end_rma_qp(&mut self, key: Key, error: Error, cause: String) {
-        let Connection {
-            role: Role::Rma { link, index, .. },
-            stage,
-            ..
-        } = self.connections[key]
-        else {
+        let Role::Rma { link, index, .. } = self.connections[key].role else {
             return;
         };
+        let stage = self.connections[key].stage;
         let peer = self.describe(key);
         let chunks = self.remove(key);
         let Some(state) = self.connections[link].link() else {
@@ -287,10 +256,8 @@ impl Worker {
         };
         state.rma_qps[index] = None;
         // A bad access is the oldest WR's, and the peer has carried out none of the rest.
-        let culprit = chunks
-            .first()
-            .filter(|_| error == Error::InvalidAddr)
-            .map(|chunk| chunk.transfer);
+        let culprit =
+            (chunks.first().map(|chunk| chunk.id)).filter(|_| error == Error::InvalidAddr);
         if culprit.is_none() {
             state.route.rma_ports = state.route.rma_ports.min(index as u8);
             // Nobody knows which writes have happened. The other RMA QPs have only reads.
@@ -299,17 +266,10 @@ impl Worker {
                 return self.fail(link, error, cause);
             }
         }
-        match culprit
-            .and_then(|key| self.transfers.get(key))
-            .map(|it| it.transfer)
-        {
+        match culprit.and_then(|id| self.transfers.get(id)) {
             // A rendezvous read is also refused when its sender cancels, and is retried by message.
-            Some(Transfer {
-                action,
-                len,
-                remote,
-                ..
-            }) if action != Action::StripedRead => {
+            Some(Outstanding { transfer, .. }) if transfer.action != Action::StripedRead => {
+                let Transfer { len, remote, .. } = transfer;
                 tracing::warn!(
                     "{peer} has refused an access to {len} bytes at {remote:#x}: {cause}; \
                      check the range, the rkey and that the region is still mapped"
@@ -318,7 +278,7 @@ impl Worker {
             _ => tracing::info!("an RMA QP to {peer} has failed: {cause}"),
         }
         for chunk in chunks {
-            match Some(chunk.transfer) == culprit {
+            match Some(chunk.id) == culprit {
                 true => self.end_chunk(chunk, Err(error)),
                 false => self.enqueue(link, index, chunk),
             }

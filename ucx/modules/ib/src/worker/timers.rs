@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ucx_ucs::Error;
 
-use super::connection::{Role, Stage};
+use super::connection::{Role, Stage, Transport};
 use super::{Key, Worker};
 use crate::wire::Body;
 
@@ -23,8 +23,8 @@ const INTERVAL: Duration = Duration::from_secs(20);
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// The default of both without it.
 const LONG_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// A QP's ACK timeout is fixed once it is connected. If keepalive is enabled later, this takes the
-/// place of the HCA's seven tries of a second.
+/// A QP's ACK timeout is fixed once it is connected. If keepalive is enabled later, this replaces
+/// the HCA's seven tries of a second.
 const LATE_KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(7);
 
 impl Worker {
@@ -91,7 +91,6 @@ impl Worker {
         let default = if is_patient { LONG_TIMEOUT } else { TIMEOUT };
         let timeout = self.domain.config.ud_timeout.0.unwrap_or(default);
         match connection.stage {
-            Stage::Gone => {}
             Stage::Ending(error) => self.finish(key, error),
             Stage::Connecting | Stage::Accepting => {
                 let wireup_msg = connection.wireup_msg.clone();
@@ -100,7 +99,9 @@ impl Worker {
                 }
             }
             Stage::Up if !is_link => {}
-            Stage::Up if connection.rc_qp.is_none() => self.review_ud(key, has_heard, timeout),
+            Stage::Up if matches!(connection.tl, Transport::Ud(_)) => {
+                self.review_ud(key, has_heard, timeout)
+            }
             Stage::Up if is_patient => self.review_rc(key, has_heard, timeout),
             Stage::Up => self.review_rc_with_keepalive(key, has_heard),
         }
@@ -110,7 +111,7 @@ impl Worker {
         let interval = self.interval(self.connections[key].has_keepalive);
         let connection = &mut self.connections[key];
         let before = connection.timer.progress;
-        let Some(ud) = connection.ud() else {
+        let Some(ud) = connection.tl.ud() else {
             return;
         };
         let (is_waiting, progress) = (ud.is_waiting(), ud.progress());
@@ -119,7 +120,7 @@ impl Worker {
             return self.schedule(key, if is_waiting { FIRST_PAUSE } else { interval });
         }
         ud.on_ping_sent();
-        if !self.retry(key, Body::Ping, timeout) {
+        if !self.retry(key, Body::Ping {}, timeout) {
             self.time_out(key, Error::EndpointTimeout, timeout);
         }
     }
@@ -128,7 +129,7 @@ impl Worker {
     /// dead peer from a stopped one, whose HCA still answers.
     fn review_rc(&mut self, key: Key, has_heard: bool, timeout: Duration) {
         if !has_heard {
-            if self.retry(key, Body::Ping, timeout) {
+            if self.retry(key, Body::Ping {}, timeout) {
                 return;
             }
             self.probe(key);
@@ -142,12 +143,12 @@ impl Worker {
         let connection = &mut self.connections[key];
         let has_long_timeout = connection.has_long_timeout;
         let is_recent = |time| self.now - time < interval;
-        let is_idle = connection.sent() == connection.acked();
-        if has_heard || is_idle && connection.timer.heard_at.is_some_and(is_recent) {
+        let (sent, acked) = connection.tl.sent_and_acked();
+        if has_heard || sent == acked && connection.timer.heard_at.is_some_and(is_recent) {
             connection.timer.stalls = 0;
         } else {
             self.probe(key);
-            if has_long_timeout && !self.retry(key, Body::Ping, LATE_KEEPALIVE_TIMEOUT) {
+            if has_long_timeout && !self.retry(key, Body::Ping {}, LATE_KEEPALIVE_TIMEOUT) {
                 return self.time_out(key, Error::EndpointTimeout, LATE_KEEPALIVE_TIMEOUT);
             }
         }

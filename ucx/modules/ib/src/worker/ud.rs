@@ -1,14 +1,16 @@
-//! Sending and receiving messages over UD.
+//! Sending and receiving messages over UD. `UdWindow` makes them reliable.
 
+use ucx_ucs::codec::Field;
 use ucx_ucs::span::{SpanMut, append_with};
 
-use super::connection::{Connection, Flow, Role, Stage};
+use super::connection::Stage;
 use super::timers::FIRST_PAUSE;
 use super::{Key, Ready, Worker};
 use crate::pending::Wait;
 use crate::wire::UdHeader;
 
 impl Worker {
+    /// The UD send path. `None` if there is no room.
     #[inline(never)]
     pub(super) fn ud_send(
         &mut self,
@@ -18,10 +20,10 @@ impl Worker {
         fill: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Option<()> {
         let connection = &mut self.connections[key];
-        let ud_qp = self.ifaces[connection.iface].ud_qp.as_ref()?;
-        let ud = connection.ud()?;
+        let qp = self.ifaces[connection.iface].ud_qp.as_ref()?;
+        let ud = connection.tl.ud()?;
         let was_waiting = ud.is_waiting();
-        let has_room = ud.has_room(most) && (ud_qp.is_idle() || ud_qp.room() >= ud.fragments(most));
+        let has_room = ud.has_room(most) && (qp.is_idle() || qp.room() >= ud.fragments(most));
         if has_room {
             self.scratch.clear();
             append_with(&mut self.scratch, most, fill);
@@ -38,26 +40,21 @@ impl Worker {
         has_room.then_some(())
     }
 
+    /// Posts the datagrams that the window allows. An ACK alone waits, unless this `is_eager`.
     pub(super) fn ud_post(&mut self, key: Key, is_eager: bool) -> Option<Wait> {
-        let Connection {
-            role: Role::Link(link),
-            iface,
-            ah,
-            peers_token,
-            ..
-        } = &mut self.connections[key]
-        else {
-            return None;
-        };
-        let Flow::UdWindow(ud, qpn) = &mut link.flow else {
-            return None;
-        };
-        let ud_qp = self.ifaces[*iface].ud_qp.as_mut()?;
-        while ud_qp.room() > 0 && ud.has_datagram(is_eager) {
+        let connection = &mut self.connections[key];
+        let qp = self.ifaces[connection.iface].ud_qp.as_mut()?;
+        let ud = connection.tl.ud()?;
+        while qp.room() > 0 && ud.has_datagram(is_eager) {
             let (header, bytes) = ud.next_datagram();
-            ud_qp.send(ah, *qpn, &[&header.pack(*peers_token), bytes]);
+            qp.send(
+                &connection.ah,
+                connection.peer_qpn,
+                &(connection.peer_token, header),
+                bytes,
+            );
         }
-        let wait = if ud_qp.room() > 0 {
+        let wait = if qp.room() > 0 {
             Wait::Tick
         } else {
             Wait::UdQp
@@ -65,18 +62,16 @@ impl Worker {
         ud.has_datagram(true).then_some(wait)
     }
 
-    pub(super) fn on_datagram(&mut self, iface: usize, buffer: u32, len: usize) -> Option<()> {
+    pub(super) fn on_ud_recv(&mut self, iface: usize, buffer: u32, len: usize) -> Option<()> {
         let mut bytes = self.ifaces[iface].ud_qp.as_mut()?.take(buffer, len);
-        let (token, header) = UdHeader::unpack(&mut bytes)?;
+        let (token, header) = <(u64, UdHeader)>::take(&mut bytes)?;
         let key = *self.by_token.get(&token)?;
         let connection = &mut self.connections[key];
         if connection.stage == Stage::Connecting {
             return None;
         }
-        match connection.ud()?.on_datagram(header, bytes) {
-            Ok(whole) => self
-                .ready
-                .extend(whole.map(|whole| Ready::Assembled(key, whole))),
+        match connection.tl.ud()?.on_datagram(header, bytes) {
+            Ok(whole) => self.ready.extend(whole.map(|it| Ready::OnHeap(key, it))),
             Err(error) => self.fail(key, error, error.to_string()),
         }
         self.hear_from(key);

@@ -2,13 +2,13 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
 use std::sync::Arc;
 
-use ucx_ucs::span::Span;
+use ucx_ucs::codec::Field;
+use ucx_verbs::{Ah, Buffers, Cq, Op, Qp, QpDepths, Result, SendWr, sys};
 
 use super::port_iface::{INLINE, SENT};
-use crate::verbs::{Ah, Buffers, Cq, Op, Port, Qp, SendWr};
+use crate::port::Port;
 
 /// A received datagram follows this much room for a global routing header.
 const GRH_LEN: usize = 40;
@@ -18,27 +18,36 @@ pub struct UdQp {
     kind: u64,
     outgoing: Buffers,
     free: Vec<u32>,
-    /// The path of each send that is under way.
+    /// The AH of each outstanding send.
     ahs: Vec<Option<Arc<Ah>>>,
     incoming: Buffers,
     spent: Vec<u32>,
 }
 
 impl UdQp {
+    /// `kind` marks the ids of its WRs, and `size` is that of its longest datagram.
     pub fn new(
-        (port, completions): (&Arc<Port>, &Arc<Cq>),
+        port: &Port,
+        cq: &Arc<Cq>,
         kind: u64,
-        [sends, receives]: [u32; 2],
+        [sends, recvs]: [u32; 2],
         size: usize,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
+        let depths = QpDepths {
+            sends,
+            recvs,
+            inline_bytes: INLINE,
+        };
+        let qp = Qp::new(sys::IBV_QPT_UD, &port.pd, cq, None, depths)?;
+        qp.start_ud(port.ah_attr.port_num, port.pkey_index)?;
         let mut ud_qp = Self {
-            qp: Qp::for_datagrams(port, completions, [sends, receives, INLINE])?,
+            qp,
             kind,
-            outgoing: Buffers::new(port, sends, size)?,
+            outgoing: Buffers::new(&port.pd, sends, size)?,
             free: (0..sends).collect(),
             ahs: vec![None; sends as usize],
-            incoming: Buffers::new(port, receives, GRH_LEN + size)?,
-            spent: (0..receives).collect(),
+            incoming: Buffers::new(&port.pd, recvs, GRH_LEN + size)?,
+            spent: (0..recvs).collect(),
         };
         ud_qp.refill();
         Ok(ud_qp)
@@ -53,23 +62,22 @@ impl UdQp {
         self.free.len() == self.ahs.len()
     }
 
-    /// Sends the parts as one datagram. If that fails, it is lost like any other.
-    pub fn send(&mut self, ah: &Arc<Ah>, qpn: u32, parts: &[&[u8]]) {
+    /// Sends one datagram. If that fails, it is lost like any other.
+    pub fn send(&mut self, ah: &Arc<Ah>, qpn: u32, header: &impl Field, data: &[u8]) {
         let Some(number) = self.free.pop() else {
             return;
         };
-        let room = self.outgoing.span_mut(number);
-        let len = (parts.iter()).fold(0, |len, &part| {
-            len + room.skip(len).copy_from(Span::from(part))
-        });
-        let request = SendWr {
+        let mut room = self.outgoing.span_mut(number);
+        header.put(&mut room);
+        let len = header.packed_len() + room.copy_from(data.into());
+        let wr = SendWr {
             id: self.kind + SENT + u64::from(number),
-            work: Op::Datagram(ah, qpn),
-            bytes: self.outgoing.sge(number, len),
+            op: Op::Datagram(ah, qpn),
+            sge: self.outgoing.sge(number, len),
             is_signalled: true,
         };
         // SAFETY: the buffer is not free until its completion, and outlasts the QP.
-        match unsafe { self.qp.post(request) } {
+        match unsafe { self.qp.post_send(wr) } {
             Ok(()) => self.ahs[number as usize] = Some(Arc::clone(ah)),
             Err(error) => {
                 tracing::debug!("a datagram is lost: {error}");
@@ -95,6 +103,6 @@ impl UdQp {
 
     pub fn refill(&mut self) {
         self.qp
-            .post_receives(&self.incoming, &mut self.spent, self.kind);
+            .post_recvs(&mut self.incoming, &mut self.spent, self.kind);
     }
 }

@@ -20,8 +20,8 @@ impl Wakeup {
     pub fn new(ifaces: &[PortIface]) -> io::Result<Self> {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let signal = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let channels = ifaces.iter().flat_map(|iface| &iface.completions.channel);
-        for member in channels.map(AsFd::as_fd).chain([signal.as_fd()]) {
+        let channels = ifaces.iter().flat_map(|iface| iface.cq.fd());
+        for member in channels.chain([signal.as_fd()]) {
             epoll::add(&set, member, EventData::new_u64(0), EventFlags::IN)?;
         }
         Ok(Self { set, signal })
@@ -40,13 +40,9 @@ impl Worker {
             return false;
         };
         let _ = rustix::io::read(&wakeup.signal, &mut [0; 8]);
-        let is_armed = self
-            .ifaces
-            .iter()
-            .all(|iface| iface.completions.arm().is_ok());
-        let has_news = std::mem::take(&mut self.has_news);
+        let is_armed = self.ifaces.iter().all(|iface| iface.cq.arm().is_ok());
         // Completions from before that announce nothing.
-        self.work(true) == 0 && is_armed && !has_news && self.ready.is_empty()
+        self.work(true) == 0 && is_armed && !self.has_news && self.ready.is_empty()
     }
 
     pub(super) fn wake_if_ready(&self) {

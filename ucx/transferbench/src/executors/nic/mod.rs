@@ -1,9 +1,7 @@
-//! The NIC executor: a sub-executor is a queue pair, which writes or reads its part by RDMA. One
-//! thread drives all the queue pairs of a NIC.
+//! The NIC executor: a sub-executor is a QP, which writes or reads its part by RDMA. One
+//! thread drives all the QPs of a NIC.
 
-mod abi;
-mod calls;
-mod verbs;
+mod rdma;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use regex_lite::Regex;
+use ucx_verbs::{Cq, Wc};
 
 use super::{ConnInfo, ConnInfos, EndId, Engine, Iteration, Setup, Span, Subtask, parts};
 use crate::data::Buffer;
@@ -19,12 +18,12 @@ use crate::machine::Nic;
 use crate::settings::Settings;
 use crate::settings::catalog::*;
 use crate::transfer::{ExecutorKind, Transfer};
-use verbs::{Adapter, Choice, CompletionQueue, QueuePair, Region, Remote};
+use rdma::{Choice, Port, Region, RegionQp, Remote};
 
-/// The most requests that a queue pair has under way.
+/// The most WRs that a QP has under way.
 const WINDOW: usize = 16;
 
-pub struct Nics(Result<Vec<Arc<Adapter>>>);
+pub struct Nics(Result<Vec<Arc<Port>>>);
 
 impl Nics {
     /// It fails only for a bad setting.
@@ -45,7 +44,7 @@ impl Nics {
                 },
             )?,
         };
-        Ok(Self(verbs::adapters(
+        Ok(Self(rdma::ports(
             |name| filter.as_ref().is_none_or(|filter| filter.is_match(name)),
             &choice,
         )))
@@ -53,9 +52,9 @@ impl Nics {
 
     /// The NICs, or why there is none.
     pub fn describe(&self) -> Result<Vec<Nic>, String> {
-        let describe = |adapter: &Arc<Adapter>| Nic {
-            name: adapter.name.clone(),
-            is_active: adapter.is_active,
+        let describe = |port: &Arc<Port>| Nic {
+            name: port.name.clone(),
+            is_active: port.is_active,
             ..Nic::default()
         };
         Ok(self
@@ -99,15 +98,15 @@ impl Engine for Nics {
             }
         }
         let subtask = |(nic, sides): (usize, Vec<Side>)| -> Result<Box<dyn Subtask>> {
-            let adapter = self
+            let port = self
                 .0
                 .as_ref()
                 .ok()
                 .and_then(|all| all.get(nic))
                 .context("the NIC has gone")?;
             Ok(Box::new(
-                Driver::new(adapter, setup.host.nics[nic].node, &sides, setup)
-                    .with_context(|| adapter.name.clone())?,
+                Driver::new(port, setup.host.nics[nic].node, &sides, setup)
+                    .with_context(|| port.name.clone())?,
             ))
         };
         by_nic.into_iter().map(subtask).collect()
@@ -120,7 +119,7 @@ struct End {
     peer_rank: usize,
     is_active: bool,
     range: Range<usize>,
-    pair: QueuePair,
+    qp: RegionQp,
     remote: Remote,
     chunk: usize,
 }
@@ -130,11 +129,11 @@ impl End {
         self.range.len().div_ceil(self.chunk)
     }
 
-    /// Starts the `nth` request of an iteration. Its completion will have the `number`.
+    /// Starts the `nth` WR of an iteration. Its completion will have the `number`.
     fn post(&self, number: usize, nth: usize) -> Result<()> {
         let offset = self.range.start + nth % self.chunks() * self.chunk;
-        self.pair.post(
-            number,
+        self.qp.post(
+            number as u64,
             !self.end_id.is_source,
             &self.remote,
             offset,
@@ -144,23 +143,23 @@ impl End {
 }
 
 struct Driver {
-    adapter: Arc<Adapter>,
+    port: Arc<Port>,
     node: usize,
     tuning: NicTuning,
     repeats: usize,
     ends: Vec<End>,
-    queue: Arc<CompletionQueue>,
+    cq: Arc<Cq>,
 }
 
 impl Driver {
-    fn new(adapter: &Arc<Adapter>, node: usize, sides: &[Side], setup: &Setup) -> Result<Self> {
+    fn new(port: &Arc<Port>, node: usize, sides: &[Side], setup: &Setup) -> Result<Self> {
         let (tuning, mut ends) = (&setup.job.tuning, Vec::new());
-        let pairs: usize = sides
+        let qps: usize = sides
             .iter()
             .filter(|side| side.is_active)
             .map(|side| side.transfer.sub_executors)
             .sum();
-        let queue = Arc::new(CompletionQueue::new(adapter, pairs.max(1) * WINDOW)?);
+        let cq = Cq::new(&port.pd.device, (qps.max(1) * WINDOW).try_into()?, false)?;
         for &Side {
             number,
             transfer,
@@ -174,18 +173,17 @@ impl Driver {
             } else {
                 [transfer.destinations[0], transfer.sources[0]]
             };
-            let region =
-                Arc::new(Region::new(adapter, buffer, &tuning.nic).with_context(|| {
-                    let remedy = if own.kind.is_on_device() {
-                        "device memory needs the vendor's peer-memory driver"
-                    } else {
-                        "see `ulimit -l`"
-                    };
-                    format!(
-                        "cannot register {} bytes for transfer {number} ({remedy})",
-                        buffer.len()
-                    )
-                })?);
+            let region = Region::new(port, buffer, &tuning.nic).with_context(|| {
+                let remedy = if own.kind.is_on_device() {
+                    "device memory needs the vendor's peer-memory driver"
+                } else {
+                    "see `ulimit -l`"
+                };
+                format!(
+                    "cannot register {} bytes for transfer {number} ({remedy})",
+                    buffer.len()
+                )
+            })?;
             for (part, range) in parts(transfer, tuning).into_iter().enumerate() {
                 ends.push(End {
                     end_id: EndId {
@@ -196,26 +194,26 @@ impl Driver {
                     peer_rank: other.rank,
                     is_active,
                     range,
-                    pair: QueuePair::new(&queue, &region, if is_active { WINDOW } else { 1 })?,
+                    qp: RegionQp::new(&cq, &region, if is_active { WINDOW } else { 1 })?,
                     remote: Remote::default(),
                     chunk: tuning.nic.chunk_bytes,
                 });
             }
         }
         Ok(Self {
-            adapter: adapter.clone(),
+            port: port.clone(),
             node,
             tuning: tuning.nic,
             repeats: tuning.sub_iterations,
             ends,
-            queue,
+            cq,
         })
     }
 
     fn failure(&self, end: &End) -> String {
         format!(
             "transfer {} on {} with rank {} failed",
-            end.end_id.transfer, self.adapter.name, end.peer_rank
+            end.end_id.transfer, self.port.name, end.peer_rank
         )
     }
 }
@@ -231,7 +229,7 @@ impl Subtask for Driver {
     fn conn_infos(&self) -> Result<Vec<ConnInfo>> {
         self.ends
             .iter()
-            .map(|end| ConnInfo::new(end.end_id, end.peer_rank, end.pair.describe()))
+            .map(|end| ConnInfo::new(end.end_id, end.peer_rank, end.qp.describe()))
             .collect()
     }
 
@@ -240,12 +238,12 @@ impl Subtask for Driver {
             end.remote = conn_infos.to(end.end_id)?;
             end.chunk = end
                 .chunk
-                .min(self.adapter.port.most_bytes)
-                .min(end.remote.port.most_bytes)
+                .min(self.port.address.max_wr_len)
+                .min(end.remote.port.max_wr_len)
                 .max(1);
         }
         self.ends.iter().try_for_each(|end| {
-            end.pair
+            end.qp
                 .connect(&end.remote, &self.tuning)
                 .with_context(|| self.failure(end))
         })
@@ -260,7 +258,7 @@ impl Subtask for Driver {
             }
         };
         let (mut ended, mut spans) = (vec![0; self.ends.len()], Vec::new());
-        let mut room = vec![abi::Completion::default(); self.tuning.poll_batch];
+        let mut room = vec![Wc::default(); self.tuning.poll_batch];
         let active = self.ends.iter().filter(|end| end.is_active).count();
         let start = iteration.now();
         for nth in 0..WINDOW {
@@ -274,9 +272,11 @@ impl Subtask for Driver {
             })?;
         }
         iteration.wait(|| {
-            for (number, failure) in self.queue.poll(&mut room)? {
+            let count = self.cq.poll(&mut room)?;
+            for wc in &room[..count] {
+                let number = wc.wr_id() as usize;
                 let end = &self.ends[number];
-                if let Some(failure) = failure {
+                if let Some(failure) = wc.error() {
                     bail!("{}: {failure}", self.failure(end));
                 }
                 let next = ended[number] + WINDOW;
@@ -304,7 +304,7 @@ impl Subtask for Driver {
         let route = |end: &End| {
             format!(
                 "{}, RDMA {}",
-                self.adapter.name,
+                self.port.name,
                 if end.end_id.is_source {
                     "write"
                 } else {

@@ -8,13 +8,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use ucx_module::Status;
+use ucx_module::Handle;
 use ucx_module::accelerator::DmaBuf;
-use ucx_module::transport::{self as table, Keys, Registered, Rights};
-use ucx_ucs::Result;
+use ucx_module::transport::{self as table, AnyRegion, Keys, Registered, Rights};
 use ucx_ucs::config::Config;
 use ucx_ucs::rcache::{Cache, Region, UnmapLog};
-use ucx_ucs::status::result_of;
+use ucx_ucs::{Error, Result};
 
 use self::gpu::GpuRegistry;
 use super::domain::Domain;
@@ -57,45 +56,29 @@ pub(super) fn split(keys: u64) -> Keys {
 }
 
 /// Memory that the HCAs may reach until this is dropped.
+#[derive(Debug)]
 pub struct Registration {
-    domain: Arc<Domain>,
+    /// `None` once it is revoked.
+    handle: Mutex<Option<Handle<AnyRegion>>>,
     pub(super) registered: Registered,
-    is_live: Mutex<bool>,
 }
 
-// SAFETY: any thread may end a registration.
-unsafe impl Send for Registration {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Registration {}
-
 impl Registration {
-    fn new(domain: &Arc<Domain>, range: Range<usize>, rights: Rights) -> Result<Self> {
-        // SAFETY: the domain is open.
-        Self::by(domain, |into| unsafe {
-            (domain.table.register)(domain.handle, range.start, range.len(), rights, into)
+    fn new(domain: &Domain, range: Range<usize>, rights: Rights) -> Result<Self> {
+        // SAFETY: peers may write only the application's regions, which are reached through spans.
+        Self::by(|keys| unsafe {
+            (domain.table.register)(&domain.handle, range.start, range.len(), rights, keys)
         })
     }
 
-    fn of_dmabuf(domain: &Arc<Domain>, pages: &DmaBuf, rights: Rights) -> Result<Self> {
-        // SAFETY: the domain is open.
-        Self::by(domain, |into| unsafe {
-            (domain.table.register_dmabuf)(domain.handle, pages, rights, into)
-        })
+    fn of_dmabuf(domain: &Domain, pages: &DmaBuf, rights: Rights) -> Result<Self> {
+        Self::by(|keys| (domain.table.register_dmabuf)(&domain.handle, pages, rights, keys))
     }
 
-    fn by(domain: &Arc<Domain>, register: impl FnOnce(&mut Registered) -> Status) -> Result<Self> {
-        let mut registered = Registered {
-            handle: std::ptr::null_mut(),
-            local: Keys::default(),
-            remote: Keys::default(),
-            rights: 0,
-        };
-        result_of(register(&mut registered))?;
-        Ok(Self {
-            domain: Arc::clone(domain),
-            registered,
-            is_live: Mutex::new(true),
-        })
+    fn by(register: impl FnOnce(&mut Registered) -> Option<Handle<AnyRegion>>) -> Result<Self> {
+        let mut registered = Registered::default();
+        let handle = Mutex::new(Some(register(&mut registered).ok_or(Error::NoMemory)?));
+        Ok(Self { handle, registered })
     }
 
     /// What peers need.
@@ -105,33 +88,13 @@ impl Registration {
             rights: self.registered.rights,
         }
     }
-
-    fn end(&self) {
-        let mut is_live = lock(&self.is_live);
-        if std::mem::take(&mut *is_live) {
-            // SAFETY: it has not been ended before.
-            unsafe { (self.domain.table.deregister)(self.registered.handle) };
-        }
-    }
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        self.end();
-    }
-}
-
-impl fmt::Debug for Registration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.key().fmt(f)
-    }
 }
 
 /// The pages of a buffer, for as long as it is in use.
 pub(super) type Pinned = Arc<Region<Registration>>;
 
 /// What a buffer is registered for. Each use has its own cache, so that no key allows more than
-/// it has to, and revoking an offer disturbs no other kind of transfer.
+/// it has to, and revoking a rendezvous buffer disturbs no other kind of transfer.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Usage {
     Exposed,
@@ -209,7 +172,7 @@ impl Registry {
             .ok()
     }
 
-    /// Makes every read of an offered buffer's pages fail, other offers' too.
+    /// Makes every read of an exposed buffer's pages fail, also for other sends.
     pub(super) fn revoke(&self, pinned: &Pinned) {
         if let Some(caches) = self.caches.get() {
             lock(caches)[Usage::Exposed as usize].forget(&pinned.pages);
@@ -217,7 +180,7 @@ impl Registry {
         if let Some(gpus) = &self.on_gpus {
             gpus.forget(pinned);
         }
-        pinned.registration.end();
+        *lock(&pinned.registration.handle) = None;
     }
 
     /// Lets go of pages that the application has unmapped or freed.
