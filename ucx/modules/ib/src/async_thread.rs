@@ -25,57 +25,44 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// One serves all the workers of a process, and its thread runs while there are any.
+#[derive(Default)]
 pub struct AsyncThread {
-    process: ProcessId,
-    running: Mutex<Option<Running>>,
+    /// It is locked before `workers`.
+    thread: Mutex<Option<JoinHandle<()>>>,
+    workers: Mutex<Vec<Shared>>,
     /// A forked child has no thread, and may find these locks held, so it starts afresh.
-    in_child: OnceLock<Box<AsyncThread>>,
+    in_child: PerProcess,
 }
 
-struct Running {
-    workers: Arc<Mutex<Vec<Shared>>>,
-    thread: JoinHandle<()>,
-}
+type PerProcess = OnceLock<(ProcessId, Box<AsyncThread>)>;
 
 impl AsyncThread {
     pub fn current() -> &'static Self {
-        static FIRST: OnceLock<Box<AsyncThread>> = OnceLock::new();
-        let new = || {
-            Box::new(Self {
-                process: ProcessId::current(),
-                running: Mutex::default(),
-                in_child: OnceLock::new(),
-            })
-        };
-        let mut async_thread = FIRST.get_or_init(new);
-        while !async_thread.process.is_current() {
-            async_thread = async_thread.in_child.get_or_init(new);
+        static FIRST: PerProcess = OnceLock::new();
+        let mut next = &FIRST;
+        loop {
+            match next.get_or_init(|| (ProcessId::current(), Box::default())) {
+                (process, it) if process.is_current() => return it,
+                (_, it) => next = &it.in_child,
+            }
         }
-        async_thread
     }
 
-    pub fn add(&self, worker: &Shared) -> io::Result<()> {
-        let mut running = lock(&self.running);
-        if let Some(running) = &*running {
-            lock(&running.workers).push(Arc::clone(worker));
-            return Ok(());
+    pub fn add(&'static self, worker: &Shared) -> io::Result<()> {
+        let (mut thread, mut workers) = (lock(&self.thread), lock(&self.workers));
+        if thread.is_none() {
+            let builder = thread::Builder::new().name("ucx-rdma".into());
+            *thread = Some(without_signals(|| builder.spawn(|| run(&self.workers)))?);
         }
-        let workers = Arc::new(Mutex::new(vec![Arc::clone(worker)]));
-        let (watched, builder) = (Arc::clone(&workers), thread::Builder::new());
-        let thread =
-            without_signals(|| builder.name("ucx-rdma".into()).spawn(move || run(&watched)))?;
-        *running = Some(Running { workers, thread });
+        workers.push(Arc::clone(worker));
         Ok(())
     }
 
     /// The thread no longer has the worker when this returns.
     pub fn remove(&self, worker: &Shared) {
-        let was_last = |running: &mut Running| {
-            let mut workers = lock(&running.workers);
-            workers.retain(|other| !Arc::ptr_eq(other, worker));
-            workers.is_empty()
-        };
-        if let Some(Running { thread, .. }) = lock(&self.running).take_if(was_last) {
+        let mut thread = lock(&self.thread);
+        lock(&self.workers).retain(|other| !Arc::ptr_eq(other, worker));
+        if let Some(thread) = thread.take_if(|_| lock(&self.workers).is_empty()) {
             thread.thread().unpark();
             let _ = thread.join();
         }
@@ -100,9 +87,7 @@ static DESTRUCTOR: extern "C" fn() = {
 
 /// Delivers the completed sends of workers that were not destroyed, and tells their peers.
 extern "C" fn drain_at_exit(_: *mut c_void) {
-    let running = lock_if_possible(&AsyncThread::current().running);
-    let workers =
-        running.and_then(|running| Some(lock_if_possible(&running.as_ref()?.workers)?.clone()));
+    let workers = lock_if_possible(&AsyncThread::current().workers).map(|it| it.clone());
     for worker in workers.iter().flatten() {
         if let Some(mut worker) = lock_if_possible(worker) {
             worker.drain_and_disconnect();

@@ -24,6 +24,16 @@ pub struct Surveyed {
     pub facts: PortFacts,
 }
 
+impl Surveyed {
+    fn unusable(name: &str, why: impl ToString) -> Self {
+        Self {
+            name: name.to_owned(),
+            description: why.to_string(),
+            facts: PortFacts::default(),
+        }
+    }
+}
+
 pub struct Domain {
     pub config: Config,
     pub ports: Vec<Arc<Port>>,
@@ -36,43 +46,29 @@ pub struct Domain {
 
 impl Domain {
     pub fn open(config: Config) -> io::Result<Self> {
-        let (mut usable, mut unusable) = (Vec::new(), Vec::new());
-        for (name, port) in allowed_ports(&config)? {
-            match port {
-                Ok(port) => usable.push(Arc::new(port)),
-                Err(reason) => unusable.push((name, reason)),
-            }
-        }
+        let (mut usable, mut unusable) = open_ports(&config)?;
         rank(&mut usable);
-        let mut ports = usable.clone();
-        ports.truncate(MAX_PORTS.min(config.max_rndv_rails.max(1) as usize));
-        if let Some(Err(error)) = ports.first().map(|port| try_pinning(port, &config)) {
+        if let Some(Err(error)) = usable.first().map(|port| try_pinning(port, &config)) {
             tracing::warn!("going on without RDMA: {error}");
-            unusable.extend(
-                usable
-                    .drain(..)
-                    .map(|port| (port.name.clone(), error.to_string())),
-            );
-            ports.clear();
+            let refused = |port: Arc<Port>| Surveyed::unusable(&port.name, error);
+            unusable.extend(usable.drain(..).map(refused));
         }
+        let used = MAX_PORTS.min(config.max_rndv_rails.max(1) as usize);
         let described = usable.iter().enumerate().map(|(index, port)| Surveyed {
             name: port.name.clone(),
             description: describe(port),
             facts: PortFacts {
                 bandwidth: port.bandwidth,
-                modes: modes_of(port, &config),
-                is_used: index < ports.len(),
+                modes: port.modes,
+                is_used: index < used,
             },
         });
-        let refused = unusable.into_iter().map(|(name, description)| Surveyed {
-            name,
-            description,
-            facts: PortFacts::default(),
-        });
+        let survey = described.chain(unusable).collect();
+        usable.truncate(used);
         Ok(Self {
-            survey: described.chain(refused).collect(),
-            modes: (ports.iter()).fold(Modes::MAX, |modes, port| modes & modes_of(port, &config)),
-            ports,
+            survey,
+            modes: usable.iter().fold(Modes::MAX, |all, port| all & port.modes),
+            ports: usable,
             config,
             has_warned: AtomicBool::new(false),
         })
@@ -92,16 +88,16 @@ impl Domain {
         if !self.ports.iter().all(|port| self.trusts_atomics(port)) {
             rights &= !table::REMOTE_ATOMIC;
         }
+        let access = self.access(rights);
         let register = |port: &Arc<Port>| {
-            // SAFETY: the caller's promise.
-            let with =
-                |more| unsafe { Mr::new(&port.pd, address, len, self.access(rights) | more) };
-            with(0).or_else(
-                |error| match port.has_odp && rights & table::REMOTE_ATOMIC == 0 {
-                    true => with(sys::IBV_ACCESS_ON_DEMAND).map_err(|_| error),
-                    false => Err(error),
-                },
-            )
+            // SAFETY: the caller's promise covers any remote write that `access` allows.
+            let with = |access| unsafe { Mr::new(&port.pd, address, len, access) };
+            match with(access) {
+                Err(error) if port.has_odp && rights & table::REMOTE_ATOMIC == 0 => {
+                    with(access | sys::IBV_ACCESS_ON_DEMAND).map_err(|_| error)
+                }
+                outcome => outcome,
+            }
         };
         // The data is copied instead, so only a limit is worth a warning, and only once.
         let log = |error: ucx_verbs::Error| {
@@ -117,12 +113,8 @@ impl Domain {
 
     /// Many HCAs and kernels cannot, which is worth no warning.
     pub fn register_dmabuf(&self, pages: &DmaBuf, rights: Rights) -> Option<(Vec<Mr>, Rights)> {
-        let (rights, file, len) = (
-            rights & !table::REMOTE_ATOMIC,
-            (pages.descriptor, pages.offset),
-            pages.len,
-        );
-        let access = self.access(rights);
+        let (rights, len) = (rights & !table::REMOTE_ATOMIC, pages.len);
+        let (access, file) = (self.access(rights), (pages.descriptor, pages.offset));
         let register = |port: &Arc<Port>| Mr::of_dmabuf(&port.pd, file, pages.start, len, access);
         let log = |error| tracing::debug!("{len} bytes of a GPU go through the host: {error}");
         let mrs: Result<_, _> = self.ports.iter().map(register).collect();
@@ -158,89 +150,59 @@ impl Domain {
     }
 }
 
-type Named = (String, Result<Port, String>);
-
-fn allowed_ports(config: &Config) -> io::Result<Vec<Named>> {
+/// Opens the ports that `UCX_NET_DEVICES` allows, and explains those that are unusable.
+fn open_ports(config: &Config) -> io::Result<(Vec<Arc<Port>>, Vec<Surveyed>)> {
     let devices = &config.net_devices;
     let may_be_named = |device: &str| {
-        let is_its = |name: &String| {
-            name.split(':')
-                .next()
-                .is_some_and(|it| it.eq_ignore_ascii_case(device))
-        };
+        let is_its = |port: &String| device_of(port).eq_ignore_ascii_case(device);
         devices.named().is_empty() || devices.named().iter().any(is_its)
     };
-    let mut ports = Vec::new();
+    let (mut usable, mut unusable) = (Vec::new(), Vec::new());
     for (name, device) in Device::open_all(may_be_named)? {
-        let count = device
-            .as_ref()
-            .map_or(1, |device| device.attr.phys_port_cnt);
-        for number in 1..=count {
+        for number in 1..=device.as_ref().map_or(1, |it| it.attr.phys_port_cnt) {
             let name = format!("{name}:{number}");
-            if !devices.allows(&name) {
-                continue;
+            match &device {
+                _ if !devices.allows(&name) => {}
+                Ok(device) => match Port::open(device, &name, number, config) {
+                    Ok(port) => usable.push(Arc::new(port)),
+                    Err(why) => unusable.push(Surveyed::unusable(&name, why)),
+                },
+                Err(why) => unusable.push(Surveyed::unusable(&name, why)),
             }
-            let port = match &device {
-                Ok(device) => Port::open(device, &name, number, config),
-                Err(error) => Err(error.to_string()),
-            };
-            let port = port.and_then(|port| match modes_of(&port, config) {
-                0 => {
-                    Err("it lacks what rc_verbs needs, and UCX_TLS leaves out ud_verbs".to_owned())
-                }
-                _ => Ok(port),
-            });
-            ports.push((name, port));
         }
     }
-    Ok(ports)
+    Ok((usable, unusable))
 }
 
-fn modes_of(port: &Port, config: &Config) -> Modes {
-    let can_connect = port.limits().max_srq > 0 && port.address.max_rd_atomic > 0;
-    let mode = |mode, is_there: bool| if is_there { mode } else { 0 };
-    mode(table::RC, can_connect && config.tls.allows("rc_verbs"))
-        | mode(table::UD, config.tls.allows("ud_verbs"))
+fn device_of(port: &str) -> &str {
+    port.split(':').next().unwrap_or_default()
 }
 
 /// Sorts the best first: the fastest, and of those the nearest to this thread's memory. Ports that
 /// are at least half as fast as the fastest count as equal to it.
 fn rank(ports: &mut [Arc<Port>]) {
-    let Some(fastest) = ports
-        .iter()
-        .map(|port| port.bandwidth)
-        .max()
-        .filter(|_| ports.len() > 1)
-    else {
+    if ports.len() < 2 {
         return;
-    };
+    }
+    let fastest = ports.iter().fold(0, |most, port| port.bandwidth.max(most));
     let (topology, cpus) = (Topology::of_this_machine(), allowed_cpus());
     ports.sort_by_cached_key(|port| {
-        let device = port.name.split(':').next().unwrap_or_default();
-        let device = topology.class_device("infiniband", device);
-        let latency = device.map_or(0.0, |device| {
-            topology.memory_distance(&device, &cpus).latency
-        });
+        let device = topology.class_device("infiniband", device_of(&port.name));
+        let distance = device.map(|device| topology.memory_distance(&device, &cpus));
+        let latency = distance.map_or(0, |it| (it.latency * 1e9) as u64);
         let is_slow = port.bandwidth * 2 < fastest;
-        (
-            is_slow,
-            (latency * 1e9) as u64,
-            Reverse(port.bandwidth),
-            port.name.clone(),
-        )
+        (is_slow, latency, Reverse(port.bandwidth), port.name.clone())
     });
 }
 
 /// A worker pins its buffers at its first link, when it is too late to choose another transport.
 fn try_pinning(port: &Arc<Port>, config: &Config) -> ucx_verbs::Result {
-    let Depths {
-        sends, receives, ..
-    } = Depths::new(port, config);
-    let needed = u64::from(sends + receives) * MAX_MESSAGE as u64;
+    let depths = Depths::new(port, config);
+    let count = depths.sends + depths.receives;
     match memlock_limit() {
         // A privileged process may pass the limit, so only a try can tell.
-        Some(limit) if limit < 2 * needed => {
-            Buffers::new(&port.pd, sends + receives, MAX_MESSAGE).map(drop)
+        Some(limit) if limit < 2 * u64::from(count) * MAX_MESSAGE as u64 => {
+            Buffers::new(&port.pd, count, MAX_MESSAGE).map(drop)
         }
         _ => Ok(()),
     }

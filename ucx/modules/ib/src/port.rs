@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ucx_module::transport::{Modes, RC, UD};
 use ucx_ucs::config::Config;
 use ucx_verbs::{Device, Pd, sys};
 
@@ -14,6 +15,8 @@ pub struct Port {
     pub name: String,
     /// All but the worker's wireup QP.
     pub address: PortAddress,
+    /// The transports that it has, and that the settings allow.
+    pub modes: Modes,
     pub pkey_index: u16,
     pub bandwidth: u32,
     pub max_wr_len: u32,
@@ -59,6 +62,12 @@ impl Port {
                 config.ib_pkey.0.map(|key| key as u16),
             )?
         };
+        let has_rc = device.attr.max_srq > 0 && device.max_rd_atomic() > 0;
+        let mode = |mode, name| if config.tls.allows(name) { mode } else { 0 };
+        let modes = if has_rc { mode(RC, "rc_verbs") } else { 0 } | mode(UD, "ud_verbs");
+        if modes == 0 {
+            return Err("it lacks what rc_verbs needs, and UCX_TLS leaves out ud_verbs".to_owned());
+        }
         let needs_grh = u32::from(port.flags) & sys::IBV_QPF_GRH_REQUIRED != 0;
         Ok(Self {
             pd: Pd::new(device).map_err(|it| it.to_string())?,
@@ -72,6 +81,7 @@ impl Port {
                 max_rd_atomic: device.max_rd_atomic(),
                 wireup_qpn: 0,
             },
+            modes,
             pkey_index,
             bandwidth: addressing::bandwidth(port.active_width, port.active_speed),
             max_wr_len: port.max_msg_sz,

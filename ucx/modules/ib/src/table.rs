@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use slotmap::{Key as _, KeyData};
 use ucx_module::accelerator::DmaBuf;
 use ucx_module::transport::{
-    Event, Identity, IfaceAddress, PortFacts, Registered, Rights, Route, Transfer,
+    Event, Identity, IfaceAddress, OnLink, PortFacts, Registered, Rights, Route, Transfer,
 };
 use ucx_module::{Callback, Handle, Head, Settings, Status, Transport, Writer};
 use ucx_ucs::codec::Field;
 use ucx_ucs::config::Config;
+use ucx_ucs::span::SpanMut;
 use ucx_ucs::status::{status, status_of};
 use ucx_ucs::{Error, Result};
 use ucx_verbs::Mr;
@@ -182,7 +183,7 @@ extern "C" fn send(
     most: usize,
     mut fill: Callback<'_, *mut u8, usize>,
 ) -> bool {
-    let fill = |room: ucx_ucs::span::SpanMut<'_>| fill.call(room.as_ptr()).min(room.len());
+    let fill = |room: SpanMut<'_>| fill.call(room.as_ptr()).min(room.len());
     with(worker, |worker| worker.send(key_of(link), kind, most, fill)).is_some()
 }
 
@@ -208,9 +209,11 @@ extern "C" fn abort(worker: &WorkerHandle, link: u64) {
 extern "C" fn poll(
     worker: &WorkerHandle,
     is_tick: bool,
-    mut report: Callback<'_, *const Event<'_>, ()>,
+    mut report: Callback<'_, *const OnLink<'_>, ()>,
 ) -> usize {
-    let report = |event: &Event<'_>| report.call(std::ptr::from_ref(event).cast());
+    let report = |link: Key, event: Event<'_>| {
+        report.call(std::ptr::from_ref(&OnLink(link.data().as_ffi(), event)).cast());
+    };
     with(worker, |worker| Some(worker.poll(is_tick, report))).unwrap_or(0)
 }
 

@@ -77,6 +77,7 @@ pub struct Opened<T> {
 }
 
 /// A connection manager, over the module's types of a listener and a connection.
+#[derive(Debug)]
 #[repr(C)]
 pub struct Cm<L = AnyListener, C = AnyConn> {
     /// The table's size and version.

@@ -27,10 +27,13 @@ pub const MAX_IFACE_ADDRESS: usize = 255;
 pub type Keys = [u32; MAX_PORTS];
 
 /// What the core sees of a module's domain.
+#[derive(Debug)]
 pub struct AnyDomain(());
 /// What it sees of a worker.
+#[derive(Debug)]
 pub struct AnyWorker(());
 /// What it sees of registered memory.
+#[derive(Debug)]
 pub struct AnyRegion(());
 
 /// A set of the transports below, or one of them.
@@ -165,44 +168,45 @@ pub struct Transfer {
     pub compare: u64,
 }
 
-/// What a poll has found. It lasts until the callback returns.
+/// What a poll has found on a link. It lasts until the callback returns.
 #[derive(Clone, Copy)]
 #[repr(C, u8)]
-#[allow(missing_docs)]
 pub enum Event<'a> {
-    /// A peer has opened a link, or ours is ready. It comes before the link's other events.
-    Up {
-        link: u64,
-        peer: u64,
-        route: Route,
-    },
-    Message {
-        link: u64,
-        kind: u8,
-        data: Span<'a>,
-    },
-    /// A transfer has ended, with an atomic operation's old word. `UCS_ERR_NO_RESOURCE` says that
-    /// it has had no effect, and that the link takes no more transfers.
-    Transferred {
-        link: u64,
-        token: u64,
-        status: Status,
-        value: u64,
-    },
-    /// The link's last event. Its transfers are dropped, and no longer touch memory. It was shared
-    /// if `connect` gave it out or would have. The `cause` is empty if either side has closed it.
-    Down {
-        link: u64,
-        was_shared: bool,
-        is_delivered: bool,
-        status: Status,
-        gid: [u8; 16],
-        cause: Text<'a>,
-    },
+    /// A peer with this id has opened it, or ours is ready. This precedes its other events.
+    Up(u64, Route),
+    /// A message of this kind.
+    Message(u8, Span<'a>),
+    /// The transfer with this token has ended, with an atomic operation's old word.
+    /// `UCS_ERR_NO_RESOURCE` says that it has had no effect, and that the link takes no more.
+    Transferred(u64, Status, u64),
+    /// Its last event. Its transfers are dropped, and no longer touch memory.
+    Down(Down<'a>),
 }
+
+/// How a link has ended.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Down<'a> {
+    /// The error.
+    pub status: Status,
+    /// Whether `connect` gave it out, or would have.
+    pub was_shared: bool,
+    /// Whether all that was sent is known to have arrived.
+    pub is_delivered: bool,
+    /// The peer's port.
+    pub gid: [u8; 16],
+    /// Empty if either side has closed it.
+    pub cause: Text<'a>,
+}
+
+/// An event and its link.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct OnLink<'a>(pub u64, pub Event<'a>);
 
 /// A transport, over the module's types of a domain, a worker and a region. Their handles may be
 /// dropped in any order.
+#[derive(Debug)]
 #[repr(C)]
 pub struct Transport<D = AnyDomain, W = AnyWorker, R = AnyRegion> {
     /// The table's size and version.
@@ -267,7 +271,8 @@ pub struct Transport<D = AnyDomain, W = AnyWorker, R = AnyRegion> {
     pub abort: extern "C" fn(&Handle<W>, link: u64),
     /// Does a bounded amount of work, reports the events, and returns how much has happened.
     /// About every 100 µs it should be told that it `is_tick`.
-    pub poll: extern "C" fn(&Handle<W>, is_tick: bool, Callback<'_, *const Event<'_>, ()>) -> usize,
+    pub poll:
+        extern "C" fn(&Handle<W>, is_tick: bool, Callback<'_, *const OnLink<'_>, ()>) -> usize,
     /// Arranges for new events, or room, to make the descriptor readable. False if there are some.
     pub arm: extern "C" fn(&Handle<W>) -> bool,
 }

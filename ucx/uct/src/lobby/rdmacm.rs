@@ -43,6 +43,7 @@ fn is_done(errno: c_int) -> io::Result<bool> {
 }
 
 /// A listener or a line.
+#[derive(Debug)]
 struct Object<T> {
     /// First, so that it is dropped while its descriptor is open.
     _withheld: Withheld,
@@ -76,12 +77,6 @@ impl<T> Object<T> {
         // SAFETY: the descriptor is open for as long as the object.
         let descriptor = unsafe { BorrowedFd::borrow_raw(opened.descriptor) };
         Ok((object, descriptor.try_clone_to_owned()?))
-    }
-}
-
-impl<T> std::fmt::Debug for Object<T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        (self.local, self.remote).fmt(f)
     }
 }
 

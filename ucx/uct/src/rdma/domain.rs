@@ -1,6 +1,5 @@
 //! A context's RDMA ports, as the `ib` module offers them.
 
-use std::fmt;
 use std::sync::Arc;
 
 use ucx_module::transport::{AnyDomain, Modes, PortFacts, RC, UD};
@@ -32,6 +31,7 @@ impl Port {
     }
 }
 
+#[derive(Debug)]
 pub(crate) struct Domain {
     pub(super) table: &'static Transport,
     pub(super) handle: Handle<AnyDomain>,
@@ -92,12 +92,6 @@ impl Domain {
                 ],
             })
         })
-    }
-}
-
-impl fmt::Debug for Domain {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.ports.fmt(f)
     }
 }
 

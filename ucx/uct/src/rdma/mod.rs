@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use slotmap::{KeyData, SecondaryMap, SlotMap};
-use ucx_module::transport::{Action, Event, IfaceAddress, RC, Route, Transfer};
+use ucx_module::transport::{Action, Down, Event, IfaceAddress, RC, Route, Transfer};
 use ucx_ucs::identity::ProcessId;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
@@ -23,7 +23,7 @@ pub use self::memory::{HcaKey, Registration};
 use self::memory::{Pinned, Usage};
 pub use self::transfers::Access;
 use self::transfers::{Outstanding, TransferKey};
-use self::worker::{Worker, slot_of};
+use self::worker::Worker;
 use crate::address::{Address, Identity, WorkerId};
 use crate::contract::{
     Cost, Lane, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
@@ -46,6 +46,27 @@ struct Link {
     /// By their address and keys. One buffer may be exposed several times.
     exposed: FxHashMap<(u64, u64), Vec<Pinned>>,
     outstanding: SlotMap<TransferKey, Outstanding>,
+}
+
+impl Link {
+    fn end(self, id: LinkId, down: Down<'_>, registry: &Registry, receiver: &mut impl Receiver) {
+        // The peer's RMA QPs are gone, but it could connect again and use an old rkey.
+        for pinned in self.exposed.into_values().flatten() {
+            registry.revoke(&pinned);
+        }
+        drop(self.outstanding);
+        let cause = down.cause.read();
+        if !cause.is_empty() {
+            let mut loss = Loss::new(self.peer, Some(cause.into_owned()));
+            loss.ip = Some(std::net::Ipv6Addr::from(down.gid).to_canonical());
+            receiver.on_loss(id, loss);
+        }
+        if !down.is_delivered {
+            receiver.on_undelivered(id);
+        }
+        let error = result_of(down.status).err().unwrap_or(Error::Io);
+        receiver.on_link_down(id, down.was_shared.then_some(self.peer), error);
+    }
 }
 
 #[derive(Debug)]
@@ -167,10 +188,8 @@ impl Rdma {
     }
 
     fn take_exposed(&mut self, link: Slot, buffer: RemoteBuffer) -> Option<Pinned> {
-        let (exposed, name) = (
-            &mut self.links.get_mut(link)?.exposed,
-            (buffer.location, buffer.key),
-        );
+        let exposed = &mut self.links.get_mut(link)?.exposed;
+        let name = (buffer.location, buffer.key);
         match exposed.get_mut(&name)? {
             several if several.len() > 1 => several.pop(),
             _ => exposed.remove(&name)?.pop(),
@@ -179,77 +198,31 @@ impl Rdma {
 
     #[inline(never)]
     fn poll_module(&mut self, receiver: &mut impl Receiver) -> usize {
-        let Self {
-            worker,
-            registry,
-            links,
-            traffic,
-            ..
-        } = self;
-        let is_tick = std::mem::take(&mut self.is_tick);
         if !self.process.is_current() {
             return self.disown_links(receiver);
         }
-        worker.poll(is_tick, |event| match event {
-            Event::Up { link, peer, route } => {
-                record_link(links, slot_of(link), WorkerId(peer), route)
-            }
-            Event::Message { link, kind, data } => {
-                let index = links
-                    .get(slot_of(link))
-                    .map_or(0, |link| index_of(&link.route));
+        let (links, traffic) = (&mut self.links, &mut self.traffic);
+        let report = |slot, event: Event<'_>| match event {
+            Event::Up(peer, route) => record_link(links, slot, WorkerId(peer), route),
+            Event::Message(kind, data) => {
+                let index = links.get(slot).map_or(0, |link| index_of(&link.route));
                 traffic[index].received += data.len() as u64;
-                deliver(receiver, id_of(slot_of(link)), kind, data);
+                deliver(receiver, id_of(slot), kind, data);
             }
-            Event::Transferred {
-                link,
-                token,
-                status,
-                value,
-            } => {
-                let (slot, key) = (slot_of(link), KeyData::from_ffi(token).into());
-                if let Some(started) = links
-                    .get_mut(slot)
-                    .and_then(|it| it.outstanding.remove(key))
-                {
+            Event::Transferred(token, status, value) => {
+                let (link, key) = (links.get_mut(slot), KeyData::from_ffi(token).into());
+                if let Some(transfer) = link.and_then(|link| link.outstanding.remove(key)) {
                     let outcome = result_of(status).map(|()| value);
-                    started.report(id_of(slot), outcome, &mut traffic[0], receiver);
+                    transfer.report(id_of(slot), outcome, &mut traffic[0], receiver);
                 }
             }
-            Event::Down {
-                link,
-                was_shared,
-                is_delivered,
-                status,
-                gid,
-                cause,
-            } => {
-                let id = id_of(slot_of(link));
-                let Some(link) = links.remove(id.slot) else {
-                    return;
-                };
-                // The peer's RMA QPs are gone, but it could connect again and use an old rkey.
-                link.exposed
-                    .values()
-                    .flatten()
-                    .for_each(|pinned| registry.revoke(pinned));
-                let (lost, cause) = (was_shared.then_some(link.peer), cause.read());
-                if !cause.is_empty() {
-                    let mut loss = Loss::new(link.peer, Some(cause.to_string()));
-                    loss.ip = Some(std::net::Ipv6Addr::from(gid).to_canonical());
-                    receiver.on_loss(id, loss);
+            Event::Down(down) => {
+                if let Some(link) = links.remove(slot) {
+                    link.end(id_of(slot), down, &self.registry, receiver);
                 }
-                drop(link);
-                if !is_delivered {
-                    receiver.on_undelivered(id);
-                }
-                receiver.on_link_down(
-                    id,
-                    lost,
-                    result_of(status).err().unwrap_or(Error::ConnectionReset),
-                );
             }
-        })
+        };
+        self.worker.poll(std::mem::take(&mut self.is_tick), report)
     }
 
     /// Fails the links that a forked child has inherited. They are still the parent's.

@@ -6,7 +6,9 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use slotmap::{Key, KeyData};
-use ucx_module::transport::{self as table, AnyWorker, Event, IfaceAddress, Route, Transfer};
+use ucx_module::transport::{
+    self as table, AnyWorker, Event, IfaceAddress, OnLink, Route, Transfer,
+};
 use ucx_module::{Callback, Handle, Transport};
 use ucx_ucs::Result;
 use ucx_ucs::span::SpanMut;
@@ -18,23 +20,18 @@ use crate::link::Slot;
 
 const _: () = assert!(crate::MAX_MESSAGE <= table::MAX_MESSAGE);
 
+#[derive(Debug)]
 pub(super) struct Worker {
     table: &'static Transport,
     handle: Handle<AnyWorker>,
     pub(super) address: IfaceAddress,
 }
 
-impl std::fmt::Debug for Worker {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.handle.fmt(f)
-    }
-}
-
 fn name_of(link: Slot) -> u64 {
     link.data().as_ffi()
 }
 
-pub(super) fn slot_of(link: u64) -> Slot {
+fn slot_of(link: u64) -> Slot {
     KeyData::from_ffi(link).into()
 }
 
@@ -117,9 +114,12 @@ impl Worker {
         (self.table.enable_keepalive)(&self.handle, name_of(link));
     }
 
-    pub(super) fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Event<'_>)) -> usize {
-        // SAFETY: the module lends the event, and what it refers to, until this returns.
-        let mut report = |event: *const Event<'_>| report(unsafe { *event });
+    pub(super) fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Slot, Event<'_>)) -> usize {
+        let mut report = |found: *const OnLink<'_>| {
+            // SAFETY: the module lends the event, and what it refers to, until this returns.
+            let OnLink(link, event) = unsafe { *found };
+            report(slot_of(link), event);
+        };
         (self.table.poll)(&self.handle, is_tick, Callback::new(&mut report))
     }
 

@@ -131,7 +131,7 @@ impl Worker {
             self.remove_rma_qps(link);
         }
         // So that the disconnects acknowledge all that has arrived.
-        self.poll(true, |_| {});
+        self.poll(true, |_, _| {});
         let mark_of = |&key: &Key| Some((key, self.confirm(key)?));
         let mut left: Vec<_> = links.iter().filter_map(mark_of).collect();
         self.wait(LINGER, |worker| {
@@ -161,7 +161,7 @@ impl Worker {
     fn wait(&mut self, limit: Duration, mut is_over: impl FnMut(&mut Self) -> bool) {
         let deadline = Instant::now() + limit;
         while !is_over(self) && Instant::now() < deadline {
-            if self.poll(true, |_| {}) == 0 {
+            if self.poll(true, |_, _| {}) == 0 {
                 std::thread::sleep(Duration::from_micros(100));
             }
         }

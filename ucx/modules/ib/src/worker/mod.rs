@@ -18,8 +18,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
-use slotmap::{Key as _, SlotMap};
-use ucx_module::transport::{Event, Identity, RC, UD};
+use slotmap::SlotMap;
+use ucx_module::Status;
+use ucx_module::transport::{Down, Event, Identity, RC, Route, UD};
 use ucx_ucs::Error;
 use ucx_verbs::{Wc, WcError};
 
@@ -54,10 +55,11 @@ struct InSrq {
 
 /// What waits for the core's next poll.
 enum Ready {
-    Up(Key),
+    /// These two have the fields of their events.
+    Up(Key, u64, Route),
+    Transferred(Key, u64, Status, u64),
     InSrq(Key, InSrq),
     OnHeap(Key, ud_window::Message),
-    Transferred(Outstanding),
     /// It leads to `Down` in the next poll, so that the core first sees the link's last ACKs.
     Ending(Key, Error),
     Down(Key, Error),
@@ -132,7 +134,7 @@ impl Worker {
     }
 
     #[inline]
-    pub fn poll(&mut self, is_tick: bool, mut report: impl FnMut(&Event<'_>)) -> usize {
+    pub fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Key, Event<'_>)) -> usize {
         (self.was_polled, self.has_news) = (true, false);
         let work = self.work(is_tick);
         let ready = self.ready.len();
@@ -211,60 +213,41 @@ impl Worker {
         }
     }
 
-    fn deliver(&mut self, report: &mut impl FnMut(&Event<'_>)) -> Option<()> {
-        let mut message = |link: Key, kind, bytes: &[u8]| {
-            report(&Event::Message {
-                link: link.data().as_ffi(),
-                kind,
-                data: bytes.into(),
-            })
-        };
+    fn deliver(&mut self, report: &mut impl FnMut(Key, Event<'_>)) -> Option<()> {
         match self.ready.pop_front()? {
-            Ready::Up(key) => {
-                let link = self.connections.get_mut(key)?.link()?;
-                report(&Event::Up {
-                    link: key.data().as_ffi(),
-                    peer: link.peer,
-                    route: link.route,
-                });
+            Ready::Up(link, peer, route) => report(link, Event::Up(peer, route)),
+            Ready::Transferred(link, token, status, value) => {
+                report(link, Event::Transferred(token, status, value))
             }
             Ready::InSrq(link, it) => {
                 let srq = self.ifaces[it.iface].srq.as_mut()?;
-                message(link, it.kind, srq.buffers.bytes(it.buffer, it.len));
+                let bytes = srq.buffers.bytes(it.buffer, it.len);
+                report(link, Event::Message(it.kind, bytes.into()));
                 srq.spent.push(it.buffer);
                 self.on_taken(link, 1);
             }
             Ready::OnHeap(link, whole) => {
-                message(link, whole.kind, &whole.bytes);
+                report(link, Event::Message(whole.kind, whole.bytes[..].into()));
                 self.on_taken(link, whole.fragments);
             }
-            Ready::Transferred(transfer) => report(&transfer.event()),
             Ready::Ending(key, error) => self.ready.push_back(Ready::Down(key, error)),
             Ready::Down(key, error) => {
-                let mut connection = self.connections.remove(key)?;
-                let (gid, port) = (
-                    connection.peer_port.gid,
-                    &self.ifaces[connection.iface].port,
-                );
-                let is_delivered = matches!(
-                    connection.tl,
-                    Transport::Closed {
-                        is_delivered: true,
-                        ..
-                    }
-                );
-                let link = connection.link()?;
+                let mut it = self.connections.remove(key)?;
+                let (gid, port) = (it.peer_port.gid, &self.ifaces[it.iface].port.name);
+                let is_delivered =
+                    matches!(it.tl, Transport::Closed { is_delivered, .. } if is_delivered);
+                let link = it.link()?;
                 if !link.cause.is_empty() {
-                    link.cause += &format!(", on {}", port.name);
+                    link.cause += &format!(", on {port}");
                 }
-                report(&Event::Down {
-                    link: key.data().as_ffi(),
+                let down = Down {
+                    status: error.code(),
                     was_shared: link.is_shared,
                     is_delivered,
-                    status: error.code(),
                     gid,
                     cause: link.cause.as_str().into(),
-                });
+                };
+                report(key, Event::Down(down));
             }
         }
         Some(())

@@ -7,8 +7,7 @@
 
 use std::collections::VecDeque;
 
-use slotmap::Key as _;
-use ucx_module::transport::{Action, Event, MAX_MESSAGE, Transfer};
+use ucx_module::transport::{Action, MAX_MESSAGE, Transfer};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::status_of;
 use ucx_ucs::{Error, Result};
@@ -34,17 +33,6 @@ pub struct Outstanding {
     left: usize,
     result: Result,
     value: u64,
-}
-
-impl Outstanding {
-    pub fn event(&self) -> Event<'static> {
-        Event::Transferred {
-            link: self.link.data().as_ffi(),
-            token: self.transfer.token,
-            status: status_of(self.result),
-            value: self.value,
-        }
-    }
 }
 
 /// A range of a transfer's bytes.
@@ -231,8 +219,10 @@ impl Worker {
         };
         (it.left, it.result) = (it.left - chunk.len, it.result.and(result));
         if it.left == 0 {
-            let ended = self.transfers.remove(chunk.id);
-            self.ready.extend(ended.map(Ready::Transferred));
+            let (token, status) = (it.transfer.token, status_of(it.result));
+            let ended = Ready::Transferred(it.link, token, status, it.value);
+            self.ready.push_back(ended);
+            self.transfers.remove(chunk.id);
         }
     }
 

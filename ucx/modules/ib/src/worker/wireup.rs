@@ -329,7 +329,7 @@ impl Worker {
         for (index, chunk) in waiting.into_iter().flatten() {
             self.enqueue(key, index, chunk);
         }
-        self.ready.push_back(Ready::Up(key));
+        self.ready.push_back(Ready::Up(key, peer, route));
         self.send_wireup(key);
         Some(())
     }
@@ -366,8 +366,8 @@ impl Worker {
         if let Err(error) = connection.connect(msg.from, params, port, &self.domain.config) {
             return self.fail(key, Error::Unreachable, error.to_string());
         }
-        if connection.link().is_some() {
-            self.ready.push_back(Ready::Up(key));
+        if let Some(link) = connection.link() {
+            self.ready.push_back(Ready::Up(key, link.peer, link.route));
             self.pong(key);
         }
         self.come_up(key);

@@ -57,13 +57,8 @@ impl Nics {
             is_active: port.is_active,
             ..Nic::default()
         };
-        Ok(self
-            .0
-            .as_ref()
-            .map_err(|error| format!("{error:#}"))?
-            .iter()
-            .map(describe)
-            .collect())
+        let ports = self.0.as_ref().map_err(|error| format!("{error:#}"))?;
+        Ok(ports.iter().map(describe).collect())
     }
 }
 
@@ -98,16 +93,9 @@ impl Engine for Nics {
             }
         }
         let subtask = |(nic, sides): (usize, Vec<Side>)| -> Result<Box<dyn Subtask>> {
-            let port = self
-                .0
-                .as_ref()
-                .ok()
-                .and_then(|all| all.get(nic))
-                .context("the NIC has gone")?;
-            Ok(Box::new(
-                Driver::new(port, setup.host.nics[nic].node, &sides, setup)
-                    .with_context(|| port.name.clone())?,
-            ))
+            let port = (self.0.iter().flatten().nth(nic)).context("the NIC has gone")?;
+            let driver = Driver::new(port, setup.host.nics[nic].node, &sides, setup);
+            Ok(Box::new(driver.with_context(|| port.name.clone())?))
         };
         by_nic.into_iter().map(subtask).collect()
     }
@@ -118,6 +106,8 @@ struct End {
     end_id: EndId,
     peer_rank: usize,
     is_active: bool,
+    /// The context of its errors.
+    failure: String,
     range: Range<usize>,
     qp: RegionQp,
     remote: Remote,
@@ -132,13 +122,14 @@ impl End {
     /// Starts the `nth` WR of an iteration. Its completion will have the `number`.
     fn post(&self, number: usize, nth: usize) -> Result<()> {
         let offset = self.range.start + nth % self.chunks() * self.chunk;
-        self.qp.post(
-            number as u64,
+        let (reads, len) = (
             !self.end_id.is_source,
-            &self.remote,
-            offset,
             self.chunk.min(self.range.end - offset),
-        )
+        );
+        let posted = self
+            .qp
+            .post(number as u64, reads, &self.remote, offset, len);
+        posted.with_context(|| self.failure.clone())
     }
 }
 
@@ -184,6 +175,8 @@ impl Driver {
                     buffer.len()
                 )
             })?;
+            let (name, rank) = (&port.name, other.rank);
+            let failure = format!("transfer {number} on {name} with rank {rank} failed");
             for (part, range) in parts(transfer, tuning).into_iter().enumerate() {
                 ends.push(End {
                     end_id: EndId {
@@ -193,6 +186,7 @@ impl Driver {
                     },
                     peer_rank: other.rank,
                     is_active,
+                    failure: failure.clone(),
                     range,
                     qp: RegionQp::new(&cq, &region, if is_active { WINDOW } else { 1 })?,
                     remote: Remote::default(),
@@ -208,13 +202,6 @@ impl Driver {
             ends,
             cq,
         })
-    }
-
-    fn failure(&self, end: &End) -> String {
-        format!(
-            "transfer {} on {} with rank {} failed",
-            end.end_id.transfer, self.port.name, end.peer_rank
-        )
     }
 }
 
@@ -236,40 +223,26 @@ impl Subtask for Driver {
     fn connect(&mut self, conn_infos: &ConnInfos) -> Result<()> {
         for end in &mut self.ends {
             end.remote = conn_infos.to(end.end_id)?;
-            end.chunk = end
-                .chunk
-                .min(self.port.address.max_wr_len)
-                .min(end.remote.port.max_wr_len)
-                .max(1);
+            let longest = self.port.address.max_wr_len.min(end.remote.port.max_wr_len);
+            end.chunk = end.chunk.min(longest).max(1);
+            let connected = end.qp.connect(&end.remote, &self.tuning);
+            connected.with_context(|| end.failure.clone())?;
         }
-        self.ends.iter().try_for_each(|end| {
-            end.qp
-                .connect(&end.remote, &self.tuning)
-                .with_context(|| self.failure(end))
-        })
+        Ok(())
     }
 
     fn run(&mut self, iteration: &Iteration) -> Result<Vec<Span>> {
-        let requests = |end: &End| {
-            if end.is_active {
-                end.chunks() * self.repeats
-            } else {
-                0
-            }
-        };
+        let wrs = |end: &End| usize::from(end.is_active) * end.chunks() * self.repeats;
         let (mut ended, mut spans) = (vec![0; self.ends.len()], Vec::new());
         let mut room = vec![Wc::default(); self.tuning.poll_batch];
         let active = self.ends.iter().filter(|end| end.is_active).count();
         let start = iteration.now();
         for nth in 0..WINDOW {
-            let mut ends = self
-                .ends
-                .iter()
-                .enumerate()
-                .filter(|(_, end)| nth < requests(end));
-            ends.try_for_each(|(number, end)| {
-                end.post(number, nth).with_context(|| self.failure(end))
-            })?;
+            for (number, end) in self.ends.iter().enumerate() {
+                if nth < wrs(end) {
+                    end.post(number, nth)?;
+                }
+            }
         }
         iteration.wait(|| {
             let count = self.cq.poll(&mut room)?;
@@ -277,13 +250,13 @@ impl Subtask for Driver {
                 let number = wc.wr_id() as usize;
                 let end = &self.ends[number];
                 if let Some(failure) = wc.error() {
-                    bail!("{}: {failure}", self.failure(end));
+                    bail!("{}: {failure}", end.failure);
                 }
                 let next = ended[number] + WINDOW;
                 ended[number] += 1;
-                if next < requests(end) {
-                    end.post(number, next).with_context(|| self.failure(end))?;
-                } else if ended[number] == requests(end) {
+                if next < wrs(end) {
+                    end.post(number, next)?;
+                } else if ended[number] == wrs(end) {
                     spans.push(Span {
                         transfer: end.end_id.transfer,
                         start,
@@ -302,15 +275,12 @@ impl Subtask for Driver {
             .iter()
             .filter(|end| end.is_active && end.end_id.part == 0);
         let route = |end: &End| {
-            format!(
-                "{}, RDMA {}",
-                self.port.name,
-                if end.end_id.is_source {
-                    "write"
-                } else {
-                    "read"
-                }
-            )
+            let verb = if end.end_id.is_source {
+                "write"
+            } else {
+                "read"
+            };
+            format!("{}, RDMA {verb}", self.port.name)
         };
         firsts
             .map(|end| (end.end_id.transfer, route(end)))
