@@ -9,21 +9,21 @@ use ucx_tests::{Library, Outcome, Run, Traffic, c_compiler, repository, scratch}
 
 use crate::guest::{Guest, MTU, packets};
 
-/// The suite's program, and a folder in the guest's sight with the modules, drivers and stand-in.
+/// The suite's program, and a directory in the guest's sight with the modules, drivers and stand-in.
 static BUILT: LazyLock<(PathBuf, PathBuf)> = LazyLock::new(|| {
-    let folder = scratch("bin/dmabuf");
-    Rig::get().copy_to(&folder);
+    let directory = scratch("bin/dmabuf");
+    Rig::get().copy_to(&directory);
     c_compiler()
         .args(["-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"])
         .arg(repository().join("tests/gpu/dmabuf/verbs.c"))
         .args(["-libverbs", "-ldl", "-o"])
-        .arg(folder.join("verbs.so"))
+        .arg(directory.join("verbs.so"))
         .run_within(300)
         .success();
     let program = conformance_program("conformance-dmabuf")
         .source("tests/gpu/dmabuf/direct.c")
         .build(&Library::ours());
-    (program, folder)
+    (program, directory)
 });
 
 const TURNS: &str = "direct.several_buffers_take_turns";
@@ -40,9 +40,9 @@ struct Carried {
 /// mapping between them is left out.
 fn run(way: &str, pair: &str, cases: &str) -> Option<Carried> {
     let guest = Guest::get()?;
-    let (program, folder) = &*BUILT;
+    let (program, directory) = &*BUILT;
     let (vendor, settings) = way.split_once(' ').unwrap_or((way, ""));
-    let mut command = Rig::get().command_with(folder, program);
+    let mut command = Rig::get().command_with(directory, program);
     command.args(["--transport", "rc_verbs", "--short"]);
     command.args(cases.split_whitespace()).envs([
         ("CONFORMANCE_VENDOR", vendor),
@@ -53,8 +53,8 @@ fn run(way: &str, pair: &str, cases: &str) -> Option<Carried> {
         ("UCX_LOG_LEVEL", "info"),
         ("UCXRS_TEST_CASE_SECONDS", "240"),
     ]);
-    command.env("UCX_MODULE_DIR", folder);
-    command.env("LD_PRELOAD", folder.join("verbs.so"));
+    command.env("UCX_MODULE_DIR", directory);
+    command.env("LD_PRELOAD", directory.join("verbs.so"));
     command.envs(settings.split(' ').filter_map(|it| it.split_once('=')));
     let Outcome { finished, payload } = Outcome::of(guest.enter(&command, 850).start());
     let is_quiet = !finished.stderr.contains("WARN");

@@ -42,13 +42,13 @@ impl Guest {
         let kit = env::var_os("UCXRS_TEST_GUEST").ok_or(
             "there is no kernel for the guest; `cargo xtask test --suite rdma` gets one on Debian for x86_64",
         )?;
-        // The guest remembers what it has seen of a folder, so the programs have to be there first.
+        // The guest remembers what it has seen of a directory, so the programs have to be there first.
         Conformance::get();
         crate::rdmacm::cable_cases();
         let state = scratch("guest");
         fs::remove_dir_all(&state)
             .and_then(|()| fs::create_dir(&state))
-            .expect("the folder is ours");
+            .expect("the directory is ours");
         let mut keeper = Command::new(script())
             .arg("boot")
             .args([Path::new(&kit), &state, prefix(), &scratch("bin")])

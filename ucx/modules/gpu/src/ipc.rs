@@ -180,8 +180,9 @@ impl<D: Driver> State<D> {
         let (address, start) = (wanted.address as usize, wanted.range.start as usize);
         if wanted.process == ProcessId::current().0 {
             // A driver does not map a process's memory into itself, and has no need to.
-            let place = self.locate(address);
-            let is_there = place.buffer == wanted.buffer && address + len <= place.base + place.len;
+            let location = self.locate(address);
+            let is_there =
+                location.buffer == wanted.buffer && address + len <= location.base + location.len;
             return is_there.then_some(address).ok_or(Error::InvalidAddr);
         }
         let guard = DeviceGuard::enter(driver, device).map_err(Failure::report)?;

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use rustix::mm::{self, MapFlags, ProtFlags};
-use ucx_module::accelerator::{Kind, Place};
+use ucx_module::accelerator::{Kind, Location};
 use ucx_ucs::memtype_cache::Allocation;
 use ucx_ucs::{Error, Result};
 
@@ -56,23 +56,25 @@ impl<D: Driver> State<D> {
         Some(found)
     }
 
-    pub(crate) fn locate(&self, address: usize) -> Place {
-        let place = |Allocation { range, info }: Allocation<Known>| Place {
+    pub(crate) fn locate(&self, address: usize) -> Location {
+        let location = |Allocation { range, info }: Allocation<Known>| Location {
             kind: info.identity.kind,
             device: info.identity.device,
             base: range.start,
             len: range.len(),
             buffer: info.identity.buffer,
         };
-        self.allocation_at(address).map(place).unwrap_or_default()
+        self.allocation_at(address)
+            .map(location)
+            .unwrap_or_default()
     }
 
-    pub(crate) fn holds(&self, place: &Place) -> bool {
-        let identity = self.driver().and_then(|it| it.identify(place.base));
-        identity.is_some_and(|it| it.buffer == place.buffer)
+    pub(crate) fn holds(&self, location: &Location) -> bool {
+        let identity = self.driver().and_then(|it| it.identify(location.base));
+        identity.is_some_and(|it| it.buffer == location.buffer)
     }
 
-    pub(crate) fn allocate(&self, kind: Kind, device: u32, len: usize) -> Result<Place> {
+    pub(crate) fn allocate(&self, kind: Kind, device: u32, len: usize) -> Result<Location> {
         let (driver, device) = self.resolve(device)?;
         let _guard = DeviceGuard::enter(driver, device).map_err(Failure::report)?;
         let base = match kind {
@@ -83,7 +85,7 @@ impl<D: Driver> State<D> {
             _ => return Err(Error::InvalidParam),
         };
         let buffer = driver.identify(base).map_or(0, |identity| identity.buffer);
-        Ok(Place {
+        Ok(Location {
             kind,
             device,
             base,
@@ -94,22 +96,23 @@ impl<D: Driver> State<D> {
 
     /// # Safety
     /// `place` must come from `allocate`, and be in use no more.
-    pub(crate) unsafe fn free(&self, place: &Place) -> Result {
+    pub(crate) unsafe fn free(&self, location: &Location) -> Result {
         let driver = self.driver().ok_or(Error::InvalidParam)?;
         // After a reset the address may be someone else's. Pinned pages may have outlived it.
         let guard = self
-            .holds(place)
-            .then(|| DeviceGuard::enter(driver, place.device));
+            .holds(location)
+            .then(|| DeviceGuard::enter(driver, location.device));
         let guard = guard.transpose().map_err(Failure::report)?;
         // SAFETY: the caller's promise, and the driver still knows the memory as this allocation.
         unsafe {
-            match (&guard, place.kind) {
+            match (&guard, location.kind) {
                 (None, _) => {}
-                (_, Kind::PINNED) => driver.unpin(place.base).map_err(Failure::report)?,
-                _ => driver.free(place.base).map_err(Failure::report)?,
+                (_, Kind::PINNED) => driver.unpin(location.base).map_err(Failure::report)?,
+                _ => driver.free(location.base).map_err(Failure::report)?,
             }
-            if place.kind == Kind::PINNED {
-                mm::munmap(place.base as *mut _, place.len).map_err(|_| Error::InvalidParam)?;
+            if location.kind == Kind::PINNED {
+                mm::munmap(location.base as *mut _, location.len)
+                    .map_err(|_| Error::InvalidParam)?;
             }
         }
         Ok(())

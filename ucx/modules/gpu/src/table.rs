@@ -5,7 +5,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{NonNull, null_mut};
 
-use ucx_module::accelerator::{self, DmaBuf, Kind, Place, Share};
+use ucx_module::accelerator::{self, DmaBuf, Kind, Location, Share};
 use ucx_module::{Accelerator, Head, Settings, Status, Writer};
 use ucx_ucs::Error;
 use ucx_ucs::config::Config;
@@ -73,24 +73,29 @@ extern "C" fn describe<D: Driver>(
     })
 }
 
-extern "C" fn locate<D: Driver>(address: usize, place: &mut Place) -> Status {
+extern "C" fn locate<D: Driver>(address: usize, location: &mut Location) -> Status {
     status(|| {
-        *place = D::state().locate(address);
+        *location = D::state().locate(address);
         Ok(())
     })
 }
 
-extern "C" fn allocate<D: Driver>(kind: Kind, device: u32, len: usize, to: &mut Place) -> Status {
+extern "C" fn allocate<D: Driver>(
+    kind: Kind,
+    device: u32,
+    len: usize,
+    to: &mut Location,
+) -> Status {
     status(|| {
         D::state()
             .allocate(kind, device, len)
-            .map(|place| *to = place)
+            .map(|location| *to = location)
     })
 }
 
-unsafe extern "C" fn free<D: Driver>(place: &Place) -> Status {
+unsafe extern "C" fn free<D: Driver>(location: &Location) -> Status {
     // SAFETY: the core passes what `allocate` gave, and uses it no more.
-    status(|| unsafe { D::state().free(place) })
+    status(|| unsafe { D::state().free(location) })
 }
 
 extern "C" fn open_queue<D: Driver>(device: u32, queue: &mut *mut accelerator::Queue) -> Status {
@@ -179,8 +184,8 @@ extern "C" fn export<D: Driver>(address: usize, len: usize, pages: &mut DmaBuf) 
     status(|| D::state().export(address, len).map(|it| *pages = it))
 }
 
-extern "C" fn holds<D: Driver>(place: &Place) -> bool {
-    D::state().holds(place)
+extern "C" fn holds<D: Driver>(location: &Location) -> bool {
+    D::state().holds(location)
 }
 
 extern "C" fn flush<D: Driver>(device: u32) -> Status {

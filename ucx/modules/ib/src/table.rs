@@ -100,7 +100,7 @@ unsafe extern "C" fn register(
     rights: Rights,
     keys: &mut Registered,
 ) -> Option<Handle<Vec<Mr>>> {
-    // SAFETY: the table asks the same of its caller.
+    // SAFETY: if peers may write the memory, the core reaches it only through spans.
     let region = unsafe { domain.unless_inherited()?.register(address, len, rights) }?;
     Some(hand_over(region, keys))
 }
@@ -189,7 +189,7 @@ extern "C" fn send(
 
 #[allow(unsafe_code)]
 unsafe extern "C" fn transfer(worker: &WorkerHandle, link: u64, transfer: &Transfer) -> Status {
-    // SAFETY: the table asks the same of its caller.
+    // SAFETY: the core keeps the local bytes until the transfer's event or its link's end.
     let start = |worker: &mut Worker| Some(unsafe { worker.transfer(key_of(link), transfer) });
     status_of(with(worker, start).unwrap_or(Err(Error::NoResource)))
 }

@@ -19,13 +19,13 @@ impl Kind {
     pub const HOST: Self = Self(0);
     /// Host memory that a GPU reaches without help.
     pub const PINNED: Self = Self(1);
-    /// On a GPU, however it was allocated. The processor must not touch it.
+    /// On a GPU, however it was allocated. The CPU must not touch it.
     pub const DEVICE: Self = Self(2);
     /// Moved between the host and GPUs by the driver.
     pub const MANAGED: Self = Self(3);
 }
 
-/// In place of a device's number: the calling thread's device, or else the first.
+/// Instead of a device's number: the calling thread's device, or else the first.
 pub const CURRENT_DEVICE: u32 = u32::MAX;
 
 /// What a GPU says about itself. It crosses the table field by field.
@@ -54,7 +54,7 @@ impl std::fmt::Display for Device {
 /// Where an address lies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
-pub struct Place {
+pub struct Location {
     /// Its kind of memory. The other fields mean nothing for the host's.
     pub kind: Kind,
     /// The device's number in this process.
@@ -105,12 +105,13 @@ pub struct Accelerator {
         extern "C" fn(device: u32, name: Writer<'_>, bus: Writer<'_>, bytes: &mut u64) -> Status,
     /// Says where an address lies now, with pinned memory as the host's. It neither loads the
     /// driver nor makes a context.
-    pub locate: extern "C" fn(address: usize, place: &mut Place) -> Status,
+    pub locate: extern "C" fn(address: usize, location: &mut Location) -> Status,
 
     /// Allocates memory of any kind but `HOST`. Pinned memory outlives the device's context.
-    pub allocate: extern "C" fn(kind: Kind, device: u32, len: usize, place: &mut Place) -> Status,
+    pub allocate:
+        extern "C" fn(kind: Kind, device: u32, len: usize, location: &mut Location) -> Status,
     /// Frees what `allocate` gave. Nothing may use it any more.
-    pub free: unsafe extern "C" fn(place: &Place) -> Status,
+    pub free: unsafe extern "C" fn(location: &Location) -> Status,
 
     /// Makes a queue.
     pub open_queue: extern "C" fn(device: u32, queue: &mut *mut Queue) -> Status,
@@ -147,8 +148,8 @@ pub struct Accelerator {
     /// Makes a dma-buf of the pages that hold `len` bytes. The caller closes its descriptor.
     pub export: extern "C" fn(address: usize, len: usize, pages: &mut DmaBuf) -> Status,
     /// Whether an allocation that `locate` has found is still there.
-    pub holds: extern "C" fn(place: &Place) -> bool,
-    /// Makes what adapters have written to a device visible to kernels. If the driver has no call
+    pub holds: extern "C" fn(location: &Location) -> bool,
+    /// Makes what HCAs have written to a device visible to kernels. If the driver has no call
     /// for that it fails, and the next copy out of that memory does so instead.
     pub flush: extern "C" fn(device: u32) -> Status,
 }

@@ -7,7 +7,7 @@ use std::fmt;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use ucx_module::accelerator::{self, Device, DmaBuf, Kind, Place, Share};
+use ucx_module::accelerator::{self, Device, DmaBuf, Kind, Location as Place, Share};
 use ucx_module::{Accelerator, Module, Settings, Writer};
 use ucx_ucs::Result;
 use ucx_ucs::config::Config;

@@ -6,18 +6,18 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use ucx_module::accelerator::DmaBuf;
+use ucx_module::accelerator::{DmaBuf, Location};
 use ucx_module::transport::UNORDERED;
 use ucx_ucs::config::Config;
 use ucx_ucs::rcache::Region;
 
 use super::{Domain, Pinned, Registration, Usage, lock};
-use crate::module::{self, Gpu, Kind, Place};
+use crate::module::{self, Gpu, Kind};
 
 const MOST_ENTRIES: usize = 256;
 
 /// An allocation, and whose it is.
-type Allocation = (Gpu, Place);
+type Allocation = (Gpu, Location);
 
 struct Entry {
     allocation: Allocation,
