@@ -16,7 +16,7 @@ mod tree;
 pub use compile::{CProgram, c_compiler};
 pub use conformance::{Conformance, Outcome};
 pub use network::Namespace;
-pub use process::{Finished, Run, Running, has_program, target_command};
+pub use process::{Finished, Run, Running, can_run, has_program, target_command};
 pub use settings::{directory_or_skip, emulated, long, short, skip};
 pub use traffic::{Traffic, verified_bytes};
 pub use tree::{Library, prefix, repository, scratch, xtask};

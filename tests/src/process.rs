@@ -10,12 +10,21 @@ use std::{env, fmt, thread};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 
-use crate::settings::words;
+use crate::settings::{skip, words};
 
 /// Whether `name` is a program on `PATH`.
 pub fn has_program(name: &str) -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .any(|directory| directory.join(name).is_file())
+}
+
+/// Whether `program` is installed. If not, the test is recorded as skipped.
+pub fn can_run(program: &str) -> bool {
+    let found = has_program(program);
+    if !found {
+        skip(&format!("{program} is not installed"));
+    }
+    found
 }
 
 /// A command for a program built for the target: it goes through `UCXRS_TEST_RUNNER` if that is

@@ -125,6 +125,17 @@ fn documentation_stays_inside_its_comment() {
 }
 
 #[test]
+fn the_macros_for_functions_give_prototypes_and_typedefs() {
+    let exports = "exports! { fn(n: usize) -> c_int; /** One. */ ucp_a => f(n); ucp_b => 0; }";
+    let callbacks = "callbacks! { fn ucp_c_t(n: usize); }";
+    let files = [("capi/ucp/x.rs", exports), ("abi/ucp/x.rs", callbacks)];
+    let text = header("ucp/api/ucp.h", &files);
+    assert_contains(&text, "/** One. */\nint ucp_a(size_t n);");
+    assert_contains(&text, "int ucp_b(size_t n);");
+    assert_contains(&text, "typedef void (*ucp_c_t)(size_t n);");
+}
+
+#[test]
 fn the_release_comes_from_the_constants() {
     assert_contains(
         &header("uct/api/version.h", &[]),

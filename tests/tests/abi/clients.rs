@@ -2,34 +2,19 @@
 //! missing stops them from starting.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
 
-use elf::ElfBytes;
 use elf::abi::STT_OBJECT;
-use elf::endian::AnyEndian;
 use elf::symbol::Symbol;
-use ucx_tests::{Library, skip};
+use ucx_tests::Library;
 
-use crate::interface::is_ucx;
+use crate::interface::{is_ucx, symbol_table};
+use crate::upstream::prefix_at_our_level;
 
 const IMPORTS: &str = include_str!("client_imports.tsv");
 
-fn symbols(object: &Path) -> BTreeMap<String, Symbol> {
-    let bytes = fs::read(object).unwrap_or_else(|error| panic!("cannot read {object:?}: {error}"));
-    let file = ElfBytes::<AnyEndian>::minimal_parse(&bytes).unwrap();
-    let (symbols, names) = file.dynamic_symbol_table().unwrap().unwrap();
-    let named = |symbol: Symbol| {
-        (
-            names.get(symbol.st_name as usize).unwrap().to_owned(),
-            symbol,
-        )
-    };
-    symbols.iter().map(named).collect()
-}
-
 fn exports(prefix_lib: &Path, library: &str) -> BTreeMap<String, Symbol> {
-    let mut symbols = symbols(&prefix_lib.join(format!("{library}.so.0")));
+    let mut symbols = symbol_table(&prefix_lib.join(format!("{library}.so.0")));
     symbols.retain(|_, symbol| !symbol.is_undefined());
     symbols
 }
@@ -64,16 +49,12 @@ fn every_import_of_a_client_is_exported_by_the_right_library() {
 /// A program has room for its own copy of each variable that it imports, of upstream's size.
 #[test]
 fn upstreams_tools_import_what_is_listed_with_our_sizes() {
-    let upstream = env::var_os("UCXRS_TEST_UPSTREAM").map(PathBuf::from);
-    let version = |prefix: &PathBuf| fs::read_to_string(prefix.join("include/uct/api/version.h"));
-    let is_our_level =
-        |prefix: &PathBuf| version(prefix).is_ok_and(|text| text.contains("\"1.22."));
-    let Some(upstream) = upstream.filter(is_our_level) else {
-        return skip("needs UCX 1.22 in UCXRS_TEST_UPSTREAM");
+    let Some(upstream) = prefix_at_our_level() else {
+        return;
     };
     let (ours, listed) = (exports(&Library::ours().lib(), "libucx_rs"), listed());
     for tool in ["ucx_info", "ucx_perftest"] {
-        let mut imports = symbols(&upstream.join("bin").join(tool));
+        let mut imports = symbol_table(&upstream.join("bin").join(tool));
         let is_import =
             |symbol: &Symbol| symbol.is_undefined() || symbol.st_symtype() == STT_OBJECT;
         imports.retain(|name, symbol| is_ucx(name) && is_import(symbol));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ucx_tests::Library;
 
-use crate::interface::{all_dynamic_symbols, dynamic_symbols, imports};
+use crate::interface::{dynamic_symbols, imports, symbol_table};
 
 fn exports(library: &str) -> BTreeSet<String> {
     let path = Library::ours().lib().join(format!("lib{library}.so.0"));
@@ -70,8 +70,9 @@ fn no_library_or_module_unwinds_from_a_panic() {
     files.retain(|file| file.to_string_lossy().ends_with(".so.0"));
     files.push(lib.join("libucx_rs.so.0"));
     for file in files {
-        let imports = all_dynamic_symbols(&file, false);
-        assert!(imports.contains("abort"), "{file:?}");
-        assert!(!imports.contains("_Unwind_RaiseException"), "{file:?}");
+        let mut imports = symbol_table(&file);
+        imports.retain(|_, symbol| symbol.is_undefined());
+        assert!(imports.contains_key("abort"), "{file:?}");
+        assert!(!imports.contains_key("_Unwind_RaiseException"), "{file:?}");
     }
 }

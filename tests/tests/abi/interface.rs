@@ -8,8 +8,9 @@ use std::sync::OnceLock;
 
 use elf::ElfBytes;
 use elf::endian::AnyEndian;
+use elf::symbol::Symbol;
 use tempfile::TempDir;
-use ucx_tests::{Finished, Library, Run, c_compiler, has_program, skip};
+use ucx_tests::{Finished, Library, Run, c_compiler, can_run};
 
 use crate::bindings;
 
@@ -53,7 +54,8 @@ impl Interface {
     /// The interface of the installed headers of ucx-rs. Without `bindgen` the test is skipped.
     pub fn ours() -> Option<&'static Self> {
         static OURS: OnceLock<Interface> = OnceLock::new();
-        has_bindgen().then(|| OURS.get_or_init(|| Self::of(&Library::ours().include(), PRELUDE)))
+        can_run("bindgen")
+            .then(|| OURS.get_or_init(|| Self::of(&Library::ours().include(), PRELUDE)))
     }
 
     /// What `source` declares under UCX's names, with the headers in `include`.
@@ -81,14 +83,6 @@ impl Interface {
             .filter(move |(aspect, _)| *aspect == wanted);
         keys.map(|(_, subject)| subject.as_str())
     }
-}
-
-fn has_bindgen() -> bool {
-    let found = has_program("bindgen");
-    if !found {
-        skip("bindgen is not installed");
-    }
-    found
 }
 
 /// A source that includes all our headers.
@@ -161,21 +155,18 @@ pub fn is_ucx(name: &str) -> bool {
 
 /// The UCX symbols that a shared object defines, or else those that it imports.
 pub fn dynamic_symbols(object: &Path, defined: bool) -> BTreeSet<String> {
-    let mut symbols = all_dynamic_symbols(object, defined);
-    symbols.retain(|name| is_ucx(name));
-    symbols
+    let mut symbols = symbol_table(object);
+    symbols.retain(|name, symbol| is_ucx(name) && symbol.is_undefined() != defined);
+    symbols.into_keys().collect()
 }
 
-/// The same, with those that are not UCX's.
-pub fn all_dynamic_symbols(object: &Path, defined: bool) -> BTreeSet<String> {
+/// Every dynamic symbol of a shared object or a program.
+pub fn symbol_table(object: &Path) -> BTreeMap<String, Symbol> {
     let bytes = fs::read(object).unwrap_or_else(|error| panic!("cannot read {object:?}: {error}"));
     let file = ElfBytes::<AnyEndian>::minimal_parse(&bytes).unwrap();
     let (symbols, names) = file.dynamic_symbol_table().unwrap().unwrap();
-    symbols
-        .iter()
-        .filter(|symbol| symbol.is_undefined() != defined)
-        .map(|symbol| names.get(symbol.st_name as usize).unwrap().to_owned())
-        .collect()
+    let name = |symbol: &Symbol| names.get(symbol.st_name as usize).unwrap().to_owned();
+    symbols.iter().map(|it| (name(&it), it)).collect()
 }
 
 /// The functions and the `extern` variables in preprocessed C.
@@ -215,7 +206,7 @@ fn macro_fact(line: &str) -> Option<((Aspect, String), String)> {
 /// The comparisons are only as good as this: every kind of drift must change the facts.
 #[test]
 fn every_change_to_a_declaration_is_noticed() {
-    if !has_bindgen() {
+    if !can_run("bindgen") {
         return;
     }
     let source = "

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ucx_tests::{Library, Run, c_compiler, has_program, skip, target_command};
+use ucx_tests::{Library, Run, c_compiler, can_run, target_command};
 
 use crate::interface::{Unit, dynamic_symbols, every_header, imports};
 
@@ -66,15 +66,6 @@ fn each_header_compiles(compiler: impl Fn() -> Command, language: [&str; 2]) {
     check(MACROS);
 }
 
-/// Whether `compiler` is installed; if not, the test is skipped.
-fn installed(compiler: &str) -> bool {
-    let found = has_program(compiler);
-    if !found {
-        skip(&format!("{compiler} is not installed"));
-    }
-    found
-}
-
 #[test]
 fn headers_are_c99() {
     each_header_compiles(c_compiler, C99);
@@ -82,14 +73,14 @@ fn headers_are_c99() {
 
 #[test]
 fn headers_are_cxx_to_gcc() {
-    if installed("g++") {
+    if can_run("g++") {
         each_header_compiles(|| Command::new("g++"), CXX);
     }
 }
 
 #[test]
 fn headers_are_c99_and_cxx_to_clang() {
-    if installed("clang") {
+    if can_run("clang") {
         each_header_compiles(|| Command::new("clang"), C99);
         each_header_compiles(|| Command::new("clang"), CXX);
     }
@@ -97,7 +88,7 @@ fn headers_are_c99_and_cxx_to_clang() {
 
 #[test]
 fn cxx_imports_the_names_that_c_does() {
-    if !installed("g++") {
+    if !can_run("g++") {
         return;
     }
     let imports = imports();

@@ -162,7 +162,7 @@ fn info_describes_our_transports() {
         "Connection manager: tcp",
         "am_short: <= 16K",
     ] {
-        assert!(report.stdout.contains(fact), "no {fact:?} in {report}");
+        report.assert_printed(fact);
     }
     assert!(!report.stdout.contains("failed"), "{report}");
 }

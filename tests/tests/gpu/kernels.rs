@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use ucx_tests::{Run, directory_or_skip, has_program, repository, scratch, skip};
+use ucx_tests::{Run, can_run, directory_or_skip, repository, scratch};
 
 use crate::transferbench::{build_over_hip, tool};
 
@@ -105,8 +105,8 @@ fn hiprtc_compiles_every_variant() {
 
 #[test]
 fn clang_has_no_warning_for_either_vendor() {
-    if !has_program("clang") {
-        return skip("clang is not installed");
+    if !can_run("clang") {
+        return;
     }
     // Clang 14 knows no sm_90, but it passes inline assembly on unread.
     let nvidia = "-x cuda -nocudainc -nocudalib --cuda-gpu-arch=sm_80 -Wno-unknown-cuda-version -U__CUDA_ARCH__ -D__CUDA_ARCH__=900 \

@@ -4,11 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ucx_tests::{Finished, Run, Traffic};
+use ucx_tests::{Finished, Run, Traffic, can_run};
 
-use crate::tree::{
-    Tree, assert_exchanged_through, can_run, clean_command, exchange, exchange_source,
-};
+use crate::tree::{Tree, assert_exchanged_through, clean_command, exchange, exchange_source};
 
 fn with_only_pkg_config_files_of(libraries: &Path, program: &str) -> Command {
     let mut command = clean_command(program);

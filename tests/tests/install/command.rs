@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use ucx_tests::{Finished, Run, xtask};
+use ucx_tests::{Finished, Run, can_run, xtask};
 
 use crate::build_systems::{check_cmake, check_pkg_config};
-use crate::tree::{Tree, can_run, exchange, exchange_source};
+use crate::tree::{Tree, exchange, exchange_source};
 
 fn install(prefix: &Path, options: &[&str]) -> Finished {
     let mut command = xtask(&["install", "--profile=dev", "--prefix"]);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
-use ucx_tests::{Finished, Run, c_compiler, has_program, prefix, repository, skip, target_command};
+use ucx_tests::{Finished, Run, c_compiler, prefix, repository, target_command};
 
 /// A tree that is far from where it was installed, in a directory with a space in its name.
 pub struct Tree {
@@ -91,13 +91,4 @@ pub fn assert_exchanged_through(libraries: &Path, finished: &Finished) {
         finished.succeeded() && finished.stdout.contains(&expected),
         "{finished}"
     );
-}
-
-/// Whether `program` is installed. If not, the test is recorded as skipped.
-pub fn can_run(program: &str) -> bool {
-    let found = has_program(program);
-    if !found {
-        skip(&format!("{program} is not installed"));
-    }
-    found
 }

@@ -1,7 +1,5 @@
 //! Finding the devices that move data.
 
-use std::fs;
-
 use super::{PciDevice, Topology, attribute};
 
 /// NVIDIA and AMD.
@@ -41,17 +39,5 @@ impl Topology {
         };
         let is_gpu = is_among("vendor", GPU_VENDORS) && is_among("class", GPU_CLASSES);
         is_gpu.then(|| self.device_at(&directory))?
-    }
-
-    fn names_in(&self, directory: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.root.join(directory))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut names: Vec<_> = entries
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .collect();
-        names.sort();
-        names
     }
 }

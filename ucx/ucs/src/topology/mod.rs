@@ -8,6 +8,7 @@ pub mod registry;
 #[cfg(test)]
 mod tests;
 
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 pub use distance::{Distance, Proximity};
@@ -29,6 +30,15 @@ impl Topology {
     /// A tree with the layout of `/sys`.
     pub fn at(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
+    }
+
+    /// The names in one of its directories, sorted.
+    fn names_in(&self, directory: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(self.root.join(directory));
+        let name = |entry: std::io::Result<DirEntry>| entry.ok()?.file_name().into_string().ok();
+        let mut names: Vec<_> = entries.into_iter().flatten().filter_map(name).collect();
+        names.sort();
+        names
     }
 }
 

@@ -6,6 +6,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{Topology, attribute};
 
+const NODES: &str = "devices/system/node";
 /// What the firmware calls the distance from a node to itself.
 const LOCAL_DISTANCE: u32 = 10;
 /// Eight times what Linux can be built for.
@@ -35,21 +36,9 @@ impl Node {
 impl Topology {
     /// The nodes, by number. Without NUMA there is one, with every CPU.
     pub fn nodes(&self) -> Vec<Node> {
-        let directory = self.root.join("devices/system/node");
-        let entries = std::fs::read_dir(&directory)
-            .into_iter()
-            .flatten()
-            .flatten();
-        let mut ids: Vec<u32> = entries
-            .filter_map(|entry| {
-                entry
-                    .file_name()
-                    .to_str()?
-                    .strip_prefix("node")?
-                    .parse()
-                    .ok()
-            })
-            .collect();
+        let directory = self.root.join(NODES);
+        let id = |name: &String| name.strip_prefix("node")?.parse().ok();
+        let mut ids: Vec<u32> = self.names_in(NODES).iter().filter_map(id).collect();
         ids.sort_unstable();
         if ids.is_empty() {
             return vec![self.whole_machine()];

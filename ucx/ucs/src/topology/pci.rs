@@ -74,14 +74,7 @@ impl Topology {
     /// The device behind an entry of `/sys/class`, such as `("infiniband", "mlx5_0")` or
     /// `("net", "eth0")`. A virtual one has none.
     pub fn class_device(&self, class: &str, name: &str) -> Option<PciDevice> {
-        self.device_at(
-            &self
-                .root
-                .join("class")
-                .join(class)
-                .join(name)
-                .join("device"),
-        )
+        self.device_at(&self.root.join(format!("class/{class}/{name}/device")))
     }
 
     /// The nearest PCI device at or above a directory of the tree, as for a virtio device.
