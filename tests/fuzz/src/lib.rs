@@ -21,14 +21,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const KEYS: [&str; 6] = [
-    "key-1",
-    "key-2",
-    "key-4",
-    "adapter-key-4",
-    "gpu-key-4",
-    "uct-key-1",
-];
+const KEYS: [&str; 4] = ["key-4", "hca-key-4", "gpu-key-4", "uct-key-1"];
 
 /// Every target.
 pub const TARGETS: [Target; 5] = [
@@ -59,15 +52,15 @@ pub const TARGETS: [Target; 5] = [
     },
 ];
 
-/// The bytes of a stored sample in `docs/wire-format.md`.
+/// The bytes of a stored sample in `samples.txt`.
 pub fn sample(name: &str) -> Vec<u8> {
-    let page = include_str!("../../../docs/wire-format.md");
+    let page = include_str!("../samples.txt");
     let (_, rest) = page
         .split_once(&format!("\n# {name}\n"))
         .unwrap_or_else(|| panic!("there is no sample {name}"));
     let digits: Vec<u8> = rest
         .lines()
-        .take_while(|line| !line.is_empty() && !line.starts_with('`'))
+        .take_while(|line| !line.is_empty())
         .flat_map(|line| line.chars().take_while(|&c| c != '#'))
         .filter_map(|c| Some(c.to_digit(16)? as u8))
         .collect();

@@ -1,6 +1,6 @@
 //! Packed addresses and keys.
 
-use ucx_ucp::{Address, RemoteKey};
+use ucx_ucp::{Address, RkeyDesc};
 use ucx_uct::api::{KEY_LEN, Reach, RemoteMemory, Rights};
 use ucx_uct::packed::{CHECKSUM_LEN, LENGTH_LEN, seal};
 
@@ -32,8 +32,8 @@ pub(crate) fn check_address(input: &[u8]) {
 #[allow(unsafe_code)]
 pub(crate) fn check_key(input: &[u8]) {
     for bytes in variants(input, 4) {
-        if let Ok(key) = RemoteKey::unpack(bytes[..].into()) {
-            assert_eq!(RemoteKey::unpack(key.pack()[..].into()), Ok(key));
+        if let Ok(key) = RkeyDesc::unpack(bytes[..].into()) {
+            assert_eq!(RkeyDesc::unpack(key.pack()[..].into()), Ok(key));
         }
         // SAFETY: a key of this reach touches no memory here.
         if let Ok(memory) = unsafe { RemoteMemory::unpack(Reach::Messages, bytes[..].into()) } {

@@ -75,5 +75,5 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         frame(36, &[], b""),
         frame(37, &[], &[0; 9]),
     ];
-    vec![sample("uct-messages-2"), accesses.concat()]
+    vec![sample("uct-messages-3"), accesses.concat()]
 }

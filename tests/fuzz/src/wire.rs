@@ -1,7 +1,7 @@
 //! Greetings, notes, frames and messages, sent over the loopback interface to a worker of our own.
 //!
 //! An input's first byte says how it is sent. In the rest, `<pass>..` stands for the pass in the
-//! latest `Pull`.
+//! latest RTR.
 
 use std::any::Any;
 use std::net::Ipv4Addr;
@@ -18,7 +18,9 @@ const TO_LISTENER: u8 = 1;
 const UNANNOUNCED: u8 = 2;
 
 const REGION_LEN: usize = 40_000;
-const PULL_KIND: u8 = 8;
+const RNDV: u8 = 9;
+const RMA: u8 = 10;
+const RTR: u8 = 2;
 
 static CONTEXT: LazyLock<Context> = LazyLock::new(|| {
     let settings = [
@@ -74,16 +76,16 @@ impl Conversation<Server> {
         if !to_listener {
             return self.greet(&self.host.worker.address());
         }
-        let [mut request, mut confirmation] = ["request-2", "confirm-2"].map(sample);
+        let [mut request, mut confirmation] = ["request-3", "confirm-3"].map(sample);
         (request[4], confirmation[4]) = (WIRE_VERSION, WIRE_VERSION);
         self.ask(&request);
         self.say(&confirmation);
-        // A flush is answered only once the link has left the lobby.
+        // A flush is answered only once the connection manager has chosen the link.
         self.heard.clear();
-        self.ask(&frame(16, &[0], b""));
+        self.ask(&nested(RMA, 5, &[], b""));
     }
 
-    /// The pass in the worker's latest `Pull`.
+    /// The pass in the worker's latest RTR.
     fn last_pass(&self) -> [u8; 8] {
         let (mut rest, mut pass) = (&self.heard[..], [0; 8]);
         while let Some((&word, body)) = rest.split_first_chunk() {
@@ -91,7 +93,8 @@ impl Conversation<Server> {
             let Some((message, after)) = body.split_at_checked(len) else {
                 break;
             };
-            if let (PULL_KIND, Some(last)) = (word[0], message.last_chunk()) {
+            if let (RNDV, Some(&RTR), Some(last)) = (word[0], message.first(), message.last_chunk())
+            {
                 pass = *last;
             }
             rest = after;
@@ -100,17 +103,26 @@ impl Conversation<Server> {
     }
 }
 
+/// A message whose first byte is a further kind.
+fn nested(kind: u8, inner: u8, fields: &[u64], rest: &[u8]) -> Vec<u8> {
+    frame(
+        kind,
+        &[],
+        &[&[inner], &frame(0, fields, rest)[4..]].concat(),
+    )
+}
+
 /// Starts an operation of each kind that a peer can answer.
 fn start_operations(endpoint: &Endpoint, key: &[u8]) -> impl Any {
     let remote = endpoint.remote_memory(key).unwrap();
-    let offered = Active {
+    let by_rendezvous = Active {
         protocol: Protocol::Rendezvous,
         ..Active::default()
     };
     (
         endpoint.send_tag(1, vec![1_u8; 2000]),
         endpoint.send_tag_sync(2, [2_u8; 8]),
-        endpoint.send_active(offered, vec![3_u8; 100]),
+        endpoint.send_active(by_rendezvous, vec![3_u8; 100]),
         remote.get(0, vec![0_u8; 16]),
         remote.fetch_update(0, Atomic::Add(1_u32)),
         remote.put(8, [4_u8; 8]),
@@ -176,30 +188,36 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let ([region, at], pass) = (Region::STAND_INS, u64::from_le_bytes(*b"<pass>.."));
     // The identifiers that a new worker gives to its operations.
     let id = |nth: u64| 1 << 32 | nth;
-    let offer = |tag, len| frame(4, &[tag, 9, len], &[0; 17]);
-    let word = |op: u8| [&[op, 8][..], &[1; 24]].concat();
+    let rts = |tag, len| frame(4, &[tag, tag, len], &[0; 2]);
+    let word = |op: u8| [&[op, 8][..], &[1; 16]].concat();
     let conversations = [
-        vec![sample("messages-2")],
+        vec![sample("messages-3")],
         vec![
-            frame(12, &[region, at, 70], b""),
+            nested(RMA, 1, &[region, at, 70], b""),
             frame(0xf0, &[], &[5; 70]),
-            frame(13, &[region, at, 20_000, 1], b""),
-            frame(14, &[region, at], &word(2)),
-            frame(22, &[], b""),
+            nested(RMA, 2, &[region, at, 20_000], b""),
+            nested(RMA, 4, &[region, at], &word(5)),
+            nested(RMA, 5, &[], b""),
         ],
         vec![
-            frame(8, &[id(1), 1, 1], b""),
-            frame(7, &[id(2)], &[0; 9]),
-            frame(9, &[id(1), 16], &[6; 16]),
-            frame(15, &[id(2), 7], b""),
-            frame(7, &[id(4)], &[0; 9]),
+            nested(RNDV, RTR, &[id(1), 1, 1], b""),
+            nested(RNDV, 1, &[id(2)], &[0; 9]),
+            nested(RNDV, 7, &[id(3)], b""),
+            nested(RMA, 7, &[16], &[6; 16]),
+            nested(RMA, 6, &[], &[0; 9]),
+            nested(RMA, 6, &[], &[0; 9]),
         ],
         vec![
-            offer(2, 200),
-            frame(17, &[id(3), pass, 100, 100], &[7; 100]),
-            frame(17, &[id(3), pass, 0, 100], &[8; 100]),
-            offer(3, 50),
-            frame(9, &[id(3) + (2 << 32), 50], &[9; 50]),
+            rts(2, 200),
+            nested(RNDV, 5, &[id(1), pass, 100, 100], &[7; 100]),
+            nested(RNDV, 5, &[id(1), pass, 0, 100], &[8; 100]),
+            rts(3, 50),
+            nested(RNDV, 3, &[id(1) + (2 << 32), 50], &[9; 50]),
+        ],
+        vec![
+            rts(7, 1),
+            nested(RNDV, 6, &[7, 1], b""),
+            nested(RNDV, 8, &[7], &[1, 1, 0, 0, 0, 0, 0, 0, 0, 42]),
         ],
         vec![frame(2, &[5, 2000], b""), frame(0xf0, &[], &[1; 2000])],
     ];
@@ -207,7 +225,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let announced = frames
         .iter()
         .flat_map(|frames| [0, TO_LISTENER].map(|manner| [&[manner | 8], &frames[..]].concat()));
-    let meeting = ["request-2", "confirm-2", "messages-2"].map(sample);
+    let meeting = ["request-3", "confirm-3", "messages-3"].map(sample);
     let unannounced = [
         [vec![UNANNOUNCED | TO_LISTENER], meeting.concat()].concat(),
         [&[UNANNOUNCED][..], b"UXRG", &[WIRE_VERSION; 34]].concat(),

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{RngSeed, TestRunner};
 use ucx_fuzz::{Conversation, TARGETS, sample};
-use ucx_ucp::{Address, RemoteKey};
+use ucx_ucp::{Address, RkeyDesc};
 use ucx_uct::api::{Reach, RemoteMemory};
 
 /// Replaces up to `len` bytes at a place.
@@ -77,14 +77,9 @@ fn the_stored_address_opens() {
 
 #[test]
 fn the_stored_keys_open() {
-    let [plain, shared, sealed] =
-        ["key-1", "key-2", "key-4"].map(|name| RemoteKey::unpack(sample(name)[..].into()).unwrap());
-    assert_eq!((plain.start, plain.len), (0x7f00_0000_1000, 256));
-    assert_eq!((shared.start, shared.len), (plain.start, plain.len));
-    assert!(shared != plain && shared == sealed);
-    for stored in ["adapter-key-4", "gpu-key-4"].map(sample) {
-        let key = RemoteKey::unpack(stored[..].into()).unwrap();
-        assert_eq!((key.start, key.len), (plain.start, plain.len));
+    for stored in ["key-4", "hca-key-4", "gpu-key-4"].map(sample) {
+        let key = RkeyDesc::unpack(stored[..].into()).unwrap();
+        assert_eq!((key.start, key.len), (0x7f00_0000_1000, 256));
         assert_eq!(key.pack(), stored, "a section was skipped");
     }
     // SAFETY: a key of this reach touches no memory here.
@@ -94,7 +89,7 @@ fn the_stored_keys_open() {
 
 #[test]
 fn the_stored_messages_arrive_and_get_the_stored_answers() {
-    assert_eq!(ucx_uct::WIRE_VERSION, 2, "store samples of the new version");
+    assert_eq!(ucx_uct::WIRE_VERSION, 3, "store samples of the new version");
     let mut talk = Conversation::with_worker(true);
     talk.introduce(true);
     let receives = [1, 2, 3].map(|tag| talk.host.worker.receive_tag(tag, [0_u8; 8]));
@@ -102,8 +97,8 @@ fn the_stored_messages_arrive_and_get_the_stored_answers() {
     let endpoint = talk.host.endpoint.clone().unwrap();
     let stream = endpoint.receive_stream_exact([0_u8; 6]);
 
-    talk.say(&sample("messages-2"));
-    let answers = sample("answers-2");
+    talk.say(&sample("messages-3"));
+    let answers = sample("answers-3");
     talk.wait(|talk| talk.heard.len() >= answers.len() && endpoint.failure().is_some());
     assert_eq!(talk.heard, answers);
     for (receive, text) in receives.into_iter().zip(["short", "in parts", "sync"]) {
@@ -121,8 +116,8 @@ fn the_stored_messages_arrive_and_get_the_stored_answers() {
 #[test]
 fn the_stored_messages_of_uct_get_the_stored_answers() {
     let mut talk = Conversation::with_interface();
-    talk.say(&sample("uct-messages-2"));
-    let answers = sample("uct-answers-2");
+    talk.say(&sample("uct-messages-3"));
+    let answers = sample("uct-answers-3");
     talk.wait(|talk| talk.heard.len() >= answers.len());
     assert_eq!((talk.heard, talk.host.arrived), (answers, vec![5]));
 }

@@ -61,7 +61,7 @@ impl<M: ThreadMode> Endpoint<M> {
         };
         M::with(self.shared(), |state| {
             self.handle(state)
-                .is_ok_and(|it| it.send_tag_express(tag, data.into()))
+                .is_ok_and(|it| it.try_send_tag(tag, data.into()))
         })
     }
 
@@ -140,7 +140,7 @@ impl<M: ThreadMode> Message<M> {
             let message = self.message.take().ok_or(Status::NoMessage)?.get(state);
             Ok(state
                 .worker
-                .receive_message(message, sink, &Notify::default()))
+                .receive_message(|| message, sink, &Notify::default()))
         })
     }
 }
@@ -151,7 +151,11 @@ impl<M: ThreadMode> Drop for Message<M> {
         if let Some(message) = self.message.take() {
             M::with(&self.worker, |state| {
                 let (message, notify) = (message.get(state), Notify::default());
-                state.detach(state.worker.receive_message(message, Sink::EMPTY, &notify));
+                state.detach(
+                    state
+                        .worker
+                        .receive_message(|| message, Sink::EMPTY, &notify),
+                );
             });
         }
     }

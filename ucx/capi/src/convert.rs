@@ -9,8 +9,8 @@ use std::ffi::{CStr, c_char, c_void};
 
 use ucx_abi::*;
 use ucx_ucp::{
-    Callback, Context, Endpoint, GenericType, Immediate, Memory, Notify, RemoteMemory, Sink,
-    Source, Storage, Worker,
+    Callback, Context, Endpoint, GenericType, Immediate, Memory, Notify, Rkey, Sink, Source,
+    Storage, Worker,
 };
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
@@ -56,7 +56,7 @@ handles! {
     ucp_worker => Worker,
     ucp_ep => Endpoint,
     ucp_mem => Memory,
-    ucp_rkey => RemoteMemory,
+    ucp_rkey => Rkey,
     ucp_recv_desc => ucx_ucp::Message,
     ucp_listener => ucx_ucp::Listener,
     ucp_conn_request => ucx_ucp::Caller,

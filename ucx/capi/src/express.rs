@@ -57,7 +57,7 @@ pub(crate) unsafe fn send(
     unsafe {
         match (borrow(ep), plain_len(count, datatype)) {
             (Ok(endpoint), Some(len)) if len <= most => {
-                endpoint.send_tag_express(tag, Span::from_raw(buffer.cast(), len))
+                endpoint.try_send_tag(tag, Span::from_raw(buffer.cast(), len))
             }
             _ => false,
         }
@@ -82,6 +82,6 @@ pub(crate) unsafe fn receive(
         let buffer = SpanMut::from_raw(buffer.cast(), plain_len(count, datatype)?);
         borrow(worker)
             .ok()?
-            .receive_tag_express(tag, mask, buffer, notify)
+            .try_receive_tag(tag, mask, buffer, notify)
     }
 }

@@ -47,6 +47,12 @@ impl<T> Fifo<T> {
     }
 
     /// It is within `slots`, if there are any.
+    /// Its length, if one more entry would make it grow.
+    #[inline(always)]
+    pub(crate) fn full_at(&self) -> Option<usize> {
+        self.is_full().then(|| self.len())
+    }
+
     #[inline(always)]
     fn index(&self, count: usize) -> usize {
         count & self.slots.len().wrapping_sub(1)

@@ -1,34 +1,47 @@
 //! Contexts, workers, endpoints and the protocols between them.
 //!
-//! A [`Worker`] is a thin shell around an engine that holds all protocol state. The engine never
-//! calls the application back: it queues events, and the shell delivers them once its borrow of
-//! the engine has ended. That is why any call may be made from inside a callback.
+//! Each module imports only those below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `core` | contexts, workers and endpoints; progress, flush and close across the protocols |
+//! | `tag`, `am` | tagged and active messages |
+//! | `stream`, `rndv`, `rma` | streams, the rendezvous, and puts, gets and atomics |
+//! | `wireup` | which link an endpoint uses, and which of the peer's endpoints is its partner |
+//! | `proto` | what the protocols share: headers, the pending queue, flow control and selection |
+//! | `gpu` | all that knows of GPUs, behind `dt::Gpu` |
+//! | `dt`, `request` | datatypes and requests |
+//!
+//! A protocol does no I/O and never calls the application. It queues messages and events, which
+//! `core` sends and delivers. That is why any call may be made from inside a callback.
 
-mod context;
-mod datatype;
-mod engine;
+mod am;
+mod core;
+mod dt;
 mod fifo;
 mod gpu;
-mod lock;
-mod matching;
-mod memory;
+mod proto;
 mod request;
-mod selection;
+mod rma;
+mod rndv;
+mod stream;
 mod table;
-mod wire;
-mod worker;
+mod tag;
+mod wireup;
 
-pub use context::{Context, ContextParams, Features};
-pub use datatype::{GenericType, Sink, Source};
-pub use engine::{
-    AmOptions, Atomic, Call, EndpointInfo, EndpointParams, MAX_AM_HEADER, Message, Protocol,
-    Remote, SocketEnds, StreamGoal,
-};
-pub use memory::{Access, Memory, Placement, RemoteKey, RemoteMemory};
-pub use request::{Callback, Immediate, Notify, Outcome, Request, RequestLayout, Storage};
-pub use selection::ProtocolTable;
 pub use ucx_arch::atomic::Op as AtomicOp;
+pub use ucx_uct::md::{Atomic, Memory, Rights, Rkey, RkeyDesc};
 pub use ucx_uct::{Address, AddressError, Caller, Poller, Resource};
-pub use worker::{
-    AmHandler, ClientHandler, Endpoint, ErrorHandler, Listener, TagSendMode, Worker, WorkerParams,
+
+pub use self::am::{AmOptions, MAX_AM_HEADER, Protocol};
+pub use self::core::{
+    AmHandler, ClientHandler, Context, ContextParams, Endpoint, EndpointInfo, EndpointParams,
+    ErrorHandler, Features, Listener, Placement, TagSendMode, Worker, WorkerParams,
 };
+pub use self::dt::{GenericType, Sink, Source};
+pub use self::proto::select::ProtocolTable;
+pub use self::request::{Callback, Immediate, Notify, Outcome, Request, RequestLayout, Storage};
+pub use self::rma::Remote;
+pub use self::stream::StreamGoal;
+pub use self::tag::Message;
+pub use self::wireup::{Call, SocketEnds};

@@ -118,7 +118,14 @@ impl Span<'_> {
     }
 }
 
-impl SpanMut<'_> {
+impl<'a> SpanMut<'a> {
+    /// The same bytes, as the source of a copy to somewhere else.
+    #[inline(always)]
+    pub fn as_span(self) -> Span<'a> {
+        // SAFETY: bytes that are writable for `'a` are readable for `'a`.
+        unsafe { Span::from_raw(self.start, self.len) }
+    }
+
     /// Copies as much of `source` as fits, and returns how much that was.
     #[inline(always)]
     pub fn copy_from(self, source: Span<'_>) -> usize {

@@ -40,7 +40,7 @@ pub enum Urgency {
 
 /// A point in the sequence of bytes sent over a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark(pub(crate) u64);
+pub struct Mark(pub u64);
 
 /// What became of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

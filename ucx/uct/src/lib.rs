@@ -13,6 +13,7 @@ mod listener;
 mod lobby;
 mod loopback;
 mod loss;
+pub mod md;
 pub mod module;
 mod network;
 pub mod packed;
@@ -39,4 +40,4 @@ pub use sys::interfaces::interface_addresses;
 pub use sys::shared_file::{Attachment, SharedFile, Ticket};
 
 /// The version of everything that passes between processes. Peers must agree on it exactly.
-pub const WIRE_VERSION: u8 = 2;
+pub const WIRE_VERSION: u8 = 3;

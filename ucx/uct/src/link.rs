@@ -8,7 +8,7 @@ slotmap::new_key_type! {
 }
 
 /// The transports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
 pub(crate) enum Carrier {
     Loopback,
@@ -30,13 +30,22 @@ impl Carrier {
 }
 
 /// A link of some transport. A name that outlives its link refers to nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId {
     pub(crate) carrier: Carrier,
     pub(crate) slot: Slot,
 }
 
 impl LinkId {
+    /// A name for a link that a test simulates. It counts as crossing a network.
+    pub fn simulated(number: u32) -> Self {
+        let slot = slotmap::KeyData::from_ffi(number.into()).into();
+        Self {
+            carrier: Carrier::Tcp,
+            slot,
+        }
+    }
+
     /// Whether sent data can still be on this host, so that a flush has to
     /// [confirm](crate::Network::confirm) it.
     #[inline(always)]

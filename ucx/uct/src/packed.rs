@@ -3,6 +3,8 @@
 
 #![forbid(unsafe_code)]
 
+use ucx_ucs::codec::Field;
+
 /// The bytes of a packed length.
 pub const LENGTH_LEN: usize = 3;
 /// The bytes of the checksum.
@@ -13,6 +15,13 @@ pub fn pop<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     let (first, rest) = bytes.split_first_chunk()?;
     *bytes = rest;
     Some(*first)
+}
+
+/// Appends a section with `contents`, if there are any.
+pub fn push_section(bytes: &mut Vec<u8>, kind: u8, contents: Option<impl Field>) {
+    if let Some(contents) = contents {
+        ([kind, contents.packed_len() as u8], contents).pack_into(bytes);
+    }
 }
 
 /// Takes a section off the front: its type and its contents.

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use ucx_ucp::{self as ucp, Placement, RemoteKey};
+use ucx_ucp::{self as ucp, Placement, RkeyDesc};
 
 use super::view::Lock;
 use super::{Extent, View};
@@ -21,12 +21,9 @@ pub enum Access {
     ReadWrite,
 }
 
-impl From<Access> for ucp::Access {
+impl From<Access> for ucp::Rights {
     fn from(access: Access) -> Self {
-        Self {
-            read: access != Access::Write,
-            write: access != Access::Read,
-        }
+        Self::of(access != Access::Write, access != Access::Read)
     }
 }
 
@@ -46,7 +43,7 @@ impl Context {
     /// stays whatever that process does.
     pub fn import(&self, exported: &[u8], access: Access) -> Result<Memory> {
         self.map_pages(
-            Placement::Exported(RemoteKey::unpack(exported.into())?),
+            Placement::Exported(RkeyDesc::unpack(exported.into())?),
             access,
         )
     }

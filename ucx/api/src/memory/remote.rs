@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Mutex, MutexGuard};
 
-use ucx_ucp::{self as ucp, AtomicOp, Notify, Remote, RemoteKey};
+use ucx_ucp::{self as ucp, AtomicOp, Notify, Remote, RkeyDesc};
 use ucx_ucs::span::SpanMut;
 
 use super::view::Lock;
@@ -38,7 +38,7 @@ pub enum Atomic<W> {
 impl<M: ThreadMode> Endpoint<M> {
     /// The peer's memory that has this [key](crate::Memory::key).
     pub fn remote_memory(&self, key: &[u8]) -> Result<RemoteMemory<M>> {
-        let key = RemoteKey::unpack(key.into())?;
+        let key = RkeyDesc::unpack(key.into())?;
         let memory = M::with(self.shared(), |state| self.handle(state)?.unpack_key(key))?;
         let size = key.len.try_into().map_err(|_| Status::InvalidParam)?;
         Ok(RemoteMemory {
@@ -60,7 +60,7 @@ impl<M: ThreadMode> Endpoint<M> {
 pub struct RemoteMemory<M: ThreadMode = Single> {
     endpoint: Endpoint<M>,
     extent: Extent,
-    memory: ucp::RemoteMemory,
+    memory: ucp::Rkey,
     /// Keeps views and operations apart. An operation touches our mapping only while it starts.
     mutex: Mutex<()>,
 }
@@ -85,7 +85,9 @@ impl<M: ThreadMode> RemoteMemory<M> {
         let (start, size) = (bytes.cast::<u8>().expose_provenance() as u64, bytes.len());
         // SAFETY: the mapping lasts as long as `self`, whose operations on it hold the mutex.
         let view = unsafe { View::new(Extent { start, size }, Lock::Attached(&self.mutex)) };
-        (allowed.read && allowed.write).then_some(view)
+        allowed
+            .covers(ucp::Rights::GET | ucp::Rights::PUT)
+            .then_some(view)
     }
 
     fn lock(&self) -> MutexGuard<'_, ()> {
@@ -166,14 +168,13 @@ impl<M: ThreadMode> RemoteMemory<M> {
             width: size_of::<W>() as u8,
             operand: operand.bits(),
             compare,
-            result,
         };
         let at = self.at(self.extent.word_address::<W>(offset)?);
         let _guard = self.lock();
         Ok(self
             .endpoint
             .handle(state)?
-            .atomic(atomic, at, &Notify::default()))
+            .atomic((atomic, result), at, &Notify::default()))
     }
 }
 

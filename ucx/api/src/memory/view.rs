@@ -42,9 +42,9 @@ impl<'a> View<'a> {
         Self { extent, lock }
     }
 
-    fn locked<T>(self, offset: usize, len: usize, is_write: bool, work: impl FnOnce() -> T) -> T {
+    fn locked<T>(self, work: impl FnOnce() -> T) -> T {
         match self.lock {
-            Lock::Region(memory) => memory.with_lock(offset, len, is_write, work),
+            Lock::Region(memory) => memory.with_lock(work),
             Lock::Attached(mutex) => {
                 let _guard = mutex.lock().unwrap();
                 work()
@@ -78,7 +78,7 @@ impl<'a> View<'a> {
         let (head, words, tail) = self.range(offset, len)?;
         let (start, rest) = out.split_at_mut(head.len());
         let (middle, end) = rest.split_at_mut(size_of_val(words));
-        self.locked(offset, len, false, || {
+        self.locked(|| {
             for (out, word) in middle.chunks_exact_mut(8).zip(words) {
                 out.copy_from_slice(&word.load(Relaxed).to_ne_bytes());
             }
@@ -95,7 +95,7 @@ impl<'a> View<'a> {
         let (head, words, tail) = self.range(offset, data.len())?;
         let (start, rest) = data.split_at(head.len());
         let (middle, end) = rest.split_at(size_of_val(words));
-        self.locked(offset, data.len(), true, || {
+        self.locked(|| {
             for (data, word) in middle.chunks_exact(8).zip(words) {
                 word.store(bytemuck::pod_read_unaligned(data), Relaxed);
             }
@@ -110,7 +110,7 @@ impl<'a> View<'a> {
     pub fn load<W: Word>(self, offset: usize) -> Result<W> {
         let address = self.extent.word_address::<W>(offset)?;
         // SAFETY: the word lies in the memory and is aligned.
-        let bits = self.locked(offset, size_of::<W>(), false, || unsafe {
+        let bits = self.locked(|| unsafe {
             match size_of::<W>() {
                 4 => AtomicU32::from_ptr(address as _).load(Acquire).into(),
                 _ => AtomicU64::from_ptr(address as _).load(Acquire),
@@ -123,7 +123,7 @@ impl<'a> View<'a> {
     pub fn store<W: Word>(self, offset: usize, value: W) -> Result {
         let address = self.extent.word_address::<W>(offset)?;
         // SAFETY: the word lies in the memory and is aligned.
-        self.locked(offset, size_of::<W>(), true, || unsafe {
+        self.locked(|| unsafe {
             match size_of::<W>() {
                 4 => AtomicU32::from_ptr(address as _).store(value.bits() as u32, Release),
                 _ => AtomicU64::from_ptr(address as _).store(value.bits(), Release),

@@ -61,12 +61,22 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
         ) {
             let data = Span::from_raw(buffer.cast(), len);
             if flags(param) & !UCP_AM_SEND_FLAG_EAGER == 0
-                && endpoint.send_active_express(handler, Span::EMPTY, false, data)
+                && endpoint.try_send_active(&automatic(handler, Span::EMPTY, false), data)
             {
                 return null_mut();
             }
         }
         send(ep, id, header, header_length, buffer, count, param)
+    }
+}
+
+#[inline(always)]
+fn automatic(handler: u16, header: Span<'_>, wants_reply: bool) -> AmOptions<'_> {
+    AmOptions {
+        handler,
+        header,
+        wants_reply,
+        protocol: Protocol::Automatic,
     }
 }
 
@@ -93,7 +103,10 @@ unsafe extern "C" fn send(
             );
             let has = |flag| flags(param) & flag != 0;
             if !has(UCP_AM_SEND_FLAG_RNDV)
-                && endpoint.send_active_express(handler, header, has(UCP_AM_SEND_FLAG_REPLY), data)
+                && endpoint.try_send_active(
+                    &automatic(handler, header, has(UCP_AM_SEND_FLAG_REPLY)),
+                    data,
+                )
             {
                 return null_mut();
             }

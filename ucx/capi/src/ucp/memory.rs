@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use libc::FILE;
 use ucx_abi::*;
-use ucx_ucp::{Access, Context, Placement, RemoteKey};
+use ucx_ucp::{Context, Placement, Rights, RkeyDesc};
 use ucx_ucs::config::Size;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
@@ -21,7 +21,7 @@ use crate::result::{quietly, status};
 /// # Safety
 /// Both pointers must be null or writable.
 pub(super) unsafe fn pack_key(
-    key: RemoteKey,
+    key: RkeyDesc,
     buffer_p: *mut *mut c_void,
     size_p: *mut usize,
 ) -> Result {
@@ -37,10 +37,10 @@ pub(super) unsafe fn pack_key(
 
 /// # Safety
 /// `packed` must be null, or a key that this or another library has packed.
-unsafe fn read_key(packed: *const c_void) -> Result<RemoteKey> {
+unsafe fn read_key(packed: *const c_void) -> Result<RkeyDesc> {
     required(packed)?;
     // SAFETY: a key may be shorter, but `unpack` reads no further than the key goes.
-    RemoteKey::unpack(unsafe { Span::from_raw(packed.cast(), RemoteKey::MAX_PACKED_LEN) })
+    RkeyDesc::unpack(unsafe { Span::from_raw(packed.cast(), RkeyDesc::MAX_PACKED_LEN) })
 }
 
 /// # Safety
@@ -120,10 +120,11 @@ pub unsafe extern "C" fn ucp_mem_map(
             return Err(Error::Unsupported);
         }
         let rights = field!(params.prot if UCP_MEM_MAP_PARAM_FIELD_PROT).unwrap_or(!0);
-        let access = Access {
-            read: rights & UCP_MEM_MAP_PROT_REMOTE_READ != 0,
-            write: rights & UCP_MEM_MAP_PROT_REMOTE_WRITE != 0,
-        };
+        let has = |right| rights & right != 0;
+        let access = Rights::of(
+            has(UCP_MEM_MAP_PROT_REMOTE_READ),
+            has(UCP_MEM_MAP_PROT_REMOTE_WRITE),
+        );
         memh_p.write(into_handle(Box::new(
             borrow(context)?.map(placement(params)?, access)?,
         )));
@@ -315,12 +316,8 @@ fn try_allocation(context: &Context, spec: &str) -> String {
         UCS_MEMORY_TYPE_HOST => Placement::Allocate { len, address: 0 },
         _ => Placement::AllocateOnGpu { len, memory_type },
     };
-    let access = Access {
-        read: true,
-        write: true,
-    };
     // SAFETY: the memory is new, and no peer learns its key.
-    match unsafe { context.map(placement, access) } {
+    match unsafe { context.map(placement, Rights::of(true, true)) } {
         Ok(memory) => format!(
             "allocated {len} bytes at address {:#x} with {}\n#  rkey size: {}",
             memory.key().start,

@@ -107,7 +107,7 @@ pub(super) unsafe fn atomic(
     value: u64,
     width: usize,
     result: *mut c_void,
-) -> Result<Atomic> {
+) -> Result<(Atomic, Option<SpanMut<'static>>)> {
     let op = match opcode {
         UCP_ATOMIC_OP_ADD => AtomicOp::Add,
         UCP_ATOMIC_OP_SWAP => AtomicOp::Swap,
@@ -119,7 +119,7 @@ pub(super) unsafe fn atomic(
     };
     // SAFETY: the caller's promise.
     unsafe {
-        Ok(Atomic {
+        let atomic = Atomic {
             op,
             width: width.try_into().map_err(|_| Error::InvalidParam)?,
             operand: if op == AtomicOp::CompareSwap {
@@ -128,8 +128,11 @@ pub(super) unsafe fn atomic(
                 value
             },
             compare: value,
-            result: (!result.is_null()).then(|| SpanMut::from_raw(result.cast(), width)),
-        })
+        };
+        Ok((
+            atomic,
+            (!result.is_null()).then(|| SpanMut::from_raw(result.cast(), width)),
+        ))
     }
 }
 
@@ -153,7 +156,7 @@ pub unsafe extern "C" fn ucp_put_nbx(
             borrow(ep),
             remote(remote_addr, rkey),
         ) {
-            if endpoint.put_express(Span::from_raw(buffer.cast(), len), at) {
+            if endpoint.try_put(Span::from_raw(buffer.cast(), len), at) {
                 return null_mut();
             }
         }
@@ -206,7 +209,7 @@ pub unsafe extern "C" fn ucp_get_nbx(
             borrow(ep),
             remote(remote_addr, rkey),
         ) {
-            if endpoint.get_express(SpanMut::from_raw(buffer.cast(), len), at) {
+            if endpoint.try_get(SpanMut::from_raw(buffer.cast(), len), at) {
                 return null_mut();
             }
         }
@@ -259,7 +262,7 @@ unsafe fn atomic_express(
             return false;
         };
         match atomic(endpoint, opcode, value, width, reply_buffer(param)) {
-            Ok(change) => endpoint.atomic_express(change, at),
+            Ok(change) => endpoint.try_atomic(change, at),
             Err(_) => false,
         }
     }

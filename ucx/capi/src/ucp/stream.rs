@@ -41,7 +41,7 @@ unsafe fn receive_express(
             return None;
         }
         let buffer = SpanMut::from_raw(buffer.cast(), plain_len(count, datatype(param))?);
-        borrow(ep).ok()?.receive_stream_express(
+        borrow(ep).ok()?.try_receive_stream(
             buffer,
             goal(flags(param), datatype(param)).ok()?,
             notify,
@@ -84,7 +84,7 @@ pub unsafe extern "C" fn ucp_stream_send_nbx(
     // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let (Some(len), Ok(endpoint)) = (ordinary_len(count, param), borrow(ep)) {
-            if endpoint.send_stream_express(Span::from_raw(buffer.cast(), len)) {
+            if endpoint.try_send_stream(Span::from_raw(buffer.cast(), len)) {
                 return null_mut();
             }
         }

@@ -251,7 +251,20 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
     probe().unwrap_or(null_mut())
 }
 
-/// Receives a message that a probe has removed, as `ucp_tag_recv_nbx` would.
+/// Takes the message back from C, once its receive is sure to start.
+///
+/// # Safety
+/// `message` must be null, or a handle from `ucp_tag_probe_nb` that has not been received.
+pub(super) unsafe fn taker_of(
+    message: ucp_tag_message_h,
+) -> ucx_ucs::Result<impl FnOnce() -> ucx_ucp::Message> {
+    crate::convert::required(message)?;
+    // SAFETY: the handle is live and not null, and the closure runs at most once.
+    Ok(move || *unsafe { reclaim(message) }.expect("it is not null"))
+}
+
+/// Receives a message that a probe has removed, as `ucp_tag_recv_nbx` would. If the receive cannot
+/// start, as for want of memory, the handle stays good.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
     worker: ucp_worker_h,
@@ -265,7 +278,7 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
         let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
         let room = sink(located(buffer, param), count, datatype(param))?;
         Ok(report(
-            worker.receive_message(*reclaim(message)?, room, &notify),
+            worker.receive_message(taker_of(message)?, room, &notify),
             param,
         ))
     })

@@ -6,7 +6,8 @@ use ucx_abi::*;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{Memory, PageSize, Pages, Placement, Reach, Rights};
+use ucx_uct::api::{Memory, Reach, Rights};
+use ucx_uct::md::{At, PageSize, Pages};
 
 use super::memory::{rights_of, uct_md_mem_dereg, uct_md_mem_reg};
 use super::objects::Iface;
@@ -27,7 +28,7 @@ pub static mut uct_alloc_method_names: [*const c_char; 6] = [
 struct Order<'a> {
     len: usize,
     flags: c_uint,
-    placement: Placement,
+    placement: At,
     domains: &'a [uct_md_h],
 }
 
@@ -37,7 +38,8 @@ impl Order<'_> {
     /// # Safety
     /// The domains must be open.
     unsafe fn fill(&self, methods: &[uct_alloc_method_t]) -> Result<uct_allocated_memory_t> {
-        let Placement { address, is_fixed } = self.placement;
+        let (At::Near(address) | At::Exactly(address)) = self.placement;
+        let is_fixed = matches!(self.placement, At::Exactly(_));
         // SAFETY: `sysconf` has no precondition.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let is_misplaced = is_fixed && (address == 0 || address % page != 0);
@@ -70,7 +72,7 @@ impl Order<'_> {
             UCT_ALLOC_METHOD_MMAP => pages(PageSize::Base),
             UCT_ALLOC_METHOD_THP => pages(PageSize::Transparent),
             UCT_ALLOC_METHOD_HUGE => pages(PageSize::Reserved),
-            UCT_ALLOC_METHOD_HEAP if !self.placement.is_fixed => {
+            UCT_ALLOC_METHOD_HEAP if !matches!(self.placement, At::Exactly(_)) => {
                 let mut start = std::ptr::null_mut();
                 // SAFETY: on success, `start` has the bytes.
                 unsafe {
@@ -137,9 +139,9 @@ pub unsafe extern "C" fn uct_mem_alloc(
         let order = Order {
             len: length,
             flags,
-            placement: Placement {
-                address: address.map_or(0, <*mut _>::addr),
-                is_fixed: flags & UCT_MD_MEM_FLAG_FIXED != 0,
+            placement: match flags & UCT_MD_MEM_FLAG_FIXED {
+                0 => At::Near(address.map_or(0, <*mut _>::addr)),
+                _ => At::Exactly(address.map_or(0, <*mut _>::addr)),
             },
             domains: domains.map_or(&[], |given| list(given.mds, given.count)),
         };
@@ -186,7 +188,7 @@ pub unsafe extern "C" fn uct_iface_mem_alloc(
         let order = Order {
             len: length,
             flags,
-            placement: Placement::default(),
+            placement: At::Near(0),
             domains: &[iface.md],
         };
         if iface.component.reach == Reach::Mapping {

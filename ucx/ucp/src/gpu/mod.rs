@@ -1,10 +1,13 @@
 //! The GPUs of a context: which memory is theirs, and how bytes get in and out of it.
 //!
-//! A span may lie in a GPU's memory, which the processor must not touch. Such a span comes with its
+//! A span may lie in a GPU's memory, which the CPU must not touch. Such a span comes with its
 //! [`Site`], and only the driver copies it.
 
-mod lane;
-mod share;
+mod ipc;
+mod ops;
+mod sink;
+mod source;
+mod stream;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,9 +19,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::module::{self, Allocation, CURRENT_DEVICE, Gpu, Kind, Place};
 
-use self::lane::Lane;
-pub(crate) use self::lane::Lease;
-pub(crate) use self::share::{Borrowed, Shared};
+use self::stream::CopyStream;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap()
@@ -26,13 +27,13 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A way in which bytes leave or reach a GPU, for the log.
 #[derive(Clone, Copy)]
-pub(crate) enum Way {
+enum Way {
     CopyOut,
     CopyIn,
     IpcOut,
     IpcIn,
-    AdapterOut,
-    AdapterIn,
+    HcaOut,
+    HcaIn,
 }
 
 #[derive(Debug)]
@@ -51,14 +52,14 @@ pub(crate) struct Gpus {
     staging_len: usize,
     /// The same in every process that could map our memory. It is 0 if unknown.
     host: u64,
-    idle_lanes: Mutex<Vec<Lane>>,
+    idle_streams: Mutex<Vec<CopyStream>>,
     /// Held while a word of mapped memory is read, changed and written back.
     atomics: Mutex<()>,
 }
 
 impl Gpus {
-    /// Nothing if no module is in use. No driver is called yet.
-    pub(crate) fn of(config: &Config) -> Option<Arc<Self>> {
+    /// `None` if no module is in use. No driver is called yet.
+    pub(crate) fn of(config: &Config) -> Option<Arc<dyn crate::dt::Gpu>> {
         let vendor = |gpu: Gpu| {
             let (device_type, managed_type) = match gpu.name() {
                 "cuda" => (abi::UCS_MEMORY_TYPE_CUDA, abi::UCS_MEMORY_TYPE_CUDA_MANAGED),
@@ -75,20 +76,14 @@ impl Gpus {
         let vendors: Vec<_> = module::gpus(config).into_iter().map(vendor).collect();
         let staging_len = config.gpu_staging_size.or(512 << 10);
         (!vendors.is_empty()).then(|| {
-            Arc::new(Self {
+            Arc::new(Arc::new(Self {
                 vendors,
                 staging_len: staging_len.clamp(64 << 10, 64 << 20).next_multiple_of(4096),
                 host: module::host_id(),
-                idle_lanes: Mutex::default(),
+                idle_streams: Mutex::default(),
                 atomics: Mutex::default(),
-            })
+            })) as _
         })
-    }
-
-    /// A bit for each memory type that they add.
-    pub(crate) fn memory_types(&self) -> u64 {
-        let bits = |vendor: &Vendor| (1 << vendor.device_type) | (1 << vendor.managed_type);
-        self.vendors.iter().map(bits).sum()
     }
 
     fn site(self: &Arc<Self>, vendor: usize, place: Place) -> Site {
@@ -100,17 +95,21 @@ impl Gpus {
         }
     }
 
-    /// Nothing for the host's memory, and for no bytes.
-    pub(crate) fn locate(self: &Arc<Self>, start: *const u8, len: usize) -> Option<Site> {
-        let mut vendors = self.vendors.iter().enumerate().filter(|_| len > 0);
+    /// `None` for the host's memory, and for no bytes.
+    fn locate(self: &Arc<Self>, bytes: Span<'_>) -> Option<Site> {
+        let mut vendors = self
+            .vendors
+            .iter()
+            .enumerate()
+            .filter(|_| !bytes.is_empty());
         vendors.find_map(|(index, vendor)| {
-            let place = vendor.gpu.locate(start.addr());
+            let place = vendor.gpu.locate(bytes.as_ptr().addr());
             (place.kind != Kind::HOST).then(|| self.site(index, place))
         })
     }
 
     /// Allocates on the calling thread's device, or else on the first.
-    pub(crate) fn allocate(
+    fn allocate_on_device(
         self: &Arc<Self>,
         memory_type: ucs_memory_type_t,
         len: usize,
@@ -132,12 +131,12 @@ impl Drop for Gpus {
     fn drop(&mut self) {
         for vendor in &self.vendors {
             vendor.gpu.trim();
-            let [copy_out, copy_in, ipc_out, ipc_in, adapter_out, adapter_in] =
+            let [copy_out, copy_in, ipc_out, ipc_in, hca_out, hca_in] =
                 vendor.traffic.each_ref().map(|bytes| bytes.load(Relaxed));
             let ways = [
                 ("copy", copy_out, copy_in, 0),
                 ("ipc", ipc_out, ipc_in, ipc_in),
-                ("dmabuf", adapter_out, adapter_in, adapter_in),
+                ("dmabuf", hca_out, hca_in, hca_in),
             ];
             for (way, sent, received, direct) in ways {
                 if sent + received > 0 {
@@ -153,7 +152,7 @@ impl Drop for Gpus {
 
 /// The GPU on which some memory lies.
 #[derive(Clone, Debug)]
-pub(crate) struct Site {
+struct Site {
     gpus: Arc<Gpus>,
     vendor: usize,
     device: u32,
@@ -165,59 +164,27 @@ impl Site {
         &self.gpus.vendors[self.vendor]
     }
 
-    pub(crate) fn memory_type(&self) -> ucs_memory_type_t {
-        match self.is_managed {
-            true => self.vendor().managed_type,
-            false => self.vendor().device_type,
-        }
-    }
-
-    /// Whether its driver can copy memory that lies at `other`, or with nothing, on the host.
-    pub(crate) fn reaches(&self, other: Option<&Self>) -> bool {
+    /// Whether its driver can copy memory that lies at `other`, or with `None`, on the host.
+    fn reaches(&self, other: Option<&Self>) -> bool {
         other.is_none_or(|other| other.vendor == self.vendor)
     }
 
-    pub(crate) fn count(&self, way: Way, len: usize) {
+    fn count(&self, way: Way, len: usize) {
         self.vendor().traffic[way as usize].fetch_add(len as u64, Relaxed);
     }
 
     /// Has the driver copy as much as fits, and waits for that.
-    pub(crate) fn copy(&self, way: Way, to: SpanMut<'_>, from: Span<'_>) -> Result {
+    fn copy(&self, way: Way, to: SpanMut<'_>, from: Span<'_>) -> Result {
         self.count(way, to.len().min(from.len()));
         self.lease()?.copy(to, from)
     }
 
-    /// Makes bytes that an adapter has written visible to kernels.
-    pub(crate) fn publish(&self, bytes: SpanMut<'_>) -> Result {
-        self.count(Way::AdapterIn, bytes.len());
+    /// Makes bytes that an HCA has written visible to kernels.
+    fn publish(&self, bytes: SpanMut<'_>) -> Result {
+        self.count(Way::HcaIn, bytes.len());
         self.vendor().gpu.flush(self.device).or_else(|_| {
-            let last = readable(bytes.skip(bytes.len().saturating_sub(1)));
+            let last = bytes.skip(bytes.len().saturating_sub(1)).as_span();
             self.lease()?.copy(SpanMut::from(&mut [0][..]), last)
         })
     }
-
-    /// Lets `change` work on a copy of a word, while no other such call of the context runs.
-    pub(crate) fn change_word<T>(
-        &self,
-        word: SpanMut<'_>,
-        change: impl FnOnce(SpanMut<'_>) -> Result<T>,
-    ) -> Result<T> {
-        #[repr(align(8))]
-        struct Aligned([u8; 8]);
-
-        if word.len() > 8 || word.as_ptr().addr().checked_rem(word.len()) != Some(0) {
-            return Err(Error::InvalidParam);
-        }
-        let _alone = lock(&self.gpus.atomics);
-        let mut copy = Aligned([0; 8]);
-        let copy = SpanMut::from(&mut copy.0[..word.len()]);
-        self.copy(Way::CopyOut, copy, readable(word))?;
-        let old = change(copy)?;
-        self.copy(Way::CopyIn, word, readable(copy)).map(|()| old)
-    }
-}
-
-/// The same bytes, as the source of a copy.
-pub(crate) fn readable(bytes: SpanMut<'_>) -> Span<'_> {
-    crate::memory::Window(bytes).read()
 }

@@ -6,6 +6,7 @@
 
 mod callback;
 mod handle;
+mod lock;
 mod pool;
 
 use ucx_abi::ucp_tag_recv_info_t;
@@ -14,6 +15,7 @@ use ucx_ucs::Result;
 pub use self::callback::Callback;
 pub(crate) use self::handle::{Completion, Finished, Starting};
 pub use self::handle::{Request, Storage};
+pub(crate) use self::lock::Lock;
 pub(crate) use self::pool::Pool;
 pub use self::pool::RequestLayout;
 

@@ -12,8 +12,7 @@ use ucx_abi::{ucp_request_cleanup_callback_t, ucp_request_init_callback_t};
 use ucx_ucs::memory::has_headroom;
 use ucx_ucs::{Error, Result};
 
-use super::Request;
-use crate::lock::Lock;
+use super::{Lock, Request};
 
 /// The application's share of every pooled request.
 #[derive(Clone, Copy, Debug, Default)]

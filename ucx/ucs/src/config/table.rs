@@ -120,8 +120,9 @@ settings! {
     RNDV_SEND_NBR_THRESH, rndv_send_nbr_thresh: Size = "256K";
 
     /// How much tagged data a worker keeps for receives that are not posted, and how much each
-    /// stream keeps unread. Past it, sends wait for their receiver.
-    UNEXPECTED_LIMIT, unexpected_limit: Size = "256M";
+    /// stream keeps unread. Past it, sends wait for their receiver. auto is half of the memory that
+    /// the host, the cgroup and ulimit allow the process.
+    UNEXPECTED_LIMIT, unexpected_limit: Size = "auto";
 
     /// Let a cancel reach a send that already waits for its match at the receiver, which then
     /// decides. With n such a send goes on, as on upstream's UCX.

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use ucx_ucs::codec::Field;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
@@ -16,7 +17,7 @@ use crate::{Attachment, Ticket};
 /// With the version of the format.
 const MAGIC: [u8; 4] = *b"UXT\x01";
 const FIELDS_AT: usize = MAGIC.len() + LENGTH_LEN;
-const LOCATOR_LEN: usize = Ticket::PACKED_LEN;
+const LOCATOR_LEN: usize = 16;
 
 /// The length of a packed key.
 pub const KEY_LEN: usize = FIELDS_AT + 2 + 3 * 8 + LOCATOR_LEN + CHECKSUM_LEN;
@@ -67,7 +68,7 @@ impl Key {
         );
         bytes.extend(match locator {
             Locator::None => vec![0; LOCATOR_LEN],
-            Locator::File(ticket) => ticket.pack(),
+            Locator::File(ticket) => ticket.to_bytes(),
             Locator::Seal(at) => [std::process::id().into(), at]
                 .map(u64::to_le_bytes)
                 .concat(),
@@ -177,7 +178,7 @@ impl View {
     fn open(key: &Key, locator: [u8; LOCATOR_LEN]) -> io::Result<Self> {
         match key.reach {
             Reach::Own => Region::find(key.id).map(Self::Own),
-            Reach::Mapping => Ticket::unpack(locator)
+            Reach::Mapping => Ticket::take(&mut &locator[..])
                 .map(|ticket| Attachment::open(ticket, key.id, key.len as usize))
                 .transpose()?
                 .map(Self::Attached),

@@ -15,9 +15,9 @@ use ucx_ucs::{Error, Result};
 
 use super::component::Reach;
 use super::key::{KEY_LEN, Key, Locator};
-use super::pages::{self, PageSize, Pages, Placement};
 use super::wire::{Atomic, Target};
 use crate::SharedFile;
+use crate::md::{At, PageSize, Pages, pages};
 use crate::sys::host;
 
 /// Every region of the process, by its id. A key belongs to a component, not to one domain.
@@ -110,7 +110,7 @@ impl Memory {
     }
 
     /// Allocates memory that the host's other processes can map.
-    pub fn share(len: usize, placement: Placement, rights: Rights) -> Result<Self> {
+    pub fn share(len: usize, placement: At, rights: Rights) -> Result<Self> {
         admit_region()?;
         let (id, pages) = (new_id(), Pages::new(len, PageSize::Base, placement)?);
         let bytes = pages.bytes();
@@ -163,7 +163,7 @@ impl Memory {
         let offset = self.region.key.offset_of(address, len, Rights::NONE);
         let range = self.bytes().skip(offset.or(Err(Error::InvalidParam))?);
         if is_needed_soon {
-            pages::will_need(range.take(len));
+            pages::prefault(range.take(len));
         }
         Ok(())
     }

@@ -11,7 +11,6 @@ mod interface;
 mod key;
 mod manager;
 mod memory;
-mod pages;
 mod parcel;
 mod wire;
 
@@ -22,6 +21,5 @@ pub use interface::{Event, Interface, Route};
 pub use key::{KEY_LEN, RemoteMemory};
 pub use manager::{CallId, Change, Greeting, MAX_PRIVATE_DATA, Manager, News, PortId, Request};
 pub use memory::{Memory, Rights};
-pub use pages::{PageSize, Pages, Placement};
 pub use parcel::{Framing, Parcel};
 pub use wire::{Atomic, MAX_DATA, MESSAGE_IDS};

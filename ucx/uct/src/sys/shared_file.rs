@@ -17,7 +17,6 @@ use ucx_ucs::span::SpanMut;
 
 use super::host;
 use super::segment::{check_sealed, create_sealed};
-use crate::address::pop;
 
 /// The largest page. The word has one to itself, so that the owner need not map it.
 const PAGE: usize = 64 * 1024;
@@ -30,36 +29,13 @@ fn word_offset(len: usize) -> io::Result<usize> {
         .ok_or(io::ErrorKind::InvalidInput.into())
 }
 
-/// Where a peer finds a shared file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
-    process: u32,
-    descriptor: u32,
-    inode: u64,
-}
-
-impl Ticket {
-    /// The length of the packed form.
-    pub const PACKED_LEN: usize = 16;
-
-    /// The packed form.
-    pub fn pack(&self) -> Vec<u8> {
-        [
-            &self.process.to_le_bytes()[..],
-            &self.descriptor.to_le_bytes(),
-            &self.inode.to_le_bytes(),
-        ]
-        .concat()
-    }
-
-    /// Reads the packed form.
-    pub fn unpack(bytes: [u8; Self::PACKED_LEN]) -> Option<Self> {
-        let rest = &mut &bytes[..];
-        Some(Self {
-            process: u32::from_le_bytes(pop(rest)?),
-            descriptor: u32::from_le_bytes(pop(rest)?),
-            inode: u64::from_le_bytes(pop(rest)?),
-        })
+ucx_ucs::records! {
+    /// Where a peer finds a shared file.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub struct Ticket {
+        process: u32,
+        descriptor: u32,
+        inode: u64,
     }
 }
 

@@ -8,7 +8,7 @@ use ucx_ucp::{AmHandler, AmOptions, Notify, Outcome, Protocol, Storage, TagSendM
 use ucx_ucs::span::Span;
 
 use super::{on_receive, on_send, or_in_progress};
-use crate::convert::{borrow, reclaim, required, sink, source};
+use crate::convert::{borrow, required, sink, source};
 use crate::express::{self, ONE_LINE};
 use crate::result::{operation, status};
 
@@ -194,7 +194,7 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nb(
     // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let (worker, room) = (borrow(worker)?, sink(buffer, count, datatype)?);
-        Ok(worker.receive_message(*reclaim(message)?, room, &on_receive(cb)))
+        Ok(worker.receive_message(crate::ucp::tag::taker_of(message)?, room, &on_receive(cb)))
     })
 }
 

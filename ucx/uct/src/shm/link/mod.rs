@@ -38,11 +38,6 @@ pub(crate) const BATCHES_PER_RING: usize = 8;
 /// How far ahead of a short record the producer claims the lines that it will write.
 const PREFETCH_AHEAD: usize = 16 * 64;
 
-/// How often a sender may look for more room while a record of its peer's lies unread.
-const MOST_DEAF_STRIDES: u8 = 64;
-/// It is then refused this often, which is more than one send of UCP's tries.
-const DEAF_REFUSALS: u8 = 4;
-
 const WAKE_FOR_RECORDS: u64 = 1;
 const WAKE_FOR_ROOM: u64 = 2;
 
@@ -77,7 +72,6 @@ pub(crate) struct Link {
     is_receiving: bool,
     /// Nothing has arrived since the last short send.
     is_sending: bool,
-    deaf_strides: u8,
     peer_can_sleep: bool,
     /// Ticks since a record arrived. Nothing while the ring is not polled.
     pub(crate) quiet_ticks: Option<u32>,
@@ -111,7 +105,6 @@ impl Link {
             starved: false,
             is_receiving: false,
             is_sending: false,
-            deaf_strides: 0,
             peer_can_sleep,
             quiet_ticks: None,
             failure: None,
@@ -235,16 +228,9 @@ impl Link {
         Sent::Done
     }
 
-    /// An application whose sends all end at once need never poll, and so would never hear a peer
-    /// that asks it to slow down. Now and then it therefore finds no room, though not for long,
-    /// since a client of UCT may try again without polling.
     #[cold]
     fn find_room(&mut self, len: usize) -> Option<usize> {
-        self.deaf_strides += u8::from(self.has_news());
-        self.deaf_strides %= MOST_DEAF_STRIDES + DEAF_REFUSALS;
-        let offset = (self.deaf_strides < MOST_DEAF_STRIDES || !self.has_news())
-            .then(|| self.producer.reserve(&self.memory.outward, len))
-            .flatten();
+        let offset = self.producer.reserve(&self.memory.outward, len);
         if offset.is_none() {
             self.starved = true;
             // The room may come only once the peer has passed a wrap record that is new.
@@ -255,7 +241,7 @@ impl Link {
 
     #[inline(always)]
     fn note_arrival(&mut self) {
-        (self.is_sending, self.deaf_strides, self.quiet_ticks) = (false, 0, Some(0));
+        (self.is_sending, self.quiet_ticks) = (false, Some(0));
     }
 
     /// Sends only if the peer is polling and the ring has room for certain.

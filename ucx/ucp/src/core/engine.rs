@@ -1,0 +1,316 @@
+//! All the state of one worker: starting operations, and progress.
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
+use ucx_ucs::{Error, Result, memory};
+use ucx_uct::{LinkId, LossLog, Network, WorkerId};
+
+use super::describe::Announcer;
+use super::protocols::{LinkEvent, Op, Protocols};
+use super::{Context, Endpoint, EndpointParams, Worker};
+use crate::proto::select::Policy;
+use crate::proto::{EpId, EpKey, Event, Io, Path};
+use crate::tag::TagSend;
+use crate::wireup::Wireup;
+
+/// One progress call gives up on the links that have no room after this many.
+const RETRIES_PER_PROGRESS: usize = 16;
+
+/// The application's side of an endpoint.
+pub(super) struct Handle {
+    pub(super) params: EndpointParams,
+    /// Its address is the C handle.
+    pub(super) endpoint: Box<Endpoint>,
+}
+
+pub(super) struct Engine {
+    /// First, so that it is dropped first: peers must stop writing before buffers are given back.
+    pub(super) network: Network,
+    pub(super) protocols: Protocols,
+    pub(super) wireup: Wireup,
+    pub(super) handles: SecondaryMap<EpKey, Handle>,
+    /// The handles of reply endpoints whose peers are gone. The application may still hold them.
+    #[expect(clippy::vec_box, reason = "their addresses are the handles")]
+    pub(super) dead_handles: Vec<Box<Endpoint>>,
+    /// The operations of clients and servers that wait for their link.
+    pub(super) connecting: FxHashMap<EpKey, VecDeque<Op>>,
+    /// The links whose two endpoints are closed, while they finish a transfer.
+    pub(super) ending_links: Vec<LinkId>,
+    /// The endpoints that have lost data since the last flush of the worker.
+    pub(super) lossy_eps: Vec<EpKey>,
+    pub(super) losses: LossLog,
+    pub(super) announcer: Announcer,
+    pub(super) cancels_at_receiver: bool,
+    /// About how many bytes may yet be sent before the worker polls by itself.
+    pub(super) bytes_until_poll: usize,
+    /// The number of operations at which memory is checked again.
+    next_headroom_check: usize,
+}
+
+impl Engine {
+    pub(super) fn new(context: &Context, can_sleep: bool, am_alignment: usize) -> Result<Self> {
+        let (config, policy) = (&context.config, Policy::new(&context.config));
+        let io = Io::new(context.unexpected_limit, context.gpu.clone());
+        Ok(Self {
+            network: Network::open(&context.devices, can_sleep)?,
+            protocols: Protocols::new(io, policy, context.regions.clone(), am_alignment),
+            wireup: Wireup::new(policy),
+            handles: SecondaryMap::new(),
+            dead_handles: Vec::new(),
+            connecting: FxHashMap::default(),
+            ending_links: Vec::new(),
+            lossy_eps: Vec::new(),
+            losses: LossLog::default(),
+            announcer: Announcer::new(config),
+            cancels_at_receiver: config.cancel_at_receiver,
+            bytes_until_poll: super::short::BYTES_PER_POLL,
+            next_headroom_check: 1024,
+        })
+    }
+
+    /// Gives an endpoint its handle, or new parameters for the one that it has.
+    pub(super) fn add_handle(
+        &mut self,
+        worker: &Worker,
+        key: EpKey,
+        params: EndpointParams,
+    ) -> NonNull<Endpoint> {
+        if let Ok(ep) = self.wireup.ep(key) {
+            ep.reports_peer_failure = params.reports_peer_failure;
+            self.protocols.stream.list(ep.pair.id, key);
+            if let Some(path) = ep.path.filter(|_| ep.reports_peer_failure) {
+                self.network.enable_keepalive(path.link);
+            }
+        }
+        let endpoint = self.handles.remove(key).map(|handle| handle.endpoint);
+        let endpoint = endpoint.unwrap_or_else(|| Box::new(Endpoint::new(worker, key)));
+        self.handles.insert(key, Handle { params, endpoint });
+        NonNull::from(&*self.handles[key].endpoint)
+    }
+
+    /// The endpoint on which to reply to a message that named `id`, made if need be. `None` if it
+    /// was a client's or a server's, and has been closed.
+    #[inline(never)]
+    pub(super) fn reply_ep(
+        &mut self,
+        worker: &Worker,
+        id: EpId,
+        link: LinkId,
+    ) -> Option<NonNull<Endpoint>> {
+        let directory = &mut self.protocols.directory;
+        let key = match directory.ep(id) {
+            Some(key) => key,
+            None if WorkerId(id.worker) == WorkerId::UNKNOWN => return None,
+            None => match self
+                .wireup
+                .add_for_replies(&mut self.network, id, link, directory)
+            {
+                Ok(key) if self.handles.contains_key(key) => key,
+                Ok(key) => return Some(self.add_handle(worker, key, EndpointParams::default())),
+                // Every dead handle behaves alike.
+                Err(_) => {
+                    if self.dead_handles.is_empty() {
+                        self.dead_handles
+                            .push(Box::new(Endpoint::new(worker, EpKey::default())));
+                    }
+                    return Some(NonNull::from(&*self.dead_handles[0]));
+                }
+            },
+        };
+        Some(NonNull::from(&*self.handles.get(key)?.endpoint))
+    }
+
+    /// How to send on the endpoint, which connects it if this is its first use. `None` while it waits
+    /// for the connection manager.
+    #[inline(always)]
+    pub(super) fn path(&mut self, key: EpKey) -> Result<Option<Path>> {
+        match self.wireup.ep(key)?.path {
+            Some(path) => Ok(Some(path)),
+            None => self.connect(key),
+        }
+    }
+
+    #[cold]
+    fn connect(&mut self, key: EpKey) -> Result<Option<Path>> {
+        let ep = self.wireup.ep(key)?;
+        let peer = ep.peer;
+        if let Some(failure) = ep.failure {
+            self.losses.warn_of(peer);
+            return Err(failure);
+        }
+        if ep.is_connecting() {
+            return Ok(None);
+        }
+        let path = self.wireup.connect(&mut self.network, key).inspect_err(|&error| {
+            if self.handles[key].params.error_handler.is_none() {
+                tracing::error!(
+                    "cannot connect to worker {peer}: {error}; UCX_LOG_LEVEL=info shows what was tried"
+                );
+            }
+            self.fail_ep(key, error, true);
+        })?;
+        self.announce_protocols(key);
+        Ok(Some(path))
+    }
+
+    /// Starts an operation that could not be done at once.
+    #[inline(always)]
+    pub(super) fn start(&mut self, key: EpKey, op: Op) -> Result {
+        let Protocols { io, rndv, rma, .. } = &self.protocols;
+        let count = io.pending.len() + rndv.len() + rma.len();
+        if count >= self.next_headroom_check {
+            self.check_headroom(count)?;
+        }
+        if let Op::Tag(TagSend { source, .. }) | Op::Stream(_, source, _) = &op {
+            self.bytes_until_poll = self
+                .bytes_until_poll
+                .saturating_sub(source.remaining().max(256));
+        }
+        match self.path(key)? {
+            Some(path) => self.protocols.start(&mut self.network, &path, op),
+            None => self.postpone(key, op)?,
+        }
+        Ok(())
+    }
+
+    /// The pool of requests checks this too, but the application may bring its own.
+    #[cold]
+    fn check_headroom(&mut self, count: usize) -> Result {
+        memory::admit("operations", count.next_power_of_two(), 2 * size_of::<Op>())?;
+        self.next_headroom_check = (count + 1).next_power_of_two();
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn postpone(&mut self, key: EpKey, op: Op) -> Result {
+        let ops = self.connecting.entry(key).or_default();
+        if !matches!(op, Op::Flush(_)) {
+            memory::admit("operations", ops.len(), 2 * size_of::<Op>())?;
+        }
+        ops.push_back(op);
+        Ok(())
+    }
+
+    /// Does a bounded amount of work, and returns how much.
+    #[inline(always)]
+    pub(super) fn progress(&mut self) -> usize {
+        let work = self.network.poll(&mut self.protocols);
+        match self.protocols.io.is_busy {
+            true => work + self.run_deferred(RETRIES_PER_PROGRESS),
+            false => work,
+        }
+    }
+
+    /// Ends any call but progress: sends what it has queued, and ends a sleep that began before it
+    /// if it has left work for the next progress.
+    #[inline(always)]
+    pub(super) fn end_call(&mut self) {
+        if self.protocols.io.is_busy {
+            self.run_deferred(0);
+        }
+        if self.network.may_be_asleep()
+            && (self.protocols.io.is_busy || self.has_events() || self.network.has_local_work())
+        {
+            self.network.rouse();
+        }
+    }
+
+    /// Does what the protocols have left for the transports, and returns how much that was.
+    #[inline(never)]
+    pub(super) fn run_deferred(&mut self, mut retries: usize) -> usize {
+        let mut work = 0;
+        while std::mem::take(&mut self.protocols.io.is_busy) {
+            let Protocols { io, rndv, .. } = &mut self.protocols;
+            // Before the links' events, so that an ATS counts even if its link has gone down since.
+            if rndv.is_busy() {
+                let (address_of, mut striped) =
+                    (|key| self.wireup.get(key)?.address.as_deref(), Vec::new());
+                work += rndv.progress(&mut self.network, address_of, &mut striped, io);
+                striped
+                    .into_iter()
+                    .for_each(|key| self.announce_protocols(key));
+            }
+            while let Some((link, event)) = self.protocols.link_events.pop_front() {
+                self.on_link_event(link, event);
+            }
+            let io = &mut self.protocols.io;
+            io.is_busy = false;
+            work += io.pending.progress(
+                &mut self.network,
+                std::mem::take(&mut retries),
+                &mut io.events,
+            );
+            if !io.events.closed.is_empty() || !self.ending_links.is_empty() {
+                work += self.end_closes();
+            }
+        }
+        let Protocols { io, rndv, .. } = &mut self.protocols;
+        io.is_busy = io.pending.is_busy() || rndv.is_busy() || !self.ending_links.is_empty();
+        work
+    }
+
+    fn on_link_event(&mut self, link: LinkId, event: LinkEvent) {
+        let Protocols { io, rma, .. } = &mut self.protocols;
+        match event {
+            LinkEvent::HcaDone(token, outcome) => {
+                rma.on_hca_done(&mut self.network, link, token, outcome, io)
+            }
+            LinkEvent::Rejected => self.network.abort(link),
+            LinkEvent::Disconnect(id) => self.on_disconnect(link, id),
+            LinkEvent::Lost(loss, was_receiving) => self.on_loss(link, *loss, was_receiving),
+            LinkEvent::Down(peer, error, is_undelivered) => {
+                self.on_link_down(link, peer, error, is_undelivered)
+            }
+            LinkEvent::Chosen(to, peer) => {
+                match self
+                    .wireup
+                    .on_link_chosen(&mut self.network, (link, to), *peer, io)
+                {
+                    Some((key, Ok(()))) => self.start_postponed(key),
+                    Some((key, Err(error))) => self.fail_ep(key, error, false),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    fn start_postponed(&mut self, key: EpKey) {
+        self.announce_protocols(key);
+        let path = self
+            .wireup
+            .get(key)
+            .and_then(|ep| ep.path)
+            .expect("it was just bound");
+        for op in self.connecting.remove(&key).into_iter().flatten() {
+            self.protocols.start(&mut self.network, &path, op);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_events(&self) -> bool {
+        !self.protocols.io.events.queue.is_empty()
+    }
+
+    /// Returns the events that `work` gives rise to. Earlier ones keep their position.
+    pub(super) fn set_aside_events(&mut self, work: impl FnOnce(&mut Self)) -> Vec<Event> {
+        let earlier = std::mem::take(&mut self.protocols.io.events.queue);
+        work(self);
+        let mut new = std::mem::replace(&mut self.protocols.io.events.queue, earlier);
+        std::iter::from_fn(|| new.pop()).collect()
+    }
+
+    /// Prepares to sleep. It is `Busy` if there is something to do first.
+    pub(super) fn arm(&mut self) -> Result {
+        // A link that got room before it was armed will not announce it, so try again after.
+        // The first try tells the links which of them lack room.
+        let is_idle = self.run_deferred(usize::MAX) == 0
+            && !self.protocols.rndv.is_busy()
+            && self.network.arm()
+            && self.run_deferred(usize::MAX) == 0
+            && !self.has_events();
+        is_idle.then_some(()).ok_or(Error::Busy)
+    }
+}

@@ -1,0 +1,80 @@
+//! Flushes.
+//!
+//! A flush succeeds when all that was sent before it would survive this process, and its puts, gets
+//! and atomics are done. It does not wait for a tagged message to be received. With nothing
+//! outstanding it ends at once, and never involves the peer.
+
+use ucx_ucs::Result;
+
+use super::engine::Engine;
+use super::protocols::Op;
+use crate::proto::{ConnEvent, Done, EpKey, Shares};
+use crate::request::Completion;
+use crate::rma::publish_stores;
+
+impl Engine {
+    /// Stores and messages in shared memory need no answer, so only this notices that their reader
+    /// has died.
+    pub(super) fn prepare_flush(&mut self) {
+        publish_stores();
+        self.network.check_peers(&mut self.protocols);
+        self.end_call();
+    }
+
+    /// A peer that has simply finished first is no error, unless the application wants to know.
+    pub(super) fn flush_error(&mut self, key: EpKey) -> Result {
+        let ep = self.wireup.ep(key)?;
+        let failure = ep
+            .failure
+            .filter(|_| ep.reports_peer_failure || ep.has_lost_data);
+        let peer = ep.peer;
+        failure
+            .map_or(Ok(()), Err)
+            .inspect_err(|_| self.losses.warn_of(peer))
+    }
+
+    /// A client's or a server's flush also waits until it is connected.
+    pub(super) fn start_flush(&mut self, key: EpKey, done: Done) {
+        match self.wireup.get(key).map(|ep| (ep.path, ep.is_connecting())) {
+            Some((Some(path), _)) => {
+                self.protocols
+                    .start(&mut self.network, &path, Op::Flush(done))
+            }
+            Some((None, true)) => self
+                .connecting
+                .entry(key)
+                .or_default()
+                .push_back(Op::Flush(done)),
+            _ => self.protocols.io.events.finish(done, Ok(())),
+        }
+    }
+
+    pub(super) fn flush_ep(&mut self, key: EpKey, completion: Completion) -> Result {
+        self.flush_error(key)?;
+        self.prepare_flush();
+        match self.flush_error(key) {
+            Ok(()) => self.start_flush(key, Done::Request(completion)),
+            failed => self
+                .protocols
+                .io
+                .events
+                .push(ConnEvent::FlushFailed(completion, failed)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn flush_worker(&mut self, completion: Completion) {
+        self.prepare_flush();
+        let mut flush = Shares::of(Done::Request(completion));
+        self.protocols.flush_all(&mut flush);
+        let events = &mut self.protocols.io.events;
+        for ops in self.connecting.values_mut() {
+            ops.push_back(Op::Flush(flush.add(events)));
+        }
+        let lost = self
+            .lossy_eps
+            .drain(..)
+            .find_map(|key| self.wireup.get(key)?.failure);
+        flush.end(lost.map_or(Ok(()), Err), events);
+    }
+}

@@ -1,0 +1,211 @@
+//! Receiving tagged messages, active messages and streams.
+
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+use ucx_abi::ucp_tag_recv_info_t;
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::{Error, Result};
+
+use super::protocols::Protocols;
+use super::{AmHandler, Endpoint, Worker};
+use crate::dt::Sink;
+use crate::proto::Receive;
+use crate::request::{Completion, Immediate, Notify, Outcome, Request};
+use crate::stream::StreamGoal;
+use crate::tag::Message;
+
+impl Worker {
+    /// Posts a receive that has nothing to match yet with a few stores, or returns `None`.
+    #[inline(always)]
+    pub fn try_receive_tag(
+        &self,
+        tag: u64,
+        mask: u64,
+        buffer: SpanMut<'static>,
+        notify: Notify,
+    ) -> Option<Request> {
+        if notify.immediate == Immediate::Required {
+            return None;
+        }
+        self.inline(
+            #[inline(always)]
+            |engine| {
+                engine.protocols.tag.try_post(
+                    (tag, mask),
+                    buffer,
+                    #[inline(always)]
+                    || Completion::pending(&self.pool, notify.callback, notify.storage),
+                )
+            },
+        )
+    }
+
+    /// Receives the oldest message whose tag equals `tag` in the bits of `mask`.
+    #[inline(always)]
+    pub fn receive_tag(&self, tag: u64, mask: u64, sink: Sink, notify: &Notify) -> Outcome {
+        let sink = self.place_sink(sink);
+        let _guard = self.lock.enter();
+        let needs_request = notify.immediate == Immediate::Hidden || notify.storage.is_some();
+        if let Some(buffer) = sink.borrowed().filter(|_| !needs_request) {
+            let Ok(mut engine) = self.engine() else {
+                return self.end_at_once(Err(Error::Busy), notify);
+            };
+            let Protocols { io, tag: tags, .. } = &mut engine.protocols;
+            if let Some((sender_tag, length)) = tags.try_take((tag, mask), buffer, io) {
+                engine.end_call();
+                return Outcome::Ended(Ok(()), ucp_tag_recv_info_t { sender_tag, length });
+            }
+        }
+        self.start_locked(
+            notify,
+            #[inline(always)]
+            |engine, completion| {
+                let Protocols {
+                    io,
+                    tag: tags,
+                    rndv,
+                    ..
+                } = &mut engine.protocols;
+                if notify.immediate == Immediate::Required && !tags.has_whole_match(tag, mask, io) {
+                    return Err(Error::NoResource);
+                }
+                tags.receive((tag, mask), Receive { sink, completion }, rndv, io)
+            },
+        )
+    }
+
+    /// The tag and length of the message that such a receive would match now.
+    pub fn probe(&self, tag: u64, mask: u64) -> Option<(u64, usize)> {
+        self.with_engine(|engine| Ok(engine.protocols.tag.probe(tag, mask)))
+            .ok()?
+    }
+
+    /// Takes that message out of matching.
+    pub fn take_message(&self, tag: u64, mask: u64) -> Option<Message> {
+        self.with_engine(|engine| Ok(engine.protocols.tag.take_message(tag, mask)))
+            .ok()?
+    }
+
+    /// Receives a message that was taken out of matching. `take` is not called if the receive cannot
+    /// start, so that the message is not lost.
+    pub fn receive_message(
+        &self,
+        take: impl FnOnce() -> Message,
+        sink: Sink,
+        notify: &Notify,
+    ) -> Outcome {
+        let sink = self.place_sink(sink);
+        self.start(notify, |engine, completion| {
+            let Protocols { io, rndv, .. } = &mut engine.protocols;
+            take().deliver(Receive { sink, completion }, rndv, io);
+            Ok(())
+        })
+    }
+
+    /// Sets or clears the handler of the active messages with number `id`.
+    pub fn set_am_handler(&self, id: u16, handler: Option<AmHandler>) {
+        let _guard = self.lock.enter();
+        let mut handlers = self.am_handlers.borrow_mut();
+        let len = handlers.len().max(usize::from(id) + 1);
+        handlers.resize(len, None);
+        handlers[usize::from(id)] = handler;
+    }
+
+    /// Receives the data that a handler was given or announced, and lets go of it.
+    pub fn receive_active(&self, data: *mut c_void, sink: Sink, notify: &Notify) -> Outcome {
+        let sink = self.place_sink(sink);
+        self.start(notify, |engine, completion| {
+            let Protocols { io, am, rndv, .. } = &mut engine.protocols;
+            am.take(data, Some(Receive { sink, completion }), rndv, io)
+        })
+    }
+
+    /// Lets go of the data that a handler has kept.
+    pub fn release_active(&self, data: *mut c_void) -> Result {
+        self.with_engine(|engine| {
+            let Protocols { io, am, rndv, .. } = &mut engine.protocols;
+            am.take(data, None, rndv, io)
+        })
+    }
+
+    /// An endpoint on which bytes have arrived since it was last reported, with its user data.
+    pub fn next_ready_stream(&self) -> Result<Option<(NonNull<Endpoint>, *mut c_void)>> {
+        self.with_engine(|engine| {
+            let handle = engine
+                .protocols
+                .stream
+                .next_ready()
+                .and_then(|key| engine.handles.get(key));
+            Ok(handle.map(|it| (NonNull::from(&*it.endpoint), it.params.user_data)))
+        })
+    }
+}
+
+impl Endpoint {
+    /// Posts a receive from a stream on which no bytes wait with a few stores, or returns `None`.
+    #[inline(always)]
+    pub fn try_receive_stream(
+        self,
+        buffer: SpanMut<'static>,
+        goal: StreamGoal,
+        notify: Notify,
+    ) -> Option<Request> {
+        if notify.immediate == Immediate::Required {
+            return None;
+        }
+        let worker = self.worker();
+        worker.inline(
+            #[inline(always)]
+            |engine| {
+                let ep = engine.wireup.get(self.key).filter(|ep| ep.path.is_some())?;
+                engine.protocols.stream.try_post(
+                    ep.pair.id,
+                    buffer,
+                    goal,
+                    #[inline(always)]
+                    || Completion::pending(&worker.pool, notify.callback, notify.storage),
+                )
+            },
+        )
+    }
+
+    /// Takes bytes from the partner's stream. What arrived before a failure can still be taken.
+    pub fn receive_stream(self, sink: Sink, goal: StreamGoal, notify: &Notify) -> Outcome {
+        let sink = self.worker().place_sink(sink);
+        self.worker().start(notify, |engine, completion| {
+            let id = engine.wireup.ep(self.key)?.pair.id;
+            if !engine.protocols.stream.satisfies(id, sink.room(), goal)? {
+                // It connects, since only a link notices a dead peer.
+                engine.path(self.key)?;
+                if notify.immediate == Immediate::Required {
+                    return Err(Error::NoResource);
+                }
+            }
+            let Protocols { io, stream, .. } = &mut engine.protocols;
+            stream.receive(id, Receive { sink, completion }, goal, io)
+        })
+    }
+
+    /// Lends the next bytes of the stream, if any have arrived, until they are released.
+    pub fn borrow_stream_bytes(self) -> Result<Option<NonNull<[u8]>>> {
+        self.worker().with_engine(|engine| {
+            let id = engine.wireup.ep(self.key)?.pair.id;
+            let bytes = engine
+                .protocols
+                .stream
+                .take_bytes(id, &mut engine.protocols.io);
+            if bytes.is_none() {
+                engine.protocols.stream.satisfies(id, 1, StreamGoal::Full)?;
+                engine.path(self.key)?;
+            }
+            Ok(bytes)
+        })
+    }
+
+    /// Gives back borrowed bytes, by the address of the first.
+    pub fn release_stream_bytes(self, data: *mut c_void) -> Result {
+        self.worker()
+            .with_engine(|engine| engine.protocols.stream.release_bytes(data))
+    }
+}

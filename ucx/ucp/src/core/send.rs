@@ -1,0 +1,233 @@
+//! Sending tagged messages, active messages and streams.
+
+use ucx_ucs::span::Span;
+use ucx_ucs::{Error, Result};
+use ucx_uct::Urgency;
+
+use super::Endpoint;
+use super::engine::Engine;
+use super::protocols::Op;
+use super::short::Attempt;
+use crate::am::{AmOptions, AmSend};
+use crate::dt::Source;
+use crate::proto::Done;
+use crate::proto::select::Operation;
+use crate::request::{Completion, Immediate, Notify, Outcome};
+use crate::tag::TagSend;
+
+/// What the sender of a tagged message waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TagSendMode {
+    /// Nothing in particular: the fastest transfer is best.
+    Overlapped,
+    /// Its buffer, so a copy is better than waiting for the receiver.
+    Blocking,
+}
+
+impl Endpoint {
+    /// Whether an inline attempt has done the whole operation. If not, it has done nothing.
+    #[inline(always)]
+    pub(super) fn try_inline(self, attempt: impl FnOnce(&mut Engine) -> Option<Attempt>) -> bool {
+        self.worker().inline(attempt) == Some(Attempt::Done)
+    }
+
+    /// Makes the short attempt, and otherwise takes the queued path.
+    #[inline(always)]
+    pub(super) fn start(
+        self,
+        notify: &Notify,
+        try_short: impl Fn(&mut Engine, Urgency) -> Option<Attempt>,
+        queue: impl FnOnce(&mut Engine, Completion) -> Result,
+    ) -> Outcome {
+        let worker = self.worker();
+        let _guard = worker.lock.enter();
+        let is_required = notify.immediate == Immediate::Required;
+        let urgency = if is_required {
+            Urgency::Now
+        } else {
+            Urgency::Burst
+        };
+        // A request that has to be returned is taken first, so that no error follows a send.
+        let needs_request = notify.immediate == Immediate::Hidden || notify.storage.is_some();
+        let mut attempt = None;
+        if let Some(mut engine) = (!needs_request && !is_required)
+            .then(|| worker.engine().ok())
+            .flatten()
+        {
+            engine.poll_if_due();
+            attempt = Some(try_short(&mut engine, urgency).unwrap_or(Attempt::NotStarted));
+            if attempt == Some(Attempt::Done) {
+                engine.end_call();
+                return Outcome::ended(Ok(()));
+            }
+        }
+        let outcome = worker.start_locked(notify, |engine, completion| {
+            if attempt.is_none() {
+                engine.poll_if_due();
+                engine.path(self.key)?;
+            }
+            let attempt = attempt.or_else(|| try_short(engine, urgency));
+            let io = &mut engine.protocols.io;
+            match attempt.unwrap_or(Attempt::NotStarted) {
+                Attempt::NotStarted if is_required => return Err(Error::NoResource),
+                Attempt::NotStarted => return queue(engine, completion),
+                Attempt::Buffered(link, mark) if !is_required => {
+                    io.pending
+                        .await_mark(link, mark, self.key, Done::Request(completion));
+                    io.is_busy = true;
+                }
+                // The data is copied, which is all that a caller who cannot wait can be told.
+                _ => io.events.complete(completion, Ok(())),
+            }
+            Ok(())
+        });
+        match (attempt, outcome) {
+            // There is no memory for a request, but the message has been taken.
+            (Some(Attempt::Buffered(link, _)), Outcome::Ended(Err(Error::NoMemory), _)) => {
+                let flushed = worker.with_engine(|engine| Ok(engine.network.flush(link)));
+                Outcome::ended(flushed.map(drop))
+            }
+            _ => outcome,
+        }
+    }
+
+    /// The same for data, which is short only if it is one plain buffer.
+    #[inline(always)]
+    pub(super) fn send(
+        self,
+        source: Source,
+        notify: &Notify,
+        try_short: impl Fn(&mut Engine, Span<'_>, Urgency) -> Option<Attempt>,
+        make_op: impl FnOnce(&mut Engine, Source, Completion) -> Result,
+    ) -> Outcome {
+        let source = self.worker().place_source(source);
+        let buffer = source.borrowed();
+        self.start(
+            notify,
+            #[inline(always)]
+            |engine, urgency| try_short(engine, buffer?, urgency),
+            |engine, completion| make_op(engine, source, completion),
+        )
+    }
+
+    /// Sends a tagged message with a few stores, or returns false.
+    #[inline(always)]
+    pub fn try_send_tag(self, tag: u64, data: Span<'_>) -> bool {
+        self.try_inline(
+            #[inline(always)]
+            |engine| engine.try_tag::<true>(self.key, (tag, Operation::Tagged), data, Urgency::Now),
+        )
+    }
+
+    /// Sends a tagged message.
+    #[inline(always)]
+    pub fn send_tag(self, tag: u64, source: Source, mode: TagSendMode, notify: &Notify) -> Outcome {
+        let operation = match mode {
+            TagSendMode::Overlapped => Operation::Tagged,
+            TagSendMode::Blocking => Operation::Blocking,
+        };
+        self.send(
+            source,
+            notify,
+            #[inline(always)]
+            |engine, data, urgency| {
+                engine.try_tag::<false>(self.key, (tag, operation), data, urgency)
+            },
+            |engine, source, completion| {
+                self.queue_tag(engine, (tag, Some(operation)), source, completion)
+            },
+        )
+    }
+
+    /// Sends a tagged message, and ends only when a receive has matched it.
+    pub fn send_tag_sync(self, tag: u64, source: Source, notify: &Notify) -> Outcome {
+        let queue = |engine: &mut _, source, completion| {
+            self.queue_tag(engine, (tag, None), source, completion)
+        };
+        self.send(source, notify, |_, _, _| None, queue)
+    }
+
+    #[inline(never)]
+    fn queue_tag(
+        self,
+        engine: &mut Engine,
+        (tag, operation): (u64, Option<Operation>),
+        source: Source,
+        completion: Completion,
+    ) -> Result {
+        completion.set_info(tag, 0);
+        engine.start(
+            self.key,
+            Op::Tag(TagSend {
+                tag,
+                source,
+                operation,
+                completion,
+            }),
+        )
+    }
+
+    /// Sends an active message with a few stores, or returns false.
+    #[inline(always)]
+    pub fn try_send_active(self, options: &AmOptions<'_>, data: Span<'_>) -> bool {
+        self.try_inline(
+            #[inline(always)]
+            |engine| engine.try_am::<true>(self.key, options, data, Urgency::Now),
+        )
+    }
+
+    /// Sends an active message.
+    #[inline(always)]
+    pub fn send_active(self, options: &AmOptions<'_>, source: Source, notify: &Notify) -> Outcome {
+        if let Err(error) = options.check(source.remaining()) {
+            return self.worker().end_at_once(Err(error), notify);
+        }
+        self.send(
+            source,
+            notify,
+            #[inline(always)]
+            |engine, data, urgency| engine.try_am::<false>(self.key, options, data, urgency),
+            |engine, source, completion| {
+                let ep = engine.wireup.ep(self.key)?;
+                ep.wants_replies |= options.wants_reply;
+                let reply_to = options.wants_reply.then_some(ep.pair.partner);
+                engine.start(
+                    self.key,
+                    Op::Am(AmSend::new(options, reply_to, source, completion)),
+                )
+            },
+        )
+    }
+
+    /// Appends to the stream with a few stores, or returns false.
+    #[inline(always)]
+    pub fn try_send_stream(self, data: Span<'_>) -> bool {
+        self.try_inline(
+            #[inline(always)]
+            |engine| engine.try_stream::<true>(self.key, data, Urgency::Now),
+        )
+    }
+
+    /// Appends to the stream towards the endpoint's partner.
+    #[inline(always)]
+    pub fn send_stream(self, source: Source, notify: &Notify) -> Outcome {
+        if source.remaining() == 0 {
+            return self.do_nothing(notify);
+        }
+        self.send(
+            source,
+            notify,
+            #[inline(always)]
+            |engine, data, urgency| engine.try_stream::<false>(self.key, data, urgency),
+            |engine, source, completion| {
+                let to = engine.wireup.ep(self.key)?.pair.partner;
+                engine.start(self.key, Op::Stream(to, source, completion))
+            },
+        )
+    }
+
+    /// Reports an operation that has no bytes to move, and so needs no peer.
+    pub fn do_nothing(self, notify: &Notify) -> Outcome {
+        self.worker().end_at_once(Ok(()), notify)
+    }
+}

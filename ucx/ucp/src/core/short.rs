@@ -1,0 +1,266 @@
+//! The one attempt of each short operation to end within its call, with no request.
+//!
+//! Each attempt is compiled twice. With `INLINE` it gives up wherever it would have to call a
+//! function, because then the compiler keeps its values in registers. That counts for more than the
+//! instructions saved: stores leave the core in order, so every spilled value queues behind the
+//! store to the ring, which misses the cache.
+
+use ucx_ucs::codec::Message;
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_uct::md::{Atomic, Rights, Window};
+use ucx_uct::{LinkId, MAX_MESSAGE, Mark, Sent, Urgency};
+
+use super::engine::Engine;
+use crate::am::{AmOptions, MAX_AM_HEADER};
+use crate::proto::select::Operation;
+use crate::proto::{EpId, EpKey, Header, Path};
+use crate::rma::{Remote, store_word};
+
+/// A sender whose sends all end at once need never progress, and would never read flow control.
+/// So the worker polls by itself after about this many bytes.
+pub(super) const BYTES_PER_POLL: usize = 1 << 20;
+/// Inline sends are not counted. But they give up once in about this many bytes of a ring.
+const BYTES_PER_INLINE_RUN: usize = 16 << 10;
+
+/// How far an operation got without a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Attempt {
+    Done,
+    /// It needs a request only to wait until the link has passed the mark.
+    Buffered(LinkId, Mark),
+    NotStarted,
+}
+
+/// One message: its header, the bytes after that, and its data.
+type Short<'a> = (Header, Span<'a>, Span<'a>);
+
+impl Engine {
+    /// Sends one message if nothing is queued before it and the link has room.
+    #[inline(always)]
+    fn try_short<const INLINE: bool>(
+        &mut self,
+        path: &Path,
+        (header, preamble, data): Short<'_>,
+        urgency: Urgency,
+    ) -> Attempt {
+        let (io, link) = (&mut self.protocols.io, path.link);
+        let fixed = header.fields_len() + preamble.len();
+        let is_clear = if INLINE {
+            io.pending.len() == 0
+        } else {
+            io.pending.is_clear(link)
+        };
+        if !is_clear || data.len() > MAX_MESSAGE - fixed {
+            return Attempt::NotStarted;
+        }
+        let (kind, len) = (header.kind(), fixed + data.len());
+        if INLINE {
+            let is_sent = self.network.send_directly(
+                link,
+                kind,
+                len,
+                #[inline(always)]
+                |room| header.pack_with(room, preamble, data),
+            );
+            return if is_sent {
+                Attempt::Done
+            } else {
+                Attempt::NotStarted
+            };
+        }
+        let sent = self.network.send(
+            link,
+            kind,
+            len,
+            urgency,
+            #[inline(always)]
+            |room| {
+                header.pack_with(room, preamble, data);
+                len
+            },
+        );
+        if sent == Sent::NoRoom {
+            return Attempt::NotStarted;
+        }
+        let mut weight = BYTES_PER_INLINE_RUN;
+        if link.crosses_network() {
+            io.pending
+                .count_sent(link, path.ep, sent == Sent::Done, &mut io.events);
+            weight = len.max(256);
+        }
+        self.bytes_until_poll = self.bytes_until_poll.saturating_sub(weight);
+        match sent {
+            Sent::Buffered(mark) => Attempt::Buffered(link, mark),
+            _ => Attempt::Done,
+        }
+    }
+
+    /// Comes before an attempt that is not inline.
+    #[inline(always)]
+    pub(super) fn poll_if_due(&mut self) {
+        if self.bytes_until_poll == 0 {
+            self.bytes_until_poll = BYTES_PER_POLL;
+            self.network.poll_aside(false, &mut self.protocols);
+            self.end_call();
+        }
+    }
+
+    /// An inline attempt gives up at any throttle, as it does at any queue.
+    #[inline(always)]
+    fn is_throttled<const INLINE: bool>(&self, path: &Path, stream: Option<EpId>) -> bool {
+        !INLINE && self.protocols.io.pending.is_throttled(path.link, stream)
+    }
+
+    /// An inline attempt does not know the `operation`.
+    #[inline(always)]
+    pub(super) fn try_tag<const INLINE: bool>(
+        &mut self,
+        key: EpKey,
+        (tag, operation): (u64, Operation),
+        data: Span<'_>,
+        urgency: Urgency,
+    ) -> Option<Attempt> {
+        let path = self.wireup.get(key)?.path?;
+        let is_eager = if INLINE {
+            data.len() < path.always_eager_below
+        } else {
+            path.is_eager(operation, data.len())
+        };
+        if !is_eager || self.is_throttled::<INLINE>(&path, None) {
+            return None;
+        }
+        Some(self.try_short::<INLINE>(&path, (Header::Tag { tag }, Span::EMPTY, data), urgency))
+    }
+
+    #[inline(always)]
+    pub(super) fn try_am<const INLINE: bool>(
+        &mut self,
+        key: EpKey,
+        options: &AmOptions<'_>,
+        data: Span<'_>,
+        urgency: Urgency,
+    ) -> Option<Attempt> {
+        let (ep, len) = (self.wireup.ep(key).ok()?, data.len());
+        let path = ep.path.filter(|path| {
+            options.protocol.is_eager(path, len) && options.header.len() <= MAX_AM_HEADER
+        })?;
+        if options.wants_reply {
+            ep.wants_replies = true;
+        }
+        let envelope = options.envelope(options.wants_reply.then_some(ep.pair.partner));
+        Some(self.try_short::<INLINE>(
+            &path,
+            (Header::Am { envelope, len }, options.header, data),
+            urgency,
+        ))
+    }
+
+    #[inline(always)]
+    pub(super) fn try_stream<const INLINE: bool>(
+        &mut self,
+        key: EpKey,
+        data: Span<'_>,
+        urgency: Urgency,
+    ) -> Option<Attempt> {
+        let ep = self.wireup.get(key).filter(|_| !data.is_empty())?;
+        let (path, to, len) = (ep.path?, ep.pair.partner, data.len());
+        if self.is_throttled::<INLINE>(&path, Some(to)) {
+            return None;
+        }
+        Some(self.try_short::<INLINE>(
+            &path,
+            (Header::Stream { to, len }, Span::EMPTY, data),
+            urgency,
+        ))
+    }
+
+    /// Does `work` on the peer's bytes, if they are mapped here and nothing has to be waited for.
+    #[inline(always)]
+    fn try_direct<const INLINE: bool>(
+        &mut self,
+        key: EpKey,
+        at: Remote<'_>,
+        (len, wanted): (usize, Rights),
+        work: impl FnOnce(Window<'_>) -> Option<()>,
+    ) -> Option<Attempt> {
+        let path = self.wireup.get(key)?.path?;
+        if (!INLINE && !at.memory.is_in_view()) || self.protocols.rma.is_held::<INLINE>(&path) {
+            return None;
+        }
+        match INLINE {
+            true => {
+                let window = at.memory.window(at.address, len, wanted)?;
+                self.network.count_access(path.link, len);
+                work(window)?;
+            }
+            false => {
+                at.memory.access(at.address, len, wanted, work)??;
+                self.network.count_access(path.link, len);
+            }
+        }
+        Some(Attempt::Done)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_put<const INLINE: bool>(
+        &mut self,
+        key: EpKey,
+        data: Span<'_>,
+        to: Remote<'_>,
+        urgency: Urgency,
+    ) -> Option<Attempt> {
+        let stored = self.try_direct::<INLINE>(key, to, (data.len(), Rights::PUT), |window| {
+            window.0.copy_from(data);
+            Some(())
+        });
+        if INLINE || stored.is_some() {
+            return stored;
+        }
+        let (path, rma) = (self.wireup.get(key)?.path?, &mut self.protocols.rma);
+        if to.memory.key().hca.is_some() {
+            return rma
+                .try_hca_put(&mut self.network, &path, data, to)
+                .then_some(Attempt::Done);
+        }
+        let msg = rma.short_put(&path, data.len(), to)?;
+        let attempt = self.try_short::<false>(&path, (msg.into(), Span::EMPTY, data), urgency);
+        if attempt != Attempt::NotStarted {
+            self.protocols.rma.count_short_put(&path, &msg);
+        }
+        Some(attempt)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_get<const INLINE: bool>(
+        &mut self,
+        key: EpKey,
+        buffer: SpanMut<'_>,
+        from: Remote<'_>,
+    ) -> Option<Attempt> {
+        self.try_direct::<INLINE>(key, from, (buffer.len(), Rights::GET), |window| {
+            buffer.copy_from(window.0.as_span());
+            Some(())
+        })
+    }
+
+    /// `result` is the host's memory.
+    #[inline(always)]
+    pub(super) fn try_atomic<const INLINE: bool>(
+        &mut self,
+        key: EpKey,
+        atomic: Atomic,
+        result: Option<SpanMut<'_>>,
+        at: Remote<'_>,
+    ) -> Option<Attempt> {
+        let wanted = if result.is_some() {
+            Rights::FETCH
+        } else {
+            Rights::POST
+        };
+        self.try_direct::<INLINE>(key, at, (atomic.width.into(), wanted), |word| {
+            let old = word.apply(atomic).ok()?;
+            result.inspect(|&result| store_word(result, old));
+            Some(())
+        })
+    }
+}

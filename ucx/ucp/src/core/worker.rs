@@ -1,0 +1,427 @@
+//! Workers: the lock, the borrow of the engine, and the delivery of callbacks.
+
+use std::cell::{RefCell, RefMut};
+use std::marker::PhantomPinned;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::pin::Pin;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+use ucx_abi::{self as abi, ucs_thread_mode_t};
+use ucx_ucs::config::FenceMode;
+use ucx_ucs::identity::ProcessId;
+use ucx_ucs::{Error, Result};
+use ucx_uct::{Address, ListenerId, Poller};
+
+use super::engine::Engine;
+use super::protocols::Protocols;
+use super::{AmHandler, Context, Listener};
+use crate::dt::{Gpu, Sink, Source};
+use crate::proto::{AmDesc, ConnEvent, Event};
+use crate::request::{Completion, Lock, Notify, Outcome, Pool, Starting};
+
+/// What an application chooses for a worker.
+#[derive(Clone, Debug, Default)]
+pub struct WorkerParams {
+    /// How threads will share it.
+    pub thread_mode: ucs_thread_mode_t,
+    /// A name for logs and queries.
+    pub name: Option<String>,
+    /// The alignment of the data that active message handlers get: a power of two, or 0.
+    pub am_alignment: usize,
+    /// Whether to keep quiet about requests that are never freed.
+    pub ignores_leaks: bool,
+    /// What it tells the servers that it calls, where an endpoint asks for that.
+    pub client_id: u64,
+}
+
+/// A worker: its transports, its matching queues and its requests.
+pub struct Worker {
+    pub(super) lock: Lock,
+    /// Before the pool, so that it is dropped while the requests that it refers to exist.
+    engine: RefCell<Engine>,
+    pub(super) pool: Pin<Box<Pool>>,
+    /// By their numbers, up to the highest that was set.
+    pub(super) am_handlers: RefCell<Vec<Option<AmHandler>>>,
+    pub(super) listeners: RefCell<FxHashMap<ListenerId, Box<Listener>>>,
+    pub(super) has_strong_fences: bool,
+    /// A forked child shares the worker's rings and sockets with its parent, and must not use them.
+    owner: ProcessId,
+    /// The same if inline attempts are possible. They take no lock, and do not ask where a buffer lies.
+    inline_owner: ProcessId,
+    pub(super) gpu: Option<Arc<dyn Gpu>>,
+    /// Present if the context asked for wake-ups. It needs no lock.
+    poller: Option<Arc<Poller>>,
+    address: Address,
+    name: String,
+    pub(super) params: WorkerParams,
+    /// Endpoints point back here.
+    _pinned: PhantomPinned,
+}
+
+impl Worker {
+    /// Opens the context's devices.
+    pub fn new(context: &Context, params: WorkerParams) -> Result<Pin<Box<Self>>> {
+        let am_alignment = params.am_alignment.max(1);
+        if params.thread_mode >= abi::UCS_THREAD_MODE_LAST || !am_alignment.is_power_of_two() {
+            tracing::error!(
+                "a worker needs a UCS_THREAD_MODE_ value, and an am_alignment that is a power of two"
+            );
+            return Err(Error::InvalidParam);
+        }
+        let can_sleep = context.params().features.has(abi::UCP_FEATURE_WAKEUP);
+        let mut engine = Engine::new(context, can_sleep, am_alignment)?;
+        let lock = Lock::new(params.thread_mode == abi::UCS_THREAD_MODE_MULTI);
+        if lock.is_shared() {
+            engine.network.share_among_threads();
+        }
+        let address = engine.network.address().clone();
+        let name = params
+            .name
+            .clone()
+            .unwrap_or_else(|| address.worker().to_string());
+        tracing::info!(
+            "ucx-rs {}: worker {name} offers {}",
+            env!("CARGO_PKG_VERSION"),
+            address.offers()
+        );
+        let owner = ProcessId::current();
+        Ok(Box::pin(Self {
+            pool: Pool::new(context.params().requests, lock.clone())?,
+            owner,
+            inline_owner: if lock.is_shared() || context.gpu.is_some() {
+                ProcessId(0)
+            } else {
+                owner
+            },
+            gpu: context.gpu.clone(),
+            lock,
+            poller: can_sleep.then(|| Arc::clone(engine.network.poller())),
+            engine: RefCell::new(engine),
+            am_handlers: RefCell::default(),
+            listeners: RefCell::default(),
+            has_strong_fences: context.config.fence_mode == FenceMode::Strong,
+            address,
+            name,
+            params,
+            _pinned: PhantomPinned,
+        }))
+    }
+
+    /// How peers reach this worker.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The application's name for the worker, or else its id.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How threads may share it.
+    pub fn thread_mode(&self) -> ucs_thread_mode_t {
+        self.params.thread_mode
+    }
+
+    /// The caller holds the lock.
+    #[inline(always)]
+    pub(super) fn engine(&self) -> Result<RefMut<'_, Engine>> {
+        let engine = self
+            .owner
+            .is_current()
+            .then(|| self.engine.try_borrow_mut().ok());
+        engine.flatten().ok_or_else(|| self.refuse_call())
+    }
+
+    #[cold]
+    fn refuse_call(&self) -> Error {
+        static WARNED_IN: AtomicU64 = AtomicU64::new(0);
+        let (name, here) = (&self.name, ProcessId::current());
+        if self.owner == here {
+            tracing::error!(
+                "worker {name} was called from a datatype's function, or from two threads without UCS_THREAD_MODE_MULTI"
+            );
+            return Error::Busy;
+        }
+        // Once, since a loop of progress calls would fill the log.
+        if WARNED_IN.swap(here.0, Relaxed) != here.0 {
+            tracing::error!(
+                "worker {name} was made before a fork, and belongs to the parent; make a new worker in the child"
+            );
+        }
+        Error::Unsupported
+    }
+
+    /// Makes an inline attempt, unless this worker cannot have those.
+    #[inline(always)]
+    pub(super) fn inline<T>(&self, attempt: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
+        if !self.inline_owner.is_current() {
+            return None;
+        }
+        attempt(&mut *self.engine.try_borrow_mut().ok()?)
+    }
+
+    pub(super) fn with_engine<T>(&self, work: impl FnOnce(&mut Engine) -> Result<T>) -> Result<T> {
+        let _guard = self.lock.enter();
+        let mut engine = self.engine()?;
+        let result = work(&mut engine);
+        engine.end_call();
+        result
+    }
+
+    /// Delivers the events that `work` returns, once the engine is free again.
+    pub(super) fn call_back_after(&self, work: impl FnOnce(&mut Engine) -> Vec<Event>) -> Result {
+        let _guard = self.lock.enter();
+        for event in self.with_engine(|engine| Ok(work(engine)))? {
+            self.deliver(self.engine()?, event);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn place_source(&self, source: Source) -> Source {
+        match &self.gpu {
+            None => source,
+            Some(gpu) => gpu.place_source(source),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn place_sink(&self, sink: Sink) -> Sink {
+        match &self.gpu {
+            None => sink,
+            Some(gpu) => gpu.place_sink(sink),
+        }
+    }
+
+    /// Starts an operation that has a request. The caller holds the lock.
+    #[inline(always)]
+    pub(super) fn start_locked(
+        &self,
+        notify: &Notify,
+        begin: impl FnOnce(&mut Engine, Completion) -> Result,
+    ) -> Outcome {
+        let (starting, completion) = match Starting::new(&self.pool, notify) {
+            Ok(tokens) => tokens,
+            Err(error) => return Outcome::ended(Err(error)),
+        };
+        let started = match self.engine() {
+            Ok(mut engine) => {
+                let started = begin(&mut engine, completion);
+                engine.end_call();
+                started
+            }
+            Err(error) => Err(error),
+        };
+        starting.conclude(started, notify.immediate)
+    }
+
+    #[inline(always)]
+    pub(super) fn start(
+        &self,
+        notify: &Notify,
+        begin: impl FnOnce(&mut Engine, Completion) -> Result,
+    ) -> Outcome {
+        let _guard = self.lock.enter();
+        self.start_locked(notify, begin)
+    }
+
+    /// Reports an operation that needed no engine, in the way that `notify` asks for.
+    pub(super) fn end_at_once(&self, result: Result, notify: &Notify) -> Outcome {
+        self.start(notify, |_, completion| {
+            result.map(|()| drop(completion.complete(Ok(()))))
+        })
+    }
+
+    /// Moves communication along and runs the callbacks that are due. Returns 0 if it was idle.
+    #[inline(always)]
+    pub fn progress(&self) -> usize {
+        let _guard = self.lock.enter();
+        let Ok(mut engine) = self.engine() else {
+            return 0;
+        };
+        let work = engine.progress();
+        if !engine.has_events() {
+            return work;
+        }
+        drop(engine);
+        work + self.deliver_events()
+    }
+
+    /// Takes one event at a time, because each callback may change what the next one is.
+    #[inline(never)]
+    fn deliver_events(&self) -> usize {
+        let mut count = 0;
+        while let Ok(mut engine) = self.engine() {
+            let Some(event) = engine.protocols.io.events.queue.pop() else {
+                break;
+            };
+            self.deliver(engine, event);
+            count += 1;
+        }
+        count
+    }
+
+    /// Ends the borrow of the engine, and then calls the application.
+    #[inline(always)]
+    fn deliver(&self, engine: RefMut<'_, Engine>, event: Event) {
+        match event {
+            Event::Finished(finished) => {
+                drop(engine);
+                finished.announce();
+            }
+            Event::Am(desc) => self.deliver_am(engine, desc),
+            Event::Conn(event) => self.deliver_conn_event(engine, *event),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn deliver_conn_event(&self, mut engine: RefMut<'_, Engine>, event: ConnEvent) {
+        match event {
+            ConnEvent::ReleaseEp(id) => engine.release_reply_ep(id),
+            ConnEvent::FlushFailed(completion, result) => {
+                engine.protocols.io.events.complete(completion, result)
+            }
+            ConnEvent::Request(listener, request) => {
+                drop(engine);
+                self.deliver_conn_request(listener, request);
+            }
+            // The endpoint may have been closed since.
+            ConnEvent::EpFailed(key) => {
+                let report = engine.handles.get(key).and_then(|handle| {
+                    let failure = engine.wireup.get(key)?.failure?;
+                    Some((
+                        handle.params.error_handler?,
+                        NonNull::from(&*handle.endpoint),
+                        failure,
+                    ))
+                });
+                drop(engine);
+                report.inspect(|&(handler, endpoint, error)| handler.call(endpoint, error));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn deliver_am(&self, mut engine: RefMut<'_, Engine>, desc: Box<AmDesc>) {
+        let (id, link, reply_to) = (desc.envelope.handler, desc.link, desc.envelope.reply_to);
+        let handler = self
+            .am_handlers
+            .borrow()
+            .get(usize::from(id))
+            .copied()
+            .flatten();
+        let reply_ep = reply_to.and_then(|to| engine.reply_ep(self, to, link));
+        let args = engine.protocols.am.enter_handler(desc);
+        drop(engine);
+        let verdict = match handler {
+            // The handler would need an endpoint that has been closed.
+            _ if reply_to.is_some() && reply_ep.is_none() => Some(Err(Error::ConnectionReset)),
+            Some(handler) => handler.call(&args, reply_ep),
+            None => {
+                self.report_missing_handler(id);
+                Some(Ok(()))
+            }
+        };
+        if let Ok(mut engine) = self.engine() {
+            let Protocols { io, am, rndv, .. } = &mut engine.protocols;
+            am.leave_handler(verdict, rndv, io);
+            if args.is_rndv {
+                engine.end_call();
+            }
+        }
+    }
+
+    #[cold]
+    fn report_missing_handler(&self, id: u16) {
+        tracing::warn!(
+            "dropping an active message: worker {} has no handler {id}",
+            self.name
+        );
+    }
+
+    /// Flushes every endpoint.
+    pub fn flush(&self, notify: &Notify) -> Outcome {
+        self.start(notify, |engine, completion| {
+            engine.flush_worker(completion);
+            Ok(())
+        })
+    }
+
+    /// What a thread needs to sleep, or to end a sleep, without the worker itself.
+    pub fn shared_poller(&self) -> Option<Arc<Poller>> {
+        self.poller.clone()
+    }
+
+    /// Whether its context asked for wake-ups.
+    pub fn can_sleep(&self) -> bool {
+        self.poller.is_some()
+    }
+
+    fn poller(&self) -> Result<&Poller> {
+        self.poller.as_deref().ok_or_else(|| {
+            tracing::error!("waiting for events needs UCP_FEATURE_WAKEUP in ucp_init");
+            Error::InvalidParam
+        })
+    }
+
+    /// The descriptor that becomes readable when an armed worker has work.
+    pub fn event_fd(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.poller()?.as_fd())
+    }
+
+    /// Adds that descriptor to the application's epoll set, with `data`.
+    pub fn join_event_set(&self, set: BorrowedFd<'_>, data: u64, edge_triggered: bool) -> Result {
+        self.poller()?
+            .join(set, data, edge_triggered)
+            .map_err(|error| {
+                tracing::error!("event_fd must be an epoll descriptor: {error}");
+                Error::InvalidParam
+            })
+    }
+
+    /// Prepares to sleep. It is `Busy` if there is something to progress first.
+    pub fn arm(&self) -> Result {
+        self.poller()?;
+        let _guard = self.lock.enter();
+        self.engine()?.arm()
+    }
+
+    /// Sleeps, without the lock, until there may be something to progress.
+    pub fn wait(&self) -> Result {
+        match self.arm() {
+            Ok(()) => Ok(self.poller()?.wait()?),
+            Err(Error::Busy) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Ends a wait. Any thread may call it, in any thread mode.
+    pub fn signal(&self) -> Result {
+        self.poller().map(Poller::signal)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let (engine, name) = (self.engine.get_mut(), &self.name);
+        for (transport, traffic) in engine.network.traffic() {
+            traffic.log(format_args!("worker {name}"), transport);
+        }
+        let unmatched = engine.protocols.tag.unexpected_count();
+        if unmatched > 0 {
+            tracing::info!("worker {name}: {unmatched} tagged messages were never received");
+        }
+        let leaked = self.pool.held();
+        if leaked > 0 && !self.params.ignores_leaks {
+            tracing::warn!(
+                "worker {} was destroyed with {leaked} requests that were never freed",
+                self.name
+            );
+        }
+    }
+}

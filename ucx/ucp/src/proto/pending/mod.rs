@@ -1,0 +1,270 @@
+//! The pending queues: what each link has yet to send, or to confirm.
+
+mod channel;
+
+use std::collections::VecDeque;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use ucx_ucs::Error;
+use ucx_uct::{LinkId, Mark};
+
+use self::channel::{Channel, Marked};
+use super::outgoing::Stage;
+use super::{Done, EpId, EpKey, Events, Links, Outgoing};
+
+#[derive(Default)]
+pub(crate) struct Pending {
+    channels: FxHashMap<LinkId, Channel>,
+    /// The queued entries and throttles of all links. With none, any short send may leave at once.
+    obstacles: usize,
+    /// The links whose queues have not been tried since they got an entry.
+    ready: VecDeque<LinkId>,
+    /// The links that were tried and have something left, in the order of their next try.
+    waiting: VecDeque<LinkId>,
+    /// The links that may need a flush.
+    unflushed: FxHashSet<LinkId>,
+}
+
+impl Pending {
+    /// About how many entries are queued.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.obstacles
+    }
+
+    /// Whether a message may go straight to the link.
+    #[inline(always)]
+    pub(crate) fn is_clear(&self, link: LinkId) -> bool {
+        self.obstacles == 0 || !self.has_queued(link)
+    }
+
+    pub(crate) fn has_queued(&self, link: LinkId) -> bool {
+        self.channels
+            .get(&link)
+            .is_some_and(|channel| channel.queued() > 0)
+    }
+
+    /// Whether nothing is queued for the link, or waits in it.
+    pub(crate) fn is_idle(&self, link: LinkId) -> bool {
+        self.channels
+            .get(&link)
+            .is_none_or(|it| !it.is_blocked() && it.held.is_empty())
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.waiting.is_empty() || !self.ready.is_empty()
+    }
+
+    fn accept(&mut self, link: LinkId, owner: EpKey) -> &mut Channel {
+        let channel = self.channels.entry(link).or_default();
+        channel.accept(owner);
+        if !std::mem::replace(&mut channel.is_unflushed, true) {
+            self.unflushed.insert(link);
+        }
+        channel
+    }
+
+    pub(super) fn push(&mut self, link: LinkId, mut outgoing: Outgoing) {
+        self.obstacles += 1;
+        let channel = self.accept(link, outgoing.owner);
+        if let Stage::Flush(count) = &mut outgoing.stage {
+            *count = channel.accepted;
+        }
+        let is_behind_gate = outgoing.gate > channel.gate || !channel.held.is_empty();
+        if is_behind_gate && !outgoing.header().is_some_and(|header| header.is_reply()) {
+            return channel.held.push_back(outgoing);
+        }
+        channel.queue.push_back(outgoing);
+        if channel.queue.len() == 1 {
+            self.ready.push_back(link);
+        }
+    }
+
+    /// Lets the requests go whose gate is at most `gate`.
+    pub(crate) fn open_gate(&mut self, link: LinkId, gate: u64) {
+        let Some(channel) = self.channels.get_mut(&link) else {
+            return;
+        };
+        channel.gate = gate;
+        let count = channel.held.iter().take_while(|it| it.gate <= gate).count();
+        if count > 0 && channel.queue.is_empty() {
+            self.ready.push_back(link);
+        }
+        channel.queue.extend(channel.held.drain(..count));
+    }
+
+    /// Counts a message that has gone straight to a link across a network, for the next flush.
+    pub(crate) fn count_sent(
+        &mut self,
+        link: LinkId,
+        ep: EpKey,
+        has_left: bool,
+        events: &mut Events,
+    ) {
+        let channel = self.accept(link, ep);
+        if has_left {
+            channel.end_leaving(events);
+        }
+    }
+
+    /// Ends `done` when such a message has left the transport's buffer.
+    pub(crate) fn await_mark(&mut self, link: LinkId, mark: Mark, owner: EpKey, done: Done) {
+        let channel = self.channels.entry(link).or_default();
+        channel.leaving.push_back(Marked { mark, owner, done });
+        if !std::mem::replace(&mut channel.is_waiting, true) {
+            self.waiting.push_back(link);
+        }
+    }
+
+    /// Sends what is new, and tries waiting links in turn until `retries` of them have got nowhere.
+    /// Returns how much has moved.
+    pub(crate) fn progress(
+        &mut self,
+        net: &mut dyn Links,
+        retries: usize,
+        events: &mut Events,
+    ) -> usize {
+        let (mut work, mut in_vain) = (0, 0);
+        for _ in 0..self.waiting.len() {
+            let Some(link) = (in_vain < retries)
+                .then(|| self.waiting.pop_front())
+                .flatten()
+            else {
+                break;
+            };
+            let moved = self.advance(net, link, true, events);
+            (work, in_vain) = (work + moved, in_vain + usize::from(moved == 0));
+        }
+        while let Some(link) = self.ready.pop_front() {
+            work += self.advance(net, link, false, events);
+        }
+        work
+    }
+
+    fn advance(
+        &mut self,
+        net: &mut dyn Links,
+        link: LinkId,
+        was_waiting: bool,
+        events: &mut Events,
+    ) -> usize {
+        let Some(channel) = self.channels.get_mut(&link) else {
+            return 0;
+        };
+        let queued = channel.queue.len();
+        let work = channel.advance(net, link, events);
+        self.obstacles -= queued - channel.queue.len();
+        let is_listed = channel.is_waiting && !was_waiting;
+        channel.is_waiting = is_listed || channel.is_blocked();
+        if channel.is_waiting && !is_listed {
+            self.waiting.push_back(link);
+            // A reply may be for a link that has ended since its request came.
+            if !was_waiting && net.describe(link).is_none() {
+                self.fail(link, Error::ConnectionReset, true, events);
+            }
+        }
+        work
+    }
+
+    /// Whether the endpoint, or with the null key any, has sent something that might not survive this process.
+    pub(crate) fn needs_flush(&self, link: LinkId, ep: EpKey) -> bool {
+        self.channels
+            .get(&link)
+            .is_some_and(|channel| channel.needs_flush(ep))
+    }
+
+    /// The links on which some endpoint has.
+    pub(crate) fn unflushed_links(&mut self) -> Vec<LinkId> {
+        self.unflushed.retain(|link| {
+            self.channels.get_mut(link).is_some_and(|channel| {
+                channel.is_unflushed = channel.accepted > channel.flushed;
+                channel.is_unflushed
+            })
+        });
+        self.unflushed.shrink_to(self.unflushed.len().max(16));
+        self.unflushed.iter().copied().collect()
+    }
+
+    /// Whether the peer has throttled a stream, or with `None`, tagged messages.
+    #[inline(always)]
+    pub(crate) fn is_throttled(&self, link: LinkId, stream: Option<EpId>) -> bool {
+        self.obstacles > 0
+            && self
+                .channels
+                .get(&link)
+                .is_some_and(|it| it.throttles.contains_key(&stream))
+    }
+
+    pub(crate) fn throttle(&mut self, link: LinkId, stream: Option<EpId>) -> &mut Vec<Done> {
+        let throttles = &mut self.channels.entry(link).or_default().throttles;
+        self.obstacles += usize::from(!throttles.contains_key(&stream));
+        throttles.entry(stream).or_default()
+    }
+
+    /// Returns the writes that have waited for this.
+    pub(crate) fn unthrottle(&mut self, link: LinkId, stream: Option<EpId>) -> Vec<Done> {
+        let waiting = self
+            .channels
+            .get_mut(&link)
+            .and_then(|it| it.throttles.remove(&stream));
+        self.obstacles -= usize::from(waiting.is_some());
+        waiting.unwrap_or_default()
+    }
+
+    /// Takes the first entry that satisfies `is_it` out of its queue.
+    pub(crate) fn take(&mut self, is_it: impl Fn(&Outgoing) -> bool) -> Option<Outgoing> {
+        let (link, gate, taken) = self.unflushed.iter().find_map(|&link| {
+            let Channel {
+                queue, held, gate, ..
+            } = self.channels.get_mut(&link)?;
+            let taken = [queue, held]
+                .into_iter()
+                .find_map(|it| it.remove(it.iter().position(&is_it)?))?;
+            Some((link, *gate, taken))
+        })?;
+        self.obstacles -= 1;
+        self.open_gate(link, gate);
+        Some(taken)
+    }
+
+    /// Ends an endpoint's entries with `error`, and says whether any had yet to be sent.
+    pub(crate) fn cancel(
+        &mut self,
+        net: &mut dyn Links,
+        (link, ep): (LinkId, EpKey),
+        error: Error,
+        events: &mut Events,
+    ) -> bool {
+        let Some(channel) = self.channels.get_mut(&link) else {
+            return false;
+        };
+        let (queued, gate, mut ended) = (channel.queued(), channel.gate, Vec::new());
+        let had_entries = channel.cancel(ep, &mut ended);
+        self.obstacles -= queued - channel.queued();
+        self.open_gate(link, gate);
+        if had_entries.is_err() {
+            net.abort(link);
+            self.fail(link, Error::ConnectionReset, true, events);
+        }
+        ended
+            .into_iter()
+            .for_each(|done| events.finish(done, Err(error)));
+        had_entries != Ok(false)
+    }
+
+    /// Ends all that a link had left, and says whether data was lost.
+    pub(crate) fn fail(
+        &mut self,
+        link: LinkId,
+        error: Error,
+        is_undelivered: bool,
+        events: &mut Events,
+    ) -> bool {
+        self.unflushed.remove(&link);
+        let Some(channel) = self.channels.remove(&link) else {
+            return is_undelivered;
+        };
+        self.obstacles -= channel.queued() + channel.throttles.len();
+        channel.fail(error, is_undelivered, events)
+    }
+}

@@ -1,0 +1,238 @@
+//! Puts, gets and atomics that the HCAs carry out, with no part for the target's process.
+//!
+//! They are not ordered with each other. So an operation after a fence, or a flush, waits here until
+//! the earlier ones have ended, and the link's later operations wait behind it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use slotmap::SlotMap;
+use ucx_arch::atomic::Op;
+use ucx_ucs::span::{HeapBytes, Span};
+use ucx_ucs::{Error, Result};
+use ucx_uct::md::Atomic;
+use ucx_uct::{LinkId, MAX_MESSAGE, rdma};
+
+use super::{Access, Remote, Rma, RmaOp};
+use crate::dt::Source;
+use crate::proto::{Done, EpKey, Io, Links, Path, id_of, key_of};
+
+slotmap::new_key_type! {
+    struct AccessKey;
+}
+
+enum Waiting {
+    Access(Box<Access>),
+    Flush(EpKey, Done),
+}
+
+/// The HCA's operations on one link.
+#[derive(Default)]
+pub(super) struct Hca {
+    /// A put whose caller has its buffer back comes with a copy of its data.
+    posted: SlotMap<AccessKey, (Access, Option<Arc<Vec<u8>>>)>,
+    /// The epoch of all those.
+    epoch: u64,
+    waiting: VecDeque<Waiting>,
+    waiting_accesses: usize,
+}
+
+impl Hca {
+    pub(super) fn len(&self) -> usize {
+        self.posted.len() + self.waiting_accesses
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.posted.is_empty() && self.waiting.is_empty()
+    }
+
+    pub(super) fn must_wait(&self, epoch: u64) -> bool {
+        !self.waiting.is_empty() || (!self.posted.is_empty() && self.epoch != epoch)
+    }
+
+    pub(super) fn postpone(&mut self, access: Access) {
+        self.waiting_accesses += 1;
+        self.waiting.push_back(Waiting::Access(Box::new(access)));
+    }
+
+    pub(super) fn postpone_flush(&mut self, ep: EpKey, done: Done) {
+        self.waiting.push_back(Waiting::Flush(ep, done));
+    }
+
+    /// Takes out the oldest that waits, if its turn has come.
+    fn next(&mut self) -> Option<Waiting> {
+        let has_same_epoch =
+            matches!(self.waiting.front()?, Waiting::Access(it) if it.epoch == self.epoch);
+        let next =
+            (self.posted.is_empty() || has_same_epoch).then(|| self.waiting.pop_front())??;
+        self.waiting_accesses -= usize::from(matches!(next, Waiting::Access(_)));
+        Some(next)
+    }
+
+    /// Ends what one endpoint has waiting, or everything on a link that is gone. Says whether writes
+    /// were among that.
+    pub(super) fn cancel(&mut self, ep: Option<EpKey>, error: Error, io: &mut Io) -> bool {
+        let mut accesses = Vec::new();
+        if ep.is_none() {
+            accesses.extend(self.posted.drain().map(|(_, (access, _))| access));
+        }
+        for waiting in std::mem::take(&mut self.waiting) {
+            match waiting {
+                Waiting::Access(access) if ep.is_none_or(|ep| ep == access.ep) => {
+                    self.waiting_accesses -= 1;
+                    accesses.push(*access);
+                }
+                Waiting::Flush(owner, done) if ep.is_none_or(|ep| ep == owner) => {
+                    io.events.finish(done, Err(error))
+                }
+                other => self.waiting.push_back(other),
+            }
+        }
+        let has_writes = accesses.iter().any(|it| !matches!(it.op, RmaOp::Get(_)));
+        accesses
+            .into_iter()
+            .for_each(|it| it.op.end(Err(error), &mut io.events));
+        has_writes
+    }
+}
+
+/// `None` if no HCA can do it.
+fn work_request(op: &RmaOp) -> Option<rdma::Access> {
+    match op {
+        RmaOp::Put(source, _) => source.borrowed().map(rdma::Access::Put),
+        RmaOp::Get(receive) => receive.sink.borrowed().map(rdma::Access::Get),
+        RmaOp::Post(atomic, _) | RmaOp::Fetch(atomic, _) => match *atomic {
+            Atomic {
+                op: Op::Add,
+                width: 8,
+                operand,
+                ..
+            } => Some(rdma::Access::Add(operand)),
+            Atomic {
+                op: Op::CompareSwap,
+                width: 8,
+                operand,
+                compare,
+            } => Some(rdma::Access::CompareSwap {
+                expected: compare,
+                new: operand,
+            }),
+            _ => None,
+        },
+    }
+}
+
+impl Rma {
+    /// Gives the HCA a copy of a short put, so that its caller needs no request. False if it cannot.
+    #[inline(never)]
+    pub(crate) fn try_hca_put(
+        &mut self,
+        net: &mut dyn Links,
+        path: &Path,
+        data: Span<'_>,
+        to: Remote<'_>,
+    ) -> bool {
+        let key = to.memory.key();
+        if data.len() > MAX_MESSAGE
+            || !key.contains(to.address, data.len())
+            || self.is_held::<false>(path)
+        {
+            return false;
+        }
+        let mut bytes = Vec::new();
+        data.append_to(&mut bytes);
+        let (bytes, access) = (
+            Arc::new(bytes),
+            self.prepare(path.ep, RmaOp::Put(Source::EMPTY, Done::Nobody), to),
+        );
+        let request = rdma::Access::PutCopy(Arc::clone(&bytes));
+        let is_posted = !self.activate(path.link).hca.must_wait(access.epoch)
+            && self
+                .post(net, path.link, request, access, Some(bytes))
+                .is_none();
+        self.review(path.link);
+        is_posted
+    }
+
+    /// Gives back what has to go as a message.
+    pub(super) fn try_hca(
+        &mut self,
+        net: &mut dyn Links,
+        link: LinkId,
+        access: Access,
+        io: &mut Io,
+    ) -> Option<Access> {
+        let Some(request) = access.hca_key.and_then(|_| work_request(&access.op)) else {
+            return Some(access);
+        };
+        if self.activate(link).is_held(access.ep, access.epoch) {
+            self.probe(link, io);
+            return Some(access);
+        }
+        self.post(net, link, request, access, None)
+    }
+
+    fn post(
+        &mut self,
+        net: &mut dyn Links,
+        link: LinkId,
+        request: rdma::Access,
+        access: Access,
+        copy: Option<Arc<Vec<u8>>>,
+    ) -> Option<Access> {
+        let Some(at) = access.hca_key.map(|key| (access.target.address, key)) else {
+            return Some(access);
+        };
+        let hca = &mut self.activate(link).hca;
+        hca.epoch = access.epoch;
+        let key = hca.posted.insert((access, copy));
+        if !net.access(link, request, at, id_of(key)) {
+            return hca.posted.remove(key).map(|(access, _)| access);
+        }
+        self.hca_count += 1;
+        None
+    }
+
+    /// The HCA has ended an operation. After `NoResource` it can still go as a message.
+    pub(crate) fn on_hca_done(
+        &mut self,
+        net: &mut dyn Links,
+        link: LinkId,
+        token: u64,
+        outcome: Result<u64>,
+        io: &mut Io,
+    ) {
+        let Some(state) = self.links.get_mut(&link) else {
+            return;
+        };
+        let Some((mut access, copy)) = state.hca.posted.remove(key_of(token)) else {
+            return;
+        };
+        self.hca_count -= 1;
+        let mut outcome = outcome;
+        if let (Err(Error::NoResource), Some(copy)) = (outcome, copy) {
+            match HeapBytes::copy_of(copy[..].into()) {
+                Ok(bytes) => access.op = RmaOp::Put(Source::owned(bytes), Done::Nobody),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        if outcome == Err(Error::NoResource) {
+            self.send_request(link, access, io);
+        } else {
+            if let Err(error) = outcome {
+                state.unreported.entry(access.ep).or_insert(error);
+            }
+            access.op.end(outcome, &mut io.events);
+        }
+        while let Some(next) = self.activate(link).hca.next() {
+            match next {
+                Waiting::Access(access) => {
+                    self.hca_count -= 1;
+                    self.issue(net, link, *access, io);
+                }
+                Waiting::Flush(ep, done) => _ = self.flush_messages(link, ep, done, io),
+            }
+        }
+        self.review(link);
+    }
+}

@@ -1,0 +1,266 @@
+//! Puts, gets and atomics: by loads and stores, by the HCA, or as messages to their target.
+//!
+//! The three ways are not ordered with each other. So after a fence, an operation waits for the
+//! HCA's earlier ones, and goes as a message while its endpoint's earlier messages are unconfirmed.
+
+mod direct;
+mod hca;
+mod message;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use slotmap::Key;
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::{Error, Result};
+use ucx_uct::LinkId;
+use ucx_uct::md::rma::{Origin, Responder};
+use ucx_uct::md::{Atomic, Regions, Rkey, Target};
+use ucx_uct::rdma::HcaKey;
+
+pub(crate) use self::direct::{publish_stores, store_word};
+use self::hca::Hca;
+pub(crate) use self::message::RmaBody;
+use self::message::{EpOrder, Waiter};
+use crate::dt::Source;
+use crate::proto::{Done, EpKey, Events, Io, Links, Receive, Shares};
+
+/// An address in a peer's mapped memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote<'a> {
+    /// The peer's address.
+    pub address: u64,
+    /// The region that holds it.
+    pub memory: &'a Rkey,
+}
+
+pub(crate) enum RmaOp {
+    Put(Source, Done),
+    Get(Receive),
+    Post(Atomic, Done),
+    Fetch(Atomic, Receive),
+}
+
+impl RmaOp {
+    fn len(&self) -> usize {
+        match self {
+            Self::Put(source, _) => source.remaining(),
+            Self::Get(receive) => receive.sink.room(),
+            Self::Post(atomic, _) | Self::Fetch(atomic, _) => atomic.width.into(),
+        }
+    }
+
+    /// Ends it. A fetch that has succeeded gets the old word.
+    pub(crate) fn end(self, outcome: Result<u64>, events: &mut Events) {
+        match (self, outcome) {
+            (Self::Put(source, done), _) => {
+                drop(source);
+                events.finish(done, outcome.map(drop));
+            }
+            (Self::Post(_, done), _) => events.finish(done, outcome.map(drop)),
+            (Self::Fetch(atomic, receive), Ok(old)) => {
+                let word = &mut [0; 8][..atomic.width.into()];
+                store_word(SpanMut::from(&mut *word), old);
+                receive.fill(word[..].into(), events);
+            }
+            (Self::Get(receive) | Self::Fetch(_, receive), _) => {
+                receive.end(outcome.map(drop), events)
+            }
+        }
+    }
+}
+
+/// An operation that no longer needs its rkey.
+pub(crate) struct Access {
+    ep: EpKey,
+    pub(crate) op: RmaOp,
+    target: Target,
+    /// `None` if the HCA cannot do it. A message is also how a bad range gets refused.
+    hca_key: Option<HcaKey>,
+    /// How many fences came before it.
+    epoch: u64,
+}
+
+/// The origin's side of one link.
+#[derive(Default)]
+struct LinkRma {
+    origin: Origin<Waiter>,
+    /// The numbers of the latest request with no reply, and of the latest flush that has its reply.
+    last_write: u64,
+    flushed: u64,
+    /// The number of the latest flush.
+    last_flush: u64,
+    /// The epoch of the latest request.
+    epoch: u64,
+    eps: FxHashMap<EpKey, EpOrder>,
+    /// The first failure of each endpoint's that no request has reported.
+    unreported: FxHashMap<EpKey, Error>,
+    hca: Hca,
+}
+
+impl LinkRma {
+    fn is_idle(&mut self) -> bool {
+        self.last_write <= self.flushed
+            && self.origin.oldest().is_none()
+            && self.hca.is_idle()
+            && self.unreported.is_empty()
+    }
+
+    /// Takes the failure that nobody has heard of: an endpoint's, or with the null key, anyone's.
+    fn take_unreported(&mut self, ep: EpKey) -> Result {
+        match ep.is_null() {
+            true => self.unreported.drain().map(|(_, error)| error).next(),
+            false => self.unreported.remove(&ep),
+        }
+        .map_or(Ok(()), Err)
+    }
+}
+
+pub(crate) struct Rma {
+    regions: std::sync::Arc<Regions>,
+    responder: Responder,
+    links: FxHashMap<LinkId, LinkRma>,
+    /// The links that have something for a flush to wait for, or to report.
+    active: FxHashSet<LinkId>,
+    epoch: u64,
+    /// A fence has come since the last moment at which no link was active.
+    may_hold: bool,
+    /// The links that have carried a long get since the last fence.
+    long_gets: FxHashSet<LinkId>,
+    /// How many operations the HCAs have, or will get.
+    hca_count: usize,
+}
+
+impl Rma {
+    pub(crate) fn new(regions: std::sync::Arc<Regions>) -> Self {
+        Self {
+            responder: Responder::new(regions.clone()),
+            regions,
+            links: FxHashMap::default(),
+            active: FxHashSet::default(),
+            epoch: 0,
+            may_hold: false,
+            long_gets: FxHashSet::default(),
+            hca_count: 0,
+        }
+    }
+
+    /// How many operations it holds that are not in a pending queue.
+    pub(crate) fn len(&self) -> usize {
+        self.hca_count
+    }
+
+    pub(crate) fn regions(&self) -> &std::sync::Arc<Regions> {
+        &self.regions
+    }
+
+    fn activate(&mut self, link: LinkId) -> &mut LinkRma {
+        self.active.insert(link);
+        self.links.entry(link).or_default()
+    }
+
+    /// Takes a link off the active ones if it has become idle, or is gone.
+    fn review(&mut self, link: LinkId) {
+        if self.links.get_mut(&link).is_none_or(LinkRma::is_idle) {
+            self.active.remove(&link);
+            self.may_hold &= !self.active.is_empty();
+        }
+    }
+
+    pub(crate) fn prepare(&self, ep: EpKey, op: RmaOp, at: Remote<'_>) -> Access {
+        let key = at.memory.key();
+        let hca_key = key.hca.filter(|_| key.contains(at.address, op.len()));
+        Access {
+            ep,
+            op,
+            target: key.target(at.address),
+            hca_key,
+            epoch: self.epoch,
+        }
+    }
+
+    /// Starts an operation that the CPU cannot do.
+    pub(crate) fn start(&mut self, net: &mut dyn Links, link: LinkId, access: Access, io: &mut Io) {
+        self.may_hold |= access.epoch != self.epoch;
+        let hca = &mut self.activate(link).hca;
+        if hca.must_wait(access.epoch) {
+            hca.postpone(access);
+            self.hca_count += 1;
+        } else {
+            self.issue(net, link, access, io);
+        }
+    }
+
+    fn issue(&mut self, net: &mut dyn Links, link: LinkId, access: Access, io: &mut Io) {
+        if let Some(access) = self.try_hca(net, link, access, io) {
+            self.send_request(link, access, io);
+        }
+    }
+
+    /// Orders each endpoint's later operations after its earlier ones.
+    pub(crate) fn fence(&mut self, io: &mut Io) {
+        self.epoch += 1;
+        self.may_hold = !self.active.is_empty();
+        // Any message may tell someone that the memory is free to change.
+        for link in std::mem::take(&mut self.long_gets) {
+            if let Some(state) = self.links.get_mut(&link) {
+                state.fence(link, io);
+            }
+        }
+        publish_stores();
+    }
+
+    pub(crate) fn unflushed_links(&mut self) -> Vec<LinkId> {
+        self.active.shrink_to(self.active.len().max(16));
+        self.active.iter().copied().collect()
+    }
+
+    /// Makes `flush` wait for the operations of an endpoint, or with the null key, of all. Returns
+    /// true if that takes a reply to a message that is sent now, which flushes the link too.
+    pub(crate) fn flush(
+        &mut self,
+        link: LinkId,
+        ep: EpKey,
+        flush: &mut Shares,
+        io: &mut Io,
+    ) -> bool {
+        if self.active.is_empty() || !self.active.contains(&link) {
+            return false;
+        }
+        let done = flush.add(&mut io.events);
+        match self
+            .links
+            .get_mut(&link)
+            .filter(|state| !state.hca.is_idle())
+        {
+            Some(state) => {
+                state.hca.postpone_flush(ep, done);
+                false
+            }
+            None => self.flush_messages(link, ep, done, io),
+        }
+    }
+
+    /// Ends the operations of one endpoint, or of all on a link that is gone. Says whether writes
+    /// may have been lost.
+    pub(crate) fn cancel(
+        &mut self,
+        link: LinkId,
+        ep: Option<EpKey>,
+        error: Error,
+        io: &mut Io,
+    ) -> bool {
+        let mut is_lost = false;
+        if let Some(state) = self.links.get_mut(&link) {
+            let count = state.hca.len();
+            is_lost = state.cancel_messages(ep, error, io) | state.hca.cancel(ep, error, io);
+            self.hca_count -= count - state.hca.len();
+            is_lost |= state.take_unreported(ep.unwrap_or_default()).is_err();
+        }
+        if ep.is_none() {
+            self.links.remove(&link);
+            self.long_gets.remove(&link);
+            self.responder.forget(link);
+        }
+        self.review(link);
+        is_lost
+    }
+}

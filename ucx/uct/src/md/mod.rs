@@ -1,0 +1,25 @@
+//! The memory domain: memory that peers may put to, get from and change atomically.
+//!
+//! Every access is checked: by the owner against its table of regions, or by a peer against its own
+//! mapping of the region. So one that is out of range, or whose region is gone, touches nothing.
+
+mod device;
+mod get_reply;
+pub(crate) mod pages;
+mod region;
+mod remote;
+mod rights;
+mod rkey;
+pub mod rma;
+mod table;
+mod window;
+
+pub use self::device::{DeviceMemory, IpcHandle};
+pub use self::get_reply::GetReply;
+pub use self::pages::{At, PageSize, Pages};
+pub use self::region::Backing;
+pub use self::remote::Rkey;
+pub use self::rights::Rights;
+pub use self::rkey::RkeyDesc;
+pub use self::table::{Memory, Regions, Target};
+pub use self::window::{Atomic, Window};

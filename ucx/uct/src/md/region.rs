@@ -1,0 +1,169 @@
+//! One range of mapped memory, and where it comes from.
+
+#![allow(unsafe_code)]
+
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
+
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::{Error, Result};
+
+use super::get_reply::{GetReplies, GetReply};
+use super::{DeviceMemory, Pages, Rights, RkeyDesc, Window};
+use crate::{Attachment, SharedFile};
+
+/// The memory of a region.
+#[derive(Debug)]
+pub enum Backing {
+    /// The caller's own.
+    Host(SpanMut<'static>),
+    /// The first bytes of new pages.
+    Pages(Pages, usize),
+    /// Another process's, which keeps the address that it has there.
+    Imported(Attachment, u64),
+    /// A device's, with the allocation that goes when the region does, if any.
+    Device(
+        SpanMut<'static>,
+        Arc<dyn DeviceMemory>,
+        Option<Box<dyn Debug>>,
+    ),
+}
+
+impl Backing {
+    /// Maps the memory that another process of the host has exported.
+    pub fn import(key: RkeyDesc) -> Result<Self> {
+        let attached = key.attach().ok_or_else(|| {
+            tracing::error!("this is a remote key; pack the handle with UCP_MEMH_PACK_FLAG_EXPORT");
+            Error::InvalidParam
+        })?;
+        let (attachment, _) = attached.map_err(|error| {
+            tracing::error!(
+                "cannot map exported memory: {error}; it must still be mapped, by a process of the same host, user and PID namespace"
+            );
+            Error::Unreachable
+        })?;
+        Ok(Self::Imported(attachment, key.start))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Region {
+    /// The file by which other processes map it. Before `backing`, so that they are told first.
+    file: Option<SharedFile>,
+    backing: Backing,
+    /// The address by which peers name the first byte.
+    start: u64,
+    rights: Rights,
+    pub(super) lock: Option<Arc<Mutex<()>>>,
+    get_replies: GetReplies,
+}
+
+// SAFETY: the bytes are only copied or changed atomically, which any thread may do, and a device's
+// allocation may be freed by any thread. `lock`, or else the caller of `Regions::map`, orders
+// accesses that conflict.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// With `shared_as`, new pages are offered to the host's other processes under that id.
+    pub(super) fn new(
+        backing: Backing,
+        rights: Rights,
+        shared_as: Option<u64>,
+        has_lock: bool,
+    ) -> Self {
+        let mut region = Self {
+            file: None,
+            backing,
+            start: 0,
+            rights,
+            lock: has_lock.then(Arc::default),
+            get_replies: GetReplies::default(),
+        };
+        region.start = match region.backing {
+            Backing::Imported(_, start) => start,
+            _ => region.bytes().as_ptr() as u64,
+        };
+        // Private pages come first: unlike a file's, they are refused if there are too many.
+        if let (Backing::Pages(_, len), Some(id)) = (&region.backing, shared_as) {
+            // SAFETY: the pages are the region's own, and fresh.
+            let file = unsafe { SharedFile::replace(region.bytes(), id) };
+            let report = |error: &_| tracing::info!("peers cannot map {len} bytes: {error}");
+            region.file = file.inspect_err(report).ok();
+        }
+        region
+    }
+
+    /// Its key, without the parts that the table adds.
+    pub(super) fn describe(&self) -> RkeyDesc {
+        let handle = (self.device()).and_then(|device| device.ipc_handle(self.bytes().as_span()));
+        RkeyDesc {
+            region: 0,
+            start: self.start,
+            len: self.bytes().len() as u64,
+            file: self.file.as_ref().map(|file| (file.ticket(), self.rights)),
+            hca: None,
+            ipc: handle.map(|handle| (handle, self.rights)),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> SpanMut<'_> {
+        match &self.backing {
+            Backing::Host(bytes) | Backing::Device(bytes, ..) => *bytes,
+            Backing::Pages(pages, len) => pages.bytes().take(*len),
+            Backing::Imported(attachment, _) => attachment.bytes(),
+        }
+    }
+
+    /// Its driver, if the CPU must not touch it.
+    pub(super) fn device(&self) -> Option<&Arc<dyn DeviceMemory>> {
+        match &self.backing {
+            Backing::Device(_, device, _) => Some(device),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn window(&self, address: u64, len: usize, wanted: Rights) -> Result<Window<'_>> {
+        if !self.rights.covers(wanted) {
+            return Err(Error::Rejected);
+        }
+        Window::within(self.bytes(), self.start, address, len)
+    }
+
+    pub(super) fn start_get(&self, address: u64, len: usize) -> Result<GetReply> {
+        let bytes = self.window(address, len, Rights::GET)?.0.as_span();
+        // SAFETY: the bytes last until `drop`, which detaches every reply first.
+        Ok(unsafe { (self.get_replies).start(bytes, self.device().cloned(), self.lock.clone()) })
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.get_replies.detach();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::md::{At, PageSize};
+
+    #[test]
+    fn a_window_never_leaves_its_region_or_its_rights() {
+        let pages = Pages::new(100, PageSize::Base, At::Near(0)).unwrap();
+        let region = Region::new(Backing::Pages(pages, 100), Rights::GET, None, false);
+        let refusal = |offset: i64, len, wanted| {
+            region
+                .window(region.start.wrapping_add_signed(offset), len, wanted)
+                .err()
+        };
+        assert_eq!(refusal(0, 100, Rights::GET), None);
+        assert_eq!(refusal(100, 0, Rights::GET), None);
+        for (offset, len) in [(-1, 1), (0, 101), (100, 1), (101, 0), (1, usize::MAX)] {
+            assert_eq!(refusal(offset, len, Rights::GET), Some(Error::InvalidAddr));
+        }
+        assert_eq!(refusal(0, 1, Rights::PUT), Some(Error::Rejected));
+    }
+}

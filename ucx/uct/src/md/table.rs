@@ -1,0 +1,207 @@
+//! The table of regions, and the handle that keeps a region in it.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, RwLock};
+
+use rustc_hash::FxHashMap;
+use ucx_abi::{UCS_MEMORY_TYPE_HOST, ucs_memory_type_t};
+use ucx_ucs::identity::{self, ProcessId};
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::{Error, Result, memory, records};
+
+use super::region::{Backing, Region};
+use super::{DeviceMemory, Rights, RkeyDesc, pages};
+use crate::Devices;
+use crate::rdma::Registration;
+
+records! {
+    /// An address in a region, as a peer names it.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Target {
+        /// The region's id.
+        pub region: u64,
+        /// The owner's address.
+        pub address: u64,
+    }
+}
+
+impl Target {
+    /// The address `len` bytes further on.
+    pub fn after(self, len: usize) -> Self {
+        let address = self.address.wrapping_add(len as u64);
+        Self { address, ..self }
+    }
+}
+
+/// Turns a region's index in the table into its id in keys, or back. A fork changes every id, so
+/// that no process takes a relative's key for its own. Ids stay odd, and so are never 0.
+fn salted(id: u64) -> u64 {
+    id ^ (ProcessId::current().0 & !1)
+}
+
+/// Mapped memory. Any thread may reach it.
+#[derive(Debug)]
+pub struct Regions {
+    table: RwLock<FxHashMap<u64, Region>>,
+    /// Starts at random, so that a key used on another table finds nothing.
+    next_index: AtomicU64,
+    has_locks: bool,
+}
+
+impl Regions {
+    /// With `has_locks`, this process's accesses to a region take turns, as safe Rust needs.
+    pub fn new(has_locks: bool) -> Arc<Self> {
+        Arc::new(Self {
+            table: RwLock::default(),
+            next_index: AtomicU64::new(identity::random() | 1),
+            has_locks,
+        })
+    }
+
+    /// Opens memory to peers until the result is dropped. If it `may_share`, the host's other
+    /// processes can map new pages.
+    ///
+    /// # Safety
+    /// The bytes of `backing` must stay accessible until then. Unless the table has locks, accesses
+    /// that conflict must not overlap in time.
+    #[allow(unsafe_code)]
+    pub unsafe fn map(
+        self: &Arc<Self>,
+        backing: Backing,
+        rights: Rights,
+        may_share: bool,
+    ) -> Result<Memory> {
+        let count = self.table.read().unwrap().len();
+        memory::admit("mapped regions", count, size_of::<(Region, Memory)>())?;
+        let index = self.next_index.fetch_add(2, Relaxed);
+        let shared_as = may_share.then(|| salted(index));
+        let region = Region::new(backing, rights, shared_as, self.has_locks);
+        let memory = Memory {
+            regions: Arc::clone(self),
+            index,
+            desc: region.describe(),
+            local_start: region.bytes().as_ptr().expose_provenance(),
+            memory_type: (region.device()).map_or(UCS_MEMORY_TYPE_HOST, |it| it.memory_type()),
+            registration: None,
+        };
+        self.table.write().unwrap().insert(index, region);
+        Ok(memory)
+    }
+
+    /// Lends a region, which cannot be unmapped meanwhile.
+    pub(super) fn with<T>(&self, id: u64, work: impl FnOnce(&Region) -> Result<T>) -> Result<T> {
+        let table = self.table.read().unwrap();
+        let region = table.get(&salted(id)).ok_or(Error::InvalidAddr)?;
+        let _guard = region.lock.as_ref().map(|lock| lock.lock().unwrap());
+        work(region)
+    }
+
+    /// Lends `len` bytes of a region that lies on a device, with its driver.
+    pub fn with_device<T>(
+        &self,
+        target: Target,
+        len: usize,
+        wanted: Rights,
+        work: impl FnOnce(&dyn DeviceMemory, SpanMut<'_>) -> Result<T>,
+    ) -> Result<T> {
+        self.with(target.region, |region| {
+            let device = region.device().ok_or(Error::InvalidAddr)?;
+            work(&**device, region.window(target.address, len, wanted)?.0)
+        })
+    }
+}
+
+/// A mapped region. Dropping it ends all access, and frees the memory if it was allocated.
+#[derive(Debug)]
+pub struct Memory {
+    regions: Arc<Regions>,
+    index: u64,
+    desc: RkeyDesc,
+    /// Where this process sees the first byte.
+    local_start: usize,
+    memory_type: ucs_memory_type_t,
+    /// With the process whose pages the HCA has pinned.
+    registration: Option<(Registration, ProcessId)>,
+}
+
+impl Memory {
+    /// Lets peers' HCAs reach it too, where that can be done.
+    #[allow(unsafe_code)]
+    pub fn register(&mut self, devices: &Devices, rights: Rights) {
+        // Imported memory goes by another process's addresses.
+        if self.memory_type == UCS_MEMORY_TYPE_HOST && self.desc.start == self.local_start as u64 {
+            let range = self.local_start..self.local_start + self.desc.len as usize;
+            let [read, write] = [Rights::GET, Rights::PUT].map(|right| rights.covers(right));
+            // SAFETY: the range is the region, and `drop` ends the registration before it.
+            let registration = unsafe { devices.register(range, read, write) };
+            self.registration = registration.map(|it| (it, ProcessId::current()));
+        }
+    }
+
+    /// What a peer needs to reach the memory. It also says where the memory is.
+    pub fn key(&self) -> RkeyDesc {
+        let registration = self.registration.as_ref().filter(|(_, by)| by.is_current());
+        RkeyDesc {
+            region: salted(self.index),
+            hca: registration.map(|(registration, _)| registration.key()),
+            ..self.desc
+        }
+    }
+
+    /// Its `UCS_MEMORY_TYPE_*`.
+    pub fn memory_type(&self) -> ucs_memory_type_t {
+        self.memory_type
+    }
+
+    /// Whether other processes of the host can map it.
+    pub fn is_shared(&self) -> bool {
+        self.desc.file.is_some()
+    }
+
+    /// What another process of the host needs to map the memory as its own.
+    pub fn export(&self) -> Result<RkeyDesc> {
+        if !self.is_shared() {
+            tracing::error!(
+                "only memory from UCP_MEM_MAP_ALLOCATE can be exported, by a context with UCP_FEATURE_EXPORTED_MEMH"
+            );
+            return Err(Error::Unsupported);
+        }
+        Ok(self.key())
+    }
+
+    /// Where this process sees `address`, which is elsewhere only within imported memory.
+    #[inline(always)]
+    pub fn locate(&self, address: *mut u8) -> *mut u8 {
+        match (address as u64).checked_sub(self.desc.start) {
+            Some(offset) if offset < self.desc.len => {
+                std::ptr::with_exposed_provenance_mut(self.local_start + offset as usize)
+            }
+            _ => address,
+        }
+    }
+
+    /// Runs the owner's own access under the region's lock, if it has one.
+    pub fn with_lock<T>(&self, work: impl FnOnce() -> T) -> T {
+        (self.regions.with(salted(self.index), |_| Ok(work()))).expect("it keeps its region mapped")
+    }
+
+    /// Checks that a range lies in the memory, and brings in its pages if it `is_needed_soon`.
+    pub fn advise(&self, address: u64, len: usize, is_needed_soon: bool) -> Result {
+        self.regions.with(salted(self.index), |region| {
+            let window =
+                (region.window(address, len, Rights::NONE)).or(Err(Error::InvalidParam))?;
+            if is_needed_soon && region.device().is_none() {
+                pages::prefault(window.0);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.registration = None;
+        self.regions.table.write().unwrap().remove(&self.index);
+    }
+}
