@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use ucx_abi::{ucp_conn_request_h, ucp_listener_conn_handler_t};
-use ucx_ucp::{self as ucp, Call, Caller, ClientHandler, EndpointParams};
+use ucx_ucp::{self as ucp, ClientHandler, ConnRequest, ConnectParams, EndpointParams};
 
 use crate::state::Confined;
 use crate::{Endpoint, Result, Single, Status, ThreadMode, Worker};
@@ -23,18 +23,18 @@ impl Queue {
     }
 }
 
-unsafe extern "C" fn on_client(caller: ucp_conn_request_h, queue: *mut c_void) {
+unsafe extern "C" fn on_client(inner: ucp_conn_request_h, queue: *mut c_void) {
     // SAFETY: `listen` registered this queue, and the library hands over a boxed caller.
-    let (queue, caller) = unsafe {
+    let (queue, inner) = unsafe {
         (
             &*queue.cast::<Queue>(),
-            Box::from_raw(caller.cast::<Caller>()),
+            Box::from_raw(inner.cast::<ConnRequest>()),
         )
     };
     queue.lock().push_back(ConnectionRequest {
-        address: caller.remote,
-        client_id: caller.client_id,
-        caller: Some(caller),
+        address: inner.remote,
+        client_id: inner.client_id,
+        inner: Some(inner),
     });
 }
 
@@ -80,20 +80,22 @@ impl<M: ThreadMode> Worker<M> {
     ) -> Result<Endpoint<M>> {
         let local = local.into();
         self.open_endpoint(|state| {
-            let call = Call {
+            let connect = ConnectParams {
                 server,
                 local,
                 sends_client_id: state.has_client_id,
             };
-            state.worker.call(call, EndpointParams::default())
+            state
+                .worker
+                .connect_sockaddr(connect, EndpointParams::default())
         })
     }
 
     /// Makes an endpoint to a client of any worker's listener. When either side closes its
     /// endpoint, the other's fails as [`Status::ConnectionReset`].
     pub fn accept(&self, mut request: ConnectionRequest) -> Result<Endpoint<M>> {
-        let caller = request.caller.take().ok_or(Status::InvalidParam)?;
-        self.open_endpoint(|state| state.worker.accept(*caller, EndpointParams::default()))
+        let inner = request.inner.take().ok_or(Status::InvalidParam)?;
+        self.open_endpoint(|state| state.worker.accept(*inner, EndpointParams::default()))
     }
 }
 
@@ -142,7 +144,7 @@ impl<M: ThreadMode> fmt::Debug for Listener<M> {
 pub struct ConnectionRequest {
     address: SocketAddr,
     client_id: Option<u64>,
-    caller: Option<Box<Caller>>,
+    inner: Option<Box<ConnRequest>>,
 }
 
 impl ConnectionRequest {
@@ -162,8 +164,8 @@ impl ConnectionRequest {
 
 impl Drop for ConnectionRequest {
     fn drop(&mut self) {
-        if let Some(caller) = self.caller.take() {
-            caller.reject();
+        if let Some(inner) = self.inner.take() {
+            inner.reject();
         }
     }
 }

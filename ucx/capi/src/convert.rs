@@ -59,7 +59,7 @@ handles! {
     ucp_rkey => Rkey,
     ucp_recv_desc => ucx_ucp::Message,
     ucp_listener => ucx_ucp::Listener,
-    ucp_conn_request => ucx_ucp::Caller,
+    ucp_conn_request => ucx_ucp::ConnRequest,
 }
 
 /// Fails if memory is too short for one more object that no table of ours holds.

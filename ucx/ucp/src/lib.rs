@@ -31,7 +31,7 @@ mod wireup;
 
 pub use ucx_arch::atomic::Op as AtomicOp;
 pub use ucx_uct::md::{Atomic, Memory, Rights, Rkey, RkeyDesc};
-pub use ucx_uct::{Address, AddressError, Caller, Poller, Resource};
+pub use ucx_uct::{Address, AddressError, ConnRequest, Poller, Resource};
 
 pub use self::am::{AmOptions, MAX_AM_HEADER, Protocol};
 pub use self::core::{
@@ -44,4 +44,4 @@ pub use self::request::{Callback, Immediate, Notify, Outcome, Request, RequestLa
 pub use self::rma::Remote;
 pub use self::stream::StreamGoal;
 pub use self::tag::Message;
-pub use self::wireup::{Call, SocketEnds};
+pub use self::wireup::{ConnectParams, SocketEnds};

@@ -16,7 +16,7 @@ const SPIN_FRACTION: u64 = 16;
 ///
 /// It learns the counter's rate from the intervals it has seen, so start-up calibrates nothing.
 #[derive(Debug)]
-pub struct Metronome {
+pub struct Interval {
     period: Duration,
     period_ticks: u64,
     last_ticks: u64,
@@ -28,8 +28,8 @@ pub struct Metronome {
     reads_to_spin: u32,
 }
 
-impl Metronome {
-    /// Starts a metronome that is due at once.
+impl Interval {
+    /// Starts an interval that is due at once.
     pub fn new(period: Duration) -> Self {
         Self {
             period,
@@ -88,7 +88,7 @@ impl Metronome {
         let now = Instant::now();
         let nanos = (now - self.last_time).as_nanos().max(1);
         let estimate = u128::from(ticks) * self.period.as_nanos() / nanos;
-        // One wild reading must not silence the metronome, so the period at most doubles.
+        // One wild reading must not silence the interval, so the period at most doubles.
         let ceiling = self.period_ticks.saturating_mul(2).max(1024);
         self.period_ticks = u64::try_from(estimate).map_or(ceiling, |ticks| ticks.min(ceiling));
         self.last_ticks = self.last_ticks.wrapping_add(ticks);
@@ -103,30 +103,30 @@ mod tests {
 
     #[test]
     fn is_due_after_each_pause_longer_than_the_period() {
-        let mut metronome = Metronome::new(Duration::from_micros(100));
+        let mut interval = Interval::new(Duration::from_micros(100));
         for _ in 0..20 {
-            assert!(metronome.is_due());
+            assert!(interval.is_due());
             std::thread::sleep(Duration::from_millis(2));
         }
     }
 
     #[test]
     fn a_pause_after_a_spin_loop_is_noticed_within_a_few_questions() {
-        let mut metronome = Metronome::new(Duration::from_micros(100));
+        let mut interval = Interval::new(Duration::from_micros(100));
         for _ in 0..100_000 {
-            metronome.is_due();
+            interval.is_due();
         }
         std::thread::sleep(Duration::from_millis(2));
-        assert!((0..=SKIPPED).any(|_| metronome.is_due()));
+        assert!((0..=SKIPPED).any(|_| interval.is_due()));
     }
 
     #[test]
     fn each_short_burst_after_a_pause_starts_due() {
-        let mut metronome = Metronome::new(Duration::from_micros(100));
+        let mut interval = Interval::new(Duration::from_micros(100));
         for burst in (1..40).chain([SPIN_READS]).chain(1..3) {
-            assert!(metronome.is_due(), "a burst of {burst}");
+            assert!(interval.is_due(), "a burst of {burst}");
             for _ in 1..burst {
-                metronome.is_due();
+                interval.is_due();
             }
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -134,8 +134,8 @@ mod tests {
 
     #[test]
     fn a_jump_of_the_counter_cannot_silence_it() {
-        let mut metronome = Metronome::new(Duration::from_micros(100));
-        metronome.restart(u64::MAX / 2);
-        assert!(metronome.period_ticks <= 1024);
+        let mut interval = Interval::new(Duration::from_micros(100));
+        interval.restart(u64::MAX / 2);
+        assert!(interval.period_ticks <= 1024);
     }
 }

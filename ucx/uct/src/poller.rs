@@ -11,8 +11,8 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 use ucx_ucs::identity::ProcessId;
 
-use crate::link::Carrier;
 use crate::sys::fork::Withheld;
+use crate::transport::TransportId;
 
 /// Enough that a worker which polls rarely finds a crowd of new peers in one call.
 const BATCH: usize = 256;
@@ -146,7 +146,7 @@ impl Poller {
     }
 
     /// Calls `handle` for a batch of the descriptors that are ready now.
-    pub(crate) fn for_each_ready(&self, mut handle: impl FnMut(Carrier, RawFd)) {
+    pub(crate) fn for_each_ready(&self, mut handle: impl FnMut(TransportId, RawFd)) {
         let mut events = [MaybeUninit::uninit(); BATCH];
         // After an interruption the events are still there for the next call.
         let Ok((ready, _)) = epoll::wait(&self.epoll, &mut events, Some(&NO_TIME)) else {
@@ -154,8 +154,8 @@ impl Poller {
         };
         for event in ready {
             let token = { event.data }.u64();
-            if let Some(&carrier) = Carrier::ALL.get((token >> 32) as usize) {
-                handle(carrier, token as RawFd);
+            if let Some(&tl) = TransportId::ALL.get((token >> 32) as usize) {
+                handle(tl, token as RawFd);
             }
         }
     }
@@ -179,8 +179,8 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub(crate) fn new(fd: OwnedFd, poller: &Arc<Poller>, carrier: Carrier) -> io::Result<Self> {
-        let token = (carrier as u64) << 32 | fd.as_raw_fd() as u64;
+    pub(crate) fn new(fd: OwnedFd, poller: &Arc<Poller>, tl: TransportId) -> io::Result<Self> {
+        let token = (tl as u64) << 32 | fd.as_raw_fd() as u64;
         epoll::add(
             &poller.epoll,
             &fd,

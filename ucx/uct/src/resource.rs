@@ -6,11 +6,12 @@ use std::sync::Arc;
 use ucx_ucs::config::{Config, closest};
 use ucx_ucs::{Error, Result};
 
-use crate::contract::MAX_MESSAGE;
-use crate::lobby::Ways;
+use crate::cm::Ways;
+use crate::module;
 use crate::rdma::{Domain, Port, Registration, Registry};
 use crate::sys::interfaces::{self, Interface};
-use crate::{loopback, module, shm, tcp};
+use crate::tl::{self_, shm, tcp};
+use crate::transport::MAX_MESSAGE;
 
 /// The device of every transport that has no hardware.
 pub(crate) const MEMORY_DEVICE: &str = "memory";
@@ -124,8 +125,7 @@ impl Devices {
         Self {
             ways: Ways::new(config, domain.is_some()),
             rdma: domain.map(|domain| Arc::new(Registry::new(domain, config))),
-            loopback: config.tls.allows(loopback::NAME)
-                && config.self_devices.allows(MEMORY_DEVICE),
+            loopback: config.tls.allows(self_::NAME) && config.self_devices.allows(MEMORY_DEVICE),
             shm: (config.tls.allows(shm::NAME) && config.shm_devices.allows(MEMORY_DEVICE))
                 .then(|| shm::Settings::new(config)),
             tcp: tcp::Settings::new(config, present),
@@ -168,7 +168,7 @@ impl Devices {
         let mut resources = Vec::new();
         if self.loopback {
             resources.push(in_memory(
-                loopback::NAME,
+                self_::NAME,
                 ResourceKind::Loopback,
                 vec![max_message()],
             ));

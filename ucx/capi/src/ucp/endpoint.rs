@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use libc::FILE;
 use ucx_abi::*;
-use ucx_ucp::{Call, EndpointParams, ErrorHandler};
+use ucx_ucp::{ConnectParams, EndpointParams, ErrorHandler};
 use ucx_ucs::Error;
 
 use super::worker::read_address;
@@ -112,12 +112,12 @@ pub unsafe extern "C" fn ucp_ep_create(
         ) {
             (Some(server), ..) if has(UCP_EP_PARAMS_FLAGS_CLIENT_SERVER) => {
                 let local = field!(params.local_sockaddr if UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR);
-                let call = Call {
+                let connect = ConnectParams {
                     server: socket_address::read(server)?,
                     local: local.map(|local| socket_address::read(local)).transpose()?,
                     sends_client_id: has(UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID),
                 };
-                worker.call(call, chosen)
+                worker.connect_sockaddr(connect, chosen)
             }
             (_, Some(request), _) => worker.accept(*reclaim(request)?, chosen),
             (_, _, Some(address)) => worker.create_endpoint(read_address(address)?, chosen),

@@ -68,7 +68,7 @@ pub unsafe extern "C" fn ucp_listener_reject(
     conn_request: ucp_conn_request_h,
 ) -> ucs_status_t {
     // SAFETY: the caller passes what the text above describes.
-    status(|| unsafe { reclaim(conn_request).map(|caller| caller.reject()) })
+    status(|| unsafe { reclaim(conn_request).map(|request| request.reject()) })
 }
 
 /// Fills the fields that `attr->field_mask` selects. The client id is 0 unless the client sent one.
@@ -80,9 +80,9 @@ pub unsafe extern "C" fn ucp_conn_request_query(
     // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
-        let caller = borrow(conn_request)?;
-        answer!(attr.client_address if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR => socket_address::storage(caller.remote));
-        answer!(attr.client_id if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID => caller.client_id.unwrap_or(0));
+        let request = borrow(conn_request)?;
+        answer!(attr.client_address if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR => socket_address::storage(request.remote));
+        answer!(attr.client_id if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID => request.client_id.unwrap_or(0));
         Ok(())
     })
 }

@@ -9,7 +9,7 @@
 use std::time::{Duration, Instant};
 
 use ucx_ucs::Error;
-use ucx_uct::{LinkId, Network};
+use ucx_uct::{LinkId, Transports};
 
 use super::engine::Engine;
 use super::protocols::Protocols;
@@ -67,7 +67,7 @@ impl Engine {
             }
             // The receiver finds nothing for an operation of another kind.
             (None, Some((link, send))) if self.cancels_at_receiver => {
-                if is_own(&self.network, link) {
+                if is_own(&self.transports, link) {
                     return self.cancel_own_send(link, tag, send);
                 }
                 io.control(link, Header::Cancel { tag, send });
@@ -81,13 +81,13 @@ impl Engine {
         self.set_aside_events(|it| {
             it.protocols
                 .rndv
-                .end_cancelled(&mut it.network, id, &mut it.protocols.io)
+                .end_cancelled(&mut it.transports, id, &mut it.protocols.io)
         })
     }
 
     fn cancel_own_send(&mut self, link: LinkId, tag: u64, send: u64) -> Vec<Event> {
         // The polls below would make a thread that is about to sleep look awake.
-        self.network.rouse();
+        self.transports.wake();
         // The message may still be on its way. Callbacks wait for the application's own progress.
         let (ping, start) = (
             self.protocols.rma.ping(link, &mut self.protocols.io),
@@ -102,7 +102,8 @@ impl Engine {
             rndv,
             ..
         } = &mut self.protocols;
-        let Some(arrived_on) = tags.withdraw(tag, send, |it| is_own(&self.network, it), io) else {
+        let Some(arrived_on) = tags.withdraw(tag, send, |it| is_own(&self.transports, it), io)
+        else {
             return Vec::new();
         };
         rndv.decline(arrived_on, send, None, io);
@@ -110,8 +111,8 @@ impl Engine {
     }
 }
 
-fn is_own(network: &Network, link: LinkId) -> bool {
-    network
+fn is_own(transports: &Transports, link: LinkId) -> bool {
+    transports
         .describe(link)
-        .is_some_and(|(peer, _)| peer == network.address().worker())
+        .is_some_and(|(peer, _)| peer == transports.address().worker())
 }

@@ -83,7 +83,7 @@ impl Engine {
             .and_then(|ep| Some((ep.path?, ep.pair.partner)));
         path.map_or(had_postponed, |(path, to)| {
             self.protocols
-                .cancel_ep(&mut self.network, &path, to, error)
+                .cancel_ep(&mut self.transports, &path, to, error)
         })
     }
 
@@ -111,7 +111,7 @@ impl Engine {
         }
         if let Some(link) = self
             .wireup
-            .disconnect(&mut self.network, &ep, is_forced, io)
+            .disconnect(&mut self.transports, &ep, is_forced, io)
         {
             self.ending_links.push(link);
             io.is_busy = true;
@@ -128,7 +128,7 @@ impl Engine {
         let count = self.ending_links.len();
         self.ending_links.retain(|&link| {
             let is_idle = self.protocols.is_idle(link);
-            is_idle.then(|| self.network.abort(link)).is_none()
+            is_idle.then(|| self.transports.abort(link)).is_none()
         });
         count - self.ending_links.len()
     }
@@ -181,7 +181,7 @@ impl Engine {
         let failures = self.protocols.io.events.failures;
         let is_lossy = self
             .protocols
-            .fail_link(&mut self.network, link, error, is_undelivered);
+            .fail_link(&mut self.transports, link, error, is_undelivered);
         let was_interrupted =
             self.protocols.io.events.failures > failures || (is_lossy && !is_undelivered);
         if let Some(peer) = lost.filter(|_| was_interrupted) {

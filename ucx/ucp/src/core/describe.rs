@@ -54,10 +54,10 @@ impl Engine {
     /// The endpoint's route and its lanes. `None` if it never had a route.
     fn lanes(&mut self, key: EpKey) -> Option<(Profile, Vec<Lane>)> {
         let ep = self.wireup.get(key)?;
-        let up = (ep.path).map(|path| self.protocols.rndv.lanes(&mut self.network, path.link));
+        let up = (ep.path).map(|path| self.protocols.rndv.lanes(&mut self.transports, path.link));
         let (route, mut lanes) = (ep.route?, up.unwrap_or_default());
         if lanes.is_empty() {
-            lanes.push(self.network.first_lane(&route, ep.address.as_deref()));
+            lanes.push(self.transports.first_lane(&route, ep.address.as_deref()));
         }
         Some((route, lanes))
     }

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 use ucx_ucs::{Error, Result, memory};
-use ucx_uct::{LinkId, LossLog, Network, WorkerId};
+use ucx_uct::{LinkId, LossLog, Transports, WorkerId};
 
 use super::describe::Announcer;
 use super::protocols::{LinkEvent, Op, Protocols};
@@ -28,7 +28,7 @@ pub(super) struct Handle {
 
 pub(super) struct Engine {
     /// First, so that it is dropped first: peers must stop writing before buffers are given back.
-    pub(super) network: Network,
+    pub(super) transports: Transports,
     pub(super) protocols: Protocols,
     pub(super) wireup: Wireup,
     pub(super) handles: SecondaryMap<EpKey, Handle>,
@@ -55,7 +55,7 @@ impl Engine {
         let (config, policy) = (&context.config, Policy::new(&context.config));
         let io = Io::new(context.unexpected_limit, context.gpu.clone());
         Ok(Self {
-            network: Network::open(&context.devices, can_sleep)?,
+            transports: Transports::open(&context.devices, can_sleep)?,
             protocols: Protocols::new(io, policy, context.regions.clone(), am_alignment),
             wireup: Wireup::new(policy),
             handles: SecondaryMap::new(),
@@ -82,7 +82,7 @@ impl Engine {
             ep.reports_peer_failure = params.reports_peer_failure;
             self.protocols.stream.list(ep.pair.id, key);
             if let Some(path) = ep.path.filter(|_| ep.reports_peer_failure) {
-                self.network.enable_keepalive(path.link);
+                self.transports.enable_keepalive(path.link);
             }
         }
         let endpoint = self.handles.remove(key).map(|handle| handle.endpoint);
@@ -106,7 +106,7 @@ impl Engine {
             None if WorkerId(id.worker) == WorkerId::UNKNOWN => return None,
             None => match self
                 .wireup
-                .add_for_replies(&mut self.network, id, link, directory)
+                .add_for_replies(&mut self.transports, id, link, directory)
             {
                 Ok(key) if self.handles.contains_key(key) => key,
                 Ok(key) => return Some(self.add_handle(worker, key, EndpointParams::default())),
@@ -144,7 +144,7 @@ impl Engine {
         if ep.is_connecting() {
             return Ok(None);
         }
-        let path = self.wireup.connect(&mut self.network, key).inspect_err(|&error| {
+        let path = self.wireup.connect(&mut self.transports, key).inspect_err(|&error| {
             if self.handles[key].params.error_handler.is_none() {
                 tracing::error!(
                     "cannot connect to worker {peer}: {error}; UCX_LOG_LEVEL=info shows what was tried"
@@ -170,7 +170,7 @@ impl Engine {
                 .saturating_sub(source.remaining().max(256));
         }
         match self.path(key)? {
-            Some(path) => self.protocols.start(&mut self.network, &path, op),
+            Some(path) => self.protocols.start(&mut self.transports, &path, op),
             None => self.postpone(key, op)?,
         }
         Ok(())
@@ -197,7 +197,7 @@ impl Engine {
     /// Does a bounded amount of work, and returns how much.
     #[inline(always)]
     pub(super) fn progress(&mut self) -> usize {
-        let work = self.network.poll(&mut self.protocols);
+        let work = self.transports.poll(&mut self.protocols);
         match self.protocols.io.is_busy {
             true => work + self.run_deferred(RETRIES_PER_PROGRESS),
             false => work,
@@ -211,10 +211,10 @@ impl Engine {
         if self.protocols.io.is_busy {
             self.run_deferred(0);
         }
-        if self.network.may_be_asleep()
-            && (self.protocols.io.is_busy || self.has_events() || self.network.has_local_work())
+        if self.transports.may_be_asleep()
+            && (self.protocols.io.is_busy || self.has_events() || self.transports.has_local_work())
         {
-            self.network.rouse();
+            self.transports.wake();
         }
     }
 
@@ -228,7 +228,7 @@ impl Engine {
             if rndv.is_busy() {
                 let (address_of, mut striped) =
                     (|key| self.wireup.get(key)?.address.as_deref(), Vec::new());
-                work += rndv.progress(&mut self.network, address_of, &mut striped, io);
+                work += rndv.progress(&mut self.transports, address_of, &mut striped, io);
                 striped
                     .into_iter()
                     .for_each(|key| self.announce_protocols(key));
@@ -239,7 +239,7 @@ impl Engine {
             let io = &mut self.protocols.io;
             io.is_busy = false;
             work += io.pending.progress(
-                &mut self.network,
+                &mut self.transports,
                 std::mem::take(&mut retries),
                 &mut io.events,
             );
@@ -256,9 +256,9 @@ impl Engine {
         let Protocols { io, rma, .. } = &mut self.protocols;
         match event {
             LinkEvent::HcaDone(token, outcome) => {
-                rma.on_hca_done(&mut self.network, link, token, outcome, io)
+                rma.on_hca_done(&mut self.transports, link, token, outcome, io)
             }
-            LinkEvent::Rejected => self.network.abort(link),
+            LinkEvent::Rejected => self.transports.abort(link),
             LinkEvent::Disconnect(id) => self.on_disconnect(link, id),
             LinkEvent::Lost(loss, was_receiving) => self.on_loss(link, *loss, was_receiving),
             LinkEvent::Down(peer, error, is_undelivered) => {
@@ -267,7 +267,7 @@ impl Engine {
             LinkEvent::Chosen(to, peer) => {
                 match self
                     .wireup
-                    .on_link_chosen(&mut self.network, (link, to), *peer, io)
+                    .on_link_chosen(&mut self.transports, (link, to), *peer, io)
                 {
                     Some((key, Ok(()))) => self.start_postponed(key),
                     Some((key, Err(error))) => self.fail_ep(key, error, false),
@@ -285,7 +285,7 @@ impl Engine {
             .and_then(|ep| ep.path)
             .expect("it was just bound");
         for op in self.connecting.remove(&key).into_iter().flatten() {
-            self.protocols.start(&mut self.network, &path, op);
+            self.protocols.start(&mut self.transports, &path, op);
         }
     }
 
@@ -308,7 +308,7 @@ impl Engine {
         // The first try tells the links which of them lack room.
         let is_idle = self.run_deferred(usize::MAX) == 0
             && !self.protocols.rndv.is_busy()
-            && self.network.arm()
+            && self.transports.arm()
             && self.run_deferred(usize::MAX) == 0
             && !self.has_events();
         is_idle.then_some(()).ok_or(Error::Busy)

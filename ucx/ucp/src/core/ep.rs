@@ -141,10 +141,12 @@ impl Worker {
         })?;
         self.with_engine(|engine| {
             let directory = &mut engine.protocols.directory;
-            let key =
-                engine
-                    .wireup
-                    .create(&engine.network, peer, params.avoids_loopback, directory)?;
+            let key = engine.wireup.create(
+                &engine.transports,
+                peer,
+                params.avoids_loopback,
+                directory,
+            )?;
             // Only a link notices a dead peer.
             let connects = params.reports_peer_failure && params.error_handler.is_some();
             let handle = engine.add_handle(self, key, params);

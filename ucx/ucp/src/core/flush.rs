@@ -17,7 +17,7 @@ impl Engine {
     /// has died.
     pub(super) fn prepare_flush(&mut self) {
         publish_stores();
-        self.network.check_peers(&mut self.protocols);
+        self.transports.check_peers(&mut self.protocols);
         self.end_call();
     }
 
@@ -38,7 +38,7 @@ impl Engine {
         match self.wireup.get(key).map(|ep| (ep.path, ep.is_connecting())) {
             Some((Some(path), _)) => {
                 self.protocols
-                    .start(&mut self.network, &path, Op::Flush(done))
+                    .start(&mut self.transports, &path, Op::Flush(done))
             }
             Some((None, true)) => self
                 .connecting

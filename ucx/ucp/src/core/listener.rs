@@ -10,10 +10,10 @@ use ucx_abi::{
     ucp_conn_request_h, ucp_ep_h, ucp_listener_accept_handler_t, ucp_listener_conn_handler_t,
 };
 use ucx_ucs::Result;
-use ucx_uct::{Caller, ListenerId};
+use ucx_uct::{ConnRequest, ListenerId};
 
 use super::{Endpoint, EndpointParams, Worker};
-use crate::wireup::Call;
+use crate::wireup::ConnectParams;
 
 #[derive(Clone, Copy, Debug)]
 enum Function {
@@ -29,7 +29,7 @@ pub struct ClientHandler {
 }
 
 impl ClientHandler {
-    /// For a function that takes over a `Box<Caller>`. `None` if there is no function.
+    /// For a function that takes over a `Box<ConnRequest>`. `None` if there is no function.
     ///
     /// # Safety
     /// The function must be safe to call with its argument for as long as the listener exists.
@@ -74,7 +74,7 @@ impl Listener {
         // the worker to be alive. A worker is pinned.
         let worker = unsafe { self.worker.as_ref() };
         worker.with_engine(|engine| {
-            engine.network.stop_listening(self.id);
+            engine.transports.stop_listening(self.id);
             worker.listeners.borrow_mut().remove(&self.id);
             Ok(())
         })
@@ -85,7 +85,7 @@ impl Worker {
     /// Listens for clients. With port 0, the kernel chooses one.
     pub fn listen(&self, at: SocketAddr, handler: ClientHandler) -> Result<NonNull<Listener>> {
         self.with_engine(|engine| {
-            let (id, address) = engine.network.listen(at)?;
+            let (id, address) = engine.transports.listen(at)?;
             let listener = Box::new(Listener {
                 worker: NonNull::from(self),
                 id,
@@ -99,21 +99,30 @@ impl Worker {
     }
 
     /// Makes an endpoint to a listener. Operations can start at once, and wait for the server.
-    pub fn call(&self, call: Call, params: EndpointParams) -> Result<NonNull<Endpoint>> {
+    pub fn connect_sockaddr(
+        &self,
+        connect: ConnectParams,
+        params: EndpointParams,
+    ) -> Result<NonNull<Endpoint>> {
         self.with_engine(|engine| {
-            let (network, directory) = (&mut engine.network, &mut engine.protocols.directory);
-            let key = engine
-                .wireup
-                .add_client(network, call, self.params.client_id, directory)?;
+            let (transports, directory) = (&mut engine.transports, &mut engine.protocols.directory);
+            let key =
+                engine
+                    .wireup
+                    .add_client(transports, connect, self.params.client_id, directory)?;
             Ok(engine.add_handle(self, key, params))
         })
     }
 
     /// Makes an endpoint to a client of any worker's listener.
-    pub fn accept(&self, request: Caller, params: EndpointParams) -> Result<NonNull<Endpoint>> {
+    pub fn accept(
+        &self,
+        request: ConnRequest,
+        params: EndpointParams,
+    ) -> Result<NonNull<Endpoint>> {
         self.with_engine(|engine| {
             let key = engine.wireup.add_server(
-                &mut engine.network,
+                &mut engine.transports,
                 request,
                 &mut engine.protocols.directory,
             )?;
@@ -122,7 +131,7 @@ impl Worker {
     }
 
     #[cold]
-    pub(super) fn deliver_conn_request(&self, id: ListenerId, request: Box<Caller>) {
+    pub(super) fn deliver_conn_request(&self, id: ListenerId, request: Box<ConnRequest>) {
         let handler = self
             .listeners
             .borrow()

@@ -38,7 +38,7 @@ impl Endpoint {
     fn queue_rma(self, engine: &mut Engine, mut op: RmaOp, at: Remote<'_>) -> Result {
         let path = engine.path(self.key)?;
         let Protocols { io, rma, .. } = &mut engine.protocols;
-        match path.and_then(|path| rma.try_direct(&mut engine.network, &path, &mut op, at, io)) {
+        match path.and_then(|path| rma.try_direct(&mut engine.transports, &path, &mut op, at, io)) {
             Some(outcome) => op.end(outcome, &mut io.events),
             None => {
                 let access = rma.prepare(self.key, op, at);

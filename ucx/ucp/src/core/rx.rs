@@ -6,7 +6,7 @@ use ucx_ucs::codec::Message;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::md::rma::PutBody;
-use ucx_uct::{Address, Caller, LinkId, ListenerId, Loss, Receiver, WorkerId};
+use ucx_uct::{Address, ConnRequest, LinkId, ListenerId, Loss, Receiver, WorkerId};
 
 use super::protocols::{LinkEvent, Protocols};
 use crate::proto::{
@@ -282,13 +282,13 @@ impl Receiver for Protocols {
         self.defer(link, LinkEvent::Down(lost, error, is_undelivered));
     }
 
-    fn on_caller(&mut self, listener: ListenerId, request: Caller) {
+    fn on_conn_request(&mut self, listener: ListenerId, request: ConnRequest) {
         self.io
             .events
             .push(ConnEvent::Request(listener, Box::new(request)));
     }
 
-    fn on_link_moved(&mut self, from: LinkId, to: LinkId, peer: Address) {
+    fn on_connected(&mut self, from: LinkId, to: LinkId, peer: Address) {
         self.defer(from, LinkEvent::Chosen(to, Box::new(peer)));
     }
 }

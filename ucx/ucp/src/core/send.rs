@@ -84,7 +84,7 @@ impl Endpoint {
         match (attempt, outcome) {
             // There is no memory for a request, but the message has been taken.
             (Some(Attempt::Buffered(link, _)), Outcome::Ended(Err(Error::NoMemory), _)) => {
-                let flushed = worker.with_engine(|engine| Ok(engine.network.flush(link)));
+                let flushed = worker.with_engine(|engine| Ok(engine.transports.flush(link)));
                 Outcome::ended(flushed.map(drop))
             }
             _ => outcome,

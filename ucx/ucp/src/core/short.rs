@@ -55,7 +55,7 @@ impl Engine {
         }
         let (kind, len) = (header.kind(), fixed + data.len());
         if INLINE {
-            let is_sent = self.network.send_directly(
+            let is_sent = self.transports.try_send(
                 link,
                 kind,
                 len,
@@ -68,7 +68,7 @@ impl Engine {
                 Attempt::NotStarted
             };
         }
-        let sent = self.network.send(
+        let sent = self.transports.send(
             link,
             kind,
             len,
@@ -100,7 +100,7 @@ impl Engine {
     pub(super) fn poll_if_due(&mut self) {
         if self.bytes_until_poll == 0 {
             self.bytes_until_poll = BYTES_PER_POLL;
-            self.network.poll_aside(false, &mut self.protocols);
+            self.transports.poll_aside(false, &mut self.protocols);
             self.end_call();
         }
     }
@@ -190,12 +190,12 @@ impl Engine {
         match INLINE {
             true => {
                 let window = at.memory.window(at.address, len, wanted)?;
-                self.network.count_access(path.link, len);
+                self.transports.count_access(path.link, len);
                 work(window)?;
             }
             false => {
                 at.memory.access(at.address, len, wanted, work)??;
-                self.network.count_access(path.link, len);
+                self.transports.count_access(path.link, len);
             }
         }
         Some(Attempt::Done)
@@ -219,7 +219,7 @@ impl Engine {
         let (path, rma) = (self.wireup.get(key)?.path?, &mut self.protocols.rma);
         if to.memory.key().hca.is_some() {
             return rma
-                .try_hca_put(&mut self.network, &path, data, to)
+                .try_hca_put(&mut self.transports, &path, data, to)
                 .then_some(Attempt::Done);
         }
         let msg = rma.short_put(&path, data.len(), to)?;

@@ -76,9 +76,9 @@ impl Worker {
         let mut engine = Engine::new(context, can_sleep, am_alignment)?;
         let lock = Lock::new(params.thread_mode == abi::UCS_THREAD_MODE_MULTI);
         if lock.is_shared() {
-            engine.network.share_among_threads();
+            engine.transports.share_among_threads();
         }
-        let address = engine.network.address().clone();
+        let address = engine.transports.address().clone();
         let name = params
             .name
             .clone()
@@ -99,7 +99,7 @@ impl Worker {
             },
             gpu: context.gpu.clone(),
             lock,
-            poller: can_sleep.then(|| Arc::clone(engine.network.poller())),
+            poller: can_sleep.then(|| Arc::clone(engine.transports.poller())),
             engine: RefCell::new(engine),
             am_handlers: RefCell::default(),
             listeners: RefCell::default(),
@@ -409,7 +409,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         let (engine, name) = (self.engine.get_mut(), &self.name);
-        for (transport, traffic) in engine.network.traffic() {
+        for (transport, traffic) in engine.transports.traffic() {
             traffic.log(format_args!("worker {name}"), transport);
         }
         let unmatched = engine.protocols.tag.unexpected_count();

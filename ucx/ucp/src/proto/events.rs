@@ -2,7 +2,7 @@
 
 use slotmap::SlotMap;
 use ucx_ucs::Result;
-use ucx_uct::{Caller, ListenerId};
+use ucx_uct::{ConnRequest, ListenerId};
 
 use super::{AmDesc, EpId, EpKey};
 use crate::fifo::Fifo;
@@ -51,7 +51,7 @@ pub(crate) enum ConnEvent {
     FlushFailed(Completion, Result),
     /// It waits its turn here, since the messages before it still need their reply endpoint.
     ReleaseEp(EpId),
-    Request(ListenerId, Box<Caller>),
+    Request(ListenerId, Box<ConnRequest>),
 }
 
 struct Group {

@@ -3,21 +3,21 @@
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_uct::rdma::{Access, HcaKey};
 use ucx_uct::{
-    Address, Lane, LinkId, Mark, Network, Profile, RemoteBuffer, Sent, Urgency, WorkerId,
+    Address, Lane, LinkId, Mark, Profile, RemoteBuffer, Sent, Transports, Urgency, WorkerId,
 };
 
-/// Declares the trait, and implements it by [`Network`]'s methods of the same names. A default is
+/// Declares the trait, and implements it by [`Transports`]'s methods of the same names. A default is
 /// the answer of a link that lacks the ability.
 macro_rules! links {
     ($(fn $name:ident(&mut self $(, $arg:ident: $type:ty)*) -> $result:ty $(= $default:expr)?;)*) => {
-        /// [`Network`] documents each method.
+        /// [`Transports`] documents each method.
         pub(crate) trait Links {
             $(links!(@declare fn $name($($arg: $type),*) -> $result $(= $default)?);)*
         }
 
-        impl Links for Network {
+        impl Links for Transports {
             $(fn $name(&mut self $(, $arg: $type)*) -> $result {
-                Network::$name(self $(, $arg)*)
+                Transports::$name(self $(, $arg)*)
             })*
         }
     };

@@ -11,11 +11,11 @@ mod sockaddr;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SlotMap;
 use ucx_ucs::{Error, Result, memory};
-use ucx_uct::{Address, LinkId, Network, Profile, WorkerId};
+use ucx_uct::{Address, LinkId, Profile, Transports, WorkerId};
 
 pub(crate) use self::pairing::Directory;
 use self::pairing::Pair;
-pub use self::sockaddr::{Call, SocketEnds};
+pub use self::sockaddr::{ConnectParams, SocketEnds};
 use self::sockaddr::{OwnLink, Sockaddr};
 use crate::proto::select::{MemoryType, Operation, Policy};
 use crate::proto::{EpKey, MAX_EAGER, Path};
@@ -147,18 +147,18 @@ impl Wireup {
     /// Checks that the peer is within reach, and opens nothing.
     pub(crate) fn create(
         &mut self,
-        network: &Network,
+        transports: &Transports,
         address: Address,
         avoids_loopback: bool,
         directory: &mut Directory,
     ) -> Result<EpKey> {
         self.admit()?;
-        let (own, peer) = (network.address().worker(), address.worker());
-        let Some(route) = network.route(&address) else {
+        let (own, peer) = (transports.address().worker(), address.worker());
+        let Some(route) = transports.route(&address) else {
             tracing::error!(
                 "no route to worker {peer}: it offers {}, and this worker has {}. Shared memory needs the same host and network namespace; check UCX_TLS and UCX_NET_DEVICES on both sides",
                 address.offers(),
-                network.address().offers(),
+                transports.address().offers(),
             );
             return Err(Error::Unreachable);
         };
@@ -175,13 +175,14 @@ impl Wireup {
     }
 
     /// Finds or opens the link of an endpoint that has an address.
-    pub(crate) fn connect(&mut self, network: &mut Network, key: EpKey) -> Result<Path> {
-        let link = network.connect(self.ep(key)?.address.as_ref().ok_or(Error::NotConnected)?)?;
-        self.bind(network, key, link)
+    pub(crate) fn connect(&mut self, transports: &mut Transports, key: EpKey) -> Result<Path> {
+        let link =
+            transports.connect(self.ep(key)?.address.as_ref().ok_or(Error::NotConnected)?)?;
+        self.bind(transports, key, link)
     }
 
-    fn bind(&mut self, network: &mut Network, key: EpKey, link: LinkId) -> Result<Path> {
-        let (_, route) = network.describe(link).ok_or(Error::Unreachable)?;
+    fn bind(&mut self, transports: &mut Transports, key: EpKey, link: LinkId) -> Result<Path> {
+        let (_, route) = transports.describe(link).ok_or(Error::Unreachable)?;
         let threshold = |it| {
             self.policy
                 .threshold(&route, MemoryType::Host, it)
@@ -198,11 +199,11 @@ impl Wireup {
             is_same_host: ep
                 .address
                 .as_ref()
-                .is_some_and(|it| it.host() == network.address().host()),
+                .is_some_and(|it| it.host() == transports.address().host()),
         };
         (ep.route, ep.path) = (Some(route), Some(path));
         if ep.reports_peer_failure {
-            network.enable_keepalive(link);
+            transports.enable_keepalive(link);
         }
         Ok(path)
     }

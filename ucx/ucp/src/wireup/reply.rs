@@ -4,7 +4,7 @@
 //! So once the partner is closed, the endpoint stays good, and serves the next partner of that peer.
 
 use ucx_ucs::Result;
-use ucx_uct::{LinkId, Network, WorkerId};
+use ucx_uct::{LinkId, Transports, WorkerId};
 
 use super::pairing::Pair;
 use super::{Directory, Wireup};
@@ -14,14 +14,14 @@ impl Wireup {
     /// Gives `id`, which a message on `link` has named, an endpoint.
     pub(crate) fn add_for_replies(
         &mut self,
-        network: &mut Network,
+        transports: &mut Transports,
         id: EpId,
         link: LinkId,
         directory: &mut Directory,
     ) -> Result<EpKey> {
         let (peer, pair) = (
             WorkerId(id.worker),
-            Pair::answering(network.address().worker(), id),
+            Pair::answering(transports.address().worker(), id),
         );
         let spares = self.spare.get_mut(&peer);
         let is_usable = |&key: &EpKey| {
@@ -39,7 +39,7 @@ impl Wireup {
         self.admit()?;
         let key = self.add(peer, pair, directory);
         self.eps[key].is_for_replies = true;
-        self.bind(network, key, link)
+        self.bind(transports, key, link)
             .map(|_| key)
             .inspect_err(|_| drop(self.remove(key, directory)))
     }

@@ -7,7 +7,7 @@
 use std::net::SocketAddr;
 
 use ucx_ucs::{Error, Result, identity};
-use ucx_uct::{Address, Caller, LinkId, Network, WorkerId};
+use ucx_uct::{Address, ConnRequest, LinkId, Transports, WorkerId};
 
 use super::pairing::Pair;
 use super::{Directory, Ep, Wireup};
@@ -24,7 +24,7 @@ pub struct SocketEnds {
 
 /// How to connect to a listener.
 #[derive(Clone, Copy, Debug)]
-pub struct Call {
+pub struct ConnectParams {
     /// Where it listens.
     pub server: SocketAddr,
     /// Where to connect from, if that matters.
@@ -63,23 +63,24 @@ impl Ep {
 impl Wireup {
     pub(crate) fn add_client(
         &mut self,
-        network: &mut Network,
-        call: Call,
+        transports: &mut Transports,
+        connect: ConnectParams,
         client_id: u64,
         directory: &mut Directory,
     ) -> Result<EpKey> {
         self.admit()?;
         let (number, client_id) = (
             identity::random(),
-            call.sends_client_id.then_some(client_id),
+            connect.sends_client_id.then_some(client_id),
         );
-        let (link, local) = network.call(call.local, call.server, number, client_id)?;
+        let (link, local) =
+            transports.connect_sockaddr(connect.local, connect.server, number, client_id)?;
         let ends = SocketEnds {
             local,
-            remote: call.server,
+            remote: connect.server,
         };
         Ok(self.add_sockaddr(
-            network,
+            transports,
             (link, ends),
             Pair::of_client(number),
             true,
@@ -89,8 +90,8 @@ impl Wireup {
 
     pub(crate) fn add_server(
         &mut self,
-        network: &mut Network,
-        request: Caller,
+        transports: &mut Transports,
+        request: ConnRequest,
         directory: &mut Directory,
     ) -> Result<EpKey> {
         let pair = Pair::of_server(request.pairing);
@@ -112,13 +113,13 @@ impl Wireup {
             request.reject();
             return Err(error);
         }
-        let link = network.accept(request)?;
-        Ok(self.add_sockaddr(network, (link, ends), pair, false, directory))
+        let link = transports.accept(request)?;
+        Ok(self.add_sockaddr(transports, (link, ends), pair, false, directory))
     }
 
     fn add_sockaddr(
         &mut self,
-        network: &Network,
+        transports: &Transports,
         (link, ends): (LinkId, SocketEnds),
         pair: Pair,
         is_client: bool,
@@ -133,7 +134,7 @@ impl Wireup {
             is_closing: false,
         };
         self.eps[key].sockaddr = Some(Box::new(sockaddr));
-        self.eps[key].route = network.describe(link).map(|(_, route)| route);
+        self.eps[key].route = transports.describe(link).map(|(_, route)| route);
         self.own_links.insert(
             link,
             OwnLink {
@@ -147,7 +148,7 @@ impl Wireup {
     /// The connection manager has chosen the link `to`. Returns the endpoint, and whether it has a path.
     pub(crate) fn on_link_chosen(
         &mut self,
-        network: &mut Network,
+        transports: &mut Transports,
         (from, to): (LinkId, LinkId),
         peer: Address,
         io: &mut Io,
@@ -156,7 +157,7 @@ impl Wireup {
             ep: key,
             owes_disconnect,
         } = self.own_links.remove(&from)?;
-        if !network.is_shared(to) {
+        if !transports.is_shared(to) {
             self.own_links.insert(
                 to,
                 OwnLink {
@@ -175,7 +176,7 @@ impl Wireup {
         (!has_failed).then(|| {
             (
                 key,
-                self.bind(network, key, to)
+                self.bind(transports, key, to)
                     .map(drop)
                     .or(Err(Error::ConnectionReset)),
             )
@@ -185,7 +186,7 @@ impl Wireup {
     /// Tells the partner of an endpoint that has been removed. Returns its link if that can end.
     pub(crate) fn disconnect(
         &mut self,
-        network: &mut Network,
+        transports: &mut Transports,
         ep: &Ep,
         is_forced: bool,
         io: &mut Io,
@@ -202,7 +203,7 @@ impl Wireup {
             Some(own) if link.is_provisional() && !is_client && !partner_has_left => {
                 own.owes_disconnect = Some(ep.pair.partner);
             }
-            Some(_) if link.is_provisional() || is_forced => network.abort(link),
+            Some(_) if link.is_provisional() || is_forced => transports.abort(link),
             _ if partner_has_left => return own.map(|_| link),
             _ if ep.path.is_some() => io.control(
                 link,

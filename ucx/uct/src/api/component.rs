@@ -10,7 +10,7 @@ use crate::address::Locality;
 use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind, resources};
 use crate::sys::cross_memory::Process;
 use crate::sys::host;
-use crate::{loopback, shm, tcp};
+use crate::tl::{self_, shm, tcp};
 
 /// The length of a device's address.
 pub const DEVICE_ADDRESS_LEN: usize = 17;
@@ -41,7 +41,7 @@ pub struct Component {
 }
 
 static COMPONENTS: [Component; 5] = [
-    Component::new(loopback::NAME, ResourceKind::Loopback, Reach::Own),
+    Component::new(self_::NAME, ResourceKind::Loopback, Reach::Own),
     Component::new(tcp::NAME, ResourceKind::Network, Reach::Messages),
     Component::new("sysv", ResourceKind::IntraNode, Reach::Mapping),
     Component::new(shm::NAME, ResourceKind::IntraNode, Reach::Mapping),

@@ -13,7 +13,7 @@ use ucx_ucs::{Error, Result};
 
 use super::interface::Event;
 use super::wire::{ANSWER, Atomic, CONFIRM, FETCH, GET, MAX_DATA, PUT, Target, WINDOW};
-use crate::{LinkId, Network, Sent, Urgency};
+use crate::{LinkId, Sent, Transports, Urgency};
 
 /// Ends an operation, with the word that it has fetched or else 0.
 pub type Callback = Box<dyn FnOnce(Result<u64>)>;
@@ -80,7 +80,7 @@ impl Conversation {
     }
 
     /// Sends as much as there is room for, and returns the number of messages.
-    pub(super) fn pump(&mut self, network: &mut Network, link: LinkId) -> usize {
+    pub(super) fn pump(&mut self, network: &mut Transports, link: LinkId) -> usize {
         let mut count = 0;
         while let Some(answer) = self.answers.front() {
             let fill = |room: SpanMut<'_>| room.copy_from(answer[..].into());
@@ -101,7 +101,7 @@ impl Conversation {
     }
 
     /// Sends the next message of the oldest job.
-    fn advance(&mut self, network: &mut Network, link: LinkId) -> bool {
+    fn advance(&mut self, network: &mut Transports, link: LinkId) -> bool {
         let Some((owner, job)) = self.jobs.front_mut() else {
             return false;
         };
@@ -175,7 +175,7 @@ impl Conversation {
 }
 
 impl Job {
-    fn send_next(&self, network: &mut Network, link: LinkId) -> bool {
+    fn send_next(&self, network: &mut Transports, link: LinkId) -> bool {
         match *self {
             Self::Put(target, rest) => {
                 let len = Target::LEN + rest.len().min(MAX_DATA);
@@ -199,7 +199,7 @@ impl Job {
 }
 
 fn offer(
-    network: &mut Network,
+    network: &mut Transports,
     link: LinkId,
     kind: u8,
     len: usize,

@@ -15,7 +15,7 @@ use super::conversation::{Awaited, Callback, Conversation, Job};
 use super::inbox::Inbox;
 use super::parcel::{Framing, Parcel};
 use super::wire::{MAX_DATA, MESSAGE_IDS, PROBE};
-use crate::{Address, AddressError, Cost, LinkId, MAX_MESSAGE, Network, Sent, Traffic, Urgency};
+use crate::{Address, AddressError, Cost, LinkId, MAX_MESSAGE, Sent, Traffic, Transports, Urgency};
 
 /// How many of its device's IP addresses an interface offers, and the room for that many of IPv6.
 const MAX_IP_ADDRESSES: usize = 8;
@@ -43,7 +43,7 @@ pub struct Route {
 /// One transport, open on one device.
 pub struct Interface {
     pub(super) component: &'static Component,
-    pub(super) network: Network,
+    pub(super) network: Transports,
     pub(super) inbox: Inbox,
     /// What was moved with no message.
     pub(super) accessed: Traffic,
@@ -63,7 +63,7 @@ impl Interface {
         let devices = component.on_device(device, config)?;
         Ok(Self {
             component,
-            network: Network::open(&devices, component.has_events())?,
+            network: Transports::open(&devices, component.has_events())?,
             inbox: Inbox::new(framing),
             accessed: Traffic::default(),
             scratch: HeapBytes::default(),

@@ -10,9 +10,9 @@ use ucx_ucs::{Error, Result};
 use super::component::Reach;
 use super::memory::{Region, Rights};
 use super::wire::Target;
+use crate::Attachment;
 use crate::packed::{self, CHECKSUM_LEN, LENGTH_LEN, pop};
 use crate::sys::cross_memory::Process;
-use crate::{Attachment, Ticket};
 
 /// With the version of the format.
 const MAGIC: [u8; 4] = *b"UXT\x01";
@@ -34,7 +34,7 @@ pub(super) struct Key {
 /// What a peer of the same host needs besides.
 pub(super) enum Locator {
     None,
-    File(Ticket),
+    File(crate::Locator),
     /// The address of the region's seal in this process.
     Seal(u64),
 }
@@ -178,7 +178,7 @@ impl View {
     fn open(key: &Key, locator: [u8; LOCATOR_LEN]) -> io::Result<Self> {
         match key.reach {
             Reach::Own => Region::find(key.id).map(Self::Own),
-            Reach::Mapping => Ticket::take(&mut &locator[..])
+            Reach::Mapping => crate::Locator::take(&mut &locator[..])
                 .map(|ticket| Attachment::open(ticket, key.id, key.len as usize))
                 .transpose()?
                 .map(Self::Attached),

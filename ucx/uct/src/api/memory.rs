@@ -152,7 +152,7 @@ impl Memory {
     pub fn packed_key(&self) -> [u8; KEY_LEN] {
         let Region { key, seal, .. } = &*self.region;
         key.pack(match &self.shared {
-            Some((file, _)) => Locator::File(file.ticket()),
+            Some((file, _)) => Locator::File(file.locator()),
             None if key.reach == Reach::Kernel => Locator::Seal(seal.as_ptr() as u64),
             None => Locator::None,
         })

@@ -1,6 +1,6 @@
 //! What UCT's public API is made of: one transport at a time, with no protocol to choose.
 //!
-//! An [`Interface`] owns a [`Network`](crate::Network) with a single transport. Like that, it never
+//! An [`Interface`] owns a [`Transports`](crate::Transports) with a single transport. Like that, it never
 //! calls the application: it queues [`Event`]s, which its owner delivers between borrows.
 
 mod access;

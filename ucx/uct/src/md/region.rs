@@ -102,7 +102,7 @@ impl Region {
             region: 0,
             start: self.start,
             len: self.bytes().len() as u64,
-            file: self.file.as_ref().map(|file| (file.ticket(), self.rights)),
+            file: self.file.as_ref().map(|file| (file.locator(), self.rights)),
             hca: None,
             ipc: handle.map(|handle| (handle, self.rights)),
         }

@@ -11,7 +11,7 @@ use ucx_ucs::{Error, Result, packed_as};
 use super::{IpcHandle, Rights, Target};
 use crate::packed::{self, LENGTH_LEN};
 use crate::rdma::HcaKey;
-use crate::{Attachment, Ticket};
+use crate::{Attachment, Locator};
 
 const MAGIC: [u8; 3] = *b"UXK";
 /// The version of the packed form. Later releases keep reading it.
@@ -46,7 +46,7 @@ pub struct RkeyDesc {
     /// The number of bytes.
     pub len: u64,
     /// How a process of the same host maps the memory, and what it may do there.
-    pub(super) file: Option<(Ticket, Rights)>,
+    pub(super) file: Option<(Locator, Rights)>,
     /// How an HCA reaches it.
     pub hca: Option<HcaKey>,
     /// How a process of the same host maps it, if it lies on a device.
@@ -145,9 +145,9 @@ impl RkeyDesc {
 
     /// Maps the memory. `None` if its owner does not share it.
     pub(super) fn attach(&self) -> Option<io::Result<(Attachment, Rights)>> {
-        let (ticket, rights) = self.file?;
+        let (locator, rights) = self.file?;
         let len = usize::try_from(self.len).unwrap_or(usize::MAX);
-        Some(Attachment::open(ticket, self.region, len).map(|attachment| (attachment, rights)))
+        Some(Attachment::open(locator, self.region, len).map(|attachment| (attachment, rights)))
     }
 }
 

@@ -32,7 +32,7 @@ fn word_offset(len: usize) -> io::Result<usize> {
 ucx_ucs::records! {
     /// Where a peer finds a shared file.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-    pub struct Ticket {
+    pub struct Locator {
         process: u32,
         descriptor: u32,
         inode: u64,
@@ -44,7 +44,7 @@ ucx_ucs::records! {
 pub struct SharedFile {
     file: OwnedFd,
     word_offset: u64,
-    ticket: Ticket,
+    locator: Locator,
     owner: ProcessId,
 }
 
@@ -60,7 +60,7 @@ impl SharedFile {
         let offset = word_offset(pages.len())?;
         let file = create_sealed("ucx-rs-memory", offset + 8)?;
         rustix::io::pwrite(&file, &id.to_ne_bytes(), offset as u64)?;
-        let ticket = Ticket {
+        let locator = Locator {
             process: std::process::id(),
             descriptor: file.as_raw_fd() as u32,
             inode: fs::fstat(&file)?.st_ino,
@@ -77,14 +77,14 @@ impl SharedFile {
         Ok(Self {
             file,
             word_offset: offset as u64,
-            ticket,
+            locator,
             owner: ProcessId::current(),
         })
     }
 
     /// Where peers find it.
-    pub fn ticket(&self) -> Ticket {
-        self.ticket
+    pub fn locator(&self) -> Locator {
+        self.locator
     }
 }
 
@@ -113,13 +113,13 @@ unsafe impl Sync for Attachment {}
 
 impl Attachment {
     /// Maps the `len` bytes that the owner offers as `id`.
-    pub fn open(ticket: Ticket, id: u64, len: usize) -> io::Result<Self> {
+    pub fn open(locator: Locator, id: u64, len: usize) -> io::Result<Self> {
         // On another host or in another PID namespace the path leads to some other file, which
         // must not be opened: that alone can rewind a tape.
-        let path = format!("/proc/{}/fd/{}", ticket.process, ticket.descriptor);
+        let path = format!("/proc/{}/fd/{}", locator.process, locator.descriptor);
         let place = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let found = fs::fstat(&place)?;
-        if found.st_ino != ticket.inode || !fs::FileType::from_raw_mode(found.st_mode).is_file() {
+        if found.st_ino != locator.inode || !fs::FileType::from_raw_mode(found.st_mode).is_file() {
             return Err(io::ErrorKind::NotFound.into());
         }
         let path = format!("/proc/self/fd/{}", place.as_raw_fd());
@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn a_peer_sees_the_bytes_and_the_withdrawal() {
         let (file, pages) = shared(7);
-        let attachment = Attachment::open(file.ticket(), 7, 100).unwrap();
+        let attachment = Attachment::open(file.locator(), 7, 100).unwrap();
         attachment.bytes().copy_from(Span::from(&[42][..]));
         // SAFETY: the page is mapped.
         assert_eq!(unsafe { pages.as_ptr().read_volatile() }, 42);
@@ -207,15 +207,15 @@ mod tests {
     #[test]
     fn another_file_name_or_length_is_refused() {
         let (file, _) = shared(7);
-        let ticket = file.ticket();
-        assert!(Attachment::open(ticket, 8, 100).is_err());
-        assert!(Attachment::open(ticket, 7, PAGE + 1).is_err());
-        assert!(Attachment::open(ticket, 7, usize::MAX).is_err());
+        let locator = file.locator();
+        assert!(Attachment::open(locator, 8, 100).is_err());
+        assert!(Attachment::open(locator, 7, PAGE + 1).is_err());
+        assert!(Attachment::open(locator, 7, usize::MAX).is_err());
         assert!(
             Attachment::open(
-                Ticket {
+                Locator {
                     descriptor: 2,
-                    ..ticket
+                    ..locator
                 },
                 7,
                 100

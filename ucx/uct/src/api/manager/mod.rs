@@ -18,18 +18,18 @@ use rustix::net::{self, Shutdown, sockopt};
 use slotmap::SlotMap;
 use ucx_ucs::config::Config;
 use ucx_ucs::span::Span;
-use ucx_ucs::time::Metronome;
+use ucx_ucs::time::Interval;
 use ucx_ucs::{Error, Result};
 
 use self::line::{ACCEPT, CONFIRM, Line, REJECT, REQUEST, say};
 pub use self::line::{Greeting, MAX_PRIVATE_DATA};
-use crate::link::Carrier;
-use crate::listener::Listener;
-use crate::lobby::{bound_socket, calling_socket, refusal};
+use crate::accept::Listener;
+use crate::accept::pending::Silent;
+use crate::cm::{bound_socket, calling_socket, refusal};
 use crate::poller::{Poller, Watched};
-use crate::silent::Silent;
 use crate::sys::{interfaces, socket};
-use crate::tcp;
+use crate::tl::tcp;
+use crate::transport::TransportId;
 
 /// How often the kernel is asked for news.
 const TICK: Duration = Duration::from_micros(100);
@@ -111,7 +111,7 @@ struct Call {
 #[derive(Debug)]
 pub struct Manager {
     poller: Arc<Poller>,
-    metronome: Metronome,
+    interval: Interval,
     timeouts: tcp::Timeouts,
     ports: SlotMap<PortId, Listener>,
     /// Accepted sockets whose request is not whole yet.
@@ -127,7 +127,7 @@ impl Manager {
         Ok(Self {
             timeouts: tcp::Timeouts::new(config),
             poller: Arc::new(Poller::new(false)?),
-            metronome: Metronome::new(TICK),
+            interval: Interval::new(TICK),
             ports: SlotMap::with_key(),
             strangers: Silent::default(),
             calls: SlotMap::with_key(),
@@ -142,7 +142,7 @@ impl Manager {
         let socket = bound_socket(at).map_err(refuse)?;
         net::listen(&socket, backlog).map_err(|error| refuse(error.into()))?;
         let address = tcp::local_address(&socket)?;
-        let listener = Listener::new(socket, &self.poller, Carrier::Lobby)?;
+        let listener = Listener::new(socket, &self.poller, TransportId::Cm)?;
         Ok((self.ports.insert(listener), address))
     }
 
@@ -177,7 +177,7 @@ impl Manager {
 
     fn add(&mut self, socket: OwnedFd, remote: SocketAddr, stage: Stage) -> io::Result<CallId> {
         self.timeouts.apply(&socket)?;
-        let mut socket = Watched::new(socket, &self.poller, Carrier::Lobby)?;
+        let mut socket = Watched::new(socket, &self.poller, TransportId::Cm)?;
         socket.want_write(stage == Stage::Dialling);
         let (fd, line) = (socket.raw(), Some(socket.into()));
         let id = self.calls.insert(Call {
@@ -241,7 +241,7 @@ impl Manager {
 
     /// Asks the kernel for news, now and then.
     pub fn poll(&mut self) {
-        if self.ports.is_empty() && self.by_socket.is_empty() || !self.metronome.is_due() {
+        if self.ports.is_empty() && self.by_socket.is_empty() || !self.interval.is_due() {
             return;
         }
         Arc::clone(&self.poller).for_each_ready(|_, fd| match self.by_socket.get(&fd) {

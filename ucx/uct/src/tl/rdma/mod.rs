@@ -1,0 +1,379 @@
+//! The transports `rc_verbs` and `ud_verbs`, whose work is done by the `ib` module.
+
+mod domain;
+mod memory;
+mod transfers;
+mod worker;
+
+use std::io;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slotmap::{KeyData, SecondaryMap, SlotMap};
+use ucx_module::transport::{Action, Down, Event, IfaceAddress, RC, Route, Transfer};
+use ucx_ucs::identity::ProcessId;
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::status::result_of;
+use ucx_ucs::{Error, Result};
+
+pub(crate) use self::domain::{Domain, MODES};
+pub use self::domain::{Port, ports};
+pub(crate) use self::memory::Registry;
+pub use self::memory::{HcaKey, Registration};
+use self::memory::{Pinned, Usage};
+pub use self::transfers::Access;
+use self::transfers::{Outstanding, TransferKey};
+use self::worker::Worker;
+use crate::address::{Address, Identity, WorkerId};
+use crate::poller::{Poller, Watched};
+use crate::resource::ResourceKind;
+use crate::transport::Loss;
+use crate::transport::{
+    Cost, Lane, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
+};
+use crate::transport::{LinkId, Slot, TransportId};
+
+/// Estimates for an HCA of today: the nanoseconds of a message and of a read, and the
+/// megabytes a second at which data passes through the buffers of each transport.
+const MESSAGE_LATENCY: u32 = 1500;
+const READ_LATENCY: u32 = 3000;
+const COPY_BANDWIDTH: [u32; 2] = [6000, 3000];
+
+#[derive(Debug)]
+struct Link {
+    peer: WorkerId,
+    route: Route,
+    /// By their address and keys. One buffer may be exposed several times.
+    exposed: FxHashMap<(u64, u64), Vec<Pinned>>,
+    outstanding: SlotMap<TransferKey, Outstanding>,
+}
+
+impl Link {
+    fn end(self, id: LinkId, down: Down<'_>, registry: &Registry, receiver: &mut impl Receiver) {
+        // The peer's RMA QPs are gone, but it could connect again and use an old rkey.
+        for pinned in self.exposed.into_values().flatten() {
+            registry.revoke(&pinned);
+        }
+        drop(self.outstanding);
+        let cause = down.cause.read();
+        if !cause.is_empty() {
+            let mut loss = Loss::new(self.peer, Some(cause.into_owned()));
+            loss.ip = Some(std::net::Ipv6Addr::from(down.gid).to_canonical());
+            receiver.on_loss(id, loss);
+        }
+        if !down.is_delivered {
+            receiver.on_undelivered(id);
+        }
+        let error = result_of(down.status).err().unwrap_or(Error::Io);
+        receiver.on_link_down(id, down.was_shared.then_some(self.peer), error);
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Rdma {
+    /// First, so that transfers have stopped before their memory is let go.
+    worker: Worker,
+    registry: Arc<Registry>,
+    links: SecondaryMap<Slot, Link>,
+    process: ProcessId,
+    is_tick: bool,
+    /// In the order of [`MODES`].
+    traffic: [Traffic; 2],
+    _wakeup: Option<Watched>,
+}
+
+fn index_of(route: &Route) -> usize {
+    usize::from(route.mode != RC)
+}
+
+fn record_link(links: &mut SecondaryMap<Slot, Link>, slot: Slot, peer: WorkerId, route: Route) {
+    let new = || Link {
+        peer,
+        route,
+        exposed: FxHashMap::default(),
+        outstanding: SlotMap::with_key(),
+    };
+    if let Some(entry) = links.entry(slot) {
+        entry.or_insert_with(new).route = route;
+    }
+}
+
+fn id_of(slot: Slot) -> LinkId {
+    LinkId {
+        tl: TransportId::Rdma,
+        slot,
+    }
+}
+
+impl Rdma {
+    /// `None` if the module has failed, and has said why.
+    pub(crate) fn open(
+        registry: &Arc<Registry>,
+        identity: Identity,
+        poller: &Arc<Poller>,
+    ) -> Option<io::Result<Box<Self>>> {
+        let (worker, descriptor) = Worker::open(&registry.domain, &identity)?;
+        let wakeup = descriptor
+            .map(|fd| Watched::new(fd?, poller, TransportId::Rdma))
+            .transpose();
+        Some(wakeup.map(|wakeup| {
+            Box::new(Self {
+                worker,
+                registry: Arc::clone(registry),
+                links: SecondaryMap::new(),
+                process: ProcessId::current(),
+                is_tick: false,
+                traffic: Default::default(),
+                _wakeup: wakeup,
+            })
+        }))
+    }
+
+    pub(crate) fn address(&self) -> IfaceAddress {
+        self.worker.address
+    }
+
+    fn route_to(&self, peer: &Address) -> Option<Route> {
+        self.worker.route(peer.rdma.as_deref()?)
+    }
+
+    fn port(&self, index: u8) -> &Port {
+        &self.registry.domain.ports[usize::from(index)]
+    }
+
+    fn lane_of(&self, route: Route) -> Lane {
+        let port = self.port(route.ports[0]);
+        Lane {
+            device: port.name.clone(),
+            bandwidth: port.facts.bandwidth,
+        }
+    }
+
+    pub(crate) fn lane(&self, link: Slot) -> Option<Lane> {
+        Some(self.lane_of(self.links.get(link)?.route))
+    }
+
+    /// The port of a new link to `peer`, or else the first.
+    pub(crate) fn first_lane(&self, peer: Option<&Address>) -> Lane {
+        self.lane_of(
+            peer.and_then(|peer| self.route_to(peer))
+                .unwrap_or_default(),
+        )
+    }
+
+    fn describe(&self, route: Route) -> Profile {
+        let bandwidth = |&port: &u8| self.port(port).facts.bandwidth;
+        let reads = Cost {
+            latency: READ_LATENCY,
+            bandwidth: route
+                .ports
+                .iter()
+                .take(route.rma_ports.into())
+                .map(bandwidth)
+                .sum(),
+        };
+        Profile {
+            transport: MODES[index_of(&route)].1,
+            messages: Cost {
+                latency: MESSAGE_LATENCY,
+                bandwidth: bandwidth(&route.ports[0]).min(COPY_BANDWIDTH[index_of(&route)]),
+            },
+            direct: (route.rma_ports > 0).then_some((MODES[0].1, reads)),
+            kind: ResourceKind::Network,
+        }
+    }
+
+    pub(crate) fn traffic_by_name(&self) -> impl Iterator<Item = (&'static str, Traffic)> {
+        MODES.into_iter().map(|(_, name)| name).zip(self.traffic)
+    }
+
+    fn take_exposed(&mut self, link: Slot, buffer: RemoteBuffer) -> Option<Pinned> {
+        let exposed = &mut self.links.get_mut(link)?.exposed;
+        let name = (buffer.location, buffer.key);
+        match exposed.get_mut(&name)? {
+            several if several.len() > 1 => several.pop(),
+            _ => exposed.remove(&name)?.pop(),
+        }
+    }
+
+    #[inline(never)]
+    fn poll_module(&mut self, receiver: &mut impl Receiver) -> usize {
+        if !self.process.is_current() {
+            return self.disown_links(receiver);
+        }
+        let (links, traffic) = (&mut self.links, &mut self.traffic);
+        let report = |slot, event: Event<'_>| match event {
+            Event::Up(peer, route) => record_link(links, slot, WorkerId(peer), route),
+            Event::Message(kind, data) => {
+                let index = links.get(slot).map_or(0, |link| index_of(&link.route));
+                traffic[index].received += data.len() as u64;
+                deliver(receiver, id_of(slot), kind, data);
+            }
+            Event::Transferred(token, status, value) => {
+                let (link, key) = (links.get_mut(slot), KeyData::from_ffi(token).into());
+                if let Some(transfer) = link.and_then(|link| link.outstanding.remove(key)) {
+                    let outcome = result_of(status).map(|()| value);
+                    transfer.report(id_of(slot), outcome, &mut traffic[0], receiver);
+                }
+            }
+            Event::Down(down) => {
+                if let Some(link) = links.remove(slot) {
+                    link.end(id_of(slot), down, &self.registry, receiver);
+                }
+            }
+        };
+        self.worker.poll(std::mem::take(&mut self.is_tick), report)
+    }
+
+    /// Fails the links that a forked child has inherited. They are still the parent's.
+    #[cold]
+    fn disown_links(&mut self, receiver: &mut impl Receiver) -> usize {
+        let count = self.links.len();
+        if count > 0 {
+            tracing::error!(
+                "a forked child cannot use its parent's RDMA links; call ucp_init in the child"
+            );
+        }
+        for (slot, link) in self.links.drain() {
+            receiver.on_link_down(id_of(slot), Some(link.peer), Error::Unsupported);
+        }
+        count
+    }
+}
+
+impl Transport for Rdma {
+    fn profile(&self) -> Profile {
+        self.describe(Route {
+            mode: RC,
+            ..Route::default()
+        })
+    }
+
+    fn profile_to(&self, peer: &Address) -> Option<Profile> {
+        Some(self.describe(self.route_to(peer)?))
+    }
+
+    fn profile_of(&self, link: Slot) -> Profile {
+        self.links
+            .get(link)
+            .map_or_else(|| self.profile(), |link| self.describe(link.route))
+    }
+
+    fn reaches(&self, peer: &Address) -> bool {
+        self.route_to(peer).is_some()
+    }
+
+    fn connect(&mut self, peer: &Address) -> Result<Slot> {
+        let address = peer.rdma.as_ref().ok_or(Error::Unreachable)?;
+        let (slot, route) = self.worker.connect(&peer.identity, address)?;
+        record_link(&mut self.links, slot, peer.worker(), route);
+        Ok(slot)
+    }
+
+    fn peer_of(&self, link: Slot) -> Option<WorkerId> {
+        Some(self.links.get(link)?.peer)
+    }
+
+    #[inline(never)]
+    fn send(
+        &mut self,
+        link: Slot,
+        kind: u8,
+        most: usize,
+        _urgency: Urgency,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        let Some(index) = self.links.get(link).map(|link| index_of(&link.route)) else {
+            return Sent::NoRoom;
+        };
+        self.worker
+            .send(link, kind, most, fill)
+            .map_or(Sent::NoRoom, |len| {
+                self.traffic[index].sent += len as u64;
+                Sent::Done
+            })
+    }
+
+    fn confirm(&mut self, link: Slot) -> Option<Mark> {
+        self.links.get(link)?;
+        let mark = Mark(self.worker.confirm(link));
+        (!self.is_confirmed(link, mark)).then_some(mark)
+    }
+
+    fn is_confirmed(&mut self, link: Slot, mark: Mark) -> bool {
+        self.worker.acked(link) >= mark.0
+    }
+
+    fn enable_keepalive(&mut self, link: Slot) {
+        self.worker.enable_keepalive(link);
+    }
+
+    fn expose(&mut self, link: Slot, buffer: Span<'static>) -> Option<RemoteBuffer> {
+        let link = self
+            .links
+            .get_mut(link)
+            .filter(|link| link.route.rma_ports > 0)?;
+        let address = buffer.as_ptr().expose_provenance();
+        let pinned = self.registry.pin(Usage::Exposed, address, buffer.len())?;
+        let (location, key) = (
+            address as u64,
+            memory::join(pinned.registration.registered.remote),
+        );
+        link.exposed.try_reserve(1).ok()?;
+        link.exposed
+            .entry((location, key))
+            .or_default()
+            .push(pinned);
+        Some(RemoteBuffer { location, key })
+    }
+
+    fn release(&mut self, link: Slot, buffer: RemoteBuffer) {
+        self.take_exposed(link, buffer);
+    }
+
+    fn revoke(&mut self, link: Slot, buffer: RemoteBuffer) {
+        if let Some(pinned) = self.take_exposed(link, buffer) {
+            self.registry.revoke(&pinned);
+        }
+    }
+
+    fn read(&mut self, link: Slot, into: SpanMut<'static>, from: RemoteBuffer, token: u64) -> bool {
+        let transfer = Transfer {
+            token,
+            action: Action::StripedRead,
+            local: into.as_ptr().expose_provenance(),
+            len: into.len(),
+            remote: from.location,
+            remote_keys: memory::split(from.key),
+            ..Transfer::default()
+        };
+        self.start(link, transfer, None).is_some()
+    }
+
+    fn abort(&mut self, link: Slot) {
+        self.worker.abort(link);
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
+        if self.is_tick || !self.links.is_empty() {
+            self.poll_module(receiver)
+        } else {
+            0
+        }
+    }
+
+    fn tick(&mut self) {
+        self.is_tick = true;
+        self.registry.drop_stale();
+    }
+
+    fn arm(&mut self) -> bool {
+        self.worker.arm()
+    }
+
+    /// That of `rc_verbs`, which does all the reading.
+    fn traffic(&mut self) -> &mut Traffic {
+        &mut self.traffic[0]
+    }
+}

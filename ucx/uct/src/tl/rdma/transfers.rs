@@ -1,0 +1,146 @@
+//! Accesses that the HCAs carry out, with no part for the peer's process.
+
+use std::sync::Arc;
+
+use slotmap::Key;
+use ucx_module::transport::{self as table, Action, Transfer};
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::{Error, Result};
+
+use super::Rdma;
+use super::memory::{HcaKey, Pinned, Usage};
+use crate::transport::{LinkId, Slot};
+use crate::transport::{Receiver, Traffic};
+
+/// An access to a peer's registered memory. The local bytes are in use until it ends.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Access {
+    Get(SpanMut<'static>),
+    Put(Span<'static>),
+    /// Of no more than a message's length.
+    PutCopy(Arc<Vec<u8>>),
+    /// On a word of eight bytes.
+    Add(u64),
+    /// Likewise.
+    CompareSwap {
+        expected: u64,
+        new: u64,
+    },
+}
+
+slotmap::new_key_type! {
+    pub(super) struct TransferKey;
+}
+
+/// What is kept until a transfer ends.
+#[derive(Debug)]
+pub(super) struct Outstanding {
+    token: u64,
+    action: Action,
+    len: usize,
+    _pinned: Option<Pinned>,
+    _copy: Option<Arc<Vec<u8>>>,
+}
+
+impl Outstanding {
+    pub(super) fn report(
+        self,
+        link: LinkId,
+        outcome: Result<u64>,
+        traffic: &mut Traffic,
+        receiver: &mut impl Receiver,
+    ) {
+        let (token, action) = (self.token, self.action);
+        let len = outcome.map_or(0, |_| self.len as u64);
+        drop(self);
+        match action {
+            Action::Read | Action::StripedRead => {
+                traffic.received += len;
+                traffic.read_directly += len;
+            }
+            _ => traffic.sent += len,
+        }
+        match action {
+            Action::StripedRead => receiver.on_read(link, token, outcome.is_ok()),
+            _ => receiver.on_accessed(link, token, outcome),
+        }
+    }
+}
+
+impl Rdma {
+    /// False if the link or the key does not allow it.
+    pub(crate) fn access(
+        &mut self,
+        link: Slot,
+        access: Access,
+        (address, key): (u64, HcaKey),
+        token: u64,
+    ) -> bool {
+        let of = |bytes: Span<'_>| (bytes.as_ptr().expose_provenance(), bytes.len());
+        let (mut copy, mut it) = (None, Transfer::default());
+        (it.action, (it.local, it.len)) = match access {
+            Access::Get(into) => (
+                Action::Read,
+                (into.as_ptr().expose_provenance(), into.len()),
+            ),
+            Access::Put(from) => (Action::Write, of(from)),
+            Access::PutCopy(bytes) => (Action::Write, of(copy.insert(bytes)[..].into())),
+            Access::Add(operand) => {
+                it.operand = operand;
+                (Action::Add, (0, 8))
+            }
+            Access::CompareSwap { expected, new } => {
+                (it.compare, it.operand) = (expected, new);
+                (Action::CompareSwap, (0, 8))
+            }
+        };
+        let right = match it.action {
+            Action::Read | Action::StripedRead => table::REMOTE_READ,
+            Action::Write => table::REMOTE_WRITE,
+            Action::Add | Action::CompareSwap => table::REMOTE_ATOMIC,
+        };
+        (it.token, it.remote, it.remote_keys) = (token, address, key.keys);
+        key.rights & right != 0 && self.start(link, it, copy).is_some()
+    }
+
+    /// Fills in the local keys, and starts it. The token is the one to report. `copy` is kept meanwhile.
+    pub(super) fn start(
+        &mut self,
+        link: Slot,
+        mut transfer: Transfer,
+        copy: Option<Arc<Vec<u8>>>,
+    ) -> Option<()> {
+        let Transfer {
+            token, action, len, ..
+        } = transfer;
+        let state = (self.links.get_mut(link)).filter(|it| it.route.rma_ports > 0 && len > 0)?;
+        state.outstanding.try_reserve(1).ok()?;
+        let mut pinned = None;
+        if len > table::MAX_MESSAGE {
+            let usage = if action == Action::Write {
+                Usage::Source
+            } else {
+                Usage::Target
+            };
+            let pages = pinned.insert(self.registry.pin(usage, transfer.local, len)?);
+            transfer.local_keys = pages.registration.registered.local;
+        }
+        let key = state.outstanding.insert(Outstanding {
+            token,
+            action,
+            len,
+            _pinned: pinned,
+            _copy: copy,
+        });
+        transfer.token = key.data().as_ffi();
+        let Err(error) = self.worker.transfer(link, &transfer) else {
+            return Some(());
+        };
+        state.outstanding.remove(key);
+        if error != Error::NoMemory {
+            state.route.rma_ports = 0;
+        }
+        None
+    }
+}

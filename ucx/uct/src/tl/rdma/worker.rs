@@ -1,0 +1,129 @@
+//! The module's worker, behind safe calls.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use slotmap::{Key, KeyData};
+use ucx_module::transport::{
+    self as table, AnyWorker, Event, IfaceAddress, OnLink, Route, Transfer,
+};
+use ucx_module::{Callback, Handle, Transport};
+use ucx_ucs::Result;
+use ucx_ucs::span::SpanMut;
+use ucx_ucs::status::result_of;
+
+use super::domain::Domain;
+use crate::address::Identity;
+use crate::transport::Slot;
+
+const _: () = assert!(crate::MAX_MESSAGE <= table::MAX_MESSAGE);
+
+#[derive(Debug)]
+pub(super) struct Worker {
+    table: &'static Transport,
+    handle: Handle<AnyWorker>,
+    pub(super) address: IfaceAddress,
+}
+
+fn name_of(link: Slot) -> u64 {
+    link.data().as_ffi()
+}
+
+fn slot_of(link: u64) -> Slot {
+    KeyData::from_ffi(link).into()
+}
+
+fn for_module(identity: &Identity) -> table::Identity {
+    table::Identity {
+        id: identity.id.0,
+        secret: identity.secret.0,
+    }
+}
+
+impl Worker {
+    /// Also returns the descriptor to sleep on, if it can sleep. The module logs its own failures.
+    pub(super) fn open(
+        domain: &Domain,
+        identity: &Identity,
+    ) -> Option<(Self, Option<io::Result<OwnedFd>>)> {
+        let (table, own) = (domain.table, for_module(identity));
+        let (mut address, mut fd, can_sleep) = (IfaceAddress::new(&[]), -1, identity.can_sleep);
+        let handle = (table.open_worker)(&domain.handle, &own, can_sleep, &mut address, &mut fd)?;
+        // SAFETY: the descriptor is open for as long as the worker.
+        let copy = (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned());
+        Some((
+            Self {
+                table,
+                handle,
+                address,
+            },
+            copy,
+        ))
+    }
+
+    pub(super) fn route(&self, address: &IfaceAddress) -> Option<Route> {
+        Some((self.table.route)(&self.handle, address)).filter(|route| route.mode != 0)
+    }
+
+    pub(super) fn connect(&mut self, peer: &Identity, to: &IfaceAddress) -> Result<(Slot, Route)> {
+        let (peer, mut link, mut route) = (for_module(peer), 0, Route::default());
+        let status = (self.table.connect)(&self.handle, &peer, to, &mut link, &mut route);
+        result_of(status).map(|()| (slot_of(link), route))
+    }
+
+    /// The message's length, if there was room.
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        link: Slot,
+        kind: u8,
+        most: usize,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Option<usize> {
+        let (mut fill, mut len) = (Some(fill), 0);
+        let mut fill = |start| {
+            // SAFETY: the module lends that many bytes during the call.
+            let room = unsafe { SpanMut::from_raw(start, most) };
+            len = fill.take().map_or(0, |fill| fill(room));
+            len
+        };
+        let fill = Callback::new(&mut fill);
+        (self.table.send)(&self.handle, name_of(link), kind, most, fill).then_some(len)
+    }
+
+    pub(super) fn transfer(&mut self, link: Slot, transfer: &Transfer) -> Result {
+        // SAFETY: the local bytes come from a `'static` span, whose owner waits for the event.
+        result_of(unsafe { (self.table.transfer)(&self.handle, name_of(link), transfer) })
+    }
+
+    pub(super) fn abort(&mut self, link: Slot) {
+        (self.table.abort)(&self.handle, name_of(link));
+    }
+
+    pub(super) fn confirm(&mut self, link: Slot) -> u64 {
+        (self.table.confirm)(&self.handle, name_of(link))
+    }
+
+    pub(super) fn acked(&mut self, link: Slot) -> u64 {
+        (self.table.acked)(&self.handle, name_of(link))
+    }
+
+    pub(super) fn enable_keepalive(&mut self, link: Slot) {
+        (self.table.enable_keepalive)(&self.handle, name_of(link));
+    }
+
+    pub(super) fn poll(&mut self, is_tick: bool, mut report: impl FnMut(Slot, Event<'_>)) -> usize {
+        let mut report = |found: *const OnLink<'_>| {
+            // SAFETY: the module lends the event, and what it refers to, until this returns.
+            let OnLink(link, event) = unsafe { *found };
+            report(slot_of(link), event);
+        };
+        (self.table.poll)(&self.handle, is_tick, Callback::new(&mut report))
+    }
+
+    pub(super) fn arm(&mut self) -> bool {
+        (self.table.arm)(&self.handle)
+    }
+}

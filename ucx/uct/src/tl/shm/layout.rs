@@ -1,0 +1,164 @@
+//! Where things are in a link's segment: a page of control words, then one ring each way.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ucx_ucs::span::{Span, SpanMut};
+
+use super::ping_pong::BatonMemory;
+use super::ring::{HEADER, LINE, RingMemory};
+use crate::sys::segment::Segment;
+
+const CONTROL_PAGE: usize = 4096;
+pub(crate) const RING_CAPACITY: usize = 256 * 1024;
+const SEGMENT_LEN: usize = CONTROL_PAGE + 2 * RING_CAPACITY;
+/// Keeps words that different sides write out of each other's cache line, on any CPU.
+const CONTROL_STRIDE: usize = 256;
+/// After the control words of the caller's direction.
+const BATON_OFFSET: usize = 4 * CONTROL_STRIDE;
+
+/// The control words of one direction, by their offset.
+#[derive(Clone, Copy, Debug)]
+#[repr(usize)]
+pub(crate) enum Control {
+    /// The consumer's position in the ring.
+    Consumed = 0,
+    /// How many passes of the ping-pong slot the consumer had seen when it closed the link.
+    FinalPasses = 8,
+    /// Zero while the consumer polls the ring, or else one more than the bit to set in its doorbell.
+    BellBit = CONTROL_STRIDE,
+    /// What the consumer wants to be woken for.
+    Sleep = CONTROL_STRIDE + 8,
+    /// How often the producer has revoked an exposed buffer.
+    Revocations = 2 * CONTROL_STRIDE,
+    /// 1 once the producer has ended the link in order.
+    Closed = 2 * CONTROL_STRIDE + 8,
+    /// The chunks of the consumer's current direct read that nobody has taken.
+    Unclaimed = 3 * CONTROL_STRIDE,
+    /// How many of those chunks the producer has finished.
+    Helped = 3 * CONTROL_STRIDE + 8,
+}
+
+/// A link's segment, as one of its two sides sees it.
+#[derive(Debug)]
+pub(crate) struct LinkMemory {
+    /// The direction in which this side produces.
+    pub(crate) outward: Direction,
+    /// The direction in which this side consumes.
+    pub(crate) inward: Direction,
+    baton: Segment<LINE>,
+}
+
+impl LinkMemory {
+    /// Makes the segment of a new link, as the side that calls.
+    pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
+        let (segment, fd) = Segment::create("ucx-rs-link")?;
+        let [outward, inward] = Direction::both(&segment);
+        Ok((
+            Self {
+                outward,
+                inward,
+                baton: segment.part(BATON_OFFSET),
+            },
+            fd,
+        ))
+    }
+
+    /// Maps the segment that a caller sent.
+    pub(crate) fn map(fd: OwnedFd) -> io::Result<Self> {
+        let segment = Segment::map(fd)?;
+        let [inward, outward] = Direction::both(&segment);
+        Ok(Self {
+            outward,
+            inward,
+            baton: segment.part(BATON_OFFSET),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn baton_payload(&self, len: usize) -> Span<'_> {
+        self.baton.bytes(HEADER, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn baton_payload_mut(&self, len: usize) -> SpanMut<'_> {
+        self.baton.bytes_mut(HEADER, len)
+    }
+}
+
+impl BatonMemory for LinkMemory {
+    #[inline(always)]
+    fn load_baton(&self, order: Ordering) -> u64 {
+        self.baton.word(0).load(order)
+    }
+
+    #[inline(always)]
+    fn store_baton(&self, word: u64, order: Ordering) {
+        self.baton.word(0).store(word, order);
+    }
+}
+
+/// One ring and its control words.
+#[derive(Debug)]
+pub(crate) struct Direction {
+    control: Segment<{ CONTROL_PAGE / 2 }>,
+    ring: Segment<RING_CAPACITY>,
+    /// How much of the ring this side brings into memory, as its producer.
+    pub(crate) reach: usize,
+}
+
+impl Direction {
+    /// The caller's direction, then the callee's.
+    fn both(segment: &Segment<SEGMENT_LEN>) -> [Self; 2] {
+        [0, 1].map(|index| Self {
+            control: segment.part(index * CONTROL_PAGE / 2),
+            ring: segment.part(CONTROL_PAGE + index * RING_CAPACITY),
+            reach: RING_CAPACITY,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn control(&self, word: Control) -> &AtomicU64 {
+        self.control.word(word as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn payload(&self, offset: usize, len: usize) -> Span<'_> {
+        self.ring.bytes(offset, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn payload_mut(&self, offset: usize, len: usize) -> SpanMut<'_> {
+        self.ring.bytes_mut(offset, len)
+    }
+}
+
+impl RingMemory for Direction {
+    const CAPACITY: usize = RING_CAPACITY;
+    const WINDOW: usize = 16 * 1024;
+
+    fn reach(&self) -> usize {
+        self.reach
+    }
+
+    #[inline(always)]
+    fn load_header(&self, offset: usize, order: Ordering) -> u64 {
+        self.ring.word(offset).load(order)
+    }
+
+    #[inline(always)]
+    fn store_header(&self, offset: usize, word: u64, order: Ordering) {
+        self.ring.word(offset).store(word, order);
+    }
+
+    #[inline(always)]
+    fn load_consumed(&self, order: Ordering) -> u64 {
+        self.control(Control::Consumed).load(order)
+    }
+
+    #[inline(always)]
+    fn store_consumed(&self, position: u64, order: Ordering) {
+        self.control(Control::Consumed).store(position, order);
+    }
+}

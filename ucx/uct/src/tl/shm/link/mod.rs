@@ -1,0 +1,465 @@
+//! One shared-memory link: its rings, and how its peer is alerted.
+
+mod reads;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use ucx_ucs::Error;
+use ucx_ucs::span::SpanMut;
+
+use super::control_socket::{self, Notice};
+use super::doorbell::Doorbell;
+use super::layout::{Control, Direction, LinkMemory};
+use super::ping_pong::{self, Baton};
+use super::ring::{Consumer, Corrupt, Producer, Record};
+use super::split_copy::{Help, Read};
+use crate::address::WorkerId;
+use crate::poller::Watched;
+use crate::sys::cross_memory::Process;
+use crate::sys::{host, socket};
+use crate::tl::hello::Greeting;
+use crate::transport::LinkId;
+use crate::transport::Loss;
+use crate::transport::{MAX_KIND, Receiver, Sent, Traffic, deliver};
+
+/// The record that asks the owner of a buffer to help with a read.
+const HELP_KIND: u8 = 0xf1;
+/// The most notices that one event takes from the control socket.
+const NOTICES_PER_EVENT: usize = 32;
+/// The most records that one poll takes from one link.
+pub(crate) const BATCH: usize = 32;
+/// A batch also ends after this part of a ring, so that the producer gets room back in good time.
+pub(crate) const BATCHES_PER_RING: usize = 8;
+
+/// How far ahead of a short record the producer claims the lines that it will write.
+const PREFETCH_AHEAD: usize = 16 * 64;
+
+const WAKE_FOR_RECORDS: u64 = 1;
+const WAKE_FOR_ROOM: u64 = 2;
+
+/// What a look at the ring came to.
+pub(crate) enum Polled {
+    Nothing,
+    Delivered,
+    /// There are records, of which [`Link::receive`] should take this many.
+    Waiting(usize),
+}
+
+/// A greeting that has not left yet.
+#[derive(Debug)]
+pub(crate) struct Unsent {
+    pub(crate) greeting: Greeting,
+    /// The caller hands over the link's segment. Until it has, nothing may count as sent.
+    pub(crate) segment: Option<OwnedFd>,
+    pub(crate) connected: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) memory: LinkMemory,
+    producer: Producer,
+    consumer: Consumer,
+    baton: Baton,
+    /// Whether sends are accepted: the peer has the segment, and nothing has failed.
+    writable: bool,
+    /// A send has found the ring full since the link was last armed.
+    starved: bool,
+    /// The last poll found records.
+    is_receiving: bool,
+    /// Nothing has arrived since the last short send.
+    is_sending: bool,
+    peer_can_sleep: bool,
+    /// Ticks since a record arrived. Nothing while the ring is not polled.
+    pub(crate) quiet_ticks: Option<u32>,
+    pub(crate) failure: Option<Error>,
+    pub(crate) peer: WorkerId,
+    pub(crate) socket: Watched,
+    pub(crate) unsent: Option<Unsent>,
+    peer_bell: Option<Doorbell>,
+    /// The peer's process, while the kernel lets us copy to and from it.
+    pub(crate) process: Option<Process>,
+    reads: VecDeque<Read>,
+    round: u32,
+    help: Option<Help>,
+    may_help: bool,
+}
+
+impl Link {
+    pub(crate) fn new(
+        memory: LinkMemory,
+        socket: Watched,
+        peer: WorkerId,
+        peer_can_sleep: bool,
+        unsent: Unsent,
+    ) -> Self {
+        Self {
+            memory,
+            producer: Producer::default(),
+            consumer: Consumer::default(),
+            baton: Baton::new(unsent.segment.is_some()),
+            writable: unsent.segment.is_none(),
+            starved: false,
+            is_receiving: false,
+            is_sending: false,
+            peer_can_sleep,
+            quiet_ticks: None,
+            failure: None,
+            peer,
+            socket,
+            unsent: Some(unsent),
+            peer_bell: None,
+            process: None,
+            reads: VecDeque::new(),
+            round: 0,
+            help: None,
+            may_help: true,
+        }
+    }
+
+    pub(crate) fn set_peer_bell(&mut self, fd: OwnedFd) -> io::Result<()> {
+        self.peer_bell = Some(Doorbell::map(fd)?);
+        Ok(())
+    }
+
+    /// Whether the socket has yet to connect. Until then it reads as closed.
+    pub(crate) fn is_connecting(&self) -> bool {
+        self.unsent.as_ref().is_some_and(|unsent| !unsent.connected)
+    }
+
+    /// Takes the greeting as far as the kernel allows for now.
+    pub(crate) fn greet(&mut self, own_bell: BorrowedFd<'_>) -> io::Result<()> {
+        let Some(unsent) = &mut self.unsent else {
+            return Ok(());
+        };
+        if !unsent.connected && !control_socket::connect(&self.socket, self.peer)? {
+            return Ok(());
+        }
+        unsent.connected = true;
+        self.process = control_socket::check_peer(&self.socket)?;
+        let segments: Vec<_> = std::iter::once(own_bell)
+            .chain(unsent.segment.as_ref().map(AsFd::as_fd))
+            .collect();
+        if control_socket::greet(&self.socket, &unsent.greeting, &segments)? {
+            self.unsent = None;
+            self.writable = self.failure.is_none();
+        }
+        Ok(())
+    }
+
+    /// Reads what the control socket holds: the callee's answer, wake-ups, or its end.
+    pub(crate) fn read_notices(&mut self) -> io::Result<()> {
+        for _ in 0..NOTICES_PER_EVENT {
+            match control_socket::receive(&self.socket) {
+                Ok(Some(Notice::Greeting(_, mut segments))) => {
+                    self.set_peer_bell(segments.pop().ok_or(io::ErrorKind::InvalidData)?)?;
+                }
+                Ok(Some(Notice::Wake)) => {}
+                Ok(None) => break,
+                // With no doorbell to ring, our records wait for the peer's sweep.
+                Err(error) if control_socket::is_short_of_descriptors(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a peer that is gone is known to have read all that was sent.
+    pub(crate) fn is_drained(&self) -> bool {
+        let outward = &self.memory.outward;
+        let passes = outward.control(Control::FinalPasses).load(Relaxed);
+        self.producer.is_drained(outward)
+            && (self.baton.is_ours || passes == self.baton.passes.into())
+    }
+
+    /// Tells the peer how much was read, for its [`is_drained`](Self::is_drained).
+    fn report_final_position(&mut self) {
+        let inward = &self.memory.inward;
+        (inward.control(Control::FinalPasses)).store(self.baton.passes.into(), Relaxed);
+        self.consumer.release(inward);
+    }
+
+    /// What to report of a link that has failed, unless either side has ended it in order.
+    pub(crate) fn loss(&self) -> Option<Loss> {
+        let is_closed = self.memory.inward.control(Control::Closed).load(Relaxed) != 0;
+        (!is_closed && !self.is_peer_alive()).then(|| {
+            let pid = socket::peer_credentials(&self.socket).map_or(0, |peer| peer.pid as u32);
+            let mut loss = Loss::new(self.peer, None);
+            loss.process = Some(host::process_name(pid));
+            loss
+        })
+    }
+
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.failure.get_or_insert(error);
+        self.writable = false;
+    }
+
+    #[inline(always)]
+    pub(crate) fn send(
+        &mut self,
+        kind: u8,
+        most: usize,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        if !self.writable {
+            return Sent::NoRoom;
+        }
+        if self.baton.is_ours && most <= ping_pong::CAPACITY && kind <= MAX_KIND {
+            let len = fill(self.memory.baton_payload_mut(most)).min(most);
+            self.baton.pass(&self.memory, kind, len);
+        } else {
+            let known = self.producer.reserve_known_room::<Direction>(most);
+            let Some(offset) = known.or_else(|| self.find_room(most)) else {
+                return Sent::NoRoom;
+            };
+            let outward = &self.memory.outward;
+            let len = fill(outward.payload_mut(offset, most)).min(most);
+            self.producer.commit(outward, kind, len, most);
+            self.baton.count_sent();
+        }
+        let bell_bit = self.memory.outward.control(Control::BellBit);
+        if self.peer_can_sleep || bell_bit.load(Relaxed) != 0 {
+            self.alert_peer();
+        }
+        Sent::Done
+    }
+
+    #[cold]
+    fn find_room(&mut self, len: usize) -> Option<usize> {
+        let offset = self.producer.reserve(&self.memory.outward, len);
+        if offset.is_none() {
+            self.starved = true;
+            // The room may come only once the peer has passed a wrap record that is new.
+            self.alert_peer();
+        }
+        offset
+    }
+
+    #[inline(always)]
+    fn note_arrival(&mut self) {
+        (self.is_sending, self.quiet_ticks) = (false, Some(0));
+    }
+
+    /// Sends only if the peer is polling and the ring has room for certain.
+    #[inline(always)]
+    pub(crate) fn try_send(
+        &mut self,
+        kind: u8,
+        len: usize,
+        fill: impl FnOnce(SpanMut<'_>),
+    ) -> bool {
+        let outward = &self.memory.outward;
+        if !self.writable
+            || self.peer_can_sleep
+            || outward.control(Control::BellBit).load(Relaxed) != 0
+        {
+            return false;
+        }
+        if self.baton.is_ours && len <= ping_pong::CAPACITY {
+            fill(self.memory.baton_payload_mut(len));
+            self.baton.pass(&self.memory, kind, len);
+            self.is_sending = true;
+            return true;
+        }
+        let Some(offset) = self.producer.reserve_known_room::<Direction>(len) else {
+            return false;
+        };
+        let mut producer = self.producer;
+        fill(outward.payload_mut(offset, len));
+        producer.commit(outward, kind, len, len);
+        self.producer = producer;
+        self.baton.count_sent();
+        // A lone message has the memory system to itself.
+        if std::mem::replace(&mut self.is_sending, true) {
+            ucx_arch::prefetch_write(
+                outward
+                    .payload(offset, len)
+                    .as_ptr()
+                    .wrapping_add(len + PREFETCH_AHEAD),
+            );
+        }
+        true
+    }
+
+    #[cold]
+    fn alert_peer(&mut self) {
+        if self.peer_can_sleep {
+            self.wake_peer(WAKE_FOR_RECORDS);
+        }
+        // Without a fence this can miss a peer that stops polling just now. Its sweep covers that.
+        let bit = self.memory.outward.control(Control::BellBit).load(Relaxed);
+        if let (Some(bell), 1..) = (&self.peer_bell, bit) {
+            bell.ring(bit as usize - 1);
+        }
+    }
+
+    #[cold]
+    fn wake_peer(&self, reason: u64) {
+        // Pairs with the fence after `arm`: the peer sees our change, or we see that it sleeps.
+        fence(SeqCst);
+        let sleep = self.memory.outward.control(Control::Sleep);
+        if sleep.load(Relaxed) & reason != 0 && sleep.swap(0, Relaxed) != 0 {
+            control_socket::wake(&self.socket);
+        }
+    }
+
+    /// Asks to be woken. The caller then needs a full fence, and another look at the ring.
+    pub(crate) fn arm(&mut self) {
+        let room = if std::mem::take(&mut self.starved) {
+            WAKE_FOR_ROOM
+        } else {
+            0
+        };
+        let sleep = self.memory.inward.control(Control::Sleep);
+        if sleep.load(Relaxed) != WAKE_FOR_RECORDS | room {
+            sleep.store(WAKE_FOR_RECORDS | room, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_news(&self) -> bool {
+        self.consumer.has_news(&self.memory.inward) || self.baton.due(&self.memory).is_some()
+    }
+
+    /// Delivers the record that ends a lull, if it is a short one.
+    ///
+    /// The application is probably waiting for it, so everything else is left to the next poll:
+    /// a look at the following line, and giving this one back.
+    #[inline(always)]
+    pub(crate) fn poll(
+        &mut self,
+        id: LinkId,
+        receiver: &mut impl Receiver,
+        traffic: &mut Traffic,
+    ) -> Polled {
+        // In this order, so that a baton which came before the record is seen.
+        let has_record = self.consumer.has_news(&self.memory.inward);
+        let (kind, data) = if let Some((kind, len)) = self.baton.take(&self.memory) {
+            self.note_arrival();
+            (kind, self.memory.baton_payload(len))
+        } else if !has_record {
+            if self.is_receiving {
+                self.is_receiving = false;
+                self.release();
+            }
+            return Polled::Nothing;
+        } else if std::mem::replace(&mut self.is_receiving, true) {
+            self.note_arrival();
+            return Polled::Waiting(BATCH);
+        } else if let Some(record) = self.consumer.next_short(&self.memory.inward, MAX_KIND) {
+            self.baton.count_taken();
+            self.note_arrival();
+            (
+                record.kind,
+                self.memory.inward.payload(record.offset, record.len),
+            )
+        } else {
+            return self.poll_long(id, receiver, traffic);
+        };
+        traffic.received += data.len() as u64;
+        receiver.on_message(id, kind, data);
+        Polled::Delivered
+    }
+
+    /// The same for a message of several lines.
+    #[inline(never)]
+    fn poll_long(
+        &mut self,
+        id: LinkId,
+        receiver: &mut impl Receiver,
+        traffic: &mut Traffic,
+    ) -> Polled {
+        self.note_arrival();
+        let Some(Record { kind, offset, len }) =
+            self.consumer.next_plain(&self.memory.inward, MAX_KIND)
+        else {
+            return Polled::Waiting(1);
+        };
+        self.baton.count_taken();
+        traffic.received += len as u64;
+        receiver.on_message(id, kind, self.memory.inward.payload(offset, len));
+        Polled::Delivered
+    }
+
+    /// Delivers up to `batch` records, and returns how many.
+    #[inline(always)]
+    pub(crate) fn receive(
+        &mut self,
+        id: LinkId,
+        batch: usize,
+        receiver: &mut impl Receiver,
+        traffic: &mut Traffic,
+    ) -> Result<usize, Corrupt> {
+        let inward = &self.memory.inward;
+        let (mut consumer, mut baton, mut left, mut bytes) = (self.consumer, self.baton, batch, 0);
+        while left > 0 {
+            let mut ahead = consumer;
+            let Some(record) = ahead
+                .next_short(inward, MAX_KIND)
+                .filter(|_| baton.due(&self.memory).is_none())
+            else {
+                break;
+            };
+            consumer = ahead;
+            baton.count_taken();
+            bytes += record.len;
+            left -= 1;
+            receiver.on_message(id, record.kind, inward.payload(record.offset, record.len));
+        }
+        (self.consumer, self.baton) = (consumer, baton);
+        let mut count = batch - left;
+        if count == 0 {
+            (count, bytes) = self.receive_long(id, batch, receiver)?;
+        }
+        if batch > 1 || count == 0 {
+            self.release();
+        }
+        traffic.received += bytes as u64;
+        Ok(count)
+    }
+
+    #[inline(never)]
+    fn release(&mut self) {
+        self.consumer.release(&self.memory.inward);
+        if self.peer_can_sleep {
+            self.wake_peer(WAKE_FOR_ROOM);
+        }
+    }
+
+    /// Delivers records of any sort, and returns how many, and their bytes.
+    #[inline(never)]
+    fn receive_long(
+        &mut self,
+        id: LinkId,
+        batch: usize,
+        receiver: &mut impl Receiver,
+    ) -> Result<(usize, usize), Corrupt> {
+        let inward = &self.memory.inward;
+        let (mut count, mut bytes) = (0, 0);
+        // The peer probably uses as much of its ring as we do of ours.
+        let most_bytes = self.memory.outward.reach / BATCHES_PER_RING;
+        while count < batch && bytes < most_bytes {
+            let record = self.consumer.next(inward)?;
+            if let Some((kind, len)) = self.baton.take(&self.memory) {
+                (count, bytes) = (count + 1, bytes + len);
+                receiver.on_message(id, kind, self.memory.baton_payload(len));
+            }
+            let Some(record) = record else { break };
+            self.baton.count_taken();
+            let data = inward.payload(record.offset, record.len);
+            if record.kind == HELP_KIND {
+                self.help = Some(Help::unpack(data).ok_or(Corrupt)?);
+            } else {
+                bytes += record.len;
+                deliver(receiver, id, record.kind, data);
+            }
+            count += 1;
+        }
+
+        Ok((count, bytes))
+    }
+}

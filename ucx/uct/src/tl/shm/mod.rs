@@ -1,0 +1,581 @@
+//! The shared-memory transport (`posix`), with direct reads by cross-memory attach (`cma`).
+//!
+//! Each pair of workers that talks gets one segment with a ring each way. A worker polls the
+//! rings that have been busy lately, and leaves the others to ring its doorbell.
+
+mod config;
+mod connect;
+mod control_socket;
+mod doorbell;
+mod layout;
+mod link;
+mod ping_pong;
+mod ring;
+mod split_copy;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use slotmap::{Key, SlotMap};
+use ucx_ucs::Error;
+use ucx_ucs::span::{Span, SpanMut};
+
+pub(crate) use self::config::Settings;
+use self::connect::Switchboard;
+use self::doorbell::GROUPS;
+use self::layout::Control;
+pub(crate) use self::layout::RING_CAPACITY;
+use self::link::{Link, Polled};
+use self::split_copy::Read;
+use crate::address::{Address, Identity, WorkerId};
+use crate::poller::Poller;
+use crate::resource::ResourceKind;
+use crate::sys::{host, yama};
+use crate::transport::{Cost, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency};
+use crate::transport::{LinkId, Slot, TransportId};
+
+pub(crate) const NAME: &str = "posix";
+pub(crate) const DIRECT_NAME: &str = "cma";
+
+/// This many rings are polled however quiet they are, which costs less than the doorbell.
+const ALWAYS_POLLED: usize = 2;
+/// Any further ring is left to the doorbell after this many ticks without a record.
+const QUIET_TICKS: u32 = 10;
+/// How many links each tick checks for a record whose doorbell was missed.
+const LINKS_PER_SWEEP: usize = 16;
+/// However many links there are, each may use this much of its ring: the longest record, in pages.
+const LEAST_REACH: usize = 20 * 1024;
+const GREETING_RETRY: Duration = Duration::from_millis(1);
+/// How long to wait for a call that the peer has begun.
+const CALL_PATIENCE: Duration = Duration::from_millis(5);
+
+#[derive(Debug)]
+pub(crate) struct SharedMemory {
+    links: SlotMap<Slot, Link>,
+    /// The links whose rings every poll reads.
+    polled: Vec<Slot>,
+    /// The links that need more than their ring read: those that are copying or have failed.
+    working: Vec<Slot>,
+    switchboard: Switchboard,
+    /// The links by their bit in the doorbell.
+    groups: Vec<Vec<Slot>>,
+    /// Every link in the order of the sweep, which drops those that are gone.
+    sweep: VecDeque<Slot>,
+    /// The links that the next sleep has to arm besides the polled ones. All others are still armed.
+    unarmed: FxHashSet<Slot>,
+    /// How much of its ring each link may use.
+    reach: usize,
+    /// The links whose greeting has to be repeated.
+    greeting: Vec<Slot>,
+    /// If two workers have each opened a link, each sends on the one that it had first.
+    by_peer: FxHashMap<WorkerId, Vec<Slot>>,
+    by_socket: FxHashMap<RawFd, Slot>,
+    settings: Settings,
+    traffic: Traffic,
+}
+
+fn id_of(slot: Slot) -> LinkId {
+    LinkId {
+        tl: TransportId::Shm,
+        slot,
+    }
+}
+
+fn group_of(slot: Slot) -> usize {
+    slot.data().as_ffi() as usize % GROUPS
+}
+
+fn enlist(list: &mut Vec<Slot>, slot: Slot) {
+    if !list.contains(&slot) {
+        list.push(slot);
+    }
+}
+
+impl SharedMemory {
+    pub(crate) fn open(
+        settings: Settings,
+        identity: Identity,
+        poller: &Arc<Poller>,
+    ) -> io::Result<Self> {
+        host::check_users_differ()?;
+        if settings.direct_reads && settings.allow_ptrace {
+            yama::admit_job();
+        }
+        Ok(Self {
+            links: SlotMap::with_key(),
+            polled: Vec::new(),
+            working: Vec::new(),
+            switchboard: Switchboard::open(identity, poller)?,
+            groups: Vec::new(),
+            sweep: VecDeque::new(),
+            unarmed: FxHashSet::default(),
+            reach: RING_CAPACITY,
+            greeting: Vec::new(),
+            by_peer: FxHashMap::default(),
+            by_socket: FxHashMap::default(),
+            settings,
+            traffic: Traffic::default(),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_copying(&self) -> bool {
+        !self.working.is_empty()
+    }
+
+    pub(crate) fn is_peer_alive(&self, link: Slot) -> bool {
+        self.links.get(link).is_some_and(Link::is_peer_alive)
+    }
+
+    fn link_to(&self, peer: WorkerId) -> Option<Slot> {
+        self.by_peer.get(&peer)?.first().copied()
+    }
+
+    fn add(&mut self, mut link: Link) -> Slot {
+        link.memory.outward.reach = self.reach;
+        let (peer, socket, is_greeting) = (link.peer, link.socket.raw(), link.unsent.is_some());
+        let has_failed = link.failure.is_some();
+        let slot = self.links.insert(link);
+        self.by_peer.entry(peer).or_default().push(slot);
+        self.sweep.push_back(slot);
+        self.by_socket.insert(socket, slot);
+        if self.groups.len() <= group_of(slot) {
+            self.groups.resize_with(group_of(slot) + 1, Vec::new);
+        }
+        self.groups[group_of(slot)].push(slot);
+        self.greeting.extend(is_greeting.then_some(slot));
+        self.working.extend(has_failed.then_some(slot));
+        self.share_out_rings();
+        start_polling(&mut self.links[slot], slot, &mut self.polled);
+        slot
+    }
+
+    /// Keeps the memory of a host from growing with the square of its processes.
+    fn share_out_rings(&mut self) {
+        let share = self.settings.ring_budget / self.links.len().max(1) / 4096 * 4096;
+        let reach = share.clamp(LEAST_REACH, RING_CAPACITY);
+        if std::mem::replace(&mut self.reach, reach) != reach {
+            for link in self.links.values_mut() {
+                link.memory.outward.reach = reach;
+            }
+        }
+    }
+
+    fn accept(&mut self) -> usize {
+        let links = self.switchboard.accept();
+        links.into_iter().map(|link| self.add(link)).count()
+    }
+
+    /// Opens a link, unless the peer is opening one just now. Two would cost twice the memory, and
+    /// no answer could go back in the line that brought its question.
+    fn call(&mut self, peer: &Identity) -> io::Result<Slot> {
+        let socket = control_socket::create()?;
+        if !control_socket::claim_call(&socket, self.switchboard.identity.id, peer.id) {
+            let deadline = Instant::now() + CALL_PATIENCE;
+            while Instant::now() < deadline {
+                self.accept();
+                if let Some(slot) = self.link_to(peer.id) {
+                    return Ok(slot);
+                }
+                std::thread::sleep(Duration::from_micros(10));
+            }
+        }
+        let link = self.switchboard.call(socket, peer)?;
+        Ok(self.add(link))
+    }
+
+    fn fail(&mut self, slot: Slot, error: Error) {
+        if let Some(link) = self.links.get_mut(slot) {
+            link.fail(error);
+            enlist(&mut self.working, slot);
+        }
+    }
+
+    fn remove(&mut self, slot: Slot, error: Error, receiver: &mut impl Receiver) {
+        let Some(mut link) = self.links.remove(slot) else {
+            return;
+        };
+        // What the peer sent before it left still counts. A ring holds a bounded number of records.
+        for _ in 0..RING_CAPACITY / ring::LINE {
+            if link
+                .receive(id_of(slot), link::BATCH, receiver, &mut self.traffic)
+                .unwrap_or(0)
+                == 0
+            {
+                break;
+            }
+        }
+        for list in [
+            &mut self.polled,
+            &mut self.greeting,
+            &mut self.groups[group_of(slot)],
+        ] {
+            list.retain(|&other| other != slot);
+        }
+        self.by_socket.remove(&link.socket.raw());
+        self.unarmed.remove(&slot);
+        let siblings = self.by_peer.entry(link.peer).or_default();
+        siblings.retain(|&other| other != slot);
+        if siblings.is_empty() {
+            self.by_peer.remove(&link.peer);
+        }
+        if !link.is_drained() {
+            receiver.on_undelivered(id_of(slot));
+        }
+        if let Some(loss) = link.loss() {
+            receiver.on_loss(id_of(slot), loss);
+        }
+        let peer = link.peer;
+        drop(link);
+        self.share_out_rings();
+        receiver.on_link_down(id_of(slot), Some(peer), error);
+    }
+
+    fn sweep(&mut self) {
+        if self.polled.len() == self.sweep.len() {
+            return;
+        }
+        for _ in 0..LINKS_PER_SWEEP.min(self.sweep.len()) {
+            let Some(slot) = self.sweep.pop_front() else {
+                return;
+            };
+            if let Some(link) = self.links.get_mut(slot) {
+                self.sweep.push_back(slot);
+                if link.has_news() {
+                    start_polling(link, slot, &mut self.polled);
+                }
+            }
+        }
+    }
+
+    /// The next sleep has to end when the link has room, even if its ring is not polled.
+    #[cold]
+    fn note_full(&mut self, slot: Slot) {
+        self.unarmed.insert(slot);
+    }
+
+    /// Starts polling the links that have rung and have records waiting.
+    #[cold]
+    fn answer_doorbell(&mut self) {
+        self.switchboard.doorbell.answer(|group| {
+            for &slot in self.groups.get(group).into_iter().flatten() {
+                let link = &mut self.links[slot];
+                if link.has_news() {
+                    start_polling(link, slot, &mut self.polled);
+                }
+            }
+        });
+    }
+
+    #[inline(never)]
+    fn work(&mut self, receiver: &mut impl Receiver) -> usize {
+        let mut working = std::mem::take(&mut self.working);
+        let count = working.len();
+        working.retain(|&slot| {
+            let Some(link) = self.links.get_mut(slot) else {
+                return false;
+            };
+            if let Some(error) = link.failure {
+                self.remove(slot, error, receiver);
+                return false;
+            }
+            link.copy(
+                id_of(slot),
+                self.settings.split_from,
+                receiver,
+                &mut self.traffic,
+            );
+            link.is_copying()
+        });
+        self.working = working;
+        count
+    }
+
+    fn repeat_greetings(&mut self) {
+        for slot in std::mem::take(&mut self.greeting) {
+            let link = &mut self.links[slot];
+            match link.greet(self.switchboard.doorbell_fd.as_fd()) {
+                Ok(()) => self.greeting.extend(link.unsent.is_some().then_some(slot)),
+                Err(error) => self.fail(slot, error.into()),
+            }
+        }
+    }
+
+    fn retire_quiet_links(&mut self) {
+        let mut excess = self.polled.len().saturating_sub(ALWAYS_POLLED);
+        self.polled.retain(|&slot| {
+            let link = &mut self.links[slot];
+            link.quiet_ticks = link.quiet_ticks.map(|ticks| ticks.saturating_add(1));
+            // A peer that has not been greeted has no doorbell to ring.
+            if excess == 0 || link.quiet_ticks < Some(QUIET_TICKS) || link.unsent.is_some() {
+                return true;
+            }
+            excess -= 1;
+            link.quiet_ticks = None;
+            self.unarmed.insert(slot);
+            link.memory
+                .inward
+                .control(Control::BellBit)
+                .store(group_of(slot) as u64 + 1, SeqCst);
+            // The next poll takes one more look, for a record that was on its way just now.
+            self.switchboard.doorbell.ring(group_of(slot));
+            false
+        });
+    }
+}
+
+#[inline(never)]
+fn take_batch(
+    link: &mut Link,
+    slot: Slot,
+    batch: usize,
+    working: &mut Vec<Slot>,
+    receiver: &mut impl Receiver,
+    traffic: &mut Traffic,
+) -> usize {
+    let count = link
+        .receive(id_of(slot), batch, receiver, traffic)
+        .unwrap_or_else(|ring::Corrupt| {
+            tracing::error!(
+                "worker {} has damaged the memory that it shares with us",
+                link.peer
+            );
+            link.fail(Error::ShmemSegment);
+            0
+        });
+    if link.is_copying() || link.failure.is_some() {
+        enlist(working, slot);
+    }
+    count
+}
+
+fn start_polling(link: &mut Link, slot: Slot, polled: &mut Vec<Slot>) {
+    if link.quiet_ticks.is_none() {
+        link.quiet_ticks = Some(0);
+        link.memory
+            .inward
+            .control(Control::BellBit)
+            .store(0, Relaxed);
+        polled.push(slot);
+    }
+}
+
+impl Transport for SharedMemory {
+    fn profile(&self) -> Profile {
+        let direct = Cost {
+            latency: 2000,
+            bandwidth: 18_000,
+        };
+        Profile {
+            transport: NAME,
+            messages: Cost {
+                latency: 150,
+                bandwidth: 10_000,
+            },
+            direct: self.settings.direct_reads.then_some((DIRECT_NAME, direct)),
+            kind: ResourceKind::IntraNode,
+        }
+    }
+
+    fn reaches(&self, peer: &Address) -> bool {
+        peer.shm
+            && peer
+                .identity
+                .locality
+                .may_equal(self.switchboard.identity.locality)
+    }
+
+    fn connect(&mut self, peer: &Address) -> Result<Slot, Error> {
+        // The peer may have called already, which saves a second link.
+        self.accept();
+        if let Some(slot) = self.link_to(peer.worker()) {
+            return Ok(slot);
+        }
+        let slot = self.call(&peer.identity).inspect_err(|error| {
+            let reason = format!(
+                "no shared memory with worker {}: {}",
+                peer.worker(),
+                host::explain(error)
+            );
+            match error.kind() == io::ErrorKind::ConnectionRefused || host::is_by_design(error) {
+                true => tracing::info!("{reason}"),
+                false => tracing::warn!("{reason}"),
+            }
+        })?;
+        Ok(slot)
+    }
+
+    fn peer_of(&self, link: Slot) -> Option<WorkerId> {
+        self.links.get(link).map(|link| link.peer)
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        slot: Slot,
+        kind: u8,
+        most: usize,
+        _urgency: Urgency,
+        fill: impl FnOnce(SpanMut<'_>) -> usize,
+    ) -> Sent {
+        let Some(link) = self.links.get_mut(slot) else {
+            return Sent::NoRoom;
+        };
+        let sent = link.send(
+            kind,
+            most,
+            #[inline(always)]
+            |room| {
+                let len = fill(room);
+                self.traffic.sent += len as u64;
+                len
+            },
+        );
+        if sent == Sent::NoRoom {
+            self.note_full(slot);
+        }
+        sent
+    }
+
+    #[inline(always)]
+    fn try_send(
+        &mut self,
+        link: Slot,
+        kind: u8,
+        len: usize,
+        fill: impl FnOnce(SpanMut<'_>),
+    ) -> bool {
+        let is_sent = self.links.get_mut(link).is_some_and(
+            #[inline(always)]
+            |link| link.try_send(kind, len, fill),
+        );
+        if is_sent {
+            self.traffic.sent += len as u64;
+        }
+        is_sent
+    }
+
+    fn longest_piece(&self, link: Slot) -> usize {
+        self.links
+            .get(link)
+            .map_or(0, |link| link.memory.outward.reach / link::BATCHES_PER_RING)
+            .max(4096)
+    }
+
+    fn expose(&mut self, link: Slot, buffer: Span<'static>) -> Option<RemoteBuffer> {
+        self.links
+            .get(link)
+            .filter(|_| self.settings.direct_reads)
+            .map(|link| link.expose(buffer))
+    }
+
+    fn revoke(&mut self, link: Slot, _buffer: RemoteBuffer) {
+        if let Some(link) = self.links.get(link) {
+            link.revoke();
+        }
+    }
+
+    fn read(&mut self, slot: Slot, into: SpanMut<'static>, from: RemoteBuffer, token: u64) -> bool {
+        match self.links.get_mut(slot) {
+            Some(link) if self.settings.direct_reads && link.process.is_some() => {
+                link.start_read(Read::new(into, from, token), self.settings.split_from);
+                enlist(&mut self.working, slot);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn abort(&mut self, link: Slot) {
+        self.fail(link, Error::ConnectionReset);
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
+        if self.switchboard.doorbell.has_rung() {
+            self.answer_doorbell();
+        }
+        let mut work = 0;
+        for &slot in &self.polled {
+            let Some(link) = self.links.get_mut(slot) else {
+                continue;
+            };
+            work += match link.poll(id_of(slot), receiver, &mut self.traffic) {
+                Polled::Nothing => 0,
+                Polled::Delivered => 1,
+                Polled::Waiting(batch) => take_batch(
+                    link,
+                    slot,
+                    batch,
+                    &mut self.working,
+                    receiver,
+                    &mut self.traffic,
+                ),
+            };
+        }
+        if !self.working.is_empty() {
+            work += self.work(receiver);
+        }
+        work
+    }
+
+    fn on_ready(&mut self, fd: RawFd, _receiver: &mut impl Receiver) -> usize {
+        let Some(&slot) = self.by_socket.get(&fd) else {
+            return self.accept();
+        };
+        let link = &mut self.links[slot];
+        if link.is_connecting() {
+            return 0;
+        }
+        match link.read_notices() {
+            Ok(()) => start_polling(link, slot, &mut self.polled),
+            // The two may have a link each way. Both have to be drained before either is reported.
+            Err(error) => {
+                let (peer, error) = (link.peer, error.into());
+                let slots = self.by_peer.get(&peer).cloned().unwrap_or_default();
+                slots.into_iter().for_each(|slot| self.fail(slot, error));
+            }
+        }
+        0
+    }
+
+    fn tick(&mut self) {
+        self.repeat_greetings();
+        self.retire_quiet_links();
+        self.sweep();
+    }
+
+    fn arm(&mut self) -> bool {
+        if !self.greeting.is_empty() {
+            self.switchboard.poller.set_alarm(GREETING_RETRY);
+        }
+        // A peer disarms a link only together with a wake-up, which makes it a polled one again.
+        let mut unarmed = std::mem::take(&mut self.unarmed);
+        // Arming a link twice would withdraw its request for room.
+        unarmed.retain(|&slot| self.links[slot].quiet_ticks.is_none());
+        for &slot in self.polled.iter().chain(&unarmed) {
+            self.links[slot].arm();
+        }
+        fence(SeqCst);
+        for slot in unarmed {
+            let link = &mut self.links[slot];
+            if link.has_news() {
+                start_polling(link, slot, &mut self.polled);
+            }
+        }
+        if self.switchboard.doorbell.has_rung() {
+            self.answer_doorbell();
+        }
+        self.working.is_empty() && !self.polled.iter().any(|&slot| self.links[slot].has_news())
+    }
+
+    fn traffic(&mut self) -> &mut Traffic {
+        &mut self.traffic
+    }
+}

@@ -1,0 +1,276 @@
+//! The transport contract, held against every transport.
+//!
+//! Both workers live in this process, so one thread can step them in any order.
+
+// `expose` and `read` take buffers that outlive the call.
+#![allow(unsafe_code)]
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use ucx_ucs::Error;
+use ucx_ucs::config::Config;
+use ucx_ucs::span::{Span, SpanMut};
+use ucx_uct::{Devices, LinkId, MAX_MESSAGE, Receiver, Sent, Transports, Urgency, WorkerId};
+
+#[derive(Default)]
+struct Log {
+    messages: Vec<(LinkId, u8, Vec<u8>)>,
+    bulk: Vec<u8>,
+    /// The lengths of the pieces of `bulk`.
+    pieces: Vec<usize>,
+    reads: Vec<(u64, bool)>,
+    down: Vec<LinkId>,
+}
+
+impl Receiver for Log {
+    fn on_message(&mut self, link: LinkId, kind: u8, data: Span<'_>) {
+        let mut bytes = Vec::new();
+        data.append_to(&mut bytes);
+        self.messages.push((link, kind, bytes));
+    }
+
+    fn on_bulk(&mut self, _: LinkId, data: Span<'_>) {
+        self.pieces.push(data.len());
+        data.append_to(&mut self.bulk);
+    }
+
+    fn bulk_target(&mut self, _: LinkId) -> Option<SpanMut<'_>> {
+        None
+    }
+
+    fn on_bulk_placed(&mut self, _: LinkId, _: usize) {
+        unreachable!("there was no target");
+    }
+
+    fn on_read(&mut self, _: LinkId, token: u64, succeeded: bool) {
+        self.reads.push((token, succeeded));
+    }
+
+    fn on_link_down(&mut self, link: LinkId, _: Option<WorkerId>, _: Error) {
+        self.down.push(link);
+    }
+}
+
+/// One worker for `self`, and two for any other transport. The first sends to the last.
+struct Job {
+    networks: Vec<Transports>,
+    logs: Vec<Log>,
+    link: LinkId,
+}
+
+fn open(transports: &str) -> Transports {
+    let mut config = Config::default();
+    for (name, value) in [
+        ("TLS", transports),
+        ("NET_DEVICES", "lo"),
+        ("TCP_AF_PRIO", "inet"),
+    ] {
+        config.modify(name, value).unwrap();
+    }
+    Transports::open(&Devices::discover(&config).unwrap(), false).unwrap()
+}
+
+impl Job {
+    fn new(transports: &str) -> Self {
+        let count = if transports == "self" { 1 } else { 2 };
+        let mut networks: Vec<_> = (0..count).map(|_| open(transports)).collect();
+        let peer = networks[count - 1].address().clone();
+        let link = networks[0].connect(&peer).unwrap();
+        Self {
+            networks,
+            logs: (0..count).map(|_| Log::default()).collect(),
+            link,
+        }
+    }
+
+    fn run_until(&mut self, mut is_done: impl FnMut(&mut Self) -> bool) {
+        let start = Instant::now();
+        while !is_done(self) {
+            assert!(start.elapsed() < Duration::from_secs(120), "stuck");
+            for (network, log) in self.networks.iter_mut().zip(&mut self.logs) {
+                network.poll(log);
+            }
+        }
+    }
+
+    fn send(&mut self, from: usize, link: LinkId, kind: u8, bytes: &[u8]) {
+        self.run_until(|job| {
+            let fill = |room: SpanMut<'_>| room.copy_from(bytes.into());
+            job.networks[from].send(link, kind, bytes.len(), Urgency::Burst, fill) != Sent::NoRoom
+        });
+    }
+
+    fn received(&self) -> &Log {
+        self.logs.last().unwrap()
+    }
+
+    /// Sends a message, and returns the receiver's name for the link.
+    fn greet(&mut self) -> LinkId {
+        let before = self.received().messages.len();
+        self.send(0, self.link, 1, b"hello");
+        self.run_until(|job| job.received().messages.len() > before);
+        self.received().messages[before].0
+    }
+}
+
+fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|at| (at % 251 + len) as u8).collect()
+}
+
+fn messages_keep_their_order_kind_and_bytes(transports: &str) {
+    let mut job = Job::new(transports);
+    let lengths: Vec<_> = (0..300)
+        .chain((0..200).map(|step| MAX_MESSAGE - step * 67))
+        .collect();
+    for &len in &lengths {
+        job.send(0, job.link, len as u8 & 0x7f, &pattern(len));
+    }
+    job.run_until(|job| job.received().messages.len() == lengths.len());
+    for ((_, kind, bytes), len) in job.received().messages.iter().zip(lengths) {
+        assert!(
+            (*kind, bytes) == (len as u8 & 0x7f, &pattern(len)),
+            "length {len}"
+        );
+    }
+}
+
+fn bulk_is_cut_only_between_whole_numbers(transports: &str) {
+    let (mut job, data, mut sent) = (Job::new(transports), pattern(9_000_001), 0);
+    job.run_until(|job| {
+        if sent < data.len() {
+            sent += job.networks[0].send_bulk(job.link, data[sent..].into());
+        }
+        job.received().bulk.len() == data.len()
+    });
+    assert!(job.received().bulk == data);
+    assert!(
+        job.received()
+            .pieces
+            .iter()
+            .rev()
+            .skip(1)
+            .all(|len| len % 64 == 0)
+    );
+}
+
+fn a_link_carries_answers(transports: &str) {
+    let mut job = Job::new(transports);
+    let (back, last) = (job.greet(), job.networks.len() - 1);
+    job.send(last, back, 2, b"answer");
+    job.run_until(|job| {
+        job.logs[0]
+            .messages
+            .last()
+            .is_some_and(|(_, kind, _)| *kind == 2)
+    });
+    assert_eq!(
+        job.logs[0].messages.last(),
+        Some(&(job.link, 2, b"answer".to_vec()))
+    );
+    let caller = job.networks[0].address().clone();
+    assert_eq!(job.networks[last].connect(&caller), Ok(back));
+}
+
+fn an_aborted_link_goes_down_at_both_ends_and_can_be_replaced(transports: &str) {
+    let mut job = Job::new(transports);
+    let back = job.greet();
+    job.networks[0].abort(job.link);
+    job.run_until(|job| job.logs[0].down == [job.link] && job.received().down == [back]);
+    assert_eq!(
+        job.networks[0].send(job.link, 1, 0, Urgency::Now, |_| 0),
+        Sent::NoRoom
+    );
+    let peer = job.networks.last().unwrap().address().clone();
+    job.link = job.networks[0].connect(&peer).unwrap();
+    assert_ne!(job.greet(), back);
+}
+
+/// A link may lack direct reads, or fail them, but it never reports wrong bytes as read.
+fn a_direct_read_is_right_or_says_that_it_failed(transports: &str) {
+    let (source, mut target) = (pattern(3_000_001), vec![0; 3_000_001]);
+    // SAFETY: both buffers outlive the job, and are left alone while a read is under way.
+    let (from, into) = unsafe {
+        (
+            Span::from_raw(source.as_ptr(), source.len()),
+            SpanMut::from_raw(target.as_mut_ptr(), target.len()),
+        )
+    };
+    let mut job = Job::new(transports);
+    let (back, last) = (job.greet(), job.networks.len() - 1);
+    let Some(exposed) = job.networks[0].expose(job.link, from) else {
+        return assert_eq!(job.networks[0].describe(job.link).unwrap().1.direct, None);
+    };
+    assert!(job.networks[last].read(back, into, exposed, 7));
+    job.run_until(|job| !job.received().reads.is_empty());
+    let (token, succeeded) = job.received().reads[0];
+    assert!(token == 7 && (!succeeded || target == source));
+
+    if job.networks[last].read(back, into, exposed, 8) {
+        job.networks[0].revoke(job.link, exposed);
+        job.run_until(|job| job.received().reads.len() == 2);
+        assert_eq!(job.received().reads[1], (8, false));
+    }
+}
+
+macro_rules! over_every_transport {
+    ($($case:ident),* $(,)?) => {$(
+        mod $case {
+            #[test]
+            fn loopback() {
+                super::$case("self");
+            }
+
+            #[test]
+            fn shm() {
+                super::$case("posix,cma");
+            }
+
+            #[test]
+            fn tcp() {
+                super::$case("tcp");
+            }
+        }
+    )*};
+}
+
+over_every_transport! {
+    messages_keep_their_order_kind_and_bytes,
+    bulk_is_cut_only_between_whole_numbers,
+    a_link_carries_answers,
+    an_aborted_link_goes_down_at_both_ends_and_can_be_replaced,
+    a_direct_read_is_right_or_says_that_it_failed,
+}
+
+#[test]
+fn tcp_workers_that_call_each_other_at_once_share_one_connection() {
+    // The ids are random, and decide who wins.
+    for _ in 0..16 {
+        let mut job = Job::new("tcp");
+        let first = job.networks[0].address().clone();
+        let theirs = job.networks[1].connect(&first).unwrap();
+        assert_eq!(job.greet(), theirs);
+    }
+}
+
+#[test]
+fn a_stranger_on_the_tcp_port_is_dropped_and_disturbs_nobody() {
+    let mut job = Job::new("tcp");
+    let offers = job.networks[1].address().offers();
+    let port = offers.strip_prefix("tcp ").unwrap();
+    let _silent = TcpStream::connect(port).unwrap();
+    let mut talker = TcpStream::connect(port).unwrap();
+    talker.write_all(&[b'x'; 100]).unwrap();
+    talker.set_nonblocking(true).unwrap();
+    job.run_until(|_| {
+        !talker
+            .read(&mut [0])
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+    });
+    job.greet();
+    assert_eq!(
+        (job.received().messages.len(), job.received().down.len()),
+        (1, 0)
+    );
+}
