@@ -269,17 +269,4 @@ callbacks! {
     );
 }
 
-zeroed_default!(
-    ucm_global_config_t,
-    ucm_event_t,
-    ucm_event_mmap,
-    ucm_event_munmap,
-    ucm_event_mremap,
-    ucm_event_shmat,
-    ucm_event_shmdt,
-    ucm_event_sbrk,
-    ucm_event_madvise,
-    ucm_event_brk,
-    ucm_event_vm,
-    ucm_event_mem_type
-);
+zeroed_default!(ucm_event_t);

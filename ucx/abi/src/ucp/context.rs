@@ -139,4 +139,4 @@ pub struct ucp_lib_attr_t {
     pub max_thread_level: ucs_thread_mode_t,
 }
 
-zeroed_default!(ucp_params_t, ucp_context_attr_t, ucp_lib_attr_t);
+zeroed_default!(ucp_params_t);

@@ -166,11 +166,3 @@ pub struct ucp_dt_remote_sgl_t {
     /// The key to each.
     pub rkeys: *const ucp_rkey_h,
 }
-
-zeroed_default!(
-    ucp_dt_iov_t,
-    ucp_generic_dt_ops_t,
-    ucp_datatype_attr_t,
-    ucp_dt_local_sgl_t,
-    ucp_dt_remote_sgl_t
-);

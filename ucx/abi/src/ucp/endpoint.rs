@@ -115,8 +115,4 @@ pub struct ucp_ep_evaluate_perf_attr_t {
     pub estimated_time: f64,
 }
 
-zeroed_default!(
-    ucp_ep_attr_t,
-    ucp_ep_evaluate_perf_param_t,
-    ucp_ep_evaluate_perf_attr_t
-);
+zeroed_default!(ucp_ep_attr_t);

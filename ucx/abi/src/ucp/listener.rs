@@ -73,8 +73,4 @@ pub struct ucp_conn_request_attr_t {
     pub client_id: u64,
 }
 
-zeroed_default!(
-    ucp_listener_params_t,
-    ucp_listener_attr_t,
-    ucp_conn_request_attr_t
-);
+zeroed_default!(ucp_listener_params_t, ucp_listener_attr_t);

@@ -167,10 +167,4 @@ c_enum! {
     } ucp_atomic_op_t;
 }
 
-zeroed_default!(
-    ucp_mem_map_params_t,
-    ucp_mem_advise_params_t,
-    ucp_memh_pack_params_t,
-    ucp_memh_buffer_release_params_t,
-    ucp_rkey_compare_params_t
-);
+zeroed_default!(ucp_mem_map_params_t);

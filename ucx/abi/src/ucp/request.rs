@@ -133,9 +133,4 @@ pub struct ucp_request_attr_t {
     pub mem_type: ucs_memory_type_t,
 }
 
-zeroed_default!(
-    ucp_request_param_t,
-    ucp_request_param_cb,
-    ucp_request_param_recv_info,
-    ucp_request_attr_t
-);
+zeroed_default!(ucp_request_param_t);

@@ -127,8 +127,4 @@ pub struct ucp_worker_address_attr_t {
     pub worker_uid: u64,
 }
 
-zeroed_default!(
-    ucp_worker_params_t,
-    ucp_worker_attr_t,
-    ucp_worker_address_attr_t
-);
+zeroed_default!(ucp_worker_params_t, ucp_worker_attr_t);

@@ -164,9 +164,4 @@ pub struct ucs_log_component_config_t {
     pub file_filter: *const c_char,
 }
 
-zeroed_default!(
-    ucs_config_names_array_t,
-    ucs_config_allow_list_t,
-    ucs_sock_addr_t,
-    ucs_log_component_config_t
-);
+zeroed_default!(ucs_config_names_array_t, ucs_log_component_config_t);

@@ -18,5 +18,3 @@ pub struct ucs_cpu_set_t {
     /// One bit for each CPU, from the lowest bit of the first word.
     pub ucs_bits: [ucs_cpu_mask_t; UCS_CPU_SETSIZE / UCS_NCPUBITS],
 }
-
-zeroed_default!(ucs_cpu_set_t);

@@ -107,5 +107,3 @@ pub struct ucp_listener_conn_handler_t {
     /// Passed to it unchanged.
     pub arg: *mut c_void,
 }
-
-zeroed_default!(ucp_err_handler_t, ucp_listener_conn_handler_t);

@@ -27,4 +27,4 @@ pub struct ucp_am_recv_param_t {
     pub reply_ep: ucp_ep_h,
 }
 
-zeroed_default!(ucp_tag_recv_info_t, ucp_am_recv_param_t);
+zeroed_default!(ucp_tag_recv_info_t);
