@@ -25,9 +25,9 @@
 mod macros;
 
 mod convert;
-mod express;
 mod print;
 mod result;
+mod short;
 mod socket_address;
 mod ucm;
 mod ucp;

@@ -32,7 +32,6 @@ pub unsafe extern "C" fn ucp_config_read(
     filename: *const c_char,
     config_p: *mut *mut ucp_config_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(config_p)?;
         let config = read_config(string(env_prefix).as_deref(), string(filename).as_deref())?;
@@ -44,7 +43,6 @@ pub unsafe extern "C" fn ucp_config_read(
 /// Frees settings. A context keeps its own copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_config_release(config: *mut ucp_config_t) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { reclaim(config).map(drop) });
 }
 
@@ -57,7 +55,6 @@ pub unsafe extern "C" fn ucp_config_modify(
     name: *const c_char,
     value: *const c_char,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let config = config
             .cast::<Config>()
@@ -84,7 +81,6 @@ pub unsafe extern "C" fn ucp_config_print(
     title: *const c_char,
     print_flags: ucs_config_print_flags_t,
 ) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         let (config, title) = (borrow(config)?, string(title).unwrap_or_default());
         print_to(stream, |out| config.print(out, &title, print_flags))

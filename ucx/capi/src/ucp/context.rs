@@ -22,7 +22,6 @@ pub unsafe extern "C" fn ucp_get_version(
     minor_version: *mut c_uint,
     release_number: *mut c_uint,
 ) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         store(major_version, UCP_API_MAJOR);
         store(minor_version, UCP_API_MINOR);
@@ -39,7 +38,6 @@ pub extern "C" fn ucp_get_version_string() -> *const c_char {
 /// Fills the fields that `attr->field_mask` selects. Every build supports every thread mode.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_lib_query(attr: *mut ucp_lib_attr_t) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         answer!(attr.max_thread_level if UCP_LIB_ATTR_FIELD_MAX_THREAD_LEVEL => UCS_THREAD_MODE_MULTI);
@@ -58,7 +56,6 @@ pub unsafe extern "C" fn ucp_init_version(
     config: *const ucp_config_t,
     context_p: *mut ucp_context_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(context_p))?;
         ucx_ucs::log::init();
@@ -92,7 +89,6 @@ pub unsafe extern "C" fn ucp_init_version(
 /// Destroys a context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_cleanup(context_p: ucp_context_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { reclaim(context_p).map(drop) });
 }
 
@@ -103,7 +99,6 @@ pub unsafe extern "C" fn ucp_context_query(
     context_p: ucp_context_h,
     attr: *mut ucp_context_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let params = borrow(context_p)?.params();
@@ -128,7 +123,6 @@ pub unsafe extern "C" fn ucp_context_query(
 /// Prints the transports and devices of a context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_context_print_info(context: ucp_context_h, stream: *mut FILE) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         let context = borrow(context)?;
         print_to(stream, |out| print_resources(out, context))

@@ -19,7 +19,6 @@ pub unsafe extern "C" fn ucp_dt_create_generic(
     context: *mut c_void,
     datatype_p: *mut ucp_datatype_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(ops).and(required(datatype_p))?;
         room_for_handle()?;
@@ -32,7 +31,6 @@ pub unsafe extern "C" fn ucp_dt_create_generic(
 /// Destroys a datatype. Operations that have started with it go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_dt_destroy(datatype: ucp_datatype_t) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         if datatype & UCP_DATATYPE_CLASS_MASK == UCP_DATATYPE_GENERIC {
             required(generic_of(datatype))?;
@@ -49,7 +47,6 @@ pub unsafe extern "C" fn ucp_dt_query(
     datatype: ucp_datatype_t,
     attr: *mut ucp_datatype_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let count = field!(attr.count if UCP_DATATYPE_ATTR_FIELD_COUNT).unwrap_or(1);

@@ -22,7 +22,6 @@ use crate::socket_address;
 /// # Safety
 /// `params` must be a valid parameter block.
 pub(super) unsafe fn apply_params(chosen: &mut EndpointParams, params: *const ucp_ep_params_t) {
-    // SAFETY: the caller's promise.
     unsafe {
         if let Some(handler) = field!(params.err_handler if UCP_EP_PARAM_FIELD_ERR_HANDLER) {
             // UCX keeps the two in one place, and programs rely on that.
@@ -57,7 +56,7 @@ fn interned(name: &str) -> *const c_char {
 /// # Safety
 /// `list` must describe a writable array.
 unsafe fn fill_transports(list: *mut ucp_transports_t, lanes: &[(&str, String)]) {
-    // SAFETY: the caller's promise, and no more than `entry_size` bytes of an entry are written.
+    // SAFETY: no more than `entry_size` bytes of an entry are written.
     unsafe {
         let ucp_transports_t {
             entries,
@@ -95,7 +94,6 @@ pub unsafe extern "C" fn ucp_ep_create(
     params: *const ucp_ep_params_t,
     ep_p: *mut ucp_ep_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(ep_p))?;
         let worker = borrow(worker)?;
@@ -142,7 +140,6 @@ pub unsafe extern "C" fn ucp_ep_close_nbx(
     ep: ucp_ep_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let (endpoint, notify) = (*borrow(ep)?, notify(param, CallbackKind::Send)?);
         Ok(match flags(param) & UCP_EP_CLOSE_FLAG_FORCE {
@@ -160,7 +157,6 @@ pub unsafe extern "C" fn ucp_ep_flush_nbx(
     ep: ucp_ep_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe { Ok(borrow(ep)?.flush(&notify(param, CallbackKind::Send)?)) })
 }
 
@@ -168,7 +164,6 @@ pub unsafe extern "C" fn ucp_ep_flush_nbx(
 /// `UCS_ERR_NOT_CONNECTED`, unless the endpoint is a client's or a server's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_query(ep: ucp_ep_h, attr: *mut ucp_ep_attr_t) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let info = borrow(ep)?.info()?;
@@ -192,7 +187,6 @@ pub unsafe extern "C" fn ucp_ep_evaluate_perf(
     param: *const ucp_ep_evaluate_perf_param_t,
     attr: *mut ucp_ep_evaluate_perf_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(param).and(required(attr))?;
         let len = field!(param.message_size if UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE)
@@ -206,7 +200,6 @@ pub unsafe extern "C" fn ucp_ep_evaluate_perf(
 /// Prints the peer of an endpoint, its lanes, and the protocols that it uses, with the reasons.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_print_info(ep: ucp_ep_h, stream: *mut FILE) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         let info = borrow(ep)?.info()?;
         print_to(stream, |out| {

@@ -18,7 +18,6 @@ pub unsafe extern "C" fn ucp_listener_create(
     params: *const ucp_listener_params_t,
     listener_p: *mut ucp_listener_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(listener_p))?;
         let deciding = field!(params.conn_handler if UCP_LISTENER_PARAM_FIELD_CONN_HANDLER)
@@ -42,7 +41,6 @@ pub unsafe extern "C" fn ucp_listener_create(
 /// connection requests that the handler has been given.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_listener_destroy(listener: ucp_listener_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { borrow(listener).copied()?.close() });
 }
 
@@ -52,7 +50,6 @@ pub unsafe extern "C" fn ucp_listener_query(
     listener: ucp_listener_h,
     attr: *mut ucp_listener_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let address = borrow(listener)?.address();
@@ -67,7 +64,6 @@ pub unsafe extern "C" fn ucp_listener_reject(
     _listener: ucp_listener_h,
     conn_request: ucp_conn_request_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { reclaim(conn_request).map(|request| request.reject()) })
 }
 
@@ -77,7 +73,6 @@ pub unsafe extern "C" fn ucp_conn_request_query(
     conn_request: ucp_conn_request_h,
     attr: *mut ucp_conn_request_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let request = borrow(conn_request)?;

@@ -27,7 +27,6 @@ pub(super) unsafe fn pack_key(
 ) -> Result {
     required(buffer_p)?;
     let packed = key.pack();
-    // SAFETY: the caller's promise.
     unsafe {
         buffer_p.write(malloc_copy(&packed)?);
         store(size_p, packed.len());
@@ -46,7 +45,6 @@ unsafe fn read_key(packed: *const c_void) -> Result<RkeyDesc> {
 /// # Safety
 /// `params` must be a valid parameter block.
 unsafe fn memory_type(params: *const ucp_mem_map_params_t) -> ucs_memory_type_t {
-    // SAFETY: the caller's promise.
     match unsafe { field!(params.memory_type if UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE) } {
         None | Some(UCS_MEMORY_TYPE_UNKNOWN) => UCS_MEMORY_TYPE_HOST,
         Some(named) => named,
@@ -56,7 +54,6 @@ unsafe fn memory_type(params: *const ucp_mem_map_params_t) -> ucs_memory_type_t 
 /// # Safety
 /// `params` must be a valid parameter block.
 unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
-    // SAFETY: the caller's promise, which covers the memory that the block names.
     unsafe {
         if let Some(packed) =
             field!(params.exported_memh_buffer if UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER)
@@ -101,7 +98,7 @@ unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
 
 /// Opens memory to peers, or with `UCP_MEM_MAP_ALLOCATE` allocates some of `memory_type`, which
 /// must be one of the context's. Peers on this host reach allocated host memory by themselves, and
-/// their GPUs reach a GPU's; an RDMA adapter reaches what it has registered. All other access waits
+/// their GPUs reach a GPU's; an HCA reaches what it has registered. All other access waits
 /// for the worker to be progressed.
 ///
 /// With `exported_memh_buffer` it maps another process's memory instead. That keeps the addresses of
@@ -112,7 +109,6 @@ pub unsafe extern "C" fn ucp_mem_map(
     params: *const ucp_mem_map_params_t,
     memh_p: *mut ucp_mem_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(memh_p))?;
         let known = borrow(context)?.memory_types();
@@ -136,14 +132,12 @@ pub unsafe extern "C" fn ucp_mem_map(
 /// refused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_unmap(_context: ucp_context_h, memh: ucp_mem_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { reclaim(memh).map(drop) })
 }
 
 /// Fills the fields that `attr->field_mask` selects.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_mem_query(memh: ucp_mem_h, attr: *mut ucp_mem_attr_t) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let key = borrow(memh)?.key();
@@ -161,7 +155,6 @@ pub unsafe extern "C" fn ucp_mem_advise(
     memh: ucp_mem_h,
     params: *mut ucp_mem_advise_params_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params)?;
         let (Some(address), Some(len), Some(advice @ (UCP_MADV_NORMAL | UCP_MADV_WILLNEED))) = (
@@ -185,7 +178,6 @@ pub unsafe extern "C" fn ucp_memh_pack(
     buffer_p: *mut *mut c_void,
     buffer_size_p: *mut usize,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params)?;
         match field!(params.flags if UCP_MEMH_PACK_PARAM_FIELD_FLAGS).unwrap_or(0)
@@ -203,7 +195,6 @@ pub unsafe extern "C" fn ucp_memh_buffer_release(
     buffer: *mut c_void,
     _params: *const ucp_memh_buffer_release_params_t,
 ) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         libc::free(buffer);
     }
@@ -216,7 +207,6 @@ pub unsafe extern "C" fn ucp_ep_rkey_unpack(
     rkey_buffer: *const c_void,
     rkey_p: *mut ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(rkey_p)?;
         room_for_handle()?;
@@ -229,7 +219,6 @@ pub unsafe extern "C" fn ucp_ep_rkey_unpack(
 /// Frees a remote key. Operations that have started with it go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_rkey_destroy(rkey: ucp_rkey_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { reclaim(rkey).map(drop) });
 }
 
@@ -243,7 +232,6 @@ pub unsafe extern "C" fn ucp_rkey_compare(
     params: *const ucp_rkey_compare_params_t,
     result: *mut c_int,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(result))?;
         if (*params).field_mask != 0 {
@@ -263,7 +251,6 @@ pub unsafe extern "C" fn ucp_rkey_ptr(
     raddr: u64,
     addr_p: *mut *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(addr_p)?;
         addr_p.write(borrow(rkey)?.pointer(raddr)?.cast());
@@ -279,7 +266,6 @@ pub unsafe extern "C" fn ucp_mem_print_info(
     context: ucp_context_h,
     stream: *mut FILE,
 ) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         let (spec, context) = (
             string(mem_spec).ok_or(Error::InvalidParam)?,

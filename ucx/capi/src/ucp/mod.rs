@@ -1,6 +1,6 @@
 //! The exports of `libucp`.
 
-mod active;
+mod am;
 mod compat;
 mod config;
 mod context;
@@ -11,13 +11,13 @@ mod listener;
 mod memory;
 mod request;
 mod rma;
-mod scatter_list;
+mod sgl;
 mod stream;
 mod tag;
 mod wakeup;
 mod worker;
 
-pub use self::active::*;
+pub use self::am::*;
 pub use self::compat::*;
 pub use self::config::*;
 pub use self::context::*;

@@ -16,14 +16,12 @@ pub(super) const MAX_DESCRIPTION: usize = 64;
 /// `request` must be null or a live request.
 #[inline(always)]
 pub(super) unsafe fn status_of(request: *mut c_void) -> ucs_status_t {
-    // SAFETY: the caller's promise.
     Request::from_ptr(request).map_or(Error::InvalidParam.code(), |live| unsafe { live.status() })
 }
 
 /// Returns `UCS_INPROGRESS`, or how the operation ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_check_status(request: *mut c_void) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { status_of(request) }
 }
 
@@ -34,7 +32,6 @@ pub unsafe extern "C" fn ucp_tag_recv_request_test(
     request: *mut c_void,
     info: *mut ucp_tag_recv_info_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         let state = status_of(request);
         if let Some(request) = Request::from_ptr(request).filter(|_| state != UCS_INPROGRESS) {
@@ -50,7 +47,6 @@ pub unsafe extern "C" fn ucp_request_query(
     request: *mut c_void,
     attr: *mut ucp_request_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr).and(required(request))?;
         let state = status_of(request);
@@ -78,7 +74,6 @@ pub unsafe extern "C" fn ucp_request_query(
 /// to the same worker, and otherwise once the receiver has progressed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut c_void) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         borrow(worker)?.cancel(Request::from_ptr(request).ok_or(Error::InvalidParam)?, true);
         Ok(())
@@ -89,7 +84,6 @@ pub unsafe extern "C" fn ucp_request_cancel(worker: ucp_worker_h, request: *mut 
 /// no callback.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_free(request: *mut c_void) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let Some(request) = Request::from_ptr(request) {
             request.release(false);

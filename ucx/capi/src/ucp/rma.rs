@@ -8,18 +8,17 @@ use ucx_ucp::{Atomic, AtomicOp, Endpoint, Notify, Outcome, Remote};
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
-use super::scatter_list;
+use super::sgl;
 use crate::convert::{
     CallbackKind, borrow, contiguous_len, datatype, field, located, notify, required, sink, source,
 };
-use crate::express::ordinary_len;
 use crate::result::operation;
+use crate::short::ordinary_len;
 
 /// # Safety
 /// `rkey` must be null or a key that outlives the result.
 #[inline(always)]
 pub(super) unsafe fn remote<'a>(address: u64, rkey: ucp_rkey_h) -> Result<Remote<'a>> {
-    // SAFETY: the caller's promise.
     let memory = unsafe { borrow(rkey) }?;
     Ok(Remote { address, memory })
 }
@@ -34,7 +33,7 @@ pub(super) unsafe fn put(
     rkey: ucp_rkey_h,
     notify: &Notify,
 ) -> Result<Outcome> {
-    // SAFETY: the caller's promise. With no bytes to move, the key may be missing.
+    // SAFETY: with no bytes to move, the key may be missing.
     unsafe {
         let endpoint = *borrow(ep)?;
         Ok(match data.remaining() {
@@ -54,7 +53,7 @@ pub(super) unsafe fn get(
     rkey: ucp_rkey_h,
     notify: &Notify,
 ) -> Result<Outcome> {
-    // SAFETY: the caller's promise. With no bytes to move, the key may be missing.
+    // SAFETY: with no bytes to move, the key may be missing.
     unsafe {
         let endpoint = *borrow(ep)?;
         Ok(match room.room() {
@@ -71,11 +70,9 @@ unsafe fn read_word(endpoint: Endpoint, mut word: *const c_void, width: usize) -
     required(word)?;
     let on_host;
     if endpoint.has_gpus() {
-        // SAFETY: the caller's promise.
         on_host = endpoint.read_operand(unsafe { Span::from_raw(word.cast(), width) })?;
         word = on_host.as_ptr().cast();
     }
-    // SAFETY: the caller's promise.
     unsafe {
         match width {
             1 => Ok(word.cast::<u8>().read().into()),
@@ -91,7 +88,6 @@ unsafe fn read_word(endpoint: Endpoint, mut word: *const c_void, width: usize) -
 /// `param` must be a valid parameter block.
 #[inline(always)]
 unsafe fn reply_buffer(param: *const ucp_request_param_t) -> *mut c_void {
-    // SAFETY: the caller's promise.
     unsafe { field!(param.reply_buffer if UCP_OP_ATTR_FIELD_REPLY_BUFFER in op_attr_mask) }
         .unwrap_or(null_mut())
 }
@@ -117,7 +113,6 @@ pub(super) unsafe fn atomic(
         UCP_ATOMIC_OP_XOR => AtomicOp::Xor,
         _ => return Err(Error::InvalidParam),
     };
-    // SAFETY: the caller's promise.
     unsafe {
         let atomic = Atomic {
             op,
@@ -149,7 +144,6 @@ pub unsafe extern "C" fn ucp_put_nbx(
     rkey: ucp_rkey_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let (Some(len), Ok(endpoint), Ok(at)) = (
             ordinary_len(count, param),
@@ -160,14 +154,14 @@ pub unsafe extern "C" fn ucp_put_nbx(
                 return null_mut();
             }
         }
-        put_in_general(ep, buffer, count, remote_addr, rkey, param)
+        put_slow(ep, buffer, count, remote_addr, rkey, param)
     }
 }
 
 /// # Safety
 /// As for [`ucp_put_nbx`].
 #[inline(never)]
-unsafe extern "C" fn put_in_general(
+unsafe extern "C" fn put_slow(
     ep: ucp_ep_h,
     buffer: *const c_void,
     count: usize,
@@ -175,11 +169,10 @@ unsafe extern "C" fn put_in_general(
     rkey: ucp_rkey_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
         if datatype(param) == UCP_DATATYPE_SGL {
-            return Ok(borrow(ep)?.put_each(scatter_list::puts(buffer, count, param)?, &notify));
+            return Ok(borrow(ep)?.put_each(sgl::puts(buffer, count, param)?, &notify));
         }
         put(
             ep,
@@ -202,7 +195,6 @@ pub unsafe extern "C" fn ucp_get_nbx(
     rkey: ucp_rkey_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let (Some(len), Ok(endpoint), Ok(at)) = (
             ordinary_len(count, param),
@@ -213,14 +205,14 @@ pub unsafe extern "C" fn ucp_get_nbx(
                 return null_mut();
             }
         }
-        get_in_general(ep, buffer, count, remote_addr, rkey, param)
+        get_slow(ep, buffer, count, remote_addr, rkey, param)
     }
 }
 
 /// # Safety
 /// As for [`ucp_get_nbx`].
 #[inline(never)]
-unsafe extern "C" fn get_in_general(
+unsafe extern "C" fn get_slow(
     ep: ucp_ep_h,
     buffer: *mut c_void,
     count: usize,
@@ -228,7 +220,6 @@ unsafe extern "C" fn get_in_general(
     rkey: ucp_rkey_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
         get(
@@ -246,14 +237,13 @@ unsafe extern "C" fn get_in_general(
 /// # Safety
 /// As for [`ucp_atomic_op_nbx`].
 #[inline(always)]
-unsafe fn atomic_express(
+unsafe fn try_short_atomic(
     ep: ucp_ep_h,
     (opcode, width): (ucp_atomic_op_t, usize),
     buffer: *const c_void,
     at: Result<Remote<'_>>,
     param: *const ucp_request_param_t,
 ) -> bool {
-    // SAFETY: the caller's promise.
     unsafe {
         let Some(&endpoint) = borrow(ep).ok().filter(|endpoint| !endpoint.has_gpus()) else {
             return false;
@@ -282,10 +272,9 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
     rkey: ucp_rkey_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let (Some(8), 1, UCP_ATOMIC_OP_ADD) = (ordinary_len(1, param), count, opcode) {
-            if atomic_express(
+            if try_short_atomic(
                 ep,
                 (UCP_ATOMIC_OP_ADD, 8),
                 buffer,
@@ -295,14 +284,14 @@ pub unsafe extern "C" fn ucp_atomic_op_nbx(
                 return null_mut();
             }
         }
-        atomic_in_general(ep, opcode, buffer, count, remote_addr, rkey, param)
+        atomic_slow(ep, opcode, buffer, count, remote_addr, rkey, param)
     }
 }
 
 /// # Safety
 /// As for [`ucp_atomic_op_nbx`].
 #[inline(never)]
-unsafe extern "C" fn atomic_in_general(
+unsafe extern "C" fn atomic_slow(
     ep: ucp_ep_h,
     opcode: ucp_atomic_op_t,
     buffer: *const c_void,
@@ -311,10 +300,9 @@ unsafe extern "C" fn atomic_in_general(
     rkey: ucp_rkey_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     unsafe {
         if let (Some(width @ (4 | 8)), 1) = (ordinary_len(1, param), count) {
-            if atomic_express(
+            if try_short_atomic(
                 ep,
                 (opcode, width),
                 buffer,
@@ -325,7 +313,6 @@ unsafe extern "C" fn atomic_in_general(
             }
         }
     }
-    // SAFETY: the caller's promise.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
         if count != 1 || datatype(param) & UCP_DATATYPE_CLASS_MASK != UCP_DATATYPE_CONTIG {

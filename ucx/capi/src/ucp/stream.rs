@@ -13,8 +13,8 @@ use crate::convert::{
     CallbackKind, borrow, contiguous_len, datatype, flags, located, notify, required, sink, source,
     store,
 };
-use crate::express::{ordinary_len, plain_len};
 use crate::result::{length, operation, pointer, quietly};
+use crate::short::{ordinary_len, plain_len};
 
 #[inline(always)]
 fn goal(flags: u32, datatype: ucp_datatype_t) -> Result<StreamGoal> {
@@ -28,13 +28,12 @@ fn goal(flags: u32, datatype: ucp_datatype_t) -> Result<StreamGoal> {
 /// # Safety
 /// As for [`ucp_stream_recv_nbx`].
 #[inline(always)]
-unsafe fn receive_express(
+unsafe fn try_short_receive(
     ep: ucp_ep_h,
     buffer: *mut c_void,
     count: usize,
     param: *const ucp_request_param_t,
 ) -> Option<Request> {
-    // SAFETY: the caller's promise.
     unsafe {
         let notify = notify(param, CallbackKind::Length).ok()?;
         if (*param).op_attr_mask & UCP_OP_ATTR_FIELD_MEMH != 0 {
@@ -59,7 +58,6 @@ pub(super) unsafe fn receive(
     notify: &Notify,
 ) -> Result<Outcome> {
     let goal = goal(flags, datatype)?;
-    // SAFETY: the caller's promise.
     unsafe {
         let outcome = borrow(ep)?.receive_stream(sink(buffer, count, datatype)?, goal, notify);
         if let Outcome::Ended(_, info) = outcome {
@@ -81,27 +79,25 @@ pub unsafe extern "C" fn ucp_stream_send_nbx(
     count: usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let (Some(len), Ok(endpoint)) = (ordinary_len(count, param), borrow(ep)) {
             if endpoint.try_send_stream(Span::from_raw(buffer.cast(), len)) {
                 return null_mut();
             }
         }
-        send_in_general(ep, buffer, count, param)
+        send_slow(ep, buffer, count, param)
     }
 }
 
 /// # Safety
 /// As for [`ucp_stream_send_nbx`].
 #[inline(never)]
-unsafe extern "C" fn send_in_general(
+unsafe extern "C" fn send_slow(
     ep: ucp_ep_h,
     buffer: *const c_void,
     count: usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
         Ok(borrow(ep)?.send_stream(
@@ -122,11 +118,10 @@ pub unsafe extern "C" fn ucp_stream_recv_nbx(
     length: *mut usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
-        match receive_express(ep, buffer, count, param) {
+        match try_short_receive(ep, buffer, count, param) {
             Some(request) => request.as_ptr(),
-            None => receive_in_general(ep, buffer, count, length, param),
+            None => receive_slow(ep, buffer, count, length, param),
         }
     }
 }
@@ -134,14 +129,13 @@ pub unsafe extern "C" fn ucp_stream_recv_nbx(
 /// # Safety
 /// As for [`ucp_stream_recv_nbx`].
 #[inline(never)]
-unsafe extern "C" fn receive_in_general(
+unsafe extern "C" fn receive_slow(
     ep: ucp_ep_h,
     buffer: *mut c_void,
     count: usize,
     length: *mut usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Length)?;
         receive(
@@ -161,7 +155,6 @@ pub unsafe extern "C" fn ucp_stream_recv_data_nb(
     ep: ucp_ep_h,
     length: *mut usize,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     pointer(|| unsafe {
         let bytes = borrow(ep)?.borrow_stream_bytes()?;
         Ok(bytes.map_or(null_mut(), |bytes| {
@@ -174,7 +167,6 @@ pub unsafe extern "C" fn ucp_stream_recv_data_nb(
 /// Gives back bytes that `ucp_stream_recv_data_nb` has lent.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_stream_data_release(ep: ucp_ep_h, data: *mut c_void) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { borrow(ep)?.release_stream_bytes(data) });
 }
 
@@ -184,7 +176,6 @@ pub unsafe extern "C" fn ucp_stream_recv_request_test(
     request: *mut c_void,
     length_p: *mut usize,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         let state = status_of(request);
         if let Some(request) = Request::from_ptr(request).filter(|_| state != UCS_INPROGRESS) {
@@ -203,7 +194,6 @@ pub unsafe extern "C" fn ucp_stream_worker_poll(
     max_eps: usize,
     _flags: c_uint,
 ) -> isize {
-    // SAFETY: the caller passes what the text above describes.
     length(|| unsafe {
         for index in 0..max_eps {
             required(poll_eps)?;

@@ -10,8 +10,8 @@ use crate::convert::{
     CallbackKind, borrow, datatype, field, into_handle, located, notify, reclaim, room_for_handle,
     sink, source, store,
 };
-use crate::express::{self, ONE_LINE};
 use crate::result::operation;
+use crate::short::{self, ONE_LINE};
 
 /// What a receive may ask for, if its request is just to be polled.
 const PLAIN_RECEIVE: u32 =
@@ -20,7 +20,7 @@ const PLAIN_RECEIVE: u32 =
 /// # Safety
 /// As for [`ucp_tag_send_nbx`].
 #[inline(always)]
-unsafe fn send_express(
+unsafe fn try_short_send(
     most: usize,
     ep: ucp_ep_h,
     buffer: *const c_void,
@@ -28,11 +28,10 @@ unsafe fn send_express(
     tag: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> bool {
-    // SAFETY: the caller's promise.
     unsafe {
         !param.is_null()
             && (*param).op_attr_mask & (UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMH) == 0
-            && express::send(most, ep, buffer, count, datatype(param), tag)
+            && short::try_send(most, ep, buffer, count, datatype(param), tag)
     }
 }
 
@@ -42,7 +41,6 @@ unsafe fn send_express(
 /// `param` must be a valid parameter block.
 #[inline(always)]
 unsafe fn report(outcome: Outcome, param: *const ucp_request_param_t) -> Outcome {
-    // SAFETY: the caller's promise.
     unsafe {
         if let (Outcome::Ended(_, info), Some(out)) = (
             outcome,
@@ -67,9 +65,8 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
     tag: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
-        if send_express(ONE_LINE, ep, buffer, count, tag, param) {
+        if try_short_send(ONE_LINE, ep, buffer, count, tag, param) {
             null_mut()
         } else {
             send(ep, buffer, count, tag, param)
@@ -87,11 +84,9 @@ unsafe extern "C" fn send(
     tag: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
-    if unsafe { send_express(usize::MAX, ep, buffer, count, tag, param) } {
+    if unsafe { try_short_send(usize::MAX, ep, buffer, count, tag, param) } {
         return null_mut();
     }
-    // SAFETY: the caller passes what the text above describes.
     operation(
         #[inline(always)]
         || unsafe {
@@ -120,7 +115,6 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
     tag: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
         Ok(borrow(ep)?.send_tag_sync(
@@ -145,12 +139,11 @@ pub unsafe extern "C" fn ucp_tag_recv_nbx(
     tag_mask: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if param.is_null() || (*param).op_attr_mask & !PLAIN_RECEIVE != 0 {
             return receive_notifying(worker, buffer, count, tag, tag_mask, param);
         }
-        match express::receive(
+        match short::try_receive(
             worker,
             buffer,
             count,
@@ -175,11 +168,10 @@ unsafe extern "C" fn receive_notifying(
     tag_mask: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     unsafe {
         let is_plain = |_: &_| (*param).op_attr_mask & UCP_OP_ATTR_FIELD_MEMH == 0;
         if let Some(notify) = notify(param, CallbackKind::Tag).ok().filter(is_plain) {
-            if let Some(request) = express::receive(
+            if let Some(request) = short::try_receive(
                 worker,
                 buffer,
                 count,
@@ -205,7 +197,6 @@ unsafe extern "C" fn receive(
     tag_mask: ucp_tag_t,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(
         #[inline(always)]
         || unsafe {
@@ -232,7 +223,6 @@ pub unsafe extern "C" fn ucp_tag_probe_nb(
     remove: c_int,
     info: *mut ucp_tag_recv_info_t,
 ) -> ucp_tag_message_h {
-    // SAFETY: the caller passes what the text above describes.
     let probe = || unsafe {
         let worker = borrow(worker).ok()?;
         let ((sender_tag, length), handle) = if remove == 0 {
@@ -273,7 +263,6 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
     message: ucp_tag_message_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
         let room = sink(located(buffer, param), count, datatype(param))?;

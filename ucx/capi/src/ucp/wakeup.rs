@@ -12,7 +12,6 @@ use std::os::fd::AsRawFd;
 /// worker. This and the other wake-up calls need `UCP_FEATURE_WAKEUP`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         store(fd, borrow(worker)?.event_fd()?.as_raw_fd());
         Ok(())
@@ -23,21 +22,18 @@ pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int
 /// and then arm again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_arm(worker: ucp_worker_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { borrow(worker)?.arm() })
 }
 
 /// Arms the worker and sleeps until it may have work. Progress it until it is idle first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_wait(worker: ucp_worker_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { borrow(worker)?.wait() })
 }
 
 /// Ends the current or the next sleep on the worker. Any thread may call it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_signal(worker: ucp_worker_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { borrow(worker)?.signal() })
 }
 

@@ -34,7 +34,7 @@ pub(super) unsafe fn read_address(address: *const ucp_address_t) -> Result<Addre
 }
 
 /// A packed address for the application to release, and its length.
-pub(super) fn lend_address(address: &Address) -> Result<(*mut ucp_address_t, usize)> {
+pub(super) fn pack_address(address: &Address) -> Result<(*mut ucp_address_t, usize)> {
     let packed = address.pack();
     Ok((malloc_copy(&packed)?.cast(), packed.len()))
 }
@@ -46,7 +46,6 @@ pub unsafe extern "C" fn ucp_worker_create(
     params: *const ucp_worker_params_t,
     worker_p: *mut ucp_worker_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(worker_p))?;
         let worker_flags = field!(params.flags if UCP_WORKER_PARAM_FIELD_FLAGS).unwrap_or(0);
@@ -84,7 +83,6 @@ pub unsafe extern "C" fn ucp_worker_create(
 /// callback. It must not be called from one of the worker's callbacks.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_destroy(worker: ucp_worker_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { reclaim(worker).map(drop) });
 }
 
@@ -95,7 +93,6 @@ pub unsafe extern "C" fn ucp_worker_query(
     worker: ucp_worker_h,
     attr: *mut ucp_worker_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let worker = borrow(worker)?;
@@ -108,8 +105,8 @@ pub unsafe extern "C" fn ucp_worker_query(
                 field!(attr.address_flags if UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS).unwrap_or(0);
             ((*attr).address, (*attr).address_length) =
                 match address_flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY {
-                    0 => lend_address(worker.address())?,
-                    _ => lend_address(&worker.address().network_only())?,
+                    0 => pack_address(worker.address())?,
+                    _ => pack_address(&worker.address().network_only())?,
                 };
         }
         Ok(())
@@ -119,7 +116,6 @@ pub unsafe extern "C" fn ucp_worker_query(
 /// Prints the name of a worker and how peers can reach it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_print_info(worker: ucp_worker_h, stream: *mut FILE) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         let worker = borrow(worker)?;
         let (name, len, offers) = (
@@ -144,7 +140,6 @@ pub unsafe extern "C" fn ucp_worker_release_address(
     _worker: ucp_worker_h,
     address: *mut ucp_address_t,
 ) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         libc::free(address.cast());
     }
@@ -156,7 +151,6 @@ pub unsafe extern "C" fn ucp_worker_address_query(
     address: *mut ucp_address_t,
     attr: *mut ucp_worker_address_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(attr)?;
         let address = read_address(address)?;
@@ -169,7 +163,6 @@ pub unsafe extern "C" fn ucp_worker_address_query(
 /// do. Callbacks may start, cancel and free operations, and close endpoints.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { borrow(worker).map_or(0, |worker| worker.progress() as c_uint) }
 }
 
@@ -177,7 +170,6 @@ pub unsafe extern "C" fn ucp_worker_progress(worker: ucp_worker_h) -> c_uint {
 /// With `UCX_FENCE_MODE=strong` it flushes the worker instead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_fence(worker: ucp_worker_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { borrow(worker)?.fence() })
 }
 
@@ -187,6 +179,5 @@ pub unsafe extern "C" fn ucp_worker_flush_nbx(
     worker: ucp_worker_h,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe { Ok(borrow(worker)?.flush(&notify(param, CallbackKind::Send)?)) })
 }

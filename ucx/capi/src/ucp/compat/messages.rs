@@ -9,8 +9,8 @@ use ucx_ucs::span::Span;
 
 use super::{on_receive, on_send, or_in_progress};
 use crate::convert::{borrow, required, sink, source};
-use crate::express::{self, ONE_LINE};
 use crate::result::{operation, status};
+use crate::short::{self, ONE_LINE};
 
 /// The older form of `ucp_tag_send_nbx`. `cb` runs only if a request is returned.
 #[unsafe(no_mangle)]
@@ -22,9 +22,8 @@ pub unsafe extern "C" fn ucp_tag_send_nb(
     tag: ucp_tag_t,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
-        if express::send(ONE_LINE, ep, buffer, count, datatype, tag) {
+        if short::try_send(ONE_LINE, ep, buffer, count, datatype, tag) {
             null_mut()
         } else {
             send(ep, buffer, count, datatype, tag, cb)
@@ -43,11 +42,9 @@ unsafe extern "C" fn send(
     tag: ucp_tag_t,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
-    if unsafe { express::send(usize::MAX, ep, buffer, count, datatype, tag) } {
+    if unsafe { short::try_send(usize::MAX, ep, buffer, count, datatype, tag) } {
         return null_mut();
     }
-    // SAFETY: the caller passes what the text above describes.
     operation(
         #[inline(always)]
         || unsafe {
@@ -71,7 +68,6 @@ pub unsafe extern "C" fn ucp_tag_send_nbr(
     tag: ucp_tag_t,
     req: *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         let op_attr_mask =
             UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FLAG_FAST_CMPL;
@@ -95,7 +91,6 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nb(
     tag: ucp_tag_t,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         Ok(borrow(ep)?.send_tag_sync(tag, source(buffer, count, datatype)?, &on_send(cb)))
     })
@@ -112,9 +107,8 @@ pub unsafe extern "C" fn ucp_tag_recv_nb(
     tag_mask: ucp_tag_t,
     cb: ucp_tag_recv_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
-        match express::receive(
+        match short::try_receive(
             worker,
             buffer,
             count,
@@ -140,7 +134,6 @@ unsafe extern "C" fn receive(
     tag_mask: ucp_tag_t,
     cb: ucp_tag_recv_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(
         #[inline(always)]
         || unsafe {
@@ -166,7 +159,6 @@ pub unsafe extern "C" fn ucp_tag_recv_nbr(
     tag_mask: ucp_tag_t,
     req: *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(req)?;
         let chosen = Notify {
@@ -191,7 +183,6 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nb(
     message: ucp_tag_message_h,
     cb: ucp_tag_recv_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let (worker, room) = (borrow(worker)?, sink(buffer, count, datatype)?);
         Ok(worker.receive_message(crate::ucp::tag::taker_of(message)?, room, &on_receive(cb)))
@@ -208,7 +199,6 @@ pub unsafe extern "C" fn ucp_worker_set_am_handler(
     arg: *mut c_void,
     _flags: u32,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         borrow(worker)?.set_am_handler(id, AmHandler::legacy(cb, arg));
         Ok(())
@@ -226,7 +216,6 @@ pub unsafe extern "C" fn ucp_am_send_nb(
     cb: ucp_send_callback_t,
     flags: c_uint,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let options = AmOptions {
             handler: id,
@@ -248,7 +237,6 @@ pub unsafe extern "C" fn ucp_stream_send_nb(
     cb: ucp_send_callback_t,
     _flags: c_uint,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         Ok(borrow(ep)?.send_stream(source(buffer, count, datatype)?, &on_send(cb)))
     })
@@ -265,7 +253,6 @@ pub unsafe extern "C" fn ucp_stream_recv_nb(
     length: *mut usize,
     flags: c_uint,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let notify = ucx_ucp::Notify {
             callback: ucx_ucp::Callback::legacy_length(cb, std::ptr::null_mut()),

@@ -17,7 +17,6 @@ pub use self::rma::*;
 /// `function` must be safe to call with the request.
 #[inline(always)]
 unsafe fn on_send(function: ucp_send_callback_t) -> Notify {
-    // SAFETY: the caller's promise.
     let callback = unsafe { Callback::legacy_send(function, null_mut()) };
     Notify {
         callback,
@@ -29,7 +28,6 @@ unsafe fn on_send(function: ucp_send_callback_t) -> Notify {
 /// `function` must be safe to call with the request.
 #[inline(always)]
 unsafe fn on_receive(function: ucp_tag_recv_callback_t) -> Notify {
-    // SAFETY: the caller's promise.
     let callback = unsafe { Callback::legacy_tag(function, null_mut()) };
     Notify {
         callback,

@@ -12,12 +12,11 @@ use crate::result::{operation, pointer, quietly, status};
 use crate::ucp::endpoint::apply_params;
 use crate::ucp::memory::pack_key;
 use crate::ucp::request::status_of;
-use crate::ucp::worker::lend_address;
+use crate::ucp::worker::pack_address;
 
 /// Whether the operation has ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_is_completed(request: *mut c_void) -> c_int {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { (status_of(request) != UCS_INPROGRESS).into() }
 }
 
@@ -27,14 +26,12 @@ pub unsafe extern "C" fn ucp_request_test(
     request: *mut c_void,
     info: *mut ucp_tag_recv_info_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { crate::ucp_tag_recv_request_test(request, info) }
 }
 
 /// Like `ucp_request_free`, except that the callback of an unfinished operation still runs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_release(request: *mut c_void) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let Some(request) = Request::from_ptr(request) {
             request.release(true);
@@ -55,10 +52,9 @@ pub unsafe extern "C" fn ucp_worker_get_address(
     address_p: *mut *mut ucp_address_t,
     address_length_p: *mut usize,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(address_p)?;
-        let (address, len) = lend_address(borrow(worker)?.address())?;
+        let (address, len) = pack_address(borrow(worker)?.address())?;
         address_p.write(address);
         store(address_length_p, len);
         Ok(())
@@ -72,14 +68,12 @@ pub unsafe extern "C" fn ucp_worker_flush_nb(
     _flags: c_uint,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe { Ok(borrow(worker)?.flush(&on_send(cb))) })
 }
 
 /// Flushes a worker, and progresses it until that is done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_flush(worker: ucp_worker_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let worker = borrow(worker)?;
         worker.flush_blocking()
@@ -93,14 +87,12 @@ pub unsafe extern "C" fn ucp_ep_flush_nb(
     _flags: c_uint,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe { Ok(borrow(ep)?.flush(&on_send(cb))) })
 }
 
 /// Flushes an endpoint, and progresses its worker until that is done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_flush(ep: ucp_ep_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let endpoint = *borrow(ep)?;
         endpoint.block_on(endpoint.flush(&Notify::default()))
@@ -110,7 +102,6 @@ pub unsafe extern "C" fn ucp_ep_flush(ep: ucp_ep_h) -> ucs_status_t {
 /// The older form of `ucp_ep_close_nbx`, with a `UCP_EP_CLOSE_MODE_` value.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_close_nb(ep: ucp_ep_h, mode: c_uint) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let endpoint = *borrow(ep)?;
         Ok(match mode {
@@ -123,14 +114,12 @@ pub unsafe extern "C" fn ucp_ep_close_nb(ep: ucp_ep_h, mode: c_uint) -> ucs_stat
 /// Closes an endpoint after a flush.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_disconnect_nb(ep: ucp_ep_h) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { ucp_ep_close_nb(ep, UCP_EP_CLOSE_MODE_FLUSH) }
 }
 
 /// Closes an endpoint after a flush, and progresses its worker until that is done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_ep_destroy(ep: ucp_ep_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         let endpoint = *borrow(ep)?;
         endpoint.block_on(endpoint.close(&Notify::default()))
@@ -143,7 +132,6 @@ pub unsafe extern "C" fn ucp_ep_modify_nb(
     ep: ucp_ep_h,
     params: *const ucp_ep_params_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     pointer(|| unsafe {
         required(params)?;
         if (*params).field_mask & (UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_SOCK_ADDR)
@@ -164,14 +152,12 @@ pub unsafe extern "C" fn ucp_rkey_pack(
     rkey_buffer_p: *mut *mut c_void,
     size_p: *mut usize,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { pack_key(borrow(memh)?.key(), rkey_buffer_p, size_p) })
 }
 
 /// Frees a packed key.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_rkey_buffer_release(rkey_buffer: *mut c_void) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         libc::free(rkey_buffer);
     }

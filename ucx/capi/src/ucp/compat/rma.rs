@@ -36,7 +36,6 @@ unsafe fn fetch_now<T>(
     rkey: ucp_rkey_h,
     result: *mut T,
 ) -> ucs_status_t {
-    // SAFETY: the caller's promise.
     status(|| unsafe {
         required(result)?;
         let (endpoint, change) = (
@@ -57,7 +56,6 @@ pub unsafe extern "C" fn ucp_put_nb(
     rkey: ucp_rkey_h,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         put(
             ep,
@@ -78,7 +76,6 @@ pub unsafe extern "C" fn ucp_put_nbi(
     remote_addr: u64,
     rkey: ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { detach(ucp_put_nb(ep, buffer, length, remote_addr, rkey, None)) }
 }
 
@@ -91,7 +88,6 @@ pub unsafe extern "C" fn ucp_put(
     remote_addr: u64,
     rkey: ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let endpoint = *borrow(ep)?;
         endpoint.block_on(put(
@@ -114,7 +110,6 @@ pub unsafe extern "C" fn ucp_get_nb(
     rkey: ucp_rkey_h,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         get(
             ep,
@@ -136,7 +131,6 @@ pub unsafe extern "C" fn ucp_get_nbi(
     remote_addr: u64,
     rkey: ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { detach(ucp_get_nb(ep, buffer, length, remote_addr, rkey, None)) }
 }
 
@@ -149,7 +143,6 @@ pub unsafe extern "C" fn ucp_get(
     remote_addr: u64,
     rkey: ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let endpoint = *borrow(ep)?;
         endpoint.block_on(get(
@@ -172,7 +165,6 @@ pub unsafe extern "C" fn ucp_atomic_post(
     remote_addr: u64,
     rkey: ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let opcode = match opcode {
             UCP_ATOMIC_POST_OP_ADD => UCP_ATOMIC_OP_ADD,
@@ -205,7 +197,6 @@ pub unsafe extern "C" fn ucp_atomic_fetch_nb(
     rkey: ucp_rkey_h,
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         required(result)?;
         let opcode = match opcode {
@@ -233,7 +224,6 @@ pub unsafe extern "C" fn ucp_atomic_add32(
     remote_addr: u64,
     rkey: ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, add.into(), 4, remote_addr, rkey) }
 }
 
@@ -246,7 +236,6 @@ pub unsafe extern "C" fn ucp_atomic_fadd32(
     rkey: ucp_rkey_h,
     result: *mut u32,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { fetch_now(ep, UCP_ATOMIC_OP_ADD, add.into(), remote_addr, rkey, result) }
 }
 
@@ -259,7 +248,6 @@ pub unsafe extern "C" fn ucp_atomic_swap32(
     rkey: ucp_rkey_h,
     result: *mut u32,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         fetch_now(
             ep,
@@ -282,7 +270,6 @@ pub unsafe extern "C" fn ucp_atomic_cswap32(
     rkey: ucp_rkey_h,
     result: *mut u32,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         store(result, swap);
         fetch_now(
@@ -304,7 +291,6 @@ pub unsafe extern "C" fn ucp_atomic_add64(
     remote_addr: u64,
     rkey: ucp_rkey_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, add, 8, remote_addr, rkey) }
 }
 
@@ -317,7 +303,6 @@ pub unsafe extern "C" fn ucp_atomic_fadd64(
     rkey: ucp_rkey_h,
     result: *mut u64,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { fetch_now(ep, UCP_ATOMIC_OP_ADD, add, remote_addr, rkey, result) }
 }
 
@@ -330,7 +315,6 @@ pub unsafe extern "C" fn ucp_atomic_swap64(
     rkey: ucp_rkey_h,
     result: *mut u64,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { fetch_now(ep, UCP_ATOMIC_OP_SWAP, swap, remote_addr, rkey, result) }
 }
 
@@ -344,7 +328,6 @@ pub unsafe extern "C" fn ucp_atomic_cswap64(
     rkey: ucp_rkey_h,
     result: *mut u64,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         store(result, swap);
         fetch_now(ep, UCP_ATOMIC_OP_CSWAP, compare, remote_addr, rkey, result)

@@ -1,6 +1,6 @@
-//! Offers the common case of each short operation to the worker's express calls.
+//! The inline attempt at a short operation, which either does it or changes nothing.
 //!
-//! The general code stays out of line, so that the common case does not pay for its registers.
+//! The slow path stays out of line, so that the attempt does not pay for its registers.
 
 use std::ffi::c_void;
 
@@ -20,7 +20,7 @@ pub(crate) fn plain_len(count: usize, datatype: ucp_datatype_t) -> Option<usize>
         .flatten()
 }
 
-/// The bytes of an operation that wants nothing but to end at once, on a plain buffer.
+/// The length of a contiguous buffer. `None` if `param` asks for more than immediate completion.
 ///
 /// # Safety
 /// `param` must be null or a valid parameter block.
@@ -31,7 +31,6 @@ pub(crate) unsafe fn ordinary_len(
 ) -> Option<usize> {
     const SPECIAL: u32 =
         UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FIELD_REQUEST;
-    // SAFETY: the caller's promise.
     unsafe {
         if param.is_null() || (*param).op_attr_mask & SPECIAL != 0 {
             return None;
@@ -40,12 +39,12 @@ pub(crate) unsafe fn ordinary_len(
     }
 }
 
-/// Whether the message, if it has at most `most` bytes, was sent for good.
+/// Whether the message, if it has at most `most` bytes, was sent and needs no request.
 ///
 /// # Safety
 /// The arguments must be as for `ucp_tag_send_nb`.
 #[inline(always)]
-pub(crate) unsafe fn send(
+pub(crate) unsafe fn try_send(
     most: usize,
     ep: ucp_ep_h,
     buffer: *const c_void,
@@ -53,7 +52,6 @@ pub(crate) unsafe fn send(
     datatype: ucp_datatype_t,
     tag: ucp_tag_t,
 ) -> bool {
-    // SAFETY: the caller's promise.
     unsafe {
         match (borrow(ep), plain_len(count, datatype)) {
             (Ok(endpoint), Some(len)) if len <= most => {
@@ -69,7 +67,7 @@ pub(crate) unsafe fn send(
 /// # Safety
 /// The arguments must be as for `ucp_tag_recv_nb`.
 #[inline(always)]
-pub(crate) unsafe fn receive(
+pub(crate) unsafe fn try_receive(
     worker: ucp_worker_h,
     buffer: *mut c_void,
     count: usize,
@@ -77,7 +75,6 @@ pub(crate) unsafe fn receive(
     (tag, mask): (ucp_tag_t, ucp_tag_t),
     notify: Notify,
 ) -> Option<Request> {
-    // SAFETY: the caller's promise.
     unsafe {
         let buffer = SpanMut::from_raw(buffer.cast(), plain_len(count, datatype)?);
         borrow(worker)

@@ -18,7 +18,6 @@ fn refuse(what: &str) -> Error {
 /// # Safety
 /// `array` must be null, or have more than `index` entries.
 unsafe fn entry<T: Copy>(array: Option<*const T>, index: usize) -> Option<T> {
-    // SAFETY: the caller's promise.
     array
         .filter(|array| !array.is_null())
         .map(|array| unsafe { *array.add(index) })
@@ -33,7 +32,6 @@ pub(super) unsafe fn puts<'a>(
     count: usize,
     param: *const ucp_request_param_t,
 ) -> Result<Vec<(Source, Remote<'a>)>> {
-    // SAFETY: the caller's promise covers each selected field, and what it points to.
     unsafe {
         let local = buffer.cast::<ucp_dt_local_sgl_t>();
         let far = field!(param.remote if UCP_OP_ATTR_FIELD_REMOTE in op_attr_mask)

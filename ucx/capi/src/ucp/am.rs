@@ -11,8 +11,8 @@ use ucx_ucs::span::Span;
 use crate::convert::{
     CallbackKind, borrow, datatype, field, flags, located, notify, required, sink, source, store,
 };
-use crate::express::ordinary_len;
 use crate::result::{operation, quietly, status};
+use crate::short::ordinary_len;
 
 /// With no header and no reply endpoint, this much data shares a cache line with its envelope.
 const BARE_MESSAGE: usize = 43;
@@ -24,7 +24,6 @@ pub unsafe extern "C" fn ucp_worker_set_am_recv_handler(
     worker: ucp_worker_h,
     param: *const ucp_am_handler_param_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(param)?;
         let id =
@@ -51,7 +50,6 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
     count: usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         if let (0, Some(len @ ..=BARE_MESSAGE), Ok(endpoint), Ok(handler)) = (
             header_length,
@@ -92,7 +90,6 @@ unsafe extern "C" fn send(
     count: usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     unsafe {
         if let (Some(len), Ok(endpoint), Ok(handler)) =
             (ordinary_len(count, param), borrow(ep), id.try_into())
@@ -111,14 +108,14 @@ unsafe extern "C" fn send(
                 return null_mut();
             }
         }
-        send_in_general(ep, id, header, header_length, buffer, count, param)
+        send_slow(ep, id, header, header_length, buffer, count, param)
     }
 }
 
 /// # Safety
 /// As for [`ucp_am_send_nbx`].
 #[inline(never)]
-unsafe extern "C" fn send_in_general(
+unsafe extern "C" fn send_slow(
     ep: ucp_ep_h,
     id: c_uint,
     header: *const c_void,
@@ -127,7 +124,6 @@ unsafe extern "C" fn send_in_general(
     count: usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller's promise.
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
         let has = |flag| flags(param) & flag != 0;
@@ -150,7 +146,7 @@ unsafe extern "C" fn send_in_general(
     })
 }
 
-/// Receives the data that a handler was given or offered, and releases `data_desc`. Returns null if
+/// Receives the data that a handler was given, or told of by a rendezvous, and releases `data_desc`. Returns null if
 /// it is in the buffer already, an error, or else a request.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_am_recv_data_nbx(
@@ -160,7 +156,6 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
     count: usize,
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
-    // SAFETY: the caller passes what the text above describes.
     operation(|| unsafe {
         let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Length)?);
         let outcome = worker.receive_active(
@@ -181,6 +176,5 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
 /// Releases data that a handler kept by returning `UCS_INPROGRESS`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_am_data_release(worker: ucp_worker_h, data: *mut c_void) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { borrow(worker)?.release_active(data) });
 }
