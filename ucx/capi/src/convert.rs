@@ -281,7 +281,7 @@ macro_rules! buffer_readers {
             count: usize,
             datatype: ucp_datatype_t,
         ) -> Result<$result> {
-            // SAFETY: the caller's promise, which includes that a generic type still exists.
+            // SAFETY: a generic datatype is the address of its description, until it is destroyed.
             unsafe {
                 match datatype & UCP_DATATYPE_CLASS_MASK {
                     UCP_DATATYPE_IOV => $result::iov(try_collect(
@@ -301,3 +301,29 @@ macro_rules! buffer_readers {
 
 buffer_readers!(source, packed_source, *const c_void, Span, Source);
 buffer_readers!(sink, packed_sink, *mut c_void, SpanMut, Sink);
+
+/// The data of an `_nbx` call that sends.
+///
+/// # Safety
+/// As for [`source`], with the datatype and the memory handle of `param`, which is not null.
+#[inline(always)]
+pub(crate) unsafe fn send_buffer(
+    buffer: *const c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> Result<Source> {
+    unsafe { source(located(buffer, param), count, datatype(param)) }
+}
+
+/// The same for a call that receives.
+///
+/// # Safety
+/// As for [`send_buffer`].
+#[inline(always)]
+pub(crate) unsafe fn receive_buffer(
+    buffer: *mut c_void,
+    count: usize,
+    param: *const ucp_request_param_t,
+) -> Result<Sink> {
+    unsafe { sink(located(buffer, param), count, datatype(param)) }
+}

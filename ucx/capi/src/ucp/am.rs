@@ -9,7 +9,7 @@ use ucx_ucs::Error;
 use ucx_ucs::span::Span;
 
 use crate::convert::{
-    CallbackKind, borrow, datatype, field, flags, located, notify, required, sink, source, store,
+    CallbackKind, borrow, field, flags, notify, receive_buffer, required, send_buffer, store,
 };
 use crate::result::{operation, quietly, status};
 use crate::short::ordinary_len;
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn ucp_am_send_nbx(
                 return null_mut();
             }
         }
-        send(ep, id, header, header_length, buffer, count, param)
+        send_any_length(ep, id, header, header_length, buffer, count, param)
     }
 }
 
@@ -81,7 +81,7 @@ fn automatic(handler: u16, header: Span<'_>, wants_reply: bool) -> AmOptions<'_>
 /// # Safety
 /// As for [`ucp_am_send_nbx`].
 #[inline(never)]
-unsafe extern "C" fn send(
+unsafe extern "C" fn send_any_length(
     ep: ucp_ep_h,
     id: c_uint,
     header: *const c_void,
@@ -138,11 +138,8 @@ unsafe extern "C" fn send_slow(
                 (true, true) => return Err(Error::InvalidParam),
             },
         };
-        Ok(borrow(ep)?.send_active(
-            &options,
-            source(located(buffer, param), count, datatype(param))?,
-            &notify,
-        ))
+        let data = send_buffer(buffer, count, param)?;
+        Ok(borrow(ep)?.send_active(&options, data, &notify))
     })
 }
 
@@ -158,11 +155,8 @@ pub unsafe extern "C" fn ucp_am_recv_data_nbx(
 ) -> ucs_status_ptr_t {
     operation(|| unsafe {
         let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Length)?);
-        let outcome = worker.receive_active(
-            data_desc,
-            sink(located(buffer, param), count, datatype(param))?,
-            &notify,
-        );
+        let outcome =
+            worker.receive_active(data_desc, receive_buffer(buffer, count, param)?, &notify);
         if let (Outcome::Ended(_, info), Some(out)) = (
             outcome,
             field!(param.recv_info if UCP_OP_ATTR_FIELD_RECV_INFO in op_attr_mask),

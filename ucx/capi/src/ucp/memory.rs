@@ -15,6 +15,7 @@ use crate::convert::{
 };
 use crate::print::print_to;
 use crate::result::{quietly, status};
+use crate::ucs::MEMORY_TYPE_NAMES;
 
 /// Packs a key for the application to release.
 ///
@@ -195,9 +196,7 @@ pub unsafe extern "C" fn ucp_memh_buffer_release(
     buffer: *mut c_void,
     _params: *const ucp_memh_buffer_release_params_t,
 ) {
-    unsafe {
-        libc::free(buffer);
-    }
+    unsafe { libc::free(buffer) }
 }
 
 /// Reads a packed key, for use on endpoints to the context that packed it.
@@ -237,7 +236,7 @@ pub unsafe extern "C" fn ucp_rkey_compare(
         if (*params).field_mask != 0 {
             return Err(Error::InvalidParam);
         }
-        result.write(borrow(rkey1)?.key().cmp(&borrow(rkey2)?.key()) as c_int);
+        result.write(borrow(rkey1)?.key().cmp(borrow(rkey2)?.key()) as c_int);
         Ok(())
     })
 }
@@ -283,8 +282,7 @@ pub unsafe extern "C" fn ucp_mem_print_info(
 
 fn try_allocation(context: &Context, spec: &str) -> String {
     let (size, memory_type) = spec.split_once(',').unwrap_or((spec, "host"));
-    // In the order of their numbers.
-    let names = ["host", "cuda", "cuda-managed", "rocm", "rocm-managed"];
+    let names = MEMORY_TYPE_NAMES.map(|name| name.to_str().unwrap_or_default());
     let known = (0..)
         .zip(names)
         .filter(|(number, _)| (context.memory_types() >> number) & 1 != 0);

@@ -19,6 +19,22 @@ pub(super) unsafe fn status_of(request: *mut c_void) -> ucs_status_t {
     Request::from_ptr(request).map_or(Error::InvalidParam.code(), |live| unsafe { live.status() })
 }
 
+/// The status of a receive. Once it has ended, `report` gets what it received.
+///
+/// # Safety
+/// As for [`status_of`].
+#[inline(always)]
+pub(super) unsafe fn test_receive(
+    request: *mut c_void,
+    report: impl FnOnce(ucp_tag_recv_info_t),
+) -> ucs_status_t {
+    let state = unsafe { status_of(request) };
+    if let Some(request) = Request::from_ptr(request).filter(|_| state != UCS_INPROGRESS) {
+        report(unsafe { request.info() });
+    }
+    state
+}
+
 /// Returns `UCS_INPROGRESS`, or how the operation ended.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_request_check_status(request: *mut c_void) -> ucs_status_t {
@@ -32,13 +48,7 @@ pub unsafe extern "C" fn ucp_tag_recv_request_test(
     request: *mut c_void,
     info: *mut ucp_tag_recv_info_t,
 ) -> ucs_status_t {
-    unsafe {
-        let state = status_of(request);
-        if let Some(request) = Request::from_ptr(request).filter(|_| state != UCS_INPROGRESS) {
-            store(info, request.info());
-        }
-        state
-    }
+    unsafe { test_receive(request, |received| store(info, received)) }
 }
 
 /// Fills the fields that `attr->field_mask` selects.
@@ -55,12 +65,7 @@ pub unsafe extern "C" fn ucp_request_query(
         if let Some(text) = field!(attr.debug_string if UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
             let size = field!(attr.debug_string_size if UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE)
                 .ok_or(Error::InvalidParam)?;
-            libc::snprintf(
-                text,
-                size,
-                c"%s".as_ptr(),
-                ucx_ucs::status::describe(state).as_ptr(),
-            );
+            crate::ucs::text::fill(text, size, ucx_ucs::status::describe(state).to_bytes());
         }
         Ok(())
     })

@@ -10,7 +10,8 @@ use ucx_ucs::{Error, Result};
 
 use super::sgl;
 use crate::convert::{
-    CallbackKind, borrow, contiguous_len, datatype, field, located, notify, required, sink, source,
+    CallbackKind, borrow, contiguous_len, datatype, field, located, notify, receive_buffer,
+    required, send_buffer,
 };
 use crate::result::operation;
 use crate::short::ordinary_len;
@@ -33,7 +34,7 @@ pub(super) unsafe fn put(
     rkey: ucp_rkey_h,
     notify: &Notify,
 ) -> Result<Outcome> {
-    // SAFETY: with no bytes to move, the key may be missing.
+    // With no bytes to move, the rkey may be missing.
     unsafe {
         let endpoint = *borrow(ep)?;
         Ok(match data.remaining() {
@@ -53,7 +54,7 @@ pub(super) unsafe fn get(
     rkey: ucp_rkey_h,
     notify: &Notify,
 ) -> Result<Outcome> {
-    // SAFETY: with no bytes to move, the key may be missing.
+    // With no bytes to move, the rkey may be missing.
     unsafe {
         let endpoint = *borrow(ep)?;
         Ok(match room.room() {
@@ -174,13 +175,8 @@ unsafe extern "C" fn put_slow(
         if datatype(param) == UCP_DATATYPE_SGL {
             return Ok(borrow(ep)?.put_each(sgl::puts(buffer, count, param)?, &notify));
         }
-        put(
-            ep,
-            source(located(buffer, param), count, datatype(param))?,
-            remote_addr,
-            rkey,
-            &notify,
-        )
+        let data = send_buffer(buffer, count, param)?;
+        put(ep, data, remote_addr, rkey, &notify)
     })
 }
 
@@ -222,13 +218,8 @@ unsafe extern "C" fn get_slow(
 ) -> ucs_status_ptr_t {
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
-        get(
-            ep,
-            sink(located(buffer, param), count, datatype(param))?,
-            remote_addr,
-            rkey,
-            &notify,
-        )
+        let data = receive_buffer(buffer, count, param)?;
+        get(ep, data, remote_addr, rkey, &notify)
     })
 }
 

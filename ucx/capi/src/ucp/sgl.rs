@@ -15,12 +15,11 @@ fn refuse(what: &str) -> Error {
     Error::InvalidParam
 }
 
-/// # Safety
-/// `array` must be null, or have more than `index` entries.
-unsafe fn entry<T: Copy>(array: Option<*const T>, index: usize) -> Option<T> {
-    array
-        .filter(|array| !array.is_null())
-        .map(|array| unsafe { *array.add(index) })
+/// Entry `$index` of one of a list's arrays. `None` if the array is not selected, or is null.
+macro_rules! entry {
+    ($list:ident . $array:ident [$index:expr] if $bit:ident) => {
+        field!($list.$array if $bit).filter(|array| !array.is_null()).map(|array| *array.add($index))
+    };
 }
 
 /// A put for each element that has bytes. The blocks of a strided one land side by side.
@@ -51,41 +50,24 @@ pub(super) unsafe fn puts<'a>(
         puts.try_reserve_exact(count).or(Err(Error::NoMemory))?;
         for index in 0..count {
             let (Some(mut start), Some(len), Some(address), Some(key)) = (
-                entry(
-                    field!(local.buffers if UCP_DT_LOCAL_SGL_FIELD_BUFFERS),
-                    index,
-                ),
-                entry(
-                    field!(local.lengths if UCP_DT_LOCAL_SGL_FIELD_LENGTHS),
-                    index,
-                ),
-                entry(
-                    field!(far.remote_addrs if UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS),
-                    index,
-                ),
-                entry(field!(far.rkeys if UCP_DT_REMOTE_SGL_FIELD_RKEYS), index),
+                entry!(local.buffers[index] if UCP_DT_LOCAL_SGL_FIELD_BUFFERS),
+                entry!(local.lengths[index] if UCP_DT_LOCAL_SGL_FIELD_LENGTHS),
+                entry!(far.remote_addrs[index] if UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS),
+                entry!(far.rkeys[index] if UCP_DT_REMOTE_SGL_FIELD_RKEYS),
             ) else {
                 return Err(refuse("buffers, lengths, remote_addrs and rkeys"));
             };
             if let Some(Ok(memory)) =
-                entry(field!(local.memhs if UCP_DT_LOCAL_SGL_FIELD_MEMHS), index)
-                    .map(|memh| borrow(memh))
+                entry!(local.memhs[index] if UCP_DT_LOCAL_SGL_FIELD_MEMHS).map(|memh| borrow(memh))
             {
                 start = memory.locate(start.cast()).cast();
             }
-            let blocks =
-                entry(field!(local.counts if UCP_DT_LOCAL_SGL_FIELD_COUNTS), index).unwrap_or(1);
-            let stride = entry(
-                field!(local.strides if UCP_DT_LOCAL_SGL_FIELD_STRIDES),
-                index,
-            )
-            .unwrap_or(0);
+            let blocks = entry!(local.counts[index] if UCP_DT_LOCAL_SGL_FIELD_COUNTS).unwrap_or(1);
+            let stride =
+                entry!(local.strides[index] if UCP_DT_LOCAL_SGL_FIELD_STRIDES).unwrap_or(0);
             let total = len.checked_mul(blocks).ok_or(Error::InvalidParam)?;
-            if entry(
-                field!(far.lengths if UCP_DT_REMOTE_SGL_FIELD_LENGTHS),
-                index,
-            )
-            .is_some_and(|far_len| far_len != total)
+            if entry!(far.lengths[index] if UCP_DT_REMOTE_SGL_FIELD_LENGTHS)
+                .is_some_and(|far_len| far_len != total)
             {
                 return Err(refuse(
                     "the same number of bytes on both sides of each element",

@@ -8,10 +8,10 @@ use ucx_ucp::{Notify, Outcome, Request, StreamGoal};
 use ucx_ucs::Result;
 use ucx_ucs::span::{Span, SpanMut};
 
-use super::request::status_of;
+use super::request::test_receive;
 use crate::convert::{
-    CallbackKind, borrow, contiguous_len, datatype, flags, located, notify, required, sink, source,
-    store,
+    CallbackKind, borrow, contiguous_len, datatype, flags, located, notify, required, send_buffer,
+    sink, store,
 };
 use crate::result::{length, operation, pointer, quietly};
 use crate::short::{ordinary_len, plain_len};
@@ -100,10 +100,8 @@ unsafe extern "C" fn send_slow(
 ) -> ucs_status_ptr_t {
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
-        Ok(borrow(ep)?.send_stream(
-            source(located(buffer, param), count, datatype(param))?,
-            &notify,
-        ))
+        let data = send_buffer(buffer, count, param)?;
+        Ok(borrow(ep)?.send_stream(data, &notify))
     })
 }
 
@@ -176,13 +174,7 @@ pub unsafe extern "C" fn ucp_stream_recv_request_test(
     request: *mut c_void,
     length_p: *mut usize,
 ) -> ucs_status_t {
-    unsafe {
-        let state = status_of(request);
-        if let Some(request) = Request::from_ptr(request).filter(|_| state != UCS_INPROGRESS) {
-            store(length_p, request.info().length);
-        }
-        state
-    }
+    unsafe { test_receive(request, |received| store(length_p, received.length)) }
 }
 
 /// Lists up to `max_eps` endpoints on which bytes have arrived since they were last listed, and

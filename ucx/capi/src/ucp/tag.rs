@@ -7,8 +7,8 @@ use ucx_abi::*;
 use ucx_ucp::{Notify, Outcome, TagSendMode};
 
 use crate::convert::{
-    CallbackKind, borrow, datatype, field, into_handle, located, notify, reclaim, room_for_handle,
-    sink, source, store,
+    CallbackKind, borrow, datatype, field, into_handle, notify, receive_buffer, reclaim,
+    room_for_handle, send_buffer, store,
 };
 use crate::result::operation;
 use crate::short::{self, ONE_LINE};
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
         if try_short_send(ONE_LINE, ep, buffer, count, tag, param) {
             null_mut()
         } else {
-            send(ep, buffer, count, tag, param)
+            send_slow(ep, buffer, count, tag, param)
         }
     }
 }
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn ucp_tag_send_nbx(
 /// # Safety
 /// As for [`ucp_tag_send_nbx`].
 #[inline(never)]
-unsafe extern "C" fn send(
+unsafe extern "C" fn send_slow(
     ep: ucp_ep_h,
     buffer: *const c_void,
     count: usize,
@@ -95,12 +95,8 @@ unsafe extern "C" fn send(
                 0 => TagSendMode::Overlapped,
                 _ => TagSendMode::Blocking,
             };
-            Ok(endpoint.send_tag(
-                tag,
-                source(located(buffer, param), count, datatype(param))?,
-                mode,
-                &notify,
-            ))
+            let data = send_buffer(buffer, count, param)?;
+            Ok(endpoint.send_tag(tag, data, mode, &notify))
         },
     )
 }
@@ -117,11 +113,8 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
 ) -> ucs_status_ptr_t {
     operation(|| unsafe {
         let notify = notify(param, CallbackKind::Send)?;
-        Ok(borrow(ep)?.send_tag_sync(
-            tag,
-            source(located(buffer, param), count, datatype(param))?,
-            &notify,
-        ))
+        let data = send_buffer(buffer, count, param)?;
+        Ok(borrow(ep)?.send_tag_sync(tag, data, &notify))
     })
 }
 
@@ -152,7 +145,7 @@ pub unsafe extern "C" fn ucp_tag_recv_nbx(
             Notify::default(),
         ) {
             Some(request) => request.as_ptr(),
-            None => receive(worker, buffer, count, tag, tag_mask, param),
+            None => receive_slow(worker, buffer, count, tag, tag_mask, param),
         }
     }
 }
@@ -182,14 +175,14 @@ unsafe extern "C" fn receive_notifying(
                 return request.as_ptr();
             }
         }
-        receive(worker, buffer, count, tag, tag_mask, param)
+        receive_slow(worker, buffer, count, tag, tag_mask, param)
     }
 }
 
 /// # Safety
 /// As for [`ucp_tag_recv_nbx`].
 #[inline(never)]
-unsafe extern "C" fn receive(
+unsafe extern "C" fn receive_slow(
     worker: ucp_worker_h,
     buffer: *mut c_void,
     count: usize,
@@ -201,7 +194,7 @@ unsafe extern "C" fn receive(
         #[inline(always)]
         || unsafe {
             let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
-            let room = sink(located(buffer, param), count, datatype(param))?;
+            let room = receive_buffer(buffer, count, param)?;
             Ok(report(
                 worker.receive_tag(tag, tag_mask, room, &notify),
                 param,
@@ -265,7 +258,7 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nbx(
 ) -> ucs_status_ptr_t {
     operation(|| unsafe {
         let (worker, notify) = (borrow(worker)?, notify(param, CallbackKind::Tag)?);
-        let room = sink(located(buffer, param), count, datatype(param))?;
+        let room = receive_buffer(buffer, count, param)?;
         Ok(report(
             worker.receive_message(taker_of(message)?, room, &notify),
             param,

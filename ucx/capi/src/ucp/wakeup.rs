@@ -18,23 +18,16 @@ pub unsafe extern "C" fn ucp_worker_get_efd(worker: ucp_worker_h, fd: *mut c_int
     })
 }
 
-/// Prepares to sleep on the worker's descriptor. `UCS_ERR_BUSY` means that you must progress first,
-/// and then arm again.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_worker_arm(worker: ucp_worker_h) -> ucs_status_t {
-    status(|| unsafe { borrow(worker)?.arm() })
-}
+exports! {
+    fn(worker: ucp_worker_h) -> ucs_status_t;
 
-/// Arms the worker and sleeps until it may have work. Progress it until it is idle first.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_worker_wait(worker: ucp_worker_h) -> ucs_status_t {
-    status(|| unsafe { borrow(worker)?.wait() })
-}
-
-/// Ends the current or the next sleep on the worker. Any thread may call it.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_worker_signal(worker: ucp_worker_h) -> ucs_status_t {
-    status(|| unsafe { borrow(worker)?.signal() })
+    /// Prepares to sleep on the worker's descriptor. `UCS_ERR_BUSY` means that you must progress
+    /// first, and then arm again.
+    ucp_worker_arm => status(|| borrow(worker)?.arm());
+    /// Arms the worker and sleeps until it may have work. Progress it until it is idle first.
+    ucp_worker_wait => status(|| borrow(worker)?.wait());
+    /// Ends the current or the next sleep on the worker. Any thread may call it.
+    ucp_worker_signal => status(|| borrow(worker)?.signal());
 }
 
 /// Pauses briefly in a loop that waits for `address` to change. The loop must also progress the

@@ -140,9 +140,7 @@ pub unsafe extern "C" fn ucp_worker_release_address(
     _worker: ucp_worker_h,
     address: *mut ucp_address_t,
 ) {
-    unsafe {
-        libc::free(address.cast());
-    }
+    unsafe { libc::free(address.cast()) }
 }
 
 /// Fills the fields that `attr->field_mask` selects from a packed address.

@@ -1,12 +1,11 @@
 //! A client's messages in the library's log.
 
 use std::ffi::{CStr, c_char, c_uint};
-use std::ptr::null;
 
 use ucx_abi::{UCS_LOG_LEVEL_FATAL, ucs_log_component_config_t, ucs_log_level_t};
 use ucx_ucs::log::{self, Message};
 
-use super::text::lossy;
+use super::text::{lossy, name_table};
 
 /// Logs from a function that a client may call before anything has started the log.
 macro_rules! report {
@@ -25,16 +24,7 @@ const LEVELS: [&CStr; 14] = [
 
 /// The name of each level. That of `UCS_LOG_LEVEL_LAST` is null.
 #[unsafe(no_mangle)]
-pub static mut ucs_log_level_names: [*const c_char; 14] = {
-    let (mut names, mut level) = ([null(); 14], 0);
-    while level < names.len() {
-        if !LEVELS[level].is_empty() {
-            names[level] = LEVELS[level].as_ptr();
-        }
-        level += 1;
-    }
-    names
-};
+pub static mut ucs_log_level_names: [*const c_char; 14] = name_table(&LEVELS);
 
 unsafe extern "C" {
     /// Logs a message, whatever its level: the macros have checked that. After one of

@@ -1,23 +1,27 @@
 //! Kinds of memory as text.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
+
+use super::text::name_table;
+
+/// The short name of each kind, in the order of their numbers.
+pub(crate) const MEMORY_TYPE_NAMES: [&CStr; 11] = [
+    c"host",
+    c"cuda",
+    c"cuda-managed",
+    c"rocm",
+    c"rocm-managed",
+    c"rdma",
+    c"ze-host",
+    c"ze-device",
+    c"ze-managed",
+    c"gaudi",
+    c"unknown",
+];
 
 /// The short name of each kind, then `unknown`, then a null pointer.
 #[unsafe(no_mangle)]
-pub static mut ucs_memory_type_names: [*const c_char; 12] = [
-    c"host".as_ptr(),
-    c"cuda".as_ptr(),
-    c"cuda-managed".as_ptr(),
-    c"rocm".as_ptr(),
-    c"rocm-managed".as_ptr(),
-    c"rdma".as_ptr(),
-    c"ze-host".as_ptr(),
-    c"ze-device".as_ptr(),
-    c"ze-managed".as_ptr(),
-    c"gaudi".as_ptr(),
-    c"unknown".as_ptr(),
-    std::ptr::null(),
-];
+pub static mut ucs_memory_type_names: [*const c_char; 12] = name_table(&MEMORY_TYPE_NAMES);
 
 /// A few words about each kind, then `unknown`.
 #[unsafe(no_mangle)]

@@ -21,7 +21,7 @@ mod string;
 mod string_buffer;
 mod string_set;
 mod stubs;
-mod text;
+pub(crate) mod text;
 mod topo;
 mod uid;
 

@@ -36,11 +36,23 @@ pub(super) unsafe fn names<'a>(list: *const *const c_char) -> Vec<Cow<'a, str>> 
     (0..).map_while(name).collect()
 }
 
+/// A table of names for C. An empty name, and each entry past the last, is a null pointer.
+pub(super) const fn name_table<const N: usize>(names: &[&'static CStr]) -> [*const c_char; N] {
+    let (mut table, mut index) = ([std::ptr::null(); N], 0);
+    while index < names.len() {
+        if !names[index].is_empty() {
+            table[index] = names[index].as_ptr();
+        }
+        index += 1;
+    }
+    table
+}
+
 /// Stores as much of `text` as fits, and a terminator. Returns `buffer`.
 ///
 /// # Safety
 /// `buffer` must be null, or have room for `size` bytes.
-pub(super) unsafe fn fill(buffer: *mut c_char, size: usize, text: impl AsRef<[u8]>) -> *mut c_char {
+pub(crate) unsafe fn fill(buffer: *mut c_char, size: usize, text: impl AsRef<[u8]>) -> *mut c_char {
     let text = text.as_ref();
     if size > 0 && !buffer.is_null() {
         let length = text.len().min(size - 1);

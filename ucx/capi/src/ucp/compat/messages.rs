@@ -26,7 +26,7 @@ pub unsafe extern "C" fn ucp_tag_send_nb(
         if short::try_send(ONE_LINE, ep, buffer, count, datatype, tag) {
             null_mut()
         } else {
-            send(ep, buffer, count, datatype, tag, cb)
+            send_slow(ep, buffer, count, datatype, tag, cb)
         }
     }
 }
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn ucp_tag_send_nb(
 /// # Safety
 /// As for [`ucp_tag_send_nb`].
 #[inline(never)]
-unsafe extern "C" fn send(
+unsafe extern "C" fn send_slow(
     ep: ucp_ep_h,
     buffer: *const c_void,
     count: usize,
@@ -48,12 +48,8 @@ unsafe extern "C" fn send(
     operation(
         #[inline(always)]
         || unsafe {
-            Ok(borrow(ep)?.send_tag(
-                tag,
-                source(buffer, count, datatype)?,
-                TagSendMode::Overlapped,
-                &on_send(cb),
-            ))
+            let data = source(buffer, count, datatype)?;
+            Ok(borrow(ep)?.send_tag(tag, data, TagSendMode::Overlapped, &on_send(cb)))
         },
     )
 }
@@ -117,7 +113,7 @@ pub unsafe extern "C" fn ucp_tag_recv_nb(
             on_receive(cb),
         ) {
             Some(request) => request.as_ptr(),
-            None => receive(worker, buffer, count, datatype, tag, tag_mask, cb),
+            None => receive_slow(worker, buffer, count, datatype, tag, tag_mask, cb),
         }
     }
 }
@@ -125,7 +121,7 @@ pub unsafe extern "C" fn ucp_tag_recv_nb(
 /// # Safety
 /// As for [`ucp_tag_recv_nb`].
 #[inline(never)]
-unsafe extern "C" fn receive(
+unsafe extern "C" fn receive_slow(
     worker: ucp_worker_h,
     buffer: *mut c_void,
     count: usize,
@@ -137,12 +133,8 @@ unsafe extern "C" fn receive(
     operation(
         #[inline(always)]
         || unsafe {
-            Ok(borrow(worker)?.receive_tag(
-                tag,
-                tag_mask,
-                sink(buffer, count, datatype)?,
-                &on_receive(cb),
-            ))
+            let data = sink(buffer, count, datatype)?;
+            Ok(borrow(worker)?.receive_tag(tag, tag_mask, data, &on_receive(cb)))
         },
     )
 }

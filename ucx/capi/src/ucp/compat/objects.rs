@@ -74,10 +74,7 @@ pub unsafe extern "C" fn ucp_worker_flush_nb(
 /// Flushes a worker, and progresses it until that is done.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_flush(worker: ucp_worker_h) -> ucs_status_t {
-    status(|| unsafe {
-        let worker = borrow(worker)?;
-        worker.flush_blocking()
-    })
+    status(|| unsafe { borrow(worker)?.flush_blocking() })
 }
 
 /// The older form of `ucp_ep_flush_nbx`.
@@ -158,7 +155,5 @@ pub unsafe extern "C" fn ucp_rkey_pack(
 /// Frees a packed key.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_rkey_buffer_release(rkey_buffer: *mut c_void) {
-    unsafe {
-        libc::free(rkey_buffer);
-    }
+    unsafe { libc::free(rkey_buffer) }
 }

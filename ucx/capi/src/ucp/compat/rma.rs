@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use ucx_abi::*;
 use ucx_ucp::{Notify, Outcome};
-use ucx_ucs::Error;
+use ucx_ucs::{Error, Result};
 
 use super::{on_send, or_in_progress};
 use crate::convert::{BYTES, borrow, required, sink, source, store};
@@ -24,26 +24,39 @@ unsafe fn detach(started: ucs_status_ptr_t) -> ucs_status_t {
     state
 }
 
-/// Changes a word, and waits until its old value is in `result`.
+/// Starts an operation, and progresses the endpoint's worker until it has ended.
+///
+/// # Safety
+/// `ep` must be null or live.
+unsafe fn wait(ep: ucp_ep_h, start: impl FnOnce(&Notify) -> Result<Outcome>) -> ucs_status_t {
+    status(|| unsafe { borrow(ep)?.block_on(start(&Notify::default())?) })
+}
+
+/// Changes the word at `(address, rkey)`, and waits until its old value is in `result`.
 ///
 /// # Safety
 /// The handles must be live, and `result` must be readable and writable.
-unsafe fn fetch_now<T>(
+unsafe fn fetch_now<T: Into<u64>>(
     ep: ucp_ep_h,
     opcode: ucp_atomic_op_t,
-    value: u64,
-    address: u64,
-    rkey: ucp_rkey_h,
+    value: T,
+    (address, rkey): (u64, ucp_rkey_h),
     result: *mut T,
 ) -> ucs_status_t {
-    status(|| unsafe {
-        required(result)?;
-        let (endpoint, change) = (
-            *borrow(ep)?,
-            atomic(*borrow(ep)?, opcode, value, size_of::<T>(), result.cast())?,
-        );
-        endpoint.block_on(endpoint.atomic(change, remote(address, rkey)?, &Notify::default()))
-    })
+    unsafe {
+        wait(ep, |notify| {
+            required(result)?;
+            let endpoint = *borrow(ep)?;
+            let change = atomic(
+                endpoint,
+                opcode,
+                value.into(),
+                size_of::<T>(),
+                result.cast(),
+            )?;
+            Ok(endpoint.atomic(change, remote(address, rkey)?, notify))
+        })
+    }
 }
 
 /// The older form of `ucp_put_nbx`.
@@ -57,47 +70,19 @@ pub unsafe extern "C" fn ucp_put_nb(
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
     operation(|| unsafe {
-        put(
-            ep,
-            source(buffer, length, BYTES)?,
-            remote_addr,
-            rkey,
-            &on_send(cb),
-        )
+        let data = source(buffer, length, BYTES)?;
+        put(ep, data, remote_addr, rkey, &on_send(cb))
     })
 }
 
-/// Starts a put with no request. After `UCS_INPROGRESS`, a flush tells when the buffer is free.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_put_nbi(
-    ep: ucp_ep_h,
-    buffer: *const c_void,
-    length: usize,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-) -> ucs_status_t {
-    unsafe { detach(ucp_put_nb(ep, buffer, length, remote_addr, rkey, None)) }
-}
+exports! {
+    fn(ep: ucp_ep_h, buffer: *const c_void, length: usize, remote_addr: u64, rkey: ucp_rkey_h)
+        -> ucs_status_t;
 
-/// Starts a put, and progresses the worker until the buffer is free.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_put(
-    ep: ucp_ep_h,
-    buffer: *const c_void,
-    length: usize,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-) -> ucs_status_t {
-    status(|| unsafe {
-        let endpoint = *borrow(ep)?;
-        endpoint.block_on(put(
-            ep,
-            source(buffer, length, BYTES)?,
-            remote_addr,
-            rkey,
-            &Notify::default(),
-        )?)
-    })
+    /// Starts a put with no request. After `UCS_INPROGRESS`, a flush tells when the buffer is free.
+    ucp_put_nbi => detach(ucp_put_nb(ep, buffer, length, remote_addr, rkey, None));
+    /// Starts a put, and progresses the worker until the buffer is free.
+    ucp_put => wait(ep, |notify| put(ep, source(buffer, length, BYTES)?, remote_addr, rkey, notify));
 }
 
 /// The older form of `ucp_get_nbx`.
@@ -111,48 +96,20 @@ pub unsafe extern "C" fn ucp_get_nb(
     cb: ucp_send_callback_t,
 ) -> ucs_status_ptr_t {
     operation(|| unsafe {
-        get(
-            ep,
-            sink(buffer, length, BYTES)?,
-            remote_addr,
-            rkey,
-            &on_send(cb),
-        )
+        let data = sink(buffer, length, BYTES)?;
+        get(ep, data, remote_addr, rkey, &on_send(cb))
     })
 }
 
-/// Starts a get with no request. After `UCS_INPROGRESS`, a flush tells when the data is in the
-/// buffer.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_get_nbi(
-    ep: ucp_ep_h,
-    buffer: *mut c_void,
-    length: usize,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-) -> ucs_status_t {
-    unsafe { detach(ucp_get_nb(ep, buffer, length, remote_addr, rkey, None)) }
-}
+exports! {
+    fn(ep: ucp_ep_h, buffer: *mut c_void, length: usize, remote_addr: u64, rkey: ucp_rkey_h)
+        -> ucs_status_t;
 
-/// Starts a get, and progresses the worker until the data is in the buffer.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_get(
-    ep: ucp_ep_h,
-    buffer: *mut c_void,
-    length: usize,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-) -> ucs_status_t {
-    status(|| unsafe {
-        let endpoint = *borrow(ep)?;
-        endpoint.block_on(get(
-            ep,
-            sink(buffer, length, BYTES)?,
-            remote_addr,
-            rkey,
-            &Notify::default(),
-        )?)
-    })
+    /// Starts a get with no request. After `UCS_INPROGRESS`, a flush tells when the data is in the
+    /// buffer.
+    ucp_get_nbi => detach(ucp_get_nb(ep, buffer, length, remote_addr, rkey, None));
+    /// Starts a get, and progresses the worker until the data is in the buffer.
+    ucp_get => wait(ep, |notify| get(ep, sink(buffer, length, BYTES)?, remote_addr, rkey, notify));
 }
 
 /// Changes a word of `op_size` bytes, with no request. A flush tells when it is done.
@@ -227,37 +184,14 @@ pub unsafe extern "C" fn ucp_atomic_add32(
     unsafe { ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, add.into(), 4, remote_addr, rkey) }
 }
 
-/// Adds to a 32-bit word, and waits for its old value.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_atomic_fadd32(
-    ep: ucp_ep_h,
-    add: u32,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-    result: *mut u32,
-) -> ucs_status_t {
-    unsafe { fetch_now(ep, UCP_ATOMIC_OP_ADD, add.into(), remote_addr, rkey, result) }
-}
+exports! {
+    fn(ep: ucp_ep_h, value: u32, remote_addr: u64, rkey: ucp_rkey_h, result: *mut u32)
+        -> ucs_status_t;
 
-/// Replaces a 32-bit word, and waits for its old value.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_atomic_swap32(
-    ep: ucp_ep_h,
-    swap: u32,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-    result: *mut u32,
-) -> ucs_status_t {
-    unsafe {
-        fetch_now(
-            ep,
-            UCP_ATOMIC_OP_SWAP,
-            swap.into(),
-            remote_addr,
-            rkey,
-            result,
-        )
-    }
+    /// Adds to a 32-bit word, and waits for its old value.
+    ucp_atomic_fadd32 => fetch_now(ep, UCP_ATOMIC_OP_ADD, value, (remote_addr, rkey), result);
+    /// Replaces a 32-bit word, and waits for its old value.
+    ucp_atomic_swap32 => fetch_now(ep, UCP_ATOMIC_OP_SWAP, value, (remote_addr, rkey), result);
 }
 
 /// Replaces a 32-bit word if it equals `compare`, and waits for its old value.
@@ -275,9 +209,8 @@ pub unsafe extern "C" fn ucp_atomic_cswap32(
         fetch_now(
             ep,
             UCP_ATOMIC_OP_CSWAP,
-            compare.into(),
-            remote_addr,
-            rkey,
+            compare,
+            (remote_addr, rkey),
             result,
         )
     }
@@ -294,28 +227,14 @@ pub unsafe extern "C" fn ucp_atomic_add64(
     unsafe { ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, add, 8, remote_addr, rkey) }
 }
 
-/// Adds to a 64-bit word, and waits for its old value.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_atomic_fadd64(
-    ep: ucp_ep_h,
-    add: u64,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-    result: *mut u64,
-) -> ucs_status_t {
-    unsafe { fetch_now(ep, UCP_ATOMIC_OP_ADD, add, remote_addr, rkey, result) }
-}
+exports! {
+    fn(ep: ucp_ep_h, value: u64, remote_addr: u64, rkey: ucp_rkey_h, result: *mut u64)
+        -> ucs_status_t;
 
-/// Replaces a 64-bit word, and waits for its old value.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucp_atomic_swap64(
-    ep: ucp_ep_h,
-    swap: u64,
-    remote_addr: u64,
-    rkey: ucp_rkey_h,
-    result: *mut u64,
-) -> ucs_status_t {
-    unsafe { fetch_now(ep, UCP_ATOMIC_OP_SWAP, swap, remote_addr, rkey, result) }
+    /// Adds to a 64-bit word, and waits for its old value.
+    ucp_atomic_fadd64 => fetch_now(ep, UCP_ATOMIC_OP_ADD, value, (remote_addr, rkey), result);
+    /// Replaces a 64-bit word, and waits for its old value.
+    ucp_atomic_swap64 => fetch_now(ep, UCP_ATOMIC_OP_SWAP, value, (remote_addr, rkey), result);
 }
 
 /// Replaces a 64-bit word if it equals `compare`, and waits for its old value.
@@ -330,6 +249,12 @@ pub unsafe extern "C" fn ucp_atomic_cswap64(
 ) -> ucs_status_t {
     unsafe {
         store(result, swap);
-        fetch_now(ep, UCP_ATOMIC_OP_CSWAP, compare, remote_addr, rkey, result)
+        fetch_now(
+            ep,
+            UCP_ATOMIC_OP_CSWAP,
+            compare,
+            (remote_addr, rkey),
+            result,
+        )
     }
 }
