@@ -55,7 +55,7 @@ static void use_features(uint64_t features)
         close_session();
     }
     if ((current = features)) {
-        static char address[MAILBOX_BYTES];
+        static char address[EXCHANGE_BYTES];
         open_session(features);
         copy_address(address, sizeof address);
         exchange(address, address, sizeof address);

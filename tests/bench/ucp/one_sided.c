@@ -25,7 +25,7 @@ static void expose_memory(void)
     exposed = work.own ? params.address : attributes.address;
     remote = exchange_number((uintptr_t)exposed);
 
-    static char packed[MAILBOX_BYTES];
+    static char packed[EXCHANGE_BYTES];
     void *mine;
     OK(ucp_rkey_pack(context, memory, &mine, &length));
     if (length > sizeof packed)

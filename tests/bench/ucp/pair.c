@@ -21,7 +21,7 @@ typedef struct {
 
 static struct {
     line_t barriers[2], lines[LINES];
-    char mailboxes[2][MAILBOX_BYTES];
+    char exchanged[2][EXCHANGE_BYTES];
 } *shared;
 
 bool leader;
@@ -82,11 +82,11 @@ void barrier(void)
 
 void exchange(const void *mine, void *theirs, size_t length)
 {
-    if (length > MAILBOX_BYTES)
+    if (length > EXCHANGE_BYTES)
         die("%zu bytes are too many to pass to the other process", length);
-    memcpy(shared->mailboxes[leader], mine, length);
+    memcpy(shared->exchanged[leader], mine, length);
     barrier();
-    memcpy(theirs, shared->mailboxes[!leader], length);
+    memcpy(theirs, shared->exchanged[!leader], length);
     barrier();
 }
 

@@ -4,7 +4,7 @@
 
 #include "../session.h"
 
-#define MAILBOX_BYTES 16384
+#define EXCHANGE_BYTES 16384
 
 /* The parent. It announces each work and each round, and its clock counts. */
 extern bool leader;
