@@ -225,9 +225,9 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let announced = frames
         .iter()
         .flat_map(|frames| [0, TO_LISTENER].map(|manner| [&[manner | 8], &frames[..]].concat()));
-    let meeting = ["request-3", "confirm-3", "messages-3"].map(sample);
+    let connection = ["request-3", "confirm-3", "messages-3"].map(sample);
     let unannounced = [
-        [vec![UNANNOUNCED | TO_LISTENER], meeting.concat()].concat(),
+        [vec![UNANNOUNCED | TO_LISTENER], connection.concat()].concat(),
         [&[UNANNOUNCED][..], b"UXRG", &[WIRE_VERSION; 34]].concat(),
     ];
     announced.chain(unannounced).collect()

@@ -32,7 +32,7 @@ unsafe extern "C" fn on_client(inner: ucp_conn_request_h, queue: *mut c_void) {
         )
     };
     queue.lock().push_back(ConnectionRequest {
-        address: inner.remote,
+        address: inner.remote(),
         client_id: inner.client_id,
         inner: Some(inner),
     });

@@ -7,9 +7,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use ucx_module::transport::IfaceAddress;
 
-use crate::WIRE_VERSION;
 pub(crate) use crate::packed::pop;
 use crate::packed::{self, CHECKSUM_LEN, LENGTH_LEN};
+
+/// The version of everything that passes between processes. Peers must agree on it exactly.
+pub const WIRE_VERSION: u8 = 3;
 
 const MAGIC: [u8; 4] = *b"UXRA";
 /// The version of the packed form. Later releases keep reading this one.

@@ -1,4 +1,4 @@
-//! The transport contract and the built-in transports.
+//! The transports, and the connection manager and memory domain above them.
 //!
 //! A [`Transports`] belongs to one worker. It opens *links*, which are reliable, ordered and
 //! two-way, over whichever transport reaches a peer best, and hands what arrives to a
@@ -7,7 +7,7 @@
 mod accept;
 mod address;
 pub mod api;
-mod cm;
+pub mod cm;
 pub mod md;
 pub mod module;
 pub mod packed;
@@ -18,8 +18,8 @@ mod tl;
 mod transport;
 mod transports;
 
-pub use address::{Address, AddressError, WorkerId};
-pub use cm::{ConnRequest, ListenerId, rdmacm_addresses};
+pub use address::{Address, AddressError, WIRE_VERSION, WorkerId};
+pub use cm::{ListenerId, rdmacm_addresses};
 pub use poller::Poller;
 pub use resource::{Devices, Resource, ResourceKind, resources};
 pub use sys::interfaces::interface_addresses;
@@ -29,7 +29,4 @@ pub use transport::{
     Cost, Lane, LinkId, LinkMap, Loss, LossLog, MAX_KIND, MAX_MESSAGE, Mark, POLLED_PREFIX,
     Profile, Receiver, RemoteBuffer, Sent, Traffic, Urgency,
 };
-pub use transports::Transports;
-
-/// The version of everything that passes between processes. Peers must agree on it exactly.
-pub const WIRE_VERSION: u8 = 3;
+pub use transports::{CmReceiver, ConnRequest, Transports};

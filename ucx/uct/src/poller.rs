@@ -14,13 +14,16 @@ use ucx_ucs::identity::ProcessId;
 use crate::sys::fork::Withheld;
 use crate::transport::TransportId;
 
+/// How often a worker with no busy sockets asks the kernel about new and dead peers.
+pub(crate) const TICK: Duration = Duration::from_micros(100);
+
 /// Enough that a worker which polls rarely finds a crowd of new peers in one call.
 const BATCH: usize = 256;
 const NO_TIME: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 0,
 };
-/// The token of the poller's own descriptors. Its high half is no carrier.
+/// The token of the poller's own descriptors. Its high half is no `TransportId`.
 const OWN_TOKEN: u64 = u64::MAX;
 
 /// A set of descriptors that is readable while any of them needs attention.
@@ -29,7 +32,7 @@ pub struct Poller {
     epoll: OwnedFd,
     /// Only a worker that can sleep pays for these.
     wakers: Option<Wakers>,
-    /// Even turning a caller away takes a descriptor.
+    /// Even turning a peer away takes a descriptor.
     spare: Mutex<Option<OwnedFd>>,
     process: ProcessId,
 }

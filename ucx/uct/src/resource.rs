@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ucx_ucs::config::{Config, closest};
 use ucx_ucs::{Error, Result};
 
-use crate::cm::Ways;
+use crate::cm::Priority;
 use crate::module;
 use crate::rdma::{Domain, Port, Registration, Registry};
 use crate::sys::interfaces::{self, Interface};
@@ -47,7 +47,7 @@ pub struct Devices {
     pub(crate) shm: Option<shm::Settings>,
     pub(crate) tcp: Option<tcp::Settings>,
     pub(crate) rdma: Option<Arc<Registry>>,
-    pub(crate) ways: Ways,
+    pub(crate) cm_priority: Priority,
 }
 
 /// Lists what `config` allows on this host, which may be nothing.
@@ -123,7 +123,7 @@ impl Devices {
     fn allowed(config: &Config, present: &[Interface], domain: Option<Arc<Domain>>) -> Self {
         let domain = domain.filter(|domain| domain.modes() != 0);
         Self {
-            ways: Ways::new(config, domain.is_some()),
+            cm_priority: Priority::new(config, domain.is_some()),
             rdma: domain.map(|domain| Arc::new(Registry::new(domain, config))),
             loopback: config.tls.allows(self_::NAME) && config.self_devices.allows(MEMORY_DEVICE),
             shm: (config.tls.allows(shm::NAME) && config.shm_devices.allows(MEMORY_DEVICE))

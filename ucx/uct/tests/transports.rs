@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use ucx_ucs::Error;
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
-use ucx_uct::{Devices, LinkId, MAX_MESSAGE, Receiver, Sent, Transports, Urgency, WorkerId};
+use ucx_uct::{
+    CmReceiver, Devices, LinkId, MAX_MESSAGE, Receiver, Sent, Transports, Urgency, WorkerId,
+};
 
 #[derive(Default)]
 struct Log {
@@ -23,6 +25,8 @@ struct Log {
     reads: Vec<(u64, bool)>,
     down: Vec<LinkId>,
 }
+
+impl CmReceiver for Log {}
 
 impl Receiver for Log {
     fn on_message(&mut self, link: LinkId, kind: u8, data: Span<'_>) {

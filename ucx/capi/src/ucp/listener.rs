@@ -76,7 +76,7 @@ pub unsafe extern "C" fn ucp_conn_request_query(
     status(|| unsafe {
         required(attr)?;
         let request = borrow(conn_request)?;
-        answer!(attr.client_address if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR => socket_address::storage(request.remote));
+        answer!(attr.client_address if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR => socket_address::storage(request.remote()));
         answer!(attr.client_id if UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID => request.client_id.unwrap_or(0));
         Ok(())
     })

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{c_uint, c_void};
+use std::net::SocketAddr;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
@@ -10,7 +11,7 @@ use ucx_ucs::memory::admit;
 use ucx_ucs::span::Span;
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{CallId, Change, Greeting, MAX_PRIVATE_DATA, Request};
+use ucx_uct::cm::{self, ConnEvent, ConnId, DEVICE_ADDRESS_LEN, MAX_PRIVATE_DATA, Request};
 
 use super::listener::Cm;
 use super::objects::hold;
@@ -23,7 +24,7 @@ use crate::socket_address;
 static TABLE: uct_iface = uct_iface {
     ops: uct_iface_ops_t {
         ep_connect: Some(connect),
-        cm_ep_conn_notify: Some(confirm),
+        cm_ep_conn_notify: Some(notify),
         ep_disconnect: Some(disconnect),
         ep_destroy: Some(destroy),
         ..NOTHING
@@ -33,31 +34,32 @@ static TABLE: uct_iface = uct_iface {
 struct Callbacks {
     argument: *mut c_void,
     pack: uct_cm_ep_priv_data_pack_callback_t,
-    routed: uct_cm_ep_resolve_callback_t,
-    answered: uct_cm_ep_client_connect_callback_t,
-    confirmed: uct_cm_ep_server_conn_notify_callback_t,
-    left: uct_ep_disconnect_cb_t,
+    resolved: uct_cm_ep_resolve_callback_t,
+    accepted: uct_cm_ep_client_connect_callback_t,
+    notified: uct_cm_ep_server_conn_notify_callback_t,
+    disconnected: uct_ep_disconnect_cb_t,
 }
 
 #[repr(C)]
 pub(super) struct Connection {
     head: uct_ep,
     cm: Rc<Cm>,
-    id: CallId,
+    id: ConnId,
     callbacks: Callbacks,
     is_destroyed: Cell<bool>,
 }
 
-pub(super) fn remote_data(greeting: Option<&Greeting>) -> uct_cm_remote_data_t {
-    let parts = |bytes: &Vec<u8>| (bytes.as_ptr(), bytes.len());
-    let device = greeting.map_or((null(), 0), |greeting| parts(&greeting.device_address));
-    let data = greeting.map_or((null(), 0), |greeting| parts(&greeting.data));
+/// Points into the private data that the CM has received.
+pub(super) fn remote_data(received: Option<&Vec<u8>>) -> uct_cm_remote_data_t {
+    let parts = received.and_then(|bytes| bytes.split_at_checked(DEVICE_ADDRESS_LEN));
+    let raw = |bytes: &[u8]| (bytes.as_ptr(), bytes.len());
+    let [device, data] = parts.map_or([(null(), 0); 2], |parts| [parts.0, parts.1].map(raw));
     let all = UCT_CM_REMOTE_DATA_FIELD_DEV_ADDR
         | UCT_CM_REMOTE_DATA_FIELD_DEV_ADDR_LENGTH
         | UCT_CM_REMOTE_DATA_FIELD_CONN_PRIV_DATA
         | UCT_CM_REMOTE_DATA_FIELD_CONN_PRIV_DATA_LENGTH;
     uct_cm_remote_data_t {
-        field_mask: greeting.map_or(0, |_| all),
+        field_mask: parts.map_or(0, |_| all),
         dev_addr: device.0.cast(),
         dev_addr_length: device.1,
         conn_priv_data: data.0.cast(),
@@ -70,7 +72,7 @@ pub(super) fn remote_data(greeting: Option<&Greeting>) -> uct_cm_remote_data_t {
 unsafe fn private_data<'a>(start: Option<*const c_void>, len: Option<usize>) -> Result<Span<'a>> {
     match (start.filter(|start| !start.is_null()), len.unwrap_or(0)) {
         (_, 0) => Ok(Span::EMPTY),
-        // SAFETY: the caller's promise.
+        // SAFETY: `start` is not null, so it points to `len` bytes that outlive `'a`.
         (Some(start), len) => Ok(unsafe { Span::from_raw(start.cast(), len) }),
         (None, _) => Err(Error::InvalidParam),
     }
@@ -78,16 +80,16 @@ unsafe fn private_data<'a>(start: Option<*const c_void>, len: Option<usize>) -> 
 
 impl Callbacks {
     /// What the application packs, if it has a function for that.
-    unsafe fn packed(&self, device: &str) -> Result<Option<Vec<u8>>> {
+    unsafe fn packed(&self, local: SocketAddr) -> Result<Option<Vec<u8>>> {
         let Some(pack) = self.pack else {
             return Ok(None);
         };
         let arguments = uct_cm_ep_priv_data_pack_args_t {
             field_mask: UCT_CM_EP_PRIV_DATA_PACK_ARGS_FIELD_DEVICE_NAME,
-            dev_name: fixed_name(device),
+            dev_name: fixed_name(&cm::device_at(local.ip())),
         };
         let mut data = vec![0; MAX_PRIVATE_DATA];
-        // SAFETY: the application vouches for its function, which has the room that it may use.
+        // SAFETY: the callback writes at most `max_conn_priv` bytes, which is the length of `data`.
         let len = unsafe { pack(self.argument, &arguments, data.as_mut_ptr().cast()) };
         result_of(len.clamp(i8::MIN.into(), 0) as i8)?;
         let data = data.get(..len as usize).ok_or(Error::BufferTooSmall)?;
@@ -98,7 +100,8 @@ impl Callbacks {
 /// # Safety
 /// `params` must be as `uct_ep_create` describes.
 pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> {
-    // SAFETY: the caller's promise.
+    // SAFETY: only the fields that the mask selects are read. `conn_request` is a `Box<Request>`
+    // that a listener has passed to the application, which gives it up here.
     unsafe {
         let request = field!(params.conn_request if UCT_EP_PARAM_FIELD_CONN_REQUEST)
             .filter(|request| !request.is_null())
@@ -107,14 +110,14 @@ pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> 
             argument: field!(params.user_data if UCT_EP_PARAM_FIELD_USER_DATA)
                 .unwrap_or(null_mut()),
             pack: field!(params.sockaddr_pack_cb if UCT_EP_PARAM_FIELD_SOCKADDR_PACK_CB).flatten(),
-            routed: field!(params.cm_resolve_cb if UCT_EP_PARAM_FIELD_CM_RESOLVE_CB).flatten(),
-            answered:
+            resolved: field!(params.cm_resolve_cb if UCT_EP_PARAM_FIELD_CM_RESOLVE_CB).flatten(),
+            accepted:
                 field!(params.sockaddr_cb_client if UCT_EP_PARAM_FIELD_SOCKADDR_CONNECT_CB_CLIENT)
                     .flatten(),
-            confirmed:
+            notified:
                 field!(params.sockaddr_cb_server if UCT_EP_PARAM_FIELD_SOCKADDR_NOTIFY_CB_SERVER)
                     .flatten(),
-            left: field!(params.disconnect_cb if UCT_EP_PARAM_FIELD_SOCKADDR_DISCONNECT_CB)
+            disconnected: field!(params.disconnect_cb if UCT_EP_PARAM_FIELD_SOCKADDR_DISCONNECT_CB)
                 .flatten(),
         };
         let cm = field!(params.cm if UCT_EP_PARAM_FIELD_CM).and_then(|cm| hold::<Cm, _>(cm).ok());
@@ -124,7 +127,7 @@ pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> 
             field!(params.sockaddr if UCT_EP_PARAM_FIELD_SOCKADDR).and_then(|to| to.as_ref());
         let (id, cm) = match (cm, request, server) {
             (Some(cm), Some(request), _) => {
-                let packed = callbacks.packed(&request.device)?;
+                let packed = callbacks.packed(request.local)?;
                 let data = match &packed {
                     Some(packed) => packed[..].into(),
                     None => private_data(
@@ -132,16 +135,16 @@ pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> 
                         field!(params.private_data_length if UCT_EP_PARAM_FIELD_PRIV_DATA_LENGTH),
                     )?,
                 };
-                let id = cm.manager()?.accept(request, data)?;
+                let data = cm::with_device_address(cm.device_address, data)?;
+                let id = cm.manager()?.accept(request, &data)?;
                 (id, cm)
             }
             (Some(cm), None, Some(&server)) => {
                 let from = field!(params.local_sockaddr if UCT_EP_PARAM_FIELD_LOCAL_SOCKADDR)
                     .and_then(|from| from.as_ref())
                     .map(|&from| socket_address::read(from));
-                let id = cm
-                    .manager()?
-                    .call(from.transpose()?, socket_address::read(server)?)?;
+                let (from, to) = (from.transpose()?, socket_address::read(server)?);
+                let (id, _) = cm.manager()?.connect(from, to, None)?;
                 (id, cm)
             }
             _ => {
@@ -168,23 +171,21 @@ pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> 
 
 impl Connection {
     /// # Safety
-    /// The application's functions must be what it has promised.
-    pub(super) unsafe fn report(self: &Rc<Self>, change: Change) {
+    /// The application's callbacks must be valid for their argument.
+    pub(super) unsafe fn report(self: &Rc<Self>, event: ConnEvent) {
         let (ep, callbacks) = (Rc::as_ptr(self).cast_mut().cast(), &self.callbacks);
-        // SAFETY: the caller's promise.
+        // SAFETY: each callback has its declared type, and gets arguments that outlive the call. The
+        // CM is not borrowed and `self` is counted, so a callback may destroy the endpoint.
         unsafe {
-            match change {
-                Change::Routed(device) => match self.go_on(&device) {
+            match event {
+                ConnEvent::Resolved(local) => match self.on_resolved(local) {
                     Err(error) if !self.is_destroyed.get() => {
-                        let _ = self
-                            .cm
-                            .manager()
-                            .map(|mut manager| manager.hang_up(self.id));
-                        self.report(Change::Answered(Err(error)));
+                        let _ = self.cm.manager().map(|mut manager| manager.close(self.id));
+                        self.report(ConnEvent::Accepted(Err(error)));
                     }
                     _ => {}
                 },
-                Change::Answered(answer) => {
+                ConnEvent::Accepted(answer) => {
                     let arguments = uct_cm_ep_client_connect_args_t {
                         field_mask: UCT_CM_EP_CLIENT_CONNECT_ARGS_FIELD_REMOTE_DATA
                             | UCT_CM_EP_CLIENT_CONNECT_ARGS_FIELD_STATUS,
@@ -194,38 +195,47 @@ impl Connection {
                             .map_or_else(|error| error.code(), |_| UCS_OK),
                     };
                     callbacks
-                        .answered
-                        .inspect(|call| call(ep, callbacks.argument, &arguments));
+                        .accepted
+                        .inspect(|callback| callback(ep, callbacks.argument, &arguments));
                 }
-                Change::Confirmed(outcome) => {
+                ConnEvent::Notified(outcome) => {
                     let arguments = uct_cm_ep_server_conn_notify_args_t {
                         field_mask: UCT_CM_EP_SERVER_CONN_NOTIFY_ARGS_FIELD_STATUS,
-                        status: code(outcome),
+                        status: code(outcome.map(drop)),
                     };
                     callbacks
-                        .confirmed
-                        .inspect(|call| call(ep, callbacks.argument, &arguments));
+                        .notified
+                        .inspect(|callback| callback(ep, callbacks.argument, &arguments));
                 }
-                Change::Left => _ = callbacks.left.inspect(|call| call(ep, callbacks.argument)),
+                ConnEvent::Disconnected => {
+                    _ = callbacks
+                        .disconnected
+                        .inspect(|callback| callback(ep, callbacks.argument))
+                }
             }
         }
     }
 
     /// Sends a client's request, or leaves that to the application.
-    unsafe fn go_on(&self, device: &str) -> Result {
+    unsafe fn on_resolved(&self, local: SocketAddr) -> Result {
         let arguments = uct_cm_ep_resolve_args_t {
             field_mask: UCT_CM_EP_RESOLVE_ARGS_FIELD_DEV_NAME | UCT_CM_EP_RESOLVE_ARGS_FIELD_STATUS,
-            dev_name: fixed_name(device),
+            dev_name: fixed_name(&cm::device_at(local.ip())),
             status: UCS_OK,
         };
-        // SAFETY: the promise of the caller of `report`.
+        // SAFETY: as in `report`.
         unsafe {
-            if let Some(routed) = self.callbacks.routed {
-                return result_of(routed(self.callbacks.argument, &arguments));
+            if let Some(resolved) = self.callbacks.resolved {
+                return result_of(resolved(self.callbacks.argument, &arguments));
             }
-            let data = self.callbacks.packed(device)?.unwrap_or_default();
-            self.cm.manager()?.ask(self.id, data[..].into())
+            let data = self.callbacks.packed(local)?.unwrap_or_default();
+            self.send_request(data[..].into())
         }
+    }
+
+    fn send_request(&self, data: Span<'_>) -> Result {
+        let data = cm::with_device_address(self.cm.device_address, data)?;
+        self.cm.manager()?.send_request(self.id, data)
     }
 }
 
@@ -237,16 +247,15 @@ unsafe extern "C" fn connect(ep: uct_ep_h, params: *const uct_ep_connect_params_
             field!(params.private_data if UCT_EP_CONNECT_PARAM_FIELD_PRIVATE_DATA),
             field!(params.private_data_length if UCT_EP_CONNECT_PARAM_FIELD_PRIVATE_DATA_LENGTH),
         )?;
-        let connection = hold::<Connection, _>(ep)?;
-        connection.cm.manager()?.ask(connection.id, data)
+        hold::<Connection, _>(ep)?.send_request(data)
     })
 }
 
-unsafe extern "C" fn confirm(ep: uct_ep_h) -> ucs_status_t {
+unsafe extern "C" fn notify(ep: uct_ep_h) -> ucs_status_t {
     status(|| {
         // SAFETY: only a connection has this table.
         let connection = unsafe { hold::<Connection, _>(ep) }?;
-        connection.cm.manager()?.confirm(connection.id)
+        connection.cm.manager()?.notify(connection.id, &[])
     })
 }
 
@@ -268,7 +277,7 @@ unsafe extern "C" fn destroy(ep: uct_ep_h) {
             .connections
             .borrow_mut()
             .remove(&connection.id);
-        connection.cm.manager()?.hang_up(connection.id);
+        connection.cm.manager()?.close(connection.id);
         Ok(())
     });
 }

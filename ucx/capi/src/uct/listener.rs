@@ -11,7 +11,9 @@ use std::sync::Arc;
 use libc::{sockaddr, socklen_t};
 use ucx_abi::*;
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{CallId, Greeting, MAX_PRIVATE_DATA, Manager, News, PortId, Request};
+use ucx_uct::cm::{
+    self, CmEvent, ConnId, ConnManager, DEVICE_ADDRESS_LEN, ListenerId, MAX_PRIVATE_DATA, Request,
+};
 
 use super::config::Settings;
 use super::connection::{Connection, remote_data};
@@ -22,11 +24,12 @@ use crate::result::{quietly, status};
 use crate::socket_address;
 
 pub(super) struct Cm {
-    /// Nothing once it is closed.
-    manager: RefCell<Option<Manager>>,
+    /// `None` once it is closed.
+    manager: RefCell<Option<ConnManager>>,
+    pub(super) device_address: [u8; DEVICE_ADDRESS_LEN],
     /// These counts keep the handles alive.
-    listeners: RefCell<BTreeMap<PortId, Rc<Listener>>>,
-    pub(super) connections: RefCell<BTreeMap<CallId, Rc<Connection>>>,
+    listeners: RefCell<BTreeMap<ListenerId, Rc<Listener>>>,
+    pub(super) connections: RefCell<BTreeMap<ConnId, Rc<Connection>>>,
     queue: Arc<Queue>,
     progress_id: uct_worker_cb_id_t,
 }
@@ -34,31 +37,32 @@ pub(super) struct Cm {
 #[repr(C)]
 struct Listener {
     head: uct_listener,
-    port: PortId,
+    id: ListenerId,
     address: SocketAddr,
     on_request: Hook<uct_cm_listener_conn_request_callback_t>,
 }
 
 impl Cm {
-    pub(super) fn manager(&self) -> Result<RefMut<'_, Manager>> {
+    pub(super) fn manager(&self) -> Result<RefMut<'_, ConnManager>> {
         RefMut::filter_map(self.manager.borrow_mut(), Option::as_mut).or(Err(Error::Canceled))
     }
 
-    unsafe fn announce(&self, port: PortId, request: Request, greeting: &Greeting) {
-        let listener = self.listeners.borrow().get(&port).cloned();
+    unsafe fn announce(&self, id: ListenerId, mut request: Request) {
+        let listener = self.listeners.borrow().get(&id).cloned();
         let Some((listener, (Some(handler), argument))) =
             listener.as_ref().map(|it| (it, it.on_request))
         else {
             return request.reject();
         };
+        let data = std::mem::take(&mut request.data);
         let client = socket_address::storage(request.remote);
         let arguments = uct_cm_listener_conn_request_args_t {
             field_mask: UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_DEV_NAME
                 | UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_CONN_REQUEST
                 | UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_REMOTE_DATA
                 | UCT_CM_LISTENER_CONN_REQUEST_ARGS_FIELD_CLIENT_ADDR,
-            dev_name: fixed_name(&request.device),
-            remote_data: &remote_data(Some(greeting)),
+            dev_name: fixed_name(&cm::device_at(request.local.ip())),
+            remote_data: &remote_data(Some(&data)),
             client_address: ucs_sock_addr_t {
                 addr: (&raw const client).cast(),
                 addrlen: match request.remote {
@@ -68,7 +72,7 @@ impl Cm {
             },
             conn_request: Box::into_raw(Box::new(request)).cast(),
         };
-        // SAFETY: the application vouches for its handler.
+        // SAFETY: the handler has its declared type, and `client` and `data` outlive the call.
         unsafe { handler(Rc::as_ptr(listener).cast_mut().cast(), argument, &arguments) };
     }
 }
@@ -79,13 +83,13 @@ unsafe extern "C" fn progress(cm: *mut c_void) -> c_uint {
         let Ok(cm) = hold::<Cm, _>(cm) else { return 0 };
         let _ = cm.manager().map(|mut manager| manager.poll());
         let mut work = 0;
-        for news in std::iter::from_fn(|| cm.manager().ok()?.next_news()) {
+        for event in std::iter::from_fn(|| cm.manager().ok()?.next_event()) {
             work += 1;
-            match news {
-                News::Requested(port, request, greeting) => cm.announce(port, request, &greeting),
-                News::Call(id, change) => {
+            match event {
+                CmEvent::Request(id, request) => cm.announce(id, request),
+                CmEvent::Conn(id, event) => {
                     let connection = cm.connections.borrow().get(&id).cloned();
-                    connection.inspect(|connection| connection.report(change));
+                    connection.inspect(|connection| connection.report(event));
                 }
             }
         }
@@ -102,17 +106,19 @@ pub unsafe extern "C" fn uct_cm_open(
     config: *const uct_cm_config_t,
     cm_p: *mut uct_cm_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
+    // SAFETY: the handles are open or null, and `cm_p` is writable or null. Null is refused.
     status(|| unsafe {
         required(cm_p)?;
         room_for_handle()?;
         if !borrow(component)?.is_network() {
             return Err(Error::Unsupported);
         }
+        let device_address = borrow(component)?.reach.device_address();
         let config = Settings::at(config.cast()).cloned().unwrap_or_default();
-        let (queue, manager) = (&borrow(worker)?.queue, Manager::new(&config)?);
+        let (queue, manager) = (&borrow(worker)?.queue, ConnManager::standalone(&config)?);
         let cm = Rc::new_cyclic(|cm: &Weak<Cm>| Cm {
             manager: RefCell::new(Some(manager)),
+            device_address,
             listeners: RefCell::default(),
             connections: RefCell::default(),
             queue: Arc::clone(queue),
@@ -126,7 +132,7 @@ pub unsafe extern "C" fn uct_cm_open(
 /// Closes a connection manager, and destroys its listeners and endpoints.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_cm_close(cm: uct_cm_h) {
-    // SAFETY: the caller passes what the text above describes.
+    // SAFETY: `cm` is the count that `uct_cm_open` gave out, and the application gives it up.
     quietly(|| unsafe {
         required(cm)?;
         let cm = Rc::from_raw(cm.cast::<Cm>());
@@ -143,7 +149,7 @@ pub unsafe extern "C" fn uct_cm_close(cm: uct_cm_h) {
 /// Fills the fields that `cm_attr->field_mask` selects.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_cm_query(_cm: uct_cm_h, cm_attr: *mut uct_cm_attr_t) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
+    // SAFETY: `cm_attr` is not null, and has the fields that its mask selects.
     status(|| unsafe {
         required(cm_attr)?;
         answer!(cm_attr.max_conn_priv if UCT_CM_ATTR_FIELD_MAX_CONN_PRIV => MAX_PRIVATE_DATA);
@@ -163,7 +169,8 @@ pub unsafe extern "C" fn uct_listener_create(
     params: *const uct_listener_params_t,
     listener_p: *mut uct_listener_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
+    // SAFETY: `cm` is open, `saddr` has `socklen` bytes, `params` has the fields that its mask
+    // selects, and `listener_p` is writable.
     status(|| unsafe {
         required(params).and(required(listener_p))?;
         room_for_handle()?;
@@ -181,15 +188,15 @@ pub unsafe extern "C" fn uct_listener_create(
             addrlen: socklen,
         })?;
         let owner = hold::<Cm, _>(cm)?;
-        let (port, address) = owner.manager()?.listen(at, backlog)?;
+        let (id, address) = owner.manager()?.listen(at, backlog)?;
         let listener = Rc::new(Listener {
             head: uct_listener { cm },
-            port,
+            id,
             address,
             on_request: (handler, argument.unwrap_or(null_mut())),
         });
         listener_p.write(Rc::as_ptr(&listener).cast_mut().cast());
-        owner.listeners.borrow_mut().insert(port, listener);
+        owner.listeners.borrow_mut().insert(id, listener);
         Ok(())
     })
 }
@@ -197,13 +204,13 @@ pub unsafe extern "C" fn uct_listener_create(
 /// Closes a listener's port, also from its own callback. The requests that it has passed on stay.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_listener_destroy(listener: uct_listener_h) {
-    // SAFETY: the caller passes what the text above describes.
+    // SAFETY: a listener lives until this call, and its CM is still open.
     quietly(|| unsafe {
         let listener = hold::<Listener, _>(listener)?;
         let cm = hold::<Cm, _>(listener.head.cm)?;
-        cm.listeners.borrow_mut().remove(&listener.port);
+        cm.listeners.borrow_mut().remove(&listener.id);
         cm.manager()
-            .map(|mut manager| manager.stop_listening(listener.port))
+            .map(|mut manager| manager.stop_listening(listener.id))
     });
 }
 
@@ -213,7 +220,7 @@ pub unsafe extern "C" fn uct_listener_reject(
     _listener: uct_listener_h,
     conn_request: uct_conn_request_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
+    // SAFETY: `conn_request` is the `Box<Request>` from `announce`, and is given up here.
     status(|| unsafe {
         required(conn_request).map(|()| Box::from_raw(conn_request.cast::<Request>()).reject())
     })
@@ -225,7 +232,7 @@ pub unsafe extern "C" fn uct_listener_query(
     listener: uct_listener_h,
     listener_attr: *mut uct_listener_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
+    // SAFETY: the listener is open, and `listener_attr` has the fields that its mask selects.
     status(|| unsafe {
         required(listener_attr)?;
         let address = socket_address::storage(hold::<Listener, _>(listener)?.address);

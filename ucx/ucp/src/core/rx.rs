@@ -6,7 +6,7 @@ use ucx_ucs::codec::Message;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::md::rma::PutBody;
-use ucx_uct::{Address, ConnRequest, LinkId, ListenerId, Loss, Receiver, WorkerId};
+use ucx_uct::{Address, CmReceiver, ConnRequest, LinkId, ListenerId, Loss, Receiver, WorkerId};
 
 use super::protocols::{LinkEvent, Protocols};
 use crate::proto::{
@@ -281,7 +281,9 @@ impl Receiver for Protocols {
         let is_undelivered = self.undelivered.take() == Some(link);
         self.defer(link, LinkEvent::Down(lost, error, is_undelivered));
     }
+}
 
+impl CmReceiver for Protocols {
     fn on_conn_request(&mut self, listener: ListenerId, request: ConnRequest) {
         self.io
             .events

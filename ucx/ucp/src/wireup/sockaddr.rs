@@ -96,8 +96,8 @@ impl Wireup {
     ) -> Result<EpKey> {
         let pair = Pair::of_server(request.pairing);
         let ends = SocketEnds {
-            local: request.local,
-            remote: request.remote,
+            local: request.local(),
+            remote: request.remote(),
         };
         let admitted = directory.ep(pair.id).map_or_else(
             || self.admit(),

@@ -1,4 +1,4 @@
-//! A listening socket of either family, and how long its callers wait for a free descriptor.
+//! A listening socket of either family, and how long its peers wait for a free descriptor.
 
 pub(crate) mod pending;
 
@@ -15,10 +15,10 @@ use crate::poller::{Poller, Watched};
 use crate::sys::{host, socket};
 use crate::transport::TransportId;
 
-/// Callers wait this long for a shortage to pass. Then they are turned away, so that they fail.
-const SHORTAGE_PATIENCE: Duration = Duration::from_secs(3);
+/// Peers wait this long for a shortage to pass. Then they are turned away, so that they fail.
+const SHORTAGE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Since when callers have had to wait.
+/// Since when peers have had to wait.
 #[derive(Debug, Default)]
 pub(crate) struct Shortage(Option<Instant>);
 
@@ -29,7 +29,7 @@ impl Shortage {
             tracing::error!("cannot accept a peer: {}", host::explain(error));
             Instant::now()
         });
-        since.elapsed() < SHORTAGE_PATIENCE
+        since.elapsed() < SHORTAGE_TIMEOUT
     }
 
     pub(crate) fn end(&mut self) {
@@ -62,7 +62,7 @@ impl Listener {
         let accepted = match take() {
             Ok(socket) => Watched::new(socket, &self.poller, self.tl).map(Some),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
-            // The kernel looks for a descriptor before it looks for a caller.
+            // The kernel looks for a descriptor before it looks for a connection.
             Err(_) if !socket::becomes(&self.socket, PollFlags::IN, Timespec::default()) => {
                 Ok(None)
             }

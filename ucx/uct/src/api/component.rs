@@ -127,7 +127,7 @@ fn kernel_copies() -> bool {
 
 impl Reach {
     /// The address of this host's device.
-    pub(super) fn device_address(self) -> [u8; DEVICE_ADDRESS_LEN] {
+    pub fn device_address(self) -> [u8; DEVICE_ADDRESS_LEN] {
         let here = host::locality();
         let mut address = [self as u8; DEVICE_ADDRESS_LEN];
         address[1..9].copy_from_slice(&here.kernel.to_le_bytes());

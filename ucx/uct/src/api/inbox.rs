@@ -114,6 +114,8 @@ fn carry_out(kind: u8, mut data: Span<'_>, answer: &mut Vec<u8>) -> Option<Resul
     })
 }
 
+impl crate::CmReceiver for Inbox {}
+
 impl Receiver for Inbox {
     #[inline]
     fn on_message(&mut self, link: LinkId, kind: u8, data: Span<'_>) {

@@ -1,4 +1,4 @@
-//! The listeners and lines of the `rdmacm` module, behind safe calls.
+//! The listeners and connections of the `rdmacm` module, behind safe calls.
 
 #![allow(unsafe_code)]
 
@@ -15,14 +15,14 @@ use ucx_module::cm::{AnyConn, AnyListener, Opened};
 use ucx_module::{Cm, Handle};
 use ucx_ucs::config::Config;
 
-use super::note::Malformed;
+use super::msg::Malformed;
 use crate::module::RDMACM;
 use crate::sys::fork::Withheld;
 use crate::sys::interfaces;
 
 static CONNECTIONS: AtomicU64 = AtomicU64::new(0);
 
-/// Whether the lines, with four descriptors each, hold a quarter of those that the process may have.
+/// Whether the connections, with four descriptors each, hold a quarter of those that the process may have.
 /// TCP needs only one.
 pub(super) fn is_crowded() -> bool {
     let limit = getrlimit(Resource::Nofile).current;
@@ -34,15 +34,12 @@ fn is_done(errno: c_int) -> io::Result<bool> {
     match errno {
         0 => Ok(true),
         libc::EAGAIN => Ok(false),
-        libc::EPROTO => Err(io::Error::new(
-            io::ErrorKind::InvalidData,
-            Malformed::Foreign,
-        )),
+        libc::EPROTO => Err(Malformed::Foreign.into()),
         _ => Err(io::Error::from_raw_os_error(errno)),
     }
 }
 
-/// A listener or a line.
+/// A listener or a connection.
 #[derive(Debug)]
 struct Object<T> {
     /// First, so that it is dropped while its descriptor is open.
@@ -74,7 +71,7 @@ impl<T> Object<T> {
             local: opened.local.into(),
             remote: opened.remote.into(),
         };
-        // SAFETY: the descriptor is open for as long as the object.
+        // SAFETY: the module keeps the descriptor open until `object.handle` is dropped.
         let descriptor = unsafe { BorrowedFd::borrow_raw(opened.descriptor) };
         Ok((object, descriptor.try_clone_to_owned()?))
     }
@@ -93,7 +90,7 @@ impl Listener {
         self.0.local
     }
 
-    /// Fails with `WouldBlock` if nobody is calling. Without `has_room`, callers are refused.
+    /// Fails with `WouldBlock` if no client waits. Without `has_room`, clients are refused.
     pub(super) fn accept(&mut self, has_room: bool) -> io::Result<(Connection, OwnedFd)> {
         let (table, handle) = (self.0.table, &mut self.0.handle);
         Connection::open(table, |opened| (table.accept)(handle, has_room, opened))
@@ -113,7 +110,7 @@ impl Connection {
         Ok((Self(Box::new(object)), descriptor))
     }
 
-    pub(super) fn call(
+    pub(super) fn connect(
         table: &'static Cm,
         from: SocketAddr,
         to: SocketAddr,
@@ -132,15 +129,15 @@ impl Connection {
     }
 
     /// False while it is still connecting.
-    pub(super) fn send(&mut self, note: &[u8]) -> io::Result<bool> {
-        // SAFETY: the bytes last for the call.
-        is_done(unsafe { (self.0.table.send)(&mut self.0.handle, note.as_ptr(), note.len()) })
+    pub(super) fn send(&mut self, msg: &[u8]) -> io::Result<bool> {
+        // SAFETY: the module only reads the `msg.len()` bytes, and not after it has returned.
+        is_done(unsafe { (self.0.table.send)(&mut self.0.handle, msg.as_ptr(), msg.len()) })
     }
 
     /// How many bytes it has taken, which is 0 if none has come.
     pub(super) fn receive(&mut self, into: &mut [u8]) -> io::Result<usize> {
         let (handle, mut len) = (&mut self.0.handle, into.len());
-        // SAFETY: there is room for that many bytes.
+        // SAFETY: the module writes at most `len` bytes, which is the length of `into`.
         let errno = unsafe { (self.0.table.receive)(handle, into.as_mut_ptr(), &mut len) };
         Ok(if is_done(errno)? { len } else { 0 })
     }

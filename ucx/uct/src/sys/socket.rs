@@ -3,14 +3,57 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use ucx_ucs::span::{Span, SpanMut};
 
-/// The outcome of a transfer: nothing if it would have blocked or was interrupted.
+/// A non-blocking TCP socket for the family of `ip`.
+pub(crate) fn new_tcp(ip: IpAddr) -> io::Result<OwnedFd> {
+    let family = match ip {
+        IpAddr::V4(_) => AddressFamily::INET,
+        IpAddr::V6(_) => AddressFamily::INET6,
+    };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socket_with(family, SocketType::STREAM, flags, None)?)
+}
+
+/// The same, bound to `at`.
+pub(crate) fn bound_tcp(at: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = new_tcp(at.ip())?;
+    // It lets a server restart at once. Linux still refuses a port on which another listens.
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &at)?;
+    Ok(socket)
+}
+
+pub(crate) fn start_connect(socket: impl AsFd, to: SocketAddr) -> io::Result<()> {
+    match net::connect(socket, &to) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// False while the connect is in progress, and an error if it has failed.
+pub(crate) fn is_connected(socket: impl AsFd) -> io::Result<bool> {
+    sockopt::socket_error(&socket)??;
+    Ok(remote_address(socket).is_ok())
+}
+
+/// Sends a short message on an idle socket. False while the socket is still connecting.
+pub(crate) fn send_whole(socket: impl AsFd, bytes: &[u8]) -> io::Result<bool> {
+    match send(socket, bytes.into(), Span::EMPTY)? {
+        0 => Ok(false),
+        len if len == bytes.len() => Ok(true),
+        _ => Err(io::ErrorKind::WriteZero.into()),
+    }
+}
+
+/// The outcome of a transfer: `None` if it would have blocked or was interrupted.
 fn transferred(result: isize) -> io::Result<Option<usize>> {
     if let Ok(len) = usize::try_from(result) {
         return Ok(Some(len));
@@ -85,9 +128,14 @@ pub(crate) fn is_outage(error: &io::Error) -> bool {
     )
 }
 
+/// The address at this end of a TCP socket.
+pub(crate) fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
+    Ok(net::getsockname(socket)?.try_into()?)
+}
+
 /// The address at the other end of a TCP socket.
 pub(crate) fn remote_address(socket: impl AsFd) -> io::Result<SocketAddr> {
-    Ok(rustix::net::getpeername(socket)?
+    Ok(net::getpeername(socket)?
         .ok_or(io::ErrorKind::NotConnected)?
         .try_into()?)
 }
@@ -190,12 +238,12 @@ pub(crate) struct Delivery {
     /// The retransmissions or probes since the last acknowledgement.
     pub(crate) unanswered: u8,
     /// The time since the last acknowledgement or data.
-    pub(crate) silence: Duration,
+    pub(crate) idle: Duration,
     /// How many segments have arrived in all, the peer's keepalive probes among them.
     pub(crate) segments_in: u32,
 }
 
-/// Nothing where the kernel does not tell, as under an emulator.
+/// `None` where the kernel does not tell, as under an emulator.
 pub(crate) fn delivery(socket: impl AsFd) -> Option<Delivery> {
     // The start of `struct tcp_info`: eight bytes, and then 32-bit fields.
     let mut info = [0u32; 36];
@@ -216,7 +264,7 @@ pub(crate) fn delivery(socket: impl AsFd) -> Option<Delivery> {
     (result == 0 && len as usize == size_of_val(&info)).then(|| Delivery {
         is_outstanding: unacked > 0 || unacknowledged(&socket) > 0,
         unanswered: retransmits.max(probes),
-        silence: Duration::from_millis(last_ack_ms.min(last_data_ms).into()),
+        idle: Duration::from_millis(last_ack_ms.min(last_data_ms).into()),
         segments_in,
     })
 }

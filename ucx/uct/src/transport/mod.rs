@@ -12,7 +12,6 @@ pub use self::link::{LinkId, LinkMap};
 pub(crate) use self::link::{Slot, TransportId};
 pub use self::loss::{Loss, LossLog};
 use crate::address::{Address, WorkerId};
-use crate::cm::{ConnRequest, ListenerId};
 use crate::resource::ResourceKind;
 
 /// The longest message: 16 KiB and room for a protocol header. Longer data travels as bulk.
@@ -158,14 +157,6 @@ pub trait Receiver {
     /// Comes just before [`on_link_down`](Self::on_link_down) if some of what was sent on the link
     /// is not known to have reached the peer.
     fn on_undelivered(&mut self, _link: LinkId) {}
-
-    /// A client has called a listener.
-    fn on_conn_request(&mut self, _listener: ListenerId, caller: ConnRequest) {
-        caller.reject();
-    }
-
-    /// A client and a server have agreed on the link `to`, and the provisional `from` is gone.
-    fn on_connected(&mut self, _from: LinkId, _to: LinkId, _peer: Address) {}
 }
 
 /// Hands over a record of either sort.

@@ -3,40 +3,37 @@
 mod sockaddr;
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::time::Interval;
 use ucx_ucs::{Error, Result};
 
-use crate::WIRE_VERSION;
-use crate::address::{Address, WorkerId};
-use crate::cm::{Lobby, Ways};
-use crate::poller::Poller;
+use self::sockaddr::conn_of;
+pub use self::sockaddr::{CmReceiver, ConnRequest};
+use crate::address::{Address, WIRE_VERSION, WorkerId};
+use crate::cm::{ConnId, ConnManager, Priority};
+use crate::poller::{Poller, TICK};
 use crate::rdma::{self, Access, HcaKey, Rdma};
 use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind};
 use crate::sys::host;
 use crate::tl::self_::Loopback;
 use crate::tl::shm::SharedMemory;
-use crate::tl::tcp::Tcp;
+use crate::tl::tcp::{self, Tcp};
 use crate::transport::{
-    Lane, MAX_KIND, MAX_MESSAGE, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport,
-    Urgency,
+    Lane, MAX_KIND, MAX_MESSAGE, Mark, Profile, RemoteBuffer, Sent, Traffic, Transport, Urgency,
 };
 use crate::transport::{LinkId, TransportId};
 
-/// How often a worker with no busy sockets asks the kernel about new and dead peers.
-const TICK: Duration = Duration::from_micros(100);
-
-/// Evaluates `$body` with the transport for `$carrier`, or `$absent` if it is not in use.
+/// Evaluates `$body` with the transport for `$tl`, or `$absent` if there is none. The CM is not one.
 macro_rules! with_transport {
-    ([$($borrow:tt)+] $network:ident, $tl:expr, $absent:expr, |$transport:ident| $body:expr) => {
+    ([$($borrow:tt)+] $transports:ident, $tl:expr, $absent:expr, |$transport:ident| $body:expr) => {
         match $tl {
-            TransportId::Shm => match $($borrow)+ $network.shm { Some($transport) => $body, None => $absent },
-            TransportId::Tcp => match $($borrow)+ $network.tcp { Some($transport) => $body, None => $absent },
-            TransportId::Rdma => match $($borrow)+ $network.rdma { Some($transport) => $body, None => $absent },
-            TransportId::Self_ => match $($borrow)+ $network.loopback { Some($transport) => $body, None => $absent },
-            TransportId::Cm => match $($borrow)+ $network.lobby { Some($transport) => $body, None => $absent },
+            TransportId::Shm => match $($borrow)+ $transports.shm { Some($transport) => $body, None => $absent },
+            TransportId::Tcp => match $($borrow)+ $transports.tcp { Some($transport) => $body, None => $absent },
+            TransportId::Rdma => match $($borrow)+ $transports.rdma { Some($transport) => $body, None => $absent },
+            TransportId::Self_ => match $($borrow)+ $transports.loopback { Some($transport) => $body, None => $absent },
+            TransportId::Cm => $absent,
         }
     };
 }
@@ -49,12 +46,14 @@ pub struct Transports {
     loopback: Option<Loopback>,
     rdma: Option<Box<Rdma>>,
     /// Made by the first listener or client.
-    lobby: Option<Lobby>,
-    ways: Ways,
+    cm: Option<Box<ConnManager>>,
+    cm_priority: Priority,
+    /// The clients that were accepted, and have not chosen a link yet.
+    accepted: FxHashMap<ConnId, Address>,
     poller: Arc<Poller>,
     address: Address,
     interval: Interval,
-    /// The bytes of peers' memory that were loaded and stored, by the carrier of their link.
+    /// The bytes of peers' memory that were loaded and stored, by the transport of their link.
     accessed: [u64; TransportId::ALL.len()],
 
     /// The worker was armed, so the poller may hold the reason why it woke.
@@ -74,23 +73,23 @@ impl Transports {
             })?;
 
         let mut failures = Vec::new();
-        let mut note = |name: &str, error| {
+        let mut record = |name: &str, error| {
             failures.push((format!("{name}: {}", host::explain(&error)), error))
         };
         let loopback = devices.loopback.then(|| Loopback::new(identity.id));
         let shm = devices.shm.and_then(|settings| {
             SharedMemory::open(settings, identity, &poller)
-                .map_err(|error| note("shared memory", error))
+                .map_err(|error| record("shared memory", error))
                 .ok()
         });
         let tcp = devices.tcp.as_ref().and_then(|settings| {
             Tcp::open(settings, identity, &poller)
-                .map_err(|error| note("tcp", error))
+                .map_err(|error| record("tcp", error))
                 .ok()
         });
         let rdma = devices.rdma.as_ref().and_then(|registry| {
             let opened = Rdma::open(registry, identity, &poller)?;
-            opened.map_err(|error| note("RDMA", error)).ok()
+            opened.map_err(|error| record("RDMA", error)).ok()
         });
         if shm.is_none() && tcp.is_none() && rdma.is_none() && !failures.is_empty() {
             let reasons: Vec<_> = failures.iter().map(|(reason, _)| reason.as_str()).collect();
@@ -121,8 +120,9 @@ impl Transports {
             tcp,
             loopback,
             rdma,
-            lobby: None,
-            ways: devices.ways.clone(),
+            cm: None,
+            cm_priority: devices.cm_priority.clone(),
+            accepted: FxHashMap::default(),
             poller,
             address,
             interval,
@@ -172,6 +172,9 @@ impl Transports {
 
     /// The worker at the other end and the route to it, while the link lasts.
     pub fn describe(&self, link: LinkId) -> Option<(WorkerId, Profile)> {
+        if let Some((id, cm)) = conn_of(link).zip(self.cm.as_ref()) {
+            return cm.contains(id).then_some((WorkerId::UNKNOWN, tcp::PROFILE));
+        }
         with_transport!([&] self, link.tl, None, |t| Some((t.peer_of(link.slot)?, t.profile_of(link.slot))))
     }
 
@@ -199,7 +202,7 @@ impl Transports {
     }
 
     /// Opens up to `most` links to the peer of `link`, each through another device. They may take
-    /// some polls to come up. Nothing if it is too early to tell, because `link` itself is not up.
+    /// some polls to come up. `None` if it is too early to tell, because `link` itself is not up.
     pub fn open_rails(&mut self, link: LinkId, peer: &Address, most: usize) -> Option<Vec<LinkId>> {
         match link.tl {
             TransportId::Tcp => {
@@ -265,12 +268,12 @@ impl Transports {
 
     /// Pushes out what the link has buffered, and tells whether anything is left.
     pub fn flush(&mut self, link: LinkId) -> Sent {
-        with_transport!([&mut] self, link.tl, Sent::NoRoom, |t| t.flush(link.slot))
+        with_transport!([&mut] self, link.tl, Sent::Done, |t| t.flush(link.slot))
     }
 
     /// Whether everything before `mark` has left for good.
     pub fn has_passed(&self, link: LinkId, mark: Mark) -> bool {
-        with_transport!([&] self, link.tl, false, |t| t.has_passed(link.slot, mark))
+        with_transport!([&] self, link.tl, true, |t| t.has_passed(link.slot, mark))
     }
 
     /// Starts to find out whether all that the link has taken has reached the peer's host, where it
@@ -283,11 +286,11 @@ impl Transports {
 
     /// Whether everything before a mark from [`confirm`](Self::confirm) has reached the peer's host.
     pub fn is_confirmed(&mut self, link: LinkId, mark: Mark) -> bool {
-        with_transport!([&mut] self, link.tl, false, |t| t.is_confirmed(link.slot, mark))
+        with_transport!([&mut] self, link.tl, true, |t| t.is_confirmed(link.slot, mark))
     }
 
     /// Polls if peers may have died since the last look, so that a flush does not succeed on one.
-    pub fn check_peers(&mut self, receiver: &mut impl Receiver) {
+    pub fn check_peers(&mut self, receiver: &mut impl CmReceiver) {
         self.interval.be_exact();
         if self.interval.is_due() {
             self.poll_aside(true, receiver);
@@ -297,7 +300,7 @@ impl Transports {
     /// Polls from a call other than progress. The application does not expect that to end its
     /// requests, so what is found also ends its next sleep.
     #[inline(never)]
-    pub fn poll_aside(&mut self, with_events: bool, receiver: &mut impl Receiver) {
+    pub fn poll_aside(&mut self, with_events: bool, receiver: &mut impl CmReceiver) {
         let sleep = (self.was_armed, self.may_be_asleep);
         self.was_armed = with_events;
         let work = self.poll(receiver);
@@ -339,7 +342,7 @@ impl Transports {
         from: RemoteBuffer,
         token: u64,
     ) -> bool {
-        // A direct read names its peer by process id, so it needs fresh news of dead peers.
+        // A direct read names its peer by process id, so it needs to know of dead peers now.
         self.interval.be_exact();
         with_transport!([&mut] self, link.tl, false, |t| t.read(link.slot, into, from, token))
     }
@@ -350,7 +353,7 @@ impl Transports {
         shm.is_some_and(|shm| shm.is_peer_alive(link.slot))
     }
 
-    /// Has the adapters make an access, which a later poll reports with `token`. It is ordered with
+    /// Has the HCAs make an access, which a later poll reports with `token`. It is ordered with
     /// nothing else. False if the link or the key does not allow that.
     pub fn access(&mut self, link: LinkId, access: Access, at: (u64, HcaKey), token: u64) -> bool {
         let rdma = self.rdma.as_mut().filter(|_| link.tl == TransportId::Rdma);
@@ -360,17 +363,23 @@ impl Transports {
     /// Asks that an unreachable peer be reported within seconds, for the rest of the link's life.
     /// Other links wait out a network outage. The link need not be up yet.
     pub fn enable_keepalive(&mut self, link: LinkId) {
+        if let Some((id, cm)) = conn_of(link).zip(self.cm.as_mut()) {
+            cm.enable_keepalive(id);
+        }
         with_transport!([&mut] self, link.tl, (), |t| t.enable_keepalive(link.slot));
     }
 
     /// Gives up on a link. A later poll reports it down.
     pub fn abort(&mut self, link: LinkId) {
+        if let Some((id, cm)) = conn_of(link).zip(self.cm.as_mut()) {
+            cm.end(id, Error::ConnectionReset);
+        }
         with_transport!([&mut] self, link.tl, (), |t| t.abort(link.slot));
     }
 
     /// Does a bounded amount of work, and returns how many events that was.
     #[inline(always)]
-    pub fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
+    pub fn poll(&mut self, receiver: &mut impl CmReceiver) -> usize {
         let mut work = 0;
         let tick = self.interval.is_due() || self.was_armed;
         if tick || self.tcp.as_ref().is_some_and(Tcp::needs_events) {
@@ -394,19 +403,24 @@ impl Transports {
     }
 
     #[inline(never)]
-    fn handle_events(&mut self, tick: bool, receiver: &mut impl Receiver) -> usize {
+    fn handle_events(&mut self, tick: bool, receiver: &mut impl CmReceiver) -> usize {
         let mut work = 0;
-        self.poller.for_each_ready(|tl, fd| {
-            work += with_transport!([&mut] self, tl, 0, |t| t.on_ready(fd, receiver));
-        });
+        self.poller
+            .for_each_ready(|tl, fd| match (tl, &mut self.cm) {
+                (TransportId::Cm, Some(cm)) => cm.on_ready(fd),
+                _ => work += with_transport!([&mut] self, tl, 0, |t| t.on_ready(fd, receiver)),
+            });
         if tick {
             self.was_armed = false;
             self.may_be_asleep &= self.is_shared;
             for tl in TransportId::ALL {
                 with_transport!([&mut] self, tl, (), |t| t.tick());
             }
+            if let Some(cm) = &mut self.cm {
+                cm.tick();
+            }
         }
-        work + self.settle_lobby(receiver)
+        work + self.handle_cm_events(receiver)
     }
 
     /// Arranges for new work, or room on a full link, to make the poller readable.
@@ -417,6 +431,7 @@ impl Transports {
             && TransportId::ALL
                 .into_iter()
                 .all(|tl| with_transport!([&mut] self, tl, true, |t| t.arm()))
+            && self.cm.as_mut().is_none_or(|cm| cm.arm())
     }
 
     /// Says that one thread may poll while another sleeps.

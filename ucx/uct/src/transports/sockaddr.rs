@@ -1,49 +1,134 @@
-//! Listeners and their clients, and the move from the lobby to a real link.
+//! UCP's use of the connection manager: a client and a server exchange their addresses, and the
+//! client chooses their link.
+//!
+//! Until then each side has a provisional link, which takes nothing, so that sends can queue. The
+//! real one is over shared memory or RDMA if either reaches the peer, and otherwise over TCP: on
+//! the CM's own socket, if both sides allow its device.
 
 use std::net::SocketAddr;
 
-use ucx_ucs::{Error, Result};
+use slotmap::Key;
+use ucx_ucs::codec::Field;
+use ucx_ucs::{Error, Result, packed_as, records};
 
 use super::Transports;
-use crate::address::Address;
-use crate::cm::{Agreement, Choice, ConnRequest, ListenerId, Lobby, Outcome};
+use crate::address::{Address, WorkerId};
+use crate::cm::{Api, CmEvent, ConnEvent, ConnId, ConnManager, ListenerId, Request};
 use crate::tl::tcp::Tcp;
-use crate::transport::Receiver;
-use crate::transport::{LinkId, Slot, TransportId};
+use crate::transport::{LinkId, Receiver, TransportId};
 
-fn in_lobby(slot: Slot) -> LinkId {
+records! {
+    /// The private data of a request is this and the client's address. That of an accept is
+    /// whether the server allows frames on the CM's socket, and its address.
+    struct RequestHeader { pairing: u64, client_id: Option<u64> }
+}
+
+/// The private data of the notification: what the client has chosen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Choice {
+    /// The CM's socket.
+    Socket = 0,
+    /// A link by the server's address, over shared memory or RDMA.
+    Link = 1,
+    /// The same, over TCP.
+    TcpLink = 2,
+}
+
+packed_as!(Choice as u8, |choice| choice as u8, |byte| {
+    [Self::Socket, Self::Link, Self::TcpLink]
+        .get(usize::from(byte))
+        .copied()
+});
+
+fn pack(header: impl Field, address: &Address) -> Vec<u8> {
+    [header.to_bytes(), address.pack()].concat()
+}
+
+fn unpack<T: Field>(mut data: &[u8]) -> Option<(T, Address)> {
+    Some((T::take(&mut data)?, Address::unpack(data).ok()?))
+}
+
+fn link_of(id: ConnId) -> LinkId {
     LinkId {
         tl: TransportId::Cm,
-        slot,
+        slot: id.data().into(),
+    }
+}
+
+/// The connection behind a provisional link.
+pub(super) fn conn_of(link: LinkId) -> Option<ConnId> {
+    link.is_provisional().then(|| link.slot.data().into())
+}
+
+/// Takes what a poll finds of listeners and clients.
+pub trait CmReceiver: Receiver {
+    /// A client's request has arrived at a listener.
+    fn on_conn_request(&mut self, _listener: ListenerId, request: ConnRequest) {
+        request.reject();
+    }
+
+    /// A client and a server have agreed on the link `to`, and the provisional `from` is gone.
+    fn on_connected(&mut self, _from: LinkId, _to: LinkId, _peer: Address) {}
+}
+
+/// A client that waits for a listener's decision. It belongs to no worker, so any can accept it.
+#[derive(Debug)]
+pub struct ConnRequest {
+    request: Request,
+    client: Address,
+    /// The number by which the client names the pair of endpoints.
+    pub pairing: u64,
+    /// The number that the client's application sent, if any.
+    pub client_id: Option<u64>,
+}
+
+impl ConnRequest {
+    /// Where the client connects from.
+    pub fn remote(&self) -> SocketAddr {
+        self.request.remote
+    }
+
+    /// Where it connects to.
+    pub fn local(&self) -> SocketAddr {
+        self.request.local
+    }
+
+    /// The client's worker.
+    pub fn worker(&self) -> WorkerId {
+        self.client.worker()
+    }
+
+    /// Turns the client away.
+    pub fn reject(self) {
+        self.request.reject();
     }
 }
 
 impl Transports {
-    fn lobby(&mut self) -> &mut Lobby {
-        // A failure may be known at once, and then no descriptor announces it.
-        self.wake();
-        let timeouts = self.tcp.as_ref().map(Tcp::timeouts);
-        self.lobby.get_or_insert_with(|| {
-            Lobby::new(
+    fn cm(&mut self) -> &mut ConnManager {
+        self.cm.get_or_insert_with(|| {
+            let timeouts = self.tcp.as_ref().map(Tcp::timeouts).unwrap_or_default();
+            Box::new(ConnManager::new(
+                Api::Ucp,
                 &self.poller,
-                timeouts.unwrap_or_default(),
-                self.ways.clone(),
-            )
+                timeouts,
+                self.cm_priority.clone(),
+            ))
         })
     }
 
-    /// Starts to take clients, which polls report. Returns the address with its port filled in.
+    /// Starts to take requests, which polls report. Returns the address with its port filled in.
     pub fn listen(&mut self, at: SocketAddr) -> Result<(ListenerId, SocketAddr)> {
-        self.lobby().listen(at)
+        self.cm().listen(at, i32::MAX)
     }
 
-    /// Closes the port. Clients that were reported are not affected.
+    /// Closes the port. Requests that were reported are not affected.
     pub fn stop_listening(&mut self, listener: ListenerId) {
-        self.lobby().stop_listening(listener);
+        self.cm().stop_listening(listener);
     }
 
-    /// Calls a listener. The link takes nothing, and a later poll reports it moved or down.
-    /// Returns our end's address too.
+    /// Connects to a listener. Returns a provisional link, which a later poll reports connected or
+    /// down, and the local address.
     pub fn connect_sockaddr(
         &mut self,
         from: Option<SocketAddr>,
@@ -51,91 +136,124 @@ impl Transports {
         pairing: u64,
         client_id: Option<u64>,
     ) -> Result<(LinkId, SocketAddr)> {
-        let client = self.address.clone();
-        let (slot, local) = self.lobby().call((from, to), &client, pairing, client_id)?;
-        Ok((in_lobby(slot), local))
+        // A failure may be known at once, and then no descriptor reports it.
+        self.wake();
+        let request = pack(RequestHeader { pairing, client_id }, &self.address);
+        let (id, local) = self.cm().connect(from, to, Some(request))?;
+        Ok((link_of(id), local))
     }
 
-    /// Takes a client of any worker's listener. The link is like that of [`connect_sockaddr`](Self::connect_sockaddr).
-    pub fn accept(&mut self, caller: ConnRequest) -> Result<LinkId> {
-        let server = self.address.clone();
-        let may_stay = self.may_stay(&caller.client, (caller.local, caller.remote));
-        self.lobby().accept(caller, &server, may_stay).map(in_lobby)
+    /// Accepts a request from any worker's listener, and returns a provisional link.
+    pub fn accept(&mut self, request: ConnRequest) -> Result<LinkId> {
+        self.wake();
+        let allows_socket = self.may_adopt(&request.client, (request.local(), request.remote()));
+        let data = pack(allows_socket, &self.address);
+        let id = self.cm().accept(request.request, &data)?;
+        self.accepted.insert(id, request.client);
+        Ok(link_of(id))
     }
 
-    /// Whether our settings let the socket on which we have met `peer` carry data.
-    fn may_stay(&self, peer: &Address, ends: (SocketAddr, SocketAddr)) -> bool {
+    /// Whether our settings let the CM's socket to `peer` carry frames.
+    fn may_adopt(&self, peer: &Address, ends: (SocketAddr, SocketAddr)) -> bool {
         (self.tcp.as_ref()).is_some_and(|tcp| tcp.may_adopt(peer, ends))
     }
 
-    /// Acts on what has happened in the lobby, and returns how much that was.
-    pub(super) fn settle_lobby(&mut self, receiver: &mut impl Receiver) -> usize {
-        let outcomes = self
-            .lobby
-            .as_mut()
-            .map(Lobby::take_outcomes)
-            .unwrap_or_default();
-        let count = outcomes.len();
-        for outcome in outcomes {
-            match outcome {
-                Outcome::Called(listener, caller) => receiver.on_conn_request(listener, caller),
-                Outcome::Ended(slot, agreement) => {
-                    let moved = agreement.and_then(|agreement| {
-                        Ok((agreement.peer.clone(), self.move_in(agreement)?))
-                    });
-                    match moved {
-                        Ok((peer, link)) => receiver.on_connected(in_lobby(slot), link, peer),
-                        Err(error) => receiver.on_link_down(in_lobby(slot), None, error),
+    /// Acts on the CM's events, and returns how many there were.
+    pub(super) fn handle_cm_events(&mut self, receiver: &mut impl CmReceiver) -> usize {
+        let mut count = 0;
+        while let Some(event) = self.cm.as_mut().and_then(|cm| cm.next_event()) {
+            count += 1;
+            match event {
+                CmEvent::Request(listener, request) => match unpack(&request.data) {
+                    Some((RequestHeader { pairing, client_id }, client)) => {
+                        let request = ConnRequest {
+                            request,
+                            client,
+                            pairing,
+                            client_id,
+                        };
+                        receiver.on_conn_request(listener, request);
+                    }
+                    None => self.cm().reject_damaged(request),
+                },
+                CmEvent::Conn(id, event) if self.cm().contains(id) => {
+                    let connected = self.establish(id, event);
+                    self.cm().close(id);
+                    match connected {
+                        Ok((link, peer)) => receiver.on_connected(link_of(id), link, peer),
+                        Err(error) => receiver.on_link_down(link_of(id), None, error),
                     }
                 }
+                CmEvent::Conn(..) => {}
             }
         }
         count
     }
 
-    fn move_in(&mut self, mut agreement: Agreement) -> Result<LinkId> {
-        let peer = agreement.peer.worker();
-        // A socket that is there already serves better than a new one.
-        let may_stay = match agreement.choice {
-            Some(choice) => choice != Choice::TcpLink,
-            None => {
-                let ends = agreement.ends().map_err(|_| Error::ConnectionReset)?;
-                agreement.peer_may_stay && self.may_stay(&agreement.peer, ends)
+    /// Opens the link after a connection's first event, which is also its last.
+    fn establish(&mut self, id: ConnId, event: ConnEvent) -> Result<(LinkId, Address)> {
+        match (event, self.accepted.remove(&id)) {
+            (ConnEvent::Accepted(data), _) => {
+                let (allows_socket, server) = unpack(&data?).ok_or_else(|| {
+                    tracing::error!("cannot use the server: its address is damaged");
+                    Error::Unreachable
+                })?;
+                Ok((self.choose_link(id, &server, allows_socket)?, server))
             }
-        } && agreement.has_socket();
-        let tls = [
-            TransportId::Self_,
-            TransportId::Shm,
-            TransportId::Rdma,
-            TransportId::Tcp,
-        ];
-        let tls = &tls[..tls.len() - usize::from(may_stay)];
-        if agreement.choice != Some(Choice::Socket) {
-            match self.connect_by(tls, &agreement.peer) {
-                Ok(link) => {
-                    agreement.conclude(match link.tl {
-                        TransportId::Tcp => Choice::TcpLink,
-                        _ => Choice::Link,
-                    })?;
-                    return Ok(link);
-                }
-                // The client has opened such a link, and is gone since.
-                Err(_) if agreement.choice.is_some() => return Err(Error::ConnectionReset),
-                Err(_) => {}
+            (ConnEvent::Notified(data), Some(client)) => {
+                let link = match Choice::take(&mut &data?[..]) {
+                    Some(Choice::Socket) => self.adopt_socket(id, &client),
+                    // If this fails, the client has opened such a link and is gone since.
+                    Some(choice) => (self.open_link(&client, choice == Choice::TcpLink))
+                        .or(Err(Error::ConnectionReset)),
+                    None => Err(Error::ConnectionReset),
+                };
+                Ok((link?, client))
             }
+            _ => Err(Error::ConnectionReset),
         }
-        let Some(tcp) = self.tcp.as_mut().filter(|_| may_stay) else {
-            tracing::error!(
-                "no route to worker {peer} that both sides allow: it offers {}, and this worker has {}; check UCX_TLS and UCX_NET_DEVICES on both sides",
-                agreement.peer.offers(),
-                self.address.offers(),
-            );
-            return Err(Error::Unreachable);
+    }
+
+    /// The client's part: chooses and opens the link, and notifies the server.
+    fn choose_link(&mut self, id: ConnId, server: &Address, allows_socket: bool) -> Result<LinkId> {
+        // A socket that is connected already serves better than a new one.
+        let ends = self.cm().socket_ends(id)?;
+        let may_adopt = allows_socket && ends.is_some_and(|ends| self.may_adopt(server, ends));
+        let (link, choice) = match self.open_link(server, !may_adopt) {
+            Ok(link) if link.tl == TransportId::Tcp => (Some(link), Choice::TcpLink),
+            Ok(link) => (Some(link), Choice::Link),
+            Err(_) if may_adopt => (None, Choice::Socket),
+            Err(_) => return Err(self.report_no_route(server)),
         };
-        agreement.conclude(Choice::Socket)?;
+        self.cm().notify(id, &choice.to_bytes())?;
+        link.map_or_else(|| self.adopt_socket(id, server), Ok)
+    }
+
+    fn open_link(&mut self, peer: &Address, with_tcp: bool) -> Result<LinkId> {
+        use TransportId::{Rdma, Self_, Shm, Tcp};
+        match with_tcp {
+            true => self.connect_by(&[Self_, Shm, Rdma, Tcp], peer),
+            false => self.connect_by(&[Self_, Shm, Rdma], peer),
+        }
+    }
+
+    fn adopt_socket(&mut self, id: ConnId, peer: &Address) -> Result<LinkId> {
+        let (Some(socket), Some(tcp)) = (self.cm().take_socket(id)?, &mut self.tcp) else {
+            return Err(self.report_no_route(peer));
+        };
         Ok(LinkId {
             tl: TransportId::Tcp,
-            slot: tcp.adopt(peer, agreement.into_socket()?)?,
+            slot: tcp.adopt(peer.worker(), socket)?,
         })
+    }
+
+    fn report_no_route(&self, peer: &Address) -> Error {
+        tracing::error!(
+            "no route to worker {} that both sides allow: it offers {}, and this worker has {}; check UCX_TLS and UCX_NET_DEVICES on both sides",
+            peer.worker(),
+            peer.offers(),
+            self.address.offers(),
+        );
+        Error::Unreachable
     }
 }

@@ -3,17 +3,18 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, sockopt};
 use ucx_ucs::config::{Config, Family};
 
 use super::exclusions::{self, Exclusions};
 use super::keepalive::Timeouts;
 use crate::sys::interfaces::Interface;
+use crate::sys::socket::{local_address, new_tcp};
 
 /// Keeps a worker's address small enough for the key-value stores of MPI launchers.
 const MAX_ADDRESSES: usize = 16;
@@ -35,7 +36,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// Nothing if the configuration leaves none of `present`.
+    /// `None` if the configuration leaves none of `present`.
     pub(crate) fn new(config: &Config, present: &[Interface]) -> Option<Self> {
         let is_named = |name: &str| config.net_devices.named().iter().any(|named| named == name);
         let mut interfaces = Vec::<Interface>::new();
@@ -94,7 +95,7 @@ impl Settings {
 
     /// A socket for the family of `ip`. Accepted sockets inherit their listener's options.
     pub(crate) fn socket(&self, ip: IpAddr) -> io::Result<OwnedFd> {
-        let socket = new_socket(ip)?;
+        let socket = new_tcp(ip)?;
         self.tune(&socket)?;
         Ok(socket)
     }
@@ -146,25 +147,6 @@ fn fair_share(interfaces: Vec<Interface>) -> Vec<Interface> {
     kept.truncate(MAX_ADDRESSES);
     kept.sort_unstable_by_key(|&(_, index)| index);
     (kept.into_iter().map(|(_, index)| interfaces[index].clone())).collect()
-}
-
-pub(crate) fn new_socket(ip: IpAddr) -> io::Result<OwnedFd> {
-    let family = if ip.is_ipv4() {
-        AddressFamily::INET
-    } else {
-        AddressFamily::INET6
-    };
-    let socket = net::socket_with(
-        family,
-        SocketType::STREAM,
-        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-        None,
-    )?;
-    Ok(socket)
-}
-
-pub(crate) fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
-    Ok(net::getsockname(socket)?.try_into()?)
 }
 
 fn is_bridge(device: &str) -> bool {

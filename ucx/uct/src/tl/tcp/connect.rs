@@ -13,14 +13,14 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use ucx_ucs::span::SpanMut;
 
-use super::config::{Settings, local_address};
+use super::config::Settings;
 use super::handshake::{self, Call, Hearing};
 use super::routes::{self, Route};
 use crate::accept::Listener;
-use crate::accept::pending::Silent;
+use crate::accept::pending::PendingAccepts;
 use crate::address::{Address, Identity, WorkerId};
 use crate::poller::{Poller, Watched};
-use crate::sys::socket;
+use crate::sys::socket::{self, local_address};
 use crate::tl::hello::Greeting;
 use crate::transport::{Slot, TransportId};
 
@@ -56,7 +56,7 @@ pub(crate) struct Switchboard {
     /// The calls that have another route to start, by when.
     timers: BTreeSet<(Instant, Slot)>,
     /// Accepted sockets whose caller has not finished its greeting.
-    silent: Silent<Hearing>,
+    silent: PendingAccepts<Hearing>,
     /// Callers that have greeted, and wait for an answer.
     waiting: FxHashMap<WorkerId, Vec<Watched>>,
     waiting_by_socket: FxHashMap<RawFd, WorkerId>,
@@ -102,7 +102,7 @@ impl Switchboard {
             calls: FxHashMap::default(),
             calls_by_socket: FxHashMap::default(),
             timers: BTreeSet::new(),
-            silent: Silent::default(),
+            silent: PendingAccepts::default(),
             waiting: FxHashMap::default(),
             waiting_by_socket: FxHashMap::default(),
             to_review: Vec::new(),

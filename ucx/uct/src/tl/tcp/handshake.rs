@@ -9,13 +9,12 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::span::SpanMut;
 
 use super::config::Settings;
 use super::keepalive::LONGEST_OUTAGE;
 use super::routes::Route;
-use crate::accept::pending::{self as silent, Punctuality};
+use crate::accept::pending::{HandshakeTimer, await_connection};
 use crate::address::WorkerId;
 use crate::poller::{Poller, Watched};
 use crate::sys::{host, interfaces, socket};
@@ -66,11 +65,7 @@ impl Hearing {
 
 /// Sends a greeting on a fresh socket. False while the socket is still connecting.
 pub(crate) fn greet(socket: &Watched, greeting: &Greeting) -> io::Result<bool> {
-    match socket::send(socket, Span::from(&greeting.pack()[..]), Span::EMPTY)? {
-        0 => Ok(false),
-        Greeting::LEN => Ok(true),
-        _ => Err(io::ErrorKind::WriteZero.into()),
-    }
+    socket::send_whole(socket, &greeting.pack())
 }
 
 #[derive(Debug)]
@@ -78,7 +73,7 @@ struct Attempt {
     route: Route,
     hearing: Hearing,
     greeted: bool,
-    punctuality: Punctuality,
+    timer: HandshakeTimer,
 }
 
 impl Attempt {
@@ -88,15 +83,12 @@ impl Attempt {
             socket::defer_port_choice(&fd);
             rustix::net::bind(&fd, &SocketAddr::new(from, 0))?;
         }
-        match rustix::net::connect(&fd, &route.to) {
-            Ok(()) | Err(Errno::INPROGRESS) => {}
-            Err(error) => return Err(error.into()),
-        }
+        socket::start_connect(&fd, route.to)?;
         Ok(Self {
             route,
             hearing: Hearing::new(Watched::new(fd, poller, TransportId::Tcp)?),
             greeted: false,
-            punctuality: Punctuality::start(),
+            timer: HandshakeTimer::start(),
         })
     }
 
@@ -106,7 +98,7 @@ impl Attempt {
             self.greeted = greet(&self.hearing.socket, call)?;
             self.hearing.socket.want_write(!self.greeted);
             if self.greeted {
-                self.punctuality.note_speech();
+                self.timer.stop();
             }
             return Ok(false);
         }
@@ -202,10 +194,10 @@ impl Call {
                     Ok(false) => next += 1,
                     Err(error) => {
                         let attempt = self.attempts.remove(next);
-                        if !attempt.punctuality.excuses(&error) {
+                        if !attempt.timer.may_have_expired(&error) {
                             self.failures.push((attempt.route, error));
                         } else if let Some(again) = self.start(attempt.route, settings, poller) {
-                            silent::await_connection(&again.hearing.socket);
+                            await_connection(&again.hearing.socket);
                         }
                     }
                 }

@@ -153,12 +153,12 @@ impl Watch {
         if before != seen.segments_in {
             self.last_heard = now;
             // A probe is the one segment that counts neither as data nor as an acknowledgement.
-            if before != 0 && seen.silence > since_look + CLOCK_SLACK {
+            if before != 0 && seen.idle > since_look + CLOCK_SLACK {
                 self.probe_period = self.last_probe.replace(now).map(|last| now - last);
             }
         }
         let retries = limits.interval * limits.probes;
-        let is_unanswered = seen.unanswered >= 2 && seen.silence >= limits.idle + retries;
+        let is_unanswered = seen.unanswered >= 2 && seen.idle >= limits.idle + retries;
         let has_stopped_probing = (self.probe_period)
             .is_some_and(|period| now - self.last_heard >= period.max(limits.idle) + retries);
         if !seen.is_outstanding {
@@ -221,19 +221,19 @@ mod tests {
         let (limits, start) = (Timeouts::default().in_flight().unwrap(), Instant::now());
         let mut watch = Watch::new(start);
         (2..300).step_by(2).find(|&second| {
-            let silence = Duration::from_secs(second.into());
+            let idle = Duration::from_secs(second.into());
             let seen = Delivery {
                 is_outstanding: true,
                 unanswered,
-                silence,
+                idle,
                 segments_in: 5 + segments_by(second),
             };
-            watch.judge(&limits, seen, start + silence) == Verdict::Cut
+            watch.judge(&limits, seen, start + idle) == Verdict::Cut
         })
     }
 
     #[test]
-    fn a_cut_takes_both_silence_and_tries_that_went_unanswered() {
+    fn a_cut_takes_both_idle_time_and_tries_that_went_unanswered() {
         assert_eq!(
             [0, 5].map(|tries| first_cut(tries, |_| 0)),
             [None, Some(20)]

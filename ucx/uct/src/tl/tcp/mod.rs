@@ -21,7 +21,7 @@ use slotmap::{SecondaryMap, SlotMap};
 use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
-pub(crate) use self::config::{Settings, local_address, new_socket};
+pub(crate) use self::config::Settings;
 use self::connect::{Outcome, Switchboard};
 pub(crate) use self::keepalive::Timeouts;
 use self::keepalive::{Keepalive, Verdict};
@@ -30,7 +30,7 @@ use crate::address::{Address, Identity, WorkerId};
 use crate::poller::{Poller, Watched};
 use crate::resource::ResourceKind;
 use crate::sys::interfaces::Interface;
-use crate::sys::socket;
+use crate::sys::socket::{self, local_address};
 use crate::transport::{Cost, Lane, Mark, Profile, Receiver, Sent, Traffic, Transport, Urgency};
 use crate::transport::{LinkId, Slot, TransportId};
 

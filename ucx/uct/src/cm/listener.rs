@@ -1,4 +1,4 @@
-//! One listener: the same address and port, in each way.
+//! One listener: the same address and port, on each backend.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,50 +8,53 @@ use std::sync::Arc;
 use rustix::net;
 use ucx_ucs::Result;
 
-use super::line::Line;
-use super::ways::Way;
-use super::{bound_socket, rdmacm, refusal_by};
+use super::channel::Channel;
+use super::priority::Backend;
+use super::{Api, rdmacm};
 use crate::accept::Listener;
 use crate::poller::{Poller, Watched};
-use crate::tl::tcp;
+use crate::sys::socket;
 use crate::transport::TransportId;
 
 /// How many of the kernel's choices of a TCP port are tried, to find one that rdmacm has free too.
 const PORT_TRIES: u32 = 32;
 
 #[derive(Debug)]
-pub(super) struct Doors {
+pub(super) struct CmListener {
     pub(super) address: SocketAddr,
     tcp: Option<Listener>,
     rdmacm: Option<(Watched, rdmacm::Listener)>,
     poller: Arc<Poller>,
 }
 
-impl Doors {
+impl CmListener {
     pub(super) fn open(
         at: SocketAddr,
-        ways: (Way, Option<Way>),
+        backlog: i32,
+        backends: (Backend, Option<Backend>),
         poller: &Arc<Poller>,
     ) -> Result<Self> {
-        let ways = match ways {
-            (first @ Way::Rdmacm(_), Some(tcp)) => (tcp, Some(first)),
-            ways => ways,
+        let backends = match backends {
+            (first @ Backend::Rdmacm(_), Some(tcp)) => (tcp, Some(first)),
+            backends => backends,
         };
         let mut tries_left = if at.port() == 0 { PORT_TRIES } else { 1 };
         loop {
-            let mut doors = Self {
+            let mut listener = Self {
                 address: at,
                 tcp: None,
                 rdmacm: None,
                 poller: Arc::clone(poller),
             };
-            let refused = |way, error| refusal_by(way, "listen at", at, &error);
-            doors.add(ways.0).map_err(|error| refused(ways.0, error))?;
-            let Some(second) = ways.1 else {
-                return Ok(doors);
+            let refused = |backend: Backend, error| backend.report("listen at", at, &error);
+            listener
+                .add(backends.0, backlog)
+                .map_err(|error| refused(backends.0, error))?;
+            let Some(second) = backends.1 else {
+                return Ok(listener);
             };
             tries_left -= 1;
-            match doors.add(second) {
+            match listener.add(second, backlog) {
                 // Whoever has that port would get our clients.
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => match tries_left {
                     0 => return Err(refused(second, error)),
@@ -60,19 +63,19 @@ impl Doors {
                 Err(error) => tracing::debug!("{second:?} does not listen at {at}: {error}"),
                 Ok(()) => {}
             }
-            return Ok(doors);
+            return Ok(listener);
         }
     }
 
-    fn add(&mut self, way: Way) -> io::Result<()> {
-        match way {
-            Way::Tcp => {
-                let socket = bound_socket(self.address)?;
-                net::listen(&socket, i32::MAX)?;
-                self.address = tcp::local_address(&socket)?;
+    fn add(&mut self, backend: Backend, backlog: i32) -> io::Result<()> {
+        match backend {
+            Backend::Tcp => {
+                let socket = socket::bound_tcp(self.address)?;
+                net::listen(&socket, backlog)?;
+                self.address = socket::local_address(&socket)?;
                 self.tcp = Some(Listener::new(socket, &self.poller, TransportId::Cm)?);
             }
-            Way::Rdmacm(table) => {
+            Backend::Rdmacm(table) => {
                 let (listener, descriptor) = rdmacm::Listener::open(table, self.address)?;
                 let watched = Watched::new(descriptor, &self.poller, TransportId::Cm)?;
                 self.address.set_port(listener.address().port());
@@ -82,16 +85,17 @@ impl Doors {
         Ok(())
     }
 
-    /// The next caller, if `fd` is one of these doors. An error concerns only that caller.
-    pub(super) fn admit(&mut self, fd: RawFd) -> Option<io::Result<Line>> {
+    /// The next client, if `fd` is this listener's. An error concerns only that client.
+    pub(super) fn accept(&mut self, fd: RawFd, api: Api) -> Option<io::Result<Channel>> {
         if let Some(listener) = self.tcp.as_mut().filter(|it| it.socket.raw() == fd) {
-            return Some(Ok(Line::new(listener.accept()?, None)));
+            return Some(Ok(Channel::new(api, listener.accept()?, None)));
         }
         let (_, listener) = self.rdmacm.as_mut().filter(|it| it.0.raw() == fd)?;
-        let has_room = self.tcp.is_none() || !rdmacm::is_crowded();
-        match listener.accept(has_room).map(Line::of_rdmacm) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-            line => Some(line.and_then(|line| line.watch(&self.poller))),
+        match listener.accept(self.tcp.is_none() || !rdmacm::is_crowded()) {
+            Ok((connection, fd)) => {
+                Some(Channel::new(api, fd, Some(connection)).watch(&self.poller))
+            }
+            Err(error) => (error.kind() != io::ErrorKind::WouldBlock).then_some(Err(error)),
         }
     }
 }

@@ -1,26 +1,42 @@
-//! The ways in which a client can reach a listener, and which of them are tried.
+//! The backends by which a client can reach a listener, and the order in which they are tried.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{fmt, io};
 
 use rustix::io::Errno;
 use ucx_module::Cm;
+use ucx_ucs::Error;
 use ucx_ucs::config::{Config, ConnectionManager};
 
 use crate::module::{Off, RDMACM};
 use crate::sys::host;
 
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+pub(super) enum Backend {
     Tcp,
     Rdmacm(&'static Cm),
 }
 
-impl Way {
-    /// The cause of a failure on this way, and the remedy.
-    pub(super) fn explain(self, error: &io::Error) -> String {
+impl Backend {
+    /// Logs that `action` has failed on `address`, and returns the status for that.
+    pub(super) fn report(self, action: &str, address: SocketAddr, error: &io::Error) -> Error {
+        // Programs try ports in turn, so this is not worth an error in the log.
+        if error.kind() == io::ErrorKind::AddrInUse {
+            tracing::info!("cannot {action} {address}: the port is in use; choose another, or 0");
+            return Error::Busy;
+        }
+        tracing::error!("cannot {action} {address}: {}", self.explain(error));
+        match Errno::from_io_error(error) {
+            Some(Errno::ADDRNOTAVAIL) => Error::InvalidAddr,
+            Some(Errno::NODEV) => Error::NoDevice,
+            _ => Error::Io,
+        }
+    }
+
+    /// The cause of a failure, and the remedy.
+    fn explain(self, error: &io::Error) -> String {
         let remedy = match (self, Errno::from_io_error(error)) {
             (Self::Rdmacm(_), Some(Errno::NODEV)) => {
                 "rdmacm needs an RDMA device's address; use one that `ucx_info -d` lists, or add tcp to UCX_SOCKADDR_TLS_PRIORITY"
@@ -32,7 +48,7 @@ impl Way {
     }
 }
 
-impl fmt::Debug for Way {
+impl fmt::Debug for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Tcp => "tcp",
@@ -41,14 +57,16 @@ impl fmt::Debug for Way {
     }
 }
 
-/// What a context's settings say of them. The module is opened by the first listener or client.
+/// `UCX_SOCKADDR_TLS_PRIORITY`. The rdmacm module is opened by the first listener or client.
 #[derive(Clone, Debug)]
-pub(crate) struct Ways {
-    /// Nothing if there is only TCP.
+pub(crate) struct Priority {
+    /// `None` if there is only TCP.
     config: Option<Arc<Config>>,
 }
 
-impl Ways {
+impl Priority {
+    pub(super) const TCP_ONLY: Self = Self { config: None };
+
     /// A context without verbs would move to TCP anyway, so it uses rdmacm only if it has to.
     pub(crate) fn new(config: &Config, has_verbs: bool) -> Self {
         let is_listed = |manager| config.sockaddr_tls_priority.contains(&manager);
@@ -59,21 +77,22 @@ impl Ways {
         }
     }
 
-    /// The first way to or at `ip`, and the second if there is one.
-    pub(super) fn at(&self, ip: IpAddr) -> (Way, Option<Way>) {
+    /// The first backend for `ip`, and the second if there is one.
+    pub(super) fn at(&self, ip: IpAddr) -> (Backend, Option<Backend>) {
         // A loopback address is no RDMA device's.
         let config = self.config.as_ref();
         let Some(config) = config.filter(|_| !ip.to_canonical().is_loopback()) else {
-            return (Way::Tcp, None);
+            return (Backend::Tcp, None);
         };
-        let mut ways = (config.sockaddr_tls_priority.iter()).filter_map(|manager| match manager {
-            ConnectionManager::Tcp => Some(Way::Tcp),
-            ConnectionManager::Rdmacm => rdmacm(config).map(Way::Rdmacm),
-        });
-        (ways.next().unwrap_or(Way::Tcp), ways.next())
+        let mut backends =
+            (config.sockaddr_tls_priority.iter()).filter_map(|manager| match manager {
+                ConnectionManager::Tcp => Some(Backend::Tcp),
+                ConnectionManager::Rdmacm => rdmacm(config).map(Backend::Rdmacm),
+            });
+        (backends.next().unwrap_or(Backend::Tcp), backends.next())
     }
 
-    /// How often the other host of a meeting over rdmacm is probed.
+    /// How often the peer of an rdmacm channel is probed.
     pub(super) fn probe_interval(&self) -> Duration {
         let set = (self.config.as_ref()).and_then(|config| config.keepalive_interval.0);
         let interval = set.unwrap_or(Duration::from_secs(20));
