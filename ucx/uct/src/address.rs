@@ -6,8 +6,9 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use ucx_module::transport::IfaceAddress;
+use ucx_ucs::codec::Field;
+use ucx_ucs::{packed_as, records};
 
-pub(crate) use crate::packed::pop;
 use crate::packed::{self, CHECKSUM_LEN, LENGTH_LEN};
 
 /// The version of everything that passes between processes. Peers must agree on it exactly.
@@ -33,6 +34,8 @@ const SECTION_PROCESS: u8 = 5;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkerId(pub u64);
 
+packed_as!(WorkerId as u64, |id| id.0, |id| Some(Self(id)));
+
 impl WorkerId {
     /// Stands for a worker that has not said who it is.
     pub const UNKNOWN: Self = Self(0);
@@ -44,9 +47,11 @@ impl fmt::Display for WorkerId {
     }
 }
 
-/// What a peer must show to connect. It travels only in addresses and greetings.
+/// What a peer must show to connect. It travels only in addresses and hellos.
 #[derive(Clone, Copy)]
 pub(crate) struct Secret(pub(crate) [u8; 16]);
+
+packed_as!(Secret as [u8; 16], |it| it.0, |bytes| Some(Self(bytes)));
 
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
@@ -61,11 +66,16 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Where a worker runs. A part that could not be read is 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Locality {
-    pub(crate) kernel: u64,
-    pub(crate) network_namespace: u64,
+records! {
+    /// Where a worker runs. A part that could not be read is 0.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub(crate) struct Locality {
+        pub(crate) kernel: u64,
+        pub(crate) network_namespace: u64,
+    }
+
+    /// What a packed address has between its prefix and its sections.
+    struct Fixed { wire_version: u8, flags: u8, id: WorkerId, secret: Secret, locality: Locality }
 }
 
 impl Locality {
@@ -180,45 +190,38 @@ impl Address {
 
     /// The same, filled up to `len` bytes if that takes from 2 to 257 more.
     pub(crate) fn pack_padded(&self, len: usize) -> Vec<u8> {
-        let Identity {
-            id,
-            secret,
-            locality,
-            can_sleep,
-        } = self.identity;
-        let mut out = Vec::with_capacity(128);
-        out.extend(MAGIC);
-        out.extend([FORMAT, 0, 0, 0]);
-        out.extend([
-            self.wire_version,
-            if can_sleep { FLAG_CAN_SLEEP } else { 0 },
-        ]);
-        out.extend(id.0.to_le_bytes());
-        out.extend(secret.0);
-        out.extend(locality.kernel.to_le_bytes());
-        out.extend(locality.network_namespace.to_le_bytes());
+        let fixed = Fixed {
+            wire_version: self.wire_version,
+            flags: if self.identity.can_sleep {
+                FLAG_CAN_SLEEP
+            } else {
+                0
+            },
+            id: self.identity.id,
+            secret: self.identity.secret,
+            locality: self.identity.locality,
+        };
+        let mut out = ((MAGIC, FORMAT), ([0; LENGTH_LEN], fixed)).to_bytes();
+        let mut section =
+            |kind, contents: &[u8]| packed::push_raw_section(&mut out, kind, contents);
         if self.shm {
-            out.extend([SECTION_SHM, 0]);
+            section(SECTION_SHM, &[]);
         }
         for address in &self.tcp {
             match address.ip() {
-                IpAddr::V4(ip) => out.extend([SECTION_TCP4, 6].into_iter().chain(ip.octets())),
-                IpAddr::V6(ip) => out.extend([SECTION_TCP6, 18].into_iter().chain(ip.octets())),
+                IpAddr::V4(ip) => section(SECTION_TCP4, &(ip.octets(), address.port()).to_bytes()),
+                IpAddr::V6(ip) => section(SECTION_TCP6, &(ip.octets(), address.port()).to_bytes()),
             }
-            out.extend(address.port().to_le_bytes());
         }
         if let Some(iface) = &self.rdma {
-            out.extend([SECTION_RDMA, iface.len].iter().chain(iface.bytes()));
+            section(SECTION_RDMA, iface.bytes());
         }
         if let Some(ProcessName { host, pid }) = &self.process {
             let host = &host.as_bytes()[..host.len().min(MAX_HOST_NAME)];
-            out.extend([SECTION_PROCESS, 4 + host.len() as u8]);
-            out.extend(pid.to_le_bytes().iter().chain(host));
+            section(SECTION_PROCESS, &[&pid.to_bytes(), host].concat());
         }
-        let spare = len.checked_sub(out.len() + 2 + CHECKSUM_LEN);
-        if let Some(spare) = spare.and_then(|spare| u8::try_from(spare).ok()) {
-            out.extend([SECTION_PADDING, spare]);
-            out.resize(len - CHECKSUM_LEN, 0);
+        if let Some(spare @ ..=255) = len.checked_sub(out.len() + 2 + CHECKSUM_LEN) {
+            packed::push_raw_section(&mut out, SECTION_PADDING, &vec![0; spare]);
         }
         packed::seal(&mut out, Self::PREFIX_LEN - LENGTH_LEN);
         out
@@ -249,19 +252,16 @@ impl Address {
     }
 
     fn unpack_fields(mut rest: &[u8]) -> Option<Self> {
-        let [wire_version, flags] = pop(&mut rest)?;
+        let fixed = Fixed::take(&mut rest)?;
         let identity = Identity {
-            id: WorkerId(u64::from_le_bytes(pop(&mut rest)?)),
-            secret: Secret(pop(&mut rest)?),
-            locality: Locality {
-                kernel: u64::from_le_bytes(pop(&mut rest)?),
-                network_namespace: u64::from_le_bytes(pop(&mut rest)?),
-            },
-            can_sleep: flags & FLAG_CAN_SLEEP != 0,
+            id: fixed.id,
+            secret: fixed.secret,
+            locality: fixed.locality,
+            can_sleep: fixed.flags & FLAG_CAN_SLEEP != 0,
         };
         let mut address = Self {
             identity,
-            wire_version,
+            wire_version: fixed.wire_version,
             shm: false,
             tcp: Vec::new(),
             rdma: None,
@@ -269,28 +269,20 @@ impl Address {
         };
         while !rest.is_empty() {
             let (section, mut body) = packed::pop_section(&mut rest)?;
-            let ip = match section {
-                SECTION_TCP4 => IpAddr::from(pop::<4>(&mut body)?),
-                SECTION_TCP6 => IpAddr::from(pop::<16>(&mut body)?),
-                SECTION_RDMA => {
-                    address.rdma = Some(Box::new(IfaceAddress::new(body)));
-                    continue;
-                }
+            let body = &mut body;
+            match section {
+                SECTION_SHM => address.shm = true,
+                SECTION_TCP4 => address.tcp.push(<([u8; 4], u16)>::take(body)?.into()),
+                SECTION_TCP6 => address.tcp.push(<([u8; 16], u16)>::take(body)?.into()),
+                SECTION_RDMA => address.rdma = Some(Box::new(IfaceAddress::new(body))),
                 SECTION_PROCESS => {
-                    let pid = u32::from_le_bytes(pop(&mut body)?);
+                    let pid = u32::take(body)?;
                     let host = String::from_utf8_lossy(body).into();
                     address.process = Some(ProcessName { host, pid });
-                    continue;
                 }
-                // Any other section is a transport that this release lacks.
-                other => {
-                    address.shm |= other == SECTION_SHM;
-                    continue;
-                }
-            };
-            address
-                .tcp
-                .push(SocketAddr::new(ip, u16::from_le_bytes(pop(&mut body)?)));
+                // Padding, or a transport that this release lacks.
+                _ => {}
+            }
         }
         Some(address)
     }
@@ -331,10 +323,11 @@ mod tests {
         000000f00000000001000206c0000201a00f031220010db8000000000000000000000001a10fa4c8f5cf";
 
     #[test]
-    fn the_stored_sample_still_opens() {
+    fn the_stored_sample_opens_and_is_packed_alike() {
         let byte = |at| u8::from_str_radix(&STORED[at..at + 2], 16).unwrap();
         let stored: Vec<u8> = (0..STORED.len()).step_by(2).map(byte).collect();
         assert_eq!(Address::unpack(&stored), Ok(Address::sample()));
+        assert_eq!(Address::sample().pack(), stored);
     }
 
     #[test]
@@ -384,7 +377,7 @@ mod tests {
     }
 
     #[test]
-    fn strangers_are_refused_by_name() {
+    fn other_formats_are_refused_by_name() {
         assert_eq!(Address::unpack(&[0; 64]), Err(AddressError::Foreign));
         let later = Address {
             wire_version: 9,

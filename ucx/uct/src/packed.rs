@@ -17,16 +17,21 @@ pub fn pop<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
     Some(*first)
 }
 
+/// Appends a section: its type, its length and `contents`, which have at most 255 bytes.
+pub fn push_raw_section(bytes: &mut Vec<u8>, kind: u8, contents: &[u8]) {
+    bytes.extend([kind, contents.len() as u8].iter().chain(contents));
+}
+
 /// Appends a section with `contents`, if there are any.
 pub fn push_section(bytes: &mut Vec<u8>, kind: u8, contents: Option<impl Field>) {
     if let Some(contents) = contents {
-        ([kind, contents.packed_len() as u8], contents).pack_into(bytes);
+        push_raw_section(bytes, kind, &contents.to_bytes());
     }
 }
 
 /// Takes a section off the front: its type and its contents.
 pub fn pop_section<'a>(bytes: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
-    let [kind, len] = pop(bytes)?;
+    let [kind, len] = Field::take(bytes)?;
     let contents;
     (contents, *bytes) = bytes.split_at_checked(len.into())?;
     Some((kind, contents))

@@ -1,4 +1,4 @@
-//! The transport contract, held against every transport.
+//! What every transport has to do.
 //!
 //! Both workers live in this process, so one thread can step them in any order.
 
@@ -7,6 +7,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::{Barrier, Mutex};
 use std::time::{Duration, Instant};
 
 use ucx_ucs::Error;
@@ -20,8 +21,8 @@ use ucx_uct::{
 struct Log {
     messages: Vec<(LinkId, u8, Vec<u8>)>,
     bulk: Vec<u8>,
-    /// The lengths of the pieces of `bulk`.
-    pieces: Vec<usize>,
+    /// The lengths of the fragments of `bulk`.
+    fragments: Vec<usize>,
     reads: Vec<(u64, bool)>,
     down: Vec<LinkId>,
 }
@@ -36,7 +37,7 @@ impl Receiver for Log {
     }
 
     fn on_bulk(&mut self, _: LinkId, data: Span<'_>) {
-        self.pieces.push(data.len());
+        self.fragments.push(data.len());
         data.append_to(&mut self.bulk);
     }
 
@@ -59,7 +60,7 @@ impl Receiver for Log {
 
 /// One worker for `self`, and two for any other transport. The first sends to the last.
 struct Job {
-    networks: Vec<Transports>,
+    workers: Vec<Transports>,
     logs: Vec<Log>,
     link: LinkId,
 }
@@ -79,11 +80,11 @@ fn open(transports: &str) -> Transports {
 impl Job {
     fn new(transports: &str) -> Self {
         let count = if transports == "self" { 1 } else { 2 };
-        let mut networks: Vec<_> = (0..count).map(|_| open(transports)).collect();
-        let peer = networks[count - 1].address().clone();
-        let link = networks[0].connect(&peer).unwrap();
+        let mut workers: Vec<_> = (0..count).map(|_| open(transports)).collect();
+        let peer = workers[count - 1].address().clone();
+        let link = workers[0].connect(&peer).unwrap();
         Self {
-            networks,
+            workers,
             logs: (0..count).map(|_| Log::default()).collect(),
             link,
         }
@@ -93,8 +94,8 @@ impl Job {
         let start = Instant::now();
         while !is_done(self) {
             assert!(start.elapsed() < Duration::from_secs(120), "stuck");
-            for (network, log) in self.networks.iter_mut().zip(&mut self.logs) {
-                network.poll(log);
+            for (worker, log) in self.workers.iter_mut().zip(&mut self.logs) {
+                worker.poll(log);
             }
         }
     }
@@ -102,7 +103,7 @@ impl Job {
     fn send(&mut self, from: usize, link: LinkId, kind: u8, bytes: &[u8]) {
         self.run_until(|job| {
             let fill = |room: SpanMut<'_>| room.copy_from(bytes.into());
-            job.networks[from].send(link, kind, bytes.len(), Urgency::Burst, fill) != Sent::NoRoom
+            job.workers[from].send(link, kind, bytes.len(), Urgency::Burst, fill) != Sent::NoRoom
         });
     }
 
@@ -111,7 +112,7 @@ impl Job {
     }
 
     /// Sends a message, and returns the receiver's name for the link.
-    fn greet(&mut self) -> LinkId {
+    fn ping(&mut self) -> LinkId {
         let before = self.received().messages.len();
         self.send(0, self.link, 1, b"hello");
         self.run_until(|job| job.received().messages.len() > before);
@@ -144,14 +145,14 @@ fn bulk_is_cut_only_between_whole_numbers(transports: &str) {
     let (mut job, data, mut sent) = (Job::new(transports), pattern(9_000_001), 0);
     job.run_until(|job| {
         if sent < data.len() {
-            sent += job.networks[0].send_bulk(job.link, data[sent..].into());
+            sent += job.workers[0].send_bulk(job.link, data[sent..].into());
         }
         job.received().bulk.len() == data.len()
     });
     assert!(job.received().bulk == data);
     assert!(
         job.received()
-            .pieces
+            .fragments
             .iter()
             .rev()
             .skip(1)
@@ -161,7 +162,7 @@ fn bulk_is_cut_only_between_whole_numbers(transports: &str) {
 
 fn a_link_carries_answers(transports: &str) {
     let mut job = Job::new(transports);
-    let (back, last) = (job.greet(), job.networks.len() - 1);
+    let (back, last) = (job.ping(), job.workers.len() - 1);
     job.send(last, back, 2, b"answer");
     job.run_until(|job| {
         job.logs[0]
@@ -173,22 +174,22 @@ fn a_link_carries_answers(transports: &str) {
         job.logs[0].messages.last(),
         Some(&(job.link, 2, b"answer".to_vec()))
     );
-    let caller = job.networks[0].address().clone();
-    assert_eq!(job.networks[last].connect(&caller), Ok(back));
+    let first = job.workers[0].address().clone();
+    assert_eq!(job.workers[last].connect(&first), Ok(back));
 }
 
 fn an_aborted_link_goes_down_at_both_ends_and_can_be_replaced(transports: &str) {
     let mut job = Job::new(transports);
-    let back = job.greet();
-    job.networks[0].abort(job.link);
+    let back = job.ping();
+    job.workers[0].abort(job.link);
     job.run_until(|job| job.logs[0].down == [job.link] && job.received().down == [back]);
     assert_eq!(
-        job.networks[0].send(job.link, 1, 0, Urgency::Now, |_| 0),
+        job.workers[0].send(job.link, 1, 0, Urgency::Now, |_| 0),
         Sent::NoRoom
     );
-    let peer = job.networks.last().unwrap().address().clone();
-    job.link = job.networks[0].connect(&peer).unwrap();
-    assert_ne!(job.greet(), back);
+    let peer = job.workers.last().unwrap().address().clone();
+    job.link = job.workers[0].connect(&peer).unwrap();
+    assert_ne!(job.ping(), back);
 }
 
 /// A link may lack direct reads, or fail them, but it never reports wrong bytes as read.
@@ -202,17 +203,17 @@ fn a_direct_read_is_right_or_says_that_it_failed(transports: &str) {
         )
     };
     let mut job = Job::new(transports);
-    let (back, last) = (job.greet(), job.networks.len() - 1);
-    let Some(exposed) = job.networks[0].expose(job.link, from) else {
-        return assert_eq!(job.networks[0].describe(job.link).unwrap().1.direct, None);
+    let (back, last) = (job.ping(), job.workers.len() - 1);
+    let Some(exposed) = job.workers[0].expose(job.link, from) else {
+        return assert_eq!(job.workers[0].describe(job.link).unwrap().1.direct, None);
     };
-    assert!(job.networks[last].read(back, into, exposed, 7));
+    assert!(job.workers[last].read(back, into, exposed, 7));
     job.run_until(|job| !job.received().reads.is_empty());
     let (token, succeeded) = job.received().reads[0];
     assert!(token == 7 && (!succeeded || target == source));
 
-    if job.networks[last].read(back, into, exposed, 8) {
-        job.networks[0].revoke(job.link, exposed);
+    if job.workers[last].read(back, into, exposed, 8) {
+        job.workers[0].revoke(job.link, exposed);
         job.run_until(|job| job.received().reads.len() == 2);
         assert_eq!(job.received().reads[1], (8, false));
     }
@@ -222,7 +223,7 @@ macro_rules! over_every_transport {
     ($($case:ident),* $(,)?) => {$(
         mod $case {
             #[test]
-            fn loopback() {
+            fn self_() {
                 super::$case("self");
             }
 
@@ -248,22 +249,51 @@ over_every_transport! {
 }
 
 #[test]
-fn tcp_workers_that_call_each_other_at_once_share_one_connection() {
+fn tcp_workers_that_connect_to_each_other_at_once_share_one_connection() {
     // The ids are random, and decide who wins.
     for _ in 0..16 {
         let mut job = Job::new("tcp");
-        let first = job.networks[0].address().clone();
-        let theirs = job.networks[1].connect(&first).unwrap();
-        assert_eq!(job.greet(), theirs);
+        let first = job.workers[0].address().clone();
+        let theirs = job.workers[1].connect(&first).unwrap();
+        assert_eq!(job.ping(), theirs);
     }
 }
 
 #[test]
-fn a_stranger_on_the_tcp_port_is_dropped_and_disturbs_nobody() {
+fn shm_workers_that_connect_to_each_other_at_once_share_one_link() {
+    let (addresses, barrier) = (Mutex::new([None, None]), Barrier::new(2));
+    let run = |side: usize| {
+        let round = |_| {
+            let (mut worker, mut log) = (open("posix"), Log::default());
+            addresses.lock().unwrap()[side] = Some(worker.address().clone());
+            barrier.wait();
+            let peer = addresses.lock().unwrap()[1 - side].clone().unwrap();
+            // Neither side has progressed before this send.
+            let link = worker.connect(&peer).ok();
+            let sent = link.map(|link| worker.send(link, 1, 0, Urgency::Now, |_| 0));
+            barrier.wait();
+            let start = Instant::now();
+            while log.messages.is_empty() && start.elapsed() < Duration::from_secs(20) {
+                worker.poll(&mut log);
+            }
+            barrier.wait();
+            let arrived_on = log.messages.first().map(|message| message.0);
+            sent == Some(Sent::Done) && arrived_on == link && log.down.is_empty()
+        };
+        (0..300).map(round).filter(|is_right| !is_right).count()
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| run(1));
+        assert_eq!([run(0), other.join().unwrap()], [0, 0]);
+    });
+}
+
+#[test]
+fn a_foreign_client_on_the_tcp_port_is_dropped_and_disturbs_nobody() {
     let mut job = Job::new("tcp");
-    let offers = job.networks[1].address().offers();
+    let offers = job.workers[1].address().offers();
     let port = offers.strip_prefix("tcp ").unwrap();
-    let _silent = TcpStream::connect(port).unwrap();
+    let _idle = TcpStream::connect(port).unwrap();
     let mut talker = TcpStream::connect(port).unwrap();
     talker.write_all(&[b'x'; 100]).unwrap();
     talker.set_nonblocking(true).unwrap();
@@ -272,7 +302,7 @@ fn a_stranger_on_the_tcp_port_is_dropped_and_disturbs_nobody() {
             .read(&mut [0])
             .is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
     });
-    job.greet();
+    job.ping();
     assert_eq!(
         (job.received().messages.len(), job.received().down.len()),
         (1, 0)

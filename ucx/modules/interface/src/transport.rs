@@ -26,6 +26,12 @@ pub const MAX_IFACE_ADDRESS: usize = 255;
 /// What each port of a domain calls some memory.
 pub type Keys = [u32; MAX_PORTS];
 
+/// The rule of every transport for two workers that connect to each other at once: while both
+/// connects are in progress, that of the higher worker id wins. True if that is this worker's.
+pub fn wins_simultaneous_connect(own_id: u64, peer_id: u64) -> bool {
+    own_id > peer_id
+}
+
 /// What the core sees of a module's domain.
 #[derive(Debug)]
 pub struct AnyDomain(());

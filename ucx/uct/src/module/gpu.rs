@@ -117,7 +117,7 @@ impl Gpu {
         (self.table.holds)(place)
     }
 
-    /// Makes what adapters have written to `device` visible to kernels. If the driver has no call
+    /// Makes what HCAs have written to `device` visible to kernels. If the driver has no call
     /// for that it fails, and the next copy out of that memory does so instead.
     pub fn flush(self, device: u32) -> Result {
         result_of((self.table.flush)(device))
@@ -163,7 +163,7 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: the place came from `allocate`. Whoever used the address promised to stop.
+        // SAFETY: `place` came from `allocate`, and is freed once. Copies that use it end first.
         unsafe { (self.gpu.table.free)(&self.place) };
     }
 }
@@ -184,7 +184,7 @@ impl Attached {
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        // SAFETY: the address came from `attach`. Whoever used it promised to stop.
+        // SAFETY: `address` came from `attach`, and is detached once. Copies that use it end first.
         unsafe { (self.gpu.table.detach)(self.address) };
     }
 }
@@ -210,7 +210,7 @@ impl Queue {
     /// Both ranges must stay valid, and be left alone, until the ticket is reached or a poll fails.
     pub unsafe fn copy(&mut self, to: usize, from: usize, len: usize) -> Result<Ticket> {
         let mut ticket = 0;
-        // SAFETY: the queue is open, and the caller vouches for the ranges.
+        // SAFETY: the queue is open, and the ranges stay valid until the copy has ended.
         result_of(unsafe { (self.gpu.table.copy)(self.queue, to, from, len, &mut ticket) })?;
         Ok(Ticket(ticket))
     }

@@ -76,7 +76,8 @@ unsafe fn checked(module: *const Module) -> Result<&'static Module, Refusal> {
 /// # Safety
 /// `field` must hold null, or the address of a table that starts with a true [`Head`].
 unsafe fn check_inner<T>(field: *const Option<&T>) -> Result<(), Refusal> {
-    // SAFETY: the caller's promise. An optional reference has the layout of a pointer.
+    // SAFETY: an optional reference has the layout of a pointer, and this one is null or points to
+    // a table with a true head.
     unsafe {
         match field.cast::<*const T>().read() {
             table if table.is_null() => Ok(()),
@@ -90,7 +91,7 @@ unsafe fn check_inner<T>(field: *const Option<&T>) -> Result<(), Refusal> {
 /// # Safety
 /// `table` must start with a true [`Head`].
 unsafe fn check_table<T>(table: *const T, functions_end: usize) -> Result<(), Refusal> {
-    // SAFETY: the caller's promise.
+    // SAFETY: every version's table starts with a `Head`, and the read needs no alignment.
     let head = unsafe { table.cast::<Head>().read_unaligned() };
     if head.version != VERSION {
         return Err(Refusal::Mismatched(format!(

@@ -20,7 +20,7 @@ pub use self::catalog::{ALL, CUDA, IB, RDMACM, ROCM};
 pub use self::gpu::{Allocation, Attached, Gpu, Queue, Ticket};
 pub use ucx_module::accelerator::{CURRENT_DEVICE, Device, Kind, Location as Place, Share};
 
-/// Up to this length, the processor copies the local bytes of an adapter's transfer.
+/// Up to this length, the CPU copies the local bytes of an HCA's transfer.
 pub const MAX_COPIED: usize = ucx_module::transport::MAX_MESSAGE;
 
 /// A module that may be installed.
@@ -29,7 +29,7 @@ pub struct Known {
     pub name: &'static str,
     /// The transports that it brings, as in `UCX_TLS`.
     pub transports: &'static [&'static str],
-    /// Files of which one exists where the hardware does. A folder, with its slash, has an entry.
+    /// Files of which one exists where the hardware does. A directory, with its slash, has an entry.
     signs: &'static [&'static str],
     /// The start of the name of a library whose presence in the process is a sign too.
     driver: Option<&'static str>,
@@ -121,9 +121,9 @@ impl Known {
     /// Takes the first file that works. Otherwise the first that exists says why not.
     fn load_first(&self, config: &Config) -> Result<(PathBuf, &'static Module), Off> {
         let file = format!("libuct_{}.so.0", self.name);
-        let folders = search::directories(&config.module_dir);
+        let directories = search::directories(&config.module_dir);
         let mut first_failure = None;
-        for path in folders.iter().map(|folder| folder.join(&file)) {
+        for path in directories.iter().map(|directory| directory.join(&file)) {
             if !path.is_file() {
                 continue;
             }
@@ -137,9 +137,12 @@ impl Known {
             };
         }
         Err(first_failure.unwrap_or_else(|| {
-            let folders: Vec<_> = folders.iter().map(|f| f.display().to_string()).collect();
+            let directories: Vec<_> = directories
+                .iter()
+                .map(|it| it.display().to_string())
+                .collect();
             Off {
-                cause: format!("{file} is not in {}", folders.join(", ")),
+                cause: format!("{file} is not in {}", directories.join(", ")),
                 remedy: format!(
                     "install ucx-rs-{}, or add its directory to UCX_MODULE_DIR",
                     self.name

@@ -20,7 +20,7 @@ type Copier = unsafe extern "C" fn(
 ) -> isize;
 
 impl Process {
-    /// Nothing for 0, which is how a process in an unrelated PID namespace appears.
+    /// `None` for 0, which is how a process in an unrelated PID namespace appears.
     pub(crate) fn new(pid: libc::pid_t) -> Option<Self> {
         (pid > 0).then_some(Self(pid))
     }
@@ -56,7 +56,7 @@ impl Process {
                 iov_base: start.wrapping_add(done as u64) as usize as *mut _,
                 iov_len: len - done,
             };
-            // SAFETY: each vector has one element, and the caller vouches for the local bytes.
+            // SAFETY: each vector has one element, and `local` is writable if `copier` writes there.
             match unsafe { copier(self.0, &rest(local), 1, &rest(remote), 1, 0) } {
                 ..0 => return Err(io::Error::last_os_error()),
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),

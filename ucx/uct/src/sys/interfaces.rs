@@ -52,12 +52,12 @@ pub(crate) fn on_subnet_of(interfaces: &[Interface], ip: IpAddr) -> Option<usize
         .min_by_key(|&index| std::cmp::Reverse(interfaces[index].netmask))
 }
 
-/// Each address of the interfaces that are up and have a carrier, with its interface's name.
+/// Each address of the interfaces that are up and running, with its interface's name.
 pub fn interface_addresses() -> io::Result<Vec<(String, IpAddr)>> {
     Ok(list()?.into_iter().map(|it| (it.name, it.ip)).collect())
 }
 
-/// Lists the IP addresses of the interfaces that are up and have a carrier.
+/// Lists the IP addresses of the interfaces that are up and running.
 pub(crate) fn list() -> io::Result<Vec<Interface>> {
     let mut first = std::ptr::null_mut();
     // SAFETY: the call stores the head of a list in `first`.
@@ -133,7 +133,7 @@ fn list_without_netlink() -> io::Result<Vec<Interface>> {
 /// # Safety
 /// `address` must be null, or point to the whole structure that its family implies.
 unsafe fn ip_of(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise covers each read.
+    // SAFETY: each read is of the structure that the family names, and needs no alignment.
     unsafe {
         match i32::from(address.as_ref()?.sa_family) {
             libc::AF_INET => Some(

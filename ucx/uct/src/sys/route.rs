@@ -6,8 +6,7 @@ use std::io;
 use std::net::IpAddr;
 
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netdevice};
-
-use crate::packed::pop;
+use ucx_ucs::codec::Field;
 
 /// `struct nlmsghdr` and `struct rtmsg`.
 const HEADERS_LEN: usize = 16 + 12;
@@ -18,7 +17,7 @@ const RTM_F_FIB_MATCH: u32 = 0x2000;
 pub(crate) fn egress(from: Option<IpAddr>, to: IpAddr) -> io::Result<String> {
     let answer = look_up(from, to, None)?;
     let mut rest = answer.get(HEADERS_LEN..).unwrap_or_default();
-    while let (Some(len), Some(kind)) = (pop(&mut rest), pop(&mut rest)) {
+    while let Some((len, kind)) = Field::take(&mut rest) {
         if let (libc::RTA_OIF, Some(&index)) = (u16::from_ne_bytes(kind), rest.first_chunk()) {
             let index = u32::from_ne_bytes(index);
             return Ok(netdevice::index_to_name(any_socket()?, index)?);

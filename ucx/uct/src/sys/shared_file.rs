@@ -71,7 +71,7 @@ impl SharedFile {
         );
         // The kernel would round it too, but an emulator with larger pages than its host does not.
         let len = pages.len().next_multiple_of(rustix::param::page_size());
-        // SAFETY: the caller has given up these pages.
+        // SAFETY: nothing refers to the contents of `pages`, which this mapping replaces.
         unsafe { mm::mmap(pages.as_ptr().cast(), len, access, flags, &file, 0)? };
         OPEN_FILES.fetch_add(1, Relaxed);
         Ok(Self {

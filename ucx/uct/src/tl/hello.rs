@@ -1,78 +1,76 @@
 //! The first bytes on any connection, with which each side says who it is.
 
-#![forbid(unsafe_code)]
+use ucx_ucs::codec::Field;
+use ucx_ucs::records;
 
-use crate::WIRE_VERSION;
-use crate::address::{Identity, Secret, WorkerId, pop};
+use crate::address::{Identity, Secret, WIRE_VERSION, WorkerId};
 
 const MAGIC: [u8; 4] = *b"UXRG";
+const FLAG_CAN_SLEEP: u8 = 1;
+const FLAG_RAIL: u8 = 2;
 
-/// The caller sends one, with the callee's secret. The callee answers with one, with no secret.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Greeting {
-    pub(crate) from: WorkerId,
-    pub(crate) can_sleep: bool,
-    /// The connection is a further one, beside that which the two workers share.
-    pub(crate) is_rail: bool,
-    pub(crate) to: WorkerId,
-    pub(crate) secret: Secret,
+records! {
+    /// The active side sends one with the passive side's secret, and the reply has none.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub(crate) struct Hello {
+        magic: [u8; 4],
+        wire_version: u8,
+        flags: u8,
+        pub(crate) from: WorkerId,
+        pub(crate) to: WorkerId,
+        secret: Secret,
+    }
 }
 
-impl Greeting {
+impl Hello {
     pub(crate) const LEN: usize = 38;
 
-    pub(crate) fn call(from: &Identity, to: &Identity) -> Self {
+    pub(crate) fn request(from: &Identity, to: &Identity) -> Self {
         Self {
-            from: from.id,
-            can_sleep: from.can_sleep,
-            is_rail: false,
-            to: to.id,
             secret: to.secret,
+            ..Self::reply(from, to.id)
         }
     }
 
-    pub(crate) fn answer(from: &Identity, to: WorkerId) -> Self {
+    pub(crate) fn reply(from: &Identity, to: WorkerId) -> Self {
         Self {
+            magic: MAGIC,
+            wire_version: WIRE_VERSION,
+            flags: if from.can_sleep { FLAG_CAN_SLEEP } else { 0 },
             from: from.id,
-            can_sleep: from.can_sleep,
-            is_rail: false,
             to,
             secret: Secret([0; 16]),
         }
     }
 
-    /// Whether the caller had the address of `callee`.
-    pub(crate) fn is_call_to(&self, callee: &Identity) -> bool {
-        self.to == callee.id && self.secret == callee.secret
+    /// Marks the connection as a further one, beside that which the two workers share.
+    pub(crate) fn for_rail(mut self) -> Self {
+        self.flags |= FLAG_RAIL;
+        self
     }
 
-    pub(crate) fn pack(&self) -> Vec<u8> {
-        let flags = [
-            WIRE_VERSION,
-            u8::from(self.can_sleep) | u8::from(self.is_rail) << 1,
-        ];
-        let (from, to) = (self.from.0.to_le_bytes(), self.to.0.to_le_bytes());
-        [&MAGIC[..], &flags, &from, &to, &self.secret.0].concat()
+    pub(crate) fn is_rail(&self) -> bool {
+        self.flags & FLAG_RAIL != 0
     }
 
-    /// Whether a greeting of our wire version could start with `bytes`.
+    pub(crate) fn can_sleep(&self) -> bool {
+        self.flags & FLAG_CAN_SLEEP != 0
+    }
+
+    /// Whether the sender had the address of `worker`.
+    pub(crate) fn is_request_to(&self, worker: &Identity) -> bool {
+        self.to == worker.id && self.secret == worker.secret
+    }
+
+    /// Whether a hello of our wire version could start with `bytes`.
     pub(crate) fn may_start_with(bytes: &[u8]) -> bool {
         let start = MAGIC.iter().chain([&WIRE_VERSION]);
         bytes.iter().zip(start).all(|(got, wanted)| got == wanted)
     }
 
-    /// Nothing if the bytes are not a greeting of our wire version.
+    /// `None` if the bytes are not a hello of our wire version.
     pub(crate) fn unpack(mut bytes: &[u8]) -> Option<Self> {
-        let (MAGIC, [WIRE_VERSION, flags]) = (pop(&mut bytes)?, pop(&mut bytes)?) else {
-            return None;
-        };
-        Some(Self {
-            can_sleep: flags & 1 != 0,
-            is_rail: flags & 2 != 0,
-            from: WorkerId(u64::from_le_bytes(pop(&mut bytes)?)),
-            to: WorkerId(u64::from_le_bytes(pop(&mut bytes)?)),
-            secret: Secret(pop(&mut bytes)?),
-        })
+        Self::may_start_with(bytes).then(|| Self::take(&mut bytes))?
     }
 }
 
@@ -92,19 +90,19 @@ mod tests {
 
     #[test]
     fn only_the_holder_of_the_address_is_let_in() {
-        let packed = Greeting::call(&identity(1, 1), &identity(2, 2)).pack();
-        assert_eq!(packed.len(), Greeting::LEN);
-        let call = Greeting::unpack(&packed).unwrap();
-        assert!(call.is_call_to(&identity(2, 2)));
-        assert!(!call.is_call_to(&identity(2, 3)));
-        assert!(!call.is_call_to(&identity(3, 2)));
+        let packed = Hello::request(&identity(1, 1), &identity(2, 2)).to_bytes();
+        assert_eq!(packed.len(), Hello::LEN);
+        let hello = Hello::unpack(&packed).unwrap();
+        assert!(hello.is_request_to(&identity(2, 2)));
+        assert!(!hello.is_request_to(&identity(2, 3)));
+        assert!(!hello.is_request_to(&identity(3, 2)));
     }
 
     #[test]
-    fn text_and_other_versions_are_no_greeting() {
-        assert_eq!(Greeting::unpack(&[b'x'; Greeting::LEN]), None);
-        let mut packed = Greeting::answer(&identity(1, 1), WorkerId(2)).pack();
+    fn text_and_other_versions_are_no_hello() {
+        assert_eq!(Hello::unpack(&[b'x'; Hello::LEN]), None);
+        let mut packed = Hello::reply(&identity(1, 1), WorkerId(2)).to_bytes();
         packed[4] += 1;
-        assert_eq!(Greeting::unpack(&packed), None);
+        assert_eq!(Hello::unpack(&packed), None);
     }
 }

@@ -1,13 +1,13 @@
-//! Names for links, and a table keyed by them.
+//! Ids of transports and links, and a table keyed by them.
 
 use slotmap::SecondaryMap;
 
 slotmap::new_key_type! {
-    /// A link's place in its transport. It is never reused for another link.
+    /// A link's key in its transport. It is never reused for another link.
     pub(crate) struct Slot;
 }
 
-/// The transports.
+/// The transports, and the CM, which has the provisional links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
 pub(crate) enum TransportId {
@@ -21,9 +21,14 @@ pub(crate) enum TransportId {
 impl TransportId {
     /// The best first.
     pub(crate) const ALL: [Self; 5] = [Self::Self_, Self::Shm, Self::Rdma, Self::Tcp, Self::Cm];
+
+    #[inline(always)]
+    pub(crate) fn link(self, slot: Slot) -> LinkId {
+        LinkId { tl: self, slot }
+    }
 }
 
-/// A link of some transport. A name that outlives its link refers to nothing.
+/// A link of some transport. An id that outlives its link refers to nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId {
     pub(crate) tl: TransportId,
@@ -31,13 +36,10 @@ pub struct LinkId {
 }
 
 impl LinkId {
-    /// A name for a link that a test simulates. It counts as crossing a network.
+    /// An id for a link that a test simulates. It counts as crossing a network.
     pub fn simulated(number: u32) -> Self {
         let slot = slotmap::KeyData::from_ffi(number.into()).into();
-        Self {
-            tl: TransportId::Tcp,
-            slot,
-        }
+        TransportId::Tcp.link(slot)
     }
 
     /// Whether sent data can still be on this host, so that a flush has to

@@ -67,7 +67,7 @@ impl fmt::Display for Loss {
 pub struct LossLog(VecDeque<(Loss, bool)>);
 
 impl LossLog {
-    /// Notes a loss, and warns of it if it is a fault or `is_needed`.
+    /// Records a loss, and warns of it if it is a fault or `is_needed`.
     pub fn record(&mut self, loss: Loss, is_needed: bool) {
         let (peer, is_fault) = (loss.peer, loss.fault.is_some());
         if !self.0.iter().any(|(known, _)| known.peer == peer) {

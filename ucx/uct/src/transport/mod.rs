@@ -24,10 +24,10 @@ pub const POLLED_PREFIX: usize = 56;
 /// The highest message kind that the layer above may use. The rest belong to the transports.
 pub const MAX_KIND: u8 = 0xef;
 
-/// The kind of a piece of bulk data.
+/// The kind of a fragment of bulk data.
 pub(crate) const BULK_KIND: u8 = 0xf0;
 
-/// Bulk data is cut only at multiples of this, so that no number is split between two pieces.
+/// Bulk data is cut only at multiples of this, so that no number is split between two fragments.
 pub(crate) const BULK_GRAIN: usize = 64;
 
 /// How soon a message has to leave.
@@ -63,11 +63,11 @@ pub enum Sent {
 pub struct RemoteBuffer {
     /// Where the buffer is.
     pub location: u64,
-    /// Lets the reader notice that the buffer was revoked.
+    /// Lets the reader msg that the buffer was revoked.
     pub key: u64,
 }
 
-/// What one way of moving data takes. These are estimates, for choosing between ways.
+/// What messages or direct reads cost. These are estimates, for choosing a protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cost {
     /// The time for the first byte, in nanoseconds.
@@ -123,12 +123,12 @@ impl Traffic {
     }
 }
 
-/// Takes what a poll finds. The network is borrowed meanwhile, so replies have to wait.
+/// Takes what a poll finds. [`Transports`](crate::Transports) is borrowed meanwhile, so replies have to wait.
 pub trait Receiver {
     /// A whole message has arrived. The peer may still be able to change `data`.
     fn on_message(&mut self, link: LinkId, kind: u8, data: Span<'_>);
 
-    /// The next piece of bulk data has arrived.
+    /// The next fragment of bulk data has arrived.
     fn on_bulk(&mut self, link: LinkId, data: Span<'_>);
 
     /// Where the next bulk bytes belong, if the transport may put them there itself.
@@ -169,7 +169,7 @@ pub(crate) fn deliver(receiver: &mut impl Receiver, link: LinkId, kind: u8, data
     }
 }
 
-/// One way of reaching peers. [`Transports`](crate::Transports) documents the operations that it
+/// A transport. [`Transports`](crate::Transports) documents the operations that it
 /// passes through. They all accept a link that is gone, and do nothing with it.
 pub(crate) trait Transport {
     fn profile(&self) -> Profile;
@@ -211,16 +211,17 @@ pub(crate) trait Transport {
     }
 
     /// The most bulk data to put in one record, so that several records are on their way at once.
-    fn longest_piece(&self, _link: Slot) -> usize {
+    fn max_fragment(&self, _link: Slot) -> usize {
         MAX_MESSAGE
     }
 
     fn send_bulk(&mut self, link: Slot, data: Span<'_>) -> usize {
-        let piece = data.take(self.longest_piece(link).min(MAX_MESSAGE) / BULK_GRAIN * BULK_GRAIN);
-        let fill = |room: SpanMut<'_>| room.copy_from(piece);
-        match self.send(link, BULK_KIND, piece.len(), Urgency::Now, fill) {
+        let fragment =
+            data.take(self.max_fragment(link).min(MAX_MESSAGE) / BULK_GRAIN * BULK_GRAIN);
+        let fill = |room: SpanMut<'_>| room.copy_from(fragment);
+        match self.send(link, BULK_KIND, fragment.len(), Urgency::Now, fill) {
             Sent::NoRoom => 0,
-            Sent::Done | Sent::Buffered(_) => piece.len(),
+            Sent::Done | Sent::Buffered(_) => fragment.len(),
         }
     }
 

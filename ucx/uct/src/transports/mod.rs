@@ -17,7 +17,7 @@ use crate::poller::{Poller, TICK};
 use crate::rdma::{self, Access, HcaKey, Rdma};
 use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind};
 use crate::sys::host;
-use crate::tl::self_::Loopback;
+use crate::tl::self_::SelfTransport;
 use crate::tl::shm::SharedMemory;
 use crate::tl::tcp::{self, Tcp};
 use crate::transport::{
@@ -32,7 +32,7 @@ macro_rules! with_transport {
             TransportId::Shm => match $($borrow)+ $transports.shm { Some($transport) => $body, None => $absent },
             TransportId::Tcp => match $($borrow)+ $transports.tcp { Some($transport) => $body, None => $absent },
             TransportId::Rdma => match $($borrow)+ $transports.rdma { Some($transport) => $body, None => $absent },
-            TransportId::Self_ => match $($borrow)+ $transports.loopback { Some($transport) => $body, None => $absent },
+            TransportId::Self_ => match $($borrow)+ $transports.self_ { Some($transport) => $body, None => $absent },
             TransportId::Cm => $absent,
         }
     };
@@ -43,7 +43,7 @@ macro_rules! with_transport {
 pub struct Transports {
     shm: Option<SharedMemory>,
     tcp: Option<Tcp>,
-    loopback: Option<Loopback>,
+    self_: Option<SelfTransport>,
     rdma: Option<Box<Rdma>>,
     /// Made by the first listener or client.
     cm: Option<Box<ConnManager>>,
@@ -76,7 +76,7 @@ impl Transports {
         let mut record = |name: &str, error| {
             failures.push((format!("{name}: {}", host::explain(&error)), error))
         };
-        let loopback = devices.loopback.then(|| Loopback::new(identity.id));
+        let self_ = devices.loopback.then(|| SelfTransport::new(identity.id));
         let shm = devices.shm.and_then(|settings| {
             SharedMemory::open(settings, identity, &poller)
                 .map_err(|error| record("shared memory", error))
@@ -118,7 +118,7 @@ impl Transports {
         Ok(Self {
             shm,
             tcp,
-            loopback,
+            self_,
             rdma,
             cm: None,
             cm_priority: devices.cm_priority.clone(),
@@ -392,8 +392,8 @@ impl Transports {
         if let Some(rdma) = &mut self.rdma {
             work += rdma.poll(receiver);
         }
-        if let Some(loopback) = &mut self.loopback {
-            work += loopback.poll(receiver);
+        if let Some(self_) = &mut self.self_ {
+            work += self_.poll(receiver);
         }
         // Last, because what follows a delivery delays the answer.
         if let Some(shm) = &mut self.shm {
@@ -455,10 +455,7 @@ impl Transports {
     /// Whether the next poll has work that no descriptor announces.
     pub fn has_local_work(&self) -> bool {
         self.shm.as_ref().is_some_and(SharedMemory::is_copying)
-            || self
-                .loopback
-                .as_ref()
-                .is_some_and(|loopback| !loopback.is_idle())
+            || self.self_.as_ref().is_some_and(|it| !it.is_idle())
     }
 
     /// What each open transport has carried.

@@ -49,10 +49,7 @@ fn unpack<T: Field>(mut data: &[u8]) -> Option<(T, Address)> {
 }
 
 fn link_of(id: ConnId) -> LinkId {
-    LinkId {
-        tl: TransportId::Cm,
-        slot: id.data().into(),
-    }
+    TransportId::Cm.link(id.data().into())
 }
 
 /// The connection behind a provisional link.
@@ -241,10 +238,7 @@ impl Transports {
         let (Some(socket), Some(tcp)) = (self.cm().take_socket(id)?, &mut self.tcp) else {
             return Err(self.report_no_route(peer));
         };
-        Ok(LinkId {
-            tl: TransportId::Tcp,
-            slot: tcp.adopt(peer.worker(), socket)?,
-        })
+        Ok(TransportId::Tcp.link(tcp.adopt(peer.worker(), socket)?))
     }
 
     fn report_no_route(&self, peer: &Address) -> Error {

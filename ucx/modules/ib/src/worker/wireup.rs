@@ -6,7 +6,7 @@
 use std::collections::TryReserveError;
 use std::io;
 
-use ucx_module::transport::{Identity, RC, Route, UD};
+use ucx_module::transport::{Identity, RC, Route, UD, wins_simultaneous_connect};
 use ucx_ucs::{Error, Result};
 
 use super::connection::{Connection, Link, PortPair, Role, Stage, Timer, Transport};
@@ -17,11 +17,6 @@ use crate::addressing::{ip_of, pair_ports};
 use crate::pending::Waits;
 use crate::ud_window::UdWindow;
 use crate::wire::{Ack, Body, Connect, IfaceAddress, PortAddress, QpParams, WireupMsg};
-
-/// Whether this worker's connect stands when two workers connect to each other at once.
-fn wins_simultaneous_connect(own_id: u64, peer_id: u64) -> bool {
-    own_id > peer_id
-}
 
 impl Worker {
     /// The route of a new link to a peer, and the ports that reach each other.

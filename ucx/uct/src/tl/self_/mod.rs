@@ -9,7 +9,7 @@ use crate::resource::ResourceKind;
 use crate::transport::{
     Cost, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
 };
-use crate::transport::{LinkId, Slot, TransportId};
+use crate::transport::{Slot, TransportId};
 
 /// Senders wait for a poll once this much is queued, which keeps the queue in the cache.
 const QUEUE_LIMIT: usize = 128 * 1024;
@@ -24,7 +24,7 @@ struct Read {
 }
 
 #[derive(Debug)]
-pub(crate) struct Loopback {
+pub(crate) struct SelfTransport {
     worker: WorkerId,
     /// Holds the only link.
     links: SlotMap<Slot, ()>,
@@ -37,7 +37,7 @@ pub(crate) struct Loopback {
     traffic: Traffic,
 }
 
-impl Loopback {
+impl SelfTransport {
     pub(crate) fn new(worker: WorkerId) -> Self {
         Self {
             worker,
@@ -61,10 +61,7 @@ impl Loopback {
         let Some(slot) = self.links.keys().next() else {
             return 0;
         };
-        let link = LinkId {
-            tl: TransportId::Self_,
-            slot,
-        };
+        let link = TransportId::Self_.link(slot);
         let work = self.records.len() + self.reads.len();
         let mut rest = Span::from(&self.bytes[..]);
         for (kind, len) in self.records.drain(..) {
@@ -95,7 +92,7 @@ fn key_of(buffer: RemoteBuffer) -> DefaultKey {
     KeyData::from_ffi(buffer.key).into()
 }
 
-impl Transport for Loopback {
+impl Transport for SelfTransport {
     fn profile(&self) -> Profile {
         Profile {
             transport: NAME,

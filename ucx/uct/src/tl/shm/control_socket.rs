@@ -10,11 +10,12 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
+use ucx_ucs::codec::Field;
 
 use crate::address::WorkerId;
 use crate::sys::cross_memory::Process;
 use crate::sys::socket::peer_credentials;
-use crate::tl::hello::Greeting;
+use crate::tl::hello::Hello;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const ANCILLARY_SPACE: usize = rustix::cmsg_space!(ScmRights(2));
@@ -42,15 +43,7 @@ pub(crate) fn listen(worker: WorkerId) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Names a caller's socket after both workers. False if the other has done so first, to call us.
-pub(crate) fn claim_call(socket: impl AsFd, one: WorkerId, other: WorkerId) -> bool {
-    let name = format!("ucx-rs/{:x}-{:x}", one.0.min(other.0), one.0.max(other.0));
-    let bound = SocketAddrUnix::new_abstract_name(name.as_bytes())
-        .and_then(|name| net::bind(socket, &name));
-    bound != Err(Errno::ADDRINUSE)
-}
-
-/// False if the callee has too many calls waiting, and this one has to be repeated.
+/// False if the listener's backlog is full, and the connect has to be repeated.
 pub(crate) fn connect(socket: impl AsFd, worker: WorkerId) -> io::Result<bool> {
     match net::connect(socket, &name_of(worker)?) {
         Ok(()) => Ok(true),
@@ -72,9 +65,9 @@ pub(crate) fn check_peer(socket: impl AsFd) -> io::Result<Option<Process>> {
 }
 
 /// False if the user has too many descriptors in flight, and it has to be repeated.
-pub(crate) fn greet(
+pub(crate) fn send_hello(
     socket: impl AsFd,
-    greeting: &Greeting,
+    hello: &Hello,
     segments: &[BorrowedFd<'_>],
 ) -> io::Result<bool> {
     let mut space = [MaybeUninit::uninit(); ANCILLARY_SPACE];
@@ -82,7 +75,7 @@ pub(crate) fn greet(
     ancillary.push(SendAncillaryMessage::ScmRights(segments));
     match net::sendmsg(
         socket,
-        &[IoSlice::new(&greeting.pack())],
+        &[IoSlice::new(&hello.to_bytes())],
         &mut ancillary,
         SendFlags::NOSIGNAL,
     ) {
@@ -98,33 +91,33 @@ pub(crate) fn wake(socket: impl AsFd) {
     let _ = net::send(socket, &[0], SendFlags::NOSIGNAL);
 }
 
-/// Whether `error` says that a notice's descriptors found no room.
+/// Whether `error` says that a message's descriptors found no room.
 pub(crate) fn is_short_of_descriptors(error: &io::Error) -> bool {
     Errno::from_io_error(error) == Some(Errno::MFILE)
 }
 
 /// What a control socket can deliver.
-pub(crate) enum Notice {
-    Greeting(Greeting, Vec<OwnedFd>),
+pub(crate) enum ControlMsg {
+    Hello(Hello, Vec<OwnedFd>),
     Wake,
 }
 
-/// The next notice, if one is waiting. A closed socket is an error.
-pub(crate) fn receive(socket: impl AsFd) -> io::Result<Option<Notice>> {
+/// The next message, if one is waiting. A closed socket is an error.
+pub(crate) fn receive(socket: impl AsFd) -> io::Result<Option<ControlMsg>> {
     read(socket, RecvFlags::empty())
 }
 
-/// The same, but a notice stays waiting if there are not enough descriptors for it.
-pub(crate) fn receive_whole(socket: impl AsFd) -> io::Result<Option<Notice>> {
-    let notice = read(&socket, RecvFlags::PEEK)?;
-    if notice.is_some() {
+/// The same, but a message stays waiting if there are not enough descriptors for it.
+pub(crate) fn receive_whole(socket: impl AsFd) -> io::Result<Option<ControlMsg>> {
+    let msg = read(&socket, RecvFlags::PEEK)?;
+    if msg.is_some() {
         net::recv(&socket, &mut [0], RecvFlags::empty())?;
     }
-    Ok(notice)
+    Ok(msg)
 }
 
-fn read(socket: impl AsFd, flags: RecvFlags) -> io::Result<Option<Notice>> {
-    let mut bytes = [0; Greeting::LEN];
+fn read(socket: impl AsFd, flags: RecvFlags) -> io::Result<Option<ControlMsg>> {
+    let mut bytes = [0; Hello::LEN];
     let mut space = [MaybeUninit::uninit(); ANCILLARY_SPACE];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
     let message = match net::recvmsg(
@@ -143,28 +136,11 @@ fn read(socket: impl AsFd, flags: RecvFlags) -> io::Result<Option<Notice>> {
             segments.extend(fds);
         }
     }
-    match (message.bytes, Greeting::unpack(&bytes)) {
+    match (message.bytes, Hello::unpack(&bytes)) {
         _ if message.flags.contains(ReturnFlags::CTRUNC) => Err(Errno::MFILE.into()),
         (0, _) => Err(Errno::CONNRESET.into()),
-        (1, _) => Ok(Some(Notice::Wake)),
-        (Greeting::LEN, Some(greeting)) => Ok(Some(Notice::Greeting(greeting, segments))),
+        (1, _) => Ok(Some(ControlMsg::Wake)),
+        (Hello::LEN, Some(hello)) => Ok(Some(ControlMsg::Hello(hello, segments))),
         _ => Err(io::ErrorKind::InvalidData.into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn of_two_workers_one_at_a_time_may_call_the_other() {
-        let [one, other, third] =
-            [0, 1, 2].map(|n| WorkerId(u64::from(std::process::id()) << 8 | n));
-        let first = create().unwrap();
-        assert!(claim_call(&first, one, other));
-        assert!(!claim_call(create().unwrap(), other, one));
-        assert!(claim_call(create().unwrap(), third, one));
-        drop(first);
-        assert!(claim_call(create().unwrap(), other, one));
     }
 }

@@ -4,15 +4,33 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::atomic::Atomic;
 use crate::sys::segment::Segment;
 
 /// How many bits there are for links. Beyond that many links, a group shares each.
 pub(crate) const GROUPS: usize = 64 * 64;
 
+/// The memory of a doorbell.
+pub(crate) trait Words {
+    type Word: Atomic;
+
+    fn word(&self, offset: usize) -> &Self::Word;
+}
+
+impl Words for Segment<4096> {
+    type Word = AtomicU64;
+
+    #[inline(always)]
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        Self::word(self, offset)
+    }
+}
+
 #[derive(Debug)]
-pub(crate) struct Doorbell(Segment<4096>);
+pub(crate) struct Doorbell<M = Segment<4096>>(pub(super) M);
 
 impl Doorbell {
     pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
@@ -23,7 +41,9 @@ impl Doorbell {
     pub(crate) fn map(fd: OwnedFd) -> io::Result<Self> {
         Segment::map(fd).map(Self)
     }
+}
 
+impl<M: Words> Doorbell<M> {
     pub(crate) fn ring(&self, group: usize) {
         let (word, bit) = (group / 64 % 64, group % 64);
         self.0.word(8 + 8 * word).fetch_or(1 << bit, Release);

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ucx_ucs::span::{Span, SpanMut};
 
-use super::ping_pong::BatonMemory;
+use super::atomic::Atomic;
+use super::ping_pong::PingPongMemory;
 use super::ring::{HEADER, LINE, RingMemory};
 use crate::sys::segment::Segment;
 
@@ -15,8 +16,8 @@ pub(crate) const RING_CAPACITY: usize = 256 * 1024;
 const SEGMENT_LEN: usize = CONTROL_PAGE + 2 * RING_CAPACITY;
 /// Keeps words that different sides write out of each other's cache line, on any CPU.
 const CONTROL_STRIDE: usize = 256;
-/// After the control words of the caller's direction.
-const BATON_OFFSET: usize = 4 * CONTROL_STRIDE;
+/// After the control words of the active side's direction.
+const PING_PONG_OFFSET: usize = 4 * CONTROL_STRIDE;
 
 /// The control words of one direction, by their offset.
 #[derive(Clone, Copy, Debug)]
@@ -34,10 +35,19 @@ pub(crate) enum Control {
     Revocations = 2 * CONTROL_STRIDE,
     /// 1 once the producer has ended the link in order.
     Closed = 2 * CONTROL_STRIDE + 8,
+    /// In the active side's direction: whether the link is kept. See `connect.rs`.
+    Decision = 2 * CONTROL_STRIDE + 16,
     /// The chunks of the consumer's current direct read that nobody has taken.
     Unclaimed = 3 * CONTROL_STRIDE,
     /// How many of those chunks the producer has finished.
     Helped = 3 * CONTROL_STRIDE + 8,
+}
+
+/// The control words of one direction.
+pub(crate) trait Controls {
+    type Word: Atomic;
+
+    fn control(&self, word: Control) -> &Self::Word;
 }
 
 /// A link's segment, as one of its two sides sees it.
@@ -47,11 +57,11 @@ pub(crate) struct LinkMemory {
     pub(crate) outward: Direction,
     /// The direction in which this side consumes.
     pub(crate) inward: Direction,
-    baton: Segment<LINE>,
+    ping_pong: Segment<LINE>,
 }
 
 impl LinkMemory {
-    /// Makes the segment of a new link, as the side that calls.
+    /// Makes the segment of a new link, as the active side.
     pub(crate) fn create() -> io::Result<(Self, OwnedFd)> {
         let (segment, fd) = Segment::create("ucx-rs-link")?;
         let [outward, inward] = Direction::both(&segment);
@@ -59,43 +69,43 @@ impl LinkMemory {
             Self {
                 outward,
                 inward,
-                baton: segment.part(BATON_OFFSET),
+                ping_pong: segment.part(PING_PONG_OFFSET),
             },
             fd,
         ))
     }
 
-    /// Maps the segment that a caller sent.
+    /// Maps the segment that the active side has sent.
     pub(crate) fn map(fd: OwnedFd) -> io::Result<Self> {
         let segment = Segment::map(fd)?;
         let [inward, outward] = Direction::both(&segment);
         Ok(Self {
             outward,
             inward,
-            baton: segment.part(BATON_OFFSET),
+            ping_pong: segment.part(PING_PONG_OFFSET),
         })
     }
 
     #[inline(always)]
-    pub(crate) fn baton_payload(&self, len: usize) -> Span<'_> {
-        self.baton.bytes(HEADER, len)
+    pub(crate) fn ping_pong_payload(&self, len: usize) -> Span<'_> {
+        self.ping_pong.bytes(HEADER, len)
     }
 
     #[inline(always)]
-    pub(crate) fn baton_payload_mut(&self, len: usize) -> SpanMut<'_> {
-        self.baton.bytes_mut(HEADER, len)
+    pub(crate) fn ping_pong_payload_mut(&self, len: usize) -> SpanMut<'_> {
+        self.ping_pong.bytes_mut(HEADER, len)
     }
 }
 
-impl BatonMemory for LinkMemory {
+impl PingPongMemory for LinkMemory {
     #[inline(always)]
-    fn load_baton(&self, order: Ordering) -> u64 {
-        self.baton.word(0).load(order)
+    fn load_ping_pong(&self, order: Ordering) -> u64 {
+        self.ping_pong.word(0).load(order)
     }
 
     #[inline(always)]
-    fn store_baton(&self, word: u64, order: Ordering) {
-        self.baton.word(0).store(word, order);
+    fn store_ping_pong(&self, word: u64, order: Ordering) {
+        self.ping_pong.word(0).store(word, order);
     }
 }
 
@@ -109,18 +119,13 @@ pub(crate) struct Direction {
 }
 
 impl Direction {
-    /// The caller's direction, then the callee's.
+    /// The active side's direction, then the passive side's.
     fn both(segment: &Segment<SEGMENT_LEN>) -> [Self; 2] {
         [0, 1].map(|index| Self {
             control: segment.part(index * CONTROL_PAGE / 2),
             ring: segment.part(CONTROL_PAGE + index * RING_CAPACITY),
             reach: RING_CAPACITY,
         })
-    }
-
-    #[inline(always)]
-    pub(crate) fn control(&self, word: Control) -> &AtomicU64 {
-        self.control.word(word as usize)
     }
 
     #[inline(always)]
@@ -131,6 +136,15 @@ impl Direction {
     #[inline(always)]
     pub(crate) fn payload_mut(&self, offset: usize, len: usize) -> SpanMut<'_> {
         self.ring.bytes_mut(offset, len)
+    }
+}
+
+impl Controls for Direction {
+    type Word = AtomicU64;
+
+    #[inline(always)]
+    fn control(&self, word: Control) -> &AtomicU64 {
+        self.control.word(word as usize)
     }
 }
 

@@ -3,23 +3,26 @@
 //! Each pair of workers that talks gets one segment with a ring each way. A worker polls the
 //! rings that have been busy lately, and leaves the others to ring its doorbell.
 
+mod atomic;
 mod config;
 mod connect;
 mod control_socket;
 mod doorbell;
 mod layout;
 mod link;
+#[cfg(all(test, target_endian = "little"))]
+mod models;
 mod ping_pong;
+mod polling;
 mod ring;
+mod sleep;
 mod split_copy;
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::RawFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::{Key, SlotMap};
@@ -27,33 +30,27 @@ use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
 pub(crate) use self::config::Settings;
-use self::connect::Switchboard;
+use self::connect::Connector;
 use self::doorbell::GROUPS;
-use self::layout::Control;
 pub(crate) use self::layout::RING_CAPACITY;
 use self::link::{Link, Polled};
+use self::polling::start_polling;
 use self::split_copy::Read;
 use crate::address::{Address, Identity, WorkerId};
 use crate::poller::Poller;
 use crate::resource::ResourceKind;
 use crate::sys::{host, yama};
-use crate::transport::{Cost, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency};
-use crate::transport::{LinkId, Slot, TransportId};
+use crate::transport::{
+    Cost, LinkId, Profile, Receiver, RemoteBuffer, Sent, Slot, Traffic, Transport, TransportId,
+    Urgency,
+};
 
 pub(crate) const NAME: &str = "posix";
 pub(crate) const DIRECT_NAME: &str = "cma";
 
-/// This many rings are polled however quiet they are, which costs less than the doorbell.
-const ALWAYS_POLLED: usize = 2;
-/// Any further ring is left to the doorbell after this many ticks without a record.
-const QUIET_TICKS: u32 = 10;
-/// How many links each tick checks for a record whose doorbell was missed.
-const LINKS_PER_SWEEP: usize = 16;
 /// However many links there are, each may use this much of its ring: the longest record, in pages.
 const LEAST_REACH: usize = 20 * 1024;
-const GREETING_RETRY: Duration = Duration::from_millis(1);
-/// How long to wait for a call that the peer has begun.
-const CALL_PATIENCE: Duration = Duration::from_millis(5);
+const HELLO_RETRY: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) struct SharedMemory {
@@ -62,7 +59,7 @@ pub(crate) struct SharedMemory {
     polled: Vec<Slot>,
     /// The links that need more than their ring read: those that are copying or have failed.
     working: Vec<Slot>,
-    switchboard: Switchboard,
+    connector: Connector,
     /// The links by their bit in the doorbell.
     groups: Vec<Vec<Slot>>,
     /// Every link in the order of the sweep, which drops those that are gone.
@@ -71,9 +68,9 @@ pub(crate) struct SharedMemory {
     unarmed: FxHashSet<Slot>,
     /// How much of its ring each link may use.
     reach: usize,
-    /// The links whose greeting has to be repeated.
-    greeting: Vec<Slot>,
-    /// If two workers have each opened a link, each sends on the one that it had first.
+    /// The links whose hello has to be repeated.
+    unsent_hellos: Vec<Slot>,
+    /// A worker sends on the first. It has two only to itself, or if a hello was held up.
     by_peer: FxHashMap<WorkerId, Vec<Slot>>,
     by_socket: FxHashMap<RawFd, Slot>,
     settings: Settings,
@@ -81,10 +78,7 @@ pub(crate) struct SharedMemory {
 }
 
 fn id_of(slot: Slot) -> LinkId {
-    LinkId {
-        tl: TransportId::Shm,
-        slot,
-    }
+    TransportId::Shm.link(slot)
 }
 
 fn group_of(slot: Slot) -> usize {
@@ -111,12 +105,12 @@ impl SharedMemory {
             links: SlotMap::with_key(),
             polled: Vec::new(),
             working: Vec::new(),
-            switchboard: Switchboard::open(identity, poller)?,
+            connector: Connector::open(identity, poller)?,
             groups: Vec::new(),
             sweep: VecDeque::new(),
             unarmed: FxHashSet::default(),
             reach: RING_CAPACITY,
-            greeting: Vec::new(),
+            unsent_hellos: Vec::new(),
             by_peer: FxHashMap::default(),
             by_socket: FxHashMap::default(),
             settings,
@@ -139,7 +133,8 @@ impl SharedMemory {
 
     fn add(&mut self, mut link: Link) -> Slot {
         link.memory.outward.reach = self.reach;
-        let (peer, socket, is_greeting) = (link.peer, link.socket.raw(), link.unsent.is_some());
+        let (peer, socket, has_unsent_hello) =
+            (link.peer, link.socket.raw(), link.unsent.is_some());
         let has_failed = link.failure.is_some();
         let slot = self.links.insert(link);
         self.by_peer.entry(peer).or_default().push(slot);
@@ -149,7 +144,7 @@ impl SharedMemory {
             self.groups.resize_with(group_of(slot) + 1, Vec::new);
         }
         self.groups[group_of(slot)].push(slot);
-        self.greeting.extend(is_greeting.then_some(slot));
+        self.unsent_hellos.extend(has_unsent_hello.then_some(slot));
         self.working.extend(has_failed.then_some(slot));
         self.share_out_rings();
         start_polling(&mut self.links[slot], slot, &mut self.polled);
@@ -165,29 +160,6 @@ impl SharedMemory {
                 link.memory.outward.reach = reach;
             }
         }
-    }
-
-    fn accept(&mut self) -> usize {
-        let links = self.switchboard.accept();
-        links.into_iter().map(|link| self.add(link)).count()
-    }
-
-    /// Opens a link, unless the peer is opening one just now. Two would cost twice the memory, and
-    /// no answer could go back in the line that brought its question.
-    fn call(&mut self, peer: &Identity) -> io::Result<Slot> {
-        let socket = control_socket::create()?;
-        if !control_socket::claim_call(&socket, self.switchboard.identity.id, peer.id) {
-            let deadline = Instant::now() + CALL_PATIENCE;
-            while Instant::now() < deadline {
-                self.accept();
-                if let Some(slot) = self.link_to(peer.id) {
-                    return Ok(slot);
-                }
-                std::thread::sleep(Duration::from_micros(10));
-            }
-        }
-        let link = self.switchboard.call(socket, peer)?;
-        Ok(self.add(link))
     }
 
     fn fail(&mut self, slot: Slot, error: Error) {
@@ -213,7 +185,7 @@ impl SharedMemory {
         }
         for list in [
             &mut self.polled,
-            &mut self.greeting,
+            &mut self.unsent_hellos,
             &mut self.groups[group_of(slot)],
         ] {
             list.retain(|&other| other != slot);
@@ -237,40 +209,10 @@ impl SharedMemory {
         receiver.on_link_down(id_of(slot), Some(peer), error);
     }
 
-    fn sweep(&mut self) {
-        if self.polled.len() == self.sweep.len() {
-            return;
-        }
-        for _ in 0..LINKS_PER_SWEEP.min(self.sweep.len()) {
-            let Some(slot) = self.sweep.pop_front() else {
-                return;
-            };
-            if let Some(link) = self.links.get_mut(slot) {
-                self.sweep.push_back(slot);
-                if link.has_news() {
-                    start_polling(link, slot, &mut self.polled);
-                }
-            }
-        }
-    }
-
     /// The next sleep has to end when the link has room, even if its ring is not polled.
     #[cold]
-    fn note_full(&mut self, slot: Slot) {
+    fn record_full(&mut self, slot: Slot) {
         self.unarmed.insert(slot);
-    }
-
-    /// Starts polling the links that have rung and have records waiting.
-    #[cold]
-    fn answer_doorbell(&mut self) {
-        self.switchboard.doorbell.answer(|group| {
-            for &slot in self.groups.get(group).into_iter().flatten() {
-                let link = &mut self.links[slot];
-                if link.has_news() {
-                    start_polling(link, slot, &mut self.polled);
-                }
-            }
-        });
     }
 
     #[inline(never)]
@@ -295,38 +237,6 @@ impl SharedMemory {
         });
         self.working = working;
         count
-    }
-
-    fn repeat_greetings(&mut self) {
-        for slot in std::mem::take(&mut self.greeting) {
-            let link = &mut self.links[slot];
-            match link.greet(self.switchboard.doorbell_fd.as_fd()) {
-                Ok(()) => self.greeting.extend(link.unsent.is_some().then_some(slot)),
-                Err(error) => self.fail(slot, error.into()),
-            }
-        }
-    }
-
-    fn retire_quiet_links(&mut self) {
-        let mut excess = self.polled.len().saturating_sub(ALWAYS_POLLED);
-        self.polled.retain(|&slot| {
-            let link = &mut self.links[slot];
-            link.quiet_ticks = link.quiet_ticks.map(|ticks| ticks.saturating_add(1));
-            // A peer that has not been greeted has no doorbell to ring.
-            if excess == 0 || link.quiet_ticks < Some(QUIET_TICKS) || link.unsent.is_some() {
-                return true;
-            }
-            excess -= 1;
-            link.quiet_ticks = None;
-            self.unarmed.insert(slot);
-            link.memory
-                .inward
-                .control(Control::BellBit)
-                .store(group_of(slot) as u64 + 1, SeqCst);
-            // The next poll takes one more look, for a record that was on its way just now.
-            self.switchboard.doorbell.ring(group_of(slot));
-            false
-        });
     }
 }
 
@@ -355,17 +265,6 @@ fn take_batch(
     count
 }
 
-fn start_polling(link: &mut Link, slot: Slot, polled: &mut Vec<Slot>) {
-    if link.quiet_ticks.is_none() {
-        link.quiet_ticks = Some(0);
-        link.memory
-            .inward
-            .control(Control::BellBit)
-            .store(0, Relaxed);
-        polled.push(slot);
-    }
-}
-
 impl Transport for SharedMemory {
     fn profile(&self) -> Profile {
         let direct = Cost {
@@ -388,16 +287,11 @@ impl Transport for SharedMemory {
             && peer
                 .identity
                 .locality
-                .may_equal(self.switchboard.identity.locality)
+                .may_equal(self.connector.identity.locality)
     }
 
     fn connect(&mut self, peer: &Address) -> Result<Slot, Error> {
-        // The peer may have called already, which saves a second link.
-        self.accept();
-        if let Some(slot) = self.link_to(peer.worker()) {
-            return Ok(slot);
-        }
-        let slot = self.call(&peer.identity).inspect_err(|error| {
+        let slot = self.open_link(&peer.identity).inspect_err(|error| {
             let reason = format!(
                 "no shared memory with worker {}: {}",
                 peer.worker(),
@@ -438,7 +332,7 @@ impl Transport for SharedMemory {
             },
         );
         if sent == Sent::NoRoom {
-            self.note_full(slot);
+            self.record_full(slot);
         }
         sent
     }
@@ -461,7 +355,7 @@ impl Transport for SharedMemory {
         is_sent
     }
 
-    fn longest_piece(&self, link: Slot) -> usize {
+    fn max_fragment(&self, link: Slot) -> usize {
         self.links
             .get(link)
             .map_or(0, |link| link.memory.outward.reach / link::BATCHES_PER_RING)
@@ -477,7 +371,7 @@ impl Transport for SharedMemory {
 
     fn revoke(&mut self, link: Slot, _buffer: RemoteBuffer) {
         if let Some(link) = self.links.get(link) {
-            link.revoke();
+            split_copy::revoke(&link.memory.outward);
         }
     }
 
@@ -498,7 +392,7 @@ impl Transport for SharedMemory {
 
     #[inline(always)]
     fn poll(&mut self, receiver: &mut impl Receiver) -> usize {
-        if self.switchboard.doorbell.has_rung() {
+        if self.connector.doorbell.has_rung() {
             self.answer_doorbell();
         }
         let mut work = 0;
@@ -527,13 +421,13 @@ impl Transport for SharedMemory {
 
     fn on_ready(&mut self, fd: RawFd, _receiver: &mut impl Receiver) -> usize {
         let Some(&slot) = self.by_socket.get(&fd) else {
-            return self.accept();
+            return self.accept(None);
         };
         let link = &mut self.links[slot];
         if link.is_connecting() {
             return 0;
         }
-        match link.read_notices() {
+        match link.read_control_socket() {
             Ok(()) => start_polling(link, slot, &mut self.polled),
             // The two may have a link each way. Both have to be drained before either is reported.
             Err(error) => {
@@ -546,33 +440,16 @@ impl Transport for SharedMemory {
     }
 
     fn tick(&mut self) {
-        self.repeat_greetings();
+        self.resend_hellos();
         self.retire_quiet_links();
         self.sweep();
     }
 
     fn arm(&mut self) -> bool {
-        if !self.greeting.is_empty() {
-            self.switchboard.poller.set_alarm(GREETING_RETRY);
+        if !self.unsent_hellos.is_empty() {
+            self.connector.poller.set_alarm(HELLO_RETRY);
         }
-        // A peer disarms a link only together with a wake-up, which makes it a polled one again.
-        let mut unarmed = std::mem::take(&mut self.unarmed);
-        // Arming a link twice would withdraw its request for room.
-        unarmed.retain(|&slot| self.links[slot].quiet_ticks.is_none());
-        for &slot in self.polled.iter().chain(&unarmed) {
-            self.links[slot].arm();
-        }
-        fence(SeqCst);
-        for slot in unarmed {
-            let link = &mut self.links[slot];
-            if link.has_news() {
-                start_polling(link, slot, &mut self.polled);
-            }
-        }
-        if self.switchboard.doorbell.has_rung() {
-            self.answer_doorbell();
-        }
-        self.working.is_empty() && !self.polled.iter().any(|&slot| self.links[slot].has_news())
+        self.arm_links()
     }
 
     fn traffic(&mut self) -> &mut Traffic {

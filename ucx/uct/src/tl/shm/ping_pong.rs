@@ -1,11 +1,11 @@
-//! One cache line that the two sides of a link pass back and forth, each time with a short message.
+//! The ping-pong slot: a cache line that the two sides of a link take turns to send a message in.
 //!
 //! A record in a ring costs two transfers of its line: the producer takes it from the consumer that
 //! polls it, and the consumer takes it back. An answer in the line that brought the question costs
 //! one, because reading the question has moved the line here already.
 //!
-//! The baton's message has a place among the records of its sender's ring: the header says how many
-//! came before it. A consumer that has seen a record must therefore look at the baton before it
+//! The slot's message is ordered among the records of its sender's ring: the header says how many
+//! came before it. A consumer that has seen a record must therefore check the slot before it
 //! delivers that record.
 
 #![forbid(unsafe_code)]
@@ -14,25 +14,25 @@ use std::sync::atomic::Ordering::{self, Acquire, Release};
 
 use super::ring::{HEADER, LINE};
 
-/// The longest message in the baton.
+/// The longest message in the ping-pong slot.
 pub(crate) const CAPACITY: usize = LINE - HEADER;
 
 /// The first word of the line.
-pub(crate) trait BatonMemory {
-    fn load_baton(&self, order: Ordering) -> u64;
-    fn store_baton(&self, word: u64, order: Ordering);
+pub(crate) trait PingPongMemory {
+    fn load_ping_pong(&self, order: Ordering) -> u64;
+    fn store_ping_pong(&self, word: u64, order: Ordering);
 }
 
-/// One side's knowledge of the baton. All counts wrap around.
+/// One side's state of the ping-pong slot. All counts wrap around.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Baton {
+pub(crate) struct PingPong {
     pub(crate) is_ours: bool,
     pub(crate) passes: u16,
     records_sent: u32,
     records_taken: u32,
 }
 
-impl Baton {
+impl PingPong {
     pub(crate) fn new(is_ours: bool) -> Self {
         Self {
             is_ours,
@@ -58,30 +58,30 @@ impl Baton {
         self.records_taken = self.records_taken.wrapping_add(1);
     }
 
-    /// Publishes the `len` bytes that its holder has written, and gives the baton away.
+    /// Publishes the `len` bytes that this side has written, and ends its turn.
     #[inline(always)]
-    pub(crate) fn pass(&mut self, memory: &impl BatonMemory, kind: u8, len: usize) {
-        memory.store_baton(
+    pub(crate) fn pass(&mut self, memory: &impl PingPongMemory, kind: u8, len: usize) {
+        memory.store_ping_pong(
             self.stamp(self.records_sent) << 16 | (len as u64) << 8 | u64::from(kind),
             Release,
         );
         (self.is_ours, self.passes) = (false, self.passes.wrapping_add(1));
     }
 
-    /// The kind and length of the baton's message, if that is the next one from the peer.
+    /// The kind and length of the ping-pong slot's message, if that is the next one from the peer.
     #[inline(always)]
-    pub(crate) fn due(&self, memory: &impl BatonMemory) -> Option<(u8, usize)> {
+    pub(crate) fn due(&self, memory: &impl PingPongMemory) -> Option<(u8, usize)> {
         if self.is_ours {
             return None;
         }
-        let header = memory.load_baton(Acquire);
+        let header = memory.load_ping_pong(Acquire);
         (header >> 16 == self.stamp(self.records_taken))
             .then(|| (header as u8, usize::from((header >> 8) as u8).min(CAPACITY)))
     }
 
-    /// Like [`due`](Self::due), and this side then holds the baton.
+    /// Like [`due`](Self::due), and it is then this side's turn.
     #[inline(always)]
-    pub(crate) fn take(&mut self, memory: &impl BatonMemory) -> Option<(u8, usize)> {
+    pub(crate) fn take(&mut self, memory: &impl PingPongMemory) -> Option<(u8, usize)> {
         let message = self.due(memory)?;
         (self.is_ours, self.passes) = (true, self.passes.wrapping_add(1));
         Some(message)

@@ -21,7 +21,7 @@ pub(crate) const LINE: usize = 64;
 /// The bytes of a record before its payload.
 pub(crate) const HEADER: usize = 8;
 /// Set in every header, so that none is zero.
-const PRESENT: u64 = 1 << 32;
+pub(super) const PRESENT: u64 = 1 << 32;
 /// The kind that tells the consumer to go on at the start.
 const WRAP_KIND: u8 = 0xff;
 /// A lap holds at least this many records before the producer may cut it short.
@@ -180,7 +180,7 @@ pub(crate) struct Consumer {
 impl Consumer {
     /// Whether [`next`](Self::next) has anything to do.
     #[inline(always)]
-    pub(crate) fn has_news<M: RingMemory>(&self, memory: &M) -> bool {
+    pub(crate) fn has_incoming<M: RingMemory>(&self, memory: &M) -> bool {
         memory.load_header(offset_of::<M>(self.tail), Acquire) != 0
     }
 
@@ -254,9 +254,6 @@ impl Consumer {
     }
 }
 
-#[cfg(all(test, target_endian = "little"))]
-#[path = "ring_model.rs"]
-mod model;
 #[cfg(test)]
 #[path = "ring_tests.rs"]
 mod tests;

@@ -6,12 +6,13 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
-use ucx_ucs::span::{Span, SpanMut};
+use ucx_ucs::records;
+use ucx_ucs::span::SpanMut;
 
-use super::layout::{Control, Direction};
+use super::atomic::Atomic;
+use super::layout::{Control, Controls};
 use crate::sys::cross_memory::Process;
 use crate::transport::RemoteBuffer;
 
@@ -19,6 +20,29 @@ use crate::transport::RemoteBuffer;
 const MAX_CHUNK: usize = 512 * 1024;
 /// Added to the count of helped chunks for one that could not be written.
 const HELP_FAILED: u64 = 1 << 32;
+
+/// The other process's memory. [`Process`] documents the methods.
+pub(crate) trait PeerMemory: Copy {
+    fn read(self, into: SpanMut<'_>, from: u64) -> io::Result<()>;
+    fn write(self, from: u64, to: u64, len: usize) -> io::Result<()>;
+}
+
+impl PeerMemory for Process {
+    fn read(self, into: SpanMut<'_>, from: u64) -> io::Result<()> {
+        Self::read(self, into, from)
+    }
+
+    fn write(self, from: u64, to: u64, len: usize) -> io::Result<()> {
+        Self::write(self, from, to, len)
+    }
+}
+
+/// Fails every read of what has been exposed so far. The peer then asks by message.
+pub(crate) fn revoke<M: Controls>(outward: &M) {
+    outward.control(Control::Revocations).fetch_add(1, Relaxed);
+    // The count has to be visible before the application's next write to the buffer.
+    M::Word::fence(SeqCst);
+}
 
 /// How a copy is cut up.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +96,7 @@ impl Unclaimed {
     }
 
     /// Applies `change` if chunks of `round` are left. Either way, returns what was there.
-    fn claim(word: &AtomicU64, round: u32, change: impl Fn(Self) -> Self) -> Result<Self, Self> {
+    fn claim(word: &impl Atomic, round: u32, change: impl Fn(Self) -> Self) -> Result<Self, Self> {
         let update = |word| {
             let left = Self::unpack(word);
             (left.round == round && left.front < left.back).then(|| change(left).pack())
@@ -83,37 +107,15 @@ impl Unclaimed {
     }
 }
 
-/// The owner's part in a read.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Help {
-    round: u32,
-    from: u64,
-    to: u64,
-    len: usize,
+records! {
+    /// The request for the owner's part in a read.
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct Help { from: u64, to: u64, len: usize, round: u32 }
 }
 
 impl Help {
-    pub(crate) const LEN: usize = 28;
-
-    pub(crate) fn pack(self, mut room: SpanMut<'_>) -> usize {
-        room.push(self.from.to_le_bytes());
-        room.push(self.to.to_le_bytes());
-        room.push((self.len as u64).to_le_bytes());
-        room.push(self.round.to_le_bytes());
-        Self::LEN
-    }
-
-    pub(crate) fn unpack(mut data: Span<'_>) -> Option<Self> {
-        Some(Self {
-            from: u64::from_le_bytes(data.pop()?),
-            to: u64::from_le_bytes(data.pop()?),
-            len: u64::from_le_bytes(data.pop()?).try_into().ok()?,
-            round: u32::from_le_bytes(data.pop()?),
-        })
-    }
-
     /// Writes one chunk to `reader`. False if none was left.
-    pub(crate) fn step(self, outward: &Direction, reader: Process) -> io::Result<bool> {
+    pub(crate) fn step(self, outward: &impl Controls, reader: impl PeerMemory) -> io::Result<bool> {
         let take_last = |left: Unclaimed| Unclaimed {
             back: left.back - 1,
             ..left
@@ -158,7 +160,7 @@ impl Read {
 
     /// Opens the read to the owner, and returns the request to send there.
     /// No other read on the link may be shared at this time.
-    pub(crate) fn share(&mut self, inward: &Direction, round: u32) -> Help {
+    pub(crate) fn share(&mut self, inward: &impl Controls, round: u32) -> Help {
         let all = Unclaimed {
             round,
             front: 0,
@@ -178,7 +180,11 @@ impl Read {
     }
 
     /// Copies one chunk. At the end, says whether the data is whole and was never revoked.
-    pub(crate) fn step(&mut self, inward: &Direction, owner: Process) -> Option<io::Result<bool>> {
+    pub(crate) fn step<M: Controls>(
+        &mut self,
+        inward: &M,
+        owner: impl PeerMemory,
+    ) -> Option<io::Result<bool>> {
         if let Some(round) = self.shared {
             let take_first = |left: Unclaimed| Unclaimed {
                 front: left.front + 1,
@@ -202,13 +208,13 @@ impl Read {
         (self.front == self.into.len()).then(|| {
             // The owner counts a revocation before it reuses the buffer, so if the count is
             // unchanged after the copy, the copy saw the right bytes.
-            std::sync::atomic::fence(Acquire);
+            M::Word::fence(Acquire);
             Ok(inward.control(Control::Revocations).load(Relaxed) == self.from.key)
         })
     }
 
     /// Stops the owner from taking more chunks. False while it is still writing one.
-    pub(crate) fn withdraw(&mut self, inward: &Direction) -> bool {
+    pub(crate) fn withdraw(&mut self, inward: &impl Controls) -> bool {
         let Some(round) = self.shared else {
             return true;
         };
@@ -231,12 +237,12 @@ impl Read {
         true
     }
 
-    fn has_unclaimed(inward: &Direction) -> bool {
+    fn has_unclaimed(inward: &impl Controls) -> bool {
         let left = Unclaimed::unpack(inward.control(Control::Unclaimed).load(Relaxed));
         left.front < left.back
     }
 
-    fn copy(&mut self, owner: Process, most: usize) {
+    fn copy(&mut self, owner: impl PeerMemory, most: usize) {
         let chunk = self.into.skip(self.front).take(most);
         match owner.read(chunk, self.from.location.wrapping_add(self.front as u64)) {
             Ok(()) => self.front += chunk.len(),

@@ -1,7 +1,7 @@
-//! Making and taking TCP calls, so that each pair of workers ends up with one connection.
+//! Opening and accepting TCP connections, so that each pair of workers ends up with one.
 //!
-//! When two workers call each other at once, the call of the higher id wins: the lower answers
-//! it and drops its own. The higher leaves the other call waiting, in case its own fails.
+//! When two workers connect at once, the loser replies to the winner's hello and drops its own
+//! connect. The winner leaves the loser's hello unanswered, in case its own connect fails.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,20 +11,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use ucx_module::transport::wins_simultaneous_connect;
+use ucx_ucs::codec::Field;
 use ucx_ucs::span::SpanMut;
 
 use super::config::Settings;
-use super::handshake::{self, Call, Hearing};
+use super::handshake::{Connect, HelloReader};
 use super::routes::{self, Route};
 use crate::accept::Listener;
 use crate::accept::pending::PendingAccepts;
 use crate::address::{Address, Identity, WorkerId};
 use crate::poller::{Poller, Watched};
 use crate::sys::socket::{self, local_address};
-use crate::tl::hello::Greeting;
+use crate::tl::hello::Hello;
 use crate::transport::{Slot, TransportId};
 
-/// How a call has ended.
+/// How a connect has ended.
 #[derive(Debug)]
 pub(crate) enum Outcome {
     /// There is a connection to `peer`, for the link that asked for one, if any did.
@@ -43,29 +45,29 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Debug)]
-pub(crate) struct Switchboard {
+pub(crate) struct Connector {
     pub(crate) settings: Settings,
     pub(crate) addresses: Vec<SocketAddr>,
     identity: Identity,
     pub(crate) poller: Arc<Poller>,
     listeners: Vec<Listener>,
-    calls: FxHashMap<Slot, Call>,
-    /// The calls that are not for a rail, by their peer.
+    connects: FxHashMap<Slot, Connect>,
+    /// The connects that are not for a rail, by their peer.
     outgoing: FxHashMap<WorkerId, Slot>,
-    calls_by_socket: FxHashMap<RawFd, Slot>,
-    /// The calls that have another route to start, by when.
+    connects_by_socket: FxHashMap<RawFd, Slot>,
+    /// The connects that have another route to start, by when.
     timers: BTreeSet<(Instant, Slot)>,
-    /// Accepted sockets whose caller has not finished its greeting.
-    silent: PendingAccepts<Hearing>,
-    /// Callers that have greeted, and wait for an answer.
+    /// Accepted sockets whose hello is not whole yet.
+    pending: PendingAccepts<HelloReader>,
+    /// The sockets whose hello has arrived, and waits for a reply.
     waiting: FxHashMap<WorkerId, Vec<Watched>>,
     waiting_by_socket: FxHashMap<RawFd, WorkerId>,
     /// Those of them that may be due for one.
-    to_review: Vec<WorkerId>,
+    to_check: Vec<WorkerId>,
     outcomes: Vec<Outcome>,
 }
 
-impl Switchboard {
+impl Connector {
     /// Listens on every interface where that works, and fails only if there is none.
     pub(crate) fn open(
         settings: &Settings,
@@ -99,13 +101,13 @@ impl Switchboard {
             poller: Arc::clone(poller),
             listeners,
             outgoing: FxHashMap::default(),
-            calls: FxHashMap::default(),
-            calls_by_socket: FxHashMap::default(),
+            connects: FxHashMap::default(),
+            connects_by_socket: FxHashMap::default(),
             timers: BTreeSet::new(),
-            silent: PendingAccepts::default(),
+            pending: PendingAccepts::default(),
             waiting: FxHashMap::default(),
             waiting_by_socket: FxHashMap::default(),
-            to_review: Vec::new(),
+            to_check: Vec::new(),
             outcomes: Vec::new(),
         })
     }
@@ -123,75 +125,75 @@ impl Switchboard {
         )
     }
 
-    pub(crate) fn call(&mut self, link: Slot, peer: &Address) {
-        let greeting = Greeting::call(&self.identity, &peer.identity);
+    pub(crate) fn connect(&mut self, link: Slot, peer: &Address) {
+        let hello = Hello::request(&self.identity, &peer.identity);
         self.outgoing.insert(peer.worker(), link);
-        self.to_review.push(peer.worker());
-        self.advance(link, Call::new(greeting, self.routes(peer), &self.settings));
+        self.to_check.push(peer.worker());
+        self.advance(link, Connect::new(hello, self.routes(peer), &self.settings));
     }
 
-    pub(crate) fn call_rail(&mut self, link: Slot, peer: &Address, route: Route) {
-        let greeting = Greeting {
-            is_rail: true,
-            ..Greeting::call(&self.identity, &peer.identity)
-        };
-        self.advance(link, Call::new(greeting, vec![route], &self.settings));
+    pub(crate) fn connect_rail(&mut self, link: Slot, peer: &Address, route: Route) {
+        let hello = Hello::request(&self.identity, &peer.identity).for_rail();
+        self.advance(link, Connect::new(hello, vec![route], &self.settings));
     }
 
     pub(crate) fn enable_keepalive(&mut self, link: Slot) {
-        if let Some(call) = self.calls.get_mut(&link) {
-            call.enable_keepalive(&self.settings);
+        if let Some(connect) = self.connects.get_mut(&link) {
+            connect.enable_keepalive(&self.settings);
         }
     }
 
-    /// Forgets a link, and drops its call if it has one.
-    pub(crate) fn hang_up(&mut self, link: Slot, peer: WorkerId) {
-        if self.take_call(link).is_some_and(|call| !call.is_rail()) {
+    /// Forgets a link, and drops its connect if it has one.
+    pub(crate) fn forget(&mut self, link: Slot, peer: WorkerId) {
+        if self
+            .take_connect(link)
+            .is_some_and(|connect| !connect.is_rail())
+        {
             self.outgoing.remove(&peer);
         }
-        self.to_review.push(peer);
+        self.to_check.push(peer);
     }
 
-    fn take_call(&mut self, link: Slot) -> Option<Call> {
-        let call = self.calls.remove(&link)?;
-        for fd in call.sockets() {
-            self.calls_by_socket.remove(&fd);
+    fn take_connect(&mut self, link: Slot) -> Option<Connect> {
+        let connect = self.connects.remove(&link)?;
+        for fd in connect.sockets() {
+            self.connects_by_socket.remove(&fd);
         }
-        if let Some(time) = call.next_start() {
+        if let Some(time) = connect.next_start() {
             self.timers.remove(&(time, link));
         }
-        Some(call)
+        Some(connect)
     }
 
     fn resume(&mut self, link: Slot) {
-        if let Some(call) = self.take_call(link) {
-            self.advance(link, call);
+        if let Some(connect) = self.take_connect(link) {
+            self.advance(link, connect);
         }
     }
 
-    fn advance(&mut self, slot: Slot, mut call: Call) {
-        let (link, peer) = (Some(slot), call.callee);
-        let outcome = match call.advance(&self.settings, &self.poller) {
+    fn advance(&mut self, slot: Slot, mut connect: Connect) {
+        let (link, peer) = (Some(slot), connect.peer);
+        let outcome = match connect.advance(&self.settings, &self.poller) {
             Ok(None) => {
-                // Our call may be retried for long, while the peer's has got through.
-                let answered = call.is_paused().then(|| self.answer(peer)).flatten();
-                let Some(socket) = answered else {
-                    self.calls_by_socket
-                        .extend(call.sockets().map(|fd| (fd, slot)));
+                // Our connect may be retried for long, while the peer's has got through.
+                let replied = connect.is_paused().then(|| self.reply(peer)).flatten();
+                let Some(socket) = replied else {
+                    self.connects_by_socket
+                        .extend(connect.sockets().map(|fd| (fd, slot)));
                     self.timers
-                        .extend(call.next_start().map(|time| (time, slot)));
-                    self.calls.insert(slot, call);
+                        .extend(connect.next_start().map(|time| (time, slot)));
+                    self.connects.insert(slot, connect);
                     return;
                 };
                 Outcome::Connected { link, peer, socket }
             }
-            Ok(Some(socket)) if call.is_rail() => Outcome::Rail { link, peer, socket },
+            Ok(Some(socket)) if connect.is_rail() => Outcome::Rail { link, peer, socket },
             Ok(Some(socket)) => Outcome::Connected { link, peer, socket },
-            Err(failure) if call.is_rail() => {
+            Err(failure) if connect.is_rail() => {
                 tracing::info!("going on without a further lane to worker {peer} ({failure})");
                 Outcome::Unreachable(slot)
             }
-            Err(failures) => match self.answer(peer) {
+            Err(failures) => match self.reply(peer) {
                 Some(socket) => Outcome::Connected { link, peer, socket },
                 None => {
                     tracing::warn!(
@@ -201,56 +203,61 @@ impl Switchboard {
                 }
             },
         };
-        if !call.is_rail() {
+        if !connect.is_rail() {
             self.outgoing.remove(&peer);
         }
         self.outcomes.push(outcome);
     }
 
-    /// Answers a call of `caller`'s, if one still waits.
-    fn answer(&mut self, caller: WorkerId) -> Option<Watched> {
-        let answer = Greeting::answer(&self.identity, caller);
+    /// Replies to a hello from `peer`, if one still waits.
+    fn reply(&mut self, peer: WorkerId) -> Option<Watched> {
         loop {
-            let fd = self.waiting.get(&caller)?.first()?.raw();
+            let fd = self.waiting.get(&peer)?.first()?.raw();
             let socket = self.take_waiting(fd)?;
-            if still_waits(&socket) && handshake::greet(&socket, &answer).unwrap_or(false) {
+            if still_waits(&socket) && self.send_reply(&socket, peer) {
                 return Some(socket);
             }
         }
     }
 
-    fn add_waiting(&mut self, caller: WorkerId, socket: Watched) {
-        self.waiting_by_socket.insert(socket.raw(), caller);
-        self.waiting.entry(caller).or_default().push(socket);
-        self.to_review.push(caller);
+    fn send_reply(&self, socket: &Watched, peer: WorkerId) -> bool {
+        let reply = Hello::reply(&self.identity, peer).to_bytes();
+        socket::send_whole(socket, &reply).unwrap_or(false)
+    }
+
+    fn add_waiting(&mut self, peer: WorkerId, socket: Watched) {
+        self.waiting_by_socket.insert(socket.raw(), peer);
+        self.waiting.entry(peer).or_default().push(socket);
+        self.to_check.push(peer);
     }
 
     fn take_waiting(&mut self, fd: RawFd) -> Option<Watched> {
-        let caller = self.waiting_by_socket.remove(&fd)?;
-        let sockets = self.waiting.get_mut(&caller)?;
+        let peer = self.waiting_by_socket.remove(&fd)?;
+        let sockets = self.waiting.get_mut(&peer)?;
         let socket = sockets.remove(sockets.iter().position(|socket| socket.raw() == fd)?);
         if sockets.is_empty() {
-            self.waiting.remove(&caller);
+            self.waiting.remove(&peer);
         }
         Some(socket)
     }
 
-    /// The next call that has ended. `has_link` tells whether a link to a worker exists.
+    /// The next connect that has ended. `has_link` tells whether a link to a worker exists.
     pub(crate) fn next_outcome(&mut self, has_link: impl Fn(WorkerId) -> bool) -> Option<Outcome> {
         if let Some(outcome) = self.outcomes.pop() {
             return Some(outcome);
         }
         loop {
-            let (peer, own) = (self.to_review.pop()?, self.identity.id);
+            let (peer, own) = (self.to_check.pop()?, self.identity.id);
             let ours = self.outgoing.get(&peer).copied();
-            if peer != own && has_link(peer) && (peer < own || ours.is_none()) {
+            let keeps_own = ours.is_none() || wins_simultaneous_connect(own.0, peer.0);
+            if peer != own && has_link(peer) && keeps_own {
                 continue;
             }
-            if let Some(socket) = self.answer(peer) {
-                // A worker that calls itself needs both ends, as two links.
+            if let Some(socket) = self.reply(peer) {
+                // A worker that connects to itself needs both ends, as two links.
                 let link = ours.filter(|_| peer != own);
                 if let Some(link) = link {
-                    self.hang_up(link, peer);
+                    self.forget(link, peer);
                 }
                 return Some(Outcome::Connected { link, peer, socket });
             }
@@ -264,65 +271,55 @@ impl Switchboard {
             .position(|listener| listener.socket.raw() == fd)
         {
             while let Some(socket) = self.listeners[index].accept() {
-                self.hear(Hearing::new(socket));
+                self.read_hello(HelloReader::new(socket));
             }
-        } else if let Some(hearing) = self.silent.remove(fd) {
-            self.hear(hearing);
-        } else if let Some(&link) = self.calls_by_socket.get(&fd) {
+        } else if let Some(reader) = self.pending.remove(fd) {
+            self.read_hello(reader);
+        } else if let Some(&link) = self.connects_by_socket.get(&fd) {
             self.resume(link);
-        } else if let Some(&caller) = self.waiting_by_socket.get(&fd) {
+        } else if let Some(&peer) = self.waiting_by_socket.get(&fd) {
             if let Some(socket) = self.take_waiting(fd).filter(still_waits) {
-                self.add_waiting(caller, socket);
+                self.add_waiting(peer, socket);
             }
         }
     }
 
-    /// Whether the answers to a caller can keep to the allowed devices.
-    fn confine(&self, caller: &Watched) -> bool {
-        let (Ok(local), Ok(remote)) = (local_address(caller), socket::remote_address(caller))
+    /// Whether what we send on an accepted socket can keep to the allowed devices.
+    fn confine(&self, accepted: &Watched) -> bool {
+        let (Ok(local), Ok(remote)) = (local_address(accepted), socket::remote_address(accepted))
         else {
             return false;
         };
         (self
             .settings
             .exclusions
-            .confine(caller, Some(local.ip()), remote.ip()))
-        .inspect_err(|error| tracing::warn!("dropped a call from {remote}: {error}"))
+            .confine(accepted, Some(local.ip()), remote.ip()))
+        .inspect_err(|error| tracing::warn!("dropped a connection from {remote}: {error}"))
         .is_ok()
     }
 
-    fn hear(&mut self, mut hearing: Hearing) {
-        match hearing.listen() {
-            Ok(None) => {
-                self.silent.insert(hearing.socket.raw(), hearing);
-            }
-            Ok(Some(call)) if call.is_call_to(&self.identity) && !self.confine(&hearing.socket) => {
-            }
-            Ok(Some(call)) if call.is_rail && call.is_call_to(&self.identity) => {
-                let (peer, socket) = (call.from, hearing.socket);
-                if handshake::greet(&socket, &Greeting::answer(&self.identity, peer))
-                    .unwrap_or(false)
-                {
-                    self.outcomes.push(Outcome::Rail {
-                        link: None,
-                        peer,
-                        socket,
-                    });
-                }
-            }
-            Ok(Some(call)) if call.is_call_to(&self.identity) => {
-                self.add_waiting(call.from, hearing.socket)
-            }
-            Ok(Some(call)) => tracing::debug!(
-                "dropped a call from worker {}, which has another's address",
-                call.from
-            ),
-            Err(error) => tracing::debug!("dropped a stranger's call: {error}"),
+    fn read_hello(&mut self, mut reader: HelloReader) {
+        let hello = match reader.read() {
+            Ok(Some(hello)) => hello,
+            Ok(None) => return self.pending.insert(reader.socket.raw(), reader),
+            Err(error) => return tracing::debug!("dropped a connection with no hello: {error}"),
+        };
+        let (link, peer, socket) = (None, hello.from, reader.socket);
+        if !hello.is_request_to(&self.identity) {
+            return tracing::debug!("dropped worker {peer}, which has another worker's address");
+        }
+        if !self.confine(&socket) {
+            return;
+        }
+        if !hello.is_rail() {
+            self.add_waiting(peer, socket);
+        } else if self.send_reply(&socket, peer) {
+            self.outcomes.push(Outcome::Rail { link, peer, socket });
         }
     }
 
     pub(crate) fn tick(&mut self) {
-        self.silent.expire(|hearing| &hearing.socket);
+        self.pending.expire(|reader| &reader.socket);
         if self.timers.is_empty() {
             return;
         }
@@ -334,7 +331,7 @@ impl Switchboard {
     }
 
     pub(crate) fn arm(&self) {
-        self.silent.arm(&self.poller);
+        self.pending.arm(&self.poller);
         if let Some((time, _)) = self.timers.first() {
             let left = time.saturating_duration_since(Instant::now());
             self.poller.set_alarm(left + Duration::from_millis(1));
@@ -342,10 +339,10 @@ impl Switchboard {
     }
 }
 
-/// A caller says nothing between its greeting and the answer, unless it hangs up.
-fn still_waits(caller: &Watched) -> bool {
+/// Whether the peer has not closed the socket. It sends nothing between its hello and the reply.
+fn still_waits(accepted: &Watched) -> bool {
     matches!(
-        socket::receive(caller, SpanMut::from(&mut [0][..]), SpanMut::EMPTY),
+        socket::receive(accepted, SpanMut::from(&mut [0][..]), SpanMut::EMPTY),
         Ok(0)
     )
 }

@@ -15,7 +15,7 @@ use ucx_ucs::config::Devices;
 use crate::sys::interfaces::Interface;
 use crate::sys::{route, socket};
 
-/// Addresses that only a default route leads to. They are looked up, and never called.
+/// Addresses that only a default route leads to. They are looked up, and never connected to.
 const DISTANT: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::new(203, 0, 113, 254)),
     IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1)),
@@ -118,7 +118,7 @@ impl Exclusions {
             stray.filter(|_| route::exists_through(at.device(), at.ip, to))
         });
         if let Some(Err(error)) = stray.map(|stray| self.bind(socket, at, &stray)) {
-            // Each caller that would stray is turned away.
+            // Each connection that would use an excluded device is dropped instead.
             tracing::debug!("{error}");
         }
     }

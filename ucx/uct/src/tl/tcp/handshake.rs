@@ -1,7 +1,7 @@
-//! Calling a peer over several routes, and hearing greetings.
+//! The handshake: connecting to a peer over several routes, and reading hellos.
 //!
-//! No data moves until the callee has answered. So a route that leads to the wrong machine
-//! loses nothing, and two workers that call each other at once can agree on one connection.
+//! No data moves until the passive side has replied. So a route that leads to the wrong machine
+//! loses nothing, and two workers that connect to each other at once can agree on one connection.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,6 +9,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ucx_ucs::codec::Field;
 use ucx_ucs::span::SpanMut;
 
 use super::config::Settings;
@@ -18,61 +19,56 @@ use crate::accept::pending::{HandshakeTimer, await_connection};
 use crate::address::WorkerId;
 use crate::poller::{Poller, Watched};
 use crate::sys::{host, interfaces, socket};
-use crate::tl::hello::Greeting;
+use crate::tl::hello::Hello;
 use crate::transport::TransportId;
 
-/// A route that has not connected after this long gets the next one as a rival.
+/// A route that has not connected after this long is raced by the next one.
 pub(crate) const HEAD_START: Duration = Duration::from_millis(250);
 /// The pause between two rounds over the routes during an outage.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// A socket on which the other side's greeting is expected.
+/// A socket on which the other side's hello is expected.
 #[derive(Debug)]
-pub(crate) struct Hearing {
+pub(crate) struct HelloReader {
     pub(crate) socket: Watched,
-    bytes: [u8; Greeting::LEN],
+    bytes: [u8; Hello::LEN],
     len: usize,
 }
 
-impl Hearing {
+impl HelloReader {
     pub(crate) fn new(socket: Watched) -> Self {
         Self {
             socket,
-            bytes: [0; Greeting::LEN],
+            bytes: [0; Hello::LEN],
             len: 0,
         }
     }
 
-    /// The greeting, once it is whole. Reads nothing past it.
-    pub(crate) fn listen(&mut self) -> io::Result<Option<Greeting>> {
+    /// The hello, once it is whole. Reads nothing past it.
+    pub(crate) fn read(&mut self) -> io::Result<Option<Hello>> {
         self.len += socket::receive(
             &self.socket,
             SpanMut::from(&mut self.bytes[self.len..]),
             SpanMut::EMPTY,
         )?;
-        if self.len < Greeting::LEN && Greeting::may_start_with(&self.bytes[..self.len]) {
+        if self.len < Hello::LEN && Hello::may_start_with(&self.bytes[..self.len]) {
             return Ok(None);
         }
-        let stranger = || {
+        let foreign = || {
             io::Error::new(
                 io::ErrorKind::InvalidData,
                 "not a ucx-rs worker of this wire version",
             )
         };
-        Greeting::unpack(&self.bytes).map(Some).ok_or_else(stranger)
+        Hello::unpack(&self.bytes).map(Some).ok_or_else(foreign)
     }
-}
-
-/// Sends a greeting on a fresh socket. False while the socket is still connecting.
-pub(crate) fn greet(socket: &Watched, greeting: &Greeting) -> io::Result<bool> {
-    socket::send_whole(socket, &greeting.pack())
 }
 
 #[derive(Debug)]
 struct Attempt {
     route: Route,
-    hearing: Hearing,
-    greeted: bool,
+    reader: HelloReader,
+    has_sent_hello: bool,
     timer: HandshakeTimer,
 }
 
@@ -86,24 +82,24 @@ impl Attempt {
         socket::start_connect(&fd, route.to)?;
         Ok(Self {
             route,
-            hearing: Hearing::new(Watched::new(fd, poller, TransportId::Tcp)?),
-            greeted: false,
+            reader: HelloReader::new(Watched::new(fd, poller, TransportId::Tcp)?),
+            has_sent_hello: false,
             timer: HandshakeTimer::start(),
         })
     }
 
-    /// True once `callee` has answered.
-    fn advance(&mut self, call: &Greeting, callee: WorkerId) -> io::Result<bool> {
-        if !self.greeted {
-            self.greeted = greet(&self.hearing.socket, call)?;
-            self.hearing.socket.want_write(!self.greeted);
-            if self.greeted {
+    /// True once the peer has replied.
+    fn advance(&mut self, hello: &Hello) -> io::Result<bool> {
+        if !self.has_sent_hello {
+            self.has_sent_hello = socket::send_whole(&self.reader.socket, &hello.to_bytes())?;
+            self.reader.socket.want_write(!self.has_sent_hello);
+            if self.has_sent_hello {
                 self.timer.stop();
             }
             return Ok(false);
         }
-        match self.hearing.listen()? {
-            Some(answer) if answer.from != callee => {
+        match self.reader.read()? {
+            Some(answer) if answer.from != hello.to => {
                 Err(io::Error::other("another worker answered"))
             }
             answer => Ok(answer.is_some()),
@@ -111,11 +107,11 @@ impl Attempt {
     }
 }
 
-/// A call in progress.
+/// A connect in progress.
 #[derive(Debug)]
-pub(crate) struct Call {
-    greeting: Greeting,
-    pub(super) callee: WorkerId,
+pub(crate) struct Connect {
+    hello: Hello,
+    pub(super) peer: WorkerId,
     routes: Vec<Route>,
     /// How many of the routes this round has started.
     tried: usize,
@@ -131,19 +127,19 @@ pub(crate) struct Call {
     is_short: bool,
 }
 
-impl Call {
-    pub(crate) fn new(greeting: Greeting, routes: Vec<Route>, settings: &Settings) -> Self {
+impl Connect {
+    pub(crate) fn new(hello: Hello, routes: Vec<Route>, settings: &Settings) -> Self {
         let now = Instant::now();
-        let is_patient = !greeting.is_rail && !settings.timeouts.is_always_short;
+        let waits_out_outage = !hello.is_rail() && !settings.timeouts.is_always_short;
         Self {
-            greeting,
-            callee: greeting.to,
+            hello,
+            peer: hello.to,
             routes,
             tried: 0,
             attempts: Vec::new(),
             next_start: now,
             failures: Vec::new(),
-            retries_until: is_patient.then_some(now + LONGEST_OUTAGE),
+            retries_until: waits_out_outage.then_some(now + LONGEST_OUTAGE),
             is_in_outage: false,
             has_warned: false,
             is_short: false,
@@ -151,7 +147,7 @@ impl Call {
     }
 
     pub(super) fn is_rail(&self) -> bool {
-        self.greeting.is_rail
+        self.hello.is_rail()
     }
 
     /// Whether it waits for its next round.
@@ -160,27 +156,27 @@ impl Call {
     }
 
     pub(super) fn sockets(&self) -> impl Iterator<Item = RawFd> {
-        (self.attempts.iter()).map(|attempt| attempt.hearing.socket.raw())
+        (self.attempts.iter()).map(|attempt| attempt.reader.socket.raw())
     }
 
     /// Stops waiting out an outage.
     pub(super) fn enable_keepalive(&mut self, settings: &Settings) {
         (self.retries_until, self.is_short) = (None, true);
         for attempt in &self.attempts {
-            settings.timeouts.shorten(&attempt.hearing.socket);
+            settings.timeouts.shorten(&attempt.reader.socket);
         }
     }
 
     /// When to try another route, unless an event comes first.
     pub(super) fn next_start(&self) -> Option<Instant> {
         let is_wanted = match self.tried < self.routes.len() {
-            true => !self.attempts.iter().any(|attempt| attempt.greeted),
+            true => !self.attempts.iter().any(|attempt| attempt.has_sent_hello),
             false => self.attempts.is_empty(),
         };
         is_wanted.then_some(self.next_start)
     }
 
-    /// Returns the socket once the callee has answered, or what went wrong on every route.
+    /// Returns the socket once the peer has answered, or what went wrong on every route.
     pub(crate) fn advance(
         &mut self,
         settings: &Settings,
@@ -189,15 +185,15 @@ impl Call {
         let (mut next, mut was_paused) = (0, self.attempts.is_empty());
         loop {
             while let Some(attempt) = self.attempts.get_mut(next) {
-                match attempt.advance(&self.greeting, self.callee) {
-                    Ok(true) => return Ok(Some(self.attempts.swap_remove(next).hearing.socket)),
+                match attempt.advance(&self.hello) {
+                    Ok(true) => return Ok(Some(self.attempts.swap_remove(next).reader.socket)),
                     Ok(false) => next += 1,
                     Err(error) => {
                         let attempt = self.attempts.remove(next);
                         if !attempt.timer.may_have_expired(&error) {
                             self.failures.push((attempt.route, error));
                         } else if let Some(again) = self.start(attempt.route, settings, poller) {
-                            await_connection(&again.hearing.socket);
+                            await_connection(&again.reader.socket);
                         }
                     }
                 }
@@ -235,7 +231,7 @@ impl Call {
             .map_err(|error| self.failures.push((route, error)))
             .ok()?;
         if self.is_short {
-            settings.timeouts.shorten(&attempt.hearing.socket);
+            settings.timeouts.shorten(&attempt.reader.socket);
         }
         self.attempts.push(attempt);
         self.attempts.last()
@@ -245,7 +241,7 @@ impl Call {
         if !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
                 "worker {} does not answer over TCP ({}); trying for {} minutes, in case the network is down. If it is not, check the firewall and UCX_NET_DEVICES",
-                self.callee,
+                self.peer,
                 self.describe_failures(),
                 LONGEST_OUTAGE.as_secs() / 60,
             );

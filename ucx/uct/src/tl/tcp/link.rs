@@ -16,7 +16,7 @@ use crate::transport::Loss;
 use crate::transport::{BULK_KIND, Mark, Receiver, Sent, Urgency};
 
 /// Buffered messages go out once they add up to this, and no more are taken until they have.
-const OUTBOX_LIMIT: usize = 64 * 1024;
+const TX_LIMIT: usize = 64 * 1024;
 /// A send that comes this long after the last one is alone, not part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(50);
 /// How much to read past the end of bulk data. It is little, as more bulk is likely to follow,
@@ -32,14 +32,14 @@ const UNSLICED: usize = 256 * 1024;
 pub(crate) struct Stream {
     pub(crate) socket: Watched,
     /// Frames that the kernel has not taken yet.
-    outbox: Vec<u8>,
+    tx: Vec<u8>,
     /// How many bytes the kernel has taken in all.
     written: u64,
     /// How many of those are known to have arrived.
     delivered: u64,
     /// Where the last request for an acknowledgement ends.
     ack_request_end: u64,
-    /// What is still owed of a bulk frame whose header is sent or in the outbox.
+    /// What is still owed of a bulk frame whose header is sent or in the send buffer.
     bulk_owed: usize,
     /// The kernel took less than it was offered the last time.
     pub(crate) is_congested: bool,
@@ -80,7 +80,7 @@ impl Stream {
             is_backlogged: false,
             needs_watch: false,
             socket,
-            outbox: Vec::new(),
+            tx: Vec::new(),
             written: 0,
             delivered: 0,
             ack_request_end: 0,
@@ -95,7 +95,7 @@ impl Stream {
     }
 
     pub(crate) fn has_backlog(&self) -> bool {
-        !self.outbox.is_empty()
+        !self.tx.is_empty()
     }
 
     pub(crate) fn wants_room(&self) -> bool {
@@ -118,7 +118,7 @@ impl Stream {
     }
 
     /// Tells the peer that what follows is no failure, if the connection is between two frames.
-    pub(crate) fn say_goodbye(&mut self) {
+    pub(crate) fn send_goodbye(&mut self) {
         if !std::mem::replace(&mut self.is_closed, true)
             && self.bulk_owed == 0
             && !self.has_backlog()
@@ -143,7 +143,7 @@ impl Stream {
 
     /// The end of what the layer above has sent.
     pub(crate) fn data_end(&self) -> Mark {
-        match self.written + self.outbox.len() as u64 {
+        match self.written + self.tx.len() as u64 {
             end if end == self.ack_request_end => Mark(end.saturating_sub(HEADER as u64)),
             end => Mark(end),
         }
@@ -159,10 +159,10 @@ impl Stream {
 
     /// Spares a flush the 40 ms for which the peer's kernel may hold its acknowledgement back.
     pub(crate) fn request_ack(&mut self) {
-        let end = self.written + self.outbox.len() as u64;
+        let end = self.written + self.tx.len() as u64;
         // Inside a bulk frame more data follows, which draws acknowledgements by itself.
         if end != self.ack_request_end && self.bulk_owed == 0 {
-            self.outbox.extend(frame::header(ACK_REQUEST_KIND, 0));
+            self.tx.extend(frame::header(ACK_REQUEST_KIND, 0));
             self.ack_request_end = end + HEADER as u64;
         }
         let _ = self.flush();
@@ -177,7 +177,7 @@ impl Stream {
         polls: u64,
         fill: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Sent {
-        if self.is_broken || self.outbox.len() >= OUTBOX_LIMIT {
+        if self.is_broken || self.tx.len() >= TX_LIMIT {
             return Sent::NoRoom;
         }
         debug_assert_eq!(
@@ -194,12 +194,12 @@ impl Stream {
                         .is_some_and(|(poll, time)| poll == polls && time.elapsed() < BURST_GAP)
             }
         };
-        append_with(&mut self.outbox, HEADER + most, |mut room| {
+        append_with(&mut self.tx, HEADER + most, |mut room| {
             let len = fill(room.skip(HEADER)).min(most);
             room.push(frame::header(kind, len));
             HEADER + len
         });
-        if may_wait && self.outbox.len() < OUTBOX_LIMIT {
+        if may_wait && self.tx.len() < TX_LIMIT {
             return self.outcome();
         }
         let sent = self.flush();
@@ -209,11 +209,11 @@ impl Stream {
         sent
     }
 
-    /// Writes the outbox and as much of `data` as the kernel takes, without copying `data`.
+    /// Writes the send buffer and as much of `data` as the kernel takes, without copying `data`.
     pub(crate) fn send_bulk(&mut self, data: Span<'_>) -> usize {
         if self.bulk_owed == 0 {
             self.bulk_owed = data.len().min(MAX_BULK_FRAME);
-            self.outbox.extend(frame::header(BULK_KIND, self.bulk_owed));
+            self.tx.extend(frame::header(BULK_KIND, self.bulk_owed));
         }
         let mut rest = data.take(self.bulk_owed);
         let offered = rest.len();
@@ -245,22 +245,22 @@ impl Stream {
     }
 
     fn outcome(&self) -> Sent {
-        match self.outbox.len() {
+        match self.tx.len() {
             0 => Sent::Done,
             backlog => Sent::Buffered(Mark(self.written + backlog as u64)),
         }
     }
 
-    /// Writes the outbox and then `more`, and returns how much of `more` was taken.
+    /// Writes the send buffer and then `more`, and returns how much of `more` was taken.
     fn write(&mut self, more: Span<'_>) -> usize {
         if self.is_broken {
             return 0;
         }
-        let outbox = Span::from(&self.outbox[..]);
-        let result = if outbox.is_empty() {
-            socket::send(&self.socket, more, outbox)
+        let tx = Span::from(&self.tx[..]);
+        let result = if tx.is_empty() {
+            socket::send(&self.socket, more, tx)
         } else {
-            socket::send(&self.socket, outbox, more)
+            socket::send(&self.socket, tx, more)
         };
         let Ok(taken) = result.map_err(|error| self.write_error = Some(error)) else {
             self.is_broken = true;
@@ -268,11 +268,11 @@ impl Stream {
             let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Read);
             return 0;
         };
-        self.is_congested = taken < outbox.len() + more.len();
+        self.is_congested = taken < tx.len() + more.len();
         self.written += taken as u64;
-        let from_outbox = taken.min(outbox.len());
-        self.outbox.drain(..from_outbox);
-        taken - from_outbox
+        let from_tx = taken.min(tx.len());
+        self.tx.drain(..from_tx);
+        taken - from_tx
     }
 
     /// Reads once, delivers what is complete, and returns the number of bytes read.

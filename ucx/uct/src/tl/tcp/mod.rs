@@ -22,7 +22,7 @@ use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut};
 
 pub(crate) use self::config::Settings;
-use self::connect::{Outcome, Switchboard};
+use self::connect::{Connector, Outcome};
 pub(crate) use self::keepalive::Timeouts;
 use self::keepalive::{Keepalive, Verdict};
 use self::link::Stream;
@@ -32,7 +32,7 @@ use crate::resource::ResourceKind;
 use crate::sys::interfaces::Interface;
 use crate::sys::socket::{self, local_address};
 use crate::transport::{Cost, Lane, Mark, Profile, Receiver, Sent, Traffic, Transport, Urgency};
-use crate::transport::{LinkId, Slot, TransportId};
+use crate::transport::{Slot, TransportId};
 
 pub(crate) const NAME: &str = "tcp";
 
@@ -57,7 +57,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Tcp {
-    /// The peer of every link, whether it is up or still being called.
+    /// The peer of every link, whether it is up or still connecting.
     links: SlotMap<Slot, WorkerId>,
     streams: SecondaryMap<Slot, Stream>,
     /// The keys of `streams`, without the gaps.
@@ -77,10 +77,10 @@ pub(crate) struct Tcp {
     is_confirming: bool,
     by_peer: FxHashMap<WorkerId, Slot>,
     by_socket: FxHashMap<RawFd, Slot>,
-    switchboard: Switchboard,
+    connector: Connector,
     scratch: Vec<u8>,
     polls: u64,
-    /// When the connections were last looked at for a cut.
+    /// When the connections were last checked for an unreachable peer.
     last_check: Instant,
     traffic: Traffic,
 }
@@ -104,7 +104,7 @@ impl Tcp {
             is_confirming: false,
             by_peer: FxHashMap::default(),
             by_socket: FxHashMap::default(),
-            switchboard: Switchboard::open(settings, identity, poller)?,
+            connector: Connector::open(settings, identity, poller)?,
             scratch: Vec::new(),
             polls: 0,
             last_check: Instant::now(),
@@ -113,31 +113,26 @@ impl Tcp {
     }
 
     pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
-        self.switchboard.addresses.clone()
+        self.connector.addresses.clone()
     }
 
     pub(crate) fn timeouts(&self) -> Timeouts {
-        self.switchboard.settings.timeouts
+        self.connector.settings.timeouts
     }
 
     /// The device of a link that is up.
     pub(crate) fn lane(&self, link: Slot) -> Option<Lane> {
-        Some(
-            self.lane_at(
-                local_address(&self.streams.get(link)?.socket)
-                    .ok()
-                    .map(|address| address.ip()),
-            ),
-        )
+        let local = local_address(&self.streams.get(link)?.socket).ok();
+        Some(self.lane_at(local.map(|address| address.ip())))
     }
 
-    /// The device that a call to `peer` would try first.
+    /// The device that a connect to `peer` would try first.
     pub(crate) fn first_lane(&self, peer: Option<&Address>) -> Lane {
-        self.lane_at(peer.and_then(|peer| self.switchboard.routes(peer).first()?.from))
+        self.lane_at(peer.and_then(|peer| self.connector.routes(peer).first()?.from))
     }
 
     fn lane_at(&self, ip: Option<IpAddr>) -> Lane {
-        let interfaces = &self.switchboard.settings.interfaces;
+        let interfaces = &self.connector.settings.interfaces;
         let interface = interfaces
             .iter()
             .find(|interface| Some(interface.ip) == ip.map(|ip| ip.to_canonical()));
@@ -149,7 +144,7 @@ impl Tcp {
         }
     }
 
-    /// Nothing if `link` is not up yet.
+    /// `None` if `link` is not up yet.
     pub(crate) fn open_rails(
         &mut self,
         link: Slot,
@@ -163,14 +158,14 @@ impl Tcp {
             interfaces,
             own_addresses,
             ..
-        } = &self.switchboard.settings;
+        } = &self.connector.settings;
         let routes = rails::choose((from?, to?), &peer.tcp, interfaces, own_addresses, speed_of);
-        let call = |route| {
+        let connect = |route| {
             let slot = self.links.insert(peer.worker());
-            self.switchboard.call_rail(slot, peer, route);
+            self.connector.connect_rail(slot, peer, route);
             slot
         };
-        let slots = routes.into_iter().take(most).map(call).collect();
+        let slots = routes.into_iter().take(most).map(connect).collect();
         self.settle();
         Some(slots)
     }
@@ -184,17 +179,16 @@ impl Tcp {
     /// Whether a connection to `peer` between these two ends keeps to the allowed devices.
     pub(crate) fn may_adopt(&self, peer: &Address, ends: (SocketAddr, SocketAddr)) -> bool {
         let [local, remote] = [ends.0, ends.1].map(|end| end.ip().to_canonical());
-        let settings = &self.switchboard.settings;
+        let settings = &self.connector.settings;
         let is_own = remote.is_loopback() || settings.own_addresses.contains(&remote);
         // Within a host, every address leads to the loopback device.
-        (is_own && self.switchboard.may_be_local(peer))
-            || settings.exclusions.permits(local, remote)
+        (is_own && self.connector.may_be_local(peer)) || settings.exclusions.permits(local, remote)
     }
 
     /// Makes a link of its own from a socket that is connected to `peer`.
     pub(crate) fn adopt(&mut self, peer: WorkerId, socket: OwnedFd) -> io::Result<Slot> {
-        self.switchboard.settings.tune(&socket)?;
-        let socket = Watched::new(socket, &self.switchboard.poller, TransportId::Tcp)?;
+        self.connector.settings.tune(&socket)?;
+        let socket = Watched::new(socket, &self.connector.poller, TransportId::Tcp)?;
         Ok(self.add_stream(None, peer, socket))
     }
 
@@ -226,7 +220,7 @@ impl Tcp {
     fn shorten_timeouts(&mut self, slot: Slot) {
         let timeouts = self.timeouts();
         let Some(stream) = self.streams.get(slot) else {
-            return self.switchboard.enable_keepalive(slot);
+            return self.connector.enable_keepalive(slot);
         };
         timeouts.shorten(&stream.socket);
         if timeouts.in_flight().is_some() {
@@ -240,11 +234,11 @@ impl Tcp {
         self.links.len() > self.open.len().min(READ_BLINDLY)
     }
 
-    /// Acts on what the switchboard has settled, and returns how much that was.
+    /// Acts on what the connector has settled, and returns how much that was.
     fn settle(&mut self) -> usize {
         let mut count = 0;
         while let Some(outcome) = self
-            .switchboard
+            .connector
             .next_outcome(|peer| self.by_peer.contains_key(&peer))
         {
             count += 1;
@@ -265,14 +259,7 @@ impl Tcp {
         let Some(stream) = self.streams.get_mut(slot) else {
             return 0;
         };
-        match stream.receive(
-            LinkId {
-                tl: TransportId::Tcp,
-                slot,
-            },
-            &mut self.scratch,
-            receiver,
-        ) {
+        match stream.receive(TransportId::Tcp.link(slot), &mut self.scratch, receiver) {
             Ok(read) => {
                 self.traffic.received += read as u64;
                 usize::from(read > 0)
@@ -286,10 +273,10 @@ impl Tcp {
 
     #[cold]
     fn lose(&mut self, slot: Slot, error: io::Error, receiver: &mut impl Receiver) {
-        let (peer, tl) = (self.links[slot], TransportId::Tcp);
+        let peer = self.links[slot];
         tracing::debug!("the connection to worker {peer} has ended: {error}");
         if let Some(loss) = self.streams[slot].loss(peer, &error) {
-            receiver.on_loss(LinkId { tl, slot }, loss);
+            receiver.on_loss(TransportId::Tcp.link(slot), loss);
         }
         self.remove(slot, error.into(), receiver);
     }
@@ -302,8 +289,7 @@ impl Tcp {
         };
         if let Some(mut stream) = self.streams.remove(slot) {
             if !stream.is_delivered(stream.data_end()) {
-                let tl = TransportId::Tcp;
-                receiver.on_undelivered(LinkId { tl, slot });
+                receiver.on_undelivered(TransportId::Tcp.link(slot));
             }
             self.by_socket.remove(&stream.socket.raw());
             self.open.swap_remove(stream.open_index);
@@ -323,12 +309,9 @@ impl Tcp {
         if is_shared {
             self.by_peer.remove(&peer);
         }
-        self.switchboard.hang_up(slot, peer);
+        self.connector.forget(slot, peer);
         receiver.on_link_down(
-            LinkId {
-                tl: TransportId::Tcp,
-                slot,
-            },
+            TransportId::Tcp.link(slot),
             is_shared.then_some(peer),
             error,
         );
@@ -374,7 +357,7 @@ impl Tcp {
             .filter(|_| !self.watched.is_empty())
     }
 
-    fn look_for_cuts(&mut self) {
+    fn check_keepalive(&mut self) {
         let is_due = |limits: &Keepalive| self.last_check.elapsed() >= limits.interval;
         let Some(limits) = self.watch_limits().filter(is_due) else {
             return;
@@ -422,7 +405,7 @@ impl Transport for Tcp {
     }
 
     fn reaches(&self, peer: &Address) -> bool {
-        self.by_peer.contains_key(&peer.worker()) || !self.switchboard.routes(peer).is_empty()
+        self.by_peer.contains_key(&peer.worker()) || !self.connector.routes(peer).is_empty()
     }
 
     fn connect(&mut self, peer: &Address) -> Result<Slot, Error> {
@@ -431,7 +414,7 @@ impl Transport for Tcp {
         }
         let slot = self.links.insert(peer.worker());
         self.by_peer.insert(peer.worker(), slot);
-        self.switchboard.call(slot, peer);
+        self.connector.connect(slot, peer);
         self.settle();
         Ok(slot)
     }
@@ -449,7 +432,7 @@ impl Transport for Tcp {
         urgency: Urgency,
         fill: impl FnOnce(SpanMut<'_>) -> usize,
     ) -> Sent {
-        let urgency = if urgency == Urgency::Burst && !self.switchboard.settings.coalesce {
+        let urgency = if urgency == Urgency::Burst && !self.connector.settings.coalesce {
             Urgency::Now
         } else {
             urgency
@@ -474,7 +457,7 @@ impl Transport for Tcp {
     }
 
     fn flush(&mut self, link: Slot) -> Sent {
-        // A link that is still being called has taken nothing.
+        // A link that is still connecting has taken nothing.
         self.streams.get_mut(link).map_or(Sent::Done, Stream::flush)
     }
 
@@ -513,7 +496,7 @@ impl Transport for Tcp {
 
     fn abort(&mut self, link: Slot) {
         if let Some(stream) = self.streams.get_mut(link) {
-            stream.say_goodbye();
+            stream.send_goodbye();
             stream.is_broken = true;
             // The peer learns of it even if this worker is never polled again.
             let _ = rustix::net::shutdown(&stream.socket, rustix::net::Shutdown::Write);
@@ -536,7 +519,7 @@ impl Transport for Tcp {
 
     fn on_ready(&mut self, fd: RawFd, receiver: &mut impl Receiver) -> usize {
         let Some(&slot) = self.by_socket.get(&fd) else {
-            self.switchboard.on_ready(fd);
+            self.connector.on_ready(fd);
             return self.settle();
         };
         self.streams[slot].socket.want_write(false);
@@ -544,17 +527,17 @@ impl Transport for Tcp {
     }
 
     fn tick(&mut self) {
-        self.switchboard.tick();
-        self.look_for_cuts();
+        self.connector.tick();
+        self.check_keepalive();
         self.settle();
     }
 
     fn arm(&mut self) -> bool {
-        self.switchboard.arm();
+        self.connector.arm();
         if let Some(since) = self.confirming_since {
             if std::mem::take(&mut self.is_confirming) {
                 let delay = (since.elapsed() / 2).clamp(CONFIRM_POLL.0, CONFIRM_POLL.1);
-                self.switchboard.poller.set_alarm(delay);
+                self.connector.poller.set_alarm(delay);
             }
         }
         for &slot in &self.backlogged {
@@ -563,7 +546,7 @@ impl Transport for Tcp {
             }
         }
         if let Some(limits) = self.watch_limits() {
-            self.switchboard.poller.set_alarm(limits.interval);
+            self.connector.poller.set_alarm(limits.interval);
         }
         self.failed.is_empty()
     }
@@ -575,7 +558,7 @@ impl Transport for Tcp {
 
 impl Drop for Tcp {
     fn drop(&mut self) {
-        if self.switchboard.poller.is_inherited() {
+        if self.connector.poller.is_inherited() {
             return;
         }
         let deadline = Instant::now() + LINGER;
@@ -583,7 +566,7 @@ impl Drop for Tcp {
             self.streams.retain(|_, stream| {
                 let is_done = stream.wind_down(&mut self.scratch);
                 if is_done {
-                    stream.say_goodbye();
+                    stream.send_goodbye();
                 }
                 !is_done
             });

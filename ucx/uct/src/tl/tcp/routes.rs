@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::sys::interfaces::{Interface, on_subnet_of};
 
-/// One way to call a peer.
+/// A peer's address, and ours from which to connect to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     pub(crate) to: SocketAddr,

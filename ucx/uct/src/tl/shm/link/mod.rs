@@ -2,34 +2,34 @@
 
 mod reads;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ucx_ucs::Error;
+use ucx_ucs::codec::Field;
 use ucx_ucs::span::SpanMut;
 
-use super::control_socket::{self, Notice};
+use super::control_socket::{self, ControlMsg};
 use super::doorbell::Doorbell;
-use super::layout::{Control, Direction, LinkMemory};
-use super::ping_pong::{self, Baton};
+use super::layout::{Control, Controls, Direction, LinkMemory};
+use super::ping_pong::{self, PingPong};
 use super::ring::{Consumer, Corrupt, Producer, Record};
+use super::sleep::{self, Reason};
 use super::split_copy::{Help, Read};
 use crate::address::WorkerId;
 use crate::poller::Watched;
 use crate::sys::cross_memory::Process;
 use crate::sys::{host, socket};
-use crate::tl::hello::Greeting;
-use crate::transport::LinkId;
-use crate::transport::Loss;
-use crate::transport::{MAX_KIND, Receiver, Sent, Traffic, deliver};
+use crate::tl::hello::Hello;
+use crate::transport::{LinkId, Loss, MAX_KIND, Receiver, Sent, Traffic, deliver};
 
 /// The record that asks the owner of a buffer to help with a read.
 const HELP_KIND: u8 = 0xf1;
-/// The most notices that one event takes from the control socket.
-const NOTICES_PER_EVENT: usize = 32;
+/// The most messages that one event takes from the control socket.
+const MSGS_PER_EVENT: usize = 32;
 /// The most records that one poll takes from one link.
 pub(crate) const BATCH: usize = 32;
 /// A batch also ends after this part of a ring, so that the producer gets room back in good time.
@@ -38,10 +38,7 @@ pub(crate) const BATCHES_PER_RING: usize = 8;
 /// How far ahead of a short record the producer claims the lines that it will write.
 const PREFETCH_AHEAD: usize = 16 * 64;
 
-const WAKE_FOR_RECORDS: u64 = 1;
-const WAKE_FOR_ROOM: u64 = 2;
-
-/// What a look at the ring came to.
+/// The result of polling a ring.
 pub(crate) enum Polled {
     Nothing,
     Delivered,
@@ -49,11 +46,11 @@ pub(crate) enum Polled {
     Waiting(usize),
 }
 
-/// A greeting that has not left yet.
+/// A hello that has not left yet.
 #[derive(Debug)]
 pub(crate) struct Unsent {
-    pub(crate) greeting: Greeting,
-    /// The caller hands over the link's segment. Until it has, nothing may count as sent.
+    pub(crate) hello: Hello,
+    /// The active side hands over the link's segment. Until it has, nothing may count as sent.
     pub(crate) segment: Option<OwnedFd>,
     pub(crate) connected: bool,
 }
@@ -63,17 +60,17 @@ pub(crate) struct Link {
     pub(crate) memory: LinkMemory,
     producer: Producer,
     consumer: Consumer,
-    baton: Baton,
+    ping_pong: PingPong,
     /// Whether sends are accepted: the peer has the segment, and nothing has failed.
     writable: bool,
     /// A send has found the ring full since the link was last armed.
-    starved: bool,
+    starved: Cell<bool>,
     /// The last poll found records.
     is_receiving: bool,
     /// Nothing has arrived since the last short send.
     is_sending: bool,
     peer_can_sleep: bool,
-    /// Ticks since a record arrived. Nothing while the ring is not polled.
+    /// Ticks since a record arrived. `None` while the ring is not polled.
     pub(crate) quiet_ticks: Option<u32>,
     pub(crate) failure: Option<Error>,
     pub(crate) peer: WorkerId,
@@ -100,9 +97,9 @@ impl Link {
             memory,
             producer: Producer::default(),
             consumer: Consumer::default(),
-            baton: Baton::new(unsent.segment.is_some()),
+            ping_pong: PingPong::new(unsent.segment.is_some()),
             writable: unsent.segment.is_none(),
-            starved: false,
+            starved: Cell::new(false),
             is_receiving: false,
             is_sending: false,
             peer_can_sleep,
@@ -130,8 +127,8 @@ impl Link {
         self.unsent.as_ref().is_some_and(|unsent| !unsent.connected)
     }
 
-    /// Takes the greeting as far as the kernel allows for now.
-    pub(crate) fn greet(&mut self, own_bell: BorrowedFd<'_>) -> io::Result<()> {
+    /// Connects and sends the hello, as far as that goes without blocking.
+    pub(crate) fn send_hello(&mut self, own_bell: BorrowedFd<'_>) -> io::Result<()> {
         let Some(unsent) = &mut self.unsent else {
             return Ok(());
         };
@@ -143,21 +140,21 @@ impl Link {
         let segments: Vec<_> = std::iter::once(own_bell)
             .chain(unsent.segment.as_ref().map(AsFd::as_fd))
             .collect();
-        if control_socket::greet(&self.socket, &unsent.greeting, &segments)? {
+        if control_socket::send_hello(&self.socket, &unsent.hello, &segments)? {
             self.unsent = None;
             self.writable = self.failure.is_none();
         }
         Ok(())
     }
 
-    /// Reads what the control socket holds: the callee's answer, wake-ups, or its end.
-    pub(crate) fn read_notices(&mut self) -> io::Result<()> {
-        for _ in 0..NOTICES_PER_EVENT {
+    /// Reads what the control socket holds: the reply to our hello, wake-ups, or its end.
+    pub(crate) fn read_control_socket(&mut self) -> io::Result<()> {
+        for _ in 0..MSGS_PER_EVENT {
             match control_socket::receive(&self.socket) {
-                Ok(Some(Notice::Greeting(_, mut segments))) => {
+                Ok(Some(ControlMsg::Hello(_, mut segments))) => {
                     self.set_peer_bell(segments.pop().ok_or(io::ErrorKind::InvalidData)?)?;
                 }
-                Ok(Some(Notice::Wake)) => {}
+                Ok(Some(ControlMsg::Wake)) => {}
                 Ok(None) => break,
                 // With no doorbell to ring, our records wait for the peer's sweep.
                 Err(error) if control_socket::is_short_of_descriptors(&error) => {}
@@ -172,13 +169,13 @@ impl Link {
         let outward = &self.memory.outward;
         let passes = outward.control(Control::FinalPasses).load(Relaxed);
         self.producer.is_drained(outward)
-            && (self.baton.is_ours || passes == self.baton.passes.into())
+            && (self.ping_pong.is_ours || passes == self.ping_pong.passes.into())
     }
 
     /// Tells the peer how much was read, for its [`is_drained`](Self::is_drained).
     fn report_final_position(&mut self) {
         let inward = &self.memory.inward;
-        (inward.control(Control::FinalPasses)).store(self.baton.passes.into(), Relaxed);
+        (inward.control(Control::FinalPasses)).store(self.ping_pong.passes.into(), Relaxed);
         self.consumer.release(inward);
     }
 
@@ -208,9 +205,9 @@ impl Link {
         if !self.writable {
             return Sent::NoRoom;
         }
-        if self.baton.is_ours && most <= ping_pong::CAPACITY && kind <= MAX_KIND {
-            let len = fill(self.memory.baton_payload_mut(most)).min(most);
-            self.baton.pass(&self.memory, kind, len);
+        if self.ping_pong.is_ours && most <= ping_pong::CAPACITY && kind <= MAX_KIND {
+            let len = fill(self.memory.ping_pong_payload_mut(most)).min(most);
+            self.ping_pong.pass(&self.memory, kind, len);
         } else {
             let known = self.producer.reserve_known_room::<Direction>(most);
             let Some(offset) = known.or_else(|| self.find_room(most)) else {
@@ -219,7 +216,7 @@ impl Link {
             let outward = &self.memory.outward;
             let len = fill(outward.payload_mut(offset, most)).min(most);
             self.producer.commit(outward, kind, len, most);
-            self.baton.count_sent();
+            self.ping_pong.count_sent();
         }
         let bell_bit = self.memory.outward.control(Control::BellBit);
         if self.peer_can_sleep || bell_bit.load(Relaxed) != 0 {
@@ -232,7 +229,7 @@ impl Link {
     fn find_room(&mut self, len: usize) -> Option<usize> {
         let offset = self.producer.reserve(&self.memory.outward, len);
         if offset.is_none() {
-            self.starved = true;
+            self.starved.set(true);
             // The room may come only once the peer has passed a wrap record that is new.
             self.alert_peer();
         }
@@ -240,7 +237,7 @@ impl Link {
     }
 
     #[inline(always)]
-    fn note_arrival(&mut self) {
+    fn record_arrival(&mut self) {
         (self.is_sending, self.quiet_ticks) = (false, Some(0));
     }
 
@@ -259,9 +256,9 @@ impl Link {
         {
             return false;
         }
-        if self.baton.is_ours && len <= ping_pong::CAPACITY {
-            fill(self.memory.baton_payload_mut(len));
-            self.baton.pass(&self.memory, kind, len);
+        if self.ping_pong.is_ours && len <= ping_pong::CAPACITY {
+            fill(self.memory.ping_pong_payload_mut(len));
+            self.ping_pong.pass(&self.memory, kind, len);
             self.is_sending = true;
             return true;
         }
@@ -272,7 +269,7 @@ impl Link {
         fill(outward.payload_mut(offset, len));
         producer.commit(outward, kind, len, len);
         self.producer = producer;
-        self.baton.count_sent();
+        self.ping_pong.count_sent();
         // A lone message has the memory system to itself.
         if std::mem::replace(&mut self.is_sending, true) {
             ucx_arch::prefetch_write(
@@ -288,7 +285,7 @@ impl Link {
     #[cold]
     fn alert_peer(&mut self) {
         if self.peer_can_sleep {
-            self.wake_peer(WAKE_FOR_RECORDS);
+            self.wake_peer(Reason::Records);
         }
         // Without a fence this can miss a peer that stops polling just now. Its sweep covers that.
         let bit = self.memory.outward.control(Control::BellBit).load(Relaxed);
@@ -298,37 +295,27 @@ impl Link {
     }
 
     #[cold]
-    fn wake_peer(&self, reason: u64) {
-        // Pairs with the fence after `arm`: the peer sees our change, or we see that it sleeps.
-        fence(SeqCst);
-        let sleep = self.memory.outward.control(Control::Sleep);
-        if sleep.load(Relaxed) & reason != 0 && sleep.swap(0, Relaxed) != 0 {
+    fn wake_peer(&self, reason: Reason) {
+        if sleep::disarm_peer(&self.memory.outward, reason) {
             control_socket::wake(&self.socket);
         }
     }
 
-    /// Asks to be woken. The caller then needs a full fence, and another look at the ring.
-    pub(crate) fn arm(&mut self) {
-        let room = if std::mem::take(&mut self.starved) {
-            WAKE_FOR_ROOM
-        } else {
-            0
-        };
-        let sleep = self.memory.inward.control(Control::Sleep);
-        if sleep.load(Relaxed) != WAKE_FOR_RECORDS | room {
-            sleep.store(WAKE_FOR_RECORDS | room, Relaxed);
-        }
+    /// What [`sleep::arm`] needs of the link.
+    pub(crate) fn take_sleep_request(&self) -> (&Direction, bool) {
+        (&self.memory.inward, self.starved.take())
     }
 
     #[inline(always)]
-    pub(crate) fn has_news(&self) -> bool {
-        self.consumer.has_news(&self.memory.inward) || self.baton.due(&self.memory).is_some()
+    pub(crate) fn has_incoming(&self) -> bool {
+        self.consumer.has_incoming(&self.memory.inward)
+            || self.ping_pong.due(&self.memory).is_some()
     }
 
-    /// Delivers the record that ends a lull, if it is a short one.
+    /// Delivers the first record after an idle poll, if it is a short one.
     ///
     /// The application is probably waiting for it, so everything else is left to the next poll:
-    /// a look at the following line, and giving this one back.
+    /// reading the next header, and releasing this record.
     #[inline(always)]
     pub(crate) fn poll(
         &mut self,
@@ -336,11 +323,11 @@ impl Link {
         receiver: &mut impl Receiver,
         traffic: &mut Traffic,
     ) -> Polled {
-        // In this order, so that a baton which came before the record is seen.
-        let has_record = self.consumer.has_news(&self.memory.inward);
-        let (kind, data) = if let Some((kind, len)) = self.baton.take(&self.memory) {
-            self.note_arrival();
-            (kind, self.memory.baton_payload(len))
+        // In this order, so that an earlier message in the ping-pong slot is seen first.
+        let has_record = self.consumer.has_incoming(&self.memory.inward);
+        let (kind, data) = if let Some((kind, len)) = self.ping_pong.take(&self.memory) {
+            self.record_arrival();
+            (kind, self.memory.ping_pong_payload(len))
         } else if !has_record {
             if self.is_receiving {
                 self.is_receiving = false;
@@ -348,11 +335,11 @@ impl Link {
             }
             return Polled::Nothing;
         } else if std::mem::replace(&mut self.is_receiving, true) {
-            self.note_arrival();
+            self.record_arrival();
             return Polled::Waiting(BATCH);
         } else if let Some(record) = self.consumer.next_short(&self.memory.inward, MAX_KIND) {
-            self.baton.count_taken();
-            self.note_arrival();
+            self.ping_pong.count_taken();
+            self.record_arrival();
             (
                 record.kind,
                 self.memory.inward.payload(record.offset, record.len),
@@ -373,13 +360,13 @@ impl Link {
         receiver: &mut impl Receiver,
         traffic: &mut Traffic,
     ) -> Polled {
-        self.note_arrival();
+        self.record_arrival();
         let Some(Record { kind, offset, len }) =
             self.consumer.next_plain(&self.memory.inward, MAX_KIND)
         else {
             return Polled::Waiting(1);
         };
-        self.baton.count_taken();
+        self.ping_pong.count_taken();
         traffic.received += len as u64;
         receiver.on_message(id, kind, self.memory.inward.payload(offset, len));
         Polled::Delivered
@@ -395,22 +382,23 @@ impl Link {
         traffic: &mut Traffic,
     ) -> Result<usize, Corrupt> {
         let inward = &self.memory.inward;
-        let (mut consumer, mut baton, mut left, mut bytes) = (self.consumer, self.baton, batch, 0);
+        let (mut consumer, mut ping_pong, mut left, mut bytes) =
+            (self.consumer, self.ping_pong, batch, 0);
         while left > 0 {
             let mut ahead = consumer;
             let Some(record) = ahead
                 .next_short(inward, MAX_KIND)
-                .filter(|_| baton.due(&self.memory).is_none())
+                .filter(|_| ping_pong.due(&self.memory).is_none())
             else {
                 break;
             };
             consumer = ahead;
-            baton.count_taken();
+            ping_pong.count_taken();
             bytes += record.len;
             left -= 1;
             receiver.on_message(id, record.kind, inward.payload(record.offset, record.len));
         }
-        (self.consumer, self.baton) = (consumer, baton);
+        (self.consumer, self.ping_pong) = (consumer, ping_pong);
         let mut count = batch - left;
         if count == 0 {
             (count, bytes) = self.receive_long(id, batch, receiver)?;
@@ -426,7 +414,7 @@ impl Link {
     fn release(&mut self) {
         self.consumer.release(&self.memory.inward);
         if self.peer_can_sleep {
-            self.wake_peer(WAKE_FOR_ROOM);
+            self.wake_peer(Reason::Room);
         }
     }
 
@@ -444,15 +432,15 @@ impl Link {
         let most_bytes = self.memory.outward.reach / BATCHES_PER_RING;
         while count < batch && bytes < most_bytes {
             let record = self.consumer.next(inward)?;
-            if let Some((kind, len)) = self.baton.take(&self.memory) {
+            if let Some((kind, len)) = self.ping_pong.take(&self.memory) {
                 (count, bytes) = (count + 1, bytes + len);
-                receiver.on_message(id, kind, self.memory.baton_payload(len));
+                receiver.on_message(id, kind, self.memory.ping_pong_payload(len));
             }
             let Some(record) = record else { break };
-            self.baton.count_taken();
+            self.ping_pong.count_taken();
             let data = inward.payload(record.offset, record.len);
             if record.kind == HELP_KIND {
-                self.help = Some(Help::unpack(data).ok_or(Corrupt)?);
+                self.help = Some(Help::get(&mut { data }).ok_or(Corrupt)?);
             } else {
                 bytes += record.len;
                 deliver(receiver, id, record.kind, data);

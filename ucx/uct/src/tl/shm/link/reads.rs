@@ -1,17 +1,16 @@
 //! The direct reads of a link, and its help with those of its peer.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFlags, Timespec};
+use ucx_ucs::codec::Field;
 use ucx_ucs::span::Span;
 
 use super::{HELP_KIND, Link};
 use crate::sys::socket;
-use crate::tl::shm::layout::Control;
-use crate::tl::shm::split_copy::{Help, Read};
-use crate::transport::LinkId;
-use crate::transport::{Receiver, RemoteBuffer, Traffic};
+use crate::tl::shm::layout::{Control, Controls};
+use crate::tl::shm::split_copy::{self, Read};
+use crate::transport::{LinkId, Receiver, RemoteBuffer, Traffic};
 
 impl Link {
     pub(crate) fn expose(&self, buffer: Span<'static>) -> RemoteBuffer {
@@ -24,16 +23,6 @@ impl Link {
             location: buffer.as_ptr() as u64,
             key,
         }
-    }
-
-    /// Fails every read of what has been exposed so far. The peer then asks by message.
-    pub(crate) fn revoke(&self) {
-        self.memory
-            .outward
-            .control(Control::Revocations)
-            .fetch_add(1, Relaxed);
-        // The count has to be visible before the application's next write to the buffer.
-        fence(SeqCst);
     }
 
     /// Whether the peer's process id is still its own. The socket closes before the id is reused.
@@ -63,7 +52,10 @@ impl Link {
             self.round = self.round.wrapping_add(1);
             let help = read.share(&self.memory.inward, self.round);
             // With no room to ask, this side simply takes every chunk.
-            let _ = self.send(HELP_KIND, Help::LEN, |room| help.pack(room));
+            let _ = self.send(HELP_KIND, help.packed_len(), |mut room| {
+                help.put(&mut room);
+                help.packed_len()
+            });
         }
     }
 
@@ -130,7 +122,7 @@ impl Drop for Link {
         }
         self.report_final_position();
         (self.memory.outward.control(Control::Closed)).store(1, Relaxed);
-        self.revoke();
+        split_copy::revoke(&self.memory.outward);
         // The application gets its buffer back, so a peer that is writing there has to finish or die.
         let Some(read) = self.reads.front_mut() else {
             return;
@@ -140,8 +132,7 @@ impl Drop for Link {
             tv_nsec: 100_000,
         };
         while !read.withdraw(&self.memory.inward) {
-            let mut hang_up = [PollFd::new(&self.socket, PollFlags::empty())];
-            if rustix::event::poll(&mut hang_up, Some(&pause)) == Ok(1) {
+            if socket::becomes(&self.socket, PollFlags::empty(), pause) {
                 break;
             }
         }

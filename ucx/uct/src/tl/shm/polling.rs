@@ -1,0 +1,105 @@
+//! Which rings a worker polls. Quiet ones are left to the doorbell, and a periodic sweep finds a
+//! record whose doorbell was missed.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::layout::{Control, Controls};
+use super::link::Link;
+use super::{SharedMemory, group_of, sleep};
+use crate::transport::Slot;
+
+/// This many rings are polled however quiet they are, which costs less than the doorbell.
+const ALWAYS_POLLED: usize = 2;
+/// Any further ring is left to the doorbell after this many ticks without a record.
+const QUIET_TICKS: u32 = 10;
+/// How many links each tick checks for a record whose doorbell was missed.
+const LINKS_PER_SWEEP: usize = 16;
+
+pub(super) fn start_polling(link: &mut Link, slot: Slot, polled: &mut Vec<Slot>) {
+    if link.quiet_ticks.is_none() {
+        link.quiet_ticks = Some(0);
+        link.memory
+            .inward
+            .control(Control::BellBit)
+            .store(0, Relaxed);
+        polled.push(slot);
+    }
+}
+
+impl SharedMemory {
+    /// Starts polling the links that have rung and have records waiting.
+    #[cold]
+    pub(super) fn answer_doorbell(&mut self) {
+        self.connector.doorbell.answer(|group| {
+            for &slot in self.groups.get(group).into_iter().flatten() {
+                let link = &mut self.links[slot];
+                if link.has_incoming() {
+                    start_polling(link, slot, &mut self.polled);
+                }
+            }
+        });
+    }
+
+    pub(super) fn sweep(&mut self) {
+        if self.polled.len() == self.sweep.len() {
+            return;
+        }
+        for _ in 0..LINKS_PER_SWEEP.min(self.sweep.len()) {
+            let Some(slot) = self.sweep.pop_front() else {
+                return;
+            };
+            if let Some(link) = self.links.get_mut(slot) {
+                self.sweep.push_back(slot);
+                if link.has_incoming() {
+                    start_polling(link, slot, &mut self.polled);
+                }
+            }
+        }
+    }
+
+    pub(super) fn retire_quiet_links(&mut self) {
+        let mut excess = self.polled.len().saturating_sub(ALWAYS_POLLED);
+        self.polled.retain(|&slot| {
+            let link = &mut self.links[slot];
+            link.quiet_ticks = link.quiet_ticks.map(|ticks| ticks.saturating_add(1));
+            // A peer that has not had our hello has no doorbell to ring.
+            if excess == 0 || link.quiet_ticks < Some(QUIET_TICKS) || link.unsent.is_some() {
+                return true;
+            }
+            excess -= 1;
+            link.quiet_ticks = None;
+            self.unarmed.insert(slot);
+            link.memory
+                .inward
+                .control(Control::BellBit)
+                .store(group_of(slot) as u64 + 1, SeqCst);
+            // The next poll takes one more look, for a record that was on its way just now.
+            self.connector.doorbell.ring(group_of(slot));
+            false
+        });
+    }
+
+    /// Asks every peer for a wake-up. False if there is work already.
+    pub(super) fn arm_links(&mut self) -> bool {
+        // A peer disarms a link only together with a wake-up, which makes it a polled one again.
+        let mut unarmed = std::mem::take(&mut self.unarmed);
+        // Arming a link twice would withdraw its request for room.
+        unarmed.retain(|&slot| self.links[slot].quiet_ticks.is_none());
+        let slots = self.polled.iter().chain(&unarmed);
+        sleep::arm(slots.map(|&slot| self.links[slot].take_sleep_request()));
+        for slot in unarmed {
+            let link = &mut self.links[slot];
+            if link.has_incoming() {
+                start_polling(link, slot, &mut self.polled);
+            }
+        }
+        if self.connector.doorbell.has_rung() {
+            self.answer_doorbell();
+        }
+        self.working.is_empty()
+            && !self
+                .polled
+                .iter()
+                .any(|&slot| self.links[slot].has_incoming())
+    }
+}

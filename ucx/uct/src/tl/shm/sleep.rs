@@ -1,0 +1,36 @@
+//! The handshake by which a worker sleeps without missing a wake-up.
+//!
+//! The sleeper sets a word and then checks its rings again. Its peer changes a ring and then reads
+//! the word. With a full fence between the two steps on both sides, at least one sees the other.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::atomic::Atomic;
+use super::layout::{Control, Controls};
+
+/// What a sleeper is woken for.
+#[derive(Clone, Copy)]
+pub(crate) enum Reason {
+    Records = 1,
+    Room = 2,
+}
+
+/// Asks to be woken for records on each inward direction, and for room too where the flag is set.
+/// The rings must be checked again before sleeping.
+pub(crate) fn arm<'a, M: Controls + 'a>(links: impl Iterator<Item = (&'a M, bool)>) {
+    for (inward, wants_room) in links {
+        let reasons = Reason::Records as u64 | if wants_room { Reason::Room as u64 } else { 0 };
+        let sleep = inward.control(Control::Sleep);
+        if sleep.load(Relaxed) != reasons {
+            sleep.store(reasons, Relaxed);
+        }
+    }
+    M::Word::fence(SeqCst);
+}
+
+/// After a change to a ring: whether the peer has to be woken. If so, it is no longer armed.
+pub(crate) fn disarm_peer<M: Controls>(outward: &M, reason: Reason) -> bool {
+    M::Word::fence(SeqCst);
+    let sleep = outward.control(Control::Sleep);
+    sleep.load(Relaxed) & reason as u64 != 0 && sleep.swap(0, Relaxed) != 0
+}
