@@ -227,3 +227,42 @@ CASE(links_that_have_gone_quiet_wake_a_sleeper, .ranks = 7, .features = UCP_FEAT
         }
     }
 }
+
+/* A closed socket that is sent to drops what the kernel had yet to send. */
+CASE(a_destroyed_workers_sends_arrive_though_their_receiver_speaks_first)
+{
+    enum { MOST = 600 };
+    if (RECEIVER) {
+        void *address = hear(PEER);
+        ucp_ep_h endpoint = open_endpoint(me.worker, to_address(address));
+        send_message(endpoint, MOST, 8);
+        receive_message(MOST, 8);
+        tell_number(PEER, 0);
+        size_t count = hear_number_idle(PEER);
+        await_request(ucp_tag_send_nbx(endpoint, NULL, 0, 0, &no_params));
+        for (size_t i = 0; i < count; i++)
+            receive_message(i, KIB);
+        close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+        free(address);
+        return;
+    }
+    ucp_worker_h usual = me.worker;
+    me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+    tell_address(PEER, me.worker);
+    receive_message(MOST, 8);
+    ucp_ep_h endpoint = new_endpoint(PEER);
+    send_message(endpoint, MOST, 8);
+    hear_number(PEER);
+    size_t count = 0;
+    for (op_t op; count < MOST; count++) {
+        start_send(&op, endpoint, count, KIB, count);
+        for (int i = 0; i < 100 && !op.done; i++)
+            progress();
+        if (!op.done)
+            break;
+        finish_send(&op);
+    }
+    ucp_worker_destroy(me.worker);
+    me.worker = usual;
+    tell_number(PEER, count);
+}

@@ -105,3 +105,16 @@ RMA_CASE(upstream_is_named, .unconnected = true, .handle_errors = true)
     stop_server(&server);
     tell_number(PEER, 0);
 }
+
+RMA_CASE(an_access_outside_a_region_is_named)
+{
+    window_t window = open_window(ALLOCATED, 100);
+    capture_log();
+    uint64_t word = 0;
+    if (!OWNER)
+        STATUS(get(&window, 96, &word, 8), UCS_ERR_INVALID_ADDR);
+    BARRIER();
+    const char *log = captured_log();
+    CHECK(!OWNER || (strstr(log, "get of 8 bytes") && strstr(log, "covers only 100 bytes")));
+    close_window(&window);
+}

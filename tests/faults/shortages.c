@@ -2,6 +2,7 @@
 #include "faults.h"
 
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <ucs/datastruct/pgtable.h>
 #include <uct/api/uct.h>
 
@@ -229,6 +230,71 @@ CASE(requests_run_out_before_memory_does, .bare = true)
         ucp_cleanup(me.context);
         set_limit(RLIMIT_AS, earlier);
     }
+}
+
+static ucs_status_t map_a_region(void *address UNUSED)
+{
+    static uint64_t word;
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+        .address = &word,
+        .length = sizeof word,
+    };
+    return ucp_mem_map(me.context, &params, &(ucp_mem_h){0});
+}
+
+static ucs_status_t make_an_endpoint(void *address)
+{
+    ucp_ep_params_t params = to_address(address);
+    return ucp_ep_create(me.worker, &params, &(ucp_ep_h){0});
+}
+
+/* The storage is for a request of the application's own, which the pool does not count. */
+static ucs_status_t post_a_receive(void *address UNUSED)
+{
+    static char storage[64 * MIB], *next = storage;
+    CHECK((next += 64) < storage + sizeof storage);
+    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST, .request = next};
+    ucs_status_ptr_t request = ucp_tag_recv_nbx(me.worker, NULL, 0, 1, EXACT, &params);
+    return UCS_PTR_IS_PTR(request) ? UCS_OK : UCS_PTR_STATUS(request);
+}
+
+CASE(objects_of_ucp_run_out_with_an_error, .bare = true)
+{
+    ucs_status_t (*const makers[])(void *) = {map_a_region, make_an_endpoint, post_a_receive};
+    for (size_t i = 0; i < 2 * LENGTH(makers); i++) {
+        note("run %zu", i);
+        int status;
+        if (fork()) {
+            CHECK(wait(&status) > 0 && status == 0);
+            continue;
+        }
+        open_worker(UCP_FEATURE_RMA);
+        ucp_address_t *address;
+        OK(ucp_worker_get_address(me.worker, &address, &(size_t){0}));
+        leave_memory(i % 2 ? 3 * MIB : 20 * MIB);
+        while ((status = makers[i / 2](address)) == UCS_OK) {}
+        STATUS(status, UCS_ERR_NO_MEMORY);
+        _exit(0);
+    }
+}
+
+CASE(a_message_whose_receive_gets_no_request_is_kept, .bare = true)
+{
+    open_worker(0);
+    send_message(endpoint_between(me.worker, me.worker), 1, 100);
+    ucp_tag_message_h message = take_message(1, 100);
+    uint8_t *buffer = blank(100);
+    rlim_t earlier = leave_memory(4 * MIB);
+    ucs_status_ptr_t request;
+    while (UCS_PTR_IS_PTR(request = ucp_tag_recv_nbx(me.worker, NULL, 0, 2, EXACT, &no_params)))
+        ucp_request_free(request);
+    request = ucp_tag_msg_recv_nbx(me.worker, buffer, 100, message, &no_params);
+    STATUS(UCS_PTR_STATUS(request), UCS_ERR_NO_MEMORY);
+    set_limit(RLIMIT_AS, earlier);
+    OK(await_request(ucp_tag_msg_recv_nbx(me.worker, buffer, 100, message, &no_params)));
+    verify(buffer, 100, 1);
+    discard(buffer);
 }
 
 CASE(a_shortage_of_ports_is_an_error, .bare = true)

@@ -80,6 +80,8 @@ macro_rules! on_both_transports {
 on_both_transports! {
     kills: "kills";
     peers: "peers";
+    forks: "forks";
+    growth: "growth";
     shortages: "shortages";
     bad_clients:
         "bad_clients.text_is_dropped"
@@ -89,6 +91,7 @@ on_both_transports! {
     refusals:
         "refusals.a_bad_address_is_named"
         "refusals.a_bad_key_is_named"
+        "refusals.an_access_outside_a_region_is_named"
         "refusals.a_client_of_another_wire_version_is_named";
 }
 

@@ -13,7 +13,7 @@ use super::workload::{Transport, duration};
 use crate::host::process::step;
 
 /// The arguments of `tests/bench/scale`, and the figures that it prints for them, in order.
-const JOBS: [(&str, &str, &[&str]); 5] = [
+const JOBS: [(&str, &str, &[&str]); 7] = [
     ("peers", "2", &["idle"]),
     (
         "peers",
@@ -30,6 +30,17 @@ const JOBS: [(&str, &str, &[&str]); 5] = [
     ("endpoints", "1000", &["each"]),
     ("endpoints", "10000", &["each"]),
     ("unexpected", "1000000", &["held", "kept"]),
+    ("others", "20", BESIDE_OTHERS),
+    ("others", "200", BESIDE_OTHERS),
+];
+
+const BESIDE_OTHERS: &[&str] = &[
+    "worker_flush",
+    "progress",
+    "flush",
+    "fence",
+    "close",
+    "force",
 ];
 
 enum Target {
@@ -45,7 +56,7 @@ enum Target {
 type Line = (&'static str, &'static str, fn(f64) -> String, Target);
 
 #[rustfmt::skip]
-const LINES: [Line; 15] = [
+const LINES: [Line; 27] = [
     ("memory of each of 64 processes, after one message to each peer", "greeted 64", bytes, Target::HalfOfUpstream),
     ("… and 512 more, of 8 B", "chatted 64", bytes, Target::HalfOfUpstream),
     ("… and 8 more, of 64 KiB", "worked 64", bytes, Target::HalfOfUpstream),
@@ -61,6 +72,18 @@ const LINES: [Line; 15] = [
     ("… of 100,000", "tag:expected:100000", duration, Target::Twice),
     ("creating, using and closing one of 1,000 endpoints", "each 1000", duration, Target::None),
     ("… of 10,000", "each 10000", duration, Target::Twice),
+    ("flushing the worker, beside 20 idle peers", "worker_flush 20", duration, Target::None),
+    ("… beside 200", "worker_flush 200", duration, Target::Twice),
+    ("progress, beside 20 stalled peers with 100 operations each", "progress 20", duration, Target::None),
+    ("… beside 200", "progress 200", duration, Target::Twice),
+    ("flushing an endpoint, beside those", "flush 20", duration, Target::None),
+    ("… beside 200", "flush 200", duration, Target::Twice),
+    ("a fence", "fence 20", duration, Target::None),
+    ("… beside 200", "fence 200", duration, Target::Twice),
+    ("creating, using and closing an endpoint", "close 20", duration, Target::None),
+    ("… beside 200", "close 200", duration, Target::Twice),
+    ("the same, closing by force", "force 20", duration, Target::None),
+    ("… beside 200", "force 200", duration, Target::Twice),
 ];
 
 type Figures = HashMap<String, Result<f64, Failure>>;

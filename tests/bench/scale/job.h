@@ -21,4 +21,7 @@ double mean_of_ranks(double mine);
 /* Rank 0 calls `measure` while the others sleep. */
 double alone(double (*measure)(void));
 
+/* In one process, times calls on one endpoint while this many other peers have work outstanding. */
+void time_beside_others(int peers, void (*print)(const char *name, double nanoseconds));
+
 #endif

@@ -200,15 +200,21 @@ static void unexpected(void)
     print("kept", (resident_bytes() - before) / count);
 }
 
+static void others(void)
+{
+    time_beside_others(count, print);
+}
+
 int main(int argc, char **argv)
 {
     void (*measure)(void) = argc != 3                       ? NULL
+                            : !strcmp(argv[1], "others")     ? others
                             : !strcmp(argv[1], "peers")      ? peers
                             : !strcmp(argv[1], "endpoints")  ? endpoints
                             : !strcmp(argv[1], "unexpected") ? unexpected
                                                              : NULL;
     if (!measure || (count = atoi(argv[2])) <= 0)
-        die("usage: scale peers|endpoints|unexpected COUNT");
+        die("usage: scale peers|endpoints|unexpected|others COUNT");
     report_library();
     expect_progress(5);
     measure();

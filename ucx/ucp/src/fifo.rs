@@ -1,6 +1,6 @@
 //! A first-in, first-out queue whose push and pop are inlined.
 //!
-//! `VecDeque` pushes through a call that copies the entry from the stack in wider pieces than it
+//! `VecDeque` pushes through a call that copies the entry from the stack in wider moves than it
 //! was written in. The core cannot forward such a load, and stalls behind every earlier store.
 
 #![allow(unsafe_code)]

@@ -154,12 +154,11 @@ impl Context {
                 len,
                 address,
             )?,
-            // SAFETY: the caller has given these pages to the context.
-            Placement::Replace(old) => allocated(
-                unsafe { Pages::replacing(old) },
-                old.len(),
-                old.as_ptr().addr(),
-            )?,
+            Placement::Replace(old) => {
+                // SAFETY: the caller has given these pages to the context.
+                let pages = unsafe { Pages::replacing(old) };
+                allocated(pages, old.len(), old.as_ptr().addr())?
+            }
             Placement::AllocateOnGpu { len, memory_type } => {
                 gpu.ok_or(Error::Unsupported)?.allocate(memory_type, len)?
             }

@@ -97,7 +97,7 @@ impl Lease {
         let len = to.len().min(from.len());
         if len > 0 {
             let (to, from) = (to.as_ptr() as usize, from.as_ptr() as usize);
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller keeps both spans until the copy has ended.
             self.issued = unsafe { self.queue()?.copy(to, from, len) }?;
         }
         Ok(len)

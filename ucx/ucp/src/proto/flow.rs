@@ -82,7 +82,7 @@ impl Flow {
     pub(crate) fn check_growth(&self, link: LinkId, count: usize) -> Result<(), Violation> {
         let margin = || {
             if floods(link, &self.throttled, self.bytes) {
-                6
+                10
             } else {
                 2
             }

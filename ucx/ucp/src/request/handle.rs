@@ -35,7 +35,7 @@ struct Header {
     stage: Cell<Stage>,
     /// How it ended, until that is published.
     result: Cell<Result>,
-    /// Nothing for the application's own storage.
+    /// `None` for the application's own storage.
     pool: Option<NonNull<Pool>>,
     info: Cell<ucp_tag_recv_info_t>,
     callback: Cell<Callback>,
@@ -249,7 +249,7 @@ impl Starting {
 pub(crate) struct Completion(Request);
 
 impl Completion {
-    /// For an operation that cannot end within its call. Nothing if the pool would have to grow.
+    /// For an operation that cannot end within its call. `None` if the pool would have to grow.
     #[inline(always)]
     pub(crate) fn pending(
         pool: &Pool,

@@ -21,6 +21,9 @@ slotmap::new_key_type! {
     struct AccessKey;
 }
 
+/// The data of a put whose caller has its buffer back.
+type PutCopy = Option<Arc<Vec<u8>>>;
+
 enum Waiting {
     Access(Box<Access>),
     Flush(EpKey, Done),
@@ -29,8 +32,7 @@ enum Waiting {
 /// The HCA's operations on one link.
 #[derive(Default)]
 pub(super) struct Hca {
-    /// A put whose caller has its buffer back comes with a copy of its data.
-    posted: SlotMap<AccessKey, (Access, Option<Arc<Vec<u8>>>)>,
+    posted: SlotMap<AccessKey, (Access, PutCopy)>,
     /// The epoch of all those.
     epoch: u64,
     waiting: VecDeque<Waiting>,
@@ -178,7 +180,7 @@ impl Rma {
         link: LinkId,
         request: rdma::Access,
         access: Access,
-        copy: Option<Arc<Vec<u8>>>,
+        copy: PutCopy,
     ) -> Option<Access> {
         let Some(at) = access.hca_key.map(|key| (access.target.address, key)) else {
             return Some(access);

@@ -5,7 +5,7 @@ use std::fmt;
 use ucx_arch::memcpy::kernel_copies_as_fast;
 use ucx_uct::{Cost, Profile, ResourceKind};
 
-/// How long, in nanoseconds, an offer is expected to wait for its receive. Other processes are
+/// How long, in nanoseconds, an RTS is expected to wait for its receive. Other processes are
 /// rarely in step; a worker's own receive comes within a few calls.
 const RECEIVER_DELAY: f64 = 17_000.0;
 const OWN_DELAY: f64 = 1000.0;
@@ -58,12 +58,12 @@ impl MemoryType {
 
 /// A time in nanoseconds that grows with a length in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Line {
+pub(super) struct LinearFunc {
     fixed: f64,
     per_byte: f64,
 }
 
-impl From<Cost> for Line {
+impl From<Cost> for LinearFunc {
     fn from(cost: Cost) -> Self {
         Self {
             fixed: cost.latency.into(),
@@ -72,7 +72,7 @@ impl From<Cost> for Line {
     }
 }
 
-impl Line {
+impl LinearFunc {
     pub(super) fn eager(operation: Operation, route: &Profile, memory: MemoryType) -> Self {
         let (wire, copy) = (Self::from(route.messages), Self::from(memory.staging()));
         Self {
@@ -81,7 +81,7 @@ impl Line {
         }
     }
 
-    /// The offer and its answer, the wait between them, and the transfer.
+    /// The RTS and its answer, the wait between them, and the transfer.
     pub(super) fn rendezvous(route: &Profile) -> Self {
         let transfer = Self::from(route.direct.map_or(route.messages, |(_, cost)| cost));
         let delay = match route.kind {
@@ -108,7 +108,7 @@ impl Line {
     }
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for LinearFunc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use ucx_ucs::config::{Config, Scoped, Size};
 use ucx_uct::{Cost, Profile, ResourceKind};
 
-use self::cost::Line;
+use self::cost::LinearFunc;
 pub(crate) use self::cost::{MemoryType, Operation};
 pub use self::report::ProtocolTable;
 
@@ -73,7 +73,8 @@ impl Policy {
         if operation == Operation::Blocking && !self.blocking_rendezvous_from.is_auto() {
             return set(self.blocking_rendezvous_from, "UCX_RNDV_SEND_NBR_THRESH");
         }
-        let crossing = Line::eager(operation, route, memory).overtaken_by(Line::rendezvous(route));
+        let crossing =
+            LinearFunc::eager(operation, route, memory).overtaken_by(LinearFunc::rendezvous(route));
         Threshold {
             // The costs are rough, and a round threshold is easier to reason about.
             len: crossing.map_or(usize::MAX, |len| 1 << len.max(1).ilog2()),
@@ -124,10 +125,11 @@ impl Policy {
         };
         let nanoseconds = if len < self.threshold(route, memory, Operation::Tagged).len {
             let first = speeds.first().map_or(*route, |&speed| at_speed(speed));
-            Line::eager(Operation::Tagged, &first, memory).at(len)
+            LinearFunc::eager(Operation::Tagged, &first, memory).at(len)
         } else {
             let stripes = speeds.iter().zip(self.share_out(len, speeds));
-            let times = stripes.map(|(&speed, share)| Line::rendezvous(&at_speed(speed)).at(share));
+            let times =
+                stripes.map(|(&speed, share)| LinearFunc::rendezvous(&at_speed(speed)).at(share));
             times.fold(0.0, f64::max)
         };
         Duration::from_nanos(nanoseconds as u64)

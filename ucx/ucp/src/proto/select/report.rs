@@ -5,7 +5,7 @@ use std::fmt;
 use ucx_ucs::codec::Message;
 use ucx_uct::{Lane, MAX_MESSAGE, Profile, ResourceKind};
 
-use super::cost::Line;
+use super::cost::LinearFunc;
 use super::{MemoryType, Operation, Policy, Reason, Threshold};
 use crate::proto::Header;
 
@@ -141,8 +141,8 @@ fn explain(
         Reason::Cost(None) => "rendezvous is never the cheaper".to_owned(),
     };
     let (eager, rendezvous) = (
-        Line::eager(operation, route, memory),
-        Line::rendezvous(route),
+        LinearFunc::eager(operation, route, memory),
+        LinearFunc::rendezvous(route),
     );
     vec![
         format!("eager costs {eager}, rendezvous {rendezvous}"),

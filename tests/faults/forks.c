@@ -1,0 +1,79 @@
+/* Processes that were forked after the library had been used. */
+#include "faults.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+static void expect_child_to_succeed(void)
+{
+    int status;
+    WAIT_UNTIL(waitpid(-1, &status, WNOHANG) > 0);
+    EQUAL(status, 0);
+}
+
+static uint64_t word;
+
+/* The child inherits the context and a region, and maps one as its parent then does too. */
+RMA_CASE(a_key_never_names_a_relatives_own_memory, .unconnected = true)
+{
+    if (me.rank == 1)
+        return;
+    int ends[2];
+    CHECK(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends));
+    ucp_mem_h inherited = map_memory(&word, 8, 0);
+    bool is_child = !fork();
+    int usual = me.control[1];
+    me.control[1] = ends[is_child];
+    if (is_child)
+        me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+    ucp_mem_h handles[] = {inherited, map_memory(&word, 8, 0)};
+    tell_address(1, me.worker);
+    void *address = hear(1);
+    ucp_ep_h endpoint = open_endpoint(me.worker, to_address(address));
+    word = 100 + is_child;
+    for (size_t i = 0; i < LENGTH(handles); i++) {
+        tell_rkey(handles[i], 1);
+        window_t window = hear_rkey(endpoint, 1);
+        uint64_t got;
+        OK(get(&window, 0, &got, 8));
+        EQUAL(got, 100 + !is_child);
+        tell_number(1, 0);
+        hear_number(1);
+        ucp_rkey_destroy(window.key);
+        OK(ucp_mem_unmap(me.context, handles[i]));
+    }
+    if (is_child)
+        _exit(0);
+    close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+    expect_child_to_succeed();
+    me.control[1] = usual;
+    free(address);
+}
+
+CASE(a_child_is_told_that_the_worker_is_its_parents)
+{
+    greet();
+    if (SENDER && !fork()) {
+        capture_log();
+        for (size_t size = 8; size <= MIB; size *= 64)
+            STATUS(UCS_PTR_STATUS(ucp_tag_send_nbx(EP, blank(size), size, 1, &no_params)), UCS_ERR_UNSUPPORTED);
+        STATUS(UCS_PTR_STATUS(ucp_tag_recv_nbx(me.worker, NULL, 0, 2, EXACT, &no_params)), UCS_ERR_UNSUPPORTED);
+        EXPECT_LOGGED("make a new worker in the child");
+        /* Nor does it take what comes for its parent. */
+        tell_number(PEER, 0);
+        hear_number_idle(PEER);
+        EQUAL(ucp_worker_progress(me.worker), 0);
+        _exit(0);
+    }
+    if (SENDER) {
+        int status;
+        CHECK(wait(&status) > 0 && status == 0);
+        receive_message(2, 8);
+    } else {
+        hear_number(PEER);
+        send_message(EP, 2, 8);
+        tell_number(PEER, 0);
+    }
+    BARRIER();
+    CHECK(nothing_has_arrived());
+}
