@@ -77,7 +77,7 @@ impl<H: Host> Conversation<H> {
     pub(crate) fn ask(&mut self, bytes: &[u8]) {
         self.say(bytes);
         self.wait(|this| !this.heard.is_empty());
-        assert!(!self.is_over, "a sound caller was dropped");
+        assert!(!self.is_over, "a sound client was dropped");
         self.heard.clear();
     }
 

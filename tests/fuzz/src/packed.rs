@@ -1,8 +1,8 @@
 //! Packed addresses and keys.
 
 use ucx_ucp::{Address, RkeyDesc};
+use ucx_ucs::packed::{CHECKSUM_LEN, LENGTH_LEN, seal};
 use ucx_uct::api::{KEY_LEN, Reach, RemoteMemory, Rights};
-use ucx_uct::packed::{CHECKSUM_LEN, LENGTH_LEN, seal};
 
 /// The input, and the same with its length and checksum repaired, which no fuzzer would guess.
 fn variants(input: &[u8], length_at: usize) -> Vec<Vec<u8>> {

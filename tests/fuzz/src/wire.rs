@@ -1,4 +1,4 @@
-//! Greetings, notes, frames and messages, sent over the loopback interface to a worker of our own.
+//! Hellos, CM messages, frames and messages, sent over loopback to a worker of our own.
 //!
 //! An input's first byte says how it is sent. In the rest, `<pass>..` stands for the pass in the
 //! latest RTR.

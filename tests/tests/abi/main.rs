@@ -8,6 +8,7 @@ mod bindings;
 mod clients;
 mod exports;
 mod interface;
+mod layering;
 mod rust_layout;
 mod settings;
 mod standalone;

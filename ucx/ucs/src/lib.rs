@@ -8,6 +8,7 @@ pub mod identity;
 pub mod log;
 pub mod memory;
 pub mod memtype_cache;
+pub mod packed;
 pub mod panic;
 pub mod process;
 pub mod range_map;

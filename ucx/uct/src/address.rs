@@ -7,9 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ucx_module::transport::IfaceAddress;
 use ucx_ucs::codec::Field;
+use ucx_ucs::packed::{self, CHECKSUM_LEN, LENGTH_LEN};
 use ucx_ucs::{packed_as, records};
-
-use crate::packed::{self, CHECKSUM_LEN, LENGTH_LEN};
 
 /// The version of everything that passes between processes. Peers must agree on it exactly.
 pub const WIRE_VERSION: u8 = 3;

@@ -10,7 +10,6 @@ pub mod api;
 pub mod cm;
 pub mod md;
 pub mod module;
-pub mod packed;
 mod poller;
 mod resource;
 mod sys;
@@ -30,3 +29,4 @@ pub use transport::{
     Profile, Receiver, RemoteBuffer, Sent, Traffic, Urgency,
 };
 pub use transports::{CmReceiver, ConnRequest, Transports};
+pub use ucx_ucs::packed;

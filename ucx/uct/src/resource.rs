@@ -8,37 +8,14 @@ use ucx_ucs::{Error, Result};
 
 use crate::cm::Priority;
 use crate::module;
-use crate::rdma::{Domain, Port, Registration, Registry};
 use crate::sys::interfaces::{self, Interface};
+use crate::tl::rdma::{Domain, Port, Registration, Registry};
 use crate::tl::{self_, shm, tcp};
 use crate::transport::MAX_MESSAGE;
+pub use crate::transport::{Resource, ResourceKind};
 
 /// The device of every transport that has no hardware.
 pub(crate) const MEMORY_DEVICE: &str = "memory";
-
-/// How far a transport reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ResourceKind {
-    /// Only the worker itself.
-    Loopback,
-    /// Other processes of this host.
-    IntraNode,
-    /// Other hosts.
-    Network,
-}
-
-/// A transport on a device.
-#[derive(Clone, Debug)]
-pub struct Resource {
-    /// The transport's name, as in `UCX_TLS`.
-    pub transport: &'static str,
-    /// The device's name.
-    pub device: String,
-    /// How far it reaches.
-    pub kind: ResourceKind,
-    /// Facts about it, each with a label.
-    pub details: Vec<(&'static str, String)>,
-}
 
 /// What the workers of one context open.
 #[derive(Clone, Debug)]

@@ -12,7 +12,6 @@ pub use self::link::{LinkId, LinkMap};
 pub(crate) use self::link::{Slot, TransportId};
 pub use self::loss::{Loss, LossLog};
 use crate::address::{Address, WorkerId};
-use crate::resource::ResourceKind;
 
 /// The longest message: 16 KiB and room for a protocol header. Longer data travels as bulk.
 pub const MAX_MESSAGE: usize = 16 * 1024 + 56;
@@ -74,6 +73,30 @@ pub struct Cost {
     pub latency: u32,
     /// The speed of the rest, in megabytes a second.
     pub bandwidth: u32,
+}
+
+/// How far a transport reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResourceKind {
+    /// Only the worker itself.
+    Loopback,
+    /// Other processes of this host.
+    IntraNode,
+    /// Other hosts.
+    Network,
+}
+
+/// A transport on a device.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    /// The transport's name, as in `UCX_TLS`.
+    pub transport: &'static str,
+    /// The device's name.
+    pub device: String,
+    /// How far it reaches.
+    pub kind: ResourceKind,
+    /// Facts about it, each with a label.
+    pub details: Vec<(&'static str, String)>,
 }
 
 /// What the protocols need to know about a route.

@@ -7,8 +7,7 @@ use ucx_module::{Handle, Settings, Transport, Writer};
 use ucx_ucs::config::Config;
 
 use crate::module;
-use crate::resource::{Resource, ResourceKind};
-use crate::transport::MAX_MESSAGE;
+use crate::transport::{MAX_MESSAGE, Resource, ResourceKind};
 
 /// The transports' names, as in `UCX_TLS`.
 pub(crate) const MODES: [(Modes, &str); 2] = [(RC, "rc_verbs"), (UD, "ud_verbs")];

@@ -26,12 +26,10 @@ use self::transfers::{Outstanding, TransferKey};
 use self::worker::Worker;
 use crate::address::{Address, Identity, WorkerId};
 use crate::poller::{Poller, Watched};
-use crate::resource::ResourceKind;
-use crate::transport::Loss;
 use crate::transport::{
-    Cost, Lane, Mark, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
+    Cost, Lane, LinkId, Loss, Mark, Profile, Receiver, RemoteBuffer, ResourceKind, Sent, Slot,
+    Traffic, Transport, TransportId, Urgency, deliver,
 };
-use crate::transport::{LinkId, Slot, TransportId};
 
 /// Estimates for an HCA of today: the nanoseconds of a message and of a read, and the
 /// megabytes a second at which data passes through the buffers of each transport.

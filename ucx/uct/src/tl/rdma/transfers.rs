@@ -9,8 +9,7 @@ use ucx_ucs::{Error, Result};
 
 use super::Rdma;
 use super::memory::{HcaKey, Pinned, Usage};
-use crate::transport::{LinkId, Slot};
-use crate::transport::{Receiver, Traffic};
+use crate::transport::{LinkId, Receiver, Slot, Traffic};
 
 /// An access to a peer's registered memory. The local bytes are in use until it ends.
 #[derive(Clone, Debug)]

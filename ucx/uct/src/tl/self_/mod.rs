@@ -5,11 +5,10 @@ use ucx_ucs::Error;
 use ucx_ucs::span::{Span, SpanMut, append_with};
 
 use crate::address::{Address, WorkerId};
-use crate::resource::ResourceKind;
 use crate::transport::{
-    Cost, Profile, Receiver, RemoteBuffer, Sent, Traffic, Transport, Urgency, deliver,
+    Cost, Profile, Receiver, RemoteBuffer, ResourceKind, Sent, Slot, Traffic, Transport,
+    TransportId, Urgency, deliver,
 };
-use crate::transport::{Slot, TransportId};
 
 /// Senders wait for a poll once this much is queued, which keeps the queue in the cache.
 const QUEUE_LIMIT: usize = 128 * 1024;

@@ -38,11 +38,10 @@ use self::polling::start_polling;
 use self::split_copy::Read;
 use crate::address::{Address, Identity, WorkerId};
 use crate::poller::Poller;
-use crate::resource::ResourceKind;
 use crate::sys::{host, yama};
 use crate::transport::{
-    Cost, LinkId, Profile, Receiver, RemoteBuffer, Sent, Slot, Traffic, Transport, TransportId,
-    Urgency,
+    Cost, LinkId, Profile, Receiver, RemoteBuffer, ResourceKind, Sent, Slot, Traffic, Transport,
+    TransportId, Urgency,
 };
 
 pub(crate) const NAME: &str = "posix";

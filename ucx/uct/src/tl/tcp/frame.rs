@@ -7,8 +7,7 @@
 
 use ucx_ucs::span::Span;
 
-use crate::transport::LinkId;
-use crate::transport::{BULK_GRAIN, BULK_KIND, MAX_MESSAGE, Receiver};
+use crate::transport::{BULK_GRAIN, BULK_KIND, LinkId, MAX_MESSAGE, Receiver};
 
 pub(crate) const HEADER: usize = 4;
 pub(crate) const MAX_BULK_FRAME: usize = 8 << 20;

@@ -11,9 +11,7 @@ use super::keepalive::{Keepalive, Verdict, Watch};
 use crate::address::WorkerId;
 use crate::poller::Watched;
 use crate::sys::socket;
-use crate::transport::LinkId;
-use crate::transport::Loss;
-use crate::transport::{BULK_KIND, Mark, Receiver, Sent, Urgency};
+use crate::transport::{BULK_KIND, LinkId, Loss, Mark, Receiver, Sent, Urgency};
 
 /// Buffered messages go out once they add up to this, and no more are taken until they have.
 const TX_LIMIT: usize = 64 * 1024;

@@ -28,11 +28,12 @@ use self::keepalive::{Keepalive, Verdict};
 use self::link::Stream;
 use crate::address::{Address, Identity, WorkerId};
 use crate::poller::{Poller, Watched};
-use crate::resource::ResourceKind;
 use crate::sys::interfaces::Interface;
 use crate::sys::socket::{self, local_address};
-use crate::transport::{Cost, Lane, Mark, Profile, Receiver, Sent, Traffic, Transport, Urgency};
-use crate::transport::{Slot, TransportId};
+use crate::transport::{
+    Cost, Lane, Mark, Profile, Receiver, ResourceKind, Sent, Slot, Traffic, Transport, TransportId,
+    Urgency,
+};
 
 pub(crate) const NAME: &str = "tcp";
 

@@ -1,9 +1,7 @@
 //! What packed addresses and keys have in common. They reach us through the application, with no
 //! length, so they carry their own and a checksum.
 
-#![forbid(unsafe_code)]
-
-use ucx_ucs::codec::Field;
+use crate::codec::Field;
 
 /// The bytes of a packed length.
 pub const LENGTH_LEN: usize = 3;
