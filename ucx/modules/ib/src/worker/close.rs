@@ -65,7 +65,7 @@ impl Worker {
     /// The second step of a link's end.
     pub(super) fn finish(&mut self, key: Key, error: Error) {
         self.close_transport(key);
-        self.ready.push_back(Ready::Ending(key, error));
+        self.ready.push_back(Ready::Down(key, error));
     }
 
     /// Destroys a connection's QP and forgets its token. Returns the chunks that were posted.

@@ -101,9 +101,8 @@ pub struct Link {
 pub enum Transport {
     Rc(RcQp),
     Ud(Box<UdWindow>),
-    /// What the peer had acknowledged in the end, and whether that was all.
+    /// With whether all that was sent is known to have arrived.
     Closed {
-        acked: u64,
         is_delivered: bool,
     },
 }
@@ -129,7 +128,7 @@ impl Transport {
         match self {
             Self::Rc(qp) => (qp.posted, qp.completed),
             Self::Ud(ud) => (ud.end(), ud.acked()),
-            &Self::Closed { acked, .. } => (acked, acked),
+            Self::Closed { .. } => (0, 0),
         }
     }
 
@@ -159,14 +158,7 @@ impl Transport {
         let (sent, acked) = self.sent_and_acked();
         let is_delivered =
             acked == sent || matches!(self, Self::Rc(qp) if qp.credits == qp.peer_window);
-        let acked = if is_delivered { sent } else { acked };
-        std::mem::replace(
-            self,
-            Self::Closed {
-                acked,
-                is_delivered,
-            },
-        )
+        std::mem::replace(self, Self::Closed { is_delivered })
     }
 }
 

@@ -60,8 +60,6 @@ enum Ready {
     Transferred(Key, u64, Status, u64),
     InSrq(Key, InSrq),
     OnHeap(Key, ud_window::Message),
-    /// It leads to `Down` in the next poll, so that the core first sees the link's last ACKs.
-    Ending(Key, Error),
     Down(Key, Error),
 }
 
@@ -230,12 +228,11 @@ impl Worker {
                 report(link, Event::Message(whole.kind, whole.bytes[..].into()));
                 self.on_taken(link, whole.fragments);
             }
-            Ready::Ending(key, error) => self.ready.push_back(Ready::Down(key, error)),
             Ready::Down(key, error) => {
                 let mut it = self.connections.remove(key)?;
                 let (gid, port) = (it.peer_port.gid, &self.ifaces[it.iface].port.name);
                 let is_delivered =
-                    matches!(it.tl, Transport::Closed { is_delivered, .. } if is_delivered);
+                    matches!(it.tl, Transport::Closed { is_delivered } if is_delivered);
                 let link = it.link()?;
                 if !link.cause.is_empty() {
                     link.cause += &format!(", on {port}");
