@@ -4,8 +4,8 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-/* Fewer than a link's credits, so the sends complete without the receiver. */
-enum { COUNT = 20, LONGER_THAN_ANY_SHORT_TIMEOUT = 35 };
+/* The smallest congestion window of UD, so the sends complete without the receiver. */
+enum { COUNT = 4, LONGER_THAN_ANY_SHORT_TIMEOUT = 35 };
 
 static void cut_cable(void)
 {
@@ -165,8 +165,8 @@ CASE(an_outage_and_a_stopped_peer_are_waited_out)
         return;
     }
     tell_number(PEER, getpid());
-    while (nothing_has_arrived())
-        usleep(10000);
+    for (; nothing_has_arrived(); usleep(10000))
+        progress();
     receive_all(100);
     receive_all(100);
 }
