@@ -12,6 +12,9 @@ const WHEN_EMULATED_AND_SHORT: [&str; 5] = [
     "connections.a_client_and_a_server_connect_and_disconnect",
 ];
 
+/// The other transports have no connection manager, and queue nothing for a strided buffer.
+const ONLY_TCP: [&str; 2] = ["connections", "scale.an_operation_with_no_memory"];
+
 /// Runs all topics but those that the transport lacks, which `objects` checks.
 fn run(transport: &str, lacking: &[&str]) {
     let listed = Conformance::of_uct()
@@ -24,6 +27,12 @@ fn run(transport: &str, lacking: &[&str]) {
     if emulated() && short() {
         cases = WHEN_EMULATED_AND_SHORT.into();
     }
+    let only_tcp = if transport == "tcp" {
+        &[][..]
+    } else {
+        &ONLY_TCP
+    };
+    let lacking = [lacking, only_tcp].concat();
     cases.retain(|case| !lacking.iter().any(|topic| case.starts_with(topic)));
     let outcome = Outcome::in_private(Conformance::of_uct().command(transport).args(cases));
     if Conformance::of_uct().library.is_ours() {
@@ -41,12 +50,12 @@ fn run(transport: &str, lacking: &[&str]) {
 
 #[test]
 fn over_self() {
-    run("self", &["connections", "events", "processes"]);
+    run("self", &["events", "flushes", "processes"]);
 }
 
 #[test]
 fn over_posix() {
-    run("posix", &["connections"]);
+    run("posix", &[]);
 }
 
 #[test]
@@ -54,7 +63,7 @@ fn over_sysv() {
     if emulated() && short() {
         return skip("sysv is posix by another name, so the short form emulates only that");
     }
-    run("sysv", &["connections"]);
+    run("sysv", &[]);
 }
 
 #[test]
@@ -67,7 +76,7 @@ fn over_cma() {
     if probe.stdout.contains("no single copy here") {
         return skip("process_vm_readv is not available");
     }
-    run("cma", &["atomics", "connections", "events", "messages"]);
+    run("cma", &["atomics", "events", "flushes", "messages"]);
 }
 
 #[test]

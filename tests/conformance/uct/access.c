@@ -1,4 +1,5 @@
 /* Puts, gets and flushes. */
+#include "../harness/capture.h"
 #include "pair.h"
 
 #define OFFSET 3
@@ -122,7 +123,9 @@ PAIR_CASE(an_access_without_the_right_touches_nothing, .beyond_upstream = "does 
     const uint64_t start = region.address, end = start + region.memory.length;
     const uct_rkey_t key = region.key.rkey;
     uct_iov_t iov = {blank(8), 8, .count = 1};
+    static capture_t log;
     fill(region.bytes, 8, 1);
+    start_capture(&log, log_descriptor());
     STATUS(RUN(uct_ep_put_zcopy(a->ep, &iov, 1, start, key, DONE)), UCS_ERR_REJECTED);
     STATUS(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, start - 1, key, DONE)), UCS_ERR_INVALID_ADDR);
     STATUS(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, end - 7, key, DONE)), UCS_ERR_INVALID_ADDR);
@@ -137,6 +140,9 @@ PAIR_CASE(an_access_without_the_right_touches_nothing, .beyond_upstream = "does 
     memset(iov.buffer, BLANK, 8);
     STATUS(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, start, key, DONE)), UCS_ERR_INVALID_ADDR);
     CHECK(is_blank(iov.buffer, 8));
+    end_capture(&log);
+    CHECK(strstr(log.text, "without that right") && strstr(log.text, "its rkey covers only"));
+    CHECK(strstr(log.text, "memory that was unmapped"));
     /* What the peer has refused, one flush reports too. */
     STATUS(RUN(uct_ep_flush(a->ep, 0, DONE)), HAS(INTER_NODE) ? UCS_ERR_INVALID_ADDR : UCS_OK);
     flush_ep(a->ep);

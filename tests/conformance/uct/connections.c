@@ -30,12 +30,12 @@ UCT_CASE(two_endpoints_connect_to_each_other)
 static struct {
     uct_cm_h cm;
     _Atomic(uct_ep_h) ep;
-    _Atomic int routed, connected, left;
+    _Atomic int resolved, connected, left;
     _Atomic ucs_status_t status;
 } client, server;
 
 static uct_listener_h listener;
-static struct sockaddr_in place;
+static struct sockaddr_in listen_address;
 static size_t private_size;
 static bool rejecting;
 
@@ -58,7 +58,7 @@ static ssize_t pack_data(void *side, const uct_cm_ep_priv_data_pack_args_t *argu
 static ucs_status_t on_route(void *side UNUSED, const uct_cm_ep_resolve_args_t *arguments)
 {
     CHECK(arguments->status == UCS_OK && !strcmp(arguments->dev_name, "lo"));
-    client.routed++;
+    client.resolved++;
     return UCS_OK;
 }
 
@@ -124,7 +124,8 @@ static ucs_status_t listen_at_place(uct_listener_h *result)
         .conn_request_cb = on_request,
         .user_data = &server,
     };
-    return uct_listener_create(server.cm, (struct sockaddr *)&place, sizeof place, &params, result);
+    return uct_listener_create(server.cm, (struct sockaddr *)&listen_address, sizeof listen_address,
+                               &params, result);
 }
 
 static void open_managers(void)
@@ -139,12 +140,13 @@ static void open_managers(void)
     OK(uct_cm_query(client.cm, &limits));
     private_size = limits.max_conn_priv;
 
-    place = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    listen_address = (struct sockaddr_in){.sin_family = AF_INET,
+                                          .sin_addr = {htonl(INADDR_LOOPBACK)}};
     OK(listen_at_place(&listener));
     uct_listener_attr_t attr = {.field_mask = UCT_LISTENER_ATTR_FIELD_SOCKADDR};
     OK(uct_listener_query(listener, &attr));
-    memcpy(&place, &attr.sockaddr, sizeof place);
-    CHECK(place.sin_port);
+    memcpy(&listen_address, &attr.sockaddr, sizeof listen_address);
+    CHECK(listen_address.sin_port);
 }
 
 static void close_managers(void)
@@ -161,7 +163,7 @@ static void call(uint64_t way)
     client.ep = create(&client, (uct_ep_params_t){
         .field_mask = UCT_EP_PARAM_FIELD_SOCKADDR | UCT_EP_PARAM_FIELD_SOCKADDR_CONNECT_CB_CLIENT |
                       way,
-        .sockaddr = &(ucs_sock_addr_t){(struct sockaddr *)&place, sizeof place},
+        .sockaddr = &(ucs_sock_addr_t){(struct sockaddr *)&listen_address, sizeof listen_address},
         .sockaddr_cb_client = on_answer,
         .cm_resolve_cb = on_route,
     });
@@ -185,7 +187,7 @@ UCT_CASE(a_client_and_a_server_connect_and_disconnect)
 
     /* The second way to connect, and a server that just goes. */
     call(UCT_EP_PARAM_FIELD_CM_RESOLVE_CB);
-    UNTIL(client.routed);
+    UNTIL(client.resolved);
     STATUS(uct_ep_disconnect(client.ep, 0), UCS_ERR_BUSY);
     uint8_t *data = filled(private_size + 1, 0);
     uct_ep_connect_params_t params = {

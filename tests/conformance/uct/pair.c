@@ -3,6 +3,9 @@
 #include "pair.h"
 
 #include <inttypes.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
 #define NUMBERED_SIZE 1000
 
@@ -187,6 +190,50 @@ void close_region(region_t *region)
         OK(uct_rkey_release(component, &region->key));
     if (region->bytes)
         uct_iface_mem_free(&region->memory);
+}
+
+peer_t fork_peer(size_t size, void (*body)(void))
+{
+    int ends[2];
+    CHECK(!pipe(ends));
+    peer_t peer = {.pid = fork()};
+    if (peer.pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        a = b = open_side((uct_iface_params_t){0});
+        region_t region = open_region(size, UCT_MD_MEM_ACCESS_ALL);
+        fill(region.bytes, size, 1);
+        peer = (peer_t){getpid(), .address = region.address};
+        OK(uct_iface_get_device_address(a->iface, (void *)peer.device));
+        OK(uct_iface_get_address(a->iface, (void *)peer.iface));
+        OK(uct_md_mkey_pack(md, region.memory.memh, peer.key));
+        EQUAL(write(ends[1], &peer, sizeof peer), sizeof peer);
+        body();
+        _exit(0);
+    }
+    close(ends[1]);
+    EQUAL(read(ends[0], &peer, sizeof peer), sizeof peer);
+    close(ends[0]);
+    return peer;
+}
+
+void serve_forever(void)
+{
+    for (;;)
+        turn();
+}
+
+void kill_peer(const peer_t *peer)
+{
+    CHECK(!kill(peer->pid, SIGKILL) && waitpid(peer->pid, NULL, 0) == peer->pid);
+    /* The library looks for dead peers at most every 100 microseconds. */
+    usleep(20000);
+}
+
+void await_success(pid_t child)
+{
+    int status;
+    CHECK(waitpid(child, &status, 0) == child);
+    EQUAL(status, 0);
 }
 
 void cut(uct_iov_t *iov, size_t count, uint8_t *buffer, size_t size)

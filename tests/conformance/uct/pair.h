@@ -65,7 +65,7 @@ ucs_status_t ended(ucs_status_t status);
 #define RUN(call) ended(WITH_ROOM(call))
 void flush_ep(uct_ep_h ep);
 
-/* Blank memory of `b`, and its key. */
+/* Blank memory of `b`, and its rkey. */
 typedef struct {
     uct_allocated_memory_t memory;
     uint8_t *bytes;
@@ -75,6 +75,20 @@ typedef struct {
 
 region_t open_region(size_t size, unsigned access);
 void close_region(region_t *region);
+
+/* An interface and a region of another process. */
+typedef struct {
+    pid_t pid;
+    uint64_t address;
+    uint8_t device[256], iface[256], key[256];
+} peer_t;
+
+/* Forks a child whose own `a` and `b` have `size` bytes filled from the seed 1. It runs `body` and
+ * exits without closing anything. */
+peer_t fork_peer(size_t size, void (*body)(void));
+void serve_forever(void);
+void kill_peer(const peer_t *peer);
+void await_success(pid_t child);
 
 /* Cuts a buffer into `count` entries of uneven length. */
 void cut(uct_iov_t *iov, size_t count, uint8_t *buffer, size_t size);

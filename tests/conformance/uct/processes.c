@@ -1,46 +1,13 @@
 /* A peer in another process, and its death. */
 #include "pair.h"
 
-#include <signal.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-
 #define SIZE 100000
-
-typedef struct {
-    uint64_t address;
-    uint8_t device[256], iface[256], key[256];
-} target_t;
-
-static _Noreturn void serve_memory(int out)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    open_domain();
-    a = b = open_side((uct_iface_params_t){0});
-    region_t region = open_region(SIZE, UCT_MD_MEM_ACCESS_ALL);
-    target_t target = {.address = region.address};
-    fill(region.bytes, SIZE, 1);
-    OK(uct_iface_get_device_address(a->iface, (void *)target.device));
-    OK(uct_iface_get_address(a->iface, (void *)target.iface));
-    OK(uct_md_mkey_pack(md, region.memory.memh, target.key));
-    EQUAL(write(out, &target, sizeof target), sizeof target);
-    for (;;)
-        turn();
-}
 
 UCT_CASE(another_process_is_reached_until_it_dies,
          .beyond_upstream = "has no keys over cma and TCP")
 {
-    int ends[2];
-    target_t target;
-    CHECK(!pipe(ends));
-    pid_t peer = fork();
-    if (peer == 0)
-        serve_memory(ends[1]);
-    close(ends[1]);
-    EQUAL(read(ends[0], &target, sizeof target), sizeof target);
-
     open_domain();
+    peer_t target = fork_peer(SIZE, serve_forever);
     a = open_side((uct_iface_params_t){0});
     a->ep = connect_side(a, target.device, target.iface);
     uct_rkey_bundle_t key;
@@ -54,7 +21,7 @@ UCT_CASE(another_process_is_reached_until_it_dies,
     OK(uct_ep_check(a->ep, 0, NULL));
 
     CHECK(HAS(ERRHANDLE_PEER_FAILURE));
-    CHECK(!kill(peer, SIGKILL) && waitpid(peer, NULL, 0) == peer);
+    kill_peer(&target);
     /* Mapped memory outlives its owner. Anything else fails, at once or later. */
     ucs_status_t late = RUN(uct_ep_get_zcopy(a->ep, &in, 1, target.address, key.rkey, DONE));
     STATUS(late, md_attr.cap.flags & UCT_MD_FLAG_RKEY_PTR ? UCS_OK : UCS_ERR_CONNECTION_RESET);
@@ -62,6 +29,8 @@ UCT_CASE(another_process_is_reached_until_it_dies,
     STATUS(a->error, UCS_ERR_CONNECTION_RESET);
     STATUS(uct_ep_check(a->ep, 0, NULL), a->error);
     STATUS(uct_ep_put_zcopy(a->ep, &out, 1, target.address, key.rkey, NULL), a->error);
+    /* One flush reports what was in progress. */
+    STATUS(uct_iface_flush(a->iface, 0, NULL), completion_calls ? a->error : UCS_OK);
     OK(uct_iface_flush(a->iface, 0, NULL));
     turn();
     EQUAL(a->errors, 1);
@@ -69,4 +38,28 @@ UCT_CASE(another_process_is_reached_until_it_dies,
     discard(in.buffer);
     discard(out.buffer);
     close_all();
+}
+
+/* The rkey of a live process stands for one whose pid has passed from the dead peer to another. */
+PAIR_CASE(a_dead_peer_fails_a_flush_and_leads_to_no_other_process,
+          .beyond_upstream = "does not look")
+{
+    peer_t peer = fork_peer(SIZE, serve_forever);
+    uct_ep_h ep = connect_side(a, peer.device, peer.iface);
+    region_t live = open_region(8, UCT_MD_MEM_ACCESS_ALL);
+    uct_iov_t iov = {filled(8, 1), 8, .count = 1};
+    flush_ep(ep);
+    kill_peer(&peer);
+    if (!HAS(AM_SHORT)) {
+        const uct_rkey_t key = live.key.rkey;
+        STATUS(uct_ep_put_zcopy(ep, &iov, 1, live.address, key, NULL), UCS_ERR_CONNECTION_RESET);
+        STATUS(uct_ep_get_zcopy(ep, &iov, 1, live.address, key, NULL), UCS_ERR_CONNECTION_RESET);
+    }
+    CHECK(is_blank(live.bytes, 8));
+    CHECK(!is_blank(iov.buffer, 8));
+    CHECK(RUN(uct_ep_flush(ep, 0, DONE)) < 0);
+    UNTIL(a->errors);
+    uct_ep_destroy(ep);
+    discard(iov.buffer);
+    close_region(&live);
 }

@@ -3,13 +3,13 @@
 //! `run` feeds them from libFuzzer, and the tests feed them seeded changes of the same samples.
 //! What they parse is never followed: no address is dialled, and no key's memory is opened.
 
+mod client;
 mod config;
-mod conversation;
 mod packed;
 pub mod uct;
 pub mod wire;
 
-pub use conversation::Conversation;
+pub use client::Client;
 
 /// One parser.
 pub struct Target {
@@ -21,7 +21,7 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const KEYS: [&str; 4] = ["key-4", "hca-key-4", "gpu-key-4", "uct-key-1"];
+const KEYS: [&str; 4] = ["key-4", "hca-key-4", "gpu-key-4", "uct-key-4"];
 
 /// Every target.
 pub const TARGETS: [Target; 5] = [

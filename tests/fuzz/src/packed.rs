@@ -2,7 +2,8 @@
 
 use ucx_ucp::{Address, RkeyDesc};
 use ucx_ucs::packed::{CHECKSUM_LEN, LENGTH_LEN, seal};
-use ucx_uct::api::{KEY_LEN, Reach, RemoteMemory, Rights};
+use ucx_uct::iface::{Remote, UctRkey};
+use ucx_uct::md::Rights;
 
 /// The input, and the same with its length and checksum repaired, which no fuzzer would guess.
 fn variants(input: &[u8], length_at: usize) -> Vec<Vec<u8>> {
@@ -36,9 +37,9 @@ pub(crate) fn check_key(input: &[u8]) {
             assert_eq!(RkeyDesc::unpack(key.pack()[..].into()), Ok(key));
         }
         // SAFETY: a key of this reach touches no memory here.
-        if let Ok(memory) = unsafe { RemoteMemory::unpack(Reach::Messages, bytes[..].into()) } {
-            assert!(bytes.len() >= KEY_LEN);
-            assert!(memory.window(0, 0, Rights::NONE).is_err());
+        if let Ok(rkey) = &unsafe { UctRkey::unpack(crate::uct::tcp(), bytes[..].into()) } {
+            let address = RkeyDesc::unpack(bytes[..].into()).unwrap().start;
+            assert!(Remote { rkey, address }.window(0, Rights::NONE).is_err());
         }
     }
 }

@@ -2,12 +2,18 @@
 
 use ucx_ucs::config::Config;
 use ucx_ucs::span::SpanMut;
-use ucx_uct::api::{Component, Event, Framing, Interface, Memory, Reach, Rights};
+use ucx_uct::iface::{AmLayout, Component, Event, Interface, Memh};
+use ucx_uct::md::Rights;
 
-use crate::conversation::{Conversation, Host, Region, frame, port_in};
+use crate::client::{Client, Host, Region, frame, port_in};
 use crate::sample;
 
 const REGION_LEN: usize = 20_000;
+
+/// The component that reaches memory by messages.
+pub fn tcp() -> &'static Component {
+    Component::present().find(|it| it.is_network()).unwrap()
+}
 
 /// An interface.
 pub struct Served {
@@ -20,60 +26,61 @@ impl Host for Served {
     fn progress(&mut self) {
         self.interface.poll();
         while let Some(event) = self.interface.next_event() {
-            if let Event::Message(id, _) = event {
-                self.arrived.push(id);
+            if let Event::Am(desc) = event {
+                self.arrived.push(desc.info);
             }
         }
     }
 }
 
-impl Conversation<Served> {
-    /// Connects to a new interface, and greets it.
+impl Client<Served> {
+    /// Connects to a new interface, and sends a hello.
     pub fn with_interface() -> Self {
         let mut config = Config::default();
         config.modify("TCP_AF_PRIO", "inet").unwrap();
-        let tcp = Component::present().find(|it| it.is_network()).unwrap();
-        let framing = Framing::new(0, 1, 0).unwrap();
-        let interface = Interface::open(tcp, "lo", &config, framing).unwrap();
+        let layout = AmLayout::new(0, 1, 0).unwrap();
+        let interface = Interface::open(tcp(), "lo", &config, layout).unwrap();
         let (address, arrived) = (interface.address().split_off(1), Vec::new());
-        let mut talk = Self::call(Served { interface, arrived }, port_in(&address));
-        talk.greet(&address);
-        talk
+        let mut client = Self::call(Served { interface, arrived }, port_in(&address));
+        client.greet(&address);
+        client
     }
 }
 
 /// The interface must not crash or hang, and must hang up once its peer has.
 pub(crate) fn check(mut input: &[u8]) {
     thread_local! {
-        static MEMORY: Memory = {
+        static MEMORY: Memh = {
             let bytes = SpanMut::from(vec![0; REGION_LEN].leak());
-            let rights = Rights(Rights::GET.0 | Rights::PUT.0 | Rights::ATOMIC.0);
+            let rights = Rights::of(true, true);
             // SAFETY: only this thread has the key, and only messages reach the bytes.
             #[allow(unsafe_code)]
-            unsafe { Memory::register(Reach::Messages, bytes, rights) }.unwrap()
+            unsafe { Memh::register(tcp(), bytes, rights) }.unwrap()
         };
     }
-    let region = Region::in_key(&MEMORY.with(Memory::packed_key)[9..]);
+    let region = Region::in_key(&MEMORY.with(Memh::pack_rkey).unwrap()[7..]);
     let mut bytes = Vec::new();
     while !input.is_empty() {
         let next = region.translate(input);
         input = &input[next.len()..];
         bytes.extend(next);
     }
-    let mut talk = Conversation::with_interface();
-    talk.say(&bytes);
-    talk.hang_up();
+    let mut client = Client::with_interface();
+    client.say(&bytes);
+    client.hang_up();
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let word = |op: u8| [&[op, 8][..], &[1; 16]].concat();
+    let target = Region::STAND_INS.map(u64::to_le_bytes).concat();
+    let rma = |kind, fields: &[&[u8]]| frame(32, &[], &[&[kind][..], &fields.concat()].concat());
     let accesses = [
-        frame(32, &Region::STAND_INS, &[5; 70]),
-        frame(33, &Region::STAND_INS, &16_384_u32.to_le_bytes()),
-        frame(34, &Region::STAND_INS, &word(0)),
-        frame(35, &Region::STAND_INS, &word(5)),
-        frame(36, &[], b""),
-        frame(37, &[], &[0; 9]),
+        rma(1, &[&target, &70_u64.to_le_bytes(), &[5; 70]]),
+        rma(2, &[&target, &16_384_u64.to_le_bytes()]),
+        rma(3, &[&target, &word(0)]),
+        rma(4, &[&target, &word(5)]),
+        rma(5, &[]),
+        rma(6, &[&[0; 9]]),
     ];
     vec![sample("uct-messages-3"), accesses.concat()]
 }

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use ucx_api::{Access, Active, Atomic, Context, Endpoint, Listener, Protocol, TagFilter, Worker};
 use ucx_uct::WIRE_VERSION;
 
-use crate::conversation::{Conversation, Host, Region, frame, port_in};
+use crate::client::{Client, Host, Region, frame, port_in};
 use crate::sample;
 
 /// The bits of the first byte. The others choose the size of the pieces.
@@ -54,7 +54,7 @@ impl Host for Server {
     }
 }
 
-impl Conversation<Server> {
+impl Client<Server> {
     /// Connects to a listener, or else to the port in the worker's address.
     pub fn with_worker(to_listener: bool) -> Self {
         let worker = CONTEXT.worker().unwrap();
@@ -138,8 +138,8 @@ pub(crate) fn check(input: &[u8]) {
         return;
     };
     let to_listener = manner & TO_LISTENER != 0;
-    let mut talk = Conversation::with_worker(to_listener);
-    let worker = talk.host.worker.clone();
+    let mut client = Client::with_worker(to_listener);
+    let worker = client.host.worker.clone();
     let memory = CONTEXT.map(vec![0_u8; REGION_LEN], Access::ReadWrite);
     let memory = memory.unwrap();
     let key = memory.key();
@@ -151,26 +151,26 @@ pub(crate) fn check(input: &[u8]) {
     ];
     let _scattered = worker.receive_tag(3, (vec![0_u8; 7], vec![0_u8; 100]));
     if manner & UNANNOUNCED == 0 {
-        talk.introduce(to_listener);
+        client.introduce(to_listener);
     }
-    let _operations = talk
+    let _operations = client
         .host
         .endpoint
         .as_ref()
         .map(|to| start_operations(to, &key));
 
     let (piece_len, mut piece) = (16 << (manner >> 2 & 7), Vec::new());
-    while !rest.is_empty() && !talk.is_over {
+    while !rest.is_empty() && !client.is_over {
         let next = if rest.starts_with(b"<pass>..") {
-            talk.say(&std::mem::take(&mut piece));
-            talk.last_pass().into()
+            client.say(&std::mem::take(&mut piece));
+            client.last_pass().into()
         } else {
             region.translate(rest)
         };
         rest = &rest[next.len()..];
         piece.extend(next);
         if piece.len() >= piece_len || rest.is_empty() {
-            talk.say(&std::mem::take(&mut piece));
+            client.say(&std::mem::take(&mut piece));
             while let Some(message) = inbox.try_take() {
                 drop(message.reply_endpoint());
                 receives.push(message.receive(vec![0; 50]));
@@ -181,7 +181,7 @@ pub(crate) fn check(input: &[u8]) {
             receives.extend(message.map(|message| message.receive(vec![0; 200])));
         }
     }
-    talk.hang_up();
+    client.hang_up();
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {

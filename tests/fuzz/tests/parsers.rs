@@ -3,9 +3,9 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{RngSeed, TestRunner};
-use ucx_fuzz::{Conversation, TARGETS, sample};
+use ucx_fuzz::{Client, TARGETS, sample};
 use ucx_ucp::{Address, RkeyDesc};
-use ucx_uct::api::{Reach, RemoteMemory};
+use ucx_uct::iface::UctRkey;
 
 /// Replaces up to `len` bytes at a place.
 type Edit = (Index, usize, Vec<u8>);
@@ -54,7 +54,7 @@ fn changed_keys() {
 }
 
 #[test]
-fn changed_conversations() {
+fn changed_messages() {
     withstands_changes("wire", 200);
     withstands_changes("uct", 100);
 }
@@ -77,30 +77,30 @@ fn the_stored_address_opens() {
 
 #[test]
 fn the_stored_keys_open() {
-    for stored in ["key-4", "hca-key-4", "gpu-key-4"].map(sample) {
+    for stored in ["key-4", "hca-key-4", "gpu-key-4", "uct-key-4"].map(sample) {
         let key = RkeyDesc::unpack(stored[..].into()).unwrap();
         assert_eq!((key.start, key.len), (0x7f00_0000_1000, 256));
         assert_eq!(key.pack(), stored, "a section was skipped");
     }
     // SAFETY: a key of this reach touches no memory here.
     #[allow(unsafe_code)]
-    unsafe { RemoteMemory::unpack(Reach::Messages, sample("uct-key-1")[..].into()) }.unwrap();
+    unsafe { UctRkey::unpack(ucx_fuzz::uct::tcp(), sample("uct-key-4")[..].into()) }.unwrap();
 }
 
 #[test]
 fn the_stored_messages_arrive_and_get_the_stored_answers() {
     assert_eq!(ucx_uct::WIRE_VERSION, 3, "store samples of the new version");
-    let mut talk = Conversation::with_worker(true);
-    talk.introduce(true);
-    let receives = [1, 2, 3].map(|tag| talk.host.worker.receive_tag(tag, [0_u8; 8]));
-    let inbox = talk.host.worker.inbox(5).unwrap();
-    let endpoint = talk.host.endpoint.clone().unwrap();
+    let mut client = Client::with_worker(true);
+    client.introduce(true);
+    let receives = [1, 2, 3].map(|tag| client.host.worker.receive_tag(tag, [0_u8; 8]));
+    let inbox = client.host.worker.inbox(5).unwrap();
+    let endpoint = client.host.endpoint.clone().unwrap();
     let stream = endpoint.receive_stream_exact([0_u8; 6]);
 
-    talk.say(&sample("messages-3"));
+    client.say(&sample("messages-3"));
     let answers = sample("answers-3");
-    talk.wait(|talk| talk.heard.len() >= answers.len() && endpoint.failure().is_some());
-    assert_eq!(talk.heard, answers);
+    client.wait(|client| client.heard.len() >= answers.len() && endpoint.failure().is_some());
+    assert_eq!(client.heard, answers);
     for (receive, text) in receives.into_iter().zip(["short", "in parts", "sync"]) {
         assert_eq!(receive.wait().unwrap().bytes(), text.as_bytes());
     }
@@ -110,14 +110,14 @@ fn the_stored_messages_arrive_and_get_the_stored_answers() {
         (&b"hd"[..], Some(&b"data"[..]))
     );
     assert_eq!(&stream.wait().unwrap(), b"stream");
-    assert!(talk.host.worker.probe(4).is_none());
+    assert!(client.host.worker.probe(4).is_none());
 }
 
 #[test]
 fn the_stored_messages_of_uct_get_the_stored_answers() {
-    let mut talk = Conversation::with_interface();
-    talk.say(&sample("uct-messages-3"));
+    let mut client = Client::with_interface();
+    client.say(&sample("uct-messages-3"));
     let answers = sample("uct-answers-3");
-    talk.wait(|talk| talk.heard.len() >= answers.len());
-    assert_eq!((talk.heard, talk.host.arrived), (answers, vec![5]));
+    client.wait(|client| client.heard.len() >= answers.len());
+    assert_eq!((client.heard, client.host.arrived), (answers, vec![5]));
 }

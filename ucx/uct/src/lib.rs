@@ -6,8 +6,9 @@
 
 mod accept;
 mod address;
-pub mod api;
+mod am_desc;
 pub mod cm;
+pub mod iface;
 pub mod md;
 pub mod module;
 mod poller;
@@ -18,6 +19,7 @@ mod transport;
 mod transports;
 
 pub use address::{Address, AddressError, WIRE_VERSION, WorkerId};
+pub use am_desc::{AmDesc, AmDescPool};
 pub use cm::{ListenerId, rdmacm_addresses};
 pub use poller::Poller;
 pub use resource::{Devices, Resource, ResourceKind, resources};

@@ -6,8 +6,8 @@ use ucx_abi::*;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{Memory, Reach, Rights};
-use ucx_uct::md::{At, PageSize, Pages};
+use ucx_uct::iface::{Memh, Reach};
+use ucx_uct::md::{At, PageSize, Pages, Rights};
 
 use super::memory::{rights_of, uct_md_mem_dereg, uct_md_mem_reg};
 use super::objects::Iface;
@@ -25,22 +25,21 @@ pub static mut uct_alloc_method_names: [*const c_char; 6] = [
     std::ptr::null(),
 ];
 
-struct Order<'a> {
+struct Allocation<'a> {
     len: usize,
     flags: c_uint,
-    placement: At,
+    at: At,
     domains: &'a [uct_md_h],
 }
 
-impl Order<'_> {
+impl Allocation<'_> {
     /// Tries each method in turn.
     ///
     /// # Safety
     /// The domains must be open.
     unsafe fn fill(&self, methods: &[uct_alloc_method_t]) -> Result<uct_allocated_memory_t> {
-        let (At::Near(address) | At::Exactly(address)) = self.placement;
-        let is_fixed = matches!(self.placement, At::Exactly(_));
-        // SAFETY: `sysconf` has no precondition.
+        let (At::Near(address) | At::Exactly(address)) = self.at;
+        let is_fixed = matches!(self.at, At::Exactly(_));
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let is_misplaced = is_fixed && (address == 0 || address % page != 0);
         let is_known = |&method| method < UCT_ALLOC_METHOD_LAST;
@@ -50,7 +49,6 @@ impl Order<'_> {
             );
             return Err(Error::InvalidParam);
         }
-        // SAFETY: the caller's promise.
         let found = (methods.iter()).find_map(|&method| unsafe { self.by(method) }.ok());
         if found.is_none() && self.flags & UCT_MD_MEM_FLAG_HIDE_ERRORS == 0 {
             tracing::error!("none of the given methods can allocate {} bytes", self.len);
@@ -67,12 +65,12 @@ impl Order<'_> {
             sys_device: UCS_SYS_DEVICE_ID_UNKNOWN,
             ..Default::default()
         };
-        let pages = |size| Ok(describe(Pages::new(self.len, size, self.placement)?.leak()));
+        let pages = |size| Ok(describe(Pages::new(self.len, size, self.at)?.leak()));
         match method {
             UCT_ALLOC_METHOD_MMAP => pages(PageSize::Base),
             UCT_ALLOC_METHOD_THP => pages(PageSize::Transparent),
             UCT_ALLOC_METHOD_HUGE => pages(PageSize::Reserved),
-            UCT_ALLOC_METHOD_HEAP if !matches!(self.placement, At::Exactly(_)) => {
+            UCT_ALLOC_METHOD_HEAP if !matches!(self.at, At::Exactly(_)) => {
                 let mut start = std::ptr::null_mut();
                 // SAFETY: on success, `start` has the bytes.
                 unsafe {
@@ -82,19 +80,22 @@ impl Order<'_> {
                 .ok_or(Error::NoMemory)
             }
             UCT_ALLOC_METHOD_MD => {
-                // SAFETY: the promise of the caller of `fill`.
-                let reach = |md: uct_md_h| unsafe { borrow(md) }.map(|md| md.component.reach);
-                let mut domains = self.domains.iter().copied();
-                let md = domains.find(|&md| reach(md) == Ok(Reach::Mapping));
-                let md = md.ok_or(Error::Unsupported)?;
+                let with_component =
+                    |&md: &uct_md_h| Some((md, unsafe { borrow(md) }.ok()?.component));
+                let mut domains = self.domains.iter().filter_map(with_component);
+                let found = domains.find(|(_, component)| component.reach == Reach::Mapping);
+                let (md, component) = found.ok_or(Error::Unsupported)?;
                 let rights = match rights_of(self.flags) {
                     // Programs leave the flags out, since upstream's shared memory ignores them.
                     Rights::NONE => rights_of(UCT_MD_MEM_ACCESS_ALL),
                     rights => rights,
                 };
-                let memory = Box::new(Memory::share(self.len, self.placement, rights)?);
-                let described = describe(memory.bytes());
-                let memh = Box::into_raw(memory).cast();
+                let memh = Memh::allocate(component, self.len, self.at, rights)?;
+                let key = memh.memory.key();
+                let start = std::ptr::with_exposed_provenance_mut(key.start as usize);
+                // SAFETY: an rkey has the owner's address and length of its region.
+                let described = describe(unsafe { SpanMut::from_raw(start, key.len as usize) });
+                let memh = Box::into_raw(Box::new(memh)).cast();
                 Ok(uct_allocated_memory_t {
                     md,
                     memh,
@@ -111,7 +112,6 @@ impl Order<'_> {
 unsafe fn list<'a, T>(start: *const T, count: c_uint) -> &'a [T] {
     match start.is_null() {
         true => &[],
-        // SAFETY: the caller's promise.
         false => unsafe { std::slice::from_raw_parts(start, count as usize) },
     }
 }
@@ -126,7 +126,6 @@ pub unsafe extern "C" fn uct_mem_alloc(
     params: *const uct_mem_alloc_params_t,
     mem: *mut uct_allocated_memory_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(mem))?;
         let kind = field!(params.mem_type if UCT_MEM_ALLOC_PARAM_FIELD_MEM_TYPE);
@@ -136,16 +135,16 @@ pub unsafe extern "C" fn uct_mem_alloc(
         let flags = field!(params.flags if UCT_MEM_ALLOC_PARAM_FIELD_FLAGS).unwrap_or(0);
         let address = field!(params.address if UCT_MEM_ALLOC_PARAM_FIELD_ADDRESS);
         let domains = field!(params.mds if UCT_MEM_ALLOC_PARAM_FIELD_MDS);
-        let order = Order {
+        let allocation = Allocation {
             len: length,
             flags,
-            placement: match flags & UCT_MD_MEM_FLAG_FIXED {
+            at: match flags & UCT_MD_MEM_FLAG_FIXED {
                 0 => At::Near(address.map_or(0, <*mut _>::addr)),
                 _ => At::Exactly(address.map_or(0, <*mut _>::addr)),
             },
             domains: domains.map_or(&[], |given| list(given.mds, given.count)),
         };
-        mem.write(order.fill(list(methods, num_methods))?);
+        mem.write(allocation.fill(list(methods, num_methods))?);
         Ok(())
     })
 }
@@ -153,7 +152,6 @@ pub unsafe extern "C" fn uct_mem_alloc(
 /// Frees what `uct_mem_alloc` has allocated.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_mem_free(mem: *const uct_allocated_memory_t) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let mem = mem.as_ref().ok_or(Error::InvalidParam)?;
         match mem.method {
@@ -181,21 +179,20 @@ pub unsafe extern "C" fn uct_iface_mem_alloc(
     _name: *const c_char,
     mem: *mut uct_allocated_memory_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(mem)?;
         let iface = Iface::at(iface)?;
-        let order = Order {
+        let allocation = Allocation {
             len: length,
             flags,
-            placement: At::Near(0),
+            at: At::Near(0),
             domains: &[iface.md],
         };
         if iface.component.reach == Reach::Mapping {
-            mem.write(order.fill(&[UCT_ALLOC_METHOD_MD])?);
+            mem.write(allocation.fill(&[UCT_ALLOC_METHOD_MD])?);
             return Ok(());
         }
-        let mut pages = order.fill(&[UCT_ALLOC_METHOD_MMAP])?;
+        let mut pages = allocation.fill(&[UCT_ALLOC_METHOD_MMAP])?;
         pages.md = iface.md;
         let flags = flags | UCT_MD_MEM_ACCESS_LOCAL_READ;
         let registered = uct_md_mem_reg(
@@ -214,7 +211,6 @@ pub unsafe extern "C" fn uct_iface_mem_alloc(
 /// Frees what `uct_iface_mem_alloc` has allocated.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_iface_mem_free(mem: *const uct_allocated_memory_t) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         required(mem)?;
         if (*mem).method != UCT_ALLOC_METHOD_MD {

@@ -2,7 +2,7 @@
 //! properties of the component.
 
 use ucx_abi::*;
-use ucx_uct::api::{Component, Interface, KEY_LEN, MAX_DATA, Reach};
+use ucx_uct::iface::{Component, Interface, MAX_DATA, RKEY_LEN, Reach};
 
 use crate::convert::fixed_name;
 
@@ -34,10 +34,10 @@ pub(super) fn of_domain(component: &Component) -> uct_md_attr_t {
             access_mem_types: HOST_MEMORY,
         },
         component_name: fixed_name(component.name),
-        rkey_packed_size: KEY_LEN,
+        rkey_packed_size: RKEY_LEN,
         ..Default::default()
     };
-    // No domain is nearer to some processors than to others.
+    // No domain is nearer to some CPUs than to others.
     attr.local_cpus.ucs_bits.fill(!0);
     attr
 }
@@ -55,7 +55,7 @@ pub(super) fn of_interface(component: &Component, interface: &Interface) -> uct_
     };
     attr.latency.c = cost.map_or(0.0, |cost| f64::from(cost.latency) * 1e-9);
     attr.bandwidth.shared = cost.map_or(0.0, |cost| f64::from(cost.bandwidth) * 1e6);
-    // Most of the latency is the processor's own work.
+    // Most of the latency is the CPU's own work.
     attr.overhead = attr.latency.c / 2.0;
     if component.is_network() {
         attr.ep_addr_len = attr.iface_addr_len;

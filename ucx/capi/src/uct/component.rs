@@ -7,7 +7,7 @@ use ucx_ucs::config::Config;
 use ucx_ucs::topology::{Topology, registry};
 use ucx_ucs::{Error, Result};
 use ucx_uct::ResourceKind;
-use ucx_uct::api::Component;
+use ucx_uct::iface::Component;
 
 use super::attributes;
 use super::config::Settings;
@@ -44,7 +44,7 @@ pub static mut uct_device_type_names: [*const c_char; 4] = [
 /// Both pointers must be null or writable.
 unsafe fn hand_over<T: Copy>(items: &[T], list_p: *mut *mut T, count_p: *mut c_uint) -> Result {
     required(list_p).and(required(count_p))?;
-    // SAFETY: the copy fills what `calloc` returns, and the caller vouches for the rest.
+    // SAFETY: the copy fills what `calloc` returns.
     unsafe {
         let list = libc::calloc(items.len().max(1), size_of::<T>()).cast::<T>();
         required(list).or(Err(Error::NoMemory))?;
@@ -61,7 +61,6 @@ pub unsafe extern "C" fn uct_query_components(
     components_p: *mut *mut uct_component_h,
     num_components_p: *mut c_uint,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         ucx_ucs::log::init();
         let handle = |component| std::ptr::from_ref::<Component>(component).cast_mut().cast();
@@ -73,7 +72,6 @@ pub unsafe extern "C" fn uct_query_components(
 /// Frees that list. The components last for ever.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_release_component_list(components: *mut uct_component_h) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { libc::free(components.cast()) }
 }
 
@@ -84,7 +82,6 @@ pub unsafe extern "C" fn uct_component_query(
     component: uct_component_h,
     component_attr: *mut uct_component_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(component_attr)?;
         let (component, attr) = (borrow(component)?, component_attr);
@@ -111,17 +108,10 @@ pub unsafe extern "C" fn uct_md_open(
     config: *const uct_md_config_t,
     md_p: *mut uct_md_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(md_p)?;
-        let (component, name) = (borrow(component)?, string(md_name).unwrap_or_default());
-        if name != component.name {
-            tracing::error!(
-                "the memory domain of {0} is '{0}', not '{name}'",
-                component.name
-            );
-            return Err(Error::NoDevice);
-        }
+        let component = borrow(component)?;
+        component.check_name("memory domain", &string(md_name).unwrap_or_default())?;
         room_for_handle()?;
         let config = Settings::at(config.cast())?.clone();
         md_p.write(into_handle(Box::new(Domain { component, config })));
@@ -132,14 +122,12 @@ pub unsafe extern "C" fn uct_md_open(
 /// Closes a memory domain, after its interfaces.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_close(md: uct_md_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { reclaim(md).map(drop) });
 }
 
 /// Says what a memory domain can do.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_query(md: uct_md_h, md_attr: *mut uct_md_attr_t) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(md_attr)?;
         md_attr.write(attributes::of_domain(borrow(md)?.component));
@@ -154,7 +142,6 @@ pub unsafe extern "C" fn uct_md_query_tl_resources(
     resources_p: *mut *mut uct_tl_resource_desc_t,
     num_resources_p: *mut c_uint,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let Domain { component, config } = borrow(md)?;
         let describe = |device: &String| uct_tl_resource_desc_t {
@@ -180,7 +167,6 @@ pub unsafe extern "C" fn uct_md_query_tl_resources(
 /// Frees that list.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_release_tl_resource_list(resources: *mut uct_tl_resource_desc_t) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { libc::free(resources.cast()) }
 }
 

@@ -6,7 +6,7 @@ use ucx_abi::*;
 use ucx_ucs::config::Config;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{Component, Reach};
+use ucx_uct::iface::Component;
 
 use crate::convert::{borrow, required, string};
 use crate::result::{quietly, status};
@@ -27,13 +27,7 @@ impl Settings {
         config_p: *mut *mut T,
     ) -> Result {
         required(config_p)?;
-        let prefix = match component.reach {
-            Reach::Own => "SELF_",
-            Reach::Mapping => "SHM_",
-            Reach::Kernel => "CMA_",
-            Reach::Messages => "TCP_",
-        };
-        // SAFETY: the caller's promise.
+        let prefix = component.config_prefix();
         unsafe {
             let config = read_config(string(env_prefix).as_deref(), string(filename).as_deref())?;
             config_p.write(Box::into_raw(Box::new(Self { config, prefix })).cast());
@@ -44,7 +38,6 @@ impl Settings {
     /// # Safety
     /// `handle` must be null, or settings that outlive the result.
     pub(super) unsafe fn at<'a>(handle: *const Self) -> Result<&'a Config> {
-        // SAFETY: the caller's promise.
         let settings = unsafe { handle.as_ref() }.ok_or(Error::InvalidParam)?;
         Ok(&settings.config)
     }
@@ -66,7 +59,6 @@ pub unsafe extern "C" fn uct_md_config_read(
     filename: *const c_char,
     config_p: *mut *mut uct_md_config_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { Settings::read(borrow(component)?, (env_prefix, filename), config_p) })
 }
 
@@ -79,23 +71,11 @@ pub unsafe extern "C" fn uct_md_iface_config_read(
     filename: *const c_char,
     config_p: *mut *mut uct_iface_config_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let component = borrow(md)?.component;
-        check_transport(component, &string(tl_name).unwrap_or_default())?;
+        component.check_name("transport", &string(tl_name).unwrap_or_default())?;
         Settings::read(component, (env_prefix, filename), config_p)
     })
-}
-
-pub(super) fn check_transport(component: &Component, name: &str) -> Result {
-    if name != component.name {
-        tracing::error!(
-            "the transport of the domain {0} is '{0}', not '{name}'",
-            component.name
-        );
-        return Err(Error::NoDevice);
-    }
-    Ok(())
 }
 
 /// The same for a connection manager.
@@ -106,14 +86,12 @@ pub unsafe extern "C" fn uct_cm_config_read(
     filename: *const c_char,
     config_p: *mut *mut uct_cm_config_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { Settings::read(borrow(component)?, (env_prefix, filename), config_p) })
 }
 
 /// Frees settings of any of the three kinds. What was opened with them keeps its own copy.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_config_release(config: *mut c_void) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         required(config).map(|()| drop(Box::from_raw(config.cast::<Settings>())))
     });
@@ -129,7 +107,6 @@ pub unsafe extern "C" fn uct_config_get(
     value: *mut c_char,
     max: usize,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(config).and(required(value))?;
         let settings = &*config.cast::<Settings>();
@@ -148,7 +125,6 @@ pub unsafe extern "C" fn uct_config_modify(
     name: *const c_char,
     value: *const c_char,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(config)?;
         let settings = &mut *config.cast::<Settings>();

@@ -4,10 +4,9 @@ use std::ffi::c_uint;
 
 use ucx_abi::*;
 use ucx_ucs::Error;
-use ucx_ucs::memory::admit;
 
 use super::connection;
-use super::objects::{Ep, Iface, State, hold};
+use super::objects::{Ep, Iface, hold};
 use crate::convert::{field, required};
 use crate::result::status;
 
@@ -32,23 +31,22 @@ pub unsafe extern "C" fn uct_ep_create(
     params: *const uct_ep_params_t,
     ep_p: *mut uct_ep_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(ep_p))?;
         let Some(iface) = field!(params.iface if UCT_EP_PARAM_FIELD_IFACE) else {
             return connection::create(params).map(|ep| ep_p.write(ep));
         };
         let iface = hold::<Iface, _>(iface)?;
-        admit("endpoints", iface.endpoints.borrow().len(), size_of::<Ep>())?;
-        let state = match field!(params.iface_addr if UCT_EP_PARAM_FIELD_IFACE_ADDR) {
-            Some(address) => Ep::connect(&iface, address.cast())?,
-            None if iface.component.is_network() => State::Unconnected,
-            None => {
-                tracing::error!("an endpoint of {} needs iface_addr", iface.component.name);
-                return Err(Error::InvalidParam);
-            }
-        };
-        ep_p.write(Ep::create(iface, state));
+        let address = field!(params.iface_addr if UCT_EP_PARAM_FIELD_IFACE_ADDR);
+        if address.is_none() && !iface.component.is_network() {
+            tracing::error!("an endpoint of {} needs iface_addr", iface.component.name);
+            return Err(Error::InvalidParam);
+        }
+        let ep = Ep::create(iface)?;
+        if let Some(address) = address {
+            ep.connect(address.cast()).inspect_err(|_| ep.destroy())?;
+        }
+        ep_p.write(ep.handle());
         Ok(())
     })
 }
@@ -57,7 +55,6 @@ pub unsafe extern "C" fn uct_ep_create(
 /// with `UCS_ERR_CANCELED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_ep_destroy(ep: uct_ep_h) {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { by_table!(ep.ep_destroy()) };
 }
 
@@ -67,7 +64,6 @@ pub unsafe extern "C" fn uct_ep_get_address(
     ep: uct_ep_h,
     addr: *mut uct_ep_addr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { by_table!(ep.ep_get_address(addr)) }.unwrap_or(UCS_ERR_INVALID_PARAM)
 }
 
@@ -78,7 +74,6 @@ pub unsafe extern "C" fn uct_ep_connect_to_ep(
     dev_addr: *const uct_device_addr_t,
     ep_addr: *const uct_ep_addr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { by_table!(ep.ep_connect_to_ep(dev_addr, ep_addr)) }.unwrap_or(UCS_ERR_INVALID_PARAM)
 }
 
@@ -90,7 +85,6 @@ pub unsafe extern "C" fn uct_ep_check(
     flags: c_uint,
     comp: *mut uct_completion_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { by_table!(ep.ep_check(flags, comp)) }.unwrap_or(UCS_ERR_INVALID_PARAM)
 }
 
@@ -100,14 +94,12 @@ pub unsafe extern "C" fn uct_ep_connect(
     ep: uct_ep_h,
     params: *const uct_ep_connect_params_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { by_table!(ep.ep_connect(params)) }.unwrap_or(UCS_ERR_INVALID_PARAM)
 }
 
 /// Tells a server that its client has taken the answer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_cm_client_ep_conn_notify(ep: uct_ep_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { by_table!(ep.cm_ep_conn_notify()) }.unwrap_or(UCS_ERR_INVALID_PARAM)
 }
 
@@ -116,6 +108,5 @@ pub unsafe extern "C" fn uct_cm_client_ep_conn_notify(ep: uct_ep_h) -> ucs_statu
 /// side has disconnected too, and then `UCS_ERR_NOT_CONNECTED`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_ep_disconnect(ep: uct_ep_h, flags: c_uint) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     unsafe { by_table!(ep.ep_disconnect(flags)) }.unwrap_or(UCS_ERR_INVALID_PARAM)
 }

@@ -10,9 +10,9 @@ use std::sync::{Arc, Mutex};
 use ucx_abi::*;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{Framing, Interface};
+use ucx_uct::iface::{AmLayout, Interface};
 
-use super::config::{Settings, check_transport};
+use super::config::Settings;
 use super::objects::{Ep, Iface, no_hook, unbounded};
 use super::{attributes, operations};
 use crate::convert::{borrow, field, required, room_for_handle, string};
@@ -31,7 +31,6 @@ pub unsafe extern "C" fn uct_iface_open(
     config: *const uct_iface_config_t,
     iface_p: *mut uct_iface_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(params).and(required(iface_p))?;
         room_for_handle()?;
@@ -43,15 +42,17 @@ pub unsafe extern "C" fn uct_iface_open(
         }
         // The mode implies these, and programs leave out their bit.
         let names = (*params).mode.device;
-        check_transport(component, &string(names.tl_name).unwrap_or_default())?;
-        let framing = Framing::new(
-            field!(params.rx_headroom if UCT_IFACE_PARAM_FIELD_RX_HEADROOM).unwrap_or(0),
+        component.check_name("transport", &string(names.tl_name).unwrap_or_default())?;
+        let rx_headroom =
+            field!(params.rx_headroom if UCT_IFACE_PARAM_FIELD_RX_HEADROOM).unwrap_or(0);
+        let layout = AmLayout::new(
+            rx_headroom,
             field!(params.am_alignment if UCT_IFACE_PARAM_FIELD_AM_ALIGNMENT)
                 .unwrap_or(DEFAULT_ALIGNMENT),
             field!(params.am_align_offset if UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET).unwrap_or(0),
         )?;
         let device = string(names.dev_name).unwrap_or_default();
-        let interface = Interface::open(component, &device, Settings::at(config.cast())?, framing)?;
+        let interface = Interface::open(component, &device, Settings::at(config.cast())?, layout)?;
         let iface = Rc::new(Iface {
             head: uct_iface {
                 ops: operations::table(component),
@@ -61,6 +62,7 @@ pub unsafe extern "C" fn uct_iface_open(
             interface: RefCell::new(Some(interface)),
             handlers: std::array::from_fn(|_| Cell::new(no_hook())),
             tracer: Cell::new(no_hook()),
+            rx_headroom,
             on_error: (
                 field!(params.err_handler if UCT_IFACE_PARAM_FIELD_ERR_HANDLER).flatten(),
                 field!(params.err_handler_arg if UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG)
@@ -80,13 +82,13 @@ pub unsafe extern "C" fn uct_iface_open(
 /// handlers have kept stay until they are released.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_iface_close(iface: uct_iface_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
-        Iface::at(iface)?.interface()?;
+        Iface::at(iface)?.interface_to_close()?;
         operations::progress_disable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
         let iface = Rc::from_raw(iface.cast::<Iface>());
         let next = || iface.endpoints.borrow_mut().pop_first();
         std::iter::from_fn(next).for_each(|(_, ep)| ep.destroy());
+        iface.waiting.take();
         iface.interface.take();
         Ok(())
     });
@@ -98,7 +100,6 @@ pub unsafe extern "C" fn uct_iface_query(
     iface: uct_iface_h,
     iface_attr: *mut uct_iface_attr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(iface_attr)?;
         let iface = Iface::at(iface)?;
@@ -112,7 +113,6 @@ pub unsafe extern "C" fn uct_iface_query(
 /// `out` must be null, or have room for `bytes`.
 pub(super) unsafe fn write_address(out: *mut c_void, bytes: &[u8]) -> Result {
     required(out)?;
-    // SAFETY: the caller's promise.
     unsafe { SpanMut::from_raw(out.cast(), bytes.len()) }.copy_from(bytes.into());
     Ok(())
 }
@@ -123,7 +123,6 @@ pub unsafe extern "C" fn uct_iface_get_device_address(
     iface: uct_iface_h,
     addr: *mut uct_device_addr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         write_address(
             addr.cast(),
@@ -138,7 +137,6 @@ pub unsafe extern "C" fn uct_iface_get_address(
     iface: uct_iface_h,
     addr: *mut uct_iface_addr_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { write_address(addr.cast(), &Iface::at(iface)?.interface()?.address()) })
 }
 
@@ -149,7 +147,6 @@ pub unsafe extern "C" fn uct_iface_is_reachable(
     dev_addr: *const uct_device_addr_t,
     iface_addr: *const uct_iface_addr_t,
 ) -> c_int {
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         let address = (!iface_addr.is_null()).then(|| unbounded(iface_addr.cast()));
         let interface = required(dev_addr).and_then(|()| Iface::at(iface)?.interface());
@@ -168,7 +165,6 @@ pub unsafe extern "C" fn uct_iface_set_am_handler(
     arg: *mut c_void,
     flags: u32,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let handler = Iface::at(iface)?.handlers.get(usize::from(id));
         let handler = handler.filter(|_| flags & UCT_CB_FLAG_RESERVED == 0);
@@ -185,14 +181,12 @@ pub unsafe extern "C" fn uct_iface_set_am_tracer(
     tracer: uct_am_tracer_t,
     arg: *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe { Iface::at(iface).map(|iface| iface.tracer.set((tracer, arg))) })
 }
 
 /// # Safety
 /// As for [`Iface::at`].
 unsafe fn with_events<'a>(iface: uct_iface_h) -> Result<&'a Iface> {
-    // SAFETY: the caller's promise.
     let iface = unsafe { Iface::at(iface) }?;
     (iface.component.has_events().then_some(iface)).ok_or(Error::Unsupported)
 }
@@ -203,7 +197,6 @@ pub unsafe extern "C" fn uct_iface_event_fd_get(
     iface: uct_iface_h,
     fd_p: *mut c_int,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(fd_p)?;
         fd_p.write(with_events(iface)?.interface()?.descriptor().as_raw_fd());
@@ -215,12 +208,11 @@ pub unsafe extern "C" fn uct_iface_event_fd_get(
 /// again. Any event wakes the sleeper, whichever `events` it names.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_iface_event_arm(iface: uct_iface_h, _events: c_uint) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         let iface = with_events(iface)?;
         let mut interface = iface.interface()?;
         let is_armed = interface.arm();
-        let has_room = |ep: &Rc<Ep>| ep.link().is_ok_and(|link| !interface.is_full(link));
+        let has_room = |ep: &Rc<Ep>| interface.has_room(ep.id);
         (is_armed && !iface.waiting.borrow().iter().any(has_room))
             .then_some(())
             .ok_or(Error::Busy)

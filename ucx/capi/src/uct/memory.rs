@@ -1,11 +1,12 @@
-//! Registered memory and its keys.
+//! Registered memory and its rkeys.
 
 use std::ffi::{c_uint, c_void};
 
 use ucx_abi::*;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{KEY_LEN, Memory, RemoteMemory, Rights};
+use ucx_uct::iface::{Memh, RKEY_LEN, Remote, UctRkey};
+use ucx_uct::md::Rights;
 
 use super::attributes::bits;
 use crate::convert::{borrow, required, room_for_handle};
@@ -16,25 +17,29 @@ pub(super) fn rights_of(flags: c_uint) -> Rights {
     Rights(bits([
         right(UCT_MD_MEM_ACCESS_REMOTE_GET, Rights::GET),
         right(UCT_MD_MEM_ACCESS_REMOTE_PUT, Rights::PUT),
-        right(UCT_MD_MEM_ACCESS_REMOTE_ATOMIC, Rights::ATOMIC),
+        right(
+            UCT_MD_MEM_ACCESS_REMOTE_ATOMIC,
+            Rights::POST | Rights::FETCH,
+        ),
     ]) as u8)
 }
 
 /// # Safety
 /// `memh` must be null, or a handle that outlives the result.
-unsafe fn memory_of<'a>(memh: uct_mem_h) -> Result<&'a Memory> {
-    // SAFETY: the caller's promise.
-    unsafe { memh.cast::<Memory>().as_ref() }.ok_or(Error::InvalidParam)
+unsafe fn memory_of<'a>(memh: uct_mem_h) -> Result<&'a Memh> {
+    unsafe { memh.cast::<Memh>().as_ref() }.ok_or(Error::InvalidParam)
 }
 
 /// # Safety
 /// `rkey` must be 0, `UCT_INVALID_RKEY` or a key that outlives the result.
 #[inline]
-pub(super) unsafe fn remote_memory<'a>(rkey: uct_rkey_t) -> Result<&'a RemoteMemory> {
+pub(super) unsafe fn remote<'a>(address: u64, rkey: uct_rkey_t) -> Result<Remote<'a>> {
     match rkey {
         0 | UCT_INVALID_RKEY => Err(Error::InvalidParam),
-        // SAFETY: the caller's promise.
-        _ => Ok(unsafe { &*std::ptr::with_exposed_provenance(rkey) }),
+        _ => Ok(Remote {
+            rkey: unsafe { &*std::ptr::with_exposed_provenance(rkey) },
+            address,
+        }),
     }
 }
 
@@ -48,7 +53,6 @@ pub unsafe extern "C" fn uct_md_mem_reg(
     flags: c_uint,
     memh_p: *mut uct_mem_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(memh_p)?;
         let is_range = !address.is_null() && address.addr().checked_add(length).is_some();
@@ -61,7 +65,7 @@ pub unsafe extern "C" fn uct_md_mem_reg(
             return Err(Error::InvalidParam);
         }
         let bytes = SpanMut::from_raw(address.cast(), length);
-        let memory = Memory::register(borrow(md)?.component.reach, bytes, rights_of(flags))?;
+        let memory = Memh::register(borrow(md)?.component, bytes, rights_of(flags))?;
         memh_p.write(Box::into_raw(Box::new(memory)).cast());
         Ok(())
     })
@@ -70,8 +74,7 @@ pub unsafe extern "C" fn uct_md_mem_reg(
 /// Ends a registration. An access that starts later fails, and touches nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_mem_dereg(_md: uct_md_h, memh: uct_mem_h) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
-    status(|| required(memh).map(|()| drop(unsafe { Box::from_raw(memh.cast::<Memory>()) })))
+    status(|| required(memh).map(|()| drop(unsafe { Box::from_raw(memh.cast::<Memh>()) })))
 }
 
 /// Says how a part of a handle's memory will be used.
@@ -83,8 +86,11 @@ pub unsafe extern "C" fn uct_md_mem_advise(
     length: usize,
     advice: uct_mem_advice_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
-    status(|| unsafe { memory_of(memh)?.advise(addr as u64, length, advice == UCT_MADV_WILLNEED) })
+    status(|| unsafe {
+        memory_of(memh)?
+            .memory
+            .advise(addr as u64, length, advice == UCT_MADV_WILLNEED)
+    })
 }
 
 /// Returns `UCS_ERR_UNSUPPORTED`, since no domain recognises kinds of memory.
@@ -116,12 +122,11 @@ pub unsafe extern "C" fn uct_md_mkey_pack(
     memh: uct_mem_h,
     rkey_buffer: *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(rkey_buffer)?;
         rkey_buffer
-            .cast::<[u8; KEY_LEN]>()
-            .write(memory_of(memh)?.packed_key());
+            .cast::<[u8; RKEY_LEN]>()
+            .write(memory_of(memh)?.pack_rkey()?);
         Ok(())
     })
 }
@@ -133,12 +138,11 @@ pub unsafe extern "C" fn uct_rkey_unpack(
     rkey_buffer: *const c_void,
     rkey_ob: *mut uct_rkey_bundle_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(rkey_buffer).and(required(rkey_ob))?;
         room_for_handle()?;
-        let packed = Span::from_raw(rkey_buffer.cast(), KEY_LEN);
-        let memory = RemoteMemory::unpack(borrow(component)?.reach, packed)?;
+        let packed = Span::from_raw(rkey_buffer.cast(), RKEY_LEN);
+        let memory = UctRkey::unpack(borrow(component)?, packed)?;
         let memory = Box::into_raw(Box::new(memory));
         rkey_ob.write(uct_rkey_bundle_t {
             rkey: memory.expose_provenance(),
@@ -158,11 +162,10 @@ pub unsafe extern "C" fn uct_rkey_ptr(
     remote_addr: u64,
     addr_p: *mut *mut c_void,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(rkey_ob).and(required(addr_p))?;
-        let byte = remote_memory((*rkey_ob).rkey)?.window(remote_addr, 1, Rights::NONE)?;
-        addr_p.write(byte.as_ptr().cast());
+        let byte = remote(remote_addr, (*rkey_ob).rkey)?.window(1, Rights::NONE)?;
+        addr_p.write(byte.0.as_ptr().cast());
         Ok(())
     })
 }
@@ -173,11 +176,10 @@ pub unsafe extern "C" fn uct_rkey_release(
     _component: uct_component_h,
     rkey_ob: *const uct_rkey_bundle_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(rkey_ob)?;
         required((*rkey_ob).handle)?;
-        drop(Box::from_raw((*rkey_ob).handle.cast::<RemoteMemory>()));
+        drop(Box::from_raw((*rkey_ob).handle.cast::<UctRkey>()));
         Ok(())
     })
 }

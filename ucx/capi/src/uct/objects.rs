@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex};
 use ucx_abi::*;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
-use ucx_uct::LinkId;
-use ucx_uct::api::{Component, Event, Interface, MESSAGE_IDS, Parcel, Route};
+use ucx_uct::AmDesc;
+use ucx_uct::iface::{AM_IDS, Component, EpId, Event, Interface};
 
 use super::worker::Queue;
 
@@ -27,7 +27,6 @@ pub(super) type Hook<F> = (F, *mut c_void);
 /// `handle` must be null, or come from `Rc::<T>::into_raw` and still be counted.
 pub(super) unsafe fn hold<T, H>(handle: *const H) -> Result<Rc<T>> {
     crate::convert::required(handle)?;
-    // SAFETY: the caller's promise.
     unsafe {
         Rc::increment_strong_count(handle.cast::<T>());
         Ok(Rc::from_raw(handle.cast()))
@@ -39,33 +38,26 @@ pub(super) struct Iface {
     pub(super) head: uct_iface,
     pub(super) component: &'static Component,
     pub(super) md: uct_md_h,
-    /// Nothing once it is closed.
+    /// `None` once it is closed.
     pub(super) interface: RefCell<Option<Interface>>,
-    pub(super) handlers: [Cell<Hook<uct_am_callback_t>>; MESSAGE_IDS as usize],
+    pub(super) handlers: [Cell<Hook<uct_am_callback_t>>; AM_IDS as usize],
     pub(super) tracer: Cell<Hook<uct_am_tracer_t>>,
+    pub(super) rx_headroom: usize,
     pub(super) on_error: Hook<uct_error_handler_t>,
-    /// By their handles, which these counts keep alive.
-    pub(super) endpoints: RefCell<BTreeMap<usize, Rc<Ep>>>,
-    /// The endpoints that have pending requests.
+    /// These counts keep the handles alive.
+    pub(super) endpoints: RefCell<BTreeMap<EpId, Rc<Ep>>>,
+    /// The endpoints that have pending requests, or had them when they were destroyed.
     pub(super) waiting: RefCell<VecDeque<Rc<Ep>>>,
     pub(super) queue: Arc<Queue>,
     /// The bits of `uct_progress_types` that are enabled, and the interface's id in the queue.
     pub(super) enabled: Mutex<(c_uint, uct_worker_cb_id_t)>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum State {
-    /// It waits for `uct_ep_connect_to_ep`.
-    Unconnected,
-    Connected(LinkId),
-    Failed(Error),
-}
-
 #[repr(C)]
 pub(super) struct Ep {
     pub(super) head: uct_ep,
     pub(super) iface: Rc<Iface>,
-    pub(super) state: Cell<State>,
+    pub(super) id: EpId,
     pub(super) pending: RefCell<VecDeque<*mut uct_pending_req_t>>,
     /// It is among the interface's `waiting`, or is being retried.
     pub(super) is_waiting: Cell<bool>,
@@ -73,9 +65,16 @@ pub(super) struct Ep {
     pub(super) is_retrying: Cell<bool>,
 }
 
-unsafe extern "C" fn release(_: *mut uct_recv_desc_t, desc: *mut c_void) {
-    // SAFETY: this is reached only through the label of a parcel that a handler has kept.
-    unsafe { Parcel::release(desc) }
+/// What lies just before the headroom of an active message. `uct_iface_release_desc` reads the last.
+#[repr(C)]
+struct DescPrefix {
+    desc: *mut AmDesc<u8>,
+    releaser: &'static uct_recv_desc_t,
+}
+
+unsafe extern "C" fn release(_: *mut uct_recv_desc_t, headroom: *mut c_void) {
+    // SAFETY: `deliver` has written the prefix, and has given up the box to a handler that kept it.
+    drop(unsafe { Box::from_raw(headroom.cast::<DescPrefix>().sub(1).read_unaligned().desc) });
 }
 
 static RELEASER: uct_recv_desc_t = uct_recv_desc { cb: Some(release) };
@@ -85,13 +84,19 @@ impl Iface {
     /// `handle` must be null, or an interface that outlives the result.
     #[inline]
     pub(super) unsafe fn at<'a>(handle: *const uct_iface) -> Result<&'a Self> {
-        // SAFETY: the caller's promise.
         unsafe { handle.cast::<Self>().as_ref() }.ok_or(Error::InvalidParam)
     }
 
     /// It is busy while a function that packs a message runs.
     #[inline]
     pub(super) fn interface(&self) -> Result<RefMut<'_, Interface>> {
+        let interface = self.interface_to_close()?;
+        interface.check_process().map(|()| interface)
+    }
+
+    /// The same, also in a forked child.
+    #[inline]
+    pub(super) fn interface_to_close(&self) -> Result<RefMut<'_, Interface>> {
         let interface = self.interface.try_borrow_mut().or(Err(Error::Busy))?;
         RefMut::filter_map(interface, Option::as_mut).or(Err(Error::Canceled))
     }
@@ -99,16 +104,17 @@ impl Iface {
     /// # Safety
     /// The application's functions and requests must be what it has promised.
     pub(super) unsafe fn progress(&self) -> usize {
-        let mut work = self.interface().map_or(0, |mut interface| interface.poll());
+        let Ok(mut work) = self.interface().map(|mut interface| interface.poll()) else {
+            return 0;
+        };
         let next_event = || self.interface().ok()?.next_event();
-        // SAFETY: the caller's promise.
         unsafe {
             while let Some(event) = next_event() {
                 work = work.max(1);
                 match event {
-                    Event::Message(id, parcel) => self.deliver(id, parcel),
-                    Event::Ended(_, callback, outcome) => callback(outcome),
-                    Event::Lost(link, error) => self.fail(link, error),
+                    Event::Am(desc) => self.deliver(desc),
+                    Event::Done(callback, outcome) => callback(outcome),
+                    Event::Failed(ep, error) => self.report_failure(ep, error),
                 }
             }
             let turns = self.waiting.borrow().len();
@@ -121,24 +127,32 @@ impl Iface {
     }
 
     #[inline]
-    unsafe fn deliver(&self, id: u8, parcel: Parcel) {
+    unsafe fn deliver(&self, mut desc: Box<AmDesc<u8>>) {
+        let (id, len) = (desc.info, desc.len);
         let (handler, argument) = self.handlers[usize::from(id)].get();
         let Some(handler) = handler else {
             return tracing::warn!("dropped an active message, because its id {id} has no handler");
         };
-        let data = parcel.label(&RELEASER);
-        // SAFETY: the promise of the caller of `progress`.
-        let status = unsafe {
-            self.trace(UCT_AM_TRACE_TYPE_RECV, id, data);
-            handler(
-                argument,
-                data.as_ptr().cast(),
-                data.len(),
-                UCT_CB_PARAM_FLAG_DESC,
-            )
-        };
-        if status == UCS_INPROGRESS {
-            std::mem::forget(parcel);
+        let (data, desc) = (desc.handle(), Box::into_raw(desc));
+        // SAFETY: `AmLayout` leaves room for the prefix before the headroom. The box is ours again
+        // unless the handler keeps it.
+        unsafe {
+            let prefix = data.byte_sub(self.rx_headroom).cast::<DescPrefix>().sub(1);
+            prefix.write_unaligned(DescPrefix {
+                desc,
+                releaser: &RELEASER,
+            });
+            self.trace(
+                UCT_AM_TRACE_TYPE_RECV,
+                id,
+                SpanMut::from_raw(data.cast(), len),
+            );
+            if handler(argument, data, len, UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS {
+                let desc = Box::from_raw(desc);
+                _ = self
+                    .interface()
+                    .map(|mut interface| interface.release_desc(desc));
+            }
         }
     }
 
@@ -152,7 +166,7 @@ impl Iface {
         if tracing::enabled!(tracing::Level::TRACE) {
             let mut text: [c_char; 256] = [0; 256];
             let (start, len, room) = (data.as_ptr().cast(), data.len(), text.len() - 1);
-            // SAFETY: the caller's promise. The last byte of the text stays 0.
+            // SAFETY: the last byte of the text stays 0.
             let text = unsafe {
                 tracer(argument, kind, id, start, len, text.as_mut_ptr(), room);
                 CStr::from_ptr(text.as_ptr()).to_string_lossy()
@@ -167,109 +181,81 @@ impl Iface {
     }
 
     #[cold]
-    unsafe fn fail(&self, link: LinkId, error: Error) {
-        let is_affected = |ep: &&Rc<Ep>| ep.state.get() == State::Connected(link);
-        let all = self.endpoints.borrow();
-        let affected: Vec<_> = all.values().filter(is_affected).cloned().collect();
-        drop(all);
-        for ep in &affected {
-            ep.state.set(State::Failed(error));
-        }
-        // An earlier handler may have destroyed or cancelled the next.
-        for ep in (affected.iter()).filter(|ep| ep.state.get() == State::Failed(error)) {
-            match self.on_error {
-                // SAFETY: the promise of the caller of `progress`.
-                (Some(handler), argument) => unsafe {
-                    handler(argument, ep.handle(), error.code());
-                },
-                (None, _) => tracing::debug!("an endpoint has failed: {error}"),
+    unsafe fn report_failure(&self, id: EpId, error: Error) {
+        let ep = self.endpoints.borrow().get(&id).map(Ep::handle);
+        match (ep, self.on_error) {
+            (Some(ep), (Some(handler), argument)) => {
+                _ = unsafe { handler(argument, ep, error.code()) }
             }
+            _ => tracing::debug!("an endpoint has failed: {error}"),
         }
     }
 }
 
 impl Ep {
-    pub(super) fn create(iface: Rc<Iface>, state: State) -> uct_ep_h {
+    pub(super) fn create(iface: Rc<Iface>) -> Result<Rc<Self>> {
+        let id = iface.interface()?.create_ep()?;
         let ep = Rc::new(Self {
             head: uct_ep {
                 iface: Rc::as_ptr(&iface).cast_mut().cast(),
             },
             iface: Rc::clone(&iface),
-            state: Cell::new(state),
+            id,
             pending: RefCell::default(),
             is_waiting: Cell::new(false),
             is_retrying: Cell::new(false),
         });
-        let handle = ep.handle();
-        iface.endpoints.borrow_mut().insert(handle.addr(), ep);
-        handle
+        iface.endpoints.borrow_mut().insert(id, Rc::clone(&ep));
+        Ok(ep)
     }
 
     /// # Safety
     /// `handle` must be an endpoint of an interface, and outlive the result.
     #[inline]
     pub(super) unsafe fn at<'a>(handle: *const uct_ep) -> &'a Self {
-        // SAFETY: the caller's promise.
         unsafe { &*handle.cast() }
     }
 
-    fn handle(self: &Rc<Self>) -> uct_ep_h {
+    pub(super) fn handle(self: &Rc<Self>) -> uct_ep_h {
         Rc::as_ptr(self).cast_mut().cast()
     }
 
-    #[inline]
-    fn owner(&self) -> usize {
-        std::ptr::from_ref(self).addr()
-    }
-
-    #[inline]
-    pub(super) fn link(&self) -> Result<LinkId> {
-        match self.state.get() {
-            State::Connected(link) => Ok(link),
-            State::Unconnected => Err(Error::NotConnected),
-            State::Failed(error) => Err(error),
-        }
+    /// Why it cannot send, if it cannot.
+    pub(super) fn check(&self) -> Result {
+        self.iface.interface()?.link(self.id).map(drop)
     }
 
     /// What an operation needs, unless it would overtake a pending request.
     #[inline]
-    pub(super) fn begin(&self) -> Result<(RefMut<'_, Interface>, Route)> {
-        let (link, owner) = (self.link()?, self.owner());
+    pub(super) fn begin(&self) -> Result<(RefMut<'_, Interface>, EpId)> {
         if self.is_waiting.get() && !self.is_retrying.get() && !self.pending.borrow().is_empty() {
-            return Err(Error::NoResource);
+            return self.check().and(Err(Error::NoResource));
         }
-        Ok((self.iface.interface()?, Route { link, owner }))
+        Ok((self.iface.interface()?, self.id))
     }
 
     /// # Safety
     /// `address` must be null, or hold as much as its start says, if that is ours.
-    pub(super) unsafe fn connect(iface: &Iface, address: *const c_void) -> Result<State> {
+    pub(super) unsafe fn connect(&self, address: *const c_void) -> Result {
         crate::convert::required(address)?;
-        // SAFETY: the caller's promise.
-        let address = unsafe { unbounded(address) };
-        let mut interface = iface.interface()?;
-        let link = interface.connect(address)?;
-        if iface.on_error.0.is_some() {
-            interface.enable_keepalive(link);
+        let mut interface = self.iface.interface()?;
+        interface.connect(self.id, unsafe { unbounded(address) })?;
+        if self.iface.on_error.0.is_some() {
+            interface.enable_keepalive(self.id);
         }
-        Ok(State::Connected(link))
+        Ok(())
     }
 
     /// Ends its operations, and takes no more.
     pub(super) fn cancel(&self) {
-        self.state.set(State::Failed(Error::Canceled));
-        let ended = self
-            .iface
-            .interface()
-            .map(|mut interface| interface.cancel(self.owner()));
-        for (callback, outcome) in ended.unwrap_or_default() {
+        let cancelled = (self.iface.interface_to_close()).map(|mut it| it.cancel(self.id));
+        for (callback, outcome) in cancelled.into_iter().flatten() {
             callback(outcome);
         }
     }
 
-    pub(super) fn destroy(self: Rc<Self>) {
-        self.iface.endpoints.borrow_mut().remove(&self.owner());
-        (self.iface.waiting.borrow_mut()).retain(|other| !Rc::ptr_eq(other, &self));
+    pub(super) fn destroy(&self) {
+        self.iface.endpoints.borrow_mut().remove(&self.id);
         let dropped = self.pending.take().len();
         if dropped > 0 {
             tracing::warn!(
@@ -283,13 +269,12 @@ impl Ep {
     unsafe fn retry(self: Rc<Self>) -> usize {
         let (turns, mut work) = (self.pending.borrow().len(), 0);
         let next = || {
-            self.link()
+            self.check()
                 .ok()
-                .and_then(|_| self.pending.borrow_mut().pop_front())
+                .and_then(|()| self.pending.borrow_mut().pop_front())
         };
         self.is_retrying.set(true);
         for request in std::iter::from_fn(next).take(turns) {
-            // SAFETY: the promise of the caller of `progress`.
             let status = unsafe { (*request).func.map_or(UCS_OK, |func| func(request)) };
             work += usize::from(status >= UCS_OK);
             if status != UCS_OK {
@@ -298,7 +283,7 @@ impl Ep {
             }
         }
         self.is_retrying.set(false);
-        (self.is_waiting).set(self.link().is_ok() && !self.pending.borrow().is_empty());
+        (self.is_waiting).set(self.check().is_ok() && !self.pending.borrow().is_empty());
         if self.is_waiting.get() {
             self.iface.waiting.borrow_mut().push_back(Rc::clone(&self));
         }
@@ -311,7 +296,6 @@ impl Ep {
 /// # Safety
 /// The result must be read no further than the address says that it is long.
 pub(super) unsafe fn unbounded<'a>(address: *const c_void) -> Span<'a> {
-    // SAFETY: the caller's promise.
     unsafe { Span::from_raw(address.cast(), u16::MAX.into()) }
 }
 

@@ -14,7 +14,6 @@ pub unsafe extern "C" fn uct_md_query_v2(
     md: uct_md_h,
     md_attr: *mut uct_md_attr_v2_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         required(md_attr)?;
         let (component, attr) = (borrow(md)?.component, md_attr);
@@ -56,7 +55,6 @@ pub unsafe extern "C" fn uct_md_mkey_pack_v2(
     if params.is_null() {
         return UCS_ERR_INVALID_PARAM;
     }
-    // SAFETY: the caller passes what the text above describes.
     unsafe {
         match field!(params.flags if UCT_MD_MKEY_PACK_FIELD_FLAGS) {
             None | Some(0) => uct_md_mkey_pack(md, memh, mkey_buffer),

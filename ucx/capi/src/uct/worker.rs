@@ -76,7 +76,7 @@ impl Opaque for uct_worker {
 }
 
 unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
-    // SAFETY: the worker has put itself there, and the application vouches for its own functions.
+    // SAFETY: `uct_worker_create` has made the worker this function's argument.
     unsafe {
         let Worker { queue, running, .. } = &*worker.cast::<Worker>();
         if queue.has_changed.load(Acquire) {
@@ -115,7 +115,6 @@ pub unsafe extern "C" fn uct_worker_create(
     thread_mode: ucs_thread_mode_t,
     worker_p: *mut uct_worker_h,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the text above describes.
     status(|| unsafe {
         ucx_ucs::log::init();
         required(worker_p).and(check_mode(thread_mode))?;
@@ -139,7 +138,6 @@ pub unsafe extern "C" fn uct_worker_create(
 /// Destroys a worker, after its interfaces and connection managers, and not from its own progress.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_worker_destroy(worker: uct_worker_h) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe { reclaim(worker).map(drop) });
 }
 
@@ -153,7 +151,6 @@ pub unsafe extern "C" fn uct_worker_progress_register_safe(
     flags: c_uint,
     id_p: *mut uct_worker_cb_id_t,
 ) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         let (func, id) = func.zip(id_p.as_mut()).ok_or(Error::InvalidParam)?;
         if *id == UCS_CALLBACKQ_ID_NULL {
@@ -170,7 +167,6 @@ pub unsafe extern "C" fn uct_worker_progress_unregister_safe(
     worker: uct_worker_h,
     id_p: *mut uct_worker_cb_id_t,
 ) {
-    // SAFETY: the caller passes what the text above describes.
     quietly(|| unsafe {
         required(id_p)?;
         borrow(worker)?

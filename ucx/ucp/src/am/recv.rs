@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 use ucx_ucs::codec::Message;
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result, memory};
-use ucx_uct::{LinkId, POLLED_PREFIX};
+use ucx_uct::{AmDescPool, LinkId, POLLED_PREFIX};
 
 use crate::proto::{
-    AmDesc, AmDescPool, AmEnvelope, Event, Header, Io, MALFORMED, Receive, Rts, Violation, kind,
+    AmDesc, AmEnvelope, AmInfo, Event, Header, Io, MALFORMED, Receive, Rts, Violation, kind,
 };
 use crate::rndv::Rndv;
 
@@ -27,7 +27,7 @@ pub(crate) struct HandlerArgs {
 }
 
 pub(crate) struct Ams {
-    pool: AmDescPool,
+    pool: AmDescPool<AmInfo>,
     /// The messages whose handlers are running, the innermost last. Each says whether its data is
     /// still to be dealt with; its header stays either way.
     in_handlers: Vec<(Box<AmDesc>, bool)>,
@@ -60,9 +60,10 @@ impl Ams {
                 .try_push(
                     #[inline(always)]
                     || {
-                        self.pool
-                            .make_short(link, (envelope, header), rest)
-                            .map(Event::Am)
+                        let mut desc = self.pool.try_short(header, rest)?;
+                        let info = &mut desc.info;
+                        (info.envelope, info.link, info.rts) = (envelope, link, None);
+                        Some(Event::Am(desc))
                     },
                 )
                 .is_some()
@@ -85,19 +86,28 @@ impl Ams {
         if self.held.len() >= 1024 {
             memory::admit("held active messages", self.held.len(), 256).or(Err(NO_MEMORY))?;
         }
-        self.pool
-            .make(link, (envelope, header), len, rts)
-            .or(Err(NO_MEMORY))
+        let (info, stored) = (
+            AmInfo {
+                envelope,
+                link,
+                rts,
+            },
+            rts.map_or(len, |_| 0),
+        );
+        let mut desc = (self.pool.get(info, header.len(), 0, stored)).or(Err(NO_MEMORY))?;
+        desc.len = len;
+        desc.set_header(header);
+        Ok(desc)
     }
 
     #[inline(always)]
     pub(crate) fn enter_handler(&mut self, mut desc: Box<AmDesc>) -> HandlerArgs {
         let args = HandlerArgs {
-            header: desc.header(),
-            header_len: desc.envelope.header_len.into(),
+            header: desc.head().as_ptr().cast_const().cast(),
+            header_len: desc.info.envelope.header_len.into(),
             data: desc.handle(),
             len: desc.len,
-            is_rndv: desc.rts.is_some(),
+            is_rndv: desc.info.rts.is_some(),
         };
         self.in_handlers.push((desc, true));
         args
@@ -107,7 +117,7 @@ impl Ams {
     #[inline(always)]
     pub(crate) fn leave_handler(&mut self, verdict: Option<Result>, rndv: &mut Rndv, io: &mut Io) {
         match self.in_handlers.pop() {
-            Some((desc, _)) if verdict.is_some() && desc.rts.is_none() => self.pool.keep(desc),
+            Some((desc, _)) if verdict.is_some() && desc.info.rts.is_none() => self.pool.put(desc),
             Some((desc, is_open)) => self.hold_or_decline(desc, is_open, verdict, rndv, io),
             None => {}
         }
@@ -122,12 +132,12 @@ impl Ams {
         rndv: &mut Rndv,
         io: &mut Io,
     ) {
-        match (is_open, verdict, desc.rts) {
+        match (is_open, verdict, desc.info.rts) {
             (true, None, _) => return drop(self.held.insert(desc.handle().addr(), desc)),
-            (true, _, Some(rts)) => rndv.decline(desc.link, rts.send, verdict, io),
+            (true, _, Some(rts)) => rndv.decline(desc.info.link, rts.send, verdict, io),
             _ => {}
         }
-        self.pool.keep(desc);
+        self.pool.put(desc);
     }
 
     /// Receives the data whose handle is `data`, or with no `receive` drops it. The handle is then spent.
@@ -142,10 +152,10 @@ impl Ams {
             receive
                 .as_ref()
                 .inspect(|it| it.completion.set_info(0, desc.len));
-            match (receive, desc.rts) {
-                (Some(receive), Some(rts)) => rndv.accept(desc.link, rts, receive, io),
+            match (receive, desc.info.rts) {
+                (Some(receive), Some(rts)) => rndv.accept(desc.info.link, rts, receive, io),
                 (Some(receive), None) => receive.fill(desc.data(), &mut io.events),
-                (None, Some(rts)) => rndv.decline(desc.link, rts.send, Some(Ok(())), io),
+                (None, Some(rts)) => rndv.decline(desc.info.link, rts.send, Some(Ok(())), io),
                 (None, None) => {}
             }
         };
@@ -155,7 +165,7 @@ impl Ams {
             self.in_handlers[depth].1 = false;
         } else if let Some(desc) = self.held.remove(&data.addr()) {
             take(&desc);
-            self.pool.keep(desc);
+            self.pool.put(desc);
         } else {
             tracing::error!("{data:p} is not the data of an active message that this worker holds");
             return Err(Error::InvalidParam);

@@ -15,6 +15,7 @@ use crate::request::RequestLayout;
 
 /// Which memory to map.
 #[derive(Clone, Copy, Debug)]
+#[allow(clippy::large_enum_variant, reason = "it is only ever an argument")]
 pub enum Placement {
     /// The caller's own.
     Existing(SpanMut<'static>),

@@ -308,7 +308,8 @@ impl Worker {
 
     #[inline(always)]
     fn deliver_am(&self, mut engine: RefMut<'_, Engine>, desc: Box<AmDesc>) {
-        let (id, link, reply_to) = (desc.envelope.handler, desc.link, desc.envelope.reply_to);
+        let info = &desc.info;
+        let (id, link, reply_to) = (info.envelope.handler, info.link, info.envelope.reply_to);
         let handler = self
             .am_handlers
             .borrow()

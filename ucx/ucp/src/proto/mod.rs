@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use slotmap::{Key, KeyData};
 use ucx_uct::LinkId;
 
-pub(crate) use self::am_desc::{AmDesc, AmDescPool};
+pub(crate) use self::am_desc::{AmDesc, AmInfo};
 pub(crate) use self::events::{ConnEvent, Done, Event, Events, Shares};
 pub(crate) use self::flow::Flow;
 pub(crate) use self::header::{AmEnvelope, EpId, Header, MAX_EAGER, RndvMsg, Rts, kind};

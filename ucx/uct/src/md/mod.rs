@@ -5,7 +5,8 @@
 
 mod device;
 mod get_reply;
-pub(crate) mod pages;
+mod pages;
+mod refusals;
 mod region;
 mod remote;
 mod rights;
@@ -17,9 +18,12 @@ mod window;
 pub use self::device::{DeviceMemory, IpcHandle};
 pub use self::get_reply::GetReply;
 pub use self::pages::{At, PageSize, Pages};
+pub(crate) use self::refusals::RefusalLog;
 pub use self::region::Backing;
+pub(crate) use self::region::seal_of;
 pub use self::remote::Rkey;
 pub use self::rights::Rights;
 pub use self::rkey::RkeyDesc;
+pub(crate) use self::rkey::UctSection;
 pub use self::table::{Memory, Regions, Target};
 pub use self::window::{Atomic, Window};

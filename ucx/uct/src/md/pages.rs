@@ -137,7 +137,7 @@ fn huge_page_size() -> Option<usize> {
 }
 
 /// Asks the kernel to bring in the pages of `bytes` now, and not at their first use.
-pub(crate) fn prefault(bytes: SpanMut<'_>) {
+pub(super) fn prefault(bytes: SpanMut<'_>) {
     let slack = bytes.as_ptr().addr() % rustix::param::page_size();
     let start = bytes.as_ptr().wrapping_sub(slack).cast();
     // SAFETY: this advice changes no byte. It fails on read-only pages and old kernels, harmlessly.

@@ -3,6 +3,8 @@
 #![allow(unsafe_code)]
 
 use std::fmt::Debug;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, Mutex};
 
 use ucx_ucs::span::SpanMut;
@@ -46,6 +48,11 @@ impl Backing {
     }
 }
 
+/// The seal of a mapped region. Its owner holds this value nowhere else.
+pub(crate) fn seal_of(id: u64) -> u64 {
+    !id
+}
+
 #[derive(Debug)]
 pub(super) struct Region {
     /// The file by which other processes map it. Before `backing`, so that they are told first.
@@ -56,6 +63,7 @@ pub(super) struct Region {
     rights: Rights,
     pub(super) lock: Option<Arc<Mutex<()>>>,
     get_replies: GetReplies,
+    pub(super) seal: Arc<AtomicU64>,
 }
 
 // SAFETY: the bytes are only copied or changed atomically, which any thread may do, and a device's
@@ -80,6 +88,7 @@ impl Region {
             rights,
             lock: has_lock.then(Arc::default),
             get_replies: GetReplies::default(),
+            seal: Arc::default(),
         };
         region.start = match region.backing {
             Backing::Imported(_, start) => start,
@@ -104,6 +113,7 @@ impl Region {
             len: self.bytes().len() as u64,
             file: self.file.as_ref().map(|file| (file.locator(), self.rights)),
             hca: None,
+            uct: None,
             ipc: handle.map(|handle| (handle, self.rights)),
         }
     }
@@ -141,6 +151,7 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
+        self.seal.store(0, Release);
         self.get_replies.detach();
     }
 }

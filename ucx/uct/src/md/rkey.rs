@@ -6,7 +6,7 @@ use std::io;
 
 use ucx_ucs::codec::Field;
 use ucx_ucs::span::Span;
-use ucx_ucs::{Error, Result, packed_as};
+use ucx_ucs::{Error, Result, packed_as, records};
 
 use super::{IpcHandle, Rights, Target};
 use crate::packed::{self, LENGTH_LEN};
@@ -21,6 +21,7 @@ const LENGTH_AT: usize = MAGIC.len() + 1;
 const SECTION_FILE: u8 = 1;
 const SECTION_HCA: u8 = 2;
 const SECTION_IPC: u8 = 8;
+const SECTION_UCT: u8 = 16;
 
 // A mapping can only be read or written.
 packed_as!(Rights as u8, |rights| rights.0 & 3, |bits| Some(
@@ -29,6 +30,19 @@ packed_as!(Rights as u8, |rights| rights.0 & 3, |bits| Some(
 packed_as!(HcaKey as [u8; HcaKey::PACKED_LEN], HcaKey::pack, |bytes| {
     Some(HcaKey::unpack(bytes))
 });
+
+records! {
+    /// What an rkey of `uct.h` adds.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub(crate) struct UctSection {
+        /// Names the component.
+        pub(crate) mark: u8,
+        /// All bits of the region's [`Rights`].
+        pub(crate) rights: u8,
+        /// The owner's pid, and its address of the region's seal.
+        pub(crate) cma: Option<(u32, u64)>,
+    }
+}
 
 /// Why bytes are no key.
 enum Refusal {
@@ -40,7 +54,7 @@ enum Refusal {
 /// What a peer needs to reach mapped memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RkeyDesc {
-    pub(super) region: u64,
+    pub(crate) region: u64,
     /// The owner's address of the first byte.
     pub start: u64,
     /// The number of bytes.
@@ -51,6 +65,7 @@ pub struct RkeyDesc {
     pub hca: Option<HcaKey>,
     /// How a process of the same host maps it, if it lies on a device.
     pub ipc: Option<(IpcHandle, Rights)>,
+    pub(crate) uct: Option<UctSection>,
 }
 
 impl RkeyDesc {
@@ -67,6 +82,7 @@ impl RkeyDesc {
     }
 
     /// Whether `len` bytes at the owner's `address` lie in the memory.
+    #[inline]
     pub fn contains(&self, address: u64, len: usize) -> bool {
         let room = address
             .checked_sub(self.start)
@@ -81,6 +97,7 @@ impl RkeyDesc {
         packed::push_section(&mut bytes, SECTION_FILE, self.file);
         packed::push_section(&mut bytes, SECTION_IPC, self.ipc);
         packed::push_section(&mut bytes, SECTION_HCA, self.hca);
+        packed::push_section(&mut bytes, SECTION_UCT, self.uct);
         packed::seal(&mut bytes, LENGTH_AT);
         bytes
     }
@@ -130,12 +147,14 @@ impl RkeyDesc {
             file: None,
             hca: None,
             ipc: None,
+            uct: None,
         };
         while !fields.is_empty() {
             match packed::pop_section(fields)? {
                 (SECTION_FILE, mut contents) => key.file = Some(Field::take(&mut contents)?),
                 (SECTION_HCA, mut contents) => key.hca = Some(Field::take(&mut contents)?),
                 (SECTION_IPC, mut contents) => key.ipc = Some(Field::take(&mut contents)?),
+                (SECTION_UCT, mut contents) => key.uct = Some(Field::take(&mut contents)?),
                 // A way to the memory that this release lacks.
                 _ => {}
             }
@@ -144,7 +163,7 @@ impl RkeyDesc {
     }
 
     /// Maps the memory. `None` if its owner does not share it.
-    pub(super) fn attach(&self) -> Option<io::Result<(Attachment, Rights)>> {
+    pub(crate) fn attach(&self) -> Option<io::Result<(Attachment, Rights)>> {
         let (locator, rights) = self.file?;
         let len = usize::try_from(self.len).unwrap_or(usize::MAX);
         Some(Attachment::open(locator, self.region, len).map(|attachment| (attachment, rights)))
@@ -170,6 +189,7 @@ mod tests {
             file: Field::take(&mut locator).zip(Some(Rights::GET)),
             hca: None,
             ipc: None,
+            uct: None,
         };
         assert_eq!(RkeyDesc::unpack(STORED.into()), Ok(key));
         assert_eq!(key.pack(), STORED);

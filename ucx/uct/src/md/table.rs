@@ -10,7 +10,7 @@ use ucx_ucs::identity::{self, ProcessId};
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result, memory, records};
 
-use super::region::{Backing, Region};
+use super::region::{Backing, Region, seal_of};
 use super::{DeviceMemory, Rights, RkeyDesc, pages};
 use crate::Devices;
 use crate::rdma::Registration;
@@ -95,6 +95,16 @@ impl Regions {
         let region = table.get(&salted(id)).ok_or(Error::InvalidAddr)?;
         let _guard = region.lock.as_ref().map(|lock| lock.lock().unwrap());
         work(region)
+    }
+
+    /// A word that is [`seal_of`] the id until the region is unmapped, and then 0. It serves those
+    /// who reach the memory without this table.
+    pub(crate) fn seal(&self, id: u64) -> Result<Arc<AtomicU64>> {
+        self.with(id, |region| {
+            // Only now, since a fork changes the id.
+            region.seal.store(seal_of(id), Relaxed);
+            Ok(Arc::clone(&region.seal))
+        })
     }
 
     /// Lends `len` bytes of a region that lies on a device, with its driver.

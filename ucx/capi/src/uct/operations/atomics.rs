@@ -4,11 +4,12 @@ use std::ffi::c_uint;
 
 use ucx_abi::*;
 use ucx_ucs::{Error, Result};
-use ucx_uct::api::{Atomic, Place, Progress};
+use ucx_uct::iface::{Progress, Remote};
+use ucx_uct::md::Atomic;
 
-use super::access::place;
 use super::{completing, started};
 use crate::convert::required;
+use crate::uct::memory::remote;
 use crate::uct::objects::Ep;
 
 pub(super) trait Word: Copy + Into<u64> + TryFrom<u64> + 'static {}
@@ -24,10 +25,10 @@ fn describe<W: Word>(
     operand: W,
     compare: W,
 ) -> Result<Atomic> {
-    let op = Atomic::op_of(opcode).filter(|_| opcode <= last);
+    let op = Atomic::OPS.get(opcode as usize).filter(|_| opcode <= last);
     Ok(Atomic {
-        op: op.ok_or(Error::Unsupported)?,
-        width: size_of::<W>(),
+        op: *op.ok_or(Error::Unsupported)?,
+        width: size_of::<W>() as u8,
         operand: operand.into(),
         compare: compare.into(),
     })
@@ -36,20 +37,19 @@ fn describe<W: Word>(
 #[inline]
 unsafe fn fetching<W: Word>(
     ep: uct_ep_h,
-    at: Place<'_>,
-    change: Atomic,
+    at: Remote<'_>,
+    atomic: Atomic,
     result: *mut W,
     comp: *mut uct_completion_t,
 ) -> Result<Progress> {
     required(result)?;
-    // SAFETY: `result` and `comp` last until the operation has ended.
     unsafe {
         let store = move |old: u64| _ = W::try_from(old).map(|old| result.write_unaligned(old));
         let complete = completing(comp);
         let done = move |outcome: Result<u64>| complete(outcome.inspect(|&old| store(old)));
-        let (mut interface, route) = Ep::at(ep).begin()?;
-        let progress = interface.change(route, at, change, Some(done))?;
-        if let Progress::Ended(old) = progress {
+        let (mut interface, id) = Ep::at(ep).begin()?;
+        let progress = interface.atomic(id, at, atomic, Some(done))?;
+        if let Progress::Done(old) = progress {
             store(old);
         }
         Ok(progress)
@@ -63,11 +63,10 @@ pub(super) unsafe extern "C" fn post<W: Word>(
     remote_addr: u64,
     rkey: uct_rkey_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the header describes.
     started(|| unsafe {
-        let change = describe(opcode, UCT_ATOMIC_OP_XOR, value, value)?;
-        let (mut interface, route) = Ep::at(ep).begin()?;
-        interface.change(route, place(remote_addr, rkey)?, change, None::<fn(_)>)
+        let atomic = describe(opcode, UCT_ATOMIC_OP_XOR, value, value)?;
+        let (mut interface, id) = Ep::at(ep).begin()?;
+        interface.atomic(id, remote(remote_addr, rkey)?, atomic, None::<fn(_)>)
     })
 }
 
@@ -80,10 +79,9 @@ pub(super) unsafe extern "C" fn fetch<W: Word>(
     rkey: uct_rkey_t,
     comp: *mut uct_completion_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the header describes.
     started(|| unsafe {
-        let change = describe(opcode, UCT_ATOMIC_OP_SWAP, value, value)?;
-        fetching(ep, place(remote_addr, rkey)?, change, result, comp)
+        let atomic = describe(opcode, UCT_ATOMIC_OP_SWAP, value, value)?;
+        fetching(ep, remote(remote_addr, rkey)?, atomic, result, comp)
     })
 }
 
@@ -96,9 +94,8 @@ pub(super) unsafe extern "C" fn compare_swap<W: Word>(
     result: *mut W,
     comp: *mut uct_completion_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the header describes.
     started(|| unsafe {
-        let change = describe(UCT_ATOMIC_OP_CSWAP, UCT_ATOMIC_OP_CSWAP, swap, compare)?;
-        fetching(ep, place(remote_addr, rkey)?, change, result, comp)
+        let atomic = describe(UCT_ATOMIC_OP_CSWAP, UCT_ATOMIC_OP_CSWAP, swap, compare)?;
+        fetching(ep, remote(remote_addr, rkey)?, atomic, result, comp)
     })
 }

@@ -2,16 +2,16 @@
 //!
 //! Each entry is safe to call with what the header says of its inline function.
 
-mod access;
+mod am;
 mod atomics;
 mod buffers;
 mod control;
-mod messages;
+mod rma;
 mod unsupported;
 
 use ucx_abi::*;
 use ucx_ucs::Result;
-use ucx_uct::api::{Component, Progress};
+use ucx_uct::iface::{Component, Progress};
 
 pub(super) use self::control::progress_disable;
 pub(super) use self::unsupported::NOTHING;
@@ -21,8 +21,8 @@ use crate::result::{code, length};
 /// Every entry that the component's attributes do not announce refuses.
 pub(super) fn table(component: &Component) -> uct_iface_ops_t {
     let mut ops = uct_iface_ops_t {
-        ep_put_zcopy: Some(access::put_zcopy),
-        ep_get_zcopy: Some(access::get_zcopy),
+        ep_put_zcopy: Some(rma::zcopy::<true>),
+        ep_get_zcopy: Some(rma::zcopy::<false>),
         ep_pending_add: Some(control::pending_add),
         ep_pending_purge: Some(control::pending_purge),
         ep_flush: Some(control::flush),
@@ -46,13 +46,13 @@ pub(super) fn table(component: &Component) -> uct_iface_ops_t {
     };
     if component.has_messages() {
         ops = uct_iface_ops_t {
-            ep_am_short: Some(messages::short),
-            ep_am_short_iov: Some(messages::short_iov),
-            ep_am_bcopy: Some(messages::bcopy),
-            ep_am_zcopy: Some(messages::zcopy),
-            ep_put_short: Some(access::put_short),
-            ep_put_bcopy: Some(access::put_bcopy),
-            ep_get_bcopy: Some(access::get_bcopy),
+            ep_am_short: Some(am::short),
+            ep_am_short_iov: Some(am::short_iov),
+            ep_am_bcopy: Some(am::bcopy),
+            ep_am_zcopy: Some(am::zcopy),
+            ep_put_short: Some(rma::put_short),
+            ep_put_bcopy: Some(rma::put_bcopy),
+            ep_get_bcopy: Some(rma::get_bcopy),
             ep_atomic32_post: Some(atomics::post),
             ep_atomic64_post: Some(atomics::post),
             ep_atomic32_fetch: Some(atomics::fetch),
@@ -63,7 +63,7 @@ pub(super) fn table(component: &Component) -> uct_iface_ops_t {
         };
     }
     if component.has_pointers() {
-        ops.ep_get_short = Some(access::get_short);
+        ops.ep_get_short = Some(rma::get_short);
     }
     if component.is_network() {
         ops.ep_get_address = Some(control::get_address);
@@ -95,7 +95,6 @@ unsafe fn completing(comp: *mut uct_completion_t) -> impl FnOnce(Result<u64>) + 
         if comp.is_null() {
             return;
         }
-        // SAFETY: the caller's promise.
         unsafe {
             if (*comp).status == UCS_OK {
                 (*comp).status = code(outcome.map(drop));

@@ -11,6 +11,7 @@ mod responder;
 use ucx_ucs::{Result, messages};
 
 pub use self::origin::Origin;
+pub(crate) use self::origin::{WINDOW, reply_cost};
 pub use self::responder::{PutBody, Responder, Response};
 use super::{Atomic, Target};
 

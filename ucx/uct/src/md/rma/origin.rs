@@ -11,9 +11,21 @@ use crate::MAX_MESSAGE;
 use crate::md::Target;
 
 /// The most that a target holds for the replies on one link.
-const WINDOW: usize = 1 << 20;
+pub(crate) const WINDOW: usize = 1 << 20;
 /// About what a queued reply takes, besides its data.
 const REPLY_OVERHEAD: usize = 256;
+
+/// What a reply with `len` bytes of data counts against the window.
+pub(crate) fn reply_cost(len: usize) -> usize {
+    REPLY_OVERHEAD + len.min(MAX_MESSAGE)
+}
+
+fn cost_of(request: &RmaMsg) -> usize {
+    match *request {
+        RmaMsg::Get { len, .. } => reply_cost(len),
+        _ => reply_cost(0),
+    }
+}
 
 /// `W` is whatever waits for a reply.
 #[derive(Debug)]
@@ -60,9 +72,8 @@ impl<W> Origin<W> {
         self.gate = self.gate_of(request);
         if let Some(waiter) = waiter {
             self.awaited.push_back((self.issued, waiter));
-            let mut cost = REPLY_OVERHEAD;
+            let cost = cost_of(request);
             if let RmaMsg::Get { target, len } = *request {
-                cost += len.min(MAX_MESSAGE);
                 self.long_gets
                     .extend((len > MAX_MESSAGE).then_some((self.issued, target, len)));
             }
@@ -73,6 +84,11 @@ impl<W> Origin<W> {
             }
         }
         self.gate
+    }
+
+    /// Whether the request's reply fits the window beside those that are due.
+    pub(crate) fn has_room(&self, request: &RmaMsg) -> bool {
+        self.load + cost_of(request) <= WINDOW
     }
 
     /// Whether a put or a post could leave at once.

@@ -10,7 +10,7 @@ use ucx_ucs::{Error, Result};
 
 use super::RmaMsg;
 use crate::md::region::Region;
-use crate::md::{Atomic, GetReply, Regions, Rights, Target, Window};
+use crate::md::{Atomic, GetReply, RefusalLog, Regions, Rights, Target, Window};
 use crate::{LinkId, MAX_MESSAGE};
 
 /// The body of a put goes to a device's driver in batches of this size.
@@ -47,7 +47,7 @@ pub struct Responder {
     regions: Arc<Regions>,
     /// The first write on each link that was refused since its last flush.
     refused: FxHashMap<LinkId, Error>,
-    refusals: u64,
+    refusals: RefusalLog,
 }
 
 impl Responder {
@@ -56,7 +56,7 @@ impl Responder {
         Self {
             regions,
             refused: FxHashMap::default(),
-            refusals: 0,
+            refusals: RefusalLog::new(),
         }
     }
 
@@ -76,9 +76,10 @@ impl Responder {
             }
             RmaMsg::Put { target, len } => {
                 // A put that would run over the end writes nothing at all.
-                let is_on_device = self.access("put", target, len, Rights::PUT, |region, _| {
-                    Ok(region.device().is_some())
-                });
+                let is_on_device =
+                    self.access("a peer's put", target, len, Rights::PUT, |region, _| {
+                        Ok(region.device().is_some())
+                    });
                 self.note_write(link, is_on_device.map(drop));
                 Response::Body(PutBody {
                     next: is_on_device.is_ok().then_some(target),
@@ -124,20 +125,26 @@ impl Responder {
     }
 
     fn put(&mut self, link: LinkId, target: Target, data: Span<'_>) {
-        let written = self.access("put", target, data.len(), Rights::PUT, |region, window| {
-            match region.device() {
-                Some(device) => device.write(window.0, data)?,
-                None => _ = window.0.copy_from(data),
-            }
-            Ok(())
-        });
+        let written = self.access(
+            "a peer's put",
+            target,
+            data.len(),
+            Rights::PUT,
+            |region, window| {
+                match region.device() {
+                    Some(device) => device.write(window.0, data)?,
+                    None => _ = window.0.copy_from(data),
+                }
+                Ok(())
+            },
+        );
         self.note_write(link, written);
     }
 
     /// A short get is copied, so later writes need not wait for its reply.
     fn get(&mut self, target: Target, len: usize) -> Result<Response> {
         self.access(
-            "get",
+            "a peer's get",
             target,
             len,
             Rights::GET,
@@ -158,7 +165,7 @@ impl Responder {
     fn apply(&mut self, target: Target, atomic: Atomic, wanted: Rights) -> Result<u64> {
         let len = atomic.width.into();
         self.access(
-            "atomic operation",
+            "a peer's atomic operation",
             target,
             len,
             wanted,
@@ -186,36 +193,8 @@ impl Responder {
         let outcome = self.regions.with(target.region, |region| {
             work(region, region.window(target.address, len, wanted)?)
         });
-        outcome.inspect_err(|&error| self.report(what, target, len, error))
-    }
-
-    /// Logs ever more rarely, since one wrong key can be used millions of times.
-    #[cold]
-    fn report(&mut self, what: &str, target: Target, len: usize, error: Error) {
-        self.refusals += 1;
-        if self.refusals > 8 && !self.refusals.is_power_of_two() {
-            return;
-        }
-        let why = match (
-            self.regions
-                .with(target.region, |region| Ok(region.describe())),
-            error,
-        ) {
-            (Err(_), _) => {
-                "its rkey is of memory that was unmapped, or of another process".to_owned()
-            }
-            (Ok(region), Error::InvalidAddr) => {
-                format!(
-                    "its rkey covers only {} bytes at {:#x}",
-                    region.len, region.start
-                )
-            }
-            (_, Error::Rejected) => "the memory was mapped without that right".to_owned(),
-            _ => error.to_string(),
-        };
-        let (address, count) = (target.address, self.refusals);
-        tracing::warn!(
-            "refusing a peer's {what} of {len} bytes at {address:#x}: {why} (refusal {count})"
-        );
+        let region = || (self.regions.with(target.region, |it| Ok(it.describe()))).ok();
+        outcome
+            .inspect_err(|&error| (self.refusals).report(what, target.address, len, error, region))
     }
 }

@@ -2,11 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+use std::sync::{Arc, LazyLock};
+
 use ucx_ucs::config::Config;
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
 
 use crate::address::Locality;
+use crate::md::Regions;
 use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind, resources};
 use crate::sys::cross_memory::Process;
 use crate::sys::host;
@@ -15,7 +18,7 @@ use crate::tl::{self_, shm, tcp};
 /// The length of a device's address.
 pub const DEVICE_ADDRESS_LEN: usize = 17;
 
-/// How a transport gets at a peer's memory. The value marks its addresses and keys.
+/// How a transport gets at a peer's memory. The value marks its addresses and rkeys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Reach {
@@ -25,7 +28,7 @@ pub enum Reach {
     Mapping = 0xa2,
     /// By cross-memory attach.
     Kernel = 0xa3,
-    /// By asking its owner.
+    /// By software RMA.
     Messages = 0xa4,
 }
 
@@ -38,6 +41,8 @@ pub struct Component {
     pub kind: ResourceKind,
     /// How it gets at a peer's memory.
     pub reach: Reach,
+    /// An rkey belongs to a component, not to one of its open domains.
+    pub(super) regions: LazyLock<Arc<Regions>>,
 }
 
 static COMPONENTS: [Component; 5] = [
@@ -50,7 +55,13 @@ static COMPONENTS: [Component; 5] = [
 
 impl Component {
     const fn new(name: &'static str, kind: ResourceKind, reach: Reach) -> Self {
-        Self { name, kind, reach }
+        let regions: LazyLock<_> = LazyLock::new(|| Regions::new(false));
+        Self {
+            name,
+            kind,
+            reach,
+            regions,
+        }
     }
 
     /// Those that work on this host.
@@ -64,6 +75,7 @@ impl Component {
     }
 
     /// Whether a peer's memory can be loaded from and stored to.
+    #[inline]
     pub fn has_pointers(&self) -> bool {
         matches!(self.reach, Reach::Own | Reach::Mapping)
     }
@@ -78,6 +90,25 @@ impl Component {
         self.kind == ResourceKind::Network
     }
 
+    /// What the names of its own settings start with.
+    pub fn config_prefix(&self) -> &'static str {
+        match self.reach {
+            Reach::Own => "SELF_",
+            Reach::Mapping => "SHM_",
+            Reach::Kernel => "CMA_",
+            Reach::Messages => "TCP_",
+        }
+    }
+
+    /// Refuses any name but its own, which is also that of its domain and its transport.
+    pub fn check_name(&self, what: &str, name: &str) -> Result {
+        if name != self.name {
+            tracing::error!("the {what} of {0} is '{0}', not '{name}'", self.name);
+            return Err(Error::NoDevice);
+        }
+        Ok(())
+    }
+
     /// The names of its devices.
     pub fn devices(&self, config: &Config) -> Result<Vec<String>> {
         if !self.is_network() {
@@ -87,7 +118,7 @@ impl Component {
         Ok(found.map(|resource| resource.device).collect())
     }
 
-    /// What a network with only this transport, on only `device`, opens.
+    /// Only this transport, on only `device`.
     pub(super) fn on_device(&self, device: &str, config: &Config) -> Result<Devices> {
         let present = self.devices(config)?;
         if !present.iter().any(|name| name == device) {

@@ -16,7 +16,7 @@ pub trait Host {
 }
 
 /// A host, and the socket.
-pub struct Conversation<H> {
+pub struct Client<H> {
     /// The host.
     pub host: H,
     /// All that it has sent.
@@ -33,7 +33,7 @@ pub(crate) fn port_in(address: &[u8]) -> u16 {
     }
 }
 
-impl<H: Host> Conversation<H> {
+impl<H: Host> Client<H> {
     pub(crate) fn call(host: H, port: u16) -> Self {
         let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
         socket.set_nodelay(true).unwrap();

@@ -5,9 +5,9 @@ use std::ffi::{c_uint, c_void};
 use ucx_abi::*;
 use ucx_ucs::Result;
 use ucx_ucs::span::{Span, SpanMut};
-use ucx_uct::api::MAX_DATA;
+use ucx_uct::iface::MAX_DATA;
 
-use super::buffers::{packer, pieces};
+use super::buffers::{fragments, packer};
 use super::length;
 use crate::result::status;
 use crate::uct::objects::Ep;
@@ -21,10 +21,9 @@ unsafe fn send(
 ) -> Result {
     // SAFETY: only an interface's endpoints have this table.
     let ep = unsafe { Ep::at(ep) };
-    let (mut interface, route) = ep.begin()?;
-    interface.send(route.link, id, most, |room| {
+    let (mut interface, ep_id) = ep.begin()?;
+    interface.send_am(ep_id, id, most, |room| {
         let len = fill(room);
-        // SAFETY: the application vouches for its tracer.
         unsafe { ep.iface.trace(UCT_AM_TRACE_TYPE_SEND, id, room.take(len)) };
         len
     })
@@ -37,7 +36,6 @@ pub(super) unsafe extern "C" fn short(
     payload: *const c_void,
     length: c_uint,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the header describes.
     status(|| unsafe {
         let payload = Span::from_raw(payload.cast(), length as usize);
         let len = size_of_val(&header) + payload.len();
@@ -55,7 +53,6 @@ pub(super) unsafe extern "C" fn short_iov(
     iov: *const uct_iov_t,
     iovcnt: usize,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the header describes.
     unsafe {
         zcopy(
             ep,
@@ -77,7 +74,6 @@ pub(super) unsafe extern "C" fn bcopy(
     arg: *mut c_void,
     _flags: c_uint,
 ) -> isize {
-    // SAFETY: the caller passes what the header describes.
     length(|| unsafe {
         let mut len = 0;
         send(ep, id, MAX_DATA, packer(pack_cb, arg, &mut len)?)?;
@@ -95,15 +91,12 @@ pub(super) unsafe extern "C" fn zcopy(
     _flags: c_uint,
     _comp: *mut uct_completion_t,
 ) -> ucs_status_t {
-    // SAFETY: the caller passes what the header describes.
     status(|| unsafe {
         let header = Span::from_raw(header.cast(), header_length as usize);
-        let (len, pieces) = pieces(iov, iovcnt)?;
+        let (len, fragments) = fragments(iov, iovcnt)?;
         send(ep, id, len.saturating_add(header.len()), |room| {
-            pieces.fold(room.copy_from(header), |at, piece| {
-                at + room
-                    .skip(at)
-                    .copy_from(Span::from_raw(piece.as_ptr(), piece.len()))
+            fragments.fold(room.copy_from(header), |at, fragment| {
+                at + room.skip(at).copy_from(fragment.as_span())
             })
         })
     })

@@ -1,0 +1,221 @@
+//! What one link has yet to send, and what it waits for. `docs/wire-format.md` has its messages.
+//!
+//! A long put or get is cut into requests that stand alone, so that it can be cancelled between
+//! any two. It ends with a flush request, whose reply has its outcome.
+
+#![forbid(unsafe_code)]
+
+use std::collections::{BTreeSet, VecDeque};
+
+use slotmap::Key;
+use ucx_ucs::Error;
+use ucx_ucs::codec::Field;
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
+
+use super::ep::{EpId, Eps};
+use crate::md::rma::{Origin, RmaMsg, WINDOW, reply_cost};
+use crate::md::{Atomic, Target};
+use crate::{LinkId, Mark, Sent, Transports, Urgency};
+
+/// The longest active message, and the most data in any other.
+pub const MAX_DATA: usize = 16 * 1024;
+
+/// The number of handlers. An active message's kind is its id.
+pub const AM_IDS: u8 = 32;
+/// An [`RmaMsg`] and all its data.
+pub(super) const RMA: u8 = 32;
+/// Sent only to learn whether there is room.
+pub(super) const PROBE: u8 = 33;
+
+/// So that one long put does not hold up the rest of a progress call.
+const MESSAGES_PER_TURN: usize = 128;
+
+/// A step of an endpoint's operation.
+#[derive(Clone, Copy)]
+pub(super) enum Request {
+    Put(Target, Span<'static>),
+    Get(Target, SpanMut<'static>),
+    Fetch(Target, Atomic),
+    /// The end of a put or a get.
+    End,
+    /// It also reports what was refused before.
+    Flush,
+}
+
+/// A request that no endpoint waits for has the null id.
+#[derive(Default)]
+pub(super) struct Link {
+    /// The endpoints that are connected through it.
+    pub(super) eps: BTreeSet<EpId>,
+    pub(super) requests: VecDeque<(EpId, Request)>,
+    pub(super) origin: Origin<(EpId, Request)>,
+    /// Flushes that wait for the peer's host to acknowledge a mark.
+    pub(super) confirming: VecDeque<(EpId, Mark)>,
+    replies: VecDeque<(RmaMsg, HeapBytes)>,
+    /// What `replies` count against the peer's window.
+    reply_load: usize,
+    /// Something was sent since the last flush began.
+    pub(super) is_dirty: bool,
+    /// A put or a post was sent since the last flush request.
+    pub(super) has_writes: bool,
+    /// The last attempt to start an operation found no room.
+    pub(super) is_full: bool,
+    /// The application has asked to hear of the peer's failure.
+    pub(super) has_keepalive: bool,
+    /// Whether it is on each of the interface's lists, by [`List`](super::rx::List).
+    pub(super) is_listed: [bool; 3],
+    /// What the peer has refused since the last flush.
+    pub(super) refused: Option<Error>,
+    /// What it has refused of the get whose replies are arriving.
+    get_error: Option<(EpId, Error)>,
+}
+
+impl Link {
+    /// Whether only the peer's progress can complete what was started.
+    pub(super) fn has_rma(&mut self) -> bool {
+        self.has_writes || !self.requests.is_empty() || self.origin.oldest().is_some()
+    }
+
+    pub(super) fn needs_progress(&self) -> bool {
+        !self.requests.is_empty() || !self.replies.is_empty() || !self.confirming.is_empty()
+    }
+
+    /// `None` if the peer has overrun its window.
+    pub(super) fn queue_reply(&mut self, reply: RmaMsg, data: HeapBytes) -> Option<()> {
+        self.reply_load += reply_cost(data.span().len());
+        (self.reply_load <= WINDOW).then(|| self.replies.push_back((reply, data)))
+    }
+
+    /// Sends what there is room for, and completes the flushes that are confirmed.
+    pub(super) fn progress(&mut self, tl: &mut Transports, id: LinkId, eps: &mut Eps) -> usize {
+        let mut work = 0;
+        while let Some((reply, data)) = self.replies.front() {
+            if !send(tl, id, reply, data.span()) {
+                break;
+            }
+            self.reply_load -= reply_cost(data.span().len());
+            self.replies.pop_front();
+            work += 1;
+        }
+        while work < MESSAGES_PER_TURN && self.send_request(tl, id, eps) {
+            work += 1;
+        }
+        if work > 0 {
+            let _ = tl.flush(id);
+        }
+        work + self.confirm(eps, |mark| tl.is_confirmed(id, mark))
+    }
+
+    /// Completes the oldest flushes whose marks have arrived, and returns their number.
+    pub(super) fn confirm(
+        &mut self,
+        eps: &mut Eps,
+        mut has_arrived: impl FnMut(Mark) -> bool,
+    ) -> usize {
+        let marks = self.confirming.iter();
+        let count = marks.take_while(|flush| has_arrived(flush.1)).count();
+        for (ep, _) in self.confirming.drain(..count) {
+            if eps.link(ep).is_ok() {
+                eps.complete(ep, self.refused.take().map_or(Ok(0), Err));
+            }
+        }
+        count
+    }
+
+    /// Sends the next fragment of the oldest request, or drops the request if it was cancelled.
+    fn send_request(&mut self, tl: &mut Transports, id: LinkId, eps: &Eps) -> bool {
+        let Some(&(ep, request)) = self.requests.front() else {
+            return false;
+        };
+        if !ep.is_null() && eps.link(ep).is_err() {
+            return self.requests.pop_front().is_some();
+        }
+        let (fragment, rest) = request.split();
+        let (msg, data) = fragment.message();
+        let waiter = (!matches!(fragment, Request::Put(..))).then_some((ep, fragment));
+        if waiter.is_some() && !self.origin.has_room(&msg) || !send(tl, id, &msg, data) {
+            return false;
+        }
+        match msg {
+            RmaMsg::Put { .. } => self.has_writes = true,
+            RmaMsg::Flush {} => (self.has_writes, self.is_dirty) = (false, false),
+            _ => {}
+        }
+        self.origin.issue(&msg, waiter);
+        match rest {
+            Some(rest) => self.requests[0].1 = rest,
+            None => _ = self.requests.pop_front(),
+        }
+        true
+    }
+
+    /// `None` if the reply fits no request.
+    pub(super) fn on_reply(&mut self, reply: RmaMsg, data: Span<'_>, eps: &mut Eps) -> Option<()> {
+        let (ep, request) = self.origin.complete()?;
+        // Those flushes came before the request, so the peer has all that they wait for.
+        self.confirm(eps, |_| true);
+        let is_wanted = eps.link(ep).is_ok();
+        let outcome = match (reply, request) {
+            (RmaMsg::Reply { result, word }, _) => result.map(|()| word),
+            (RmaMsg::Data { len }, Request::Get(_, into))
+                if len == data.len() && len == into.len() =>
+            {
+                return Some(_ = is_wanted.then(|| into.copy_from(data)));
+            }
+            _ => return None,
+        };
+        self.refused = self.refused.or(outcome.err());
+        match request {
+            Request::Get(..) => self.get_error = Some((ep, outcome.err()?)),
+            Request::End => {
+                let failed = self.get_error.take().filter(|&(by, _)| by == ep);
+                eps.complete(ep, failed.map_or(outcome, |(_, error)| Err(error)));
+            }
+            Request::Flush if is_wanted => eps.complete(ep, self.refused.take().map_or(Ok(0), Err)),
+            _ => eps.complete(ep, outcome),
+        }
+        Some(())
+    }
+}
+
+impl Request {
+    /// What fits one message, and the rest.
+    fn split(self) -> (Self, Option<Self>) {
+        match self {
+            Self::Put(at, data) if data.len() > MAX_DATA => (
+                Self::Put(at, data.take(MAX_DATA)),
+                Some(Self::Put(at.after(MAX_DATA), data.skip(MAX_DATA))),
+            ),
+            Self::Get(at, into) if into.len() > MAX_DATA => (
+                Self::Get(at, into.take(MAX_DATA)),
+                Some(Self::Get(at.after(MAX_DATA), into.skip(MAX_DATA))),
+            ),
+            whole => (whole, None),
+        }
+    }
+
+    fn message(self) -> (RmaMsg, Span<'static>) {
+        match self {
+            Self::Put(target, data) => {
+                let len = data.len();
+                (RmaMsg::Put { target, len }, data)
+            }
+            Self::Get(target, into) => {
+                let len = into.len();
+                (RmaMsg::Get { target, len }, Span::EMPTY)
+            }
+            Self::Fetch(target, atomic) => (RmaMsg::Fetch { target, atomic }, Span::EMPTY),
+            Self::End | Self::Flush => (RmaMsg::Flush {}, Span::EMPTY),
+        }
+    }
+}
+
+fn send(tl: &mut Transports, id: LinkId, msg: &RmaMsg, data: Span<'_>) -> bool {
+    let len = msg.packed_len() + data.len();
+    let fill = |mut room: SpanMut<'_>| {
+        msg.put(&mut room);
+        room.copy_from(data);
+        len
+    };
+    tl.send(id, RMA, len, Urgency::MoreFollows, fill) != Sent::NoRoom
+}

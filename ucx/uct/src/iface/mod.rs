@@ -1,0 +1,23 @@
+//! What `uct.h` adds to the transports and the memory domain: one transport at a time, with no
+//! protocol to choose.
+//!
+//! An [`Interface`] never calls the application. It queues [`Event`]s, which its owner delivers between
+//! borrows.
+
+mod component;
+mod ep;
+mod flush;
+mod interface;
+mod link;
+mod memh;
+mod rkey;
+mod rma;
+mod rx;
+
+pub use component::{Component, DEVICE_ADDRESS_LEN, Reach};
+pub use ep::{Callback, EpId, Event, Progress};
+pub use interface::Interface;
+pub use link::{AM_IDS, MAX_DATA};
+pub use memh::Memh;
+pub use rkey::{RKEY_LEN, Remote, UctRkey};
+pub use rx::AmLayout;
