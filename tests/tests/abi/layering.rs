@@ -116,3 +116,18 @@ fn the_transports_and_their_trait_know_nothing_above_them() {
     assert_eq!(Vec::from_iter(&imports["transport"]), ["address"]);
     assert!(!imports["tl"].contains("cm") && !imports["tl"].contains("transports"));
 }
+
+#[test]
+fn the_code_and_the_docs_have_no_private_words() {
+    let banned = "lobby baton parcel switchboard deputy metronome punctuality station mailbox";
+    let mut found = Vec::new();
+    for path in ["ucx", "docs"]
+        .map(|it| files_in(&repository().join(it)))
+        .concat()
+    {
+        let text = String::from_utf8_lossy(&fs::read(&path).unwrap()).to_lowercase();
+        let present = words(banned).filter(|word| text.contains(word));
+        found.extend(present.map(|word| format!("{word} in {}", path.display())));
+    }
+    assert!(found.is_empty(), "{found:#?}");
+}

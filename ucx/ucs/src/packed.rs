@@ -8,13 +8,6 @@ pub const LENGTH_LEN: usize = 3;
 /// The bytes of the checksum.
 pub const CHECKSUM_LEN: usize = 4;
 
-/// Takes `N` bytes off the front.
-pub fn pop<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk()?;
-    *bytes = rest;
-    Some(*first)
-}
-
 /// Appends a section: its type, its length and `contents`, which have at most 255 bytes.
 pub fn push_raw_section(bytes: &mut Vec<u8>, kind: u8, contents: &[u8]) {
     bytes.extend([kind, contents.len() as u8].iter().chain(contents));

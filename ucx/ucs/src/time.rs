@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use ucx_arch::clock;
 
-/// In a spin loop, this many questions in a row are answered without a look at the counter.
+/// In a spin loop, this many checks in a row do not read the counter.
 const SKIPPED: u32 = 15;
 /// Skipping starts after this many quick reads with no pause. It would carry over into the next
 /// burst, so a caller whose bursts are short must never reach it.
@@ -12,7 +12,7 @@ const SPIN_READS: u32 = 256;
 /// It is a spin loop if they all come within this fraction of a period.
 const SPIN_FRACTION: u64 = 16;
 
-/// Comes due about once a period. A question costs at most one read of the CPU's counter.
+/// Comes due about once a period. A check costs at most one read of the CPU's counter.
 ///
 /// It learns the counter's rate from the intervals it has seen, so start-up calibrates nothing.
 #[derive(Debug)]
@@ -42,14 +42,14 @@ impl Interval {
         }
     }
 
-    /// Makes the next question look at the counter.
+    /// Makes the next check read the counter.
     #[inline(always)]
     pub fn be_exact(&mut self) {
         self.skips_left = 0;
     }
 
-    /// Whether a period has passed since it last said so. The first pause after a spin loop may be
-    /// noticed a few questions late.
+    /// Whether a period has passed since it last returned true. The first pause after a spin loop may be
+    /// noticed a few checks late.
     #[inline(always)]
     pub fn is_due(&mut self) -> bool {
         match self.skips_left.checked_sub(1) {
@@ -88,7 +88,7 @@ impl Interval {
         let now = Instant::now();
         let nanos = (now - self.last_time).as_nanos().max(1);
         let estimate = u128::from(ticks) * self.period.as_nanos() / nanos;
-        // One wild reading must not silence the interval, so the period at most doubles.
+        // One wild reading must not stop it from coming due, so the period at most doubles.
         let ceiling = self.period_ticks.saturating_mul(2).max(1024);
         self.period_ticks = u64::try_from(estimate).map_or(ceiling, |ticks| ticks.min(ceiling));
         self.last_ticks = self.last_ticks.wrapping_add(ticks);
@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn a_pause_after_a_spin_loop_is_noticed_within_a_few_questions() {
+    fn a_pause_after_a_spin_loop_is_noticed_within_a_few_checks() {
         let mut interval = Interval::new(Duration::from_micros(100));
         for _ in 0..100_000 {
             interval.is_due();
@@ -133,7 +133,7 @@ mod tests {
     }
 
     #[test]
-    fn a_jump_of_the_counter_cannot_silence_it() {
+    fn a_jump_of_the_counter_cannot_stop_it() {
         let mut interval = Interval::new(Duration::from_micros(100));
         interval.restart(u64::MAX / 2);
         assert!(interval.period_ticks <= 1024);

@@ -22,13 +22,12 @@ pub use address::{Address, AddressError, WIRE_VERSION, WorkerId};
 pub use am_desc::{AmDesc, AmDescPool};
 pub use cm::{ListenerId, rdmacm_addresses};
 pub use poller::Poller;
-pub use resource::{Devices, Resource, ResourceKind, resources};
+pub use resource::{Devices, resources};
 pub use sys::interfaces::interface_addresses;
 pub use sys::shared_file::{Attachment, Locator, SharedFile};
 pub use tl::rdma;
 pub use transport::{
     Cost, Lane, LinkId, LinkMap, Loss, LossLog, MAX_KIND, MAX_MESSAGE, Mark, POLLED_PREFIX,
-    Profile, Receiver, RemoteBuffer, Sent, Traffic, Urgency,
+    Profile, Receiver, RemoteBuffer, Resource, ResourceKind, Sent, Traffic, Urgency,
 };
 pub use transports::{CmReceiver, ConnRequest, Transports};
-pub use ucx_ucs::packed;

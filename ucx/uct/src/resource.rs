@@ -11,8 +11,7 @@ use crate::module;
 use crate::sys::interfaces::{self, Interface};
 use crate::tl::rdma::{Domain, Port, Registration, Registry};
 use crate::tl::{self_, shm, tcp};
-use crate::transport::MAX_MESSAGE;
-pub use crate::transport::{Resource, ResourceKind};
+use crate::transport::{MAX_MESSAGE, Resource, ResourceKind};
 
 /// The device of every transport that has no hardware.
 pub(crate) const MEMORY_DEVICE: &str = "memory";

@@ -9,7 +9,7 @@ use crate::address::{Address, WIRE_VERSION};
 
 /// The most private data that an application of `uct.h` can send.
 pub const MAX_PRIVATE_DATA: usize = 2064;
-/// The length of the device address that precedes it.
+/// The length of a device address, which precedes that data.
 pub const DEVICE_ADDRESS_LEN: usize = 17;
 /// UCP's longest: the pair's number, a client id and an address.
 const MAX_UCP_DATA: usize = 17 + Address::MAX_PACKED_LEN;

@@ -9,14 +9,13 @@ use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
 
 use crate::address::Locality;
+pub use crate::cm::DEVICE_ADDRESS_LEN;
 use crate::md::Regions;
-use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind, resources};
+use crate::resource::{Devices, MEMORY_DEVICE, resources};
 use crate::sys::cross_memory::Process;
 use crate::sys::host;
 use crate::tl::{self_, shm, tcp};
-
-/// The length of a device's address.
-pub const DEVICE_ADDRESS_LEN: usize = 17;
+use crate::transport::ResourceKind;
 
 /// How a transport gets at a peer's memory. The value marks its addresses and rkeys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

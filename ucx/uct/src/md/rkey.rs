@@ -5,11 +5,11 @@
 use std::io;
 
 use ucx_ucs::codec::Field;
+use ucx_ucs::packed::{self, LENGTH_LEN};
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result, packed_as, records};
 
 use super::{IpcHandle, Rights, Target};
-use crate::packed::{self, LENGTH_LEN};
 use crate::rdma::HcaKey;
 use crate::{Attachment, Locator};
 

@@ -14,15 +14,15 @@ pub use self::sockaddr::{CmReceiver, ConnRequest};
 use crate::address::{Address, WIRE_VERSION, WorkerId};
 use crate::cm::{ConnId, ConnManager, Priority};
 use crate::poller::{Poller, TICK};
-use crate::resource::{Devices, MEMORY_DEVICE, ResourceKind};
+use crate::resource::{Devices, MEMORY_DEVICE};
 use crate::sys::host;
 use crate::tl::rdma::{self, Access, HcaKey, Rdma};
 use crate::tl::self_::SelfTransport;
 use crate::tl::shm::SharedMemory;
 use crate::tl::tcp::{self, Tcp};
 use crate::transport::{
-    Lane, LinkId, MAX_KIND, MAX_MESSAGE, Mark, Profile, RemoteBuffer, Sent, Traffic, Transport,
-    TransportId, Urgency,
+    Lane, LinkId, MAX_KIND, MAX_MESSAGE, Mark, Profile, RemoteBuffer, ResourceKind, Sent, Traffic,
+    Transport, TransportId, Urgency,
 };
 
 /// Evaluates `$body` with the transport for `$tl`, or `$absent` if there is none. The CM is not one.

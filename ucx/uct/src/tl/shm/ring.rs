@@ -82,7 +82,7 @@ fn clear<M: RingMemory>(memory: &M, mut start: u64, end: u64) {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Producer {
     head: u64,
-    /// Records may end here without a look at the consumer. A wrap record fits after it.
+    /// Records may end here without reading the consumer's position. A wrap record fits after it.
     limit: u64,
 }
 
@@ -96,7 +96,7 @@ impl Producer {
         })
     }
 
-    /// Like [`reserve`](Self::reserve), but with no look at the consumer.
+    /// Like [`reserve`](Self::reserve), but without reading the consumer's position.
     #[inline(always)]
     pub(crate) fn reserve_known_room<M: RingMemory>(&self, len: usize) -> Option<usize> {
         (self.head + record_size(len) <= self.limit).then(|| offset_of::<M>(self.head) + HEADER)
