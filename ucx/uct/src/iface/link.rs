@@ -133,7 +133,12 @@ impl Link {
         let (fragment, rest) = request.split();
         let (msg, data) = fragment.message();
         let waiter = (!matches!(fragment, Request::Put(..))).then_some((ep, fragment));
-        if waiter.is_some() && !self.origin.has_room(&msg) || !send(tl, id, &msg, data) {
+        let has_room = match fragment {
+            Request::Put(..) => true,
+            Request::Get(_, into) => self.origin.has_room(into.len()),
+            _ => self.origin.has_room(0),
+        };
+        if !has_room || !send(tl, id, &msg, data) {
             return false;
         }
         match msg {

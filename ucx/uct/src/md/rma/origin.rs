@@ -15,16 +15,9 @@ pub(crate) const WINDOW: usize = 1 << 20;
 /// About what a queued reply takes, besides its data.
 const REPLY_OVERHEAD: usize = 256;
 
-/// What a reply with `len` bytes of data counts against the window.
+/// What a reply with `len` bytes of copied data counts against the window.
 pub(crate) fn reply_cost(len: usize) -> usize {
-    REPLY_OVERHEAD + len.min(MAX_MESSAGE)
-}
-
-fn cost_of(request: &RmaMsg) -> usize {
-    match *request {
-        RmaMsg::Get { len, .. } => reply_cost(len),
-        _ => reply_cost(0),
-    }
+    REPLY_OVERHEAD + len
 }
 
 /// `W` is whatever waits for a reply.
@@ -72,8 +65,9 @@ impl<W> Origin<W> {
         self.gate = self.gate_of(request);
         if let Some(waiter) = waiter {
             self.awaited.push_back((self.issued, waiter));
-            let cost = cost_of(request);
+            let mut cost = REPLY_OVERHEAD;
             if let RmaMsg::Get { target, len } = *request {
+                cost += len.min(MAX_MESSAGE);
                 self.long_gets
                     .extend((len > MAX_MESSAGE).then_some((self.issued, target, len)));
             }
@@ -86,9 +80,9 @@ impl<W> Origin<W> {
         self.gate
     }
 
-    /// Whether the request's reply fits the window beside those that are due.
-    pub(crate) fn has_room(&self, request: &RmaMsg) -> bool {
-        self.load + cost_of(request) <= WINDOW
+    /// Whether a reply with `len` bytes of copied data fits the window beside those that are due.
+    pub(crate) fn has_room(&self, len: usize) -> bool {
+        self.load + reply_cost(len) <= WINDOW
     }
 
     /// Whether a put or a post could leave at once.
