@@ -15,6 +15,7 @@ use crate::rma::publish_stores;
 impl Engine {
     /// Stores and messages in shared memory need no answer, so only this notices that their reader
     /// has died.
+    #[inline(always)]
     pub(super) fn prepare_flush(&mut self) {
         publish_stores();
         self.transports.check_peers(&mut self.protocols);

@@ -119,6 +119,7 @@ impl Protocols {
     }
 
     /// Makes `flush` wait for what an endpoint has sent on a link, or with the null key, all have.
+    #[inline(always)]
     pub(super) fn flush(&mut self, link: LinkId, ep: EpKey, flush: &mut Shares) {
         let io = &mut self.io;
         self.rndv

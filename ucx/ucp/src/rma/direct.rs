@@ -35,7 +35,7 @@ impl Rma {
     }
 
     fn is_really_held(&mut self, path: &Path) -> bool {
-        let state = self.links.get_mut(&path.link);
+        let state = self.links.get_mut(path.link);
         state.is_some_and(|it| it.hca.must_wait(self.epoch) || it.is_held(path.ep, self.epoch))
     }
 

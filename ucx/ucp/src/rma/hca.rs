@@ -204,7 +204,7 @@ impl Rma {
         outcome: Result<u64>,
         io: &mut Io,
     ) {
-        let Some(state) = self.links.get_mut(&link) else {
+        let Some(state) = self.links.get_mut(link) else {
             return;
         };
         let Some((mut access, copy)) = state.hca.posted.remove(key_of(token)) else {

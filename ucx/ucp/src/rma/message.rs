@@ -159,7 +159,7 @@ impl Rma {
         };
         let is_free = |it: &LinkRma| it.hca.is_idle() && it.origin.may_write(&msg);
         let has_faster_way = key.hca.is_some() || key.ipc.is_some() || to.memory.is_in_view();
-        (!has_faster_way && self.links.get(&path.link).is_none_or(is_free)).then_some(msg)
+        (!has_faster_way && self.links.get(path.link).is_none_or(|it| is_free(it))).then_some(msg)
     }
 
     /// Such a put has left.
@@ -201,7 +201,7 @@ impl Rma {
 
     /// Asks the target to confirm the writes so far, unless that is under way.
     pub(super) fn probe(&mut self, link: LinkId, io: &mut Io) {
-        let state = self.links.get_mut(&link);
+        let state = self.links.get_mut(link);
         if state.is_some_and(|it| it.last_write > it.flushed && it.last_flush <= it.flushed) {
             self.ping(link, io);
         }
@@ -216,7 +216,7 @@ impl Rma {
 
     pub(crate) fn awaits(&self, link: LinkId, number: u64) -> bool {
         self.links
-            .get(&link)
+            .get(link)
             .is_some_and(|it| it.origin.answered() < number)
     }
 
@@ -292,7 +292,7 @@ impl Rma {
     }
 
     fn oldest(&mut self, link: LinkId) -> Option<&mut Waiter> {
-        self.links.get_mut(&link)?.origin.oldest()
+        self.links.get_mut(link)?.origin.oldest()
     }
 
     fn on_data(&mut self, link: LinkId, len: usize) -> Result<(), Violation> {
@@ -323,7 +323,7 @@ impl Rma {
         outcome: Result<u64>,
         io: &mut Io,
     ) -> Result<(), Violation> {
-        let state = self.links.get_mut(&link).ok_or(MALFORMED)?;
+        let state = self.links.get_mut(link).ok_or(MALFORMED)?;
         let result = outcome.map(drop);
         match state.origin.complete().ok_or(MALFORMED)? {
             Waiter::Arriving(_, incoming) => incoming.end(result, &mut io.events),

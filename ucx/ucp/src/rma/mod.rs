@@ -11,10 +11,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::Key;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
-use ucx_uct::LinkId;
 use ucx_uct::md::rma::{Origin, Responder};
 use ucx_uct::md::{Atomic, Regions, Rkey, Target};
 use ucx_uct::rdma::HcaKey;
+use ucx_uct::{LinkId, LinkMap};
 
 pub(crate) use self::direct::{publish_stores, store_word};
 use self::hca::Hca;
@@ -94,6 +94,9 @@ struct LinkRma {
     /// The first failure of each endpoint's that no request has reported.
     unreported: FxHashMap<EpKey, Error>,
     hca: Hca,
+    /// It has something for a flush to wait for, or to report.
+    is_active: bool,
+    is_listed: bool,
 }
 
 impl LinkRma {
@@ -117,9 +120,10 @@ impl LinkRma {
 pub(crate) struct Rma {
     regions: std::sync::Arc<Regions>,
     responder: Responder,
-    links: FxHashMap<LinkId, LinkRma>,
-    /// The links that have something for a flush to wait for, or to report.
-    active: FxHashSet<LinkId>,
+    links: LinkMap<Box<LinkRma>>,
+    /// The links that have been active since the last flush of the worker, and how many still are.
+    listed: FxHashSet<LinkId>,
+    active: usize,
     epoch: u64,
     /// A fence has come since the last moment at which no link was active.
     may_hold: bool,
@@ -134,8 +138,9 @@ impl Rma {
         Self {
             responder: Responder::new(regions.clone()),
             regions,
-            links: FxHashMap::default(),
-            active: FxHashSet::default(),
+            links: LinkMap::default(),
+            listed: FxHashSet::default(),
+            active: 0,
             epoch: 0,
             may_hold: false,
             long_gets: FxHashSet::default(),
@@ -152,17 +157,24 @@ impl Rma {
         &self.regions
     }
 
+    #[inline]
     fn activate(&mut self, link: LinkId) -> &mut LinkRma {
-        self.active.insert(link);
-        self.links.entry(link).or_default()
+        let state = self.links.get_or_default(link);
+        self.active += usize::from(!std::mem::replace(&mut state.is_active, true));
+        if !std::mem::replace(&mut state.is_listed, true) {
+            self.listed.insert(link);
+        }
+        state
     }
 
-    /// Takes a link off the active ones if it has become idle, or is gone.
+    /// Notes it if a link has become idle.
     fn review(&mut self, link: LinkId) {
-        if self.links.get_mut(&link).is_none_or(LinkRma::is_idle) {
-            self.active.remove(&link);
-            self.may_hold &= !self.active.is_empty();
+        if let Some(state) = self.links.get_mut(link) {
+            if state.is_active && state.is_idle() {
+                (state.is_active, self.active) = (false, self.active - 1);
+            }
         }
+        self.may_hold &= self.active > 0;
     }
 
     pub(crate) fn prepare(&self, ep: EpKey, op: RmaOp, at: Remote<'_>) -> Access {
@@ -198,10 +210,10 @@ impl Rma {
     /// Orders each endpoint's later operations after its earlier ones.
     pub(crate) fn fence(&mut self, io: &mut Io) {
         self.epoch += 1;
-        self.may_hold = !self.active.is_empty();
+        self.may_hold = self.active > 0;
         // Any message may tell someone that the memory is free to change.
         for link in std::mem::take(&mut self.long_gets) {
-            if let Some(state) = self.links.get_mut(&link) {
+            if let Some(state) = self.links.get_mut(link) {
                 state.fence(link, io);
             }
         }
@@ -209,8 +221,14 @@ impl Rma {
     }
 
     pub(crate) fn unflushed_links(&mut self) -> Vec<LinkId> {
-        self.active.shrink_to(self.active.len().max(16));
-        self.active.iter().copied().collect()
+        self.listed.retain(|&link| {
+            self.links.get_mut(link).is_some_and(|state| {
+                state.is_listed = state.is_active;
+                state.is_active
+            })
+        });
+        self.listed.shrink_to(self.listed.len().max(16));
+        self.listed.iter().copied().collect()
     }
 
     /// Makes `flush` wait for the operations of an endpoint, or with the null key, of all. Returns
@@ -222,13 +240,13 @@ impl Rma {
         flush: &mut Shares,
         io: &mut Io,
     ) -> bool {
-        if self.active.is_empty() || !self.active.contains(&link) {
+        if !self.links.get(link).is_some_and(|state| state.is_active) {
             return false;
         }
         let done = flush.add(&mut io.events);
         match self
             .links
-            .get_mut(&link)
+            .get_mut(link)
             .filter(|state| !state.hca.is_idle())
         {
             Some(state) => {
@@ -249,14 +267,18 @@ impl Rma {
         io: &mut Io,
     ) -> bool {
         let mut is_lost = false;
-        if let Some(state) = self.links.get_mut(&link) {
+        if let Some(state) = self.links.get_mut(link) {
             let count = state.hca.len();
             is_lost = state.cancel_messages(ep, error, io) | state.hca.cancel(ep, error, io);
             self.hca_count -= count - state.hca.len();
             is_lost |= state.take_unreported(ep.unwrap_or_default()).is_err();
         }
         if ep.is_none() {
-            self.links.remove(&link);
+            self.active -= self
+                .links
+                .remove(link)
+                .map_or(0, |state| state.is_active.into());
+            self.listed.remove(&link);
             self.long_gets.remove(&link);
             self.responder.forget(link);
         }

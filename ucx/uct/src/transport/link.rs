@@ -1,6 +1,6 @@
 //! Ids of transports and links, and a table keyed by them.
 
-use slotmap::SecondaryMap;
+use slotmap::Key;
 
 slotmap::new_key_type! {
     /// A link's key in its transport. It is never reused for another link.
@@ -55,45 +55,128 @@ impl LinkId {
     }
 }
 
-/// A value for each link, found without hashing.
+/// A value for each link, found without hashing. Its user removes the values of links that are gone.
 #[derive(Debug)]
-pub struct LinkMap<T>([SecondaryMap<Slot, T>; TransportId::ALL.len()]);
+pub struct LinkMap<T> {
+    by_slot: [Vec<Option<(Slot, T)>>; TransportId::ALL.len()],
+    /// The values of links whose slot still holds that of an earlier link, or already a later one's.
+    displaced: Vec<(LinkId, T)>,
+}
 
 impl<T> Default for LinkMap<T> {
     fn default() -> Self {
-        Self(Default::default())
+        Self {
+            by_slot: Default::default(),
+            displaced: Vec::new(),
+        }
     }
+}
+
+#[inline(always)]
+fn index_of(link: LinkId) -> (usize, usize) {
+    (link.tl as usize, link.slot.data().as_ffi() as u32 as usize)
 }
 
 impl<T> LinkMap<T> {
     /// The link's value.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, link: LinkId) -> Option<&T> {
-        self.0[link.tl as usize].get(link.slot)
+        let (tl, index) = index_of(link);
+        match self.by_slot[tl].get(index)?.as_ref()? {
+            (slot, value) if *slot == link.slot => Some(value),
+            _ => self
+                .displaced
+                .iter()
+                .find(|it| it.0 == link)
+                .map(|it| &it.1),
+        }
     }
 
     /// The link's value, for changing.
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, link: LinkId) -> Option<&mut T> {
-        self.0[link.tl as usize].get_mut(link.slot)
+        let (tl, index) = index_of(link);
+        match self.by_slot[tl].get_mut(index)?.as_mut()? {
+            (slot, value) if *slot == link.slot => Some(value),
+            _ => self
+                .displaced
+                .iter_mut()
+                .find(|it| it.0 == link)
+                .map(|it| &mut it.1),
+        }
+    }
+
+    /// The link's value, made if it has none.
+    #[inline(always)]
+    pub fn get_or_default(&mut self, link: LinkId) -> &mut T
+    where
+        T: Default,
+    {
+        if self.get(link).is_none() {
+            self.insert(link, T::default());
+        }
+        self.get_mut(link).expect("it has a value by now")
     }
 
     /// Sets the link's value.
     pub fn insert(&mut self, link: LinkId, value: T) {
-        self.0[link.tl as usize].insert(link.slot, value);
+        if let Some(old) = self.get_mut(link) {
+            *old = value;
+            return;
+        }
+        let (tl, index) = index_of(link);
+        let slots = &mut self.by_slot[tl];
+        if slots.len() <= index {
+            slots.resize_with(index + 1, || None);
+        }
+        match &mut slots[index] {
+            Some(_) => self.displaced.push((link, value)),
+            free => *free = Some((link.slot, value)),
+        }
     }
 
     /// Takes the link's value out.
     pub fn remove(&mut self, link: LinkId) -> Option<T> {
-        self.0[link.tl as usize].remove(link.slot)
+        let (tl, index) = index_of(link);
+        let entry = self.by_slot[tl].get_mut(index)?;
+        let is_there = entry.as_ref()?.0 == link.slot;
+        // An empty slot means that no link of that slot has a value, so another one moves in.
+        let is_wanted =
+            |it: &(LinkId, T)| it.0 == link || (is_there && index_of(it.0) == (tl, index));
+        let displaced = self.displaced.iter().position(is_wanted);
+        let displaced = displaced
+            .map(|at| self.displaced.swap_remove(at))
+            .map(|(it, value)| (it.slot, value));
+        let removed = if is_there {
+            std::mem::replace(entry, displaced)
+        } else {
+            displaced
+        };
+        removed.map(|(_, value)| value)
     }
+}
 
-    /// Every link that has a value.
-    pub fn iter(&self) -> impl Iterator<Item = (LinkId, &T)> {
-        TransportId::ALL.into_iter().flat_map(|tl| {
-            self.0[tl as usize]
-                .iter()
-                .map(move |(slot, value)| (LinkId { tl, slot }, value))
-        })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_that_have_had_the_same_slot_keep_their_own_values() {
+        let mut slots = slotmap::SlotMap::<Slot, ()>::with_key();
+        let links = [(); 3].map(|()| {
+            let slot = slots.insert(());
+            slots.remove(slot);
+            TransportId::Shm.link(slot)
+        });
+        let mut map = LinkMap::default();
+        (0..3).for_each(|nth| map.insert(links[nth], nth));
+        assert_eq!(
+            [0, 2, 2].map(|nth| map.remove(links[nth])),
+            [Some(0), Some(2), None]
+        );
+        assert_eq!(
+            links.map(|link| map.get(link).copied()),
+            [None, Some(1), None]
+        );
     }
 }

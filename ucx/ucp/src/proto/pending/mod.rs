@@ -4,9 +4,9 @@ mod channel;
 
 use std::collections::VecDeque;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use ucx_ucs::Error;
-use ucx_uct::{LinkId, Mark};
+use ucx_uct::{LinkId, LinkMap, Mark};
 
 use self::channel::{Channel, Marked};
 use super::outgoing::Stage;
@@ -14,7 +14,7 @@ use super::{Done, EpId, EpKey, Events, Links, Outgoing};
 
 #[derive(Default)]
 pub(crate) struct Pending {
-    channels: FxHashMap<LinkId, Channel>,
+    channels: LinkMap<Box<Channel>>,
     /// The queued entries and throttles of all links. With none, any short send may leave at once.
     obstacles: usize,
     /// The links whose queues have not been tried since they got an entry.
@@ -40,14 +40,14 @@ impl Pending {
 
     pub(crate) fn has_queued(&self, link: LinkId) -> bool {
         self.channels
-            .get(&link)
+            .get(link)
             .is_some_and(|channel| channel.queued() > 0)
     }
 
     /// Whether nothing is queued for the link, or waits in it.
     pub(crate) fn is_idle(&self, link: LinkId) -> bool {
         self.channels
-            .get(&link)
+            .get(link)
             .is_none_or(|it| !it.is_blocked() && it.held.is_empty())
     }
 
@@ -56,7 +56,7 @@ impl Pending {
     }
 
     fn accept(&mut self, link: LinkId, owner: EpKey) -> &mut Channel {
-        let channel = self.channels.entry(link).or_default();
+        let channel = self.channels.get_or_default(link);
         channel.accept(owner);
         if !std::mem::replace(&mut channel.is_unflushed, true) {
             self.unflushed.insert(link);
@@ -82,7 +82,7 @@ impl Pending {
 
     /// Lets the requests go whose gate is at most `gate`.
     pub(crate) fn open_gate(&mut self, link: LinkId, gate: u64) {
-        let Some(channel) = self.channels.get_mut(&link) else {
+        let Some(channel) = self.channels.get_mut(link) else {
             return;
         };
         channel.gate = gate;
@@ -109,7 +109,7 @@ impl Pending {
 
     /// Ends `done` when such a message has left the transport's buffer.
     pub(crate) fn await_mark(&mut self, link: LinkId, mark: Mark, owner: EpKey, done: Done) {
-        let channel = self.channels.entry(link).or_default();
+        let channel = self.channels.get_or_default(link);
         channel.leaving.push_back(Marked { mark, owner, done });
         if !std::mem::replace(&mut channel.is_waiting, true) {
             self.waiting.push_back(link);
@@ -148,7 +148,7 @@ impl Pending {
         was_waiting: bool,
         events: &mut Events,
     ) -> usize {
-        let Some(channel) = self.channels.get_mut(&link) else {
+        let Some(channel) = self.channels.get_mut(link) else {
             return 0;
         };
         let queued = channel.queue.len();
@@ -169,13 +169,13 @@ impl Pending {
     /// Whether the endpoint, or with the null key any, has sent something that might not survive this process.
     pub(crate) fn needs_flush(&self, link: LinkId, ep: EpKey) -> bool {
         self.channels
-            .get(&link)
+            .get(link)
             .is_some_and(|channel| channel.needs_flush(ep))
     }
 
     /// The links on which some endpoint has.
     pub(crate) fn unflushed_links(&mut self) -> Vec<LinkId> {
-        self.unflushed.retain(|link| {
+        self.unflushed.retain(|&link| {
             self.channels.get_mut(link).is_some_and(|channel| {
                 channel.is_unflushed = channel.accepted > channel.flushed;
                 channel.is_unflushed
@@ -191,12 +191,12 @@ impl Pending {
         self.obstacles > 0
             && self
                 .channels
-                .get(&link)
+                .get(link)
                 .is_some_and(|it| it.throttles.contains_key(&stream))
     }
 
     pub(crate) fn throttle(&mut self, link: LinkId, stream: Option<EpId>) -> &mut Vec<Done> {
-        let throttles = &mut self.channels.entry(link).or_default().throttles;
+        let throttles = &mut self.channels.get_or_default(link).throttles;
         self.obstacles += usize::from(!throttles.contains_key(&stream));
         throttles.entry(stream).or_default()
     }
@@ -205,7 +205,7 @@ impl Pending {
     pub(crate) fn unthrottle(&mut self, link: LinkId, stream: Option<EpId>) -> Vec<Done> {
         let waiting = self
             .channels
-            .get_mut(&link)
+            .get_mut(link)
             .and_then(|it| it.throttles.remove(&stream));
         self.obstacles -= usize::from(waiting.is_some());
         waiting.unwrap_or_default()
@@ -216,7 +216,7 @@ impl Pending {
         let (link, gate, taken) = self.unflushed.iter().find_map(|&link| {
             let Channel {
                 queue, held, gate, ..
-            } = self.channels.get_mut(&link)?;
+            } = &mut **self.channels.get_mut(link)?;
             let taken = [queue, held]
                 .into_iter()
                 .find_map(|it| it.remove(it.iter().position(&is_it)?))?;
@@ -235,7 +235,7 @@ impl Pending {
         error: Error,
         events: &mut Events,
     ) -> bool {
-        let Some(channel) = self.channels.get_mut(&link) else {
+        let Some(channel) = self.channels.get_mut(link) else {
             return false;
         };
         let (queued, gate, mut ended) = (channel.queued(), channel.gate, Vec::new());
@@ -261,7 +261,7 @@ impl Pending {
         events: &mut Events,
     ) -> bool {
         self.unflushed.remove(&link);
-        let Some(channel) = self.channels.remove(&link) else {
+        let Some(channel) = self.channels.remove(link) else {
             return is_undelivered;
         };
         self.obstacles -= channel.queued() + channel.throttles.len();
