@@ -6,13 +6,14 @@
 #![allow(unsafe_code)]
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Barrier, Mutex};
 use std::time::{Duration, Instant};
 
 use ucx_ucs::Error;
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
+use ucx_uct::cm::{CmEvent, ConnEvent, ConnManager};
 use ucx_uct::{
     CmReceiver, Devices, LinkId, MAX_MESSAGE, Receiver, Sent, Transports, Urgency, WorkerId,
 };
@@ -307,4 +308,37 @@ fn a_foreign_client_on_the_tcp_port_is_dropped_and_disturbs_nobody() {
         (job.received().messages.len(), job.received().down.len()),
         (1, 0)
     );
+}
+
+#[test]
+fn a_cm_client_that_was_dropped_for_its_late_request_connects_again() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut cm = ConnManager::standalone(&Config::default()).unwrap();
+    let (id, _) = cm
+        .connect(None, server.local_addr().unwrap(), None)
+        .unwrap();
+    let first = server.accept().unwrap();
+    let resolved = loop {
+        cm.poll();
+        if let Some(event) = cm.next_event() {
+            break event;
+        }
+    };
+    assert!(matches!(resolved, CmEvent::Conn(_, ConnEvent::Resolved(_))));
+    // A client counts as late after a second.
+    std::thread::sleep(Duration::from_millis(1100));
+    drop(first);
+    cm.send_request(id, vec![7; 20]).unwrap();
+    server.set_nonblocking(true).unwrap();
+    let start = Instant::now();
+    let (mut second, _) = loop {
+        cm.poll();
+        assert!(cm.next_event().is_none() && start.elapsed() < Duration::from_secs(120));
+        if let Ok(accepted) = server.accept() {
+            break accepted;
+        }
+    };
+    let mut request = [0; 28];
+    second.read_exact(&mut request).unwrap();
+    assert_eq!((&request[..4], &request[8..]), (&b"UXRC"[..], &[7; 20][..]));
 }
