@@ -19,8 +19,9 @@ use crate::{backend, cpu};
 /// Whichever routine runs, a later release store publishes the bytes.
 ///
 /// # Safety
-/// `src` must be readable and `dst` writable for `len` bytes, and the two must not overlap. The
-/// bytes need not be initialised, and either pointer may be null when `len` is zero.
+/// `src` must be readable and `dst` writable for `len` bytes. The bytes need not be initialised,
+/// and either pointer may be null when `len` is zero. If the two overlap, each byte of `dst` gets
+/// the value of an unspecified one.
 #[inline(always)]
 pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: the caller vouches for both ranges, and each branch gets a length that it accepts.
@@ -134,10 +135,10 @@ impl Routine {
     }
 }
 
-/// The C library's `memcpy`, for CPUs on which a backend has nothing better.
+/// The C library's `memmove`, for CPUs on which a backend has nothing better.
 pub(crate) static LIBC: Routine = Routine::new("libc", 0, |_| copy_with_libc);
 
 unsafe extern "C" fn copy_with_libc(dst: *mut u8, src: *const u8, len: usize) {
     // SAFETY: the contract of a `CopyFn` includes that of this call.
-    unsafe { core::ptr::copy_nonoverlapping(src, dst, len) }
+    unsafe { core::ptr::copy(src, dst, len) }
 }

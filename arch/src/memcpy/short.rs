@@ -16,7 +16,7 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, len: usize) {
         if cfg!(backend = "rv64") {
             // Baseline RISC-V has no fast unaligned access, so pieces would become hundreds of byte
             // moves at every call site.
-            core::ptr::copy_nonoverlapping(src, dst, len);
+            core::ptr::copy(src, dst, len);
         } else if len > 32 {
             move_pieces::<Register128, 4>(dst, src, [0, 16, len - 32, len - 16]);
         } else if len > 16 {

@@ -13,6 +13,7 @@ pub mod panic;
 pub mod process;
 pub mod range_map;
 pub mod rcache;
+pub mod signals;
 pub mod sockaddr;
 pub mod span;
 pub mod status;

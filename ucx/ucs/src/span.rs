@@ -130,8 +130,7 @@ impl<'a> SpanMut<'a> {
     #[inline(always)]
     pub fn copy_from(self, source: Span<'_>) -> usize {
         let len = self.len.min(source.len);
-        // SAFETY: both spans hold `len` accessible bytes. Safe code cannot make a `Span` that
-        // overlaps a `SpanMut`, and the C API forbids overlapping buffers.
+        // SAFETY: both spans hold `len` accessible bytes.
         unsafe { ucx_arch::copy(self.start, source.start, len) };
         len
     }

@@ -7,12 +7,12 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use ucx_ucs::identity::ProcessId;
+use ucx_ucs::signals::without_signals;
 
 use crate::worker::Worker;
 
@@ -52,6 +52,7 @@ impl AsyncThread {
         let (mut thread, mut workers) = (lock(&self.thread), lock(&self.workers));
         if thread.is_none() {
             let builder = thread::Builder::new().name("ucx-rdma".into());
+            // A new thread inherits its mask, and must take none of the application's signals.
             *thread = Some(without_signals(|| builder.spawn(|| run(&self.workers)))?);
         }
         workers.push(Arc::clone(worker));
@@ -112,18 +113,4 @@ fn run(workers: &Mutex<Vec<Shared>>) {
             worker.async_progress();
         }
     }
-}
-
-/// A new thread inherits its mask, and must take none of the application's signals.
-fn without_signals<T>(spawn: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: the first call fills one set, and the second the other.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let spawned = spawn();
-    // SAFETY: the set was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    spawned
 }

@@ -4,11 +4,11 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use ucx_arch::patch::{self, Code, Site};
+use ucx_ucs::signals::without_signals;
 
 use super::elf::{Object, find_in_objects};
 use super::text::{self, Stubs};
@@ -40,6 +40,7 @@ pub fn install(stubs: &mut Stubs) -> Result<(), Refusal> {
             jump,
         });
     }
+    // A signal handler that ran into a gate would keep this thread from ever opening it.
     without_signals(|| apply(&patches).inspect_err(|_| reopen_gates(&patches)))
 }
 
@@ -96,18 +97,4 @@ fn is_as_in_file(library: &Object<'_>, address: usize) -> io::Result<bool> {
     File::open(OsStr::from_bytes(library.path.to_bytes()))?.read_exact_at(&mut in_file, offset)?;
     // SAFETY: the library is loaded there.
     Ok(in_file == unsafe { text::read(address, PROLOGUE) })
-}
-
-/// A signal handler that ran into a gate would keep this thread from ever opening it.
-fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled in before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-    }
-    let result = work();
-    // SAFETY: the call above has filled the set.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
-    result
 }

@@ -17,7 +17,7 @@ use ucx_abi::{self as abi, ucs_memory_type_t};
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
-use ucx_uct::module::{self, Allocation, CURRENT_DEVICE, Gpu, Kind, Place};
+use ucx_uct::module::{self, Allocation, CURRENT_DEVICE, Gpu, Kind, Location};
 
 use self::stream::CopyStream;
 
@@ -86,12 +86,12 @@ impl Gpus {
         })
     }
 
-    fn site(self: &Arc<Self>, vendor: usize, place: Place) -> Site {
+    fn site(self: &Arc<Self>, vendor: usize, location: Location) -> Site {
         Site {
             gpus: Arc::clone(self),
             vendor,
-            device: place.device,
-            is_managed: place.kind == Kind::MANAGED,
+            device: location.device,
+            is_managed: location.kind == Kind::MANAGED,
         }
     }
 
@@ -103,8 +103,8 @@ impl Gpus {
             .enumerate()
             .filter(|_| !bytes.is_empty());
         vendors.find_map(|(index, vendor)| {
-            let place = vendor.gpu.locate(bytes.as_ptr().addr());
-            (place.kind != Kind::HOST).then(|| self.site(index, place))
+            let location = vendor.gpu.locate(bytes.as_ptr().addr());
+            (location.kind != Kind::HOST).then(|| self.site(index, location))
         })
     }
 
@@ -123,7 +123,7 @@ impl Gpus {
             false => Kind::DEVICE,
         };
         let allocation = vendor.gpu.allocate(kind, CURRENT_DEVICE, len)?;
-        Ok((self.site(index, allocation.place()), allocation))
+        Ok((self.site(index, allocation.location()), allocation))
     }
 }
 

@@ -74,7 +74,7 @@ impl Gpu for Arc<Gpus> {
     fn allocate(&self, memory_type: ucs_memory_type_t, len: usize) -> Result<Backing> {
         let (site, allocation) = self.allocate_on_device(memory_type, len)?;
         // SAFETY: the allocation has these bytes, and the backing keeps it for as long as the span.
-        let bytes = unsafe { SpanMut::from_raw(allocation.place().base as *mut u8, len) };
+        let bytes = unsafe { SpanMut::from_raw(allocation.location().base as *mut u8, len) };
         Ok(Backing::Device(
             bytes,
             Arc::new(site),

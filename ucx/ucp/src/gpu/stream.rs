@@ -81,7 +81,7 @@ impl Lease {
             ),
         };
         let start = match staging {
-            Staging::Pinned(pinned) => pinned.place().base as *mut u8,
+            Staging::Pinned(pinned) => pinned.location().base as *mut u8,
             Staging::Pageable(bytes) => bytes.span_mut().as_ptr(),
         };
         // SAFETY: the stream has both buffers for as long as it is leased.

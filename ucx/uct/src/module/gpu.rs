@@ -7,7 +7,7 @@ use std::fmt;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use ucx_module::accelerator::{self, Device, DmaBuf, Kind, Location as Place, Share};
+use ucx_module::accelerator::{self, Device, DmaBuf, Kind, Location, Share};
 use ucx_module::{Accelerator, Module, Settings, Writer};
 use ucx_ucs::Result;
 use ucx_ucs::config::Config;
@@ -60,17 +60,20 @@ impl Gpu {
 
     /// Where `address` lies now.
     #[inline]
-    pub fn locate(self, address: usize) -> Place {
-        let mut place = Place::default();
-        (self.table.locate)(address, &mut place);
-        place
+    pub fn locate(self, address: usize) -> Location {
+        let mut location = Location::default();
+        (self.table.locate)(address, &mut location);
+        location
     }
 
     /// Allocates memory of any kind but the host's.
     pub fn allocate(self, kind: Kind, device: u32, len: usize) -> Result<Allocation> {
-        let mut place = Place::default();
-        result_of((self.table.allocate)(kind, device, len, &mut place))?;
-        Ok(Allocation { gpu: self, place })
+        let mut location = Location::default();
+        result_of((self.table.allocate)(kind, device, len, &mut location))?;
+        Ok(Allocation {
+            gpu: self,
+            location,
+        })
     }
 
     /// Makes a queue of copies.
@@ -113,8 +116,8 @@ impl Gpu {
     }
 
     /// Whether an allocation that [`locate`](Self::locate) has found is still there.
-    pub(crate) fn holds(self, place: &Place) -> bool {
-        (self.table.holds)(place)
+    pub(crate) fn holds(self, location: &Location) -> bool {
+        (self.table.holds)(location)
     }
 
     /// Makes what HCAs have written to `device` visible to kernels. If the driver has no call
@@ -151,20 +154,20 @@ impl fmt::Debug for Gpu {
 #[derive(Debug)]
 pub struct Allocation {
     gpu: Gpu,
-    place: Place,
+    location: Location,
 }
 
 impl Allocation {
     /// Its kind, device, start and length.
-    pub fn place(&self) -> Place {
-        self.place
+    pub fn location(&self) -> Location {
+        self.location
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        // SAFETY: `place` came from `allocate`, and is freed once. Copies that use it end first.
-        unsafe { (self.gpu.table.free)(&self.place) };
+        // SAFETY: `location` came from `allocate`, and is freed once. Copies that use it end first.
+        unsafe { (self.gpu.table.free)(&self.location) };
     }
 }
 
@@ -189,7 +192,7 @@ impl Drop for Attached {
     }
 }
 
-/// The place of a copy in its queue. The default comes before all of them.
+/// The position of a copy in its queue. The default comes before all of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 

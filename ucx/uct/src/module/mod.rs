@@ -18,7 +18,7 @@ use ucx_ucs::config::Config;
 
 pub use self::catalog::{ALL, CUDA, IB, RDMACM, ROCM};
 pub use self::gpu::{Allocation, Attached, Gpu, Queue, Ticket};
-pub use ucx_module::accelerator::{CURRENT_DEVICE, Device, Kind, Location as Place, Share};
+pub use ucx_module::accelerator::{CURRENT_DEVICE, Device, Kind, Location, Share};
 
 /// Up to this length, the CPU copies the local bytes of an HCA's transfer.
 pub const MAX_COPIED: usize = ucx_module::transport::MAX_MESSAGE;

@@ -53,7 +53,7 @@ impl DeviceMemory {
                 };
                 address = allocation
                     .insert(driver.module.allocate(kind, device.number, len)?)
-                    .place()
+                    .location()
                     .base;
             }
         }

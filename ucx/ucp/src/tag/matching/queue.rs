@@ -15,26 +15,26 @@ const MOST_SPARSE: usize = 8;
 
 /// An indexed entry's number, which wraps around.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Place(u32);
+struct Position(u32);
 
 /// The indexed entries of one tag.
 #[derive(Clone, Copy)]
 struct Chain {
-    oldest: Place,
+    oldest: Position,
     /// How many entries it spans. That is never zero, so a free slot of the index needs no flag.
     reach: NonZeroU32,
 }
 
 impl Chain {
     #[inline(always)]
-    fn new(oldest: Place, newest: Place) -> Self {
+    fn new(oldest: Position, newest: Position) -> Self {
         let reach = NonZeroU32::MIN.saturating_add(newest.0.wrapping_sub(oldest.0));
         Self { oldest, reach }
     }
 
     #[inline(always)]
-    fn newest(self) -> Place {
-        Place(self.oldest.0.wrapping_add(self.reach.get() - 1))
+    fn newest(self) -> Position {
+        Position(self.oldest.0.wrapping_add(self.reach.get() - 1))
     }
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct TagQueue<T> {
     entries: Fifo<(u64, Option<T>)>,
     gaps: usize,
     /// For each indexed entry, the next with its tag. They are apart because most tags have one.
-    links: Fifo<Place>,
+    links: Fifo<Position>,
     chains: Index<Chain>,
     /// The number of the first entry.
     first: u32,
@@ -61,7 +61,7 @@ impl<T> Default for TagQueue<T> {
     }
 }
 
-impl Place {
+impl Position {
     /// How many entries come before it, given the number of the first.
     fn ahead(self, first: u32) -> usize {
         self.0.wrapping_sub(first) as usize
@@ -102,7 +102,7 @@ impl<T> TagQueue<T> {
         self.take_if(tag, mask, |_| true)
     }
 
-    /// Takes that value if `accepts` it, which looks at it in its place.
+    /// Takes that value if `accepts` it, which looks at it in place.
     #[inline(always)]
     pub(crate) fn take_if(
         &mut self,
@@ -162,22 +162,22 @@ impl<T> TagQueue<T> {
     pub(crate) fn cancel(&mut self, tag: u64, is_it: impl Fn(&T) -> bool) -> Option<T> {
         self.index_until(|_| false);
         let (slot, chain) = self.chains.find(tag)?;
-        let (first, mut before, mut place) = (self.first, None, chain.oldest);
-        while !is_it(self.entries.get(place.ahead(first))?.1.as_ref()?) {
-            if place == chain.newest() {
+        let (first, mut before, mut position) = (self.first, None, chain.oldest);
+        while !is_it(self.entries.get(position.ahead(first))?.1.as_ref()?) {
+            if position == chain.newest() {
                 return None;
             }
-            (before, place) = (Some(place), *self.links.get(place.ahead(first))?);
+            (before, position) = (Some(position), *self.links.get(position.ahead(first))?);
         }
         let Some(before) = before else {
             return self.take(tag, u64::MAX).map(|(_, value)| value);
         };
-        *self.links.get_mut(before.ahead(first))? = *self.links.get(place.ahead(first))?;
-        if place == chain.newest() {
+        *self.links.get_mut(before.ahead(first))? = *self.links.get(position.ahead(first))?;
+        if position == chain.newest() {
             self.chains
                 .set(slot, Some(Chain::new(chain.oldest, before)));
         }
-        self.remove(place.ahead(first)).map(|(_, value)| value)
+        self.remove(position.ahead(first)).map(|(_, value)| value)
     }
 
     /// How many entries come before the oldest match.
@@ -202,17 +202,17 @@ impl<T> TagQueue<T> {
             if value.is_some() && is_wanted(*tag) {
                 return Some(ahead);
             }
-            let place = Place(self.first.wrapping_add(ahead as u32));
-            self.links.push(place);
+            let position = Position(self.first.wrapping_add(ahead as u32));
+            self.links.push(position);
             if value.is_none() {
                 continue;
             }
             self.chains.update(*tag, |chain| {
                 let before = chain.map(|chain| chain.newest().ahead(self.first));
                 if let Some(link) = before.and_then(|before| self.links.get_mut(before)) {
-                    *link = place;
+                    *link = position;
                 }
-                Chain::new(chain.map_or(place, |chain| chain.oldest), place)
+                Chain::new(chain.map_or(position, |chain| chain.oldest), position)
             });
         }
     }

@@ -45,7 +45,7 @@ fn round_trip(gpu: Gpu, device: u32) -> Result {
     let sent: Vec<u8> = (1..=251).cycle().take(1 << 20).collect();
     let (mut received, len) = (vec![0; sent.len()], sent.len());
     let memory = gpu.allocate(Kind::DEVICE, device, len)?;
-    let (mut queue, on_device) = (gpu.queue(device)?, memory.place().base);
+    let (mut queue, on_device) = (gpu.queue(device)?, memory.location().base);
     // SAFETY: the three buffers have this length, and outlive the queue, whose drop waits.
     unsafe {
         queue.copy(on_device, sent.as_ptr() as usize, len)?;

@@ -48,7 +48,7 @@ impl GpuMemory {
         let allocation =
             allocation.with_context(|| format!("cannot allocate {} bytes on a GPU", copy.len()))?;
         // SAFETY: the allocation is long enough, and is kept.
-        let mut gpu_memory = unsafe { Self::at(gpu, allocation.place().base, copy) }?;
+        let mut gpu_memory = unsafe { Self::at(gpu, allocation.location().base, copy) }?;
         gpu_memory._allocation = Some(allocation);
         Ok(Some(gpu_memory))
     }
