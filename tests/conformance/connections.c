@@ -448,3 +448,22 @@ CONNECTION_CASE(a_send_that_arrived_succeeds_though_the_partner_has_closed,
     }
     close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
 }
+
+CONNECTION_CASE(a_client_can_close_straight_after_a_put)
+{
+    ucp_ep_h endpoint = connect_once();
+    if (SERVER) {
+        ucp_mem_h memory = new_memory(REGISTERED, 8);
+        tell_rkey(memory, PEER);
+        await_error(endpoint);
+        close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+        CHECK(!is_blank(query_memory(memory).address, 8));
+        OK(ucp_mem_unmap(me.context, memory));
+        return;
+    }
+    window_t window = hear_rkey(endpoint, PEER);
+    uint64_t word = 0;
+    OK(put(&window, 0, &word, 8));
+    ucp_rkey_destroy(window.key);
+    OK(close_endpoint(endpoint, 0));
+}

@@ -125,6 +125,45 @@ CASE(a_flushed_rendezvous_still_ends_with_its_match, .beyond_upstream = "it canc
     }
 }
 
+CASE(a_forced_close_during_a_flush_lets_nobody_read_the_buffers, .handle_errors = true,
+     .needs_processes = true, .beyond_upstream = "it does not promise that the receives end")
+{
+    enum { COUNT = 3, SIZE = 16 * MIB };
+    op_t ops[COUNT];
+    greet();
+    if (SENDER) {
+        for (size_t i = 0; i < COUNT; i++)
+            start_send(&ops[i], EP, i, SIZE, i);
+        ucp_request_free(ucp_ep_flush_nbx(EP, &no_params));
+        settle();
+        tell_number(PEER, 0);
+        hear_number_idle(PEER);
+        /* The first copy fills the link, and the others wait behind it. */
+        settle();
+        close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
+        for (size_t i = 0; i < COUNT; i++) {
+            await(&ops[i]);
+            memset(ops[i].buffer, 0, SIZE);
+        }
+        EP = new_endpoint(PEER);
+        tell_number(PEER, 0);
+    } else {
+        hear_number_idle(PEER);
+        settle();
+        tell_number(PEER, 0);
+        hear_number_idle(PEER);
+    }
+    pass_message(COUNT, 8);
+    for (size_t i = 0; RECEIVER && i < COUNT; i++) {
+        start_receive(&ops[i], i, EXACT, SIZE);
+        if (await(&ops[i]) == UCS_OK)
+            verify(ops[i].buffer, SIZE, i);
+    }
+    BARRIER();
+    for (size_t i = 0; i < COUNT; i++)
+        discard(ops[i].buffer);
+}
+
 #define TO_THE_DEAD                                                                                \
     .needs_processes = true, .rank_1_dies = true, .beyond_upstream = "it checks only some transports"
 
@@ -152,6 +191,31 @@ CASE(a_flush_of_what_a_dead_peer_never_got_fails, TO_THE_DEAD)
     CHECK(flush_worker() != UCS_OK);
     CHECK(close_gently() != UCS_OK);
     EP = NULL;
+    OK(flush_worker());
+}
+
+static ucs_status_t keep_reply_endpoint(void *endpoint, const void *header UNUSED,
+                                        size_t header_length UNUSED, void *data UNUSED,
+                                        size_t length UNUSED, const ucp_am_recv_param_t *param)
+{
+    *(ucp_ep_h *)endpoint = param->reply_ep;
+    return UCS_OK;
+}
+
+CASE(so_does_one_of_a_reply, TO_THE_DEAD, .features = UCP_FEATURE_AM, .unconnected = true)
+{
+    ucp_ep_h endpoint = NULL;
+    set_handler(1, keep_reply_endpoint, &endpoint, 0);
+    BARRIER();
+    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_REPLY};
+    if (me.rank == 1)
+        OK(await_request(ucp_am_send_nbx(new_endpoint(0), 1, NULL, 0, NULL, 0, &params)));
+    else
+        WAIT_UNTIL(endpoint);
+    outlive_rank_1();
+    await_request(ucp_am_send_nbx(endpoint, 1, NULL, 0, NULL, 0, &no_params));
+    settle();
+    CHECK(flush_worker() != UCS_OK);
     OK(flush_worker());
 }
 

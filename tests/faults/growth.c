@@ -75,6 +75,8 @@ RMA_CASE(two_ranks_that_wait_for_their_gets_still_serve_each_other)
 
 static ucp_ep_h first_reply_endpoint;
 static unsigned arrivals;
+static const ucp_request_param_t wanting_a_reply = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                                    .flags = UCP_AM_SEND_FLAG_REPLY};
 
 static ucs_status_t count_arrival(void *argument UNUSED, const void *header UNUSED,
                                   size_t header_length UNUSED, void *data UNUSED,
@@ -82,6 +84,8 @@ static ucs_status_t count_arrival(void *argument UNUSED, const void *header UNUS
 {
     if (!arrivals++)
         first_reply_endpoint = param->reply_ep;
+    if (me.rank == 0)
+        forget(ucp_am_send_nbx(param->reply_ep, 1, NULL, 0, NULL, 0, &wanting_a_reply));
     return UCS_OK;
 }
 
@@ -90,21 +94,23 @@ CASE(reply_endpoints_are_reused_and_stay_good, .features = UCP_FEATURE_AM, .unco
     enum { ROUNDS = 3000 };
     set_handler(1, count_arrival, NULL, 0);
     BARRIER();
-    if (me.rank == 1) {
-        ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_REPLY};
-        for (int round = 0; round < ROUNDS; round++) {
+    size_t before = 0;
+    /* Rank 1 gets each answer after it has closed the endpoint that asked. */
+    for (unsigned round = 1; round <= ROUNDS; round++) {
+        if (me.rank == 1) {
             ucp_ep_h endpoint = new_endpoint(0);
-            OK(await_request(ucp_am_send_nbx(endpoint, 1, NULL, 0, NULL, 0, &params)));
+            OK(await_request(ucp_am_send_nbx(endpoint, 1, NULL, 0, NULL, 0, &wanting_a_reply)));
             OK(close_endpoint(endpoint, 0));
         }
-        receive_message(1, 8);
-        return;
+        WAIT_UNTIL(arrivals >= round);
+        if (round == 1)
+            before = heap_in_use();
     }
-    WAIT_UNTIL(arrivals);
-    size_t before = heap_in_use();
-    WAIT_UNTIL(arrivals == ROUNDS);
     CHECK(heap_in_use() < before + 32 * ROUNDS);
-    send_message(first_reply_endpoint, 1, 8);
+    if (me.rank == 1)
+        receive_message(1, 8);
+    else
+        send_message(first_reply_endpoint, 1, 8);
 }
 
 CASE(blocking_sends_need_no_receives_while_memory_lasts)

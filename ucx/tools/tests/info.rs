@@ -7,12 +7,23 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use support::{Outcome, command, run};
-use tempfile::tempdir;
+use tempfile::{TempDir, tempdir};
 
 const INFO: &str = env!("CARGO_BIN_EXE_ucx_info");
 
 fn info(arguments: &str, variables: &[(&str, &str)]) -> Outcome {
     run(command(INFO, &tempdir().unwrap(), arguments).envs(variables.iter().copied()))
+}
+
+/// A prefix that holds only the program, and the program's path there.
+fn installed() -> (TempDir, String) {
+    // Beside the program, so that it can be linked there. A copy that is still open in a
+    // process forked by another test could not be run.
+    let prefix = tempfile::tempdir_in(Path::new(INFO).parent().unwrap()).unwrap();
+    let program = prefix.path().join("bin/ucx_info");
+    fs::create_dir(prefix.path().join("bin")).unwrap();
+    fs::hard_link(INFO, &program).unwrap();
+    (prefix, program.to_str().unwrap().to_owned())
 }
 
 fn write_config(dir: &Path, text: &str) {
@@ -51,10 +62,11 @@ fn devices_are_listed_whatever_is_selected() {
 
 #[test]
 fn a_module_that_is_off_is_listed_with_the_reason() {
-    let dir = tempdir().unwrap();
+    // Outside a tree of its own it would look under /usr, where upstream's modules may be.
+    let (dir, program) = installed();
     fs::write(dir.path().join("libuct_ib.so.0"), "upstream's").unwrap();
     fs::write(dir.path().join("libuct_rocm.so.0"), "ucx_rs_module").unwrap();
-    let outcome = info("-d", &[("UCX_MODULE_DIR", dir.path().to_str().unwrap())]).succeeds();
+    let outcome = run(command(&program, &dir, "-d").env("UCX_MODULE_DIR", dir.path())).succeeds();
     for (name, reason) in [
         ("ib", "is not a module of ucx-rs; install ucx-rs-ib"),
         ("rdmacm", "libuct_rdmacm.so.0 is not in"),
@@ -118,15 +130,10 @@ fn the_documented_form_is_a_configuration_file() {
 
 #[test]
 fn later_places_win_and_the_tree_can_move() {
-    // Beside the program, so that it can be linked there. A copy that is still open in a
-    // process forked by another test could not be run.
-    let home = tempfile::tempdir_in(Path::new(INFO).parent().unwrap()).unwrap();
+    let (home, program) = installed();
     let place = |name| home.path().join(name);
-    for dir in ["bin", "cwd"] {
-        fs::create_dir(place(dir)).unwrap();
-    }
-    fs::hard_link(INFO, place("bin/ucx_info")).unwrap();
-    let mut info = command(place("bin/ucx_info").to_str().unwrap(), &home, "-F SNDBUF");
+    fs::create_dir(place("cwd")).unwrap();
+    let mut info = command(&program, &home, "-F SNDBUF");
     info.env("UCX_CONFIG_DIR", place("chosen"))
         .current_dir(place("cwd"));
 

@@ -47,6 +47,7 @@ impl Engine {
         let is_sockaddr = self.wireup.get(key).is_some_and(|ep| ep.sockaddr.is_some());
         if has_work && is_sockaddr {
             // Its partner is told only when the flush is over.
+            self.closing += 1;
             self.start_flush(key, Done::Close(key, completion));
             self.protocols.io.is_busy = true;
             return Ok(());
@@ -122,6 +123,7 @@ impl Engine {
     #[cold]
     pub(super) fn end_closes(&mut self) -> usize {
         for (key, completion, result) in std::mem::take(&mut self.protocols.io.events.closed) {
+            self.closing -= 1;
             self.remove_ep(key, false);
             self.protocols.io.events.complete(completion, result);
         }
@@ -209,6 +211,7 @@ impl Engine {
         } = &mut self.protocols;
         stream.fail_receives(id, error, io);
         if is_for_replies && !stream.is_in_use(id) {
+            self.lost_reply = self.lost_reply.or(is_lossy.then_some(error));
             self.wireup.remove(key, directory);
             return self
                 .dead_handles

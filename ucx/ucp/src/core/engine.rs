@@ -12,7 +12,7 @@ use super::describe::Announcer;
 use super::protocols::{LinkEvent, Op, Protocols};
 use super::{Context, Endpoint, EndpointParams, Worker};
 use crate::proto::select::Policy;
-use crate::proto::{EpId, EpKey, Event, Io, Path};
+use crate::proto::{ConnEvent, EpId, EpKey, Event, Io, Path};
 use crate::tag::TagSend;
 use crate::wireup::Wireup;
 
@@ -37,10 +37,14 @@ pub(super) struct Engine {
     pub(super) dead_handles: Vec<Box<Endpoint>>,
     /// The operations of clients and servers that wait for their link.
     pub(super) connecting: FxHashMap<EpKey, VecDeque<Op>>,
+    /// How many clients and servers are being flushed before they are removed.
+    pub(super) closing: usize,
     /// The links whose two endpoints are closed, while they finish a transfer.
     pub(super) ending_links: Vec<LinkId>,
     /// The endpoints that have lost data since the last flush of the worker.
     pub(super) lossy_eps: Vec<EpKey>,
+    /// The same for reply endpoints, which are gone once they fail.
+    pub(super) lost_reply: Option<Error>,
     pub(super) losses: LossLog,
     pub(super) announcer: Announcer,
     pub(super) cancels_at_receiver: bool,
@@ -61,8 +65,10 @@ impl Engine {
             handles: SecondaryMap::new(),
             dead_handles: Vec::new(),
             connecting: FxHashMap::default(),
+            closing: 0,
             ending_links: Vec::new(),
             lossy_eps: Vec::new(),
+            lost_reply: None,
             losses: LossLog::default(),
             announcer: Announcer::new(config),
             cancels_at_receiver: config.cancel_at_receiver,
@@ -100,27 +106,32 @@ impl Engine {
         id: EpId,
         link: LinkId,
     ) -> Option<NonNull<Endpoint>> {
-        let directory = &mut self.protocols.directory;
-        let key = match directory.ep(id) {
-            Some(key) => key,
-            None if WorkerId(id.worker) == WorkerId::UNKNOWN => return None,
-            None => match self
-                .wireup
-                .add_for_replies(&mut self.transports, id, link, directory)
-            {
-                Ok(key) if self.handles.contains_key(key) => key,
-                Ok(key) => return Some(self.add_handle(worker, key, EndpointParams::default())),
-                // Every dead handle behaves alike.
-                Err(_) => {
-                    if self.dead_handles.is_empty() {
-                        self.dead_handles
-                            .push(Box::new(Endpoint::new(worker, EpKey::default())));
-                    }
-                    return Some(NonNull::from(&*self.dead_handles[0]));
-                }
-            },
+        let Protocols { io, directory, .. } = &mut self.protocols;
+        if let Some(key) = directory.ep(id) {
+            return Some(NonNull::from(&*self.handles.get(key)?.endpoint));
+        }
+        if WorkerId(id.worker) == WorkerId::UNKNOWN {
+            return None;
+        }
+        // It stands in for an endpoint that was closed here, so no peer may ever release it.
+        if !directory.is_open(id) {
+            io.events.push(ConnEvent::ReleaseEp(id));
+        }
+        let added = self
+            .wireup
+            .add_for_replies(&mut self.transports, id, link, directory);
+        let Ok(key) = added else {
+            // Every dead handle behaves alike.
+            if self.dead_handles.is_empty() {
+                self.dead_handles
+                    .push(Box::new(Endpoint::new(worker, EpKey::default())));
+            }
+            return Some(NonNull::from(&*self.dead_handles[0]));
         };
-        Some(NonNull::from(&*self.handles.get(key)?.endpoint))
+        Some(match self.handles.get(key) {
+            Some(handle) => NonNull::from(&*handle.endpoint),
+            None => self.add_handle(worker, key, EndpointParams::default()),
+        })
     }
 
     /// How to send on the endpoint, which connects it if this is its first use. `None` while it waits
@@ -225,7 +236,7 @@ impl Engine {
         while std::mem::take(&mut self.protocols.io.is_busy) {
             let Protocols { io, rndv, .. } = &mut self.protocols;
             // Before the links' events, so that an ATS counts even if its link has gone down since.
-            if rndv.is_busy() {
+            if rndv.is_busy() || rndv.awaits_room() {
                 let (address_of, mut striped) =
                     (|key| self.wireup.get(key)?.address.as_deref(), Vec::new());
                 work += rndv.progress(&mut self.transports, address_of, &mut striped, io);
@@ -248,7 +259,11 @@ impl Engine {
             }
         }
         let Protocols { io, rndv, .. } = &mut self.protocols;
-        io.is_busy = io.pending.is_busy() || rndv.is_busy() || !self.ending_links.is_empty();
+        io.is_busy = io.pending.is_busy()
+            || rndv.is_busy()
+            || rndv.awaits_room()
+            || self.closing > 0
+            || !self.ending_links.is_empty();
         work
     }
 

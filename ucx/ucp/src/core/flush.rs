@@ -76,6 +76,7 @@ impl Engine {
             .lossy_eps
             .drain(..)
             .find_map(|key| self.wireup.get(key)?.failure);
+        let lost = lost.or(self.lost_reply.take());
         flush.end(lost.map_or(Ok(()), Err), events);
     }
 }

@@ -9,6 +9,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use slotmap::SlotMap;
 use ucx_abi::{UCS_INPROGRESS, UCS_OK};
+use ucx_ucs::Error;
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut, append_with};
 use ucx_uct::md::{Backing, Memory, Regions, Rights, Rkey};
@@ -17,9 +18,10 @@ use ucx_uct::{Cost, LinkId, Mark, Profile, Receiver, ResourceKind, Sent, Urgency
 use super::protocols::{Op, Protocols};
 use crate::dt::{Sink, Source};
 use crate::proto::select::{Operation, Policy};
-use crate::proto::{Done, EpKey, Io, Links, Path, Receive};
+use crate::proto::{Done, EpKey, Io, Links, Path, Receive, key_of};
 use crate::request::{Completion, Lock, Notify, Outcome, Pool, Request, RequestLayout, Starting};
 use crate::rma::{Remote, RmaOp};
+use crate::rndv::ats;
 use crate::tag::TagSend;
 
 const RNDV_FROM: usize = 20_000;
@@ -162,6 +164,10 @@ impl Side {
         })
     }
 
+    fn flush(&mut self) -> Option<Request> {
+        self.start(|_, completion| Op::Flush(Done::Request(completion)))
+    }
+
     fn send(&mut self, tag: u64, len: usize, is_sync: bool) -> Option<Request> {
         let source = Source::contiguous(buffer(len, tag as u8).as_span());
         let operation = (!is_sync).then_some(Operation::Tagged);
@@ -243,7 +249,7 @@ proptest! {
         for (tag, &(len, is_sync, _)) in messages.iter().enumerate() {
             sender.send(tag as u64, len, is_sync);
         }
-        let flush = sender.start(|_, completion| Op::Flush(Done::Request(completion)));
+        let flush = sender.flush();
         let mut receives = vec![None; messages.len()];
         for step in (0..).take_while(|_| status(flush) == UCS_INPROGRESS) {
             prop_assert!(step < 1000, "the flush hangs");
@@ -253,7 +259,7 @@ proptest! {
             let _ = sender.step(&mut receiver) | receiver.step(&mut sender);
         }
         prop_assert_eq!(status(flush), UCS_OK);
-        let (link, error) = (receiver.path.link, ucx_ucs::Error::ConnectionReset);
+        let (link, error) = (receiver.path.link, Error::ConnectionReset);
         receiver.protocols.on_link_down(link, None, error);
         receiver.protocols.fail_link(&mut receiver.wire, link, error, false);
         for (tag, receive) in receives.into_iter().enumerate() {
@@ -293,7 +299,7 @@ fn a_throttled_senders_flush_waits_for_the_receives() {
         sender.settle(&mut receiver);
         send
     });
-    let flush = sender.start(|_, completion| Op::Flush(Done::Request(completion)));
+    let flush = sender.flush();
     sender.settle(&mut receiver);
     assert_eq!(
         [sends[0], sends[1], flush].map(status),
@@ -303,4 +309,49 @@ fn a_throttled_senders_flush_waits_for_the_receives() {
     receiver.receive(2, room);
     sender.settle(&mut receiver);
     assert!([sends[1], flush].map(status) == [UCS_OK; 2] && is_all(room, 2));
+}
+
+#[test]
+fn a_flush_goes_on_when_receives_make_room_for_its_copy() {
+    let [mut sender, mut receiver] = [RNDV_FROM + 1000; 2].map(Side::new);
+    sender.send(1, 2000, false);
+    sender.send(2, RNDV_FROM, false);
+    let flush = sender.flush();
+    sender.settle(&mut receiver);
+    assert_eq!(status(flush), UCS_INPROGRESS);
+    receiver.receive(1, buffer(2000, 0));
+    sender.settle(&mut receiver);
+    assert_eq!(status(flush), UCS_OK);
+}
+
+#[test]
+fn a_flush_does_not_wait_for_another_endpoints_rendezvous() {
+    let [mut sender, mut receiver] = [2 * RNDV_FROM; 2].map(Side::new);
+    let flushes = [(1, REGION_LEN), (2, RNDV_FROM)].map(|(tag, len)| {
+        sender.path.ep = key_of(tag);
+        sender.send(tag, len, false);
+        sender.flush()
+    });
+    sender.settle(&mut receiver);
+    assert_eq!(flushes.map(status), [UCS_INPROGRESS, UCS_OK]);
+}
+
+#[test]
+fn a_lost_stripe_fails_one_flush_whenever_that_starts() {
+    for is_waiting in [true, false] {
+        let [mut sender, mut receiver] = [usize::MAX; 2].map(Side::new);
+        let request = sender.send(1, RNDV_FROM, false).unwrap();
+        let Protocols { io, rndv, .. } = &mut sender.protocols;
+        let (link, send) = rndv.find_send(request).unwrap();
+        rndv.stripe(send, Vec::new(), io);
+        let waiting = is_waiting.then(|| sender.flush());
+        receiver
+            .protocols
+            .io
+            .control(link, ats(send, Err(Error::ConnectionReset)));
+        sender.settle(&mut receiver);
+        let flushes = [waiting.unwrap_or_else(|| sender.flush()), sender.flush()];
+        sender.settle(&mut receiver);
+        assert_eq!(flushes.map(status), [Error::ConnectionReset.code(), UCS_OK]);
+    }
 }

@@ -66,14 +66,22 @@ impl Flow {
         }
     }
 
+    fn total_with(&self, len: usize) -> usize {
+        self.bytes.saturating_add(len).saturating_add(OVERHEAD)
+    }
+
+    pub(crate) fn fits(&self, len: usize) -> bool {
+        self.total_with(len) <= self.allowance
+    }
+
     /// Counts `len` bytes that nobody has sent yet, if they fit.
     pub(crate) fn try_reserve(&mut self, len: usize) -> bool {
-        let total = self.bytes.saturating_add(len).saturating_add(OVERHEAD);
-        match total <= self.allowance {
+        let (total, fits) = (self.total_with(len), self.fits(len));
+        match fits {
             true => self.bytes = total,
             false => self.report(total),
         }
-        total <= self.allowance
+        fits
     }
 
     /// Checks that a full queue of `count` messages can double. A link that floods gives way while

@@ -108,6 +108,8 @@ messages! {
         IpcDone { send: u64, fetch: u64 } = 11,
         /// The send was still under way, so the copy is good.
         IpcAck { fetch: u64 } = 12,
+        /// It answers `CopyRtr` if a forced close took the data back. The match then fails.
+        CopyAbort { send: u64 } = 13,
     }
 }
 
@@ -141,8 +143,8 @@ impl Header {
                 msg: RndvMsg::Data { fetch, .. } | RndvMsg::IpcAck { fetch },
             } => Some(RndvMsg::Withdraw { fetch }.into()),
             Self::Rndv {
-                msg: RndvMsg::Copy { send, .. },
-            } => Some(RndvMsg::Copy { send, len: None }.into()),
+                msg: RndvMsg::Copy { send, len: Some(_) },
+            } => Some(RndvMsg::CopyAbort { send }.into()),
             // Replies are told apart by their order, so each has to come.
             Self::Rma {
                 msg: RmaMsg::Get { .. } | RmaMsg::Fetch { .. } | RmaMsg::Flush {},

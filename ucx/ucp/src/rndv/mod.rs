@@ -72,6 +72,11 @@ impl Rndv {
         !self.ipc_copies.is_empty() || !self.deferred.is_empty()
     }
 
+    /// Whether a peer's flush waits for receives to make room for a copy.
+    pub(crate) fn awaits_room(&self) -> bool {
+        self.fetches.awaits_room()
+    }
+
     /// Whether a matched transfer is under way on the link.
     pub(crate) fn is_transferring(&self, link: LinkId) -> bool {
         self.fetches.on(link).next().is_some() || !self.sends.striped_on(link).is_empty()
@@ -111,6 +116,10 @@ impl Rndv {
                 )));
             }
             RndvMsg::Copy { send, len } => return self.fetches.on_copy(link, send, len, io),
+            RndvMsg::CopyAbort { send } => {
+                self.fetches
+                    .abort_copy((link, send), Error::ConnectionReset, io)
+            }
             RndvMsg::Withdraw { fetch } => self.fetches.on_withdraw(link, fetch, io),
             RndvMsg::Flush { send, len } => self.fetches.on_flush(link, send, len, io),
             RndvMsg::IpcHandle { fetch } => self
@@ -137,6 +146,7 @@ impl Rndv {
         io: &mut Io,
     ) -> usize {
         let count = self.deferred.len();
+        self.fetches.retry_copies(io);
         while let Some((link, deferred)) = self.deferred.pop_front() {
             match deferred {
                 Deferred::Fetch(key) => {
@@ -204,6 +214,14 @@ impl Rndv {
         }
         self.fetches.fail(link, error, io);
         self.sends.cancel(net, link, None, error, io)
+    }
+}
+
+#[cfg(test)]
+impl Rndv {
+    /// Answers as if the receiver had asked for stripes.
+    pub(crate) fn stripe(&mut self, send: u64, plan: Vec<(LinkId, usize)>, io: &mut Io) {
+        self.sends.send_stripes(send, (1, 1), plan, io);
     }
 }
 

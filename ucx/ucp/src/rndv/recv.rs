@@ -1,6 +1,6 @@
 //! The receiving side: fetching the data of an RTS that has been matched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 
 use slotmap::SlotMap;
@@ -56,6 +56,8 @@ pub(super) struct Fetches {
     /// until they start to arrive.
     unmatched_copies: BTreeMap<SendId, (AssemblyKey, usize)>,
     awaited_copies: BTreeMap<SendId, (AssemblyKey, usize)>,
+    /// The copies for which there is no room yet, shortest first.
+    postponed_copies: BTreeSet<(usize, SendId)>,
     pass_maker: (RandomState, u64),
 }
 
@@ -66,6 +68,7 @@ impl Default for Fetches {
             by_send: BTreeMap::new(),
             unmatched_copies: BTreeMap::new(),
             awaited_copies: BTreeMap::new(),
+            postponed_copies: BTreeSet::new(),
             pass_maker: (RandomState::new(), identity::random()),
         }
     }
@@ -221,11 +224,18 @@ impl Fetches {
         }
     }
 
-    /// With no room for a copy, the sender's flush waits for the match.
+    /// With no room for a copy, the sender's flush waits for room or for the match.
     pub(super) fn on_flush(&mut self, link: LinkId, send: u64, len: usize, io: &mut Io) {
         let id = (link, send);
         let is_known = self.by_send.contains_key(&id) || self.unmatched_copies.contains_key(&id);
-        if is_known || !io.flow.try_reserve(len) {
+        if is_known {
+            return;
+        }
+        if !io.flow.try_reserve(len) {
+            if len < io.flow.limit {
+                self.postponed_copies.insert((len, id));
+                io.is_busy = true;
+            }
             return;
         }
         let Ok(room) = HeapBytes::new(len) else {
@@ -236,6 +246,21 @@ impl Fetches {
         self.unmatched_copies.insert(id, copy);
         self.awaited_copies.insert(id, copy);
         io.control(link, RndvMsg::CopyRtr { send });
+    }
+
+    pub(super) fn awaits_room(&self) -> bool {
+        !self.postponed_copies.is_empty()
+    }
+
+    pub(super) fn retry_copies(&mut self, io: &mut Io) {
+        while let Some(&(len, (link, send))) = self
+            .postponed_copies
+            .first()
+            .filter(|it| io.flow.fits(it.0))
+        {
+            self.postponed_copies.pop_first();
+            self.on_flush(link, send, len, io);
+        }
     }
 
     pub(super) fn on_copy(
@@ -254,11 +279,16 @@ impl Fetches {
         Ok(len.map(|len| (len, RndvBody::Copy(key))))
     }
 
-    /// A copy that was asked for will not come.
-    fn forgo_copy(&mut self, id: SendId, error: Error, io: &mut Io) {
+    /// Makes the match fail. It must not read the sender's buffer, which has been given back.
+    pub(super) fn abort_copy(&mut self, id: SendId, error: Error, io: &mut Io) {
         if let Some((key, _)) = self.awaited_copies.remove(&id) {
             io.assemblies.end(key, Err(error), &mut io.events);
         }
+    }
+
+    /// The send has ended, so there may be no match left to wait for.
+    fn forgo_copy(&mut self, id: SendId, error: Error, io: &mut Io) {
+        self.abort_copy(id, error, io);
         self.discard_copy(id, io);
     }
 
@@ -276,6 +306,7 @@ impl Fetches {
 
     /// The copies that have arrived stay.
     pub(super) fn fail(&mut self, link: LinkId, error: Error, io: &mut Io) {
+        self.postponed_copies.retain(|&(_, (its, _))| its != link);
         for key in Vec::from_iter(self.on(link)) {
             self.remove(key)
                 .into_iter()
@@ -298,6 +329,9 @@ impl Rndv {
             io.control(link, ats(rts.send, Ok(())));
             return io.assemblies.deliver(copy, receive, &mut io.events);
         }
+        self.fetches
+            .postponed_copies
+            .remove(&(rts.len, (link, rts.send)));
         let fetch = Fetch {
             link,
             rts,

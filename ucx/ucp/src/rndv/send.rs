@@ -1,8 +1,8 @@
 //! The sending side: operations that wait for a word from their receiver.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeInclusive;
 
-use rustc_hash::FxHashMap;
 use slotmap::{Key, SlotMap};
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, RemoteBuffer, ResourceKind};
@@ -41,15 +41,15 @@ pub(super) struct Send {
     done: Done,
     request: Request,
     safety: Safety,
-    /// Its rank among those that flushes have waited for on its link.
+    /// Its rank among those that flushes have waited for.
     ticket: u64,
 }
 
-/// The flushes of one link that wait for sends.
+/// The flushes that wait for one endpoint's sends.
 #[derive(Default)]
 struct Flushes {
     tickets: BTreeSet<u64>,
-    /// Each waits for the tickets up to its number.
+    /// Each waits for the tickets up to its number. A worker's has the null key.
     waiting: VecDeque<(u64, EpKey, Done)>,
 }
 
@@ -57,8 +57,15 @@ struct Flushes {
 pub(super) struct Sends {
     table: SlotMap<SendKey, Send>,
     index: BTreeSet<(Safety, LinkId, EpKey, SendKey)>,
-    flushes: FxHashMap<LinkId, Flushes>,
+    flushes: BTreeMap<(LinkId, EpKey), Flushes>,
+    /// The endpoints that have lost a stripe which no flush has reported.
+    unreported: BTreeMap<(LinkId, EpKey), Error>,
     last_ticket: u64,
+}
+
+/// One endpoint of a link, or all. Keys are ordered by their slot first, and the null key has the last.
+fn eps_of(link: LinkId, ep: Option<EpKey>) -> RangeInclusive<(LinkId, EpKey)> {
+    (link, ep.unwrap_or(key_of(0)))..=(link, ep.unwrap_or(EpKey::null()))
 }
 
 impl Sends {
@@ -98,26 +105,28 @@ impl Sends {
         link: LinkId,
         ep: Option<EpKey>,
     ) -> impl Iterator<Item = SendKey> {
-        // Keys are ordered by their slot first, and the null key has the last.
-        let first = (safety, link, ep.unwrap_or(key_of(0)), key_of(0));
-        let last = (safety, link, ep.unwrap_or(EpKey::null()), SendKey::null());
+        let ((_, first), (_, last)) = eps_of(link, ep).into_inner();
+        let (first, last) = (
+            (safety, link, first, key_of(0)),
+            (safety, link, last, SendKey::null()),
+        );
         self.index.range(first..=last).map(|entry| entry.3)
     }
 
     fn set_safety(&mut self, key: SendKey, safety: Safety, io: &mut Io) {
         let send = &mut self.table[key];
         let old = std::mem::replace(&mut send.safety, safety);
-        let (link, ticket) = (send.link, send.ticket);
-        self.index.remove(&(old, link, send.ep, key));
-        self.index.insert((safety, link, send.ep, key));
+        let (link, ep, ticket) = (send.link, send.ep, send.ticket);
+        self.index.remove(&(old, link, ep, key));
+        self.index.insert((safety, link, ep, key));
         if old == Safety::Flushing {
-            self.end_ticket(link, ticket, io);
+            self.end_ticket((link, ep), ticket, io);
         }
     }
 
     /// What the send has put in the link's queue is flushed there.
-    fn end_ticket(&mut self, link: LinkId, ticket: u64, io: &mut Io) {
-        let Some(flushes) = self.flushes.get_mut(&link) else {
+    fn end_ticket(&mut self, (link, ep): (LinkId, EpKey), ticket: u64, io: &mut Io) {
+        let Some(flushes) = self.flushes.get_mut(&(link, ep)) else {
             return;
         };
         flushes.tickets.remove(&ticket);
@@ -127,22 +136,47 @@ impl Sends {
             .front()
             .is_some_and(|flush| flush.0 < oldest)
         {
-            let (_, ep, done) = flushes.waiting.pop_front().expect("it has a front");
-            io.flush(link, ep, done);
+            let (_, owner, done) = flushes.waiting.pop_front().expect("it has a front");
+            io.flush(link, owner, done);
         }
         if flushes.tickets.is_empty() {
-            self.flushes.remove(&link);
+            self.flushes.remove(&(link, ep));
         }
+    }
+
+    /// Fails the flushes that wait for a send, or else the next one.
+    fn report_loss(&mut self, key: SendKey, error: Error, io: &mut Io) {
+        let Send {
+            link,
+            ep,
+            safety,
+            ticket,
+            ..
+        } = self.table[key];
+        let flushes = self.flushes.get_mut(&(link, ep));
+        let Some(Flushes { waiting, .. }) = flushes.filter(|_| safety == Safety::Flushing) else {
+            self.unreported.insert((link, ep), error);
+            return;
+        };
+        for (.., done) in waiting.drain(waiting.partition_point(|flush| flush.0 < ticket)..) {
+            io.events.finish(done, Err(error));
+        }
+    }
+
+    fn take_unreported(&mut self, link: LinkId, ep: Option<EpKey>) -> Option<Error> {
+        let eps = Vec::from_iter(self.unreported.range(eps_of(link, ep)).map(|(&its, _)| its));
+        eps.iter()
+            .fold(None, |error, its| self.unreported.remove(its).or(error))
     }
 
     /// Removes a send, after `last` has queued whatever it still sends.
     fn end(&mut self, key: SendKey, io: &mut Io, last: impl FnOnce(Send, &mut Io)) {
         let send = self.table.remove(key).expect("the key was looked up");
-        let (link, safety, ticket) = (send.link, send.safety, send.ticket);
-        self.index.remove(&(safety, link, send.ep, key));
+        let (link, ep, safety, ticket) = (send.link, send.ep, send.safety, send.ticket);
+        self.index.remove(&(safety, link, ep, key));
         last(send, io);
         if safety == Safety::Flushing {
-            self.end_ticket(link, ticket, io);
+            self.end_ticket((link, ep), ticket, io);
         }
     }
 
@@ -217,12 +251,11 @@ impl Sends {
         read: usize,
         io: &mut Io,
     ) {
-        if self
-            .table
-            .get(key_of(id))
-            .is_none_or(|send| send.link != link)
-        {
+        let Some(send) = self.table.get(key_of(id)).filter(|send| send.link == link) else {
             return;
+        };
+        if let (State::Striped(_), Err(error)) = (&send.state, result) {
+            self.report_loss(key_of(id), error, io);
         }
         self.end(key_of(id), io, |Send { state, done, .. }, io| {
             if let State::Ready(mut source, Some(buffer)) = state {
@@ -344,12 +377,12 @@ impl Sends {
         let keys: Vec<_> = found.into_iter().flatten().collect();
         let is_lost = keys
             .iter()
-            .any(|&key| self.table[key].safety != Safety::Queued);
+            .any(|&key| self.table[key].safety != Safety::Queued)
+            | self.take_unreported(link, ep).is_some();
         let flushes = self
             .flushes
-            .get_mut(&link)
-            .into_iter()
-            .flat_map(|it| &mut it.waiting);
+            .range_mut(eps_of(link, ep))
+            .flat_map(|(_, it)| &mut it.waiting);
         // A worker's flush waits for the endpoint's sends too, but goes on without them.
         for (_, owner, done) in flushes.filter(|flush| ep.is_none_or(|ep| ep == flush.1)) {
             *owner = EpKey::null();
@@ -419,7 +452,8 @@ impl Rndv {
 
     /// The links on which a worker's flush has sends to wait for.
     pub(crate) fn unflushed_links(&self) -> Vec<LinkId> {
-        let (index, mut links) = (&self.sends.index, Vec::new());
+        let index = &self.sends.index;
+        let mut links = Vec::from_iter(self.sends.unreported.keys().map(|&(link, _)| link));
         let mut next = index.first();
         while let Some(&(safety, link, ..)) = next.filter(|entry| entry.0 != Safety::Queued) {
             links.push(link);
@@ -439,17 +473,20 @@ impl Rndv {
         io: &mut Io,
     ) {
         let sends = &mut self.sends;
-        if sends.table.is_empty() {
+        if sends.table.is_empty() && sends.unreported.is_empty() {
             return;
+        }
+        if let Some(error) = sends.take_unreported(link, ep) {
+            let share = flush.add(&mut io.events);
+            io.events.finish(share, Err(error));
         }
         for key in Vec::from_iter(sends.find(Safety::Unflushed, link, ep)) {
             sends.last_ticket += 1;
-            sends
+            let flushes = sends
                 .flushes
-                .entry(link)
-                .or_default()
-                .tickets
-                .insert(sends.last_ticket);
+                .entry((link, sends.table[key].ep))
+                .or_default();
+            flushes.tickets.insert(sends.last_ticket);
             sends.set_safety(key, Safety::Flushing, io);
             let send = &mut sends.table[key];
             send.ticket = sends.last_ticket;
@@ -464,9 +501,8 @@ impl Rndv {
                 );
             }
         }
-        if sends.find(Safety::Flushing, link, ep).next().is_some() {
-            let waiting = &mut sends.flushes.entry(link).or_default().waiting;
-            waiting.push_back((
+        for (_, flushes) in sends.flushes.range_mut(eps_of(link, ep)) {
+            flushes.waiting.push_back((
                 sends.last_ticket,
                 ep.unwrap_or_default(),
                 flush.add(&mut io.events),

@@ -300,10 +300,9 @@ impl Transports {
     /// Polls from a call other than progress. The application does not expect that to end its
     /// requests, so what is found also ends its next sleep.
     #[inline(never)]
-    pub fn poll_aside(&mut self, with_events: bool, receiver: &mut impl CmReceiver) {
+    pub fn poll_aside(&mut self, tick: bool, receiver: &mut impl CmReceiver) {
         let sleep = (self.was_armed, self.may_be_asleep);
-        self.was_armed = with_events;
-        let work = self.poll(receiver);
+        let work = self.poll_once(tick, receiver);
         (self.was_armed, self.may_be_asleep) = sleep;
         if work > 0 || sleep.1 {
             self.poller.signal();
@@ -380,8 +379,14 @@ impl Transports {
     /// Does a bounded amount of work, and returns how many events that was.
     #[inline(always)]
     pub fn poll(&mut self, receiver: &mut impl CmReceiver) -> usize {
-        let mut work = 0;
         let tick = self.interval.is_due() || self.was_armed;
+        self.poll_once(tick, receiver)
+    }
+
+    /// A `tick` also looks for new and dead peers, which takes a system call.
+    #[inline(always)]
+    fn poll_once(&mut self, tick: bool, receiver: &mut impl CmReceiver) -> usize {
+        let mut work = 0;
         if tick || self.tcp.as_ref().is_some_and(Tcp::needs_events) {
             work += self.handle_events(tick, receiver);
         }
