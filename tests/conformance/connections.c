@@ -467,3 +467,29 @@ CONNECTION_CASE(a_client_can_close_straight_after_a_put)
     ucp_rkey_destroy(window.key);
     OK(close_endpoint(endpoint, 0));
 }
+
+CONNECTION_CASE(a_flush_of_what_arrived_succeeds_though_the_partner_has_closed,
+                .beyond_upstream = "may need the sender to progress")
+{
+    ucp_ep_h endpoint = connect_once();
+    OK(await_request(ucp_ep_flush_nbx(endpoint, &no_params)));
+    BARRIER();
+    if (SERVER) {
+        hear_number_idle(PEER);
+        receive_message(1, 8);
+        OK(close_endpoint(endpoint, 0));
+        tell_number(PEER, 0);
+        return;
+    }
+    op_t op;
+    start_send(&op, endpoint, 1, 8, 1);
+    ucs_status_ptr_t flush = ucp_ep_flush_nbx(endpoint, &no_params);
+    tell_number(PEER, 0);
+    /* Unless the message needs it, the client first polls when all has happened. */
+    usleep(200000);
+    hear_number(PEER);
+    finish_send(&op);
+    OK(await_request(flush));
+    OK(await_request(ucp_worker_flush_nbx(me.worker, &no_params)));
+    close_endpoint(endpoint, UCP_EP_CLOSE_FLAG_FORCE);
+}

@@ -194,6 +194,9 @@ CASE(a_flush_of_what_a_dead_peer_never_got_fails, TO_THE_DEAD)
     OK(flush_worker());
 }
 
+static const ucp_request_param_t wanting_a_reply = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                                    .flags = UCP_AM_SEND_FLAG_REPLY};
+
 static ucs_status_t keep_reply_endpoint(void *endpoint, const void *header UNUSED,
                                         size_t header_length UNUSED, void *data UNUSED,
                                         size_t length UNUSED, const ucp_am_recv_param_t *param)
@@ -207,9 +210,8 @@ CASE(so_does_one_of_a_reply, TO_THE_DEAD, .features = UCP_FEATURE_AM, .unconnect
     ucp_ep_h endpoint = NULL;
     set_handler(1, keep_reply_endpoint, &endpoint, 0);
     BARRIER();
-    ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_AM_SEND_FLAG_REPLY};
     if (me.rank == 1)
-        OK(await_request(ucp_am_send_nbx(new_endpoint(0), 1, NULL, 0, NULL, 0, &params)));
+        OK(await_request(ucp_am_send_nbx(new_endpoint(0), 1, NULL, 0, NULL, 0, &wanting_a_reply)));
     else
         WAIT_UNTIL(endpoint);
     outlive_rank_1();
@@ -256,4 +258,34 @@ CASE(a_peer_that_has_received_everything_may_end_first, .needs_processes = true)
     hear_number(PEER);
     settle();
     OK(close_endpoint(endpoint, 0));
+}
+
+CASE(so_may_one_that_was_asked_for_replies, .needs_processes = true, .features = UCP_FEATURE_AM)
+{
+    ucp_ep_h endpoints[2] = {NULL};
+    if (RECEIVER) {
+        ucp_worker_h usual = me.worker;
+        me.worker = new_worker(me.context, UCS_THREAD_MODE_SINGLE);
+        set_handler(1, keep_reply_endpoint, endpoints, 0);
+        tell_address(PEER, me.worker);
+        receive_message(1, 8);
+        hear_number(PEER);
+        ucp_worker_destroy(me.worker);
+        me.worker = usual;
+        tell_number(PEER, 0);
+        return;
+    }
+    void *address = hear(PEER);
+    for (size_t i = 0; i < LENGTH(endpoints); i++)
+        endpoints[i] = open_endpoint(me.worker, to_address(address));
+    free(address);
+    OK(await_request(ucp_am_send_nbx(endpoints[0], 1, NULL, 0, NULL, 0, &wanting_a_reply)));
+    send_message(endpoints[1], 1, 8);
+    OK(flush_worker());
+    tell_number(PEER, 0);
+    hear_number_idle(PEER);
+    OK(close_endpoint(endpoints[0], 0));
+    settle();
+    OK(flush_worker());
+    OK(close_endpoint(endpoints[1], 0));
 }

@@ -195,6 +195,16 @@ fn a_client_and_a_server_leave_a_device_that_either_excludes() {
 }
 
 #[test]
+fn that_needs_no_way_from_the_server_to_the_clients_port() {
+    let Some(hosts) = two_links() else { return };
+    hosts.configure(&["ip rule add ipproto tcp dport 20000-20099 prohibit"]);
+    let client = [ONLY_SECOND, &[("UCX_TCP_PORT_RANGE", "20000-20099")]].concat();
+    let case = "connections.every_protocol_works_on_the_nearest_transport";
+    let payload = hosts.run_each_with(&[SERVER_V4, case], [&client, ONLY_SECOND]);
+    hosts.assert_only_the_second_link_carried(payload);
+}
+
+#[test]
 fn the_routing_table_cannot_lead_onto_an_excluded_device() {
     let one_subnet = [
         "echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore",

@@ -122,24 +122,35 @@ pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> 
         };
         let cm = field!(params.cm if UCT_EP_PARAM_FIELD_CM).and_then(|cm| hold::<Cm, _>(cm).ok());
         let count = cm.as_ref().map_or(0, |cm| cm.connections.borrow().len());
-        admit("connections", count, MAX_PRIVATE_DATA)?;
+        let admitted = admit("connections", count, MAX_PRIVATE_DATA);
         let server =
             field!(params.sockaddr if UCT_EP_PARAM_FIELD_SOCKADDR).and_then(|to| to.as_ref());
         let (id, cm) = match (cm, request, server) {
             (Some(cm), Some(request), _) => {
-                let packed = callbacks.packed(request.local)?;
-                let data = match &packed {
-                    Some(packed) => packed[..].into(),
-                    None => private_data(
-                        field!(params.private_data if UCT_EP_PARAM_FIELD_PRIV_DATA),
-                        field!(params.private_data_length if UCT_EP_PARAM_FIELD_PRIV_DATA_LENGTH),
-                    )?,
+                let data = admitted.and_then(|()| {
+                    let packed = callbacks.packed(request.local)?;
+                    let data = match &packed {
+                        Some(packed) => packed[..].into(),
+                        None => private_data(
+                            field!(params.private_data if UCT_EP_PARAM_FIELD_PRIV_DATA),
+                            field!(params.private_data_length if UCT_EP_PARAM_FIELD_PRIV_DATA_LENGTH),
+                        )?,
+                    };
+                    cm::with_device_address(cm.device_address, data)
+                });
+                // A client that gets no answer would ask again.
+                let data = match data {
+                    Ok(data) => data,
+                    Err(error) => {
+                        request.reject();
+                        return Err(error);
+                    }
                 };
-                let data = cm::with_device_address(cm.device_address, data)?;
                 let id = cm.manager()?.accept(request, &data)?;
                 (id, cm)
             }
             (Some(cm), None, Some(&server)) => {
+                admitted?;
                 let from = field!(params.local_sockaddr if UCT_EP_PARAM_FIELD_LOCAL_SOCKADDR)
                     .and_then(|from| from.as_ref())
                     .map(|&from| socket_address::read(from));

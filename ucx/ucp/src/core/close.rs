@@ -5,7 +5,7 @@ use ucx_uct::{LinkId, Loss, WorkerId};
 
 use super::engine::Engine;
 use super::protocols::Protocols;
-use crate::proto::{ConnEvent, Done, EpId, EpKey, Header};
+use crate::proto::{ConnEvent, Done, EpId, EpKey, Header, Path};
 use crate::request::Completion;
 
 impl Engine {
@@ -103,12 +103,9 @@ impl Engine {
             .path
             .filter(|_| ep.wants_replies && ep.sockaddr.is_none())
         {
-            io.control(
-                path.link,
-                Header::ReleaseEp {
-                    to: ep.pair.partner,
-                },
-            );
+            self.unreleased
+                .get_or_default(path.link)
+                .push(ep.pair.partner);
         }
         if let Some(link) = self
             .wireup
@@ -117,6 +114,18 @@ impl Engine {
             self.ending_links.push(link);
             io.is_busy = true;
         }
+    }
+
+    /// Comes before an endpoint's first message that wants a reply, for which the peer can reuse
+    /// what it made for closed ones. Sent at the close, this could be left unread and pass for a loss.
+    pub(super) fn release_partners(&mut self, key: EpKey) -> Result {
+        if let Some(Path { link, .. }) = self.path(key)? {
+            for to in self.unreleased.remove(link).into_iter().flatten() {
+                self.protocols.io.control(link, Header::ReleaseEp { to });
+            }
+        }
+        self.wireup.ep(key)?.wants_replies = true;
+        Ok(())
     }
 
     /// Ends the closes whose flushes are over, and the links of closed pairs that have become idle.
@@ -180,6 +189,7 @@ impl Engine {
         error: Error,
         is_undelivered: bool,
     ) {
+        self.unreleased.remove(link);
         let failures = self.protocols.io.events.failures;
         let is_lossy = self
             .protocols

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 use ucx_ucs::{Error, Result, memory};
-use ucx_uct::{LinkId, LossLog, Transports, WorkerId};
+use ucx_uct::{LinkId, LinkMap, LossLog, Transports, WorkerId};
 
 use super::describe::Announcer;
 use super::protocols::{LinkEvent, Op, Protocols};
@@ -37,6 +37,8 @@ pub(super) struct Engine {
     pub(super) dead_handles: Vec<Box<Endpoint>>,
     /// The operations of clients and servers that wait for their link.
     pub(super) connecting: FxHashMap<EpKey, VecDeque<Op>>,
+    /// The partners of closed endpoints that had asked for replies, until the peer is told.
+    pub(super) unreleased: LinkMap<Vec<EpId>>,
     /// How many clients and servers are being flushed before they are removed.
     pub(super) closing: usize,
     /// The links whose two endpoints are closed, while they finish a transfer.
@@ -65,6 +67,7 @@ impl Engine {
             handles: SecondaryMap::new(),
             dead_handles: Vec::new(),
             connecting: FxHashMap::default(),
+            unreleased: LinkMap::default(),
             closing: 0,
             ending_links: Vec::new(),
             lossy_eps: Vec::new(),

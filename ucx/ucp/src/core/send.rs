@@ -189,8 +189,10 @@ impl Endpoint {
             |engine, data, urgency| engine.try_am::<false>(self.key, options, data, urgency),
             |engine, source, completion| {
                 let ep = engine.wireup.ep(self.key)?;
-                ep.wants_replies |= options.wants_reply;
                 let reply_to = options.wants_reply.then_some(ep.pair.partner);
+                if options.wants_reply && !ep.wants_replies {
+                    engine.release_partners(self.key)?;
+                }
                 engine.start(
                     self.key,
                     Op::Am(AmSend::new(options, reply_to, source, completion)),

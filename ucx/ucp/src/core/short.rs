@@ -144,8 +144,8 @@ impl Engine {
         let path = ep.path.filter(|path| {
             options.protocol.is_eager(path, len) && options.header.len() <= MAX_AM_HEADER
         })?;
-        if options.wants_reply {
-            ep.wants_replies = true;
+        if options.wants_reply && !ep.wants_replies {
+            return None;
         }
         let envelope = options.envelope(options.wants_reply.then_some(ep.pair.partner));
         Some(self.try_short::<INLINE>(

@@ -355,3 +355,27 @@ fn a_lost_stripe_fails_one_flush_whenever_that_starts() {
         assert_eq!(flushes.map(status), [Error::ConnectionReset.code(), UCS_OK]);
     }
 }
+
+#[test]
+fn a_fence_holds_a_message_behind_a_get_that_was_postponed() {
+    let [mut side, mut peer] = [usize::MAX; 2].map(Side::new);
+    let (room, memory) = (buffer(REGION_LEN, 0xff), &Rkey::from(peer.memory.key()));
+    let get = side.request(|it, completion| {
+        let (Protocols { io, rma, .. }, address) = (&mut it.protocols, memory.key().start);
+        let op = RmaOp::Get(Receive {
+            sink: Sink::contiguous(room),
+            completion,
+        });
+        let postponed = rma.prepare(it.path.ep, op, Remote { address, memory });
+        rma.fence(io);
+        rma.start(&mut it.wire, it.path.link, postponed, io);
+    });
+    side.send(1, 8, false);
+    let word = peer.receive(1, buffer(8, 0));
+    while status(word) == UCS_INPROGRESS {
+        assert!(side.step(&mut peer) | peer.step(&mut side));
+    }
+    peer.region.copy_from(buffer(REGION_LEN, 1).as_span());
+    side.settle(&mut peer);
+    assert!(status(get) == UCS_OK && is_all(room, 0));
+}

@@ -6,7 +6,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, MAX_MESSAGE, Sent, Urgency};
 
-use super::{Done, EpKey, Events, Header, Links};
+use super::{Done, EpKey, Events, Header, Links, RndvMsg};
 use crate::dt::Source;
 
 /// The most that a datatype packs into one fragment.
@@ -71,6 +71,18 @@ impl Outgoing {
             urgency,
             gate: 0,
         }
+    }
+
+    /// Whether an endpoint would lose something if it were never sent.
+    pub(super) fn is_data(&self) -> bool {
+        let is_flush = matches!(
+            self.stage,
+            Stage::Flush(_)
+                | Stage::Header(Header::Rndv {
+                    msg: RndvMsg::Flush { .. }
+                })
+        );
+        !is_flush && !self.owner.is_null()
     }
 
     /// Its header, unless that has left.

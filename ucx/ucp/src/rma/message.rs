@@ -189,14 +189,20 @@ impl Rma {
             ),
         };
         let mut outgoing = Outgoing::new(msg, source, ep, done);
+        let is_long_get = waiter.is_some() && len > MAX_MESSAGE;
         if waiter.is_some() {
             // The application has to come back for the reply.
             outgoing.urgency = Urgency::Burst;
-            self.long_gets.extend((len > MAX_MESSAGE).then_some(link));
         }
         let waiter = waiter.map(|op| Waiter::Read(ep, op, target.address));
         outgoing.gate = self.activate(link).issue((ep, epoch), &msg, waiter);
         io.send(link, outgoing);
+        if is_long_get && epoch == self.epoch {
+            self.long_gets.insert(link);
+        } else if is_long_get {
+            // It was postponed, and a fence has come meanwhile.
+            self.activate(link).fence(link, io);
+        }
     }
 
     /// Asks the target to confirm the writes so far, unless that is under way.

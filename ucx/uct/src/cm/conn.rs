@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Instant;
 
 use rustix::net::{self, Shutdown};
@@ -12,6 +12,7 @@ use super::channel::Channel;
 use super::connect::Connect;
 use super::msg::{CmMsg, Kind};
 use super::{CmEvent, ConnEvent, ConnId, ConnManager};
+use crate::sys::fork::Withheld;
 use crate::sys::socket;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +39,7 @@ pub(super) struct CmConn {
     /// `None` once nothing more can arrive.
     pub(super) channel: Option<Channel>,
     /// The socket after the peer's disconnect, which completes when this is closed.
-    half_closed: Option<OwnedFd>,
+    half_closed: Option<(Withheld, OwnedFd)>,
     /// For the log. The kernel forgets it when the connection fails.
     pub(super) remote: SocketAddr,
     /// A client has it until it is accepted.
@@ -235,8 +236,9 @@ impl ConnManager {
             }
             Stage::Accepted => ConnEvent::Notified(Err(status)),
             Stage::Connected => {
-                (conn.stage, conn.half_closed) =
-                    (Stage::PeerDisconnected, channel.fd.into_fd().ok());
+                let fd = channel.fd.into_fd().ok();
+                conn.half_closed = fd.map(|fd| (Withheld::new(fd.as_raw_fd()), fd));
+                conn.stage = Stage::PeerDisconnected;
                 ConnEvent::Disconnected
             }
             _ => ConnEvent::Disconnected,

@@ -201,8 +201,13 @@ impl Transports {
                 let link = match Choice::take(&mut &data?[..]) {
                     Some(Choice::Socket) => self.adopt_socket(id, &client),
                     // If this fails, the client has opened such a link and is gone since.
-                    Some(choice) => (self.open_link(&client, choice == Choice::TcpLink))
+                    Some(Choice::Link) => self
+                        .open_link(&client, false)
                         .or(Err(Error::ConnectionReset)),
+                    // The client may be behind a firewall.
+                    Some(Choice::TcpLink) => (self.tcp.as_mut())
+                        .map(|tcp| TransportId::Tcp.link(tcp.link_to(&client, true)))
+                        .ok_or(Error::ConnectionReset),
                     None => Err(Error::ConnectionReset),
                 };
                 Ok((link?, client))

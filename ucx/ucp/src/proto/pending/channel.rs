@@ -193,27 +193,35 @@ impl Channel {
         waiting - self.leaving.len() - self.confirming.len()
     }
 
-    /// Ends an endpoint's entries, and says whether it had any. It fails if the link cannot go on.
-    pub(super) fn cancel(&mut self, ep: EpKey, ended: &mut Vec<Done>) -> Result<bool> {
+    /// Ends an endpoint's entries, and says whether it had data. It fails if the link cannot go on.
+    /// Unless the close `is_forced`, flushes go on if all their data has left.
+    pub(super) fn cancel(
+        &mut self,
+        ep: EpKey,
+        is_forced: bool,
+        ended: &mut Vec<Done>,
+    ) -> Result<bool> {
         if self.latest_of(ep) <= self.drained {
             return Ok(false);
         }
+        let has_data =
+            (self.queue.iter().chain(&self.held)).any(|it| it.owner == ep && it.is_data());
+        let ends_flushes = is_forced || has_data;
         let flushes = self.confirming.iter_mut().map(|(flush, _)| flush);
         let marked = self
             .leaving
             .iter_mut()
-            .chain(flushes)
+            .chain(flushes.filter(|_| ends_flushes))
             .filter(|it| it.owner == ep);
         ended.extend(marked.map(|it| std::mem::take(&mut it.done)));
-        let mut result = Ok(false);
+        let mut result = Ok(has_data);
         for queue in [&mut self.queue, &mut self.held] {
             queue.retain_mut(|outgoing| {
-                if outgoing.owner != ep {
+                if outgoing.owner != ep || !ends_flushes {
                     return true;
                 }
                 ended.push(std::mem::take(&mut outgoing.done));
                 outgoing.owner = EpKey::null();
-                result = result.and(Ok(true));
                 match outgoing.stage {
                     Stage::Header(header) => {
                         outgoing.source = Source::EMPTY;
@@ -237,8 +245,7 @@ impl Channel {
     /// Ends everything, and says whether data was lost. If the link had delivered all that it took,
     /// the flushes of that succeed.
     pub(super) fn fail(self, error: Error, is_undelivered: bool, events: &mut Events) -> bool {
-        let is_data = |it: &Outgoing| !matches!(it.stage, Stage::Flush(_)) && !it.owner.is_null();
-        let is_lost = is_undelivered || self.queue.iter().chain(&self.held).any(is_data);
+        let is_lost = is_undelivered || self.queue.iter().chain(&self.held).any(Outgoing::is_data);
         let outcome = |is_lost| if is_lost { Err(error) } else { Ok(()) };
         for marked in self
             .leaving

@@ -239,7 +239,7 @@ impl Pending {
             return false;
         };
         let (queued, gate, mut ended) = (channel.queued(), channel.gate, Vec::new());
-        let had_entries = channel.cancel(ep, &mut ended);
+        let had_entries = channel.cancel(ep, error == Error::Canceled, &mut ended);
         self.obstacles -= queued - channel.queued();
         self.open_gate(link, gate);
         if had_entries.is_err() {

@@ -431,7 +431,9 @@ impl Transport for SharedMemory {
             // The two may have a link each way. Both have to be drained before either is reported.
             Err(error) => {
                 let (peer, error) = (link.peer, error.into());
-                let slots = self.by_peer.get(&peer).cloned().unwrap_or_default();
+                let mut slots = self.by_peer.get(&peer).cloned().unwrap_or_default();
+                // A live one has replaced this one.
+                slots.retain(|&other| other == slot || !self.is_peer_alive(other));
                 slots.into_iter().for_each(|slot| self.fail(slot, error));
             }
         }

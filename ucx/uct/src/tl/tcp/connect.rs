@@ -125,11 +125,15 @@ impl Connector {
         )
     }
 
-    pub(crate) fn connect(&mut self, link: Slot, peer: &Address) {
+    pub(crate) fn connect(&mut self, link: Slot, peer: &Address, peer_goes_first: bool) {
         let hello = Hello::request(&self.identity, &peer.identity);
         self.outgoing.insert(peer.worker(), link);
         self.to_check.push(peer.worker());
-        self.advance(link, Connect::new(hello, self.routes(peer), &self.settings));
+        let mut connect = Connect::new(hello, self.routes(peer), &self.settings);
+        if peer_goes_first {
+            connect.defer();
+        }
+        self.advance(link, connect);
     }
 
     pub(crate) fn connect_rail(&mut self, link: Slot, peer: &Address, route: Route) {
@@ -249,7 +253,9 @@ impl Connector {
         loop {
             let (peer, own) = (self.to_check.pop()?, self.identity.id);
             let ours = self.outgoing.get(&peer).copied();
-            let keeps_own = ours.is_none() || wins_simultaneous_connect(own.0, peer.0);
+            let is_paused = |link| self.connects.get(&link).is_some_and(Connect::is_paused);
+            let keeps_own = ours
+                .is_none_or(|link| !is_paused(link) && wins_simultaneous_connect(own.0, peer.0));
             if peer != own && has_link(peer) && keeps_own {
                 continue;
             }

@@ -26,6 +26,8 @@ use crate::transport::TransportId;
 pub(crate) const HEAD_START: Duration = Duration::from_millis(250);
 /// The pause between two rounds over the routes during an outage.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// How long a peer that is known to be connecting gets, before our own connect finds out why not.
+const PEER_GOES_FIRST: Duration = Duration::from_secs(10);
 
 /// A socket on which the other side's hello is expected.
 #[derive(Debug)]
@@ -123,6 +125,8 @@ pub(crate) struct Connect {
     /// A round has ended in what looks like an outage.
     is_in_outage: bool,
     has_warned: bool,
+    /// Its first round waits for `next_start`.
+    is_deferred: bool,
     /// Its sockets give up in seconds.
     is_short: bool,
 }
@@ -142,8 +146,14 @@ impl Connect {
             retries_until: waits_out_outage.then_some(now + LONGEST_OUTAGE),
             is_in_outage: false,
             has_warned: false,
+            is_deferred: false,
             is_short: false,
         }
+    }
+
+    /// Lets the peer's connect come first.
+    pub(super) fn defer(&mut self) {
+        (self.is_deferred, self.next_start) = (true, Instant::now() + PEER_GOES_FIRST);
     }
 
     pub(super) fn is_rail(&self) -> bool {
@@ -182,6 +192,10 @@ impl Connect {
         settings: &Settings,
         poller: &Arc<Poller>,
     ) -> Result<Option<Watched>, String> {
+        self.is_deferred = self.is_deferred && Instant::now() < self.next_start;
+        if self.is_deferred {
+            return Ok(None);
+        }
         let (mut next, mut was_paused) = (0, self.attempts.is_empty());
         loop {
             while let Some(attempt) = self.attempts.get_mut(next) {

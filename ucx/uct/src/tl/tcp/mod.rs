@@ -186,6 +186,18 @@ impl Tcp {
         (is_own && self.connector.may_be_local(peer)) || settings.exclusions.permits(local, remote)
     }
 
+    /// The link to `peer`, opened if there is none. A peer that goes first need not be reachable.
+    pub(crate) fn link_to(&mut self, peer: &Address, peer_goes_first: bool) -> Slot {
+        if let Some(&slot) = self.by_peer.get(&peer.worker()) {
+            return slot;
+        }
+        let slot = self.links.insert(peer.worker());
+        self.by_peer.insert(peer.worker(), slot);
+        self.connector.connect(slot, peer, peer_goes_first);
+        self.settle();
+        slot
+    }
+
     /// Makes a link of its own from a socket that is connected to `peer`.
     pub(crate) fn adopt(&mut self, peer: WorkerId, socket: OwnedFd) -> io::Result<Slot> {
         self.connector.settings.tune(&socket)?;
@@ -410,14 +422,7 @@ impl Transport for Tcp {
     }
 
     fn connect(&mut self, peer: &Address) -> Result<Slot, Error> {
-        if let Some(&slot) = self.by_peer.get(&peer.worker()) {
-            return Ok(slot);
-        }
-        let slot = self.links.insert(peer.worker());
-        self.by_peer.insert(peer.worker(), slot);
-        self.connector.connect(slot, peer);
-        self.settle();
-        Ok(slot)
+        Ok(self.link_to(peer, false))
     }
 
     fn peer_of(&self, link: Slot) -> Option<WorkerId> {
