@@ -48,6 +48,9 @@ PAIR_CASE(a_dead_peer_fails_a_flush_and_leads_to_no_other_process,
     uct_ep_h ep = connect_side(a, peer.device, peer.iface);
     region_t live = open_region(8, UCT_MD_MEM_ACCESS_ALL);
     uct_iov_t iov = {filled(8, 1), 8, .count = 1};
+    /* A link that is still connecting may not have heard of the death yet. */
+    if (HAS(AM_SHORT))
+        OK(WITH_ROOM(uct_ep_am_short(ep, ID, 0, NULL, 0)));
     flush_ep(ep);
     kill_peer(&peer);
     if (!HAS(AM_SHORT)) {
