@@ -50,6 +50,8 @@ pub(super) struct Engine {
     pub(super) losses: LossLog,
     pub(super) announcer: Announcer,
     pub(super) cancels_at_receiver: bool,
+    /// Something waits for a link or a peer, and only progress tries it again.
+    pub(super) is_waiting: bool,
     /// About how many bytes may yet be sent before the worker polls by itself.
     pub(super) bytes_until_poll: usize,
     /// The number of operations at which memory is checked again.
@@ -75,6 +77,7 @@ impl Engine {
             losses: LossLog::default(),
             announcer: Announcer::new(config),
             cancels_at_receiver: config.cancel_at_receiver,
+            is_waiting: false,
             bytes_until_poll: super::short::BYTES_PER_POLL,
             next_headroom_check: 1024,
         })
@@ -212,7 +215,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn progress(&mut self) -> usize {
         let work = self.transports.poll(&mut self.protocols);
-        match self.protocols.io.is_busy {
+        match self.protocols.io.is_busy | self.is_waiting {
             true => work + self.run_deferred(RETRIES_PER_PROGRESS),
             false => work,
         }
@@ -226,7 +229,7 @@ impl Engine {
             self.run_deferred(0);
         }
         if self.transports.may_be_asleep()
-            && (self.protocols.io.is_busy || self.has_events() || self.transports.has_local_work())
+            && (self.is_waiting || self.has_events() || self.transports.has_local_work())
         {
             self.transports.wake();
         }
@@ -236,6 +239,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn run_deferred(&mut self, mut retries: usize) -> usize {
         let mut work = 0;
+        self.protocols.io.is_busy |= self.is_waiting;
         while std::mem::take(&mut self.protocols.io.is_busy) {
             let Protocols { io, rndv, .. } = &mut self.protocols;
             // Before the links' events, so that an ATS counts even if its link has gone down since.
@@ -262,7 +266,7 @@ impl Engine {
             }
         }
         let Protocols { io, rndv, .. } = &mut self.protocols;
-        io.is_busy = io.pending.is_busy()
+        self.is_waiting = io.pending.is_busy()
             || rndv.is_busy()
             || rndv.awaits_room()
             || self.closing > 0

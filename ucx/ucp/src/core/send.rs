@@ -74,7 +74,7 @@ impl Endpoint {
                 Attempt::Buffered(link, mark) if !is_required => {
                     io.pending
                         .await_mark(link, mark, self.key, Done::Request(completion));
-                    io.is_busy = true;
+                    engine.is_waiting = true;
                 }
                 // The data is copied, which is all that a caller who cannot wait can be told.
                 _ => io.events.complete(completion, Ok(())),

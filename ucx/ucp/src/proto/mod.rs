@@ -65,7 +65,7 @@ pub(crate) struct Io {
     pub(crate) flow: Flow,
     pub(crate) assemblies: Assemblies,
     pub(crate) gpu: Option<Arc<dyn Gpu>>,
-    /// Something is left to do besides polling, so an idle progress call checks only this.
+    /// There is new output, which the engine acts on before the call returns.
     pub(crate) is_busy: bool,
 }
 

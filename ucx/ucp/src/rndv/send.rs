@@ -465,6 +465,7 @@ impl Rndv {
     }
 
     /// Makes `flush` wait until the data of one endpoint's sends, or of all, is safe.
+    #[inline(always)]
     pub(crate) fn flush(
         &mut self,
         link: LinkId,
@@ -472,10 +473,14 @@ impl Rndv {
         flush: &mut Shares,
         io: &mut Io,
     ) {
-        let sends = &mut self.sends;
-        if sends.table.is_empty() && sends.unreported.is_empty() {
-            return;
+        if !(self.sends.table.is_empty() && self.sends.unreported.is_empty()) {
+            self.flush_sends(link, ep, flush, io);
         }
+    }
+
+    #[inline(never)]
+    fn flush_sends(&mut self, link: LinkId, ep: Option<EpKey>, flush: &mut Shares, io: &mut Io) {
+        let sends = &mut self.sends;
         if let Some(error) = sends.take_unreported(link, ep) {
             let share = flush.add(&mut io.events);
             io.events.finish(share, Err(error));

@@ -49,6 +49,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
+    #[inline]
     pub(super) fn accept(&mut self, owner: EpKey) {
         if owner != self.owner {
             prune(&mut self.earlier, |&latest| latest > self.flushed);

@@ -55,6 +55,7 @@ impl Pending {
         !self.waiting.is_empty() || !self.ready.is_empty()
     }
 
+    #[inline]
     fn accept(&mut self, link: LinkId, owner: EpKey) -> &mut Channel {
         let channel = self.channels.get_or_default(link);
         channel.accept(owner);
@@ -94,6 +95,7 @@ impl Pending {
     }
 
     /// Counts a message that has gone straight to a link across a network, for the next flush.
+    #[inline]
     pub(crate) fn count_sent(
         &mut self,
         link: LinkId,
@@ -108,6 +110,7 @@ impl Pending {
     }
 
     /// Ends `done` when such a message has left the transport's buffer.
+    #[inline]
     pub(crate) fn await_mark(&mut self, link: LinkId, mark: Mark, owner: EpKey, done: Done) {
         let channel = self.channels.get_or_default(link);
         channel.leaving.push_back(Marked { mark, owner, done });
