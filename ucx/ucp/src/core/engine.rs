@@ -16,8 +16,9 @@ use crate::proto::{ConnEvent, EpId, EpKey, Event, Io, Path};
 use crate::tag::TagSend;
 use crate::wireup::Wireup;
 
-/// One progress call gives up on the links that have no room after this many.
-const RETRIES_PER_PROGRESS: usize = 16;
+/// One progress call gives up after this many links that have no room, since each try delays the
+/// other traffic. The next call goes on from there.
+const RETRIES_PER_PROGRESS: usize = 2;
 
 /// The application's side of an endpoint.
 pub(super) struct Handle {
