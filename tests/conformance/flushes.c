@@ -237,7 +237,9 @@ RMA_CASE(so_does_one_of_a_store_to_its_memory, TO_THE_DEAD, .handle_errors = tru
     ucp_rkey_destroy(window.key);
 }
 
-CASE(a_peer_that_has_received_everything_may_end_first, .needs_processes = true)
+#define ENDS_FIRST .needs_processes = true, .beyond_upstream = "over TCP its flush fails or hangs"
+
+CASE(a_peer_that_has_received_everything_may_end_first, ENDS_FIRST)
 {
     if (RECEIVER) {
         ucp_worker_h usual = me.worker;
@@ -260,7 +262,7 @@ CASE(a_peer_that_has_received_everything_may_end_first, .needs_processes = true)
     OK(close_endpoint(endpoint, 0));
 }
 
-CASE(so_may_one_that_was_asked_for_replies, .needs_processes = true, .features = UCP_FEATURE_AM)
+CASE(so_may_one_that_was_asked_for_replies, ENDS_FIRST, .features = UCP_FEATURE_AM)
 {
     ucp_ep_h endpoints[2] = {NULL};
     if (RECEIVER) {
