@@ -218,6 +218,8 @@ CASE(so_does_one_of_a_reply, TO_THE_DEAD, .features = UCP_FEATURE_AM, .unconnect
     await_request(ucp_am_send_nbx(endpoint, 1, NULL, 0, NULL, 0, &no_params));
     settle();
     CHECK(flush_worker() != UCS_OK);
+    /* If that flush was the first to notice the death, the next one reports it too. */
+    flush_worker();
     OK(flush_worker());
 }
 
