@@ -111,7 +111,7 @@ groups! {
         "active_messages streams stream_endpoints";
     one_sided: &[], "one_sided.a_fence_orders_a_get_between_two_puts one_sided.both_ranks_get_first atomics.the_old_calls async_progress.a_target_that_sleeps_or_computes_serves_every_operation",
         "memory one_sided atomics scatter_lists protection async_progress random_operations";
-    wakeup: &[], "wakeup_causes.a_sleeping_owner_serves_every_kind_of_operation",
+    wakeup: &IMPATIENT, "wakeup_causes.a_sleeping_owner_serves_every_kind_of_operation",
         "wakeup wakeup_causes";
     failures: &IMPATIENT, "failures.the_survivors_go_on flushes.flushed_messages_outlive_their_sender flushes.so_may_one_whose_sends_are_matched_later", "failures flushes";
     links: &[], "links.new_endpoints_follow_a_link_that_closes links.a_link_ends_with_no_call_and_leaves_its_messages", "links";
