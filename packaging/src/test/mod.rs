@@ -1,5 +1,6 @@
 //! `cargo xtask test`: the suites, on this machine and under emulation.
 
+mod clients;
 mod coverage;
 mod cross;
 mod foreign_mpi;

@@ -7,15 +7,13 @@ use anyhow::Result;
 
 use crate::host::files;
 use crate::host::process::{Run, step};
-use crate::host::provision::system::{self, Package};
+use crate::host::provision::{self, python};
 use crate::host::workspace::Workspace;
 
 /// Names the directory that [`install`] makes, for the tests.
 pub const DIR_VARIABLE: &str = "UCXRS_TEST_MPI4PY";
 
 const VERSION: &str = "4.1.2";
-
-pub const PYTHON: &[Package] = &[Package::by_family("python3-venv", "python3", "python3")];
 
 /// Returns a directory with a virtual environment in `python`, and the source release in `source`.
 pub fn install(workspace: &Workspace) -> Result<PathBuf> {
@@ -24,24 +22,21 @@ pub fn install(workspace: &Workspace) -> Result<PathBuf> {
     // An environment has its own path built in, so a moved one is made again.
     let inputs = format!("{release} in {}", dir.display());
     files::make_once(&dir, &inputs, || {
-        crate::host::provision::ensure_may_fetch(&release)?;
-        system::ensure_installed(workspace, "run the tests of mpi4py", PYTHON)?;
+        provision::ensure_may_fetch(&release)?;
+        let python = python::Environment::create(workspace, &dir.join("python"))?;
         step("Fetching", format!("{release} from PyPI"));
-        let run = |program: PathBuf, arguments: &str| {
-            let mut command = Command::new(program);
-            command.current_dir(&dir).args(arguments.split(' '));
-            command.read().map(drop)
-        };
-        let pip = |arguments: String| run(dir.join("python/bin/pip"), &arguments);
-        run("python3".into(), "-m venv python")?;
         // The wheel serves both MPI libraries, and only the source release has the tests.
-        pip(format!("install --only-binary=:all: {release} numpy"))?;
-        pip(format!("download --no-deps --no-binary=mpi4py {release}"))?;
-        let unpack = "--strip-components=1 --one-top-level=source";
-        run(
-            "tar".into(),
-            &format!("-xf mpi4py-{VERSION}.tar.gz {unpack}"),
-        )
+        for arguments in [
+            format!("install --only-binary=:all: {release} numpy"),
+            format!("download --no-deps --no-binary=mpi4py {release}"),
+        ] {
+            python.pip(&arguments).current_dir(&dir).read()?;
+        }
+        Command::new("tar")
+            .args(["--strip-components=1", "--one-top-level=source", "-xf"])
+            .arg(format!("mpi4py-{VERSION}.tar.gz"))
+            .current_dir(&dir)
+            .run()
     })?;
     Ok(dir)
 }

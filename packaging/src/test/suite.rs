@@ -32,6 +32,8 @@ pub enum Suite {
     Interop,
     /// The distribution's and conda-forge's MPI libraries, running on this one, and the tests of mpi4py
     Mpi,
+    /// The Java and Go bindings, io_demo, UCC, ucxx with Dask, and nixl, from their packages
+    Clients,
     /// The GPU modules: the conformance cases on a fake driver, and loading the real ones
     Gpu,
     /// The conformance cases under Valgrind
@@ -47,13 +49,20 @@ const INSTALL_PACKAGES: &[Package] = &[
     Package::named("patchelf").providing("patchelf"),
 ];
 
-const ABI_PACKAGES: &[Package] =
+const CXX_PACKAGES: &[Package] =
     &[Package::by_family("g++", "gcc-c++", "gcc-c++").providing("g++")];
 
 const BINDGEN_PACKAGES: &[Package] = &[
     Package::by_family("bindgen", "bindgen-cli", "rust-bindgen").providing("bindgen"),
     Package::by_family("libclang-dev", "clang-devel", "clang-devel"),
 ];
+
+const JAVA_PACKAGES: &[Package] = &[
+    Package::by_family("default-jdk-headless", "", "").providing("javac"),
+    Package::by_family("junit4", "", ""),
+];
+
+const GO_PACKAGES: &[Package] = &[Package::by_family("golang-go", "golang", "go").providing("go")];
 
 const VALGRIND_PACKAGES: &[Package] = &[Package::named("valgrind").providing("valgrind")];
 
@@ -104,6 +113,7 @@ impl Suite {
             | Self::Install
             | Self::Rdma
             | Self::Fabric
+            | Self::Clients
             | Self::Gpu
             | Self::Valgrind => is_native,
             Self::Interop => !is_native,
@@ -119,7 +129,12 @@ impl Suite {
             Self::Cpus => emulating,
             Self::Faults | Self::Network => is_native,
             Self::Mpi => !is_native,
-            Self::Rdma | Self::Fabric | Self::Gpu | Self::Valgrind | Self::Packages => false,
+            Self::Rdma
+            | Self::Fabric
+            | Self::Clients
+            | Self::Gpu
+            | Self::Valgrind
+            | Self::Packages => false,
         }
     }
 
@@ -127,7 +142,7 @@ impl Suite {
     /// use without the others.
     pub fn packages(self) -> &'static [&'static [Package<'static>]] {
         match self {
-            Self::Abi => &[ABI_PACKAGES, BINDGEN_PACKAGES],
+            Self::Abi => &[CXX_PACKAGES, BINDGEN_PACKAGES],
             Self::Install => &[INSTALL_PACKAGES, MODULE_PACKAGES],
             Self::Mpi => &[
                 OPEN_MPI_PACKAGES,
@@ -142,6 +157,7 @@ impl Suite {
                 NETPIPE_PACKAGES,
             ],
             Self::Fabric => &[VERBS_PACKAGES, OPEN_MPI_PACKAGES, MPICH_PACKAGES],
+            Self::Clients => &[CXX_PACKAGES, JAVA_PACKAGES, GO_PACKAGES],
             Self::Valgrind => &[VALGRIND_PACKAGES],
             _ => &[],
         }

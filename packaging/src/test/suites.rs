@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::harness::{self, Launcher, Program, Reports, Variables};
 use super::suite::Suite;
 use super::tally::Tally;
-use super::{Run, foreign_mpi, gpu, mpi4py, packages, rdma};
+use super::{Run, clients, foreign_mpi, gpu, mpi4py, packages, rdma};
 use crate::host::matrix::{Arch, Cpu};
 use crate::host::process::step;
 use crate::host::provision::{conda, system, upstream};
@@ -43,15 +43,14 @@ const REPEATS: &str = "::loopback ::posix ::tcp6 _eager _rendezvous \
 /// environment, its packages, and the path in it.
 type FromConda = (&'static str, &'static str, &'static str, &'static str);
 
-const NEWEST_MPIS: &[FromConda] = &[
-    (
-        "UCXRS_TEST_OPENMPI5",
-        "openmpi5",
-        "openmpi=5.0.11 ucx=1.22.0",
-        "",
-    ),
-    ("UCXRS_TEST_MPICH5", "mpich5", "mpich=5.0.2 ucx=1.22.0", ""),
-];
+/// It brings UCC.
+const OPEN_MPI_5: FromConda = (
+    "UCXRS_TEST_OPENMPI5",
+    "openmpi5",
+    "openmpi=5.0.11 ucx=1.22.0",
+    "",
+);
+const MPICH_5: FromConda = ("UCXRS_TEST_MPICH5", "mpich5", "mpich=5.0.2 ucx=1.22.0", "");
 
 /// Debian's Lmod and Environment Modules exclude each other.
 const LMOD: &[FromConda] = &[("UCXRS_TEST_LMOD", "lmod", "lmod", "lmod/lmod/init/bash")];
@@ -237,9 +236,9 @@ impl<'a> Target<'a> {
         }
         let mut variables = Variables::new();
         match suite {
-            Suite::Abi | Suite::Faults => {
-                let found = optional(upstream::locate(workspace))?;
-                variables.extend(found.map(|it| (upstream::PREFIX_VARIABLE, it.prefix.into())));
+            Suite::Clients => {
+                variables = clients::provide(workspace)?;
+                variables.extend(self.conda_variables(&[OPEN_MPI_5]));
             }
             Suite::Gpu => {
                 variables = gpu::provide(&self.toolchain, self.run.options)?;
@@ -251,7 +250,7 @@ impl<'a> Target<'a> {
             Suite::Mpi => {
                 let dir = optional(mpi4py::install(workspace))?;
                 variables.extend(dir.map(|dir| (mpi4py::DIR_VARIABLE, dir.into())));
-                variables.extend(self.conda_variables(NEWEST_MPIS));
+                variables.extend(self.conda_variables(&[OPEN_MPI_5, MPICH_5]));
             }
             Suite::Rdma => {
                 variables = rdma::provide(&self.toolchain, self.profile())?;
@@ -267,6 +266,10 @@ impl<'a> Target<'a> {
                 ));
             }
             _ => {}
+        }
+        if matches!(suite, Suite::Abi | Suite::Faults | Suite::Clients) {
+            let found = optional(upstream::locate(workspace))?;
+            variables.extend(found.map(|it| (upstream::PREFIX_VARIABLE, it.prefix.into())));
         }
         Ok(variables)
     }

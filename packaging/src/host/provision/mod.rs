@@ -2,6 +2,7 @@
 
 pub mod cargo_tool;
 pub mod conda;
+pub mod python;
 pub mod system;
 mod unpacked;
 pub mod upstream;

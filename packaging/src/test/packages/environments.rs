@@ -9,9 +9,9 @@ use super::Suite;
 use crate::host::files;
 use crate::host::process::Run;
 use crate::host::provision::conda;
+use crate::host::provision::python;
 use crate::host::provision::system;
 use crate::package::exchange::Transport;
-use crate::test::mpi4py::PYTHON;
 use crate::test::suite::MPICH_PACKAGES;
 
 const PROGRAM: &str = "tests/tests/mpi/all_to_all.c";
@@ -61,14 +61,11 @@ pub fn conda_package(suite: &Suite) -> Result<()> {
 
 /// Its launcher puts the system's MPICH on it.
 pub fn wheel(suite: &Suite) -> Result<()> {
-    let needs = [MPICH_PACKAGES, PYTHON].concat();
-    system::ensure_installed(suite.run.workspace, "try the wheel", &needs)?;
+    system::ensure_installed(suite.run.workspace, "try the wheel", MPICH_PACKAGES)?;
     let wheel = files::ending_in(&suite.make("wheel")?, ".whl")?.pop();
     let prefix = suite.dir.join("python");
-    let mut python = Command::new("python3");
-    python.args(["-m", "venv"]).arg(&prefix).read()?;
-    Command::new(prefix.join("bin/pip"))
-        .args(["install", "--no-index"])
+    python::Environment::create(suite.run.workspace, &prefix)?
+        .pip("install --no-index")
         .arg(wheel.context("there is no wheel")?)
         .read()?;
     let launcher = [&prefix.join("bin/ucx-rs-run"), Path::new("mpiexec.mpich")];
