@@ -8,6 +8,9 @@ use super::source::{Item, Source};
 use super::types::Types;
 use super::{comment, value};
 
+/// In a header's helpers, marks the place of the declarations. Without it they come first.
+const DECLARATIONS: &str = "\n/* DECLARATIONS */\n\n";
+
 /// The text of `header`.
 pub fn write(header: &Header, abi: &[Source], capi: &[Source], types: &Types) -> Result<String> {
     let belongs = |source: &&Source| header_of(&source.module) == Some(header.path);
@@ -17,7 +20,8 @@ pub fn write(header: &Header, abi: &[Source], capi: &[Source], types: &Types) ->
     for source in abi.iter().filter(belongs) {
         definitions.extend(declarations(source, types, |_| true)?);
     }
-    let mut body = Vec::new();
+    let (before, after) = (header.helpers.split_once(DECLARATIONS)).unwrap_or(("", header.helpers));
+    let mut body = Vec::from_iter((!before.is_empty()).then(|| before.to_owned()));
     while !definitions.is_empty() {
         emit_after_dependencies(0, &mut definitions, &mut body);
     }
@@ -28,8 +32,8 @@ pub fn write(header: &Header, abi: &[Source], capi: &[Source], types: &Types) ->
             body.extend(exports.into_iter().map(|export| export.text));
         }
     }
-    if !header.helpers.is_empty() {
-        body.push(substitute(header.helpers, abi)?);
+    if !after.is_empty() {
+        body.push(substitute(after, abi)?);
     }
     Ok(frame(header, &body.join("\n")))
 }

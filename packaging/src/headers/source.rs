@@ -145,14 +145,13 @@ fn select(item: syn::Item) -> Result<Vec<Item>> {
     })
 }
 
-/// Stable Rust cannot read `...`, so such an export is written in C and only declared in Rust.
+/// Stable Rust cannot read `...` or a `va_list`, so such an export is written in C, and declared
+/// `pub` in Rust.
 fn variadic(item: syn::ForeignItem) -> Option<Item> {
     let syn::ForeignItem::Fn(function) = item else {
         return None;
     };
-    let is_export =
-        matches!(function.vis, Visibility::Public(_)) && function.sig.variadic.is_some();
-    is_export.then(|| {
+    matches!(function.vis, Visibility::Public(_)).then(|| {
         Item::Function(syn::ItemFn {
             attrs: function.attrs,
             vis: function.vis,

@@ -34,7 +34,7 @@ pub const HEADERS: &[Header] = &[
         path: GLOBAL_OPTS,
         summary: "The options of the whole process.",
         module: Some("ucs/global_opts"),
-        includes: &[ARCH_OPTS, CONFIG_TYPES, COMPILER_DEF, STATUS],
+        includes: &[ARCH_OPTS, CONFIG_TYPES, COMPILER_DEF, STATUS, "stdio.h"],
         helpers: "",
     },
     Header {
@@ -85,6 +85,34 @@ pub const HEADERS: &[Header] = &[
         module: Some("ucs/string_set"),
         includes: &[STRING_BUFFER, COMPILER_DEF, STATUS],
         helpers: include_str!("c/ucs/string_set.h"),
+    },
+    Header {
+        path: "ucs/debug/debug.h",
+        summary: "Signal handlers and memory checkers.",
+        module: Some("ucs/debug"),
+        includes: &[COMPILER_DEF],
+        helpers: include_str!("c/ucs/debug.h"),
+    },
+    Header {
+        path: "ucs/debug/memtrack.h",
+        summary: "Counting a client's allocations.",
+        module: Some("ucs/memtrack"),
+        includes: &[COMPILER_DEF],
+        helpers: "",
+    },
+    Header {
+        path: "ucs/memory/memtype_cache.h",
+        summary: "The kinds of memory that a client has recorded.",
+        module: Some("ucs/memtype_cache"),
+        includes: &[
+            LIST,
+            "ucs/datastruct/pgtable.h",
+            "ucs/memory/memory_type.h",
+            COMPILER_DEF,
+            "ucs/sys/topo/base/topo.h",
+            "ucs/type/spinlock.h",
+        ],
+        helpers: include_str!("c/ucs/memtype_cache.h"),
     },
     Header {
         path: "ucs/debug/log_def.h",
@@ -164,7 +192,7 @@ pub const HEADERS: &[Header] = &[
     },
     Header {
         path: "ucs/type/spinlock.h",
-        summary: "Spin locks. They need POSIX.1-2001, which strict C hides.",
+        summary: "Spin locks.",
         module: Some("ucs/spinlock"),
         includes: &[COMPILER_DEF, STATUS, "pthread.h"],
         helpers: include_str!("c/ucs/spinlock.h"),

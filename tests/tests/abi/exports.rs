@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ucx_tests::Library;
 
 use crate::interface::{dynamic_symbols, imports, symbol_table};
+use crate::upstream::prefix_at_our_level;
 
 fn exports(library: &str) -> BTreeSet<String> {
     let path = Library::ours().lib().join(format!("lib{library}.so.0"));
@@ -34,32 +35,19 @@ fn each_library_exports_what_its_headers_declare() {
     }
 }
 
+/// A client may import what no installed header declares, but only if upstream has it.
 #[test]
-fn libucp_exports_nothing_undeclared() {
-    assert_eq!(exports("ucp"), declared("ucp_"));
-}
-
-#[test]
-fn ucp_has_all_its_functions() {
-    let for_gpus = declared("ucp_device_").len();
-    assert_eq!((declared("ucp_").len() - for_gpus, for_gpus), (114, 6));
-}
-
-#[test]
-fn uct_has_all_its_functions_and_its_two_variables() {
-    let mut symbols = declared("uct_");
-    let private = Vec::from_iter(&exports("uct") - &symbols);
-    assert_eq!(private, ["uct_md_mkey_pack_v2", "uct_md_query_v2"]);
-    assert!(symbols.remove("uct_alloc_method_names") && symbols.remove("uct_device_type_names"));
-    assert_eq!(symbols.len(), 59);
-}
-
-#[test]
-fn ucm_has_all_its_functions_and_its_one_variable() {
-    let mut symbols = declared("ucm_");
-    assert_eq!(exports("ucm"), symbols);
-    assert!(symbols.remove("ucm_global_opts"));
-    assert_eq!(symbols.len(), 26);
+fn each_export_is_upstreams_and_in_the_same_library() {
+    let Some(upstream) = prefix_at_our_level() else {
+        return;
+    };
+    for library in ["ucp", "uct", "ucs", "ucm"] {
+        let theirs = dynamic_symbols(&upstream.join(format!("lib/lib{library}.so.0")), true);
+        let mut extra = &exports(library) - &theirs;
+        // Upstream has these on one architecture only.
+        extra.retain(|name| cfg!(target_arch = "x86_64") || !name.contains("_x86_"));
+        assert!(extra.is_empty(), "upstream's lib{library} lacks {extra:?}");
+    }
 }
 
 #[test]

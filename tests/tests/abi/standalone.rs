@@ -21,15 +21,8 @@ fn each_header_compiles(compiler: impl Fn() -> Command, language: [&str; 2]) {
     };
     for header in files_under(&include) {
         let name = header.strip_prefix(&include).unwrap().display();
-        // Strict C hides the C library's spin locks.
-        let needs_posix = header.ends_with("spinlock.h");
-        let level = if needs_posix {
-            "#undef _POSIX_C_SOURCE\n#define _POSIX_C_SOURCE 200112L\n"
-        } else {
-            ""
-        };
         let trace = check(&format!(
-            "{level}#include <{name}>\n#include <{name}>\nint not_empty;\n"
+            "#include <{name}>\n#include <{name}>\nint not_empty;\n"
         ));
 
         // Upstream's headers, where they are installed, would fill a gap in ours unnoticed.

@@ -14,7 +14,10 @@ pub const PRELUDE: &str = "\
 #include <ucs/datastruct/pgtable.h>
 #include <ucs/datastruct/string_buffer.h>
 #include <ucs/datastruct/string_set.h>
+#include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
+#include <ucs/debug/memtrack.h>
+#include <ucs/memory/memtype_cache.h>
 #include <ucs/profile/profile_defs.h>
 #include <ucs/stats/stats_fwd.h>
 #include <ucs/sys/sock.h>

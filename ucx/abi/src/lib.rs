@@ -39,3 +39,7 @@ pub use uct::*;
 
 /// The third part of the API level. The headers have no macro of this name.
 pub const UCP_API_RELEASE: core::ffi::c_uint = 0;
+
+/// Stands for C's `va_list` in signatures. Its real type depends on the architecture, so only C
+/// may define or call such a function.
+pub type va_list = *mut core::ffi::c_void;

@@ -2,12 +2,13 @@
 
 pub mod codec;
 pub mod config;
-mod crash;
+pub mod crash;
 pub mod fork;
 pub mod glob;
 pub mod identity;
 pub mod log;
 pub mod memory;
+pub mod memtrack;
 pub mod memtype_cache;
 pub mod packed;
 pub mod panic;

@@ -49,6 +49,28 @@ impl<T> MemoryTypeCache<T> {
     pub fn remove(&mut self, range: Range<usize>) {
         self.entries.remove(range);
     }
+
+    /// Forgets only `range` itself, and keeps the parts of allocations on either side of it.
+    pub fn cut(&mut self, range: Range<usize>)
+    where
+        T: Clone,
+    {
+        let Some(last) = range.clone().next_back() else {
+            return;
+        };
+        let [first, last] = [range.start, last].map(|address| self.lookup(address).cloned());
+        self.remove(range.clone());
+        let before = first.map(|it| (it.range.start..range.start, it.info));
+        let after = last.map(|it| (range.end..it.range.end, it.info));
+        for (range, info) in before.into_iter().chain(after) {
+            self.insert(Allocation { range, info });
+        }
+    }
+
+    /// How many allocations it holds.
+    pub fn count(&self) -> usize {
+        self.entries.count()
+    }
 }
 
 #[cfg(test)]

@@ -163,6 +163,8 @@ impl Linker<'_> {
         self.shared_library(&soname(library))
             .args(["-fPIC", "-fvisibility=default", "-fno-lto", "-w", &source])
             .args(["-Wl,--hash-style=gnu,--no-as-needed", IMPLEMENTATION])
+            // UCC's plug-ins call libm without linking to it, since upstream's libucs loads it.
+            .args((library == Library::Ucs.name()).then_some("-lm"))
             .args(is_movable.then_some("-Wl,-rpath,$ORIGIN"))
             // Distributions' tools expect debugging information and the C library in every library.
             .arg(format!("-ffile-prefix-map={}=.", dir.display()))

@@ -2,6 +2,7 @@
 
 mod calls;
 mod options;
+mod private;
 
 use std::ffi::{c_int, c_void};
 

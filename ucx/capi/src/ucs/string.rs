@@ -1,6 +1,6 @@
 //! Copying and formatting strings.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use ucx_abi::ucs_status_t;
 use ucx_ucs::Error;
@@ -108,4 +108,19 @@ pub unsafe extern "C" fn ucs_flags_str(
     str_table: *mut *const c_char,
 ) -> *const c_char {
     unsafe { fill(str, max, flag_names(flags, &names(str_table))) }
+}
+
+/// The index of a string in a list that ends with a null pointer, or -1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_string_find_in_list(
+    str: *const c_char,
+    string_list: *mut *const c_char,
+    case_sensitive: c_int,
+) -> isize {
+    let (wanted, list) = unsafe { (lossy(str), names(string_list)) };
+    let found = list.iter().position(|name| match case_sensitive {
+        0 => name.eq_ignore_ascii_case(&wanted),
+        _ => *name == wanted,
+    });
+    found.map_or(-1, |index| index as isize)
 }

@@ -37,7 +37,7 @@ pub(super) unsafe fn names<'a>(list: *const *const c_char) -> Vec<Cow<'a, str>> 
 }
 
 /// A table of names for C. An empty name, and each entry past the last, is a null pointer.
-pub(super) const fn name_table<const N: usize>(names: &[&'static CStr]) -> [*const c_char; N] {
+pub(crate) const fn name_table<const N: usize>(names: &[&'static CStr]) -> [*const c_char; N] {
     let (mut table, mut index) = ([std::ptr::null(); N], 0);
     while index < names.len() {
         if !names[index].is_empty() {

@@ -5,29 +5,76 @@
 #include <stdlib.h>
 #include <string.h>
 
-void ucxrs_log(const char *file, unsigned line, unsigned level, const void *component,
-               const char *text);
+void ucxrs_log(const char *file, unsigned line, const char *function, unsigned level,
+               const void *component, const char *text);
+void ucxrs_log_write(const char *file, unsigned line, unsigned level, const void *component,
+                     const char *text);
+void ucxrs_name_thread(const char *name);
 _Noreturn void ucxrs_fatal(const char *file, unsigned line, const char *text);
 void ucxrs_string_buffer_append(void *strb, const char *text);
 void ucxrs_table_add_cell(void *table, unsigned row, unsigned span, unsigned align,
                           const char *text);
 
-/* Declares `text`, to be freed. It is null if there is no memory. */
+enum { LOG_FUNC_RC_CONTINUE = 1 };
+typedef unsigned log_handler_t(const char *file, unsigned line, const char *function,
+                               unsigned level, const void *component, const char *format,
+                               va_list arguments);
+
+/* The text, to be freed. It is null if there is no memory. */
+static char *formatted(const char *format, va_list arguments)
+{
+    char *text;
+    return vasprintf(&text, format, arguments) < 0 ? NULL : text;
+}
+
+/* Declares `text`, as that function makes it. */
 #define FORMAT_TEXT(format)                                                                    \
-    char *text;                                                                                \
     va_list arguments;                                                                         \
     va_start(arguments, format);                                                               \
-    if (vasprintf(&text, format, arguments) < 0) {                                             \
-        text = NULL;                                                                           \
-    }                                                                                          \
+    char *text = formatted(format, arguments);                                                 \
     va_end(arguments)
 
 void ucs_log_dispatch(const char *file, unsigned line, const char *function, unsigned level,
                       void *component, const char *format, ...)
 {
     FORMAT_TEXT(format);
+    ucxrs_log(file, line, function, level, component, text ? text : format);
+    free(text);
+}
+
+unsigned ucxrs_call_log_handler(log_handler_t *handler, const char *file, unsigned line,
+                                const char *function, unsigned level, const void *component,
+                                const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    unsigned next = handler(file, line, function, level, component, format, arguments);
+    va_end(arguments);
+    return next;
+}
+
+unsigned ucs_log_default_handler(const char *file, unsigned line, const char *function,
+                                 unsigned level, const void *component, const char *format,
+                                 va_list arguments)
+{
+    char *text = formatted(format, arguments);
     (void)function;
-    ucxrs_log(file, line, level, component, text ? text : format);
+    ucxrs_log_write(file, line, level, component, text ? text : format);
+    free(text);
+    return LOG_FUNC_RC_CONTINUE;
+}
+
+void ucs_log_fatal_error(const char *format, ...)
+{
+    FORMAT_TEXT(format);
+    fprintf(stderr, "%s\n", text ? text : format);
+    free(text);
+}
+
+void ucs_log_set_thread_name(const char *format, ...)
+{
+    FORMAT_TEXT(format);
+    ucxrs_name_thread(text);
     free(text);
 }
 

@@ -6,6 +6,7 @@ mod duration;
 mod error;
 mod fabric;
 mod file;
+pub mod global;
 mod machine;
 mod names;
 mod number;
@@ -87,7 +88,7 @@ impl Config {
     fn resolve(prefix: Option<&str>, file: Option<&Path>) -> Result<Resolved, ConfigError> {
         let mut warnings = Vec::new();
         let mut assignments = source::from_files(file, &mut warnings)?;
-        assignments.extend(source::from_environment());
+        assignments.extend(global::assignments());
         let mut resolved = Resolved::new(&assignments, prefix);
         resolved.add_other_names(&assignments, prefix);
         resolved.warnings.extend(warnings);
@@ -97,7 +98,7 @@ impl Config {
     /// Reads without reporting, for the logger, which must start before errors can be logged.
     pub(crate) fn read_quietly() -> Self {
         let mut assignments = source::from_files(None, &mut Vec::new()).unwrap_or_default();
-        assignments.extend(source::from_environment());
+        assignments.extend(global::assignments());
         Resolved::new(&assignments, None).config
     }
 

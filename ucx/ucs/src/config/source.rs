@@ -156,6 +156,12 @@ impl Variables {
         Self(from_files(None, &mut Vec::new()).unwrap_or_default())
     }
 
+    /// The value of a variable, from whichever source.
+    pub(super) fn peek(&self, variable: &str) -> Option<String> {
+        let in_files = || self.0.iter().rev().find(|a| a.variable == variable);
+        (env::var(variable).ok()).or_else(|| Some(in_files()?.value.clone()))
+    }
+
     /// The value of a variable, which from now on does not count as unused.
     pub fn get(&self, variable: &str) -> Option<String> {
         let in_environment = env::var_os(variable).map(|value| from_variable(variable, &value));

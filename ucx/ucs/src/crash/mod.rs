@@ -8,6 +8,7 @@ mod stack;
 use std::ffi::{c_int, c_void};
 use std::io::{Cursor, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{fmt, mem, ptr};
 
 use crate::config::{Config, CrashActions, Signal};
@@ -20,6 +21,31 @@ struct Plan {
 }
 
 static PLAN: OnceLock<Plan> = OnceLock::new();
+
+/// A bit for each signal that the program wants for itself, from signal 1.
+static LEFT_ALONE: AtomicU64 = AtomicU64::new(0);
+
+fn bit(signal: Signal) -> u64 {
+    1_u64
+        .checked_shl(signal.0.wrapping_sub(1) as u32)
+        .unwrap_or(0)
+}
+
+fn may_catch(signal: Signal) -> bool {
+    LEFT_ALONE.load(SeqCst) & bit(signal) == 0
+}
+
+/// Gives a signal back its earlier action if it is being caught, and never catches it again.
+pub fn leave_alone(number: c_int) {
+    LEFT_ALONE.fetch_or(bit(Signal(number)), SeqCst);
+    let mut caught = PLAN.get().into_iter().flat_map(|plan| &plan.previous);
+    if let Some((signal, previous)) = caught.find(|(signal, _)| signal.0 == number) {
+        // The program may have put its own handler there since.
+        if swap_action(*signal, None).sa_sigaction == on_signal as *const () as usize {
+            swap_action(*signal, Some(previous));
+        }
+    }
+}
 
 /// Catches the error signals, if the settings ask for it. Only the first such call counts.
 pub(crate) fn watch(config: &Config) {
@@ -41,7 +67,7 @@ pub(crate) fn watch(config: &Config) {
     let mut action: libc::sigaction = unsafe { mem::zeroed() };
     action.sa_sigaction = on_signal as *const () as usize;
     action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-    for &signal in &config.error_signals {
+    for &signal in config.error_signals.iter().filter(|&&it| may_catch(it)) {
         swap_action(signal, Some(&action));
     }
 }
@@ -71,7 +97,7 @@ fn print_line(text: fmt::Arguments<'_>) {
 
 extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
     let Some(plan) = PLAN.get() else { return };
-    for (signal, previous) in &plan.previous {
+    for (signal, previous) in plan.previous.iter().filter(|it| may_catch(it.0)) {
         swap_action(*signal, Some(previous));
     }
     // SAFETY: with SA_SIGINFO the kernel passes a whole record.

@@ -2,6 +2,7 @@
 
 mod sink;
 
+use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write as _};
 use std::sync::{Mutex, Once, OnceLock, RwLock};
 use std::time::SystemTime;
@@ -19,6 +20,16 @@ use crate::{crash, glob, process};
 static SELECTION: RwLock<(LevelFilter, String)> = RwLock::new((LevelFilter::OFF, String::new()));
 
 static LEVEL_OBSERVER: OnceLock<fn(LogLevel)> = OnceLock::new();
+
+static DIVERSION: OnceLock<fn(&Message<'_>)> = OnceLock::new();
+
+/// Deeper indentation is counted, but not shown.
+const MAX_INDENT: i32 = 32;
+
+thread_local! {
+    static INDENT: Cell<i32> = const { Cell::new(0) };
+    static THREAD_NAME: RefCell<Option<String>> = const { RefCell::new(None) };
+}
 
 /// A message, and where it is from.
 #[derive(Debug)]
@@ -38,16 +49,20 @@ pub struct Message<'a> {
 impl Message<'_> {
     fn to_line(&self, host: &str) -> String {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        // A thread that is ending has lost its name.
+        let name = THREAD_NAME.try_with(|name| name.borrow().clone());
+        let number = || rustix::thread::gettid().as_raw_nonzero().to_string();
         let line = format!(
-            "[{}.{:06}] [{host}:{}:{}] {:>16}:{:<4} {:<4} {:<5} {}",
+            "[{}.{:06}] [{host}:{}:{}] {:>16}:{:<4} {:<4} {:<5} {}{}",
             time.as_secs(),
             time.subsec_micros(),
             std::process::id(),
-            rustix::thread::gettid().as_raw_nonzero(),
+            name.ok().flatten().unwrap_or_else(number),
             short_path(self.file),
             self.line,
             self.component,
             self.level,
+            "  ".repeat(INDENT.get().clamp(0, MAX_INDENT) as usize),
             self.text,
         );
         // One message is one line, whatever text it quotes.
@@ -84,6 +99,23 @@ pub fn set_level(level: LogLevel) {
 /// Has `observer` told of each level that is set from now on. There can be only one.
 pub fn observe_level(observer: fn(LogLevel)) {
     LEVEL_OBSERVER.get_or_init(|| observer);
+}
+
+/// From now on gives the library's messages to `handler`, which may [`relay`] them to the log.
+/// There can be only one.
+pub fn divert(handler: fn(&Message<'_>)) {
+    DIVERSION.get_or_init(|| handler);
+}
+
+/// Moves the calling thread's messages right by `steps`. Returns the sum so far.
+pub fn indent(steps: i32) -> i32 {
+    INDENT.set(INDENT.get().saturating_add(steps));
+    INDENT.get()
+}
+
+/// Shows `name` in the calling thread's lines, in place of its number.
+pub fn name_thread(name: &str) {
+    let _ = THREAD_NAME.try_with(|own| own.replace(Some(name.to_owned())));
 }
 
 /// Writes a client's message to the log, whatever its level. Each of its lines becomes one.
@@ -144,7 +176,7 @@ impl Logger {
             .write(text);
     }
 
-    fn line(&self, event: &Event<'_>) -> String {
+    fn log(&self, event: &Event<'_>) {
         let metadata = event.metadata();
         let mut text = String::new();
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
@@ -160,7 +192,10 @@ impl Logger {
             level: metadata.level().as_str(),
             text: text.strip_prefix(' ').unwrap_or_default(),
         };
-        message.to_line(&self.host)
+        match DIVERSION.get() {
+            Some(handler) => handler(&message),
+            None => self.write(&message.to_line(&self.host)),
+        }
     }
 }
 
@@ -177,7 +212,7 @@ impl Subscriber for Logger {
     }
 
     fn event(&self, event: &Event<'_>) {
-        self.write(&self.line(event));
+        self.log(event);
     }
 
     // Spans are never enabled.

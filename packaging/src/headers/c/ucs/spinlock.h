@@ -1,3 +1,14 @@
+/* In strict C, glibc hides its spin locks. */
+#if defined(__GLIBC__) && !defined(__USE_XOPEN2K)
+typedef volatile int pthread_spinlock_t;
+int pthread_spin_init(pthread_spinlock_t *lock, int shared);
+int pthread_spin_lock(pthread_spinlock_t *lock);
+int pthread_spin_trylock(pthread_spinlock_t *lock);
+int pthread_spin_unlock(pthread_spinlock_t *lock);
+#endif
+
+/* DECLARATIONS */
+
 /** Makes a lock. `flags` is 0 or `UCS_SPINLOCK_FLAG_SHARED`. */
 static inline ucs_status_t ucs_spinlock_init(ucs_spinlock_t *lock, int flags)
 {

@@ -113,3 +113,9 @@ pub unsafe extern "C" fn ucs_load_modules(
         "upstream's plug-ins {modules:?} of {framework} are not loaded"
     );
 }
+
+/// Does what `ucs_debug_disable_signal` does, for every signal. A JVM needs `SIGSEGV` for itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn ucs_debug_disable_signals() {
+    (1..=libc::SIGRTMAX()).for_each(ucx_ucs::crash::leave_alone);
+}

@@ -1,10 +1,15 @@
 //! A client's messages in the library's log.
 
-use std::ffi::{CStr, c_char, c_uint};
+mod handlers;
+
+use std::ffi::{CStr, c_char, c_int, c_uint};
 
 use ucx_abi::{UCS_LOG_LEVEL_FATAL, ucs_log_component_config_t, ucs_log_level_t};
+use ucx_ucs::config::global;
 use ucx_ucs::log::{self, Message};
 
+pub use self::handlers::*;
+use super::string::parse_size;
 use super::text::{lossy, name_table};
 
 /// Logs from a function that a client may call before anything has started the log.
@@ -17,18 +22,20 @@ macro_rules! report {
 pub(super) use report;
 
 /// An empty name stands for `UCS_LOG_LEVEL_LAST`.
-const LEVELS: [&CStr; 14] = [
+pub(crate) const LEVELS: [&CStr; 14] = [
     c"FATAL", c"ERROR", c"WARN", c"DIAG", c"INFO", c"DEBUG", c"TRACE", c"REQ", c"DATA", c"ASYNC",
     c"FUNC", c"POLL", c"", c"PRINT",
 ];
+
+/// Handlers put a buffer of `ucs_log_get_buffer_size` on their stack.
+const LONGEST_ON_STACK: usize = 16 << 10;
 
 /// The name of each level. That of `UCS_LOG_LEVEL_LAST` is null.
 #[unsafe(no_mangle)]
 pub static mut ucs_log_level_names: [*const c_char; 14] = name_table(&LEVELS);
 
 unsafe extern "C" {
-    /// Logs a message, whatever its level: the macros have checked that. After one of
-    /// `UCS_LOG_LEVEL_FATAL` it ends the process.
+    /// Gives a message to the handlers, whatever its level: the macros have checked that.
     pub fn ucs_log_dispatch(
         file: *const c_char,
         line: c_uint,
@@ -38,6 +45,47 @@ unsafe extern "C" {
         format: *const c_char,
         ...
     );
+
+    /// Writes a line to standard error, past the handlers and the log. It does not end the process.
+    pub fn ucs_log_fatal_error(format: *const c_char, ...);
+
+    /// Names the calling thread in the log, in place of its number.
+    pub fn ucs_log_set_thread_name(format: *const c_char, ...);
+}
+
+exports! {
+    fn();
+
+    /// Starts the log, as the first message would.
+    ucs_log_init => log::init();
+    /// Has nothing to do, since each message is written at once.
+    ucs_log_flush => ();
+}
+
+/// How long a message a handler should expect: `UCX_LOG_BUFFER`. The library cuts none.
+#[unsafe(no_mangle)]
+pub extern "C" fn ucs_log_get_buffer_size() -> usize {
+    let size = global::get("LOG_BUFFER").and_then(|text| parse_size(&text));
+    size.unwrap_or(1024).clamp(256, LONGEST_ON_STACK)
+}
+
+/// Writes a line to the log as it is, past the handlers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_log_print_compact(str: *const c_char) {
+    log::init();
+    log::print(&format!("{}\n", unsafe { lossy(str) }));
+}
+
+/// Moves the calling thread's messages right by `delta` steps, or left.
+#[unsafe(no_mangle)]
+pub extern "C" fn ucs_log_indent(delta: c_int) {
+    log::indent(delta);
+}
+
+/// The sum of those steps.
+#[unsafe(no_mangle)]
+pub extern "C" fn ucs_log_get_current_indent() -> c_int {
+    log::indent(0)
 }
 
 /// Ends the process because the client asks for that.
@@ -59,8 +107,14 @@ unsafe extern "C" fn die_formatted(file: *const c_char, line: c_uint, text: *con
     unsafe { die(&lossy(file), line, &lossy(text)) }
 }
 
-#[unsafe(export_name = "ucxrs_log")]
-unsafe extern "C" fn log_formatted(
+#[unsafe(export_name = "ucxrs_name_thread")]
+unsafe extern "C" fn name_thread(name: *const c_char) {
+    // SAFETY: it comes from `ucs_log_set_thread_name`.
+    log::name_thread(&unsafe { lossy(name) });
+}
+
+#[unsafe(export_name = "ucxrs_log_write")]
+unsafe extern "C" fn write_formatted(
     file: *const c_char,
     line: c_uint,
     level: ucs_log_level_t,
@@ -68,7 +122,7 @@ unsafe extern "C" fn log_formatted(
     text: *const c_char,
 ) {
     let component = component.copied().unwrap_or_default();
-    // SAFETY: these come from `ucs_log_dispatch`.
+    // SAFETY: these come from `ucs_log_default_handler`.
     let (file, text, filter) = unsafe { (lossy(file), lossy(text), lossy(component.file_filter)) };
     if level == UCS_LOG_LEVEL_FATAL {
         die(&file, line, &text);
