@@ -44,6 +44,16 @@ static window_t open_connected_window(void)
     return window;
 }
 
+static window_t open_unmapped_window(void)
+{
+    window_t window = open_window(REGISTERED, 64);
+    BARRIER();
+    if (OWNER)
+        OK(ucp_mem_unmap(me.context, window.handle));
+    BARRIER();
+    return window;
+}
+
 RMA_CASE(short_puts_are_mostly_unsignalled)
 {
     window_t window = open_connected_window();
@@ -81,11 +91,7 @@ RMA_CASE(puts_to_a_stalled_peer_get_requests)
 /* The event and the completion are both there when the worker next looks. */
 RMA_CASE(a_refusal_that_raises_an_event_spares_the_link)
 {
-    window_t window = open_connected_window(), gone = open_window(REGISTERED, 64);
-    BARRIER();
-    if (OWNER)
-        OK(ucp_mem_unmap(me.context, gone.handle));
-    BARRIER();
+    window_t window = open_connected_window(), gone = open_unmapped_window();
     if (!OWNER) {
         put_word(&gone, 1);
         usleep(300000);
@@ -100,11 +106,7 @@ RMA_CASE(a_refusal_that_raises_an_event_spares_the_link)
 /* The HCA drops every later WR of the QP, and has the only other copy of their bytes. */
 RMA_CASE(a_refused_put_loses_no_other)
 {
-    window_t window = open_connected_window(), gone = open_window(REGISTERED, 64);
-    BARRIER();
-    if (OWNER)
-        OK(ucp_mem_unmap(me.context, gone.handle));
-    BARRIER();
+    window_t window = open_connected_window(), gone = open_unmapped_window();
     if (!OWNER) {
         for (int i = 0; i < COUNT; i++) {
             put_word(&window, i);

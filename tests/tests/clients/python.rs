@@ -1,5 +1,6 @@
 //! The wheels of ucxx, of Dask's transport over it, and of nixl. Each brings a UCX of its own.
 
+use std::path::Path;
 use std::process::Command;
 
 use ucx_tests::{Finished, Run, directory_or_skip, repository, short, skip, verified_bytes};
@@ -60,8 +61,12 @@ fn the_tests_of_distributed_ucxx() {
     let Some(mut command) = python(&host) else {
         return;
     };
-    let arguments = "-m pytest -q -p no:cacheprovider -o asyncio_mode=auto \
-        --pyargs distributed_ucxx.tests";
-    let finished = command.args(arguments.split_whitespace()).run().success();
+    let locate = "import distributed_ucxx; print(distributed_ucxx.__path__[0])";
+    let package = python(&host).unwrap().args(["-c", locate]).run().success();
+    let finished = command
+        .args("-m pytest -q -p no:cacheprovider -o asyncio_mode=auto".split(' '))
+        .arg(Path::new(package.stdout.trim()).join("tests"))
+        .run()
+        .success();
     finished.assert_printed(" passed");
 }

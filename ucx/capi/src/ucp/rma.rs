@@ -24,6 +24,23 @@ pub(super) unsafe fn remote<'a>(address: u64, rkey: ucp_rkey_h) -> Result<Remote
     Ok(Remote { address, memory })
 }
 
+/// The endpoint, length and target of a put or a get that may end with no request.
+///
+/// # Safety
+/// The arguments must be as for `ucp_put_nbx`.
+#[inline(always)]
+unsafe fn plain_access<'a>(
+    ep: ucp_ep_h,
+    count: usize,
+    (address, rkey): (u64, ucp_rkey_h),
+    param: *const ucp_request_param_t,
+) -> Option<(&'a Endpoint, usize, Remote<'a>)> {
+    unsafe {
+        let len = ordinary_len(count, param)?;
+        Some((borrow(ep).ok()?, len, remote(address, rkey).ok()?))
+    }
+}
+
 /// # Safety
 /// The arguments must be as for `ucp_put_nbx`.
 #[inline(always)]
@@ -146,11 +163,7 @@ pub unsafe extern "C" fn ucp_put_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     unsafe {
-        if let (Some(len), Ok(endpoint), Ok(at)) = (
-            ordinary_len(count, param),
-            borrow(ep),
-            remote(remote_addr, rkey),
-        ) {
+        if let Some((endpoint, len, at)) = plain_access(ep, count, (remote_addr, rkey), param) {
             if endpoint.expects_hca() {
                 return put_by_hca(ep, buffer, count, remote_addr, rkey, param);
             }
@@ -174,11 +187,7 @@ unsafe extern "C" fn put_by_hca(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     unsafe {
-        if let (Some(len), Ok(endpoint), Ok(at)) = (
-            ordinary_len(count, param),
-            borrow(ep),
-            remote(remote_addr, rkey),
-        ) {
+        if let Some((endpoint, len, at)) = plain_access(ep, count, (remote_addr, rkey), param) {
             if endpoint.try_put_by_hca(Span::from_raw(buffer.cast(), len), at) {
                 return null_mut();
             }
@@ -220,11 +229,7 @@ pub unsafe extern "C" fn ucp_get_nbx(
     param: *const ucp_request_param_t,
 ) -> ucs_status_ptr_t {
     unsafe {
-        if let (Some(len), Ok(endpoint), Ok(at)) = (
-            ordinary_len(count, param),
-            borrow(ep),
-            remote(remote_addr, rkey),
-        ) {
+        if let Some((endpoint, len, at)) = plain_access(ep, count, (remote_addr, rkey), param) {
             if endpoint.try_get(SpanMut::from_raw(buffer.cast(), len), at) {
                 return null_mut();
             }
