@@ -186,7 +186,8 @@ topics! {
         active_messages addresses callback_kinds callbacks cancel datatypes endpoints legacy load
         matching one_sided probe requests sizes threads truncation wakeup;
     at_one_threshold:
-        atomics backlog flushes information memory protection scatter_lists stream_endpoints streams;
+        atomics backlog callback_times flushes information memory protection scatter_lists
+        stream_endpoints streams;
     between_processes: async_progress failures random_operations wakeup_causes;
     by_socket_address: connections links listener_callbacks listeners;
     in_one_process: client_settings configuration containers memory_events process_services

@@ -140,5 +140,6 @@ newest! {
     conda_open_mpi_passive: OPEN_MPI_5 runs "passive_target" on 2,
     conda_open_shmem: OPEN_SHMEM_5 runs "shmem" on 3,
     conda_mpich_two_sided: MPICH_5 runs "all_to_all" on 4,
+    conda_mpich_any_source: MPICH_5 runs "any_source" on 2,
     conda_mpich_one_sided: MPICH_5 runs "one_sided" on 3,
 }

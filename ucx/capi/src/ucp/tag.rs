@@ -148,6 +148,9 @@ pub unsafe extern "C" fn ucp_tag_send_sync_nbx(
 ///
 /// A message that does not fit fills the buffer and gives `UCS_ERR_MESSAGE_TRUNCATED`; its tag and
 /// its whole length are still reported.
+///
+/// With `UCP_OP_ATTR_FLAG_NO_IMM_CMPL`, the callback may run within this call if the message has at
+/// most 4 KiB and the mask leaves out at most two bits.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_tag_recv_nbx(
     worker: ucp_worker_h,

@@ -10,12 +10,20 @@ use ucx_ucs::{Error, Result};
 use super::async_progress::LONG_TRANSFER;
 use super::engine::Engine;
 use super::protocols::Protocols;
+use super::worker::LONGEST_IMMEDIATE;
 use super::{AmHandler, Endpoint, Worker};
 use crate::dt::Sink;
 use crate::proto::Receive;
 use crate::request::{Completion, Immediate, Notify, Outcome, Request};
 use crate::stream::StreamGoal;
 use crate::tag::Message;
+
+/// Whether a mask leaves out more than the two bits that MPICH always does.
+#[inline(always)]
+fn is_wildcard(mask: u64) -> bool {
+    let with_lowest_gap_filled = |mask: u64| mask | mask.wrapping_add(1);
+    with_lowest_gap_filled(with_lowest_gap_filled(mask)) != u64::MAX
+}
 
 impl Engine {
     /// Receives a message that is waiting whole.
@@ -88,6 +96,8 @@ impl Worker {
         }
         self.start_locked(
             notify,
+            // MPICH 5 hangs if a receive from any source calls back before it has returned.
+            |len| len <= LONGEST_IMMEDIATE && !is_wildcard(mask),
             #[inline(always)]
             |engine, completion| {
                 engine.on_start(sink.room());
@@ -134,13 +144,30 @@ impl Worker {
         sink: Sink,
         notify: &Notify,
     ) -> Outcome {
-        let sink = self.place_sink(sink);
-        self.start(notify, |engine, completion| {
-            engine.on_start(sink.room());
-            let Protocols { io, rndv, .. } = &mut engine.protocols;
-            take().deliver(Receive::new(sink, completion), rndv, io);
+        self.receive_matched(sink, notify, |Protocols { io, rndv, .. }, receive| {
+            take().deliver(receive, rndv, io);
             Ok(())
         })
+    }
+
+    /// Starts a receive whose message is known.
+    #[inline(always)]
+    fn receive_matched(
+        &self,
+        sink: Sink,
+        notify: &Notify,
+        deliver: impl FnOnce(&mut Protocols, Receive) -> Result,
+    ) -> Outcome {
+        let sink = self.place_sink(sink);
+        let _guard = self.lock.enter();
+        self.start_locked(
+            notify,
+            |len| len <= LONGEST_IMMEDIATE,
+            |engine, completion| {
+                engine.on_start(sink.room());
+                deliver(&mut engine.protocols, Receive::new(sink, completion))
+            },
+        )
     }
 
     /// Sets or clears the handler of the active messages with number `id`.
@@ -154,11 +181,8 @@ impl Worker {
 
     /// Receives the data that a handler was given or announced, and lets go of it.
     pub fn receive_active(&self, data: *mut c_void, sink: Sink, notify: &Notify) -> Outcome {
-        let sink = self.place_sink(sink);
-        self.start(notify, |engine, completion| {
-            engine.on_start(sink.room());
-            let Protocols { io, am, rndv, .. } = &mut engine.protocols;
-            am.take(data, Some(Receive::new(sink, completion)), rndv, io)
+        self.receive_matched(sink, notify, |Protocols { io, am, rndv, .. }, receive| {
+            am.take(data, Some(receive), rndv, io)
         })
     }
 

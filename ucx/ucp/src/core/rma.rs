@@ -10,7 +10,7 @@ use super::protocols::{Op, Protocols};
 use super::{Endpoint, Worker};
 use crate::dt::{Sink, Source};
 use crate::proto::{Done, Receive, Shares};
-use crate::request::{Immediate, Notify, Outcome};
+use crate::request::{Completion, Immediate, Notify, Outcome};
 use crate::rma::{Remote, RmaOp};
 
 impl Endpoint {
@@ -71,6 +71,7 @@ impl Endpoint {
         self.send(
             source,
             notify,
+            to.memory.is_in_view(),
             |engine, data, urgency| engine.try_put::<false>(self.key, data, to, urgency),
             |engine, source, completion| {
                 self.queue_rma(engine, RmaOp::Put(source, Done::Request(completion)), to)
@@ -85,9 +86,12 @@ impl Endpoint {
             puts.into_iter()
                 .map(|(data, to)| (worker.place_source(data), to)),
         );
-        worker.start(notify, |engine, completion| {
+        let begin = |engine: &mut Engine, completion: Completion| {
             if notify.immediate == Immediate::Required {
                 return Err(Error::NoResource);
+            }
+            if let Some((first, _)) = puts.first() {
+                completion.set_memory_type(first.memory_type());
             }
             let mut shares = Shares::of(Done::Request(completion));
             for (source, to) in puts {
@@ -99,7 +103,9 @@ impl Endpoint {
             }
             shares.end(Ok(()), &mut engine.protocols.io.events);
             Ok(())
-        })
+        };
+        let _guard = worker.lock.enter();
+        worker.start_locked(notify, |_| false, begin)
     }
 
     /// Does a get by loads, or returns false.
@@ -117,6 +123,7 @@ impl Endpoint {
         let buffer = sink.borrowed();
         self.start(
             notify,
+            false,
             |engine, _| engine.try_get::<false>(self.key, buffer?, from),
             |engine, completion| {
                 self.queue_rma(engine, RmaOp::Get(Receive::new(sink, completion)), from)
@@ -170,6 +177,7 @@ impl Endpoint {
         let is_on_host = sink.as_ref().is_none_or(|sink| sink.borrowed().is_some());
         self.start(
             notify,
+            true,
             |engine, _| {
                 is_on_host.then(|| engine.try_atomic::<false>(self.key, atomic, result, at))?
             },

@@ -8,6 +8,7 @@ use super::Endpoint;
 use super::engine::Engine;
 use super::protocols::Op;
 use super::short::Attempt;
+use super::worker::LONGEST_IMMEDIATE;
 use crate::am::{AmOptions, AmSend};
 use crate::dt::Source;
 use crate::proto::Done;
@@ -31,11 +32,13 @@ impl Endpoint {
         self.worker().inline::<false, _>(attempt) == Some(Attempt::Done)
     }
 
-    /// Makes the short attempt, and otherwise takes the queued path.
+    /// Makes the short attempt, and otherwise takes the queued path. Only if it `may_call_back`
+    /// does this call run the callback.
     #[inline(always)]
     pub(super) fn start(
         self,
         notify: &Notify,
+        may_call_back: bool,
         try_short: impl Fn(&mut Engine, Urgency) -> Option<Attempt>,
         queue: impl FnOnce(&mut Engine, Completion) -> Result,
     ) -> Outcome {
@@ -62,6 +65,7 @@ impl Endpoint {
         }
         let outcome = worker.start_locked(
             notify,
+            |_| may_call_back,
             #[inline(always)]
             |engine, completion| {
                 if attempt.is_none() {
@@ -104,6 +108,7 @@ impl Endpoint {
         self,
         source: Source,
         notify: &Notify,
+        may_call_back: bool,
         try_short: impl Fn(&mut Engine, Span<'_>, Urgency) -> Option<Attempt>,
         make_op: impl FnOnce(&mut Engine, Source, Completion) -> Result,
     ) -> Outcome {
@@ -111,6 +116,7 @@ impl Endpoint {
         let buffer = source.borrowed().filter(|_| !source.is_long_and_mapped());
         self.start(
             notify,
+            may_call_back && source.remaining() <= LONGEST_IMMEDIATE,
             #[inline(always)]
             |engine, urgency| try_short(engine, buffer?, urgency),
             |engine, completion| {
@@ -153,6 +159,7 @@ impl Endpoint {
         self.send(
             source,
             notify,
+            true,
             #[inline(always)]
             |engine, data, urgency| {
                 engine.try_tag::<false>(self.key, (tag, operation), data, urgency)
@@ -168,7 +175,7 @@ impl Endpoint {
         let queue = |engine: &mut _, source, completion| {
             self.queue_tag(engine, (tag, None), source, completion)
         };
-        self.send(source, notify, |_, _, _| None, queue)
+        self.send(source, notify, false, |_, _, _| None, queue)
     }
 
     #[inline(never)]
@@ -209,6 +216,7 @@ impl Endpoint {
         self.send(
             source,
             notify,
+            true,
             #[inline(always)]
             |engine, data, urgency| engine.try_am::<false>(self.key, options, data, urgency),
             |engine, source, completion| {
@@ -243,6 +251,7 @@ impl Endpoint {
         self.send(
             source,
             notify,
+            true,
             #[inline(always)]
             |engine, data, urgency| engine.try_stream::<false>(self.key, data, urgency),
             |engine, source, completion| {

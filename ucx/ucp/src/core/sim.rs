@@ -172,7 +172,7 @@ impl Side {
     fn request(&mut self, begin: impl FnOnce(&mut Self, Completion)) -> Option<Request> {
         let (starting, completion) = Starting::new(&self.pool, &Notify::default()).unwrap();
         begin(self, completion);
-        match starting.conclude(Ok(()), Default::default()) {
+        match starting.conclude(Ok(()), Default::default(), Finished::announce) {
             Outcome::Pending(request) => Some(request),
             Outcome::Ended(result, _) => result.map(|()| None).unwrap(),
         }
@@ -391,7 +391,7 @@ fn a_buffered_send_fails_if_its_link_went_down_during_a_flush() {
         pending, events, ..
     } = &mut side.protocols.io;
     pending.await_mark((link, Mark(1)), ep, Done::Request(completion), events);
-    let outcome = starting.conclude(Ok(()), Default::default());
+    let outcome = starting.conclude(Ok(()), Default::default(), Finished::announce);
     assert!(matches!(
         outcome,
         Outcome::Ended(Err(Error::ConnectionReset), _)

@@ -23,7 +23,11 @@ use super::protocols::Protocols;
 use super::{AmHandler, Context, Listener};
 use crate::dt::{Gpu, Sink, Source};
 use crate::proto::{AmDesc, ConnEvent, Event, Receive};
-use crate::request::{Completion, Lock, Notify, Outcome, Pool, Starting};
+use crate::request::{Completion, Finished, Lock, Notify, Outcome, Pool, Starting};
+
+/// A longer transfer never has its callback run by the call that starts it. UCX would make it a
+/// rendezvous, and programs have come to count on the later callback.
+pub(super) const LONGEST_IMMEDIATE: usize = 4096;
 
 /// What an application chooses for a worker.
 #[derive(Clone, Debug, Default)]
@@ -231,10 +235,14 @@ impl Worker {
     }
 
     /// Starts an operation that has a request. The caller holds the lock.
+    ///
+    /// If it ends at once and its callback is due all the same, `may_call_back` is asked, with the
+    /// length received, whether this call may run that. If not, the next progress does.
     #[inline(always)]
     pub(super) fn start_locked(
         &self,
         notify: &Notify,
+        may_call_back: impl FnOnce(usize) -> bool,
         begin: impl FnOnce(&mut Engine, Completion) -> Result,
     ) -> Outcome {
         let (starting, completion) = match Starting::new(&self.pool, notify) {
@@ -249,7 +257,25 @@ impl Worker {
             }
             Err(error) => Err(error),
         };
-        starting.conclude(started, notify.immediate)
+        starting.conclude(
+            started,
+            notify.immediate,
+            #[inline(always)]
+            |finished| match !finished.has_callback() || may_call_back(finished.received()) {
+                true => finished.announce(),
+                false => self.announce_in_progress(finished),
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn announce_in_progress(&self, finished: Finished) {
+        let Ok(mut engine) = self.engine() else {
+            return finished.announce();
+        };
+        let events = &mut engine.protocols.io.events;
+        events.queue.push(Event::Finished(finished));
+        engine.end_call();
     }
 
     #[inline(always)]
@@ -259,7 +285,7 @@ impl Worker {
         begin: impl FnOnce(&mut Engine, Completion) -> Result,
     ) -> Outcome {
         let _guard = self.lock.enter();
-        self.start_locked(notify, begin)
+        self.start_locked(notify, |_| true, begin)
     }
 
     /// Reports an operation that needed no engine, in the way that `notify` asks for.

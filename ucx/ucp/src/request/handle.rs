@@ -248,16 +248,21 @@ impl Starting {
     }
 
     /// Ends the call. `started` is an error if the engine refused the operation.
-    /// It may run the callback, so the engine must not be borrowed.
+    /// `announce` gets the request if the operation has ended, and the call must not say so.
     #[inline(always)]
-    pub(crate) fn conclude(self, started: Result, immediate: Immediate) -> Outcome {
+    pub(crate) fn conclude(
+        self,
+        started: Result,
+        immediate: Immediate,
+        announce: impl FnOnce(Finished),
+    ) -> Outcome {
         let request = self.0;
         let header = request.header();
         let result = match (started, header.stage.replace(Stage::Held)) {
             (Err(refusal), _) => Err(refusal),
             (Ok(()), Stage::EndedEarly) if immediate != Immediate::Hidden => header.result.get(),
             (Ok(()), Stage::EndedEarly) => {
-                request.end(header.result.get());
+                announce(Finished(request));
                 return Outcome::Pending(request);
             }
             (Ok(()), _) => return Outcome::Pending(request),
@@ -344,6 +349,17 @@ impl Completion {
 pub(crate) struct Finished(Request);
 
 impl Finished {
+    #[inline(always)]
+    pub(crate) fn has_callback(&self) -> bool {
+        !self.0.header().callback.get().is_none()
+    }
+
+    /// The length of the message, if it is a receive.
+    #[inline(always)]
+    pub(crate) fn received(&self) -> usize {
+        self.0.header().info.get().length
+    }
+
     /// Calls the application, so the engine must not be borrowed.
     #[inline(always)]
     pub(crate) fn announce(self) {
