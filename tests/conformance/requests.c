@@ -1,5 +1,5 @@
 /* The life of a request, as Open MPI and MPICH rely on it. */
-#include "harness.h"
+#include "harness/capture.h"
 
 #define SLOT_MAGIC 0x51075107u
 
@@ -244,6 +244,45 @@ CASE(freeing_early_silences_the_callback)
 CASE(releasing_early_keeps_the_callback)
 {
     let_go(ucp_request_release, true);
+}
+
+static void release_when_sent(void *request, ucs_status_t status, void *is_done)
+{
+    OK(status);
+    *(bool *)is_done = true;
+    ucp_request_release(request);
+}
+
+/* MPICH 5 does this while it spawns or connects. */
+CASE(a_second_release_is_quiet_and_harmless, .beyond_upstream = "puts the request in its pool twice")
+{
+    greet();
+    if (RECEIVER) {
+        receive_message(1, 0);
+        return;
+    }
+    static capture_t log;
+    bool is_done = false;
+    ucp_request_param_t params = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+        .cb.send = release_when_sent,
+        .user_data = &is_done,
+    };
+    void *request = ucp_tag_send_sync_nbx(EP, NULL, 0, 1, &params);
+    WAIT_UNTIL(is_done);
+    start_capture(&log, log_descriptor());
+    ucp_request_release(request);
+    end_capture(&log);
+    SAME_TEXT(log.text, "");
+
+    op_t ops[2];
+    for (int i = 0; i < 2; i++)
+        start_receive(&ops[i], 99, EXACT, 0);
+    CHECK(ops[0].request != ops[1].request);
+    for (int i = 0; i < 2; i++) {
+        ucp_request_cancel(me.worker, ops[i].request);
+        STATUS(finish_op(&ops[i]), UCS_ERR_CANCELED);
+    }
 }
 
 CASE(a_pending_request_says_so)

@@ -178,7 +178,11 @@ impl Request {
         let _guard = pool.lock.enter();
         let header = self.header();
         if header.stage.replace(Stage::Released) == Stage::Released {
-            tracing::error!("request {:p} was freed twice", self.0);
+            match notify {
+                // MPICH 5 does that to its sends while it spawns or connects, on any UCX.
+                true => tracing::debug!("request {:p} was released twice", self.0),
+                false => tracing::error!("request {:p} was freed twice", self.0),
+            }
         } else if header.status.load(Relaxed) != UCS_INPROGRESS {
             pool.put(self);
         } else if !notify || header.callback.get().is_none() {
