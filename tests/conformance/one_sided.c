@@ -243,3 +243,44 @@ RMA_CASE(a_fence_ends_a_long_get_before_the_flag_that_frees_its_source, .needs_p
     }
     close_window(&window);
 }
+
+/* Open MPI's dynamic windows use the key of the first byte for all of an access. */
+RMA_CASE(an_access_runs_on_into_adjacent_regions)
+{
+    enum { FIRST = 300007, SECOND = 5, OVERLAP = 100, SIZE = 2 * FIRST + SECOND };
+    static const struct {
+        size_t offset, size;
+    } ranges[] = {{FIRST - 1, 2}, {FIRST - 3, 100}, {FIRST - 9000, 20000}, {0, SIZE}};
+    uint8_t *memory = blank(SIZE);
+    ucp_mem_h second = NULL, third = NULL;
+    if (OWNER) {
+        third = map_memory(memory + FIRST + SECOND, FIRST, 0);
+        second = map_memory(memory + FIRST - OVERLAP, OVERLAP + SECOND, 0);
+    }
+    window_t window = share_window(OWNER ? map_memory(memory, FIRST, 0) : NULL);
+    for (size_t i = 0; i < LENGTH(ranges); i++) {
+        size_t offset = ranges[i].offset, size = ranges[i].size;
+        note("%zu bytes at %zu", size, offset);
+        if (!OWNER) {
+            uint8_t *source = filled(size, i), *copy = blank(size);
+            OK(put(&window, offset, source, size));
+            OK(flush(&window));
+            OK(get(&window, offset, copy, size));
+            verify(copy, size, i);
+            discard(source);
+            discard(copy);
+        }
+        BARRIER();
+        if (OWNER) {
+            verify(memory + offset, size, i);
+            CHECK(is_blank(memory, offset) && is_blank(memory + offset + size, SIZE - offset - size));
+        }
+        BARRIER();
+    }
+    close_window(&window);
+    if (OWNER) {
+        OK(ucp_mem_unmap(me.context, second));
+        OK(ucp_mem_unmap(me.context, third));
+    }
+    discard(memory);
+}

@@ -271,6 +271,33 @@ PROTECTION_CASE(access_without_the_right)
     }
 }
 
+PROTECTION_CASE(an_access_runs_on_only_into_what_is_mapped_for_it)
+{
+    uint8_t *memory = blank(3 * SIZE + 1);
+    const unsigned both = UCP_MEM_MAP_PROT_REMOTE_READ | UCP_MEM_MAP_PROT_REMOTE_WRITE;
+    window_t first = open_with_rights(memory, both);
+    window_t readable = open_with_rights(memory + SIZE, UCP_MEM_MAP_PROT_REMOTE_READ);
+    window_t after_gap = open_with_rights(memory + 2 * SIZE + 1, both);
+    if (!OWNER) {
+        expect_no_write(&first, SIZE - 8, 16);
+        expect_no_write(&first, 0, 2 * SIZE);
+        expect_no_read(&first, 0, 2 * SIZE + 1);
+        expect_no_read(&first, 0, 3 * SIZE);
+        expect_no_read(&first, SIZE, 8);
+        OK(get(&first, 0, memory, 2 * SIZE));
+    }
+    BARRIER();
+    verify(memory, SIZE, 2);
+    verify(memory + SIZE, SIZE, 2);
+    close_window(&readable);
+    BARRIER();
+    if (!OWNER)
+        expect_no_read(&first, SIZE - 8, 16);
+    close_window(&first);
+    close_window(&after_gap);
+    discard(memory);
+}
+
 PROTECTION_CASE(bytes_that_are_no_key)
 {
     uint8_t junk[4096];

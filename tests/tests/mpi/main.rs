@@ -138,6 +138,7 @@ newest! {
     conda_open_mpi_two_sided: OPEN_MPI_5 runs "all_to_all" on 4,
     conda_open_mpi_one_sided: OPEN_MPI_5 runs "one_sided" on 3,
     conda_open_mpi_passive: OPEN_MPI_5 runs "passive_target" on 2,
+    conda_open_mpi_dynamic_window: OPEN_MPI_5 runs "dynamic_window" on 2,
     conda_open_shmem: OPEN_SHMEM_5 runs "shmem" on 3,
     conda_mpich_two_sided: MPICH_5 runs "all_to_all" on 4,
     conda_mpich_any_source: MPICH_5 runs "any_source" on 2,

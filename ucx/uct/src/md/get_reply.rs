@@ -43,14 +43,18 @@ impl Rest {
 /// What is left to send of one get.
 #[derive(Debug)]
 pub struct GetReply {
-    rest: Arc<Mutex<Rest>>,
-    region_lock: Option<Arc<Mutex<()>>>,
-    /// Bytes from a device that come before the rest, and how many of them were sent.
-    staged: (HeapBytes, usize),
+    /// One for each region, the next one last.
+    parts: Vec<Part>,
     len: usize,
 }
 
 impl GetReply {
+    pub(super) fn of(mut parts: Vec<Part>) -> Self {
+        parts.reverse();
+        let len = parts.iter().map(|part| part.len).sum();
+        Self { parts, len }
+    }
+
     /// How many bytes are left.
     pub fn remaining(&self) -> usize {
         self.len
@@ -59,6 +63,27 @@ impl GetReply {
     /// Offers the next bytes to `take`, which says how many it took. `None` if they are lost,
     /// because a device has failed or there was no memory for their copy.
     pub fn offer(&mut self, take: impl FnOnce(Span<'_>) -> usize) -> Option<usize> {
+        if let [_, .., Part { len: 0, .. }] = self.parts[..] {
+            self.parts.pop();
+        }
+        let taken = self.parts.last_mut()?.offer(take)?;
+        self.len -= taken;
+        Some(taken)
+    }
+}
+
+/// What is left to send from one region.
+#[derive(Debug)]
+pub(super) struct Part {
+    rest: Arc<Mutex<Rest>>,
+    region_lock: Option<Arc<Mutex<()>>>,
+    /// Bytes from a device that come before the rest, and how many of them were sent.
+    staged: (HeapBytes, usize),
+    len: usize,
+}
+
+impl Part {
+    fn offer(&mut self, take: impl FnOnce(Span<'_>) -> usize) -> Option<usize> {
         let _guard = self.region_lock.as_ref().map(|lock| lock.lock().unwrap());
         let mut rest = self.rest.lock().unwrap();
         if rest.device.is_some() && self.staged.1 == self.staged.0.span().len() {
@@ -95,7 +120,7 @@ impl GetReplies {
         bytes: Span<'_>,
         device: Option<Arc<dyn DeviceMemory>>,
         region_lock: Option<Arc<Mutex<()>>>,
-    ) -> GetReply {
+    ) -> Part {
         // SAFETY: the caller keeps the bytes until `detach`, which replaces this view of them.
         let bytes = unsafe { Span::from_raw(bytes.as_ptr(), bytes.len()) };
         let rest = Arc::new(Mutex::new(Rest {
@@ -110,7 +135,7 @@ impl GetReplies {
             list.reserve(live);
         }
         list.push(Arc::downgrade(&rest));
-        GetReply {
+        Part {
             rest,
             region_lock,
             staged: Default::default(),
@@ -176,7 +201,7 @@ mod tests {
         replies.detach();
         region.copy_from(Span::from(&[0; 10][..]));
 
-        let copied = |reply: &GetReply| reply.rest.lock().unwrap()._copy.clone().unwrap();
+        let copied = |reply: &Part| reply.rest.lock().unwrap()._copy.clone().unwrap();
         assert!(Arc::ptr_eq(&copied(&started[0]), &copied(&started[1])));
         assert_eq!(
             started.each_ref().map(|it| copied(it).span().len()),

@@ -3,13 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 
-use super::get_reply::{GetReplies, GetReply};
+use super::get_reply::{GetReplies, Part};
 use super::{DeviceMemory, Pages, Rights, RkeyDesc, Window};
 use crate::sys::access_guard::break_seal;
 use crate::sys::shared_pages::{Attachment, SharedPages, Sharing};
@@ -61,7 +62,7 @@ pub(super) struct Region {
     /// The address by which peers name the first byte.
     start: u64,
     rights: Rights,
-    pub(super) lock: Option<Arc<Mutex<()>>>,
+    lock: Option<Arc<Mutex<()>>>,
     get_replies: GetReplies,
     pub(super) seal: Arc<AtomicU64>,
 }
@@ -127,6 +128,23 @@ impl Region {
         }
     }
 
+    /// Its addresses, as peers name them.
+    pub(super) fn range(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.bytes().len() as u64)
+    }
+
+    /// Whether the caller has chosen where it lies. Any other has neighbours only by chance.
+    pub(super) fn is_callers(&self) -> bool {
+        matches!(self.backing, Backing::Host(_) | Backing::Device(_, _, None))
+    }
+
+    /// Runs `work` under its lock, if it has one.
+    #[inline]
+    pub(super) fn locked<T>(&self, work: impl FnOnce(&Self) -> T) -> T {
+        let _guard = self.lock.as_ref().map(|lock| lock.lock().unwrap());
+        work(self)
+    }
+
     /// Its driver, if the CPU must not touch it.
     pub(super) fn device(&self) -> Option<&Arc<dyn DeviceMemory>> {
         match &self.backing {
@@ -143,7 +161,7 @@ impl Region {
         Window::within(self.bytes(), self.start, address, len)
     }
 
-    pub(super) fn start_get(&self, address: u64, len: usize) -> Result<GetReply> {
+    pub(super) fn start_get(&self, address: u64, len: usize) -> Result<Part> {
         let bytes = self.window(address, len, Rights::GET)?.0.as_span();
         // SAFETY: the bytes last until `drop`, which detaches every reply first.
         Ok(unsafe { (self.get_replies).start(bytes, self.device().cloned(), self.lock.clone()) })

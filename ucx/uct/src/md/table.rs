@@ -1,5 +1,6 @@
 //! The table of regions, and the handle that keeps a region in it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, RwLock};
@@ -41,10 +42,17 @@ fn salted(id: u64) -> u64 {
     id ^ (ProcessId::current().0 & !1)
 }
 
+#[derive(Debug, Default)]
+struct Table {
+    by_index: FxHashMap<u64, Region>,
+    /// The start and the index of each region that is the caller's own memory.
+    by_start: BTreeSet<(u64, u64)>,
+}
+
 /// Mapped memory. Any thread may reach it.
 #[derive(Debug)]
 pub struct Regions {
-    table: RwLock<FxHashMap<u64, Region>>,
+    table: RwLock<Table>,
     /// Starts at random, so that a key used on another table finds nothing.
     next_index: AtomicU64,
     has_locks: bool,
@@ -73,7 +81,7 @@ impl Regions {
         rights: Rights,
         sharing: Option<Sharing>,
     ) -> Result<Memory> {
-        let count = self.table.read().unwrap().len();
+        let count = self.table.read().unwrap().by_index.len();
         memory::admit("mapped regions", count, size_of::<(Region, Memory)>())?;
         let index = self.next_index.fetch_add(2, Relaxed);
         let shared_as = sharing.map(|sharing| (salted(index), sharing));
@@ -88,16 +96,53 @@ impl Regions {
             registration: None,
             mapping: None,
         };
-        self.table.write().unwrap().insert(index, region);
+        let mut table = self.table.write().unwrap();
+        if region.is_callers() {
+            table.by_start.insert((region.range().start, index));
+        }
+        table.by_index.insert(index, region);
         Ok(memory)
     }
 
     /// Lends a region, which cannot be unmapped meanwhile.
     pub(super) fn with<T>(&self, id: u64, work: impl FnOnce(&Region) -> Result<T>) -> Result<T> {
         let table = self.table.read().unwrap();
-        let region = table.get(&salted(id)).ok_or(Error::InvalidAddr)?;
-        let _guard = region.lock.as_ref().map(|lock| lock.lock().unwrap());
-        work(region)
+        let region = table.by_index.get(&salted(id));
+        region.ok_or(Error::InvalidAddr)?.locked(work)
+    }
+
+    /// The parts of a peer's access, each within one region. An access may run on from the caller's
+    /// own memory into more of it that is mapped too, as in a dynamic window of MPI.
+    pub(super) fn split(
+        &self,
+        target: Target,
+        len: usize,
+        wanted: Rights,
+    ) -> Result<Vec<(Target, usize)>> {
+        let table = self.table.read().unwrap();
+        let first = table.by_index.get(&salted(target.region));
+        let first = first.ok_or(Error::InvalidAddr)?;
+        match first.window(target.address, len, wanted) {
+            Err(Error::InvalidAddr)
+                if first.is_callers() && first.range().contains(&target.address) => {}
+            whole => return whole.map(|_| vec![(target, len)]),
+        }
+        let mut address = first.range().end;
+        let mut parts = vec![(target, (address - target.address) as usize)];
+        let mut left = len - parts[0].1;
+        for &(start, index) in table.by_start.range((first.range().start, 0)..) {
+            if left == 0 || start > address {
+                break;
+            }
+            let next = &table.by_index[&index];
+            let len = left.min(next.range().end.saturating_sub(address) as usize);
+            if len > 0 && next.window(address, len, wanted).is_ok() {
+                let region = salted(index);
+                parts.push((Target { region, address }, len));
+                (address, left) = (address + len as u64, left - len);
+            }
+        }
+        (left == 0).then_some(parts).ok_or(Error::InvalidAddr)
     }
 
     /// A word that is [`seal_of`] the id until the region is unmapped, and then 0. It serves those
@@ -242,8 +287,11 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         (self.registration, self.mapping) = (None, None);
+        let mut table = self.regions.table.write().unwrap();
+        table.by_start.remove(&(self.desc.start, self.index));
+        let region = table.by_index.remove(&self.index);
         // Outside the lock, since it may wait for a peer.
-        let region = self.regions.table.write().unwrap().remove(&self.index);
+        drop(table);
         drop(region);
     }
 }

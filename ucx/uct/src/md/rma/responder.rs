@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::AcqRel;
 use std::sync::atomic::fence;
 
 use rustc_hash::FxHashMap;
-use ucx_ucs::span::{HeapBytes, Span};
+use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::RmaMsg;
@@ -34,8 +34,8 @@ pub enum Response {
 /// A put whose data is still arriving.
 #[derive(Debug)]
 pub struct PutBody {
-    /// `None` if it was refused.
-    next: Option<Target>,
+    /// Where the rest goes, the next part last. There is none if it was refused.
+    parts: Vec<(Target, usize)>,
     left: usize,
     /// For a device, the bytes that its driver has yet to get.
     batch: Option<Vec<u8>>,
@@ -71,25 +71,17 @@ impl Responder {
         };
         Some(match request {
             RmaMsg::Put { target, len } if len == data.len() => {
-                self.put(link, target, data);
+                if self.put(target, data).is_err() {
+                    let mut body = self.start_put(link, target, len);
+                    self.write(link, &mut body, data);
+                }
                 Response::None
             }
-            RmaMsg::Put { target, len } => {
-                // A put that would run over the end writes nothing at all.
-                let is_on_device =
-                    self.access("a peer's put", target, len, Rights::PUT, |region, _| {
-                        Ok(region.device().is_some())
-                    });
-                self.note_write(link, is_on_device.map(drop));
-                Response::Body(PutBody {
-                    next: is_on_device.is_ok().then_some(target),
-                    left: len,
-                    batch: (is_on_device == Ok(true)).then(Vec::new),
-                })
-            }
-            RmaMsg::Get { target, len } => self
-                .get(target, len)
-                .unwrap_or_else(|error| reply(Err(error))),
+            RmaMsg::Put { target, len } => Response::Body(self.start_put(link, target, len)),
+            RmaMsg::Get { target, len } => self.get(target, len).unwrap_or_else(|error| {
+                self.report("a peer's get", target, len, error);
+                reply(Err(error))
+            }),
             RmaMsg::Post { target, atomic } => {
                 let old = self.apply(target, atomic, Rights::POST);
                 self.note_write(link, old.map(drop));
@@ -101,21 +93,49 @@ impl Responder {
         })
     }
 
+    /// A put that would run over the end writes nothing at all.
+    fn start_put(&mut self, link: LinkId, target: Target, len: usize) -> PutBody {
+        let parts = self.regions.split(target, len, Rights::PUT);
+        let mut parts = parts.unwrap_or_else(|error| {
+            self.refuse_put(link, target, len, error);
+            Vec::new()
+        });
+        let is_on_device = |&(part, _): &(Target, usize)| {
+            self.regions
+                .with(part.region, |it| Ok(it.device().is_some()))
+                == Ok(true)
+        };
+        parts.reverse();
+        PutBody {
+            batch: parts.iter().any(is_on_device).then(Vec::new),
+            parts,
+            left: len,
+        }
+    }
+
     /// Takes the next bytes of a put.
     pub fn write(&mut self, link: LinkId, body: &mut PutBody, data: Span<'_>) {
         body.left = body.left.saturating_sub(data.len());
-        let Some(next) = &mut body.next else { return };
-        let mut put = |data: Span<'_>| {
-            self.put(link, *next, data);
-            *next = next.after(data.len());
-        };
         let Some(batch) = &mut body.batch else {
-            return put(data);
+            return self.scatter(link, &mut body.parts, data);
         };
         data.append_to(batch);
         if batch.len() >= DEVICE_BATCH || body.left == 0 {
-            put(Span::from(&batch[..]));
+            self.scatter(link, &mut body.parts, Span::from(&batch[..]));
             batch.clear();
+        }
+    }
+
+    fn scatter(&mut self, link: LinkId, parts: &mut Vec<(Target, usize)>, mut data: Span<'_>) {
+        while let Some((target, left)) = parts.last_mut().filter(|_| !data.is_empty()) {
+            let len = data.len().min(*left);
+            if let Err(error) = self.put(*target, data.take(len)) {
+                self.refuse_put(link, *target, len, error);
+            }
+            (*target, *left, data) = (target.after(len), *left - len, data.skip(len));
+            if *left == 0 {
+                parts.pop();
+            }
         }
     }
 
@@ -124,56 +144,54 @@ impl Responder {
         self.refused.remove(&link);
     }
 
-    fn put(&mut self, link: LinkId, target: Target, data: Span<'_>) {
-        let written = self.access(
-            "a peer's put",
-            target,
-            data.len(),
-            Rights::PUT,
-            |region, window| {
-                match region.device() {
-                    Some(device) => device.write(window.0, data)?,
-                    None => _ = window.0.copy_from(data),
-                }
-                Ok(())
-            },
-        );
-        self.note_write(link, written);
+    fn put(&self, target: Target, data: Span<'_>) -> Result {
+        self.access(target, data.len(), Rights::PUT, |region, window| {
+            match region.device() {
+                Some(device) => device.write(window.0, data)?,
+                None => _ = window.0.copy_from(data),
+            }
+            Ok(())
+        })
+    }
+
+    fn read(&self, target: Target, room: SpanMut<'_>) -> Result {
+        self.access(target, room.len(), Rights::GET, |region, window| {
+            match region.device() {
+                Some(device) => device.read(room, window.0.as_span())?,
+                None => _ = room.copy_from(window.0.as_span()),
+            }
+            Ok(())
+        })
     }
 
     /// A short get is copied, so later writes need not wait for its reply.
-    fn get(&mut self, target: Target, len: usize) -> Result<Response> {
-        self.access(
-            "a peer's get",
-            target,
-            len,
-            Rights::GET,
-            |region, window| match region.device() {
-                _ if len > MAX_MESSAGE => {
-                    region.start_get(target.address, len).map(Response::InPlace)
-                }
-                None => HeapBytes::copy_of(window.0.as_span()).map(Response::Copied),
-                Some(device) => {
-                    let mut copy = HeapBytes::new(len)?;
-                    device.read(copy.span_mut(), window.0.as_span())?;
-                    Ok(Response::Copied(copy))
-                }
-            },
-        )
+    fn get(&self, target: Target, len: usize) -> Result<Response> {
+        let parts = || self.regions.split(target, len, Rights::GET);
+        if len > MAX_MESSAGE {
+            let start = |(part, len): (Target, usize)| {
+                (self.regions).with(part.region, |it| it.start_get(part.address, len))
+            };
+            let parts = parts()?.into_iter().map(start).collect::<Result<_>>()?;
+            return Ok(Response::InPlace(GetReply::of(parts)));
+        }
+        let mut copy = HeapBytes::new(len)?;
+        let mut room = copy.span_mut();
+        if self.read(target, room).is_err() {
+            for (part, len) in parts()? {
+                self.read(part, room.take(len))?;
+                room = room.skip(len);
+            }
+        }
+        Ok(Response::Copied(copy))
     }
 
-    fn apply(&mut self, target: Target, atomic: Atomic, wanted: Rights) -> Result<u64> {
+    fn apply(&self, target: Target, atomic: Atomic, wanted: Rights) -> Result<u64> {
         let len = atomic.width.into();
-        self.access(
-            "a peer's atomic operation",
-            target,
-            len,
-            wanted,
-            |region, word| match region.device() {
-                Some(device) => device.change_word(word.0, &|copy| Window(copy).apply(atomic)),
-                None => word.apply(atomic),
-            },
-        )
+        self.access(target, len, wanted, |region, word| match region.device() {
+            Some(device) => device.change_word(word.0, &|copy| Window(copy).apply(atomic)),
+            None => word.apply(atomic),
+        })
+        .inspect_err(|&error| self.report("a peer's atomic operation", target, len, error))
     }
 
     fn note_write(&mut self, link: LinkId, result: Result) {
@@ -182,19 +200,26 @@ impl Responder {
         }
     }
 
+    fn refuse_put(&mut self, link: LinkId, target: Target, len: usize, error: Error) {
+        self.report("a peer's put", target, len, error);
+        self.note_write(link, Err(error));
+    }
+
+    #[cold]
+    fn report(&self, what: &str, target: Target, len: usize, error: Error) {
+        let region = || (self.regions.with(target.region, |it| Ok(it.describe()))).ok();
+        (self.refusals).report(what, target.address, len, error, region);
+    }
+
     fn access<T>(
-        &mut self,
-        what: &str,
+        &self,
         target: Target,
         len: usize,
         wanted: Rights,
         work: impl FnOnce(&Region, Window<'_>) -> Result<T>,
     ) -> Result<T> {
-        let outcome = self.regions.with(target.region, |region| {
+        self.regions.with(target.region, |region| {
             work(region, region.window(target.address, len, wanted)?)
-        });
-        let region = || (self.regions.with(target.region, |it| Ok(it.describe()))).ok();
-        outcome
-            .inspect_err(|&error| (self.refusals).report(what, target.address, len, error, region))
+        })
     }
 }
