@@ -1,6 +1,7 @@
 /* Mapping memory, its handles and keys, and reaching it without the owner's help. */
 #include "harness/window.h"
 
+#include <errno.h>
 #include <sys/mman.h>
 
 static ucs_status_t try_to_map(void *address, size_t length, unsigned flags, uint64_t fields)
@@ -258,6 +259,111 @@ RMA_CASE(keys_have_an_order)
 static bool shares_memory(void)
 {
     return !strcmp(options.transport, "posix");
+}
+
+/* As OpenSHMEM does, rank 0 keeps one of the keys that compare equal, and uses it for each peer. */
+RMA_CASE(symmetric_keys_can_be_shared, .ranks = 3, .needs_processes = true)
+{
+    enum { SIZE = 50000 };
+    FOR_EACH_ORIGIN(origin) {
+        /* The peers differ in their other mappings, and rank 0 has a symmetric one too. */
+        ucp_mem_h other = me.rank == 1 ? new_memory(ALLOCATED, SIZE) : NULL;
+        uint8_t *memory = origin == REGISTERED ? malloc(SIZE) : NULL;
+        unsigned flags = UCP_MEM_MAP_SYMMETRIC_RKEY | (memory ? 0 : UCP_MEM_MAP_ALLOCATE);
+        ucp_mem_h handle = map_memory(memory, SIZE, flags);
+        uint8_t *bytes = memset(query_memory(handle).address, BLANK, SIZE);
+        if (me.rank == 0) {
+            window_t windows[] = {hear_rkey(me.endpoints[1], 1), hear_rkey(me.endpoints[2], 2)};
+            bool is_shared = compare(windows[0].key, windows[1].key) == 0;
+            /* An HCA has keys of its own, and a mapping is of one peer's memory. */
+            if (shares_memory() || !strcmp(options.transport, "tcp"))
+                EQUAL(is_shared, origin == REGISTERED || !shares_memory());
+            if (is_shared) {
+                ucp_rkey_destroy(windows[1].key);
+                windows[1].key = windows[0].key;
+            }
+            for (int i = 0; i < 2; i++) {
+                uint8_t *source = filled(SIZE, i + 1), *copy = blank(SIZE);
+                OK(put(&windows[i], 0, source, SIZE));
+                OK(flush(&windows[i]));
+                OK(get(&windows[i], 0, copy, SIZE));
+                verify(copy, SIZE, i + 1);
+                uint64_t word;
+                memcpy(&word, source, sizeof word);
+                EQUAL(fetch_and_add(&windows[i], 0, 0), word);
+                discard(source);
+                discard(copy);
+            }
+            ucp_rkey_destroy(windows[0].key);
+            if (!is_shared)
+                ucp_rkey_destroy(windows[1].key);
+        } else {
+            tell_rkey(handle, 0);
+        }
+        BARRIER();
+        if (me.rank == 0)
+            CHECK(is_blank(bytes, SIZE));
+        else
+            verify(bytes, SIZE, me.rank);
+        OK(ucp_mem_unmap(me.context, handle));
+        if (other)
+            OK(ucp_mem_unmap(me.context, other));
+        free(memory);
+    }
+}
+
+/* A digit for each of four pages: whether it is locked. */
+static const char *locks_of(uint8_t *pages)
+{
+    static char digits[5];
+    for (int i = 0; i < 4; i++)
+        digits[i] = '0' + (msync(pages + i * getpagesize(), 1, MS_INVALIDATE) && errno == EBUSY);
+    return digits;
+}
+
+static uint8_t *untouched_pages(size_t count)
+{
+    void *pages = mmap(NULL, count * getpagesize(), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(pages != MAP_FAILED);
+    return pages;
+}
+
+CASE(pages_stay_locked_while_any_mapping_needs_them, .bare = true,
+     .beyond_upstream = "pins only for an HCA")
+{
+    const size_t page = getpagesize();
+    open_worker(ONE_SIDED);
+    uint8_t *pages = untouched_pages(4);
+    ucp_mem_h first = map_memory(pages + 8, page, UCP_MEM_MAP_LOCK);
+    ucp_mem_h second = map_memory(pages + page + 8, page, UCP_MEM_MAP_LOCK);
+    CHECK(!strcmp(locks_of(pages), "1110"));
+    OK(ucp_mem_unmap(me.context, first));
+    CHECK(!strcmp(locks_of(pages), "0110"));
+    OK(ucp_mem_unmap(me.context, second));
+    CHECK(!strcmp(locks_of(pages), "0000"));
+
+    note("the application's own lock");
+    CHECK(!mlock(pages, page));
+    OK(ucp_mem_unmap(me.context, map_memory(pages, page, UCP_MEM_MAP_LOCK)));
+    CHECK(!strcmp(locks_of(pages), "1000"));
+    CHECK(!munmap(pages, 4 * page));
+
+    ucp_mem_h allocated = map_memory(NULL, 4 * page, UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_LOCK);
+    CHECK(!strcmp(locks_of(query_memory(allocated).address), "1111"));
+    OK(ucp_mem_unmap(me.context, allocated));
+}
+
+CASE(a_lock_past_the_limit_is_no_error, .bare = true)
+{
+    open_worker(ONE_SIDED);
+    uint8_t *pages = untouched_pages(4);
+    set_limit(RLIMIT_MEMLOCK, 0);
+    /* The limit does not bind root. */
+    bool was_root = !geteuid() && !seteuid(65534);
+    OK(ucp_mem_unmap(me.context, map_memory(pages, 4 * getpagesize(), UCP_MEM_MAP_LOCK)));
+    CHECK(!was_root || !seteuid(0));
+    CHECK(!strcmp(locks_of(pages), "0000") && !munmap(pages, 4 * getpagesize()));
 }
 
 RMA_CASE(a_key_gives_a_pointer_where_memory_is_shared, .needs_processes = true)

@@ -154,6 +154,27 @@ PROTECTION_CASE(the_key_of_an_unmapped_region)
     }
 }
 
+PROTECTION_CASE(a_symmetric_key_has_its_bounds_and_its_end)
+{
+    uint8_t *memory = blank(2 * SIZE);
+    window_t stale = share_window(OWNER ? map_memory(memory, SIZE, UCP_MEM_MAP_SYMMETRIC_RKEY) : NULL);
+    if (!OWNER) {
+        expect_no_write(&stale, SIZE - 8, 16);
+        expect_access(&stale);
+    }
+    BARRIER();
+    if (OWNER)
+        OK(ucp_mem_unmap(me.context, stale.handle));
+    window_t fresh = share_window(OWNER ? map_memory(memory, SIZE, UCP_MEM_MAP_SYMMETRIC_RKEY) : NULL);
+    if (!OWNER) {
+        expect_no_write(&stale, 0, 8);
+        ucp_rkey_destroy(stale.key);
+    }
+    close_window(&fresh);
+    CHECK(is_blank(memory, 2 * SIZE));
+    discard(memory);
+}
+
 PROTECTION_CASE(a_key_that_is_unpacked_after_the_unmap)
 {
     FOR_EACH_ORIGIN(origin) {

@@ -54,6 +54,12 @@ unsafe fn memory_type(params: *const ucp_mem_map_params_t) -> ucs_memory_type_t 
 
 /// # Safety
 /// `params` must be a valid parameter block.
+unsafe fn has_flag(params: *const ucp_mem_map_params_t, flag: u32) -> bool {
+    unsafe { field!(params.flags if UCP_MEM_MAP_PARAM_FIELD_FLAGS) }.unwrap_or(0) & flag != 0
+}
+
+/// # Safety
+/// `params` must be a valid parameter block.
 unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
     unsafe {
         if let Some(packed) =
@@ -66,8 +72,7 @@ unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
             field!(params.length if UCP_MEM_MAP_PARAM_FIELD_LENGTH).ok_or(Error::InvalidParam)?;
         let address = field!(params.address if UCP_MEM_MAP_PARAM_FIELD_ADDRESS)
             .unwrap_or(std::ptr::null_mut());
-        let has =
-            |flag| field!(params.flags if UCP_MEM_MAP_PARAM_FIELD_FLAGS).unwrap_or(0) & flag != 0;
+        let has = |flag| has_flag(params, flag);
         let (allocates, is_fixed) = (has(UCP_MEM_MAP_ALLOCATE), has(UCP_MEM_MAP_FIXED));
         let lacks_address = address.is_null() && (is_fixed || (!allocates && len > 0));
         if lacks_address
@@ -102,6 +107,9 @@ unsafe fn placement(params: *const ucp_mem_map_params_t) -> Result<Placement> {
 /// their GPUs reach a GPU's; an HCA reaches what it has registered. All other access waits
 /// for the worker to be progressed.
 ///
+/// `UCP_MEM_MAP_LOCK` brings the pages in and locks them. Past `ulimit -l` it warns, and only brings
+/// them in.
+///
 /// With `exported_memh_buffer` it maps another process's memory instead. That keeps the addresses of
 /// its exporter, which any operation accepts as its buffer if `param->memh` is the new handle.
 #[unsafe(no_mangle)]
@@ -122,9 +130,14 @@ pub unsafe extern "C" fn ucp_mem_map(
             has(UCP_MEM_MAP_PROT_REMOTE_READ),
             has(UCP_MEM_MAP_PROT_REMOTE_WRITE),
         );
-        memh_p.write(into_handle(Box::new(
-            borrow(context)?.map(placement(params)?, access)?,
-        )));
+        let mut memory = borrow(context)?.map(placement(params)?, access)?;
+        if has_flag(params, UCP_MEM_MAP_LOCK) {
+            memory.lock_pages();
+        }
+        if has_flag(params, UCP_MEM_MAP_SYMMETRIC_RKEY) {
+            memory.make_symmetric();
+        }
+        memh_p.write(into_handle(Box::new(memory)));
         Ok(())
     })
 }
@@ -222,7 +235,8 @@ pub unsafe extern "C" fn ucp_rkey_destroy(rkey: ucp_rkey_h) {
 }
 
 /// Orders two keys: `result` is negative, 0 or positive. Keys that compare equal are
-/// interchangeable.
+/// interchangeable. So are those of each peer's nth mapping with `UCP_MEM_MAP_SYMMETRIC_RKEY`, unless
+/// this process reaches the memory by loads and stores, by an HCA or by a GPU.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_rkey_compare(
     _worker: ucp_worker_h,

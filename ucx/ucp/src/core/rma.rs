@@ -25,11 +25,11 @@ impl Endpoint {
             }
             let may_be_near =
                 ep.is_connecting() || route.is_some_and(|it| it.kind != ResourceKind::Network);
-            Ok(if may_be_near {
-                Rkey::nearby(key, engine.protocols.rma.regions())
-            } else {
-                key.into()
-            })
+            let rkey = match may_be_near {
+                true => Rkey::nearby(key, engine.protocols.rma.regions()),
+                false => key.into(),
+            };
+            Ok(rkey.generalized())
         })
     }
 

@@ -5,6 +5,7 @@
 
 mod device;
 mod get_reply;
+mod locked;
 mod pages;
 mod refusals;
 mod region;

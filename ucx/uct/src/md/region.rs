@@ -116,6 +116,7 @@ impl Region {
             seal: None,
             hca: None,
             uct: None,
+            symmetric_id: None,
             ipc: handle.map(|handle| (handle, self.rights)),
         }
     }

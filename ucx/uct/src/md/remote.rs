@@ -44,6 +44,24 @@ impl Rkey {
         Self { desc, view }
     }
 
+    /// Strips a symmetric key of all that is its owner's alone, so that it equals those of other
+    /// owners and works on their endpoints. One that a mapping, an HCA or a GPU serves stays as it is.
+    #[must_use]
+    pub fn generalized(self) -> Self {
+        let is_direct = self.is_in_view() || self.desc.hca.is_some() || self.desc.ipc.is_some();
+        match self.desc.symmetric_id.filter(|_| !is_direct) {
+            Some(region) => Self::from(RkeyDesc {
+                region,
+                start: 0,
+                len: 0,
+                shared: None,
+                seal: None,
+                ..self.desc
+            }),
+            None => self,
+        }
+    }
+
     /// What it was unpacked from.
     #[inline(always)]
     pub fn key(&self) -> &RkeyDesc {

@@ -25,6 +25,7 @@ const SECTION_IPC: u8 = 8;
 const SECTION_UCT: u8 = 16;
 const SECTION_SEAL: u8 = 32;
 const SECTION_SYSV: u8 = 64;
+const SECTION_SYMMETRIC: u8 = 128;
 
 // A mapping can only be read or written.
 packed_as!(Rights as u8, |rights| rights.0 & 3, |bits| Some(
@@ -71,6 +72,8 @@ pub struct RkeyDesc {
     /// How a process of the same host maps it, if it lies on a device.
     pub ipc: Option<(IpcHandle, Rights)>,
     pub(crate) uct: Option<UctSection>,
+    /// An id that the owner takes in place of `region`, and that other owners use too.
+    pub(super) symmetric_id: Option<u64>,
 }
 
 impl RkeyDesc {
@@ -122,6 +125,7 @@ impl RkeyDesc {
         packed::push_section(&mut bytes, SECTION_HCA, self.hca);
         packed::push_section(&mut bytes, SECTION_UCT, self.uct);
         packed::push_section(&mut bytes, SECTION_SEAL, self.seal);
+        packed::push_section(&mut bytes, SECTION_SYMMETRIC, self.symmetric_id);
         packed::seal(&mut bytes, LENGTH_AT);
         bytes
     }
@@ -173,6 +177,7 @@ impl RkeyDesc {
             hca: None,
             ipc: None,
             uct: None,
+            symmetric_id: None,
         };
         while !fields.is_empty() {
             match packed::pop_section(fields)? {
@@ -188,6 +193,9 @@ impl RkeyDesc {
                 (SECTION_IPC, mut contents) => key.ipc = Some(Field::take(&mut contents)?),
                 (SECTION_UCT, mut contents) => key.uct = Some(Field::take(&mut contents)?),
                 (SECTION_SEAL, mut contents) => key.seal = Some(Field::take(&mut contents)?),
+                (SECTION_SYMMETRIC, mut contents) => {
+                    key.symmetric_id = Some(Field::take(&mut contents)?);
+                }
                 // A way to the memory that this release lacks.
                 _ => {}
             }
@@ -226,6 +234,7 @@ mod tests {
             hca: None,
             ipc: None,
             uct: None,
+            symmetric_id: None,
         };
         assert_eq!(RkeyDesc::unpack(STORED.into()), Ok(key));
         assert_eq!(key.pack(), STORED);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Once, RwLock};
 
 use rustc_hash::FxHashMap;
 use ucx_abi::{UCS_MEMORY_TYPE_HOST, ucs_memory_type_t};
@@ -11,6 +11,7 @@ use ucx_ucs::identity::{self, ProcessId};
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result, memory, records};
 
+use super::locked::LockedPages;
 use super::region::{Backing, Region, seal_of};
 use super::{DeviceMemory, Rights, RkeyDesc, pages};
 use crate::Devices;
@@ -47,6 +48,18 @@ struct Table {
     by_index: FxHashMap<u64, Region>,
     /// The start and the index of each region that is the caller's own memory.
     by_start: BTreeSet<(u64, u64)>,
+    /// The index for each symmetric id. Those count up in even numbers, alike in every table.
+    symmetric: FxHashMap<u64, u64>,
+    last_symmetric_id: u64,
+}
+
+impl Table {
+    /// The region that a peer means, which may use its symmetric id.
+    #[inline]
+    fn target(&self, id: u64) -> Result<&Region> {
+        let region = self.by_index.get(&salted(id));
+        (region.or_else(|| self.by_index.get(self.symmetric.get(&id)?))).ok_or(Error::InvalidAddr)
+    }
 }
 
 /// Mapped memory. Any thread may reach it.
@@ -95,6 +108,7 @@ impl Regions {
             memory_type: (region.device()).map_or(UCS_MEMORY_TYPE_HOST, |it| it.memory_type()),
             registration: None,
             mapping: None,
+            locked: None,
         };
         let mut table = self.table.write().unwrap();
         if region.is_callers() {
@@ -111,6 +125,12 @@ impl Regions {
         region.ok_or(Error::InvalidAddr)?.locked(work)
     }
 
+    /// The same for an id that a peer has sent. Only that may be a symmetric one, which in a key of
+    /// this process names another's region.
+    pub(super) fn serve<T>(&self, id: u64, work: impl FnOnce(&Region) -> Result<T>) -> Result<T> {
+        self.table.read().unwrap().target(id)?.locked(work)
+    }
+
     /// The parts of a peer's access, each within one region. An access may run on from the caller's
     /// own memory into more of it that is mapped too, as in a dynamic window of MPI.
     pub(super) fn split(
@@ -120,8 +140,7 @@ impl Regions {
         wanted: Rights,
     ) -> Result<Vec<(Target, usize)>> {
         let table = self.table.read().unwrap();
-        let first = table.by_index.get(&salted(target.region));
-        let first = first.ok_or(Error::InvalidAddr)?;
+        let first = table.target(target.region)?;
         match first.window(target.address, len, wanted) {
             Err(Error::InvalidAddr)
                 if first.is_callers() && first.range().contains(&target.address) => {}
@@ -183,6 +202,7 @@ pub struct Memory {
     /// With the process whose pages the HCA has pinned.
     registration: Option<(Registration, ProcessId)>,
     mapping: Option<Mapping>,
+    locked: Option<LockedPages>,
 }
 
 impl Memory {
@@ -209,6 +229,36 @@ impl Memory {
             let registration = unsafe { devices.register(range, read, write) };
             self.registration = registration.map(|it| (it, ProcessId::current()));
         }
+    }
+
+    /// Brings its pages in, and keeps them in RAM as far as `ulimit -l` allows. A GPU's are pinned as
+    /// they are.
+    pub fn lock_pages(&mut self) {
+        static WARNING: Once = Once::new();
+        let len = self.desc.len as usize;
+        if self.memory_type != UCS_MEMORY_TYPE_HOST || len == 0 {
+            return;
+        }
+        match LockedPages::new(self.local_start..self.local_start + len) {
+            Ok(locked) => self.locked = Some(locked),
+            // UCX pins only for an HCA, so its programs run under any limit.
+            Err(error) => {
+                WARNING.call_once(|| tracing::warn!(
+                    "cannot lock {len} bytes for UCP_MEM_MAP_LOCK ({error}), so they may be swapped out; raise `ulimit -l`"
+                ));
+                let _ = self.advise(self.desc.start, len, true);
+            }
+        }
+    }
+
+    /// Gives it a second id, which the nth such region has in every table.
+    pub fn make_symmetric(&mut self) {
+        let table = &mut *self.regions.table.write().unwrap();
+        let id = *self.desc.symmetric_id.get_or_insert_with(|| {
+            table.last_symmetric_id += 2;
+            table.last_symmetric_id
+        });
+        table.symmetric.insert(id, self.index);
     }
 
     /// Its name in an operation whose buffer lies in it.
@@ -286,9 +336,12 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        (self.registration, self.mapping) = (None, None);
+        (self.registration, self.mapping, self.locked) = (None, None, None);
         let mut table = self.regions.table.write().unwrap();
         table.by_start.remove(&(self.desc.start, self.index));
+        if let Some(id) = self.desc.symmetric_id {
+            table.symmetric.remove(&id);
+        }
         let region = table.by_index.remove(&self.index);
         // Outside the lock, since it may wait for a peer.
         drop(table);

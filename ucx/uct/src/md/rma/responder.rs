@@ -169,7 +169,7 @@ impl Responder {
         let parts = || self.regions.split(target, len, Rights::GET);
         if len > MAX_MESSAGE {
             let start = |(part, len): (Target, usize)| {
-                (self.regions).with(part.region, |it| it.start_get(part.address, len))
+                (self.regions).serve(part.region, |it| it.start_get(part.address, len))
             };
             let parts = parts()?.into_iter().map(start).collect::<Result<_>>()?;
             return Ok(Response::InPlace(GetReply::of(parts)));
@@ -207,7 +207,7 @@ impl Responder {
 
     #[cold]
     fn report(&self, what: &str, target: Target, len: usize, error: Error) {
-        let region = || (self.regions.with(target.region, |it| Ok(it.describe()))).ok();
+        let region = || (self.regions.serve(target.region, |it| Ok(it.describe()))).ok();
         (self.refusals).report(what, target.address, len, error, region);
     }
 
@@ -218,7 +218,7 @@ impl Responder {
         wanted: Rights,
         work: impl FnOnce(&Region, Window<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.regions.with(target.region, |region| {
+        self.regions.serve(target.region, |region| {
             work(region, region.window(target.address, len, wanted)?)
         })
     }
