@@ -307,3 +307,43 @@ AM_CASE(the_old_calls)
         discard(data);
     }
 }
+
+/* Everything is sent at once, so short messages arrive while the data of long ones is fetched. */
+AM_CASE(an_old_handler_gets_a_rendezvous_in_its_turn, .beyond_upstream = "refuses the message")
+{
+    static const size_t sizes[] = {5, MIB + 7, 9, 300007, 0, 70000, 11, 13};
+    enum { COUNT = 2 * LENGTH(sizes) };
+    rx_t rx = {0};
+    if (RECEIVER) {
+        OK(ucp_worker_set_am_handler(me.worker, REQUEST_ID, on_old_message, &rx, 0));
+        set_handler(ANSWER_ID, on_message, &rx, 0);
+    }
+    for (int round = 0; round < 2; round++) {
+        rx.keep = round;
+        BARRIER();
+        op_t ops[COUNT];
+        for (size_t i = 0; i < COUNT && SENDER; i++) {
+            size_t size = sizes[i % LENGTH(sizes)];
+            bool is_eager = size > 0 && size < 12;
+            uint32_t flags = is_eager ? UCP_AM_SEND_FLAG_EAGER : UCP_AM_SEND_FLAG_RNDV;
+            ucp_request_param_t params =
+                with_flags(send_params(&ops[i]), flags | (round ? UCP_AM_SEND_FLAG_REPLY : 0));
+            ops[i].buffer = filled(size, size);
+            /* A current handler keeps its place too. */
+            unsigned id = size == 9 ? ANSWER_ID : REQUEST_ID;
+            started(&ops[i], ucp_am_send_nbx(EP, id, NULL, 0, ops[i].buffer, size, &params));
+        }
+        /* This has the receiver copy what it has not begun to fetch. */
+        if (SENDER && round)
+            OK(await_flush(EP));
+        for (size_t i = 0; i < COUNT; i++) {
+            note("message %zu of round %d", i, round);
+            if (SENDER) {
+                OK(finish_op(&ops[i]));
+                continue;
+            }
+            message_t *message = expect_message(&rx, round * COUNT + i, 0, sizes[i % LENGTH(sizes)]);
+            EQUAL(message->reply_endpoint != NULL, round);
+        }
+    }
+}

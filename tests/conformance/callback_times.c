@@ -83,14 +83,6 @@ CASE(a_later_callback_ends_a_sleep, .needs_processes = true, .features = UCP_FEA
     finish_receive(&op, 1, 8, 1);
 }
 
-static ucs_status_t keep_data(void *argument, const void *header UNUSED, size_t header_length UNUSED,
-                              void *data, size_t length UNUSED,
-                              const ucp_am_recv_param_t *param UNUSED)
-{
-    *(void **)argument = data;
-    return UCS_INPROGRESS;
-}
-
 CASE(a_long_send_and_a_long_active_message, .needs_processes = true, .features = UCP_FEATURE_AM)
 {
     size_t size = long_enough();

@@ -282,6 +282,9 @@ void set_handler(unsigned id, ucp_am_recv_callback_t handler, void *argument, ui
 /* A handler that only counts, in the size_t at its argument. */
 ucs_status_t count_message(void *argument, const void *header, size_t header_length, void *data,
                            size_t length, const ucp_am_recv_param_t *param);
+/* One that holds on to the data, and stores it in the pointer at its argument. */
+ucs_status_t keep_data(void *argument, const void *header, size_t header_length, void *data,
+                       size_t length, const ucp_am_recv_param_t *param);
 /* One that stores the message's reply endpoint in the ucp_ep_h at its argument. */
 ucs_status_t keep_reply_endpoint(void *argument, const void *header, size_t header_length,
                                  void *data, size_t length, const ucp_am_recv_param_t *param);

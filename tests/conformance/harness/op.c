@@ -303,3 +303,10 @@ void let_the_message_begin(void)
         progress();
     }
 }
+
+ucs_status_t keep_data(void *argument, const void *header UNUSED, size_t header_length UNUSED,
+                       void *data, size_t length UNUSED, const ucp_am_recv_param_t *param UNUSED)
+{
+    *(void **)argument = data;
+    return UCS_INPROGRESS;
+}

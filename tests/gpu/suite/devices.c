@@ -18,25 +18,56 @@ CASE(every_pair_of_kinds)
     }
 }
 
-CASE(a_request_knows_where_its_buffer_lies)
+static void finish_with_type(ucs_status_ptr_t request)
 {
-    op_t op;
     ucp_request_attr_t attributes = {.field_mask = UCP_REQUEST_ATTR_FIELD_MEM_TYPE};
-    place_buffers(DEVICE, me.rank);
-    if (SENDER)
-        start_sync_send(&op, EP, 1, 100, 1);
-    else
-        start_receive(&op, 2, EXACT, 100);
-    OK(ucp_request_query(op.request, &attributes));
+    CHECK(UCS_PTR_IS_PTR(request));
+    OK(ucp_request_query(request, &attributes));
     EQUAL(attributes.mem_type, buffer_type());
-    BARRIER();
+    OK(await_request(request));
+}
+
+static void use_in_every_operation(uint8_t *buffer, size_t size, const window_t *window, void **data)
+{
+    const ucp_request_param_t params = {.op_attr_mask = UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
+    const ucp_request_param_t of_list = with_datatype(params, ucp_dt_make_iov());
+    ucp_dt_iov_t list[] = {{buffer, 8}, {buffer + 8, size - 8}};
     if (SENDER) {
-        send_message(EP, 2, 100);
-        finish_send(&op);
-    } else {
-        finish_receive(&op, 2, 100, 2);
-        receive_message(1, 100);
+        finish_with_type(ucp_tag_send_nbx(EP, buffer, size, 1, &params));
+        finish_with_type(ucp_tag_send_sync_nbx(EP, list, 2, 2, &of_list));
+        finish_with_type(ucp_am_send_nbx(EP, 1, NULL, 0, buffer, size, &params));
+        finish_with_type(ucp_stream_send_nbx(EP, buffer, size, &params));
+        return;
     }
+    finish_with_type(ucp_tag_msg_recv_nbx(me.worker, buffer, size, take_message(1, size), &params));
+    finish_with_type(ucp_tag_recv_nbx(me.worker, list, 2, 2, EXACT, &of_list));
+    WAIT_UNTIL(*data);
+    finish_with_type(ucp_am_recv_data_nbx(me.worker, *data, buffer, size, &params));
+    *data = NULL;
+    ucp_request_param_t whole = with_flags(params, UCP_STREAM_RECV_FLAG_WAITALL);
+    finish_with_type(ucp_stream_recv_nbx(EP, buffer, size, &(size_t){0}, &whole));
+    finish_with_type(ucp_put_nbx(EP, buffer, size, window->address, window->key, &params));
+    finish_with_type(ucp_get_nbx(EP, buffer, size, window->address, window->key, &params));
+}
+
+CASE(a_request_knows_where_its_buffer_lies, .features = EVERY_FEATURE)
+{
+    static const kind_t kinds[] = {HOST, DEVICE, MANAGED};
+    void *data = NULL;
+    if (RECEIVER)
+        set_handler(1, keep_data, &data, UCP_AM_FLAG_PERSISTENT_DATA);
+    window_t window = open_window(REGISTERED, LONG);
+    for (size_t i = 0; i < 2 * LENGTH(kinds); i++) {
+        size_t size = i % 2 ? LONG : 100;
+        note("%zu bytes of %s memory", size, kind_names[kinds[i / 2]]);
+        place_buffers(kinds[i / 2], me.rank);
+        uint8_t *buffer = filled(size, 1);
+        use_in_every_operation(buffer, size, &window, &data);
+        verify(buffer, size, 1);
+        discard(buffer);
+        BARRIER();
+    }
+    close_window(&window);
 }
 
 CASE(a_reused_address_has_its_new_contents_and_kind)

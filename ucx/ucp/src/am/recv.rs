@@ -113,6 +113,11 @@ impl Ams {
         args
     }
 
+    /// The message of the innermost handler.
+    pub(crate) fn current(&self) -> Option<&AmDesc> {
+        self.in_handlers.last().map(|(desc, _)| &**desc)
+    }
+
     /// The innermost handler has returned its verdict. With none, it holds the data.
     #[inline(always)]
     pub(crate) fn leave_handler(&mut self, verdict: Option<Result>, rndv: &mut Rndv, io: &mut Io) {

@@ -74,7 +74,7 @@ impl AmHandler {
         })
     }
 
-    /// The same for the older shape, which takes no header and no rendezvous.
+    /// The same for the older shape, which takes no header, and only data that has arrived.
     ///
     /// # Safety
     /// As for [`new`](Self::new).
@@ -85,12 +85,14 @@ impl AmHandler {
         })
     }
 
-    /// Returns the handler's verdict, or `None` if it keeps the data.
+    /// Returns the handler's verdict, or `None` if it keeps the data. `fetch` stands in for one that
+    /// cannot take a rendezvous.
     #[inline(always)]
     pub(super) fn call(
         self,
         args: &HandlerArgs,
         reply_endpoint: Option<NonNull<Endpoint>>,
+        fetch: impl FnOnce() -> Result,
     ) -> Option<Result> {
         let reply_ep: ucp_ep_h =
             reply_endpoint.map_or(null_mut(), |endpoint| endpoint.as_ptr().cast());
@@ -122,12 +124,7 @@ impl AmHandler {
                     )
                 }
             }
-            AmFunction::Legacy(_) if args.is_rndv => {
-                tracing::error!(
-                    "a handler set by ucp_worker_set_am_handler cannot take a rendezvous; send with UCP_AM_SEND_FLAG_EAGER"
-                );
-                Error::Unsupported.code()
-            }
+            AmFunction::Legacy(_) if args.is_rndv => return Some(fetch()),
             // SAFETY: as above.
             AmFunction::Legacy(function) => unsafe {
                 function(

@@ -4,6 +4,7 @@
 //! the engine's events once that borrow has ended. The engine has the transports, the endpoints
 //! and the `Protocols`, which do no I/O of their own.
 
+mod am;
 mod async_progress;
 mod cancel;
 mod close;

@@ -11,7 +11,7 @@ use super::async_progress::LONG_TRANSFER;
 use super::engine::Engine;
 use super::protocols::Protocols;
 use super::worker::LONGEST_IMMEDIATE;
-use super::{AmHandler, Endpoint, Worker};
+use super::{Endpoint, Worker};
 use crate::dt::Sink;
 use crate::proto::Receive;
 use crate::request::{Completion, Immediate, Notify, Outcome, Request};
@@ -168,15 +168,6 @@ impl Worker {
                 deliver(&mut engine.protocols, Receive::new(sink, completion))
             },
         )
-    }
-
-    /// Sets or clears the handler of the active messages with number `id`.
-    pub fn set_am_handler(&self, id: u16, handler: Option<AmHandler>) {
-        let _guard = self.lock.enter();
-        let mut handlers = self.am_handlers.borrow_mut();
-        let len = handlers.len().max(usize::from(id) + 1);
-        handlers.resize(len, None);
-        handlers[usize::from(id)] = handler;
     }
 
     /// Receives the data that a handler was given or announced, and lets go of it.

@@ -18,11 +18,11 @@ use ucx_ucs::{Error, Result};
 use ucx_uct::async_thread::{self, Attached, BiasedLock, Denied, Guard};
 use ucx_uct::{Address, ListenerId, Poller};
 
+use super::am::AmDispatch;
 use super::engine::Engine;
-use super::protocols::Protocols;
-use super::{AmHandler, Context, Listener};
+use super::{Context, Listener};
 use crate::dt::{Gpu, Sink, Source};
-use crate::proto::{AmDesc, ConnEvent, Event, Receive};
+use crate::proto::{ConnEvent, Event, Receive};
 use crate::request::{Completion, Finished, Lock, Notify, Outcome, Pool, Starting};
 
 /// A longer transfer never has its callback run by the call that starts it. UCX would make it a
@@ -51,8 +51,8 @@ pub struct Worker {
     pub(super) engine: BiasedLock<Engine>,
     async_thread: OnceCell<Attached>,
     pub(super) pool: Pin<Box<Pool>>,
-    /// By their numbers, up to the highest that was set.
-    pub(super) am_handlers: RefCell<Vec<Option<AmHandler>>>,
+    /// After the engine, which may be receiving into its messages.
+    pub(super) am: RefCell<AmDispatch>,
     pub(super) listeners: RefCell<FxHashMap<ListenerId, Box<Listener>>>,
     pub(super) has_strong_fences: bool,
     pub(super) gpu: Option<Arc<dyn Gpu>>,
@@ -100,7 +100,7 @@ impl Worker {
             poller: can_sleep.then(|| Arc::clone(engine.transports.poller())),
             engine: BiasedLock::new(engine, allows_inline),
             async_thread: OnceCell::new(),
-            am_handlers: RefCell::default(),
+            am: RefCell::default(),
             listeners: RefCell::default(),
             has_strong_fences: context.config.fence_mode == FenceMode::Strong,
             address,
@@ -366,45 +366,6 @@ impl Worker {
                 report.inspect(|&(handler, endpoint, error)| handler.call(endpoint, error));
             }
         }
-    }
-
-    #[inline(always)]
-    fn deliver_am(&self, mut engine: Guard<'_, Engine>, desc: Box<AmDesc>) {
-        let info = &desc.info;
-        let (id, link, reply_to) = (info.envelope.handler, info.link, info.envelope.reply_to);
-        let handler = self
-            .am_handlers
-            .borrow()
-            .get(usize::from(id))
-            .copied()
-            .flatten();
-        let reply_ep = reply_to.and_then(|to| engine.reply_ep(self, to, link));
-        let args = engine.protocols.am.enter_handler(desc);
-        drop(engine);
-        let verdict = match handler {
-            // The handler would need an endpoint that has been closed.
-            _ if reply_to.is_some() && reply_ep.is_none() => Some(Err(Error::ConnectionReset)),
-            Some(handler) => handler.call(&args, reply_ep),
-            None => {
-                self.report_missing_handler(id);
-                Some(Ok(()))
-            }
-        };
-        if let Ok(mut engine) = self.engine() {
-            let Protocols { io, am, rndv, .. } = &mut engine.protocols;
-            am.leave_handler(verdict, rndv, io);
-            if args.is_rndv {
-                engine.end_call();
-            }
-        }
-    }
-
-    #[cold]
-    fn report_missing_handler(&self, id: u16) {
-        tracing::warn!(
-            "dropping an active message: worker {} has no handler {id}",
-            self.name
-        );
     }
 
     /// Flushes every endpoint.
