@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, fs};
 
-use crate::{Run, target_command};
+use crate::{Run, emulated, target_command};
 
 /// The top of the source tree.
 pub fn repository() -> &'static Path {
@@ -93,12 +93,32 @@ impl Library {
     pub fn under_test() -> Self {
         match env::var("UCXRS_TEST_LIBRARY").unwrap_or_default().as_str() {
             "" | "ucx-rs" => Self::ours(),
-            "upstream" => Self {
-                prefix: directory_in("UCXRS_TEST_UPSTREAM")
-                    .expect("set UCXRS_TEST_UPSTREAM to what `cargo xtask upstream` prints"),
-                ours: false,
-            },
+            "upstream" => Self::upstream().unwrap_or_else(|reason| panic!("{reason}")),
             other => panic!("UCXRS_TEST_LIBRARY is `ucx-rs` or `upstream`, not `{other}`"),
+        }
+    }
+
+    /// The UCX in `UCXRS_TEST_UPSTREAM`, or why it cannot be used.
+    pub fn upstream() -> Result<Self, String> {
+        let unset = "set UCXRS_TEST_UPSTREAM to what `cargo xtask upstream` prints";
+        Self::foreign(directory_in("UCXRS_TEST_UPSTREAM").ok_or(unset)?)
+    }
+
+    /// The distribution's UCX, or why it cannot be used.
+    pub fn of_distribution() -> Result<Self, String> {
+        match fs::read_to_string("/usr/include/ucp/api/ucp.h") {
+            Ok(header) if !header.contains("ucx-rs") => Self::foreign("/usr".into()),
+            _ => Err("the distribution's UCX is not installed with its headers".into()),
+        }
+    }
+
+    fn foreign(prefix: PathBuf) -> Result<Self, String> {
+        match emulated() {
+            true => Err("upstream's UCX is not for the emulated target".into()),
+            false => Ok(Self {
+                prefix,
+                ours: false,
+            }),
         }
     }
 

@@ -8,7 +8,7 @@ use slotmap::SlotMap;
 
 use super::channel::Channel;
 use super::listener::CmListener;
-use super::msg::{Api, CmMsg, Kind, Malformed};
+use super::msg::{Api, CmMsg, Kind, Malformed, NO_WIRE_VERSION};
 use super::request::{Request, Requests};
 use super::{CmEvent, ConnManager, ListenerId};
 use crate::accept::pending::PendingAccepts;
@@ -50,8 +50,10 @@ impl Backlog {
 
     fn report(&mut self, error: &io::Error) {
         let complaint = format!("a listener has dropped a client: {}", host::explain(error));
-        let has_only_left = error.kind() == io::ErrorKind::ConnectionReset;
-        match has_only_left || std::mem::replace(&mut self.has_warned, true) {
+        let why = error.get_ref().and_then(|it| it.downcast_ref());
+        let is_harmless = error.kind() == io::ErrorKind::ConnectionReset
+            || why == Some(&Malformed::WireVersion(NO_WIRE_VERSION));
+        match is_harmless || std::mem::replace(&mut self.has_warned, true) {
             true => tracing::debug!("{complaint}"),
             false => tracing::warn!("{complaint}"),
         }

@@ -209,7 +209,7 @@ impl ConnManager {
             }
             (Stage::Requested, ConnectionReset) => {
                 tracing::warn!(
-                    "the server at {remote} closed the connection without an answer; it has ended, or it runs on upstream UCX, which has another protocol"
+                    "the server at {remote} closed the connection without an answer; it has ended, or it does not run on ucx-rs"
                 );
                 Error::ConnectionReset
             }

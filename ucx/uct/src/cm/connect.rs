@@ -9,7 +9,8 @@ use ucx_ucs::{Error, Result};
 
 use super::channel::Channel;
 use super::conn::Stage;
-use super::msg::{Api, Kind};
+use super::identify::{Finding, Identification};
+use super::msg::{Api, Kind, Malformed};
 use super::priority::Backend;
 use super::rdmacm::{self, Connection};
 use super::{ConnEvent, ConnId, ConnManager};
@@ -35,6 +36,7 @@ pub(super) struct Connect {
     started: Instant,
     /// How many attempts have failed in what looks like an outage.
     retries: u32,
+    identification: Option<Identification>,
 }
 
 impl Connect {
@@ -92,10 +94,11 @@ impl ConnManager {
             handshake: HandshakeTimer::start(),
             started: Instant::now(),
             retries: 0,
+            identification: None,
         };
         let id = self.add(channel, to, Stage::Connecting, Some(Box::new(connect)))?;
         if has_request {
-            self.schedule_slow_server_warning(id);
+            self.schedule_slow_server_checks(id);
         }
         match started {
             Ok(()) => self.advance(id),
@@ -111,7 +114,7 @@ impl ConnManager {
         let connect = conn.connect.as_mut();
         let connect = connect.filter(|it| it.is_resolved && it.request.is_none());
         connect.ok_or(Error::Busy)?.request = Some(data);
-        self.schedule_slow_server_warning(id);
+        self.schedule_slow_server_checks(id);
         if let Err(error) = self.finish_connect(id) {
             self.retry_or_fail(id, error);
         }
@@ -187,6 +190,32 @@ impl ConnManager {
         }
         self.take_channel(id);
         self.schedule_retry(id);
+    }
+
+    /// Takes a step towards learning whether a server that has not answered ever will.
+    pub(super) fn identify_server(&mut self, id: ConnId) {
+        let conn = &mut self.conns[id];
+        let Some(connect) = &mut conn.connect else {
+            return;
+        };
+        let is_asking = conn.stage == Stage::Requested && matches!(connect.backend, Backend::Tcp);
+        let mut identification = connect.identification.take().filter(|_| is_asking);
+        if is_asking && identification.is_none() {
+            identification = Identification::start(connect.local, conn.remote).ok();
+        }
+        match identification.as_mut().map(|it| it.advance(self.api)) {
+            Some(Finding::Foreign) => self.fail(id, &Malformed::Foreign.into()),
+            Some(Finding::NothingYet) => {
+                let waited = connect.started.elapsed();
+                connect.identification = identification;
+                self.schedule_identification(id, waited);
+            }
+            None if conn.stage != Stage::Requested => {
+                let waited = connect.started.elapsed();
+                self.schedule_identification(id, waited);
+            }
+            Some(Finding::NotForeign) | None => {}
+        }
     }
 
     /// Ends a client's pause.

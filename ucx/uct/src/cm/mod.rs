@@ -8,6 +8,7 @@ mod backlog;
 mod channel;
 mod conn;
 mod connect;
+mod identify;
 mod listener;
 mod msg;
 mod priority;

@@ -16,6 +16,8 @@ const MAX_UCP_DATA: usize = 17 + Address::MAX_PACKED_LEN;
 
 const MAGIC: [u8; 3] = *b"UXR";
 const HEADER_LEN: usize = 8;
+/// No release speaks this version, so a listener always answers it, with a rejection.
+pub(super) const NO_WIRE_VERSION: u8 = 0;
 
 const _: () = assert!(HEADER_LEN + MAX_UCP_DATA <= ucx_module::cm::MAX_MSG_LEN);
 
@@ -69,7 +71,9 @@ pub(super) enum Parsed {
 /// Why bytes are no message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Malformed {
-    #[error("it does not speak ucx-rs's protocol; upstream UCX has another")]
+    #[error(
+        "it does not speak ucx-rs's protocol; upstream UCX has another, so load ucx-rs in every process of the job"
+    )]
     Foreign,
     #[error("one side uses ucp.h and the other uct.h; use the same API on both sides")]
     OtherApi,
@@ -97,6 +101,11 @@ impl Api {
             len: data.len() as u16,
         };
         [&header.to_bytes(), data].concat()
+    }
+
+    /// What a client sends to learn only whether a listener is one of ours.
+    pub(super) fn identification(self) -> Vec<u8> {
+        [&MAGIC[..], &[self as u8, NO_WIRE_VERSION]].concat()
     }
 
     /// Refuses a message at its first wrong byte, and an oversized one before its data.

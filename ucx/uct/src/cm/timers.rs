@@ -1,5 +1,5 @@
 //! The CM's timers: probes of rdmacm channels, which have no time-outs of their own, a client's
-//! pauses during an outage, and the warning about a server that does not answer.
+//! pauses during an outage, and the checks on a server that does not answer.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -10,14 +10,16 @@ use super::conn::{CmConn, Stage};
 use super::{ConnId, ConnManager};
 use crate::tl::tcp::RETRY_PAUSE;
 
-/// A client warns after this long. It cannot give up, since a server may take any time, but
-/// upstream UCX's listener never answers it.
+/// A client warns after this long. It cannot give up, since a server may take any time.
 const SLOW_SERVER: Duration = Duration::from_secs(10);
+/// A client takes a step towards identifying its server no sooner than this after the last.
+const IDENTIFICATION_STEP: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Probe,
     Retry,
+    Identify,
     SlowServer,
 }
 
@@ -34,9 +36,16 @@ impl CmConn {
 }
 
 impl ConnManager {
-    pub(super) fn schedule_slow_server_warning(&mut self, id: ConnId) {
+    pub(super) fn schedule_slow_server_checks(&mut self, id: ConnId) {
         let time = Instant::now() + SLOW_SERVER;
         self.timers.push(Reverse((time, id, Timer::SlowServer)));
+        self.schedule_identification(id, Duration::ZERO);
+    }
+
+    /// The steps get longer as the client waits, so that one that sleeps is woken ever more rarely.
+    pub(super) fn schedule_identification(&mut self, id: ConnId, waited: Duration) {
+        let time = Instant::now() + IDENTIFICATION_STEP.max(waited / 4);
+        self.timers.push(Reverse((time, id, Timer::Identify)));
     }
 
     pub(super) fn schedule_retry(&mut self, id: ConnId) {
@@ -60,7 +69,7 @@ impl ConnManager {
             let &Reverse((time, id, timer)) = self.timers.peek()?;
             let live = self.conns.get(id).filter(|conn| match timer {
                 Timer::Probe => conn.next_probe == Some(time),
-                Timer::Retry | Timer::SlowServer => conn.connect.is_some(),
+                Timer::Retry | Timer::Identify | Timer::SlowServer => conn.connect.is_some(),
             });
             let left = time.saturating_duration_since(Instant::now());
             if live.is_some() && !left.is_zero() {
@@ -71,8 +80,9 @@ impl ConnManager {
                 (None, _) => {}
                 (Some(_), Timer::Probe) => self.probe(id, time),
                 (Some(_), Timer::Retry) => self.retry(id),
+                (Some(_), Timer::Identify) => self.identify_server(id),
                 (Some(CmConn { remote, .. }), Timer::SlowServer) => tracing::warn!(
-                    "still waiting for the server at {remote}; it is busy or out of reach, or it runs on upstream UCX, which has another protocol"
+                    "still waiting for the server at {remote}; it is busy or out of reach, or it has not accepted or rejected the request"
                 ),
             }
         }
