@@ -197,7 +197,7 @@ fn a_client_and_a_server_leave_a_device_that_either_excludes() {
 #[test]
 fn that_needs_no_way_from_the_server_to_the_clients_port() {
     let Some(hosts) = two_links() else { return };
-    hosts.configure(&["ip rule add ipproto tcp dport 20000-20099 prohibit"]);
+    hosts.configure(&["ip rule add ipproto 6 dport 20000-20099 prohibit"]);
     let client = [ONLY_SECOND, &[("UCX_TCP_PORT_RANGE", "20000-20099")]].concat();
     let case = "connections.every_protocol_works_on_the_nearest_transport";
     let payload = hosts.run_each_with(&[SERVER_V4, case], [&client, ONLY_SECOND]);

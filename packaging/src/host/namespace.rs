@@ -8,9 +8,10 @@ use crate::host::process::{Run, find_program, is_root, step};
 use crate::host::provision::system::{self, Package};
 use crate::host::workspace::Workspace;
 
-const PACKAGES: [Package; 2] = [
+const PACKAGES: [Package; 3] = [
     Package::by_family("iproute2", "iproute", "iproute2").providing("ip"),
     Package::named("util-linux").providing("unshare"),
+    Package::by_family("mount", "util-linux", "util-linux").providing("mount"),
 ];
 
 /// How commands are kept on the loopback interface.
