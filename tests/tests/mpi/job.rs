@@ -68,6 +68,15 @@ pub const OPEN_SHMEM_5: Mpi = Mpi {
     ..OPEN_MPI_5
 };
 
+/// It keeps one of the peers' rkeys for all that compare equal.
+pub const OPEN_SHMEM_5_SHARING_KEYS: Mpi = Mpi {
+    options: &[
+        OPEN_MPI_ON_UCX,
+        "--mca spml ucx --mca atomic ucx --mca spml_ucx_symmetric_rkey_max_count 16",
+    ],
+    ..OPEN_SHMEM_5
+};
+
 /// It has libfabric too, and shared memory of its own.
 pub const MPICH_5: Mpi = Mpi {
     environment: Some("UCXRS_TEST_MPICH5"),

@@ -10,7 +10,10 @@ mod transferbench;
 
 use ucx_tests::{Traffic, short, skip, verified_bytes};
 
-use crate::job::{Job, MPICH, MPICH_5, Mpi, OPEN_MPI, OPEN_MPI_5, OPEN_SHMEM, OPEN_SHMEM_5};
+use crate::job::{
+    Job, MPICH, MPICH_5, Mpi, OPEN_MPI, OPEN_MPI_5, OPEN_SHMEM, OPEN_SHMEM_5,
+    OPEN_SHMEM_5_SHARING_KEYS,
+};
 
 fn netpipe(mpi: &Mpi, transport: &str) {
     let Some(job) = Job::new(mpi, transport, mpi.netpipe) else {
@@ -140,6 +143,7 @@ newest! {
     conda_open_mpi_passive: OPEN_MPI_5 runs "passive_target" on 2,
     conda_open_mpi_dynamic_window: OPEN_MPI_5 runs "dynamic_window" on 2,
     conda_open_shmem: OPEN_SHMEM_5 runs "shmem" on 3,
+    conda_open_shmem_sharing_keys: OPEN_SHMEM_5_SHARING_KEYS runs "shmem" on 3,
     conda_mpich_two_sided: MPICH_5 runs "all_to_all" on 4,
     conda_mpich_any_source: MPICH_5 runs "any_source" on 2,
     conda_mpich_one_sided: MPICH_5 runs "one_sided" on 3,
