@@ -21,7 +21,9 @@ use super::protocols::{Op, Protocols};
 use crate::dt::{Sink, Source};
 use crate::proto::select::{Operation, Policy};
 use crate::proto::{Done, EpKey, Io, Links, Path, Receive, key_of};
-use crate::request::{Completion, Lock, Notify, Outcome, Pool, Request, RequestLayout, Starting};
+use crate::request::{
+    Completion, Finished, Lock, Notify, Outcome, Pool, Request, RequestLayout, Starting,
+};
 use crate::rma::{Remote, RmaOp};
 use crate::rndv::ats;
 use crate::tag::TagSend;
