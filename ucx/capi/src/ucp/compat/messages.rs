@@ -181,8 +181,8 @@ pub unsafe extern "C" fn ucp_tag_msg_recv_nb(
     })
 }
 
-/// The older form of `ucp_worker_set_am_recv_handler`. Such a handler gets no header, and takes no
-/// rendezvous.
+/// The older form of `ucp_worker_set_am_recv_handler`. Such a handler gets no header, and always
+/// gets the data: the library receives a rendezvous for it, and that peer's later messages wait.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucp_worker_set_am_handler(
     worker: ucp_worker_h,
