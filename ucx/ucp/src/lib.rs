@@ -40,7 +40,9 @@ pub use self::core::{
 };
 pub use self::dt::{GenericType, Sink, Source};
 pub use self::proto::select::ProtocolTable;
-pub use self::request::{Callback, Immediate, Notify, Outcome, Request, RequestLayout, Storage};
+pub use self::request::{
+    Callback, Held, Immediate, Lock, Notify, Outcome, Request, RequestLayout, Storage,
+};
 pub use self::rma::Remote;
 pub use self::stream::StreamGoal;
 pub use self::tag::Message;

@@ -16,7 +16,7 @@ use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::{status, status_of};
 use ucx_ucs::{Error, Result};
-use ucx_verbs::Mr;
+use ucx_verbs::{Device, Mr};
 
 use crate::domain::Domain;
 use crate::exit::OpenWorker;
@@ -47,6 +47,7 @@ pub static TABLE: Transport<Arc<Domain>, OpenWorker, Vec<Mr>> = Transport {
     abort,
     poll,
     arm,
+    list_devices,
 };
 
 /// Runs `work` on a worker. A forked child gets `None`: the queues are its parent's.
@@ -62,6 +63,18 @@ fn key_of(link: u64) -> Key {
 fn warn(error: io::Error) -> Error {
     tracing::warn!("going on without RDMA: {error}");
     Error::NoDevice
+}
+
+extern "C" fn list_devices(mut names: Writer<'_>) {
+    let mut found = Vec::new();
+    let listed = Device::open_all(|name| {
+        found.push(name.to_owned());
+        false
+    });
+    if let Err(error) = listed {
+        tracing::debug!("no RDMA devices are listed: {error}");
+    }
+    names.write(&found.join("\n"));
 }
 
 extern "C" fn open_domain(settings: Settings<'_>) -> Option<DomainHandle> {

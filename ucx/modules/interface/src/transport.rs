@@ -400,6 +400,8 @@ pub struct Transport<D = AnyDomain, W = AnyWorker, R = AnyRegion> {
     /// It sets the nanoseconds within which it has to be called again, or polled; `u64::MAX` is never.
     /// Unless the core `is_receiving`, it also does all of a poll's work but report the events.
     pub arm: extern "C" fn(&mut Handle<W>, is_receiving: bool, timeout: &mut u64) -> bool,
+    /// Names the host's devices, one on each line. It opens none.
+    pub list_devices: extern "C" fn(names: Writer<'_>),
 }
 
 impl<D, W, R> Transport<D, W, R> {

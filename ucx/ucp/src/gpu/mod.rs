@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use ucx_abi::{self as abi, ucs_memory_type_t};
+use ucx_abi::ucs_memory_type_t;
 use ucx_ucs::config::Config;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
@@ -60,18 +60,12 @@ pub(crate) struct Gpus {
 impl Gpus {
     /// `None` if no module is in use. No driver is called yet.
     pub(crate) fn of(config: &Config) -> Option<Arc<dyn crate::dt::Gpu>> {
-        let vendor = |gpu: Gpu| {
-            let (device_type, managed_type) = match gpu.name() {
-                "cuda" => (abi::UCS_MEMORY_TYPE_CUDA, abi::UCS_MEMORY_TYPE_CUDA_MANAGED),
-                _ => (abi::UCS_MEMORY_TYPE_ROCM, abi::UCS_MEMORY_TYPE_ROCM_MANAGED),
-            };
-            Vendor {
-                gpu,
-                device_type,
-                managed_type,
-                has_ipc: config.tls.allows(&format!("{}_ipc", gpu.name())),
-                traffic: Default::default(),
-            }
+        let vendor = |gpu: Gpu| Vendor {
+            gpu,
+            device_type: gpu.memory_type(Kind::DEVICE),
+            managed_type: gpu.memory_type(Kind::MANAGED),
+            has_ipc: config.tls.allows(&format!("{}_ipc", gpu.name())),
+            traffic: Default::default(),
         };
         let vendors: Vec<_> = module::gpus(config).into_iter().map(vendor).collect();
         let staging_len = config.gpu_staging_size.or(512 << 10);

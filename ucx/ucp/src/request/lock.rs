@@ -14,16 +14,18 @@ struct Shared {
 
 /// Its holder may take it again, because callbacks run under it and call back in.
 #[derive(Clone)]
-pub(crate) struct Lock(Option<Arc<Shared>>);
+pub struct Lock(Option<Arc<Shared>>);
 
-#[expect(dead_code, reason = "the guards are only dropped")]
-pub(crate) enum Held<'a> {
+/// Keeps other threads out until it is dropped.
+#[allow(missing_docs)]
+pub enum Held<'a> {
     Biased(ThreadGuard<'a>),
     Mutex(ReentrantMutexGuard<'a, ()>),
 }
 
 impl Lock {
-    pub(crate) fn new(is_shared: bool) -> Self {
+    /// It does nothing unless it `is_shared`.
+    pub fn new(is_shared: bool) -> Self {
         Self(is_shared.then(|| {
             Arc::new(Shared {
                 bias: ThreadBias::default(),
@@ -33,14 +35,16 @@ impl Lock {
         }))
     }
 
+    /// Whether it does anything.
     #[inline(always)]
-    pub(crate) fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         self.0.is_some()
     }
 
+    /// Waits for its turn.
     #[inline(always)]
     #[must_use]
-    pub(crate) fn enter(&self) -> Option<Held<'_>> {
+    pub fn enter(&self) -> Option<Held<'_>> {
         self.0.as_deref().and_then(Shared::enter)
     }
 }

@@ -15,7 +15,7 @@ use ucx_ucs::Result;
 pub use self::callback::Callback;
 pub(crate) use self::handle::{Completion, Finished, Starting};
 pub use self::handle::{Request, Storage};
-pub(crate) use self::lock::Lock;
+pub use self::lock::{Held, Lock};
 pub(crate) use self::pool::Pool;
 pub use self::pool::RequestLayout;
 

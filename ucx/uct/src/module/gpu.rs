@@ -7,6 +7,7 @@ use std::fmt;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
+use ucx_abi::{self as abi, ucs_memory_type_t};
 use ucx_module::accelerator::{self, Device, DmaBuf, Kind, Location, Share};
 use ucx_module::{Accelerator, Module, Settings, Writer};
 use ucx_ucs::Result;
@@ -38,6 +39,17 @@ impl Gpu {
     /// `cuda` or `rocm`.
     pub fn name(self) -> &'static str {
         self.name
+    }
+
+    /// The `UCS_MEMORY_TYPE_*` of this vendor's memory of that kind.
+    pub fn memory_type(self, kind: Kind) -> ucs_memory_type_t {
+        match (self.name, kind) {
+            ("cuda", Kind::DEVICE) => abi::UCS_MEMORY_TYPE_CUDA,
+            ("cuda", Kind::MANAGED) => abi::UCS_MEMORY_TYPE_CUDA_MANAGED,
+            (_, Kind::DEVICE) => abi::UCS_MEMORY_TYPE_ROCM,
+            (_, Kind::MANAGED) => abi::UCS_MEMORY_TYPE_ROCM_MANAGED,
+            _ => abi::UCS_MEMORY_TYPE_HOST,
+        }
     }
 
     /// Initialises the driver and counts the devices, or says why there is none.

@@ -65,7 +65,12 @@ impl Known {
     /// The module's table, if a context with these settings should use it. Nothing is said if not.
     pub fn for_context(&self, config: &Config) -> Option<&'static Module> {
         let is_allowed = self.transports.iter().any(|name| config.tls.allows(name));
-        if !is_allowed || !(self.is_named(config) || self.has_hardware()) {
+        is_allowed.then(|| self.if_present(config))?
+    }
+
+    /// The same, also if `UCX_TLS` leaves its transports out.
+    pub(crate) fn if_present(&self, config: &Config) -> Option<&'static Module> {
+        if !(self.is_named(config) || self.has_hardware()) {
             return None;
         }
         let off = |off: &Off| tracing::debug!("the {} module is off: {off}", self.name);
@@ -94,10 +99,15 @@ impl Known {
 
     /// The module's GPUs, with their driver initialised.
     pub fn gpu(&self, config: &Config) -> Result<Gpu, Off> {
-        let gpu = Gpu::of(self.name, self.load(config)?, config);
-        let gpu = gpu.ok_or_else(|| self.cannot_start("it has no GPUs".to_owned()))?;
+        let gpu = self.dormant_gpu(config)?;
         gpu.wake().map_err(|cause| self.cannot_start(cause))?;
         Ok(gpu)
+    }
+
+    /// The module's GPUs, with their driver left as it is.
+    pub(crate) fn dormant_gpu(&self, config: &Config) -> Result<Gpu, Off> {
+        let gpu = Gpu::of(self.name, self.load(config)?, config);
+        gpu.ok_or_else(|| self.cannot_start("it has no GPUs".to_owned()))
     }
 
     /// The file from which the module was loaded.

@@ -114,3 +114,12 @@ impl Domain {
 pub fn ports(config: &Config) -> Vec<Port> {
     Domain::open(config).map_or(Vec::new(), |domain| domain.ports.clone())
 }
+
+/// The names of the host's HCAs, whatever `config` allows of them. None is opened.
+pub(crate) fn hca_names(config: &Config) -> Vec<String> {
+    let mut names = String::new();
+    if let Some(table) = module::IB.if_present(config).and_then(|it| it.transport) {
+        (table.list_devices)(Writer::to(&mut names));
+    }
+    names.lines().map(str::to_owned).collect()
+}

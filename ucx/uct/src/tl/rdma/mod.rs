@@ -16,7 +16,7 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 
-pub(crate) use self::domain::{Domain, MODES};
+pub(crate) use self::domain::{Domain, MODES, hca_names};
 pub use self::domain::{Port, ports};
 use self::memory::Pinned;
 pub(crate) use self::memory::Registry;
