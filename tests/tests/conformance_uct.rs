@@ -17,6 +17,10 @@ const ONLY_TCP: [&str; 2] = ["connections", "scale.an_operation_with_no_memory"]
 
 /// Runs all topics but those that the transport lacks, which `objects` checks.
 fn run(transport: &str, lacking: &[&str]) {
+    run_with(transport, lacking, &[]);
+}
+
+fn run_with(transport: &str, lacking: &[&str], options: &[&str]) {
     let listed = Conformance::of_uct()
         .command(transport)
         .arg("--list")
@@ -34,7 +38,8 @@ fn run(transport: &str, lacking: &[&str]) {
     };
     let lacking = [lacking, only_tcp].concat();
     cases.retain(|case| !lacking.iter().any(|topic| case.starts_with(topic)));
-    let outcome = Outcome::in_private(Conformance::of_uct().command(transport).args(cases));
+    let mut command = Conformance::of_uct().command(transport);
+    let outcome = Outcome::in_private(command.args(options).args(cases));
     if Conformance::of_uct().library.is_ours() {
         let (payload, traffic) = (
             outcome.payload,
@@ -76,10 +81,19 @@ fn over_cma() {
     if probe.stdout.contains("no single copy here") {
         return skip("process_vm_readv is not available");
     }
-    run("cma", &["atomics", "events", "flushes", "messages"]);
+    run(
+        "cma",
+        &["atomics", "events", "flushes", "messages", "ordering"],
+    );
 }
 
 #[test]
 fn over_tcp() {
     run("tcp", &[]);
+}
+
+/// Every call then takes its worker's lock, also from a callback.
+#[test]
+fn over_tcp_with_locks() {
+    run_with("tcp", &["scale", "flushes"], &["--locked"]);
 }

@@ -16,6 +16,7 @@ static const char usage[] =
     "  --transport self|posix|tcp  what must carry the bytes; set UCX_TLS to match\n"
     "  --transport sysv|cma        the same, for the topics of UCT only\n"
     "  --transport rc_verbs|ud_verbs|srd  the same, on a host with RDMA\n"
+    "  --transport cuda_copy|cuda_ipc|rocm_copy|rocm_ipc  the same for UCT, with GPUs\n"
     "  --short, --long             the quick and the exhaustive form\n"
     "  --upstream                  leave out what only ucx-rs promises\n"
     "  --locked                    use multi-threaded workers\n"
@@ -242,6 +243,7 @@ static void parse_options(int argc, char **argv)
         case 't':
             if (strcmp(optarg, "self") && strcmp(optarg, "posix") && strcmp(optarg, "tcp") &&
                 strcmp(optarg, "sysv") && strcmp(optarg, "cma") &&
+                strncmp(optarg, "cuda_", 5) && strncmp(optarg, "rocm_", 5) &&
                 strcmp(optarg, "rc_verbs") && strcmp(optarg, "ud_verbs") && strcmp(optarg, "srd"))
                 refuse("no such transport");
             options.transport = optarg;

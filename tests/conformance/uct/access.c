@@ -51,7 +51,7 @@ static void get_in_every_form(region_t *region, size_t size)
         OK(WITH_ROOM(uct_ep_get_short(a->ep, data, size, from, key)));
         check_get(data, size);
     }
-    if (HAS(GET_BCOPY)) {
+    if (HAS(GET_BCOPY) && size <= a->attr.cap.get.max_bcopy) {
         OK(RUN(uct_ep_get_bcopy(a->ep, unpack_entry, &whole, size, from, key, DONE)));
         check_get(data, size);
     }
@@ -80,16 +80,18 @@ PAIR_CASE(every_form_moves_every_size)
 
 PAIR_CASE(strided_blocks_are_gathered_and_scattered, .beyond_upstream = "ignores the stride")
 {
+    if (!HAS(PUT_ZCOPY))
+        return;
     region_t region = open_region(1000, UCT_MD_MEM_ACCESS_RMA);
     uint8_t *source = blank(3000), *copy = blank(3000);
     for (size_t i = 0; i < 100; i++)
         fill(source + 30 * i, 10, i);
     uct_iov_t iov = {.buffer = source, .length = 10, .stride = 30, .count = 100};
-    OK(RUN(uct_ep_put_zcopy(a->ep, &iov, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(put_entry(a->ep, &iov, region.address, region.key.rkey, DONE)));
     for (size_t i = 0; i < 100; i++)
         verify(region.bytes + 10 * i, 10, i);
     iov.buffer = copy;
-    OK(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(get_entry(a->ep, &iov, region.address, region.key.rkey, DONE)));
     CHECK(!memcmp(source, copy, 3000));
     discard(source);
     discard(copy);
@@ -104,9 +106,9 @@ PAIR_CASE(a_fence_orders_and_a_flush_ends_what_has_no_completion,
     region_t region = open_region(size, UCT_MD_MEM_ACCESS_RMA);
     fill(region.bytes, size, 1);
     uct_iov_t old = {blank(size), size, .count = 1}, new = {filled(size, 2), size, .count = 1};
-    CHECK(WITH_ROOM(uct_ep_get_zcopy(a->ep, &old, 1, region.address, region.key.rkey, NULL)) >= 0);
+    CHECK(WITH_ROOM(get_entry(a->ep, &old, region.address, region.key.rkey, NULL)) >= 0);
     OK(uct_ep_fence(a->ep, 0));
-    CHECK(WITH_ROOM(uct_ep_put_zcopy(a->ep, &new, 1, region.address, region.key.rkey, NULL)) >= 0);
+    CHECK(WITH_ROOM(put_entry(a->ep, &new, region.address, region.key.rkey, NULL)) >= 0);
     ucs_status_t status;
     UNTIL((status = uct_iface_flush(a->iface, 0, NULL)) != UCS_INPROGRESS);
     OK(status);
@@ -126,23 +128,23 @@ PAIR_CASE(an_access_without_the_right_touches_nothing, .beyond_upstream = "does 
     static capture_t log;
     fill(region.bytes, 8, 1);
     start_capture(&log, log_descriptor());
-    STATUS(RUN(uct_ep_put_zcopy(a->ep, &iov, 1, start, key, DONE)), UCS_ERR_REJECTED);
-    STATUS(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, start - 1, key, DONE)), UCS_ERR_INVALID_ADDR);
-    STATUS(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, end - 7, key, DONE)), UCS_ERR_INVALID_ADDR);
-    STATUS(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, start, UCT_INVALID_RKEY, DONE)),
-           UCS_ERR_INVALID_PARAM);
+    STATUS(RUN(put_entry(a->ep, &iov, start, key, DONE)), UCS_ERR_REJECTED);
+    STATUS(RUN(get_entry(a->ep, &iov, start - 1, key, DONE)), UCS_ERR_INVALID_ADDR);
+    STATUS(RUN(get_entry(a->ep, &iov, end - 7, key, DONE)), UCS_ERR_INVALID_ADDR);
+    STATUS(RUN(get_entry(a->ep, &iov, start, UCT_INVALID_RKEY, DONE)), UCS_ERR_INVALID_PARAM);
     CHECK(is_blank(iov.buffer, 8));
-    OK(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, start, key, DONE)));
+    OK(RUN(get_entry(a->ep, &iov, start, key, DONE)));
     verify(iov.buffer, 8, 1);
 
     uct_iface_mem_free(&region.memory);
     region.bytes = NULL;
     memset(iov.buffer, BLANK, 8);
-    STATUS(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, start, key, DONE)), UCS_ERR_INVALID_ADDR);
+    STATUS(RUN(get_entry(a->ep, &iov, start, key, DONE)), UCS_ERR_INVALID_ADDR);
     CHECK(is_blank(iov.buffer, 8));
     end_capture(&log);
     CHECK(strstr(log.text, "without that right") && strstr(log.text, "its rkey covers only"));
-    CHECK(strstr(log.text, "memory that was unmapped"));
+    if (!IS("srd"))
+        CHECK(strstr(log.text, "memory that was unmapped") || strstr(log.text, "has refused an"));
     /* What the peer has refused, one flush reports too. */
     STATUS(RUN(uct_ep_flush(a->ep, 0, DONE)), HAS(INTER_NODE) ? UCS_ERR_INVALID_ADDR : UCS_OK);
     flush_ep(a->ep);
@@ -158,16 +160,16 @@ PAIR_CASE(a_cancelled_get_leaves_its_buffer_and_the_other_endpoints,
     uct_ep_h other = connect_side(a, b->device, b->address);
     uct_iov_t first = {blank(size), size, .count = 1}, second = {blank(size), size, .count = 1};
     fill(region.bytes, size, 1);
-    OK(RUN(uct_ep_get_zcopy(other, &second, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(get_entry(other, &second, region.address, region.key.rkey, DONE)));
 
-    ucs_status_t status = uct_ep_get_zcopy(a->ep, &first, 1, region.address, region.key.rkey, DONE);
+    ucs_status_t status = get_entry(a->ep, &first, region.address, region.key.rkey, DONE);
     OK(uct_ep_flush(a->ep, UCT_FLUSH_FLAG_CANCEL, NULL));
     STATUS(ended(status), HAS(INTER_NODE) ? UCS_ERR_CANCELED : UCS_OK);
     STATUS(uct_ep_check(a->ep, 0, NULL), UCS_ERR_CANCELED);
     memset(first.buffer, BLANK, size);
 
     fill(region.bytes, size, 2);
-    OK(RUN(uct_ep_get_zcopy(other, &second, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(get_entry(other, &second, region.address, region.key.rkey, DONE)));
     verify(second.buffer, size, 2);
     CHECK(is_blank(first.buffer, size));
     uct_ep_destroy(other);

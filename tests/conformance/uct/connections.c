@@ -1,4 +1,4 @@
-/* What only TCP has: endpoints that connect to each other, and a connection manager. */
+/* What only networks have: endpoints that connect to each other, and TCP's connection manager. */
 #include "pair.h"
 
 #include <arpa/inet.h>

@@ -87,6 +87,6 @@ PAIR_CASE(a_flush_of_the_interface_reports_lost_messages, .beyond_upstream = "do
     OK(send_number(ep, 0));
     ucs_status_t status;
     UNTIL((status = uct_iface_flush(a->iface, 0, NULL)) != UCS_INPROGRESS);
-    STATUS(status, UCS_ERR_CONNECTION_RESET);
+    STATUS(status, DEATH);
     uct_ep_destroy(ep);
 }

@@ -15,10 +15,10 @@ PAIR_CASE(the_rkey_of_a_relative_never_reaches_our_own_memory, .beyond_upstream 
     STATUS(uct_rkey_unpack(component, peer.key, &key), loopback() ? UCS_ERR_UNREACHABLE : UCS_OK);
     if (!loopback()) {
         uct_ep_h ep = connect_side(a, peer.device, peer.iface);
-        OK(RUN(uct_ep_get_zcopy(ep, &in, 1, peer.address, key.rkey, DONE)));
+        OK(RUN(get_entry(ep, &in, peer.address, key.rkey, DONE)));
         verify(in.buffer, SIZE, 1);
         /* Only over TCP does the endpoint choose the process. */
-        STATUS(RUN(uct_ep_put_zcopy(a->ep, &out, 1, peer.address, key.rkey, DONE)),
+        STATUS(RUN(put_entry(a->ep, &out, peer.address, key.rkey, DONE)),
                HAS(INTER_NODE) ? UCS_ERR_INVALID_ADDR : UCS_OK);
         uct_ep_destroy(ep);
         OK(uct_rkey_release(component, &key));
@@ -36,13 +36,13 @@ PAIR_CASE(a_child_cannot_use_an_inherited_interface_and_may_close_it,
 {
     region_t region = open_region(SIZE, UCT_MD_MEM_ACCESS_ALL);
     uct_iov_t out = {filled(SIZE, 1), SIZE, .count = 1};
-    OK(RUN(uct_ep_put_zcopy(a->ep, &out, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(put_entry(a->ep, &out, region.address, region.key.rkey, DONE)));
     pid_t child = fork();
     if (child == 0) {
         static capture_t log;
         start_capture(&log, log_descriptor());
         STATUS(send_number(a->ep, 0), UCS_ERR_UNSUPPORTED);
-        STATUS(uct_ep_put_zcopy(a->ep, &out, 1, region.address, region.key.rkey, NULL),
+        STATUS(put_entry(a->ep, &out, region.address, region.key.rkey, NULL),
                UCS_ERR_UNSUPPORTED);
         STATUS(uct_ep_flush(a->ep, 0, NULL), UCS_ERR_UNSUPPORTED);
         STATUS(uct_iface_flush(a->iface, 0, NULL), UCS_ERR_UNSUPPORTED);
@@ -55,7 +55,7 @@ PAIR_CASE(a_child_cannot_use_an_inherited_interface_and_may_close_it,
     }
     await_success(child);
     fill(out.buffer, SIZE, 2);
-    OK(RUN(uct_ep_put_zcopy(a->ep, &out, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(put_entry(a->ep, &out, region.address, region.key.rkey, DONE)));
     flush_ep(a->ep);
     flush_ep(b->ep);
     verify(region.bytes, SIZE, 2);

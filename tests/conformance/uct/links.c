@@ -14,11 +14,9 @@ static void put_to(const region_t *region, uint64_t seed)
 {
     uct_iov_t iov = {filled(8, seed), 8, .count = 1};
     if (HAS(INTER_NODE))
-        OK(RUN(uct_ep_put_zcopy(a->ep, &iov, 1, region->address, region->key.rkey, DONE)));
-    else if (HAS(PUT_SHORT))
-        OK(uct_ep_put_short(a->ep, iov.buffer, 8, region->address, region->key.rkey));
+        OK(RUN(put_entry(a->ep, &iov, region->address, region->key.rkey, DONE)));
     else
-        OK(uct_ep_put_zcopy(a->ep, &iov, 1, region->address, region->key.rkey, NULL));
+        OK(put_entry(a->ep, &iov, region->address, region->key.rkey, NULL));
     verify(region->bytes, 8, seed);
     discard(iov.buffer);
 }
@@ -44,7 +42,9 @@ static void meet_the_close(bool b_comes_back)
     progress_alone(b);
     progress_alone(a);
     a->ep = connect_side(a, b->device, b->address);
-    OK(uct_ep_flush(a->ep, 0, NULL));
+    /* An HCA may have yet to confirm the first message. */
+    ucs_status_t flushed = uct_ep_flush(a->ep, 0, NULL);
+    CHECK(flushed == UCS_OK || (IS_RDMA && flushed == UCS_INPROGRESS));
     b->ep = b_comes_back ? connect_side(b, a->device, a->address) : NULL;
     put_to(&region, 2);
     if (HAS(AM_SHORT)) {

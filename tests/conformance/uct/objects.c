@@ -14,6 +14,8 @@ PAIR_CASE(what_is_not_announced_is_unsupported, .beyond_upstream = "aborts or cr
 #define WORKS_IF(announced, call) EQUAL(WITH_ROOM(call) != UCS_ERR_UNSUPPORTED, !!(announced))
     WORKS_IF(HAS(PUT_SHORT), uct_ep_put_short(a->ep, &word, 8, at, key));
     WORKS_IF(HAS(PUT_BCOPY), uct_ep_put_bcopy(a->ep, pack_entry, &iov, at, key));
+    WORKS_IF(HAS(PUT_ZCOPY), uct_ep_put_zcopy(a->ep, &iov, 1, at, key, NULL));
+    WORKS_IF(HAS(GET_ZCOPY), uct_ep_get_zcopy(a->ep, &iov, 1, at, key, NULL));
     WORKS_IF(HAS(GET_SHORT), uct_ep_get_short(a->ep, &word, 8, at, key));
     WORKS_IF(HAS(GET_BCOPY), uct_ep_get_bcopy(a->ep, unpack_entry, &iov, 8, at, key, NULL));
     /* The id is bad, so that nothing is sent. */
@@ -41,18 +43,12 @@ PAIR_CASE(what_is_not_announced_is_unsupported, .beyond_upstream = "aborts or cr
 UCT_CASE(the_domain_lists_its_devices)
 {
     open_domain();
-    uct_tl_resource_desc_t *resources;
-    unsigned count, found = 0;
-    OK(uct_md_query_tl_resources(md, &resources, &count));
-    bool is_tcp = !strcmp(options.transport, "tcp");
-    for (unsigned i = 0; i < count; i++) {
-        CHECK(!strcmp(resources[i].tl_name, options.transport));
-        CHECK(!strcmp(uct_device_type_names[resources[i].dev_type],
-                      is_tcp ? "network" : loopback() ? "loopback" : "intra-node"));
-        found += !strcmp(resources[i].dev_name, is_tcp ? "lo" : "memory");
-    }
-    EQUAL(found, 1);
-    uct_release_tl_resource_list(resources);
+    CHECK(!strcmp(uct_device_type_names[resource.dev_type],
+                  IS("tcp") || IS_RDMA ? "network" : loopback() ? "loopback" : "intra-node"));
+    if (IS_RDMA)
+        CHECK(!strcmp(md_attr.component_name, "ib") && strstr(resource.dev_name, ":1"));
+    else
+        CHECK(!strcmp(resource.dev_name, IS("tcp") ? "lo" : "memory"));
 
     uct_iface_config_t *config;
     char value[8];
@@ -60,7 +56,7 @@ UCT_CASE(the_domain_lists_its_devices)
     OK(uct_md_iface_config_read(md, options.transport, NULL, NULL, &config));
     STATUS(uct_config_get(config, "NONSENSE", value, sizeof value), UCS_ERR_NO_ELEM);
     STATUS(uct_config_modify(config, "NONSENSE", "1"), UCS_ERR_NO_ELEM);
-    if (is_tcp && !options.upstream) {
+    if (IS("tcp") && !options.upstream) {
         OK(uct_config_modify(config, "NODELAY", "n"));
         STATUS(uct_config_modify(config, "NODELAY", "perhaps"), UCS_ERR_INVALID_PARAM);
         OK(uct_config_get(config, "NODELAY", value, sizeof value));

@@ -12,6 +12,7 @@
 uct_component_h component;
 uct_md_h md;
 uct_md_attr_t md_attr;
+uct_tl_resource_desc_t resource;
 side_t *a, *b;
 uct_completion_t completion;
 unsigned completion_calls;
@@ -19,25 +20,70 @@ unsigned completion_calls;
 static ucs_async_context_t *async;
 static size_t descriptors;
 
+void *blank_on_host(size_t size)
+{
+#ifdef PLACEMENT_H
+    place_buffers(HOST, 0);
+    void *buffer = blank(size);
+    place_buffers(kind_of_rank(0), 0);
+    return buffer;
+#else
+    return blank(size);
+#endif
+}
+
+/* Leaves the domain open if it has the transport. */
+static bool try_domain(const char *name)
+{
+    uct_md_config_t *config;
+    uct_tl_resource_desc_t *resources;
+    unsigned count;
+    descriptors = open_descriptors();
+    OK(uct_md_config_read(component, NULL, NULL, &config));
+    OK(uct_md_open(component, name, config, &md));
+    uct_config_release(config);
+    OK(uct_md_query_tl_resources(md, &resources, &count));
+    bool found = false;
+    for (unsigned i = 0; i < count && !found; i++) {
+        resource = resources[i];
+        found = IS(resource.tl_name) && (!IS("tcp") || !strcmp(resource.dev_name, "lo"));
+    }
+    uct_release_tl_resource_list(resources);
+    if (!found)
+        uct_md_close(md);
+    return found;
+}
+
+static bool try_component(void)
+{
+    uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME |
+                                               UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
+    OK(uct_component_query(component, &attr));
+    /* The names of a transport and its component start alike, and this opens nothing else. */
+    if (strncmp(attr.name, IS_RDMA ? "ib" : options.transport, 6))
+        return false;
+    attr.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
+    attr.md_resources = blank_on_host(attr.md_resource_count * sizeof *attr.md_resources);
+    OK(uct_component_query(component, &attr));
+    bool found = false;
+    for (unsigned i = 0; i < attr.md_resource_count && !found; i++)
+        found = try_domain(attr.md_resources[i].md_name);
+    discard((void *)attr.md_resources);
+    return found;
+}
+
 void open_domain(void)
 {
     uct_component_h *components;
     unsigned count;
     OK(uct_query_components(&components, &count));
-    for (unsigned i = 0; i < count; i++) {
-        uct_component_attr_t attr = {.field_mask = UCT_COMPONENT_ATTR_FIELD_NAME};
-        OK(uct_component_query(components[i], &attr));
-        if (!strcmp(attr.name, options.transport))
-            component = components[i];
+    bool found = false;
+    for (unsigned i = 0; i < count && !found; i++) {
+        component = components[i];
+        found = try_component();
     }
     uct_release_component_list(components);
-    CHECK(component);
-
-    descriptors = open_descriptors();
-    uct_md_config_t *config;
-    OK(uct_md_config_read(component, NULL, NULL, &config));
-    OK(uct_md_open(component, options.transport, config, &md));
-    uct_config_release(config);
+    CHECK(found);
     OK(uct_md_query(md, &md_attr));
     OK(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_SPINLOCK, &async));
 }
@@ -57,18 +103,20 @@ side_t *open_side(uct_iface_params_t params)
                          UCT_IFACE_PARAM_FIELD_ERR_HANDLER | UCT_IFACE_PARAM_FIELD_ERR_HANDLER_ARG;
     params.open_mode = UCT_IFACE_OPEN_MODE_DEVICE;
     params.mode.device.tl_name = options.transport;
-    params.mode.device.dev_name = strcmp(options.transport, "tcp") ? "memory" : "lo";
+    params.mode.device.dev_name = resource.dev_name;
     params.err_handler = record_failure;
     params.err_handler_arg = side;
 
     uct_iface_config_t *config;
-    OK(uct_worker_create(async, UCS_THREAD_MODE_SINGLE, &side->worker));
+    bool is_shared = options.locked || current_case->threads;
+    OK(uct_worker_create(async, is_shared ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE,
+                         &side->worker));
     OK(uct_md_iface_config_read(md, options.transport, NULL, NULL, &config));
     OK(uct_iface_open(md, side->worker, &params, config, &side->iface));
     uct_config_release(config);
     OK(uct_iface_query(side->iface, &side->attr));
-    side->device = blank(side->attr.device_addr_len);
-    side->address = blank(side->attr.iface_addr_len);
+    side->device = blank_on_host(side->attr.device_addr_len);
+    side->address = blank_on_host(side->attr.iface_addr_len);
     OK(uct_iface_get_device_address(side->iface, side->device));
     OK(uct_iface_get_address(side->iface, side->address));
     uct_iface_progress_enable(side->iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
@@ -94,7 +142,7 @@ void open_pair_with(uct_iface_params_t params)
 {
     open_domain();
     a = open_side(params);
-    b = loopback() ? a : open_side(params);
+    b = REACHES_ONLY_ITSELF ? a : open_side(params);
     a->ep = connect_side(a, b->device, b->address);
     if (b != a)
         b->ep = connect_side(b, a->device, a->address);
@@ -105,7 +153,7 @@ void open_pair(void)
     open_pair_with((uct_iface_params_t){0});
 }
 
-static void close_side(side_t *side)
+void close_side(side_t *side)
 {
     if (side->ep)
         uct_ep_destroy(side->ep);
@@ -119,13 +167,17 @@ static void close_side(side_t *side)
 
 void close_all(void)
 {
+    /* A close waits for the acknowledgements of datagrams, which only the other side can send. */
+    for (double end = now() + 0.05; a && (IS("ud_verbs") || IS("srd")) && now() < end;)
+        turn();
     if (b && b != a)
         close_side(b);
     if (a)
         close_side(a);
     uct_md_close(md);
     ucs_async_context_destroy(async);
-    if (!options.upstream)
+    /* A GPU's driver keeps its own. */
+    if (!options.upstream && md_attr.cap.access_mem_types == UCS_BIT(UCS_MEMORY_TYPE_HOST))
         EQUAL(open_descriptors(), descriptors);
     printf("verified %" PRIu64 " bytes\n", verified_bytes());
 }
@@ -168,19 +220,45 @@ void flush_ep(uct_ep_h ep)
     OK(RUN(uct_ep_flush(ep, UCT_FLUSH_FLAG_LOCAL, DONE)));
 }
 
+ucs_status_t put_entry(uct_ep_h ep, const uct_iov_t *iov, uint64_t to, uct_rkey_t key,
+                       uct_completion_t *done)
+{
+    return HAS(PUT_ZCOPY) ? uct_ep_put_zcopy(ep, iov, 1, to, key, done)
+                          : uct_ep_put_short(ep, iov->buffer, iov->length, to, key);
+}
+
+ucs_status_t get_entry(uct_ep_h ep, const uct_iov_t *iov, uint64_t from, uct_rkey_t key,
+                       uct_completion_t *done)
+{
+    return HAS(GET_ZCOPY) ? uct_ep_get_zcopy(ep, iov, 1, from, key, done)
+                          : uct_ep_get_short(ep, iov->buffer, iov->length, from, key);
+}
+
+uct_rkey_bundle_t key_of(uct_mem_h memh)
+{
+    uct_rkey_bundle_t key;
+    uint8_t *packed = blank_on_host(md_attr.rkey_packed_size);
+    OK(uct_md_mkey_pack(md, memh, packed));
+    OK(uct_rkey_unpack(component, packed, &key));
+    discard(packed);
+    return key;
+}
+
 region_t open_region(size_t size, unsigned access)
 {
     region_t region = {.key.rkey = UCT_INVALID_RKEY};
-    OK(uct_iface_mem_alloc(b->iface, size, access, "region", &region.memory));
-    CHECK(region.memory.length >= size);
-    region.bytes = memset(region.memory.address, BLANK, region.memory.length);
-    region.address = (uintptr_t)region.bytes;
-    if (md_attr.cap.flags & (UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG)) {
-        uint8_t *packed = blank(md_attr.rkey_packed_size);
-        OK(uct_md_mkey_pack(md, region.memory.memh, packed));
-        OK(uct_rkey_unpack(component, packed, &region.key));
-        discard(packed);
+    uct_allocated_memory_t *memory = &region.memory;
+    if (buffer_type() == UCS_MEMORY_TYPE_HOST) {
+        OK(uct_iface_mem_alloc(b->iface, size, access, "region", memory));
+    } else {
+        *memory = (uct_allocated_memory_t){.address = allocate_buffer(size), .length = size};
+        OK(uct_md_mem_reg(md, memory->address, size, access, &memory->memh));
     }
+    CHECK(memory->length >= size);
+    region.bytes = memset(memory->address, BLANK, memory->length);
+    region.address = (uintptr_t)region.bytes;
+    if (md_attr.cap.flags & (UCT_MD_FLAG_ALLOC | UCT_MD_FLAG_REG))
+        region.key = key_of(memory->memh);
     return region;
 }
 
@@ -188,8 +266,12 @@ void close_region(region_t *region)
 {
     if (region->key.rkey != UCT_INVALID_RKEY)
         OK(uct_rkey_release(component, &region->key));
-    if (region->bytes)
+    if (buffer_type() != UCS_MEMORY_TYPE_HOST) {
+        OK(uct_md_mem_dereg(md, region->memory.memh));
+        free(region->bytes);
+    } else if (region->bytes) {
         uct_iface_mem_free(&region->memory);
+    }
 }
 
 peer_t fork_peer(size_t size, void (*body)(void))
@@ -199,6 +281,8 @@ peer_t fork_peer(size_t size, void (*body)(void))
     peer_t peer = {.pid = fork()};
     if (peer.pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (!md || IS_RDMA)
+            open_domain();
         a = b = open_side((uct_iface_params_t){0});
         region_t region = open_region(size, UCT_MD_MEM_ACCESS_ALL);
         fill(region.bytes, size, 1);

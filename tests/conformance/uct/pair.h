@@ -1,6 +1,7 @@
 /*
  * What the topics of UCT share. Each case is one process with two interfaces of the transport under
- * test, and does whatever their attributes announce. Over self the two are the same.
+ * test, and does whatever their attributes announce. Where an interface reaches only itself, the
+ * two are the same.
  */
 #ifndef PAIR_H
 #define PAIR_H
@@ -27,13 +28,25 @@ typedef struct {
 extern uct_component_h component;
 extern uct_md_h md;
 extern uct_md_attr_t md_attr;
+extern uct_tl_resource_desc_t resource;
 extern side_t *a, *b;
 
 #define HAS(flag) ((a->attr.cap.flags & UCT_IFACE_FLAG_##flag) != 0)
 
+#define IS(name) (!strcmp(options.transport, name))
+#define IS_RDMA (IS("rc_verbs") || IS("ud_verbs") || IS("srd"))
+/* The status of a peer that was killed. */
+#define DEATH (IS_RDMA ? UCS_ERR_ENDPOINT_TIMEOUT : UCS_ERR_CONNECTION_RESET)
+#define REACHES_ONLY_ITSELF (IS("self") || IS("cuda_copy") || IS("rocm_copy"))
+
+/* Like blank(), also where that gives a GPU's memory. */
+void *blank_on_host(size_t size);
+
+/* Opens the first domain that has the transport under test. */
 void open_domain(void);
 /* Adds the transport, its device and the error handler to `params`. */
 side_t *open_side(uct_iface_params_t params);
+void close_side(side_t *side);
 uct_ep_h connect_side(side_t *from, const void *device, const void *address);
 /* All of the above, with an endpoint each way. */
 void open_pair_with(uct_iface_params_t params);
@@ -64,6 +77,11 @@ ucs_status_t ended(ucs_status_t status);
 #define DONE fresh_completion()
 #define RUN(call) ended(WITH_ROOM(call))
 void flush_ep(uct_ep_h ep);
+/* These are zero-copy where the interface has that, and short otherwise. */
+ucs_status_t put_entry(uct_ep_h ep, const uct_iov_t *iov, uint64_t to, uct_rkey_t key,
+                       uct_completion_t *done);
+ucs_status_t get_entry(uct_ep_h ep, const uct_iov_t *iov, uint64_t from, uct_rkey_t key,
+                       uct_completion_t *done);
 
 /* Blank memory of `b`, and its rkey. */
 typedef struct {
@@ -73,6 +91,7 @@ typedef struct {
     uct_rkey_bundle_t key;
 } region_t;
 
+uct_rkey_bundle_t key_of(uct_mem_h memh);
 region_t open_region(size_t size, unsigned access);
 void close_region(region_t *region);
 

@@ -13,22 +13,22 @@ UCT_CASE(another_process_is_reached_until_it_dies,
     uct_rkey_bundle_t key;
     OK(uct_rkey_unpack(component, target.key, &key));
     uct_iov_t in = {blank(SIZE), SIZE, .count = 1}, out = {filled(SIZE, 2), SIZE, .count = 1};
-    OK(RUN(uct_ep_get_zcopy(a->ep, &in, 1, target.address, key.rkey, DONE)));
+    OK(RUN(get_entry(a->ep, &in, target.address, key.rkey, DONE)));
     verify(in.buffer, SIZE, 1);
-    OK(RUN(uct_ep_put_zcopy(a->ep, &out, 1, target.address, key.rkey, DONE)));
-    OK(RUN(uct_ep_get_zcopy(a->ep, &in, 1, target.address, key.rkey, DONE)));
+    OK(RUN(put_entry(a->ep, &out, target.address, key.rkey, DONE)));
+    OK(RUN(get_entry(a->ep, &in, target.address, key.rkey, DONE)));
     verify(in.buffer, SIZE, 2);
     OK(uct_ep_check(a->ep, 0, NULL));
 
     CHECK(HAS(ERRHANDLE_PEER_FAILURE));
     kill_peer(&target);
     /* Mapped memory outlives its owner. Anything else fails, at once or later. */
-    ucs_status_t late = RUN(uct_ep_get_zcopy(a->ep, &in, 1, target.address, key.rkey, DONE));
-    STATUS(late, md_attr.cap.flags & UCT_MD_FLAG_RKEY_PTR ? UCS_OK : UCS_ERR_CONNECTION_RESET);
+    ucs_status_t late = RUN(get_entry(a->ep, &in, target.address, key.rkey, DONE));
+    STATUS(late, md_attr.cap.flags & UCT_MD_FLAG_RKEY_PTR ? UCS_OK : DEATH);
     UNTIL(a->errors);
-    STATUS(a->error, UCS_ERR_CONNECTION_RESET);
+    STATUS(a->error, DEATH);
     STATUS(uct_ep_check(a->ep, 0, NULL), a->error);
-    STATUS(uct_ep_put_zcopy(a->ep, &out, 1, target.address, key.rkey, NULL), a->error);
+    STATUS(put_entry(a->ep, &out, target.address, key.rkey, NULL), a->error);
     /* One flush reports what was in progress. */
     STATUS(uct_iface_flush(a->iface, 0, NULL), completion_calls ? a->error : UCS_OK);
     OK(uct_iface_flush(a->iface, 0, NULL));
@@ -55,11 +55,13 @@ PAIR_CASE(a_dead_peer_fails_a_flush_and_leads_to_no_other_process,
     kill_peer(&peer);
     if (!HAS(AM_SHORT)) {
         const uct_rkey_t key = live.key.rkey;
-        STATUS(uct_ep_put_zcopy(ep, &iov, 1, live.address, key, NULL), UCS_ERR_CONNECTION_RESET);
-        STATUS(uct_ep_get_zcopy(ep, &iov, 1, live.address, key, NULL), UCS_ERR_CONNECTION_RESET);
+        STATUS(put_entry(ep, &iov, live.address, key, NULL), UCS_ERR_CONNECTION_RESET);
+        STATUS(get_entry(ep, &iov, live.address, key, NULL), UCS_ERR_CONNECTION_RESET);
     }
     CHECK(is_blank(live.bytes, 8));
     CHECK(!is_blank(iov.buffer, 8));
+    /* With nothing outstanding, only a keepalive tells an HCA. */
+    UNTIL(!IS_RDMA || a->errors);
     CHECK(RUN(uct_ep_flush(ep, 0, DONE)) < 0);
     UNTIL(a->errors);
     uct_ep_destroy(ep);

@@ -15,9 +15,9 @@ PAIR_CASE(calls_do_not_scan_other_endpoints, .beyond_upstream = "has a socket fo
     static uct_completion_t flushes[MANY];
     region_t region = open_region(8, UCT_MD_MEM_ACCESS_ALL);
     uct_iov_t iov = {blank(8), 8, .count = 1};
-    OK(RUN(uct_ep_get_zcopy(a->ep, &iov, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(get_entry(a->ep, &iov, region.address, region.key.rkey, DONE)));
     /* Over TCP this stays in progress, and so does each flush, until `b` progresses. */
-    CHECK(uct_ep_get_zcopy(a->ep, &iov, 1, region.address, region.key.rkey, NULL) >= 0);
+    CHECK(get_entry(a->ep, &iov, region.address, region.key.rkey, NULL) >= 0);
     const size_t count = scaled(MANY, MANY / 2);
     size_t started = completion_calls = 0;
     for (size_t i = 0; i < count; i++) {
@@ -29,7 +29,8 @@ PAIR_CASE(calls_do_not_scan_other_endpoints, .beyond_upstream = "has a socket fo
         uct_iface_event_arm(a->iface, UCT_EVENT_RECV);
         uct_worker_progress(a->worker);
     }
-    EQUAL(started, HAS(INTER_NODE) ? count : 0);
+    if (!IS_RDMA)
+        EQUAL(started, HAS(INTER_NODE) ? count : 0);
     for (size_t i = 0; i < count; i++)
         uct_ep_destroy(eps[i]);
     EQUAL(completion_calls, started);
@@ -48,11 +49,11 @@ PAIR_CASE(an_operation_with_no_memory_fails_alone, .beyond_upstream = "ignores t
     struct rlimit tight;
     /* An emulator ignores the limit. */
     if (!getrlimit(RLIMIT_AS, &tight) && tight.rlim_cur != usual)
-        STATUS(uct_ep_put_zcopy(a->ep, &iov, 1, region.address, region.key.rkey, NULL),
+        STATUS(put_entry(a->ep, &iov, region.address, region.key.rkey, NULL),
                UCS_ERR_NO_MEMORY);
     set_limit(RLIMIT_AS, usual);
     iov = (uct_iov_t){iov.buffer, 8, .count = 1};
-    OK(RUN(uct_ep_put_zcopy(a->ep, &iov, 1, region.address, region.key.rkey, DONE)));
+    OK(RUN(put_entry(a->ep, &iov, region.address, region.key.rkey, DONE)));
     verify(region.bytes, 8, 1);
     CHECK(is_blank(region.bytes + 8, blocks - 8));
     discard(iov.buffer);

@@ -2,7 +2,7 @@
 
 use ucx_ucs::config::Config;
 use ucx_ucs::span::SpanMut;
-use ucx_uct::iface::{AmLayout, Component, Event, Interface, Memh};
+use ucx_uct::iface::{AmLayout, Component, Event, Interface, Md, Memh};
 use ucx_uct::md::Rights;
 
 use crate::client::{Client, Host, Region, frame, port_in};
@@ -12,7 +12,13 @@ const REGION_LEN: usize = 20_000;
 
 /// The component that reaches memory by messages.
 pub fn tcp() -> &'static Component {
-    Component::present().find(|it| it.is_network()).unwrap()
+    let config = Config::default();
+    let mut present = Component::present(&config);
+    present.find(|it| it.name == "tcp").unwrap()
+}
+
+fn domain() -> Md {
+    Md::open(tcp(), "tcp", &Config::default()).unwrap()
 }
 
 /// An interface.
@@ -39,7 +45,7 @@ impl Client<Served> {
         let mut config = Config::default();
         config.modify("TCP_AF_PRIO", "inet").unwrap();
         let layout = AmLayout::new(0, 1, 0).unwrap();
-        let interface = Interface::open(tcp(), "lo", &config, layout).unwrap();
+        let interface = Interface::open(&domain(), ("tcp", "lo"), &config, layout).unwrap();
         let (address, arrived) = (interface.address().split_off(1), Vec::new());
         let mut client = Self::call(Served { interface, arrived }, port_in(&address));
         client.greet(&address);
@@ -55,10 +61,10 @@ pub(crate) fn check(mut input: &[u8]) {
             let rights = Rights::of(true, true);
             // SAFETY: only this thread has the key, and only messages reach the bytes.
             #[allow(unsafe_code)]
-            unsafe { Memh::register(tcp(), bytes, rights) }.unwrap()
+            unsafe { Memh::register(&domain(), bytes, rights) }.unwrap()
         };
     }
-    let region = Region::in_key(&MEMORY.with(Memh::pack_rkey).unwrap()[7..]);
+    let region = Region::in_key(&MEMORY.with(Memh::pack_rkey)[7..]);
     let mut bytes = Vec::new();
     while !input.is_empty() {
         let next = region.translate(input);

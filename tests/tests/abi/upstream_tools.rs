@@ -113,15 +113,18 @@ impl Tools {
         self.perftest("ucp", transport, "-s 8", &batch);
     }
 
-    /// Every test of upstream's own list.
+    /// Every test of upstream's own list that the transport has.
     fn perftest_of_uct(&self, transport: &str, device: &str) {
         let list = self.upstream.join("share/ucx/perftest/test_types_uct");
         let list = fs::read_to_string(list).unwrap();
         let tests = list
             .lines()
             .filter(|line| line.starts_with(char::is_alphabetic));
+        assert_eq!(tests.clone().count(), 22);
+        // `posix` registers no memory, and so has no zero-copy puts and gets.
+        let lacks = |line: &str| transport == "posix" && line.contains("t_zcopy");
+        let tests = tests.filter(|line| !lacks(line));
         let batch: String = tests.flat_map(|line| [line, "\n"]).collect();
-        assert_eq!(batch.lines().count(), 22);
         self.perftest(
             "uct",
             transport,

@@ -5,7 +5,7 @@ use ucx_tests::{Conformance, Traffic, short, verified_bytes};
 use crate::job::{Job, run};
 
 /// With these a dead peer is noticed in seconds.
-const IMPATIENT: &str = "UCX_KEEPALIVE_INTERVAL=200ms UCX_RC_TIMEOUT=100ms UCX_UD_TIMEOUT=3s";
+pub const IMPATIENT: &str = "UCX_KEEPALIVE_INTERVAL=200ms UCX_RC_TIMEOUT=100ms UCX_UD_TIMEOUT=3s";
 
 fn check(fabric: &str, transport: &str, tls: &str, words: &str) {
     let job = Job::new(fabric, |_| Conformance::get().command(transport));

@@ -10,3 +10,4 @@ mod kit;
 mod mpi;
 mod ports;
 mod queues;
+mod uct;

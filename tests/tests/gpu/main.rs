@@ -5,3 +5,4 @@ mod kernels;
 mod loading;
 mod tools;
 mod transferbench;
+mod uct;

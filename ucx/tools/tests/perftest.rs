@@ -109,30 +109,39 @@ const UCT_CASES: &str = "\
     d -t am_bw -D zcopy -s 1000:4 -H 24
     e -t put_lat -s 1
     f -t put_lat -D bcopy -s 5000
-    g -t put_lat -D zcopy -s 40000:2,0
     h -t put_bw -s 100
-    i -t put_bw -D zcopy -s 300000
-    j -t get -D bcopy -s 70000
-    k -t get_bw -D zcopy -s 20000:3 -i 30000
+    j -t get -D bcopy -s 16000
     l -t add_lat -s 4
     m -t add_mr
     n -t fadd -O 8
     o -t swap -s 4
     p -t cswap";
 
+/// Those of a transport that registers memory.
+const ZCOPY_CASES: &str = "
+    g -t put_lat -D zcopy -s 40000:2,0
+    i -t put_bw -D zcopy -s 300000
+    k -t get_bw -D zcopy -s 20000:3 -i 30000";
+
 #[test]
 fn every_test_of_uct_runs_over_each_transport() {
     let home = tempdir().unwrap();
-    write(&home, "cases", UCT_CASES);
     write(&home, "modes", "plain\nchecked --validate");
     for (mode, transport, device) in [
         ("-l", "self", "memory"),
         ("--local", "posix", "memory"),
         ("--local", "tcp", "lo"),
     ] {
+        let zcopy = if transport == "posix" {
+            ""
+        } else {
+            ZCOPY_CASES
+        };
+        let cases = format!("{UCT_CASES}{zcopy}");
+        write(&home, "cases", &cases);
         let arguments = format!("{mode} -x {transport} -d {device} -b cases -b modes -n 6 --json");
         let results = json_lines(&perftest(&home, "all", &arguments).run().success().stdout);
-        assert_eq!(results.len(), 2 * UCT_CASES.lines().count());
+        assert_eq!(results.len(), 2 * cases.lines().count());
         for result in results {
             assert_eq!(result["iterations"], 6);
             assert_eq!(result["transports"][0], format!("{transport}/{device}"));

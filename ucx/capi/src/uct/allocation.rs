@@ -8,8 +8,10 @@ use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 use ucx_uct::iface::{Memh, Reach};
 use ucx_uct::md::{At, PageSize, Pages, Rights};
+use ucx_uct::module::{CURRENT_DEVICE, Kind};
 
 use super::memory::{rights_of, uct_md_mem_dereg, uct_md_mem_reg};
+use super::memory_types::{system_device, system_devices};
 use super::objects::Iface;
 use crate::convert::{borrow, field, required};
 use crate::result::{quietly, status};
@@ -29,6 +31,9 @@ struct Allocation<'a> {
     len: usize,
     flags: c_uint,
     at: At,
+    memory_type: ucs_memory_type_t,
+    /// The GPU, unless it is the calling thread's.
+    device: Option<ucs_sys_device_t>,
     domains: &'a [uct_md_h],
 }
 
@@ -67,6 +72,11 @@ impl Allocation<'_> {
         };
         let pages = |size| Ok(describe(Pages::new(self.len, size, self.at)?.leak()));
         match method {
+            UCT_ALLOC_METHOD_MD if self.memory_type != UCS_MEMORY_TYPE_HOST => {
+                let mut results = self.domains.iter().map(|&md| unsafe { self.on_gpu(md) });
+                results.find(Result::is_ok).unwrap_or(Err(Error::NoMemory))
+            }
+            _ if self.memory_type != UCS_MEMORY_TYPE_HOST => Err(Error::Unsupported),
             UCT_ALLOC_METHOD_MMAP => pages(PageSize::Base),
             UCT_ALLOC_METHOD_THP => pages(PageSize::Transparent),
             UCT_ALLOC_METHOD_HUGE => pages(PageSize::Reserved),
@@ -90,19 +100,43 @@ impl Allocation<'_> {
                     Rights::NONE => rights_of(UCT_MD_MEM_ACCESS_ALL),
                     rights => rights,
                 };
-                let memh = Memh::allocate(component, self.len, self.at, rights)?;
-                let key = memh.memory.key();
-                let start = std::ptr::with_exposed_provenance_mut(key.start as usize);
-                // SAFETY: an rkey has the owner's address and length of its region.
-                let described = describe(unsafe { SpanMut::from_raw(start, key.len as usize) });
-                let memh = Box::into_raw(Box::new(memh)).cast();
-                Ok(uct_allocated_memory_t {
-                    md,
-                    memh,
-                    ..described
-                })
+                Ok(self.hand_over(md, Memh::allocate(component, self.len, self.at, rights)?))
             }
             _ => Err(Error::Unsupported),
+        }
+    }
+
+    unsafe fn on_gpu(&self, handle: uct_md_h) -> Result<uct_allocated_memory_t> {
+        let md = unsafe { borrow(handle) }?;
+        let gpu = md
+            .allocating_gpu()
+            .filter(|_| matches!(self.at, At::Near(_)));
+        let gpu = gpu.ok_or(Error::Unsupported)?;
+        let is_wanted = |&kind: &Kind| gpu.memory_type(kind) == self.memory_type;
+        let kind = [Kind::DEVICE, Kind::MANAGED].into_iter().find(is_wanted);
+        let kind = kind.ok_or(Error::Unsupported)?;
+        let number_of = |wanted| system_devices(gpu).position(|it| it == wanted);
+        let device = match self.device {
+            Some(wanted) => number_of(wanted).ok_or(Error::NoDevice)? as u32,
+            None => CURRENT_DEVICE,
+        };
+        let memory = self.hand_over(handle, Memh::allocate_on_gpu(md, kind, device, self.len)?);
+        Ok(uct_allocated_memory_t {
+            sys_device: system_device(gpu, gpu.locate(memory.address.addr())),
+            ..memory
+        })
+    }
+
+    fn hand_over(&self, md: uct_md_h, memh: Memh) -> uct_allocated_memory_t {
+        let key = memh.memory.key();
+        uct_allocated_memory_t {
+            address: std::ptr::with_exposed_provenance_mut(key.start as usize),
+            length: key.len as usize,
+            method: UCT_ALLOC_METHOD_MD,
+            mem_type: self.memory_type,
+            md,
+            memh: Box::into_raw(Box::new(memh)).cast(),
+            sys_device: UCS_SYS_DEVICE_ID_UNKNOWN,
         }
     }
 }
@@ -116,8 +150,8 @@ unsafe fn list<'a, T>(start: *const T, count: c_uint) -> &'a [T] {
     }
 }
 
-/// Allocates host memory by the first of `methods` that works. Only `UCT_ALLOC_METHOD_MD` gives a
-/// handle. A fixed address must be free.
+/// Allocates memory by the first of `methods` that works. Only `UCT_ALLOC_METHOD_MD` gives a
+/// handle, or a GPU's memory: on `sys_device`, or else on the calling thread's device. A fixed address must be free.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_mem_alloc(
     length: usize,
@@ -129,9 +163,7 @@ pub unsafe extern "C" fn uct_mem_alloc(
     status(|| unsafe {
         required(params).and(required(mem))?;
         let kind = field!(params.mem_type if UCT_MEM_ALLOC_PARAM_FIELD_MEM_TYPE);
-        if kind.is_some_and(|kind| kind != UCS_MEMORY_TYPE_HOST) {
-            return Err(Error::Unsupported);
-        }
+        let device = field!(params.sys_device if UCT_MEM_ALLOC_PARAM_FIELD_SYS_DEVICE);
         let flags = field!(params.flags if UCT_MEM_ALLOC_PARAM_FIELD_FLAGS).unwrap_or(0);
         let address = field!(params.address if UCT_MEM_ALLOC_PARAM_FIELD_ADDRESS);
         let domains = field!(params.mds if UCT_MEM_ALLOC_PARAM_FIELD_MDS);
@@ -142,6 +174,8 @@ pub unsafe extern "C" fn uct_mem_alloc(
                 0 => At::Near(address.map_or(0, <*mut _>::addr)),
                 _ => At::Exactly(address.map_or(0, <*mut _>::addr)),
             },
+            memory_type: kind.unwrap_or(UCS_MEMORY_TYPE_HOST),
+            device: device.filter(|&device| device != UCS_SYS_DEVICE_ID_UNKNOWN),
             domains: domains.map_or(&[], |given| list(given.mds, given.count)),
         };
         mem.write(allocation.fill(list(methods, num_methods))?);
@@ -169,7 +203,7 @@ pub unsafe extern "C" fn uct_mem_free(mem: *const uct_allocated_memory_t) -> ucs
     })
 }
 
-/// Allocates memory with a handle of the interface's domain. `flags` are bits of
+/// Allocates host memory with a handle of the interface's domain. `flags` are bits of
 /// `uct_md_mem_flags`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_iface_mem_alloc(
@@ -186,6 +220,8 @@ pub unsafe extern "C" fn uct_iface_mem_alloc(
             len: length,
             flags,
             at: At::Near(0),
+            memory_type: UCS_MEMORY_TYPE_HOST,
+            device: None,
             domains: &[iface.md],
         };
         if iface.component.reach == Reach::Mapping {

@@ -6,8 +6,7 @@ use ucx_abi::*;
 use ucx_ucs::config::Config;
 use ucx_ucs::topology::{Topology, registry};
 use ucx_ucs::{Error, Result};
-use ucx_uct::ResourceKind;
-use ucx_uct::iface::Component;
+use ucx_uct::iface::{Component, Md, Reach, TlResource};
 
 use super::attributes;
 use super::config::Settings;
@@ -16,17 +15,12 @@ use crate::convert::{
 };
 use crate::result::{quietly, status};
 
-pub(crate) struct Domain {
-    pub(super) component: &'static Component,
-    config: Config,
-}
-
 impl Opaque for uct_component {
     type Target = Component;
 }
 
 impl Opaque for uct_md {
-    type Target = Domain;
+    type Target = Md;
 }
 
 /// The name of each `uct_device_type_t`.
@@ -55,7 +49,13 @@ unsafe fn hand_over<T: Copy>(items: &[T], list_p: *mut *mut T, count_p: *mut c_u
     Ok(())
 }
 
-/// Lists the components that work on this host, whatever `UCX_TLS` says.
+/// The settings that say where modules are. Whoever opens a domain is told of bad ones.
+fn module_settings() -> Config {
+    Config::read_with_warnings().map_or_else(|_| Config::default(), |(config, _)| config)
+}
+
+/// Lists the components that work on this host, whatever `UCX_TLS` leaves out. One that needs a
+/// module is listed if the host shows a sign of its hardware, or `UCX_TLS` names it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_query_components(
     components_p: *mut *mut uct_component_h,
@@ -64,7 +64,7 @@ pub unsafe extern "C" fn uct_query_components(
     status(|| unsafe {
         ucx_ucs::log::init();
         let handle = |component| std::ptr::from_ref::<Component>(component).cast_mut().cast();
-        let handles: Vec<_> = Component::present().map(handle).collect();
+        let handles: Vec<_> = Component::present(&module_settings()).map(handle).collect();
         hand_over(&handles, components_p, num_components_p)
     })
 }
@@ -75,8 +75,8 @@ pub unsafe extern "C" fn uct_release_component_list(components: *mut uct_compone
     unsafe { libc::free(components.cast()) }
 }
 
-/// Fills the fields that `component_attr->field_mask` selects. Each component has one memory
-/// domain, of the same name.
+/// Fills the fields that `component_attr->field_mask` selects. `ib` has a memory domain for
+/// each HCA, and any other component has one of its own name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_component_query(
     component: uct_component_h,
@@ -86,21 +86,24 @@ pub unsafe extern "C" fn uct_component_query(
         required(component_attr)?;
         let (component, attr) = (borrow(component)?, component_attr);
         let flags = attributes::bits([
-            (UCT_COMPONENT_FLAG_CM, component.is_network()),
+            (UCT_COMPONENT_FLAG_CM, component.has_cm()),
             (UCT_COMPONENT_FLAG_RKEY_PTR, component.has_pointers()),
         ]);
+        let domains = || component.domains(module_settings);
         answer!(attr.name if UCT_COMPONENT_ATTR_FIELD_NAME => fixed_name(component.name));
-        answer!(attr.md_resource_count if UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT => 1);
+        answer!(attr.md_resource_count if UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT => domains().len() as c_uint);
         answer!(attr.flags if UCT_COMPONENT_ATTR_FIELD_FLAGS => flags);
         if (*attr).field_mask & UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES != 0 {
-            required((*attr).md_resources)?;
-            (*(*attr).md_resources).md_name = fixed_name(component.name);
+            for (index, name) in domains().into_iter().enumerate() {
+                required((*attr).md_resources)?;
+                (*(*attr).md_resources.add(index)).md_name = fixed_name(name);
+            }
         }
         Ok(())
     })
 }
 
-/// Opens the memory domain of a component.
+/// Opens a memory domain of a component.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_open(
     component: uct_component_h,
@@ -110,11 +113,10 @@ pub unsafe extern "C" fn uct_md_open(
 ) -> ucs_status_t {
     status(|| unsafe {
         required(md_p)?;
-        let component = borrow(component)?;
-        component.check_name("memory domain", &string(md_name).unwrap_or_default())?;
         room_for_handle()?;
-        let config = Settings::at(config.cast())?.clone();
-        md_p.write(into_handle(Box::new(Domain { component, config })));
+        let name = string(md_name).unwrap_or_default();
+        let md = Md::open(borrow(component)?, &name, Settings::at(config.cast())?)?;
+        md_p.write(into_handle(Box::new(md)));
         Ok(())
     })
 }
@@ -130,12 +132,12 @@ pub unsafe extern "C" fn uct_md_close(md: uct_md_h) {
 pub unsafe extern "C" fn uct_md_query(md: uct_md_h, md_attr: *mut uct_md_attr_t) -> ucs_status_t {
     status(|| unsafe {
         required(md_attr)?;
-        md_attr.write(attributes::of_domain(borrow(md)?.component));
+        md_attr.write(attributes::of_domain(borrow(md)?));
         Ok(())
     })
 }
 
-/// Lists the domain's transport on each of its devices, whatever `UCX_NET_DEVICES` says.
+/// Lists the domain's transports on each of their devices, whatever `UCX_NET_DEVICES` says.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_query_tl_resources(
     md: uct_md_h,
@@ -143,23 +145,28 @@ pub unsafe extern "C" fn uct_md_query_tl_resources(
     num_resources_p: *mut c_uint,
 ) -> ucs_status_t {
     status(|| unsafe {
-        let Domain { component, config } = borrow(md)?;
-        let describe = |device: &String| uct_tl_resource_desc_t {
-            tl_name: fixed_name(component.name),
-            dev_name: fixed_name(device),
-            dev_type: match component.kind {
-                ResourceKind::Loopback => UCT_DEVICE_TYPE_SELF,
-                ResourceKind::IntraNode => UCT_DEVICE_TYPE_SHM,
-                ResourceKind::Network => UCT_DEVICE_TYPE_NET,
-            },
-            sys_device: (component.is_network())
-                .then(|| Topology::of_this_machine().class_device("net", device))
-                .flatten()
-                .map_or(UCS_SYS_DEVICE_ID_UNKNOWN, |pci| {
-                    registry::register(device, pci)
-                }),
+        let md = borrow(md)?;
+        let describe = |TlResource { transport, device }: &TlResource| {
+            let (dev_type, in_sysfs) = match md.component.reach {
+                Reach::Own => (UCT_DEVICE_TYPE_SELF, None),
+                Reach::Messages => (UCT_DEVICE_TYPE_NET, Some(("net", device.as_str()))),
+                Reach::Hca => (UCT_DEVICE_TYPE_NET, Some(("infiniband", md.name))),
+                Reach::Mapping | Reach::Kernel => (UCT_DEVICE_TYPE_SHM, None),
+                Reach::GpuIpc if *transport == "cuda_ipc" => (UCT_DEVICE_TYPE_SHM, None),
+                Reach::GpuCopy | Reach::GpuIpc => (UCT_DEVICE_TYPE_ACC, None),
+            };
+            let number = in_sysfs.and_then(|(class, name)| {
+                let pci = Topology::of_this_machine().class_device(class, name)?;
+                Some(registry::register(name, pci))
+            });
+            uct_tl_resource_desc_t {
+                tl_name: fixed_name(transport),
+                dev_name: fixed_name(device),
+                dev_type,
+                sys_device: number.unwrap_or(UCS_SYS_DEVICE_ID_UNKNOWN),
+            }
         };
-        let resources: Vec<_> = component.devices(config)?.iter().map(describe).collect();
+        let resources: Vec<_> = md.resources()?.iter().map(describe).collect();
         hand_over(&resources, resources_p, num_resources_p)
     })
 }

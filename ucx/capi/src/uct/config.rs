@@ -51,6 +51,20 @@ impl Settings {
     }
 }
 
+/// Writes as much of `text` as fits, and terminates it.
+///
+/// # Safety
+/// `out` must be null, or have `room` bytes.
+pub(super) unsafe fn write_string(out: *mut c_char, room: usize, text: &str) -> Result {
+    required(out)?;
+    let most = room.checked_sub(1).ok_or(Error::InvalidParam)?;
+    unsafe {
+        let len = SpanMut::from_raw(out.cast(), most).copy_from(text.as_bytes().into());
+        out.add(len).write(0);
+    }
+    Ok(())
+}
+
 /// Reads the settings for a memory domain, as `ucp_config_read` does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_config_read(
@@ -62,7 +76,7 @@ pub unsafe extern "C" fn uct_md_config_read(
     status(|| unsafe { Settings::read(borrow(component)?, (env_prefix, filename), config_p) })
 }
 
-/// The same for an interface of the domain's transport, `tl_name`.
+/// The same for an interface of one of the domain's transports, `tl_name`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_iface_config_read(
     md: uct_md_h,
@@ -73,7 +87,7 @@ pub unsafe extern "C" fn uct_md_iface_config_read(
 ) -> ucs_status_t {
     status(|| unsafe {
         let component = borrow(md)?.component;
-        component.check_name("transport", &string(tl_name).unwrap_or_default())?;
+        component.transport(&string(tl_name).unwrap_or_default())?;
         Settings::read(component, (env_prefix, filename), config_p)
     })
 }
@@ -108,13 +122,10 @@ pub unsafe extern "C" fn uct_config_get(
     max: usize,
 ) -> ucs_status_t {
     status(|| unsafe {
-        required(config).and(required(value))?;
+        required(config)?;
         let settings = &*config.cast::<Settings>();
         let (_, text) = settings.find(&string(name).ok_or(Error::InvalidParam)?)?;
-        let most = max.checked_sub(1).ok_or(Error::InvalidParam)?;
-        let len = SpanMut::from_raw(value.cast(), most).copy_from(text.as_bytes().into());
-        value.add(len).write(0);
-        Ok(())
+        write_string(value, max, &text)
     })
 }
 

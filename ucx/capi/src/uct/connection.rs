@@ -7,6 +7,7 @@ use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
 use ucx_abi::*;
+use ucx_ucp::Held;
 use ucx_ucs::memory::admit;
 use ucx_ucs::span::Span;
 use ucx_ucs::status::result_of;
@@ -47,6 +48,23 @@ pub(super) struct Connection {
     id: ConnId,
     callbacks: Callbacks,
     is_destroyed: Cell<bool>,
+}
+
+/// # Safety
+/// `ep` must be an endpoint.
+pub(super) unsafe fn is_connection(ep: uct_ep_h) -> bool {
+    std::ptr::eq(unsafe { (*ep).iface }, &TABLE)
+}
+
+/// Takes the worker's lock, and another count of the connection, which has to be dropped first.
+///
+/// # Safety
+/// `ep` must be a connection, whose worker outlives the result.
+unsafe fn enter<'a>(ep: uct_ep_h) -> Result<(Option<Held<'a>>, Rc<Connection>)> {
+    unsafe {
+        let held = Cm::enter(Rc::as_ptr(&(*ep.cast::<Connection>()).cm));
+        Ok((held, hold(ep)?))
+    }
 }
 
 /// Points into the private data that the CM has received.
@@ -120,7 +138,9 @@ pub(super) unsafe fn create(params: *const uct_ep_params_t) -> Result<uct_ep_h> 
             disconnected: field!(params.disconnect_cb if UCT_EP_PARAM_FIELD_SOCKADDR_DISCONNECT_CB)
                 .flatten(),
         };
-        let cm = field!(params.cm if UCT_EP_PARAM_FIELD_CM).and_then(|cm| hold::<Cm, _>(cm).ok());
+        let cm = field!(params.cm if UCT_EP_PARAM_FIELD_CM);
+        let _held = cm.and_then(|cm| Cm::enter(cm));
+        let cm = cm.and_then(|cm| hold::<Cm, _>(cm).ok());
         let count = cm.as_ref().map_or(0, |cm| cm.connections.borrow().len());
         let admitted = admit("connections", count, MAX_PRIVATE_DATA);
         let server =
@@ -258,14 +278,15 @@ unsafe extern "C" fn connect(ep: uct_ep_h, params: *const uct_ep_connect_params_
             field!(params.private_data if UCT_EP_CONNECT_PARAM_FIELD_PRIVATE_DATA),
             field!(params.private_data_length if UCT_EP_CONNECT_PARAM_FIELD_PRIVATE_DATA_LENGTH),
         )?;
-        hold::<Connection, _>(ep)?.send_request(data)
+        let (_held, connection) = enter(ep)?;
+        connection.send_request(data)
     })
 }
 
 unsafe extern "C" fn notify(ep: uct_ep_h) -> ucs_status_t {
     status(|| {
         // SAFETY: only a connection has this table.
-        let connection = unsafe { hold::<Connection, _>(ep) }?;
+        let (_held, connection) = unsafe { enter(ep) }?;
         connection.cm.manager()?.notify(connection.id, &[])
     })
 }
@@ -273,7 +294,7 @@ unsafe extern "C" fn notify(ep: uct_ep_h) -> ucs_status_t {
 unsafe extern "C" fn disconnect(ep: uct_ep_h, _flags: c_uint) -> ucs_status_t {
     in_progress_unless(|| {
         // SAFETY: only a connection has this table.
-        let connection = unsafe { hold::<Connection, _>(ep) }?;
+        let (_held, connection) = unsafe { enter(ep) }?;
         connection.cm.manager()?.disconnect(connection.id)
     })
 }
@@ -281,7 +302,7 @@ unsafe extern "C" fn disconnect(ep: uct_ep_h, _flags: c_uint) -> ucs_status_t {
 unsafe extern "C" fn destroy(ep: uct_ep_h) {
     quietly(|| {
         // SAFETY: only a connection has this table.
-        let connection = unsafe { hold::<Connection, _>(ep) }?;
+        let (_held, connection) = unsafe { enter(ep) }?;
         connection.is_destroyed.set(true);
         connection
             .cm

@@ -24,7 +24,7 @@ macro_rules! by_table {
 /// - with `cm` and `sockaddr`, a client;
 /// - with `cm` and `conn_request`, a server.
 ///
-/// A client or a server carries no data. Over `tcp`, the first operations are
+/// A client or a server carries no data. Over a network, the first operations are
 /// `UCS_ERR_NO_RESOURCE` until the peer has progressed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_ep_create(
@@ -36,6 +36,7 @@ pub unsafe extern "C" fn uct_ep_create(
         let Some(iface) = field!(params.iface if UCT_EP_PARAM_FIELD_IFACE) else {
             return connection::create(params).map(|ep| ep_p.write(ep));
         };
+        let (_, _held) = Iface::enter(iface)?;
         let iface = hold::<Iface, _>(iface)?;
         let address = field!(params.iface_addr if UCT_EP_PARAM_FIELD_IFACE_ADDR);
         if address.is_none() && !iface.component.is_network() {

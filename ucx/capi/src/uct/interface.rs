@@ -8,13 +8,14 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use ucx_abi::*;
+use ucx_ucp::Held;
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 use ucx_uct::iface::{AmLayout, Interface};
 
 use super::config::Settings;
-use super::objects::{Ep, Iface, no_hook, unbounded};
-use super::{attributes, operations};
+use super::objects::{Ep, Iface, no_hook};
+use super::{attributes, operations, uct_iface_is_reachable_v2};
 use crate::convert::{borrow, field, required, room_for_handle, string};
 use crate::result::{quietly, status};
 
@@ -34,7 +35,7 @@ pub unsafe extern "C" fn uct_iface_open(
     status(|| unsafe {
         required(params).and(required(iface_p))?;
         room_for_handle()?;
-        let (component, worker) = (borrow(md)?.component, borrow(worker)?);
+        let (component, queue) = (borrow(md)?.component, &borrow(worker)?.queue);
         let mode = field!(params.open_mode if UCT_IFACE_PARAM_FIELD_OPEN_MODE);
         if mode != Some(UCT_IFACE_OPEN_MODE_DEVICE) {
             tracing::error!("an interface needs the open_mode UCT_IFACE_OPEN_MODE_DEVICE");
@@ -42,7 +43,6 @@ pub unsafe extern "C" fn uct_iface_open(
         }
         // The mode implies these, and programs leave out their bit.
         let names = (*params).mode.device;
-        component.check_name("transport", &string(names.tl_name).unwrap_or_default())?;
         let rx_headroom =
             field!(params.rx_headroom if UCT_IFACE_PARAM_FIELD_RX_HEADROOM).unwrap_or(0);
         let layout = AmLayout::new(
@@ -51,12 +51,19 @@ pub unsafe extern "C" fn uct_iface_open(
                 .unwrap_or(DEFAULT_ALIGNMENT),
             field!(params.am_align_offset if UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET).unwrap_or(0),
         )?;
-        let device = string(names.dev_name).unwrap_or_default();
-        let interface = Interface::open(component, &device, Settings::at(config.cast())?, layout)?;
+        let [transport, device] =
+            [names.tl_name, names.dev_name].map(|it| string(it).unwrap_or_default());
+        let config = Settings::at(config.cast())?;
+        let mut interface = Interface::open(borrow(md)?, (&transport, &device), config, layout)?;
+        let unlocked = operations::table(component);
+        let mut ops = unlocked;
+        if queue.lock.is_shared() {
+            interface.share_among_threads();
+            operations::add_locks(&mut ops);
+        }
         let iface = Rc::new(Iface {
-            head: uct_iface {
-                ops: operations::table(component),
-            },
+            head: uct_iface { ops },
+            unlocked,
             component,
             md,
             interface: RefCell::new(Some(interface)),
@@ -70,7 +77,7 @@ pub unsafe extern "C" fn uct_iface_open(
             ),
             endpoints: RefCell::default(),
             waiting: RefCell::default(),
-            queue: Arc::clone(&worker.queue),
+            queue: Arc::clone(queue),
             enabled: Mutex::new((0, UCS_CALLBACKQ_ID_NULL)),
         });
         iface_p.write(Rc::into_raw(iface).cast_mut().cast());
@@ -83,6 +90,8 @@ pub unsafe extern "C" fn uct_iface_open(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_iface_close(iface: uct_iface_h) {
     quietly(|| unsafe {
+        let queue = Arc::clone(&Iface::at(iface)?.queue);
+        let _held = queue.lock.enter();
         Iface::at(iface)?.interface_to_close()?;
         operations::progress_disable(iface, UCT_PROGRESS_SEND | UCT_PROGRESS_RECV);
         let iface = Rc::from_raw(iface.cast::<Iface>());
@@ -102,7 +111,7 @@ pub unsafe extern "C" fn uct_iface_query(
 ) -> ucs_status_t {
     status(|| unsafe {
         required(iface_attr)?;
-        let iface = Iface::at(iface)?;
+        let (iface, _held) = Iface::enter(iface)?;
         let attr = attributes::of_interface(iface.component, &*iface.interface()?);
         iface_attr.write(attr);
         Ok(())
@@ -124,10 +133,8 @@ pub unsafe extern "C" fn uct_iface_get_device_address(
     addr: *mut uct_device_addr_t,
 ) -> ucs_status_t {
     status(|| unsafe {
-        write_address(
-            addr.cast(),
-            &Iface::at(iface)?.interface()?.device_address(),
-        )
+        let (iface, _held) = Iface::enter(iface)?;
+        write_address(addr.cast(), &iface.interface()?.device_address())
     })
 }
 
@@ -137,7 +144,10 @@ pub unsafe extern "C" fn uct_iface_get_address(
     iface: uct_iface_h,
     addr: *mut uct_iface_addr_t,
 ) -> ucs_status_t {
-    status(|| unsafe { write_address(addr.cast(), &Iface::at(iface)?.interface()?.address()) })
+    status(|| unsafe {
+        let (iface, _held) = Iface::enter(iface)?;
+        write_address(addr.cast(), &iface.interface()?.address())
+    })
 }
 
 /// Returns whether a peer is worth an attempt to connect. `iface_addr` may be null.
@@ -147,12 +157,14 @@ pub unsafe extern "C" fn uct_iface_is_reachable(
     dev_addr: *const uct_device_addr_t,
     iface_addr: *const uct_iface_addr_t,
 ) -> c_int {
-    unsafe {
-        let address = (!iface_addr.is_null()).then(|| unbounded(iface_addr.cast()));
-        let interface = required(dev_addr).and_then(|()| Iface::at(iface)?.interface());
-        (interface.is_ok_and(|interface| interface.reaches(unbounded(dev_addr.cast()), address)))
-            .into()
-    }
+    let params = uct_iface_is_reachable_params_t {
+        field_mask: UCT_IFACE_IS_REACHABLE_FIELD_DEVICE_ADDR
+            | UCT_IFACE_IS_REACHABLE_FIELD_IFACE_ADDR,
+        device_addr: dev_addr,
+        iface_addr,
+        ..Default::default()
+    };
+    unsafe { uct_iface_is_reachable_v2(iface, &params) }
 }
 
 /// Sets the handler for an `id` below `UCT_AM_ID_MAX`, or removes it if `cb` is null. It runs inside
@@ -166,7 +178,8 @@ pub unsafe extern "C" fn uct_iface_set_am_handler(
     flags: u32,
 ) -> ucs_status_t {
     status(|| unsafe {
-        let handler = Iface::at(iface)?.handlers.get(usize::from(id));
+        let (iface, _held) = Iface::enter(iface)?;
+        let handler = iface.handlers.get(usize::from(id));
         let handler = handler.filter(|_| flags & UCT_CB_FLAG_RESERVED == 0);
         handler.ok_or(Error::InvalidParam)?.set((cb, arg));
         Ok(())
@@ -181,14 +194,14 @@ pub unsafe extern "C" fn uct_iface_set_am_tracer(
     tracer: uct_am_tracer_t,
     arg: *mut c_void,
 ) -> ucs_status_t {
-    status(|| unsafe { Iface::at(iface).map(|iface| iface.tracer.set((tracer, arg))) })
+    status(|| unsafe { Iface::enter(iface).map(|(iface, _held)| iface.tracer.set((tracer, arg))) })
 }
 
 /// # Safety
-/// As for [`Iface::at`].
-unsafe fn with_events<'a>(iface: uct_iface_h) -> Result<&'a Iface> {
-    let iface = unsafe { Iface::at(iface) }?;
-    (iface.component.has_events().then_some(iface)).ok_or(Error::Unsupported)
+/// As for [`Iface::enter`].
+unsafe fn with_events<'a>(iface: uct_iface_h) -> Result<(&'a Iface, Option<Held<'a>>)> {
+    let (iface, held) = unsafe { Iface::enter(iface) }?;
+    (iface.component.has_events().then_some((iface, held))).ok_or(Error::Unsupported)
 }
 
 /// Gives the descriptor that events make readable. It stays the library's.
@@ -199,7 +212,8 @@ pub unsafe extern "C" fn uct_iface_event_fd_get(
 ) -> ucs_status_t {
     status(|| unsafe {
         required(fd_p)?;
-        fd_p.write(with_events(iface)?.interface()?.descriptor().as_raw_fd());
+        let (iface, _held) = with_events(iface)?;
+        fd_p.write(iface.interface()?.descriptor().as_raw_fd());
         Ok(())
     })
 }
@@ -209,7 +223,7 @@ pub unsafe extern "C" fn uct_iface_event_fd_get(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_iface_event_arm(iface: uct_iface_h, _events: c_uint) -> ucs_status_t {
     status(|| unsafe {
-        let iface = with_events(iface)?;
+        let (iface, _held) = with_events(iface)?;
         let mut interface = iface.interface()?;
         let is_armed = interface.arm();
         let has_room = |ep: &Rc<Ep>| interface.has_room(ep.id);

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use libc::{sockaddr, socklen_t};
 use ucx_abi::*;
+use ucx_ucp::Held;
 use ucx_ucs::{Error, Result};
 use ucx_uct::cm::{
     self, CmEvent, ConnId, ConnManager, DEVICE_ADDRESS_LEN, ListenerId, MAX_PRIVATE_DATA, Request,
@@ -43,6 +44,14 @@ struct Listener {
 }
 
 impl Cm {
+    /// Takes the lock of a manager's worker. That comes before any use of a count.
+    ///
+    /// # Safety
+    /// `handle` must be null or an open manager, whose worker outlives the result.
+    pub(super) unsafe fn enter<'a, H>(handle: *const H) -> Option<Held<'a>> {
+        unsafe { handle.cast::<Self>().as_ref()?.queue.enter() }
+    }
+
     pub(super) fn manager(&self) -> Result<RefMut<'_, ConnManager>> {
         RefMut::filter_map(self.manager.borrow_mut(), Option::as_mut).or(Err(Error::Canceled))
     }
@@ -110,12 +119,13 @@ pub unsafe extern "C" fn uct_cm_open(
     status(|| unsafe {
         required(cm_p)?;
         room_for_handle()?;
-        if !borrow(component)?.is_network() {
+        if !borrow(component)?.has_cm() {
             return Err(Error::Unsupported);
         }
-        let device_address = borrow(component)?.reach.device_address();
+        let device_address = borrow(component)?.reach.device_address("");
         let config = Settings::at(config.cast()).cloned().unwrap_or_default();
         let (queue, manager) = (&borrow(worker)?.queue, ConnManager::standalone(&config)?);
+        let _held = queue.enter();
         let cm = Rc::new_cyclic(|cm: &Weak<Cm>| Cm {
             manager: RefCell::new(Some(manager)),
             device_address,
@@ -135,6 +145,7 @@ pub unsafe extern "C" fn uct_cm_close(cm: uct_cm_h) {
     // SAFETY: `cm` is the count that `uct_cm_open` gave out, and the application gives it up.
     quietly(|| unsafe {
         required(cm)?;
+        let _held = Cm::enter(cm);
         let cm = Rc::from_raw(cm.cast::<Cm>());
         cm.queue.remove(cm.progress_id);
         drop((
@@ -187,6 +198,7 @@ pub unsafe extern "C" fn uct_listener_create(
             addr: saddr,
             addrlen: socklen,
         })?;
+        let _held = Cm::enter(cm);
         let owner = hold::<Cm, _>(cm)?;
         let (id, address) = owner.manager()?.listen(at, backlog)?;
         let listener = Rc::new(Listener {
@@ -206,6 +218,8 @@ pub unsafe extern "C" fn uct_listener_create(
 pub unsafe extern "C" fn uct_listener_destroy(listener: uct_listener_h) {
     // SAFETY: a listener lives until this call, and its CM is still open.
     quietly(|| unsafe {
+        required(listener)?;
+        let _held = Cm::enter((*listener).cm);
         let listener = hold::<Listener, _>(listener)?;
         let cm = hold::<Cm, _>(listener.head.cm)?;
         cm.listeners.borrow_mut().remove(&listener.id);
@@ -234,8 +248,8 @@ pub unsafe extern "C" fn uct_listener_query(
 ) -> ucs_status_t {
     // SAFETY: the listener is open, and `listener_attr` has the fields that its mask selects.
     status(|| unsafe {
-        required(listener_attr)?;
-        let address = socket_address::storage(hold::<Listener, _>(listener)?.address);
+        required(listener).and(required(listener_attr))?;
+        let address = socket_address::storage((*listener.cast::<Listener>()).address);
         answer!(listener_attr.sockaddr if UCT_LISTENER_ATTR_FIELD_SOCKADDR => address);
         Ok(())
     })

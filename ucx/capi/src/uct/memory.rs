@@ -5,10 +5,11 @@ use std::ffi::{c_uint, c_void};
 use ucx_abi::*;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
-use ucx_uct::iface::{Memh, RKEY_LEN, Remote, UctRkey};
+use ucx_uct::iface::{Memh, Remote, UctRkey};
 use ucx_uct::md::Rights;
 
 use super::attributes::bits;
+use super::interface::write_address;
 use crate::convert::{borrow, required, room_for_handle};
 use crate::result::status;
 
@@ -26,7 +27,7 @@ pub(super) fn rights_of(flags: c_uint) -> Rights {
 
 /// # Safety
 /// `memh` must be null, or a handle that outlives the result.
-unsafe fn memory_of<'a>(memh: uct_mem_h) -> Result<&'a Memh> {
+pub(super) unsafe fn memory_of<'a>(memh: uct_mem_h) -> Result<&'a Memh> {
     unsafe { memh.cast::<Memh>().as_ref() }.ok_or(Error::InvalidParam)
 }
 
@@ -44,7 +45,7 @@ pub(super) unsafe fn remote<'a>(address: u64, rkey: uct_rkey_t) -> Result<Remote
 }
 
 /// Lets peers reach the caller's memory, in a domain that has `UCT_MD_FLAG_REG`. `flags` are bits
-/// of `uct_md_mem_flags`, with at least one kind of access.
+/// of `uct_md_mem_flags`, with at least one kind of access. The memory must be of its `reg_mem_types`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_md_mem_reg(
     md: uct_md_h,
@@ -65,7 +66,7 @@ pub unsafe extern "C" fn uct_md_mem_reg(
             return Err(Error::InvalidParam);
         }
         let bytes = SpanMut::from_raw(address.cast(), length);
-        let memory = Memh::register(borrow(md)?.component, bytes, rights_of(flags))?;
+        let memory = Memh::register(borrow(md)?, bytes, rights_of(flags))?;
         memh_p.write(Box::into_raw(Box::new(memory)).cast());
         Ok(())
     })
@@ -86,33 +87,7 @@ pub unsafe extern "C" fn uct_md_mem_advise(
     length: usize,
     advice: uct_mem_advice_t,
 ) -> ucs_status_t {
-    status(|| unsafe {
-        memory_of(memh)?
-            .memory
-            .advise(addr as u64, length, advice == UCT_MADV_WILLNEED)
-    })
-}
-
-/// Returns `UCS_ERR_UNSUPPORTED`, since no domain recognises kinds of memory.
-#[unsafe(no_mangle)]
-pub extern "C" fn uct_md_mem_query(
-    _md: uct_md_h,
-    _address: *const c_void,
-    _length: usize,
-    _mem_attr: *mut uct_md_mem_attr_t,
-) -> ucs_status_t {
-    UCS_ERR_UNSUPPORTED
-}
-
-/// Returns `UCS_ERR_UNSUPPORTED`, for the same reason.
-#[unsafe(no_mangle)]
-pub extern "C" fn uct_md_detect_memory_type(
-    _md: uct_md_h,
-    _addr: *const c_void,
-    _length: usize,
-    _mem_type_p: *mut ucs_memory_type_t,
-) -> ucs_status_t {
-    UCS_ERR_UNSUPPORTED
+    status(|| unsafe { memory_of(memh)?.advise(addr as u64, length, advice == UCT_MADV_WILLNEED) })
 }
 
 /// Writes the `rkey_packed_size` bytes that a peer needs to reach the memory.
@@ -122,13 +97,7 @@ pub unsafe extern "C" fn uct_md_mkey_pack(
     memh: uct_mem_h,
     rkey_buffer: *mut c_void,
 ) -> ucs_status_t {
-    status(|| unsafe {
-        required(rkey_buffer)?;
-        rkey_buffer
-            .cast::<[u8; RKEY_LEN]>()
-            .write(memory_of(memh)?.pack_rkey()?);
-        Ok(())
-    })
+    status(|| unsafe { write_address(rkey_buffer, &memory_of(memh)?.pack_rkey()) })
 }
 
 /// Reads a key that a domain of the same component has packed. With `posix` this maps the memory.
@@ -141,7 +110,7 @@ pub unsafe extern "C" fn uct_rkey_unpack(
     status(|| unsafe {
         required(rkey_buffer).and(required(rkey_ob))?;
         room_for_handle()?;
-        let packed = Span::from_raw(rkey_buffer.cast(), RKEY_LEN);
+        let packed = Span::from_raw(rkey_buffer.cast(), borrow(component)?.rkey_len());
         let memory = UctRkey::unpack(borrow(component)?, packed)?;
         let memory = Box::into_raw(Box::new(memory));
         rkey_ob.write(uct_rkey_bundle_t {

@@ -11,6 +11,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use ucx_abi::*;
+use ucx_ucp::Held;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 use ucx_uct::AmDesc;
@@ -36,6 +37,8 @@ pub(super) unsafe fn hold<T, H>(handle: *const H) -> Result<Rc<T>> {
 #[repr(C)]
 pub(super) struct Iface {
     pub(super) head: uct_iface,
+    /// What the entries of `head` call once they have the worker's lock, if there is one.
+    pub(super) unlocked: uct_iface_ops_t,
     pub(super) component: &'static Component,
     pub(super) md: uct_md_h,
     /// `None` once it is closed.
@@ -85,6 +88,16 @@ impl Iface {
     #[inline]
     pub(super) unsafe fn at<'a>(handle: *const uct_iface) -> Result<&'a Self> {
         unsafe { handle.cast::<Self>().as_ref() }.ok_or(Error::InvalidParam)
+    }
+
+    /// The same, with the worker's lock.
+    ///
+    /// # Safety
+    /// As for [`at`](Self::at) and [`Queue::enter`].
+    pub(super) unsafe fn enter<'a>(
+        handle: *const uct_iface,
+    ) -> Result<(&'a Self, Option<Held<'a>>)> {
+        unsafe { Self::at(handle).map(|iface| (iface, iface.queue.enter())) }
     }
 
     /// It is busy while a function that packs a message runs.

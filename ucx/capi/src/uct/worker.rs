@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
 
 use ucx_abi::*;
+use ucx_ucp::{Held, Lock};
 use ucx_ucs::memory::admit;
 use ucx_ucs::{Error, Result};
 
@@ -24,15 +25,25 @@ struct Entry {
     is_removed: AtomicBool,
 }
 
-/// The functions that a worker's progress calls. Any thread may change them.
-#[derive(Default)]
+/// What a worker shares with its objects: its lock, and the functions that its progress calls.
+/// Any thread may change those.
 pub(super) struct Queue {
+    pub(super) lock: Lock,
     /// With the last id that was given out.
     entries: Mutex<(BTreeMap<uct_worker_cb_id_t, Arc<Entry>>, uct_worker_cb_id_t)>,
     has_changed: AtomicBool,
 }
 
 impl Queue {
+    /// Keeps other threads out of the worker's objects, if it has `UCS_THREAD_MODE_MULTI`.
+    ///
+    /// # Safety
+    /// The worker must outlive the result. The object through which it was found need not.
+    pub(super) unsafe fn enter<'a>(&self) -> Option<Held<'a>> {
+        // SAFETY: the worker has a count of this queue.
+        unsafe { &*std::ptr::from_ref(&self.lock) }.enter()
+    }
+
     pub(super) fn add(
         &self,
         function: unsafe extern "C" fn(*mut c_void) -> c_uint,
@@ -69,7 +80,7 @@ impl Queue {
 
 #[repr(C)]
 pub(crate) struct Worker {
-    /// Its one function is [`dispatch`].
+    /// Its one function is [`dispatch`], or [`dispatch_locked`].
     head: uct_worker,
     pub(super) queue: Arc<Queue>,
     /// A copy of the queue, so that progress takes no lock.
@@ -104,16 +115,25 @@ unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
     }
 }
 
-fn check_mode(thread_mode: ucs_thread_mode_t) -> Result {
-    if ![UCS_THREAD_MODE_SINGLE, UCS_THREAD_MODE_SERIALIZED].contains(&thread_mode) {
-        tracing::error!("a UCT worker has no lock; use UCS_THREAD_MODE_SERIALIZED and your own");
-        return Err(Error::Unsupported);
+unsafe extern "C" fn dispatch_locked(worker: *mut c_void) -> c_uint {
+    // SAFETY: as in `dispatch`.
+    unsafe {
+        let _held = (*worker.cast::<Worker>()).queue.enter();
+        dispatch(worker)
     }
-    Ok(())
 }
 
-/// Creates a worker, which one thread at a time may use. `async` is not used: every callback runs
-/// inside a call of the application's.
+fn is_shared(thread_mode: ucs_thread_mode_t) -> Result<bool> {
+    if thread_mode >= UCS_THREAD_MODE_LAST {
+        tracing::error!("{thread_mode} is no ucs_thread_mode_t");
+        return Err(Error::InvalidParam);
+    }
+    Ok(thread_mode == UCS_THREAD_MODE_MULTI)
+}
+
+/// Creates a worker. With `UCS_THREAD_MODE_MULTI` any thread may use it and its objects at any
+/// time, and its callbacks run one at a time. `async` is not used: every callback runs inside a
+/// call of the application's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn uct_worker_create(
     _async: *mut ucs_async_context_t,
@@ -122,17 +142,21 @@ pub unsafe extern "C" fn uct_worker_create(
 ) -> ucs_status_t {
     status(|| unsafe {
         ucx_ucs::log::init();
-        required(worker_p).and(check_mode(thread_mode))?;
+        let is_shared = required(worker_p).and(is_shared(thread_mode))?;
         room_for_handle()?;
         let worker: uct_worker_h = into_handle(Box::new(Worker {
             head: uct_worker {
                 progress_q: Default::default(),
             },
-            queue: Arc::default(),
+            queue: Arc::new(Queue {
+                lock: Lock::new(is_shared),
+                entries: Mutex::default(),
+                has_changed: AtomicBool::new(false),
+            }),
             running: RefCell::default(),
         }));
         (*worker).progress_q.fast_elems[0] = ucs_callbackq_elem {
-            cb: Some(dispatch),
+            cb: Some(if is_shared { dispatch_locked } else { dispatch }),
             arg: worker.cast(),
         };
         worker_p.write(worker);

@@ -142,7 +142,15 @@ fn find_component(name: &CStr) -> Result<uct_component_h> {
 impl<'p> Session<'p> {
     pub fn open(plan: &'p Plan) -> Result<Self> {
         let name = CString::new(plan.transport.as_deref().unwrap_or_default())?;
-        let (component, device) = (find_component(&name)?, CString::new(&*plan.device)?);
+        // An HCA is a domain of `ib`. Any other transport has the name of its component and domain.
+        let (component, domain) = match name.to_bytes() {
+            b"rc_verbs" | b"ud_verbs" | b"srd" => {
+                let hca = plan.device.split(':').next().unwrap_or_default();
+                (find_component(c"ib")?, CString::new(hca)?)
+            }
+            _ => (find_component(&name)?, name.clone()),
+        };
+        let device = CString::new(&*plan.device)?;
         let mut params = uct_iface_params_t {
             field_mask: UCT_IFACE_PARAM_FIELD_OPEN_MODE | UCT_IFACE_PARAM_FIELD_DEVICE,
             open_mode: UCT_IFACE_OPEN_MODE_DEVICE,
@@ -161,8 +169,9 @@ impl<'p> Session<'p> {
                 uct_md_config_read(component, null(), null(), out.cast())
             })?;
             let md = Owned::new(uct_md_close, |out| {
-                uct_md_open(component, name_ptr, config.raw().cast(), out)
-            })?;
+                uct_md_open(component, domain.as_ptr(), config.raw().cast(), out)
+            })
+            .with_context(|| format!("cannot open {domain:?}; choose a device with -d"))?;
             let worker = Owned::new(uct_worker_destroy, |out| {
                 uct_worker_create(null_mut(), UCS_THREAD_MODE_SINGLE, out)
             })?;

@@ -1,9 +1,11 @@
-//! The transports under upstream's names. Each is a component with one memory domain.
+//! The components, under upstream's names. All but `ib` have one memory domain and one transport.
 
 #![forbid(unsafe_code)]
 
-use std::sync::{Arc, LazyLock};
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use rustc_hash::FxBuildHasher;
 use ucx_ucs::config::Config;
 use ucx_ucs::span::Span;
 use ucx_ucs::{Error, Result};
@@ -11,11 +13,10 @@ use ucx_ucs::{Error, Result};
 use crate::address::Locality;
 pub use crate::cm::DEVICE_ADDRESS_LEN;
 use crate::md::Regions;
-use crate::resource::{Devices, MEMORY_DEVICE, resources};
+use crate::module::{CUDA, IB, Known, ROCM};
 use crate::sys::cross_memory::Process;
 use crate::sys::host;
-use crate::tl::{self_, shm, tcp};
-use crate::transport::ResourceKind;
+use crate::tl::{rdma, self_, shm, tcp};
 
 /// How a transport gets at a peer's memory. The value marks its addresses and rkeys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,48 +30,86 @@ pub enum Reach {
     Kernel = 0xa3,
     /// By software RMA.
     Messages = 0xa4,
+    /// By the HCAs where they can, and otherwise by software RMA.
+    Hca = 0xa5,
+    /// The memory is this process's own, and a GPU's driver copies it.
+    GpuCopy = 0xa6,
+    /// A GPU's driver maps it and copies it.
+    GpuIpc = 0xa7,
 }
 
-/// A transport.
+/// A kind of memory domain.
 #[derive(Debug)]
 pub struct Component {
-    /// Its name, and that of its memory domain.
+    /// Its name.
     pub name: &'static str,
-    /// How far it reaches.
-    pub kind: ResourceKind,
-    /// How it gets at a peer's memory.
+    /// The transports that its domains may have.
+    pub transports: &'static [&'static str],
+    /// How they get at a peer's memory.
     pub reach: Reach,
+    pub(super) module: Option<&'static Known>,
     /// An rkey belongs to a component, not to one of its open domains.
     pub(super) regions: LazyLock<Arc<Regions>>,
 }
 
-static COMPONENTS: [Component; 5] = [
-    Component::new(self_::NAME, ResourceKind::Loopback, Reach::Own),
-    Component::new(tcp::NAME, ResourceKind::Network, Reach::Messages),
-    Component::new("sysv", ResourceKind::IntraNode, Reach::Mapping),
-    Component::new(shm::NAME, ResourceKind::IntraNode, Reach::Mapping),
-    Component::new(shm::DIRECT_NAME, ResourceKind::IntraNode, Reach::Kernel),
+static COMPONENTS: [Component; 10] = [
+    Component::new(self_::NAME, &[self_::NAME], Reach::Own, None),
+    Component::new(tcp::NAME, &[tcp::NAME], Reach::Messages, None),
+    Component::new("sysv", &["sysv"], Reach::Mapping, None),
+    Component::new(shm::NAME, &[shm::NAME], Reach::Mapping, None),
+    Component::new(shm::DIRECT_NAME, &[shm::DIRECT_NAME], Reach::Kernel, None),
+    Component::new(
+        "ib",
+        &["rc_verbs", "ud_verbs", "srd"],
+        Reach::Hca,
+        Some(&IB),
+    ),
+    Component::new("cuda_cpy", &["cuda_copy"], Reach::GpuCopy, Some(&CUDA)),
+    Component::new("cuda_ipc", &["cuda_ipc"], Reach::GpuIpc, Some(&CUDA)),
+    Component::new("rocm_cpy", &["rocm_copy"], Reach::GpuCopy, Some(&ROCM)),
+    Component::new("rocm_ipc", &["rocm_ipc"], Reach::GpuIpc, Some(&ROCM)),
 ];
 
 impl Component {
-    const fn new(name: &'static str, kind: ResourceKind, reach: Reach) -> Self {
+    const fn new(
+        name: &'static str,
+        transports: &'static [&'static str],
+        reach: Reach,
+        module: Option<&'static Known>,
+    ) -> Self {
         let regions: LazyLock<_> = LazyLock::new(|| Regions::new(false));
         Self {
             name,
-            kind,
+            transports,
             reach,
+            module,
             regions,
         }
     }
 
-    /// Those that work on this host.
-    pub fn present() -> impl Iterator<Item = &'static Self> {
-        (COMPONENTS.iter()).filter(|component| component.reach != Reach::Kernel || kernel_copies())
+    /// Those that work on this host. A module is loaded only as a context would load it, and no
+    /// device is opened.
+    pub fn present(config: &Config) -> impl Iterator<Item = &'static Self> {
+        COMPONENTS.iter().filter(|it| match it.module {
+            Some(module) => module.if_present(config).is_some(),
+            None => it.reach != Reach::Kernel || kernel_copies(),
+        })
+    }
+
+    /// The names of its memory domains: those of the HCAs, or else its own.
+    pub fn domains(&self, config: impl FnOnce() -> Config) -> Vec<&'static str> {
+        // A client asks for their number first, and then for that many.
+        static HCAS: OnceLock<Vec<String>> = OnceLock::new();
+        if self.reach != Reach::Hca {
+            return vec![self.name];
+        }
+        let names = HCAS.get_or_init(|| rdma::hca_names(&config()));
+        names.iter().map(String::as_str).collect()
     }
 
     /// Whether it has active messages and atomic operations.
     pub fn has_messages(&self) -> bool {
-        self.reach != Reach::Kernel
+        self.has_pointers() || self.is_network()
     }
 
     /// Whether a peer's memory can be loaded from and stored to.
@@ -79,14 +118,38 @@ impl Component {
         matches!(self.reach, Reach::Own | Reach::Mapping)
     }
 
-    /// Whether its interfaces can be slept on.
-    pub fn has_events(&self) -> bool {
-        matches!(self.reach, Reach::Mapping | Reach::Messages)
+    /// Whether it registers the caller's memory. Clients do that for every zero-copy put or get,
+    /// so only such a component has those.
+    pub fn registers(&self) -> bool {
+        self.reach != Reach::Mapping
     }
 
-    /// Whether it reaches other hosts, and so has a connection manager.
+    /// Whether its interfaces can be slept on.
+    pub fn has_events(&self) -> bool {
+        self.reach == Reach::Mapping || self.is_network()
+    }
+
+    /// Whether an interface reaches only itself.
+    pub fn is_loopback(&self) -> bool {
+        matches!(self.reach, Reach::Own | Reach::GpuCopy)
+    }
+
+    /// Whether it reaches other hosts.
     pub fn is_network(&self) -> bool {
-        self.kind == ResourceKind::Network
+        matches!(self.reach, Reach::Messages | Reach::Hca)
+    }
+
+    /// Whether it has a connection manager.
+    pub fn has_cm(&self) -> bool {
+        self.reach == Reach::Messages
+    }
+
+    /// The length of a packed rkey. The longest have the section of a shared file or of a GPU.
+    pub fn rkey_len(&self) -> usize {
+        match self.reach {
+            Reach::GpuIpc => 176,
+            _ => 70,
+        }
     }
 
     /// What the names of its own settings start with.
@@ -96,55 +159,24 @@ impl Component {
             Reach::Mapping => "SHM_",
             Reach::Kernel => "CMA_",
             Reach::Messages => "TCP_",
+            Reach::Hca => "IB_",
+            Reach::GpuCopy | Reach::GpuIpc => "GPU_",
         }
     }
 
-    /// Refuses any name but its own, which is also that of its domain and its transport.
-    pub fn check_name(&self, what: &str, name: &str) -> Result {
-        if name != self.name {
-            tracing::error!("the {what} of {0} is '{0}', not '{name}'", self.name);
-            return Err(Error::NoDevice);
-        }
-        Ok(())
+    /// The one of its transports that has this name.
+    pub fn transport(&self, name: &str) -> Result<&'static str> {
+        self.choose("transport", name, self.transports)
     }
 
-    /// The names of its devices.
-    pub fn devices(&self, config: &Config) -> Result<Vec<String>> {
-        if !self.is_network() {
-            return Ok(vec![MEMORY_DEVICE.to_owned()]);
-        }
-        let found = resources(&self.narrow(config, "all")?).into_iter();
-        Ok(found.map(|resource| resource.device).collect())
-    }
-
-    /// Only this transport, on only `device`.
-    pub(super) fn on_device(&self, device: &str, config: &Config) -> Result<Devices> {
-        let present = self.devices(config)?;
-        if !present.iter().any(|name| name == device) {
-            let (name, present) = (self.name, present.join(", "));
-            tracing::error!("{name} has no device '{device}'; it has: {present}");
-            return Err(Error::NoDevice);
-        }
-        Devices::discover(&self.narrow(config, device)?)
-    }
-
-    /// The caller names what it wants, so the settings that choose transports do not apply.
-    fn narrow(&self, config: &Config, devices: &str) -> Result<Config> {
-        let transports = match self.reach {
-            Reach::Kernel => "sm",
-            _ => self.name,
-        };
-        let mut config = config.clone();
-        if self.reach == Reach::Kernel {
-            config.modules = Config::default().modules;
-        }
-        config
-            .modify("TLS", transports)
-            .and_then(|()| config.modify("NET_DEVICES", devices))
-            .and_then(|()| config.modify("SHM_DEVICES", "all"))
-            .and_then(|()| config.modify("SELF_DEVICES", "all"))
-            .map_err(|error| error.status())?;
-        Ok(config)
+    /// Finds `name`, or else says what there is.
+    pub(super) fn choose<'a>(&self, what: &str, name: &str, among: &[&'a str]) -> Result<&'a str> {
+        among.iter().copied().find(|&it| it == name).ok_or_else(|| {
+            let (own, among) = (self.name, among.join(", "));
+            let among = if among.is_empty() { "none" } else { &among };
+            tracing::error!("{own} has no {what} '{name}'; it has: {among}");
+            Error::NoDevice
+        })
     }
 }
 
@@ -156,9 +188,12 @@ fn kernel_copies() -> bool {
 }
 
 impl Reach {
-    /// The address of this host's device.
-    pub fn device_address(self) -> [u8; DEVICE_ADDRESS_LEN] {
-        let here = host::locality();
+    /// The address of a device of this host. Only a network has several to tell apart.
+    pub fn device_address(self, device: &str) -> [u8; DEVICE_ADDRESS_LEN] {
+        let mut here = host::locality();
+        if matches!(self, Self::Messages | Self::Hca) {
+            here.network_namespace ^= FxBuildHasher.hash_one(device);
+        }
         let mut address = [self as u8; DEVICE_ADDRESS_LEN];
         address[1..9].copy_from_slice(&here.kernel.to_le_bytes());
         address[9..].copy_from_slice(&here.network_namespace.to_le_bytes());

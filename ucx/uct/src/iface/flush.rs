@@ -8,7 +8,6 @@
 use slotmap::Key;
 use ucx_ucs::{Error, Result};
 
-use super::component::Reach;
 use super::ep::{EpId, Eps, Progress};
 use super::interface::Interface;
 use super::link::{Link, Request};
@@ -26,6 +25,17 @@ impl Link {
             self.progress(tl, id, eps);
             return false;
         }
+        self.flush_messages(tl, id, ep, eps)
+    }
+
+    /// The same for a link whose puts, gets and atomics are done.
+    pub(super) fn flush_messages(
+        &mut self,
+        tl: &mut Transports,
+        id: LinkId,
+        ep: EpId,
+        eps: &mut Eps,
+    ) -> bool {
         let mark = match std::mem::take(&mut self.is_dirty) {
             true => tl.confirm(id),
             false => self.confirming.back().map(|flush| flush.1),
@@ -48,7 +58,7 @@ impl Interface {
     /// has died.
     fn prepare_flush(&mut self, link: Option<LinkId>) {
         ucx_arch::fence::full();
-        if self.component.reach != Reach::Own {
+        if !self.component.is_loopback() {
             self.transports.check_peers(link, &mut self.rx);
             if !self.rx.deferred.is_empty() {
                 self.run_deferred();
@@ -78,7 +88,7 @@ impl Interface {
         let started = done.map_or(Ok(()), |done| {
             eps.start(ep, done)?;
             if link.flush(tl, id, ep, eps) {
-                eps.complete(ep, link.refused.take().map_or(Ok(0), Err));
+                link.end_flush(ep, eps);
             }
             Ok(())
         });

@@ -14,7 +14,7 @@ use crate::{Address, CloseMsg, IdleLinks, LinkId, LinkUser, Need, Transports, Wo
 /// An endpoint whose peer's link is closing. Only its messages wait: it has [`LinkId::none`], which
 /// never has room.
 pub(super) struct Waiting {
-    peer: Address,
+    pub(super) peer: Address,
     pub(super) link: LinkId,
     pub(super) wants_keepalive: bool,
 }
@@ -28,7 +28,7 @@ impl LinkUser for User<'_> {
         };
         if !link.eps.is_empty() {
             Need::Endpoint
-        } else if link.needs_progress() || link.origin.oldest().is_some() {
+        } else if link.needs_progress() || link.origin.oldest().is_some() || !link.hca.is_empty() {
             Need::Transfer
         } else {
             Need::Nothing

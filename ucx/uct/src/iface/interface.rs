@@ -13,7 +13,9 @@ use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::component::{Component, DEVICE_ADDRESS_LEN, Reach};
+use super::domain::{Md, TlResource};
 use super::ep::{Callback, EpId, Event};
+use super::gpu::Copier;
 use super::idle::Waiting;
 use super::link::{AM_IDS, MAX_DATA, PROBE, RMA};
 use super::rx::{AmLayout, List, Rx};
@@ -24,7 +26,19 @@ use crate::{
 /// How many of its device's IP addresses an interface offers, and the room for that many of IPv6.
 const MAX_IP_ADDRESSES: usize = 8;
 const LOCAL_ADDRESS_LEN: usize = 72;
-const NETWORK_ADDRESS_LEN: usize = 56 + MAX_IP_ADDRESSES * 20;
+const IP_ADDRESS_LEN: usize = 56 + MAX_IP_ADDRESSES * 20;
+/// With one port.
+const RDMA_ADDRESS_LEN: usize = 104;
+
+/// Estimates for a copy over PCIe, and for one between two GPUs.
+const GPU_COPY: Cost = Cost {
+    latency: 8000,
+    bandwidth: 20_000,
+};
+const GPU_IPC: Cost = Cost {
+    bandwidth: 100_000,
+    ..GPU_COPY
+};
 
 /// One transport, open on one device.
 pub struct Interface {
@@ -36,19 +50,28 @@ pub struct Interface {
     pub(super) accessed: Traffic,
     /// Where a put that needs no message is packed.
     pub(super) scratch: HeapBytes,
-    device: String,
+    /// The number of fences so far.
+    pub(super) epoch: u64,
+    /// Of a transport for GPUs.
+    pub(super) copier: Option<Copier>,
+    resource: TlResource,
     process: ProcessId,
 }
 
 impl Interface {
-    /// Opens `component` on `device`.
+    /// Opens one of the domain's transports on `device`.
     pub fn open(
-        component: &'static Component,
-        device: &str,
+        md: &Md,
+        (transport, device): (&str, &str),
         config: &Config,
         layout: AmLayout,
     ) -> Result<Self> {
-        let devices = component.on_device(device, config)?;
+        let component = md.component;
+        let resource = TlResource {
+            transport: component.transport(transport)?,
+            device: device.to_owned(),
+        };
+        let devices = md.devices_for(&resource, config)?;
         Ok(Self {
             component,
             transports: Transports::open(&devices, component.has_events())?,
@@ -56,7 +79,9 @@ impl Interface {
             waiting: FxHashMap::default(),
             accessed: Traffic::default(),
             scratch: HeapBytes::default(),
-            device: device.to_owned(),
+            epoch: 0,
+            copier: md.gpu.map(Copier::new),
+            resource,
             process: ProcessId::current(),
         })
     }
@@ -74,24 +99,28 @@ impl Interface {
     #[cold]
     fn refuse_child(&self) -> Error {
         static WARNED_IN: AtomicU64 = AtomicU64::new(0);
-        let (name, device, here) = (self.component.name, &self.device, ProcessId::current().0);
+        let (TlResource { transport, device }, here) = (&self.resource, ProcessId::current().0);
         // Once, since a loop of progress calls would fill the log.
         if WARNED_IN.swap(here, Relaxed) != here {
             tracing::error!(
-                "interface {name}/{device} was opened before a fork, and belongs to the parent; open a new one in the child"
+                "interface {transport}/{device} was opened before a fork, and belongs to the parent; open a new one in the child"
             );
         }
         Error::Unsupported
     }
 
-    /// An estimate of its operations.
-    pub fn cost(&self) -> Option<Cost> {
+    /// An estimate of its operations. One that `is_copied` passes through the transport's buffers.
+    pub fn cost(&self, is_copied: bool) -> Option<Cost> {
         let own = self.transports.address();
         let profile = self.transports.route(own)?;
+        let bandwidth = self.transports.first_lane(&profile, Some(own)).bandwidth;
         match self.component.reach {
             Reach::Kernel => profile.direct.map(|(_, cost)| cost),
+            Reach::GpuCopy => Some(GPU_COPY),
+            Reach::GpuIpc => Some(GPU_IPC),
+            Reach::Hca if is_copied || profile.direct.is_none() => Some(profile.messages),
             _ => Some(Cost {
-                bandwidth: self.transports.first_lane(&profile, Some(own)).bandwidth,
+                bandwidth,
                 ..profile.messages
             }),
         }
@@ -99,7 +128,7 @@ impl Interface {
 
     /// Where its device is.
     pub fn device_address(&self) -> [u8; DEVICE_ADDRESS_LEN] {
-        self.component.reach.device_address()
+        self.component.reach.device_address(&self.resource.device)
     }
 
     /// All that a peer needs to connect. It is as long on every host, since clients assume so.
@@ -107,9 +136,10 @@ impl Interface {
         let mut address = self.transports.address().clone();
         address.process = None;
         address.tcp.truncate(MAX_IP_ADDRESSES);
-        let len = match self.component.is_network() {
-            true => NETWORK_ADDRESS_LEN,
-            false => LOCAL_ADDRESS_LEN,
+        let len = match self.component.reach {
+            Reach::Messages => IP_ADDRESS_LEN,
+            Reach::Hca => RDMA_ADDRESS_LEN,
+            _ => LOCAL_ADDRESS_LEN,
         };
         [&[self.component.reach as u8], &address.pack_padded(len)[..]].concat()
     }
@@ -124,13 +154,31 @@ impl Interface {
         peer.check_wire_version().map(|()| peer)
     }
 
-    /// Whether a peer on that device is worth an attempt, as far as its `address` is known.
-    pub fn reaches(&self, device: Span<'_>, address: Option<Span<'_>>) -> bool {
-        let here = self.transports.address().identity.locality;
-        let is_near = |there| self.component.is_network() || here.may_equal(there);
-        let is_reachable = |peer: Address| self.transports.route(&peer).is_some();
-        self.component.reach.locate(device).is_some_and(is_near)
-            && address.is_none_or(|address| self.unpack(address).is_ok_and(is_reachable))
+    /// Says why a peer on that device is not worth an attempt, as far as its `address` is known.
+    pub fn check_reach(&self, device: Span<'_>, address: Option<Span<'_>>) -> Result<(), String> {
+        let (here, name) = (self.transports.address(), self.resource.transport);
+        let there = (self.component.reach.locate(device))
+            .ok_or_else(|| format!("this is not the address of a {name} device"))?;
+        if !self.component.is_network() && !here.identity.locality.may_equal(there) {
+            return Err("the peer is on another host, or in another network namespace".to_owned());
+        }
+        let Some(address) = address else {
+            return Ok(());
+        };
+        let peer = (self.unpack(address))
+            .map_err(|why| format!("this is not the address of a {name} interface: {why}"))?;
+        let no_route = || format!("{name}/{} has no route to the peer", self.resource.device);
+        self.transports.route(&peer).map(drop).ok_or_else(no_route)
+    }
+
+    /// Whether the endpoint leads to the interface at `address`.
+    pub fn is_connected(&self, ep: EpId, address: Span<'_>) -> bool {
+        let peer = match self.waiting.get(&ep) {
+            Some(waiting) => Some(waiting.peer.worker()),
+            None => (self.link(ep).ok()).and_then(|id| Some(self.transports.describe(id)?.0)),
+        };
+        self.unpack(address)
+            .is_ok_and(|it| Some(it.worker()) == peer)
     }
 
     /// An endpoint that is not connected yet.
@@ -144,7 +192,7 @@ impl Interface {
             return Err(Error::AlreadyExists);
         }
         let peer = self.unpack(address).map_err(|why| {
-            let name = self.component.name;
+            let name = self.resource.transport;
             tracing::error!("this is not the address of a {name} interface: {why}");
             Error::InvalidAddr
         })?;
@@ -172,14 +220,29 @@ impl Interface {
     /// Forgets an endpoint, whose id then fails with `Canceled`. Returns its operations with their
     /// outcomes, oldest first. Their buffers are not touched again.
     pub fn cancel(&mut self, ep: EpId) -> impl Iterator<Item = (Callback, Result<u64>)> + use<> {
+        let link = self.link(ep).ok().filter(|id| id.is_rdma());
         self.detach(ep);
-        self.rx.eps.remove(ep)
+        let operations = self.rx.eps.remove(ep);
+        if let Some(id) = link.filter(|_| self.process.is_current()) {
+            self.await_hca(id, ep);
+        }
+        operations
+    }
+
+    /// Makes later operations wait for what the HCAs are doing.
+    pub fn fence_hca(&mut self) {
+        self.epoch += 1;
+    }
+
+    /// Says that one thread may poll while another sleeps.
+    pub fn share_among_threads(&mut self) {
+        self.transports.share_among_threads();
     }
 
     /// Sends an active message. If there is room for `most` bytes, `fill` writes it and returns its
-    /// length.
+    /// length. Only an interface that `HAS_HCA` looks for accesses that it must not overtake.
     #[inline]
-    pub fn send_am(
+    pub fn send_am<const HAS_HCA: bool>(
         &mut self,
         ep: EpId,
         am_id: u8,
@@ -190,12 +253,12 @@ impl Interface {
         if am_id >= AM_IDS || most > MAX_DATA {
             return Err(Error::InvalidParam);
         }
-        self.send(link, am_id, most, fill)
+        self.send::<HAS_HCA>(link, am_id, most, fill)
     }
 
     /// Sends an active message, a put or a post, unless it would overtake a queued request.
     #[inline]
-    pub(super) fn send(
+    pub(super) fn send<const HAS_HCA: bool>(
         &mut self,
         id: LinkId,
         kind: u8,
@@ -204,6 +267,7 @@ impl Interface {
     ) -> Result {
         let link = self.rx.links.get_mut(id).ok_or(Error::NoResource)?;
         link.is_full = !link.requests.is_empty()
+            || (HAS_HCA && link.hca.holds_messages(self.epoch))
             || self.transports.send(id, kind, most, Urgency::Now, fill) == Sent::NoRoom;
         if link.is_full {
             self.rx.enlist(List::Full, id);
@@ -267,7 +331,7 @@ impl Interface {
         // Room that has come before the arming wakes nobody.
         let mut has_room = false;
         self.rx.retain(List::Full, |id, link, _| {
-            if link.is_full && link.requests.is_empty() {
+            if link.is_full && link.requests.is_empty() && link.hca.is_empty() {
                 let sent = (self.transports).send(id, PROBE, MAX_MESSAGE, Urgency::Now, |_| 0);
                 link.is_full = sent == Sent::NoRoom;
                 has_room |= !link.is_full;
@@ -280,11 +344,11 @@ impl Interface {
 
 impl Drop for Interface {
     fn drop(&mut self) {
-        let (name, mut total) = (self.component.name, self.accessed);
+        let (TlResource { transport, device }, mut total) = (&self.resource, self.accessed);
         for (_, traffic) in self.transports.traffic() {
             total.sent += traffic.sent;
             total.received += traffic.received;
         }
-        total.log(format_args!("interface {name}/{}", self.device), name);
+        total.log(format_args!("interface {transport}/{device}"), transport);
     }
 }

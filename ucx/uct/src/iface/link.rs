@@ -6,15 +6,18 @@
 #![forbid(unsafe_code)]
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use slotmap::Key;
-use ucx_ucs::Error;
 use ucx_ucs::codec::Field;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
+use ucx_ucs::{Error, Result};
 
 use super::ep::{EpId, Eps};
+use super::hca::{Accesses, HcaKeys};
 use crate::md::rma::{Origin, RmaMsg, WINDOW, reply_cost};
 use crate::md::{Atomic, Target};
+use crate::rdma::HcaKey;
 use crate::{CloseMsg, LinkId, Mark, Sent, Transports, Urgency};
 
 /// The longest active message, and the most data in any other.
@@ -33,10 +36,12 @@ pub(super) const CLOSE: u8 = 34;
 const MESSAGES_PER_TURN: usize = 128;
 
 /// A step of an endpoint's operation.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Request {
-    Put(Target, Span<'static>),
-    Get(Target, SpanMut<'static>),
+    Put(Target, Span<'static>, HcaKeys),
+    Get(Target, SpanMut<'static>, HcaKeys),
+    /// A short or packed put that was meant for an HCA.
+    PutCopy(Target, Arc<Vec<u8>>, Option<HcaKey>),
     Fetch(Target, Atomic),
     /// The end of a put or a get.
     End,
@@ -51,6 +56,7 @@ pub(super) struct Link {
     pub(super) eps: BTreeSet<EpId>,
     pub(super) requests: VecDeque<(EpId, Request)>,
     pub(super) origin: Origin<(EpId, Request)>,
+    pub(super) hca: Accesses,
     /// Flushes that wait for the peer's host to acknowledge a mark.
     pub(super) confirming: VecDeque<(EpId, Mark)>,
     replies: VecDeque<(RmaMsg, HeapBytes)>,
@@ -69,14 +75,19 @@ pub(super) struct Link {
     pub(super) is_listed: [bool; 3],
     /// What the peer has refused since the last flush.
     pub(super) refused: Option<Error>,
-    /// What it has refused of the get whose replies are arriving.
-    get_error: Option<(EpId, Error)>,
+    /// What it has refused of the put or get that ends next.
+    pub(super) access_error: Option<(EpId, Error)>,
 }
 
 impl Link {
-    /// Whether only the peer's progress can complete what was started.
+    /// Whether a put, a get or an atomic operation is not known to be done.
     pub(super) fn has_rma(&mut self) -> bool {
-        self.has_writes || !self.requests.is_empty() || self.origin.oldest().is_some()
+        self.has_software_rma() || !self.requests.is_empty() || !self.hca.is_empty()
+    }
+
+    /// Whether only the peer's progress can complete what was sent.
+    pub(super) fn has_software_rma(&mut self) -> bool {
+        self.has_writes || self.origin.oldest().is_some()
     }
 
     pub(super) fn needs_progress(&self) -> bool {
@@ -124,28 +135,47 @@ impl Link {
     ) -> usize {
         let marks = self.confirming.iter();
         let count = marks.take_while(|flush| has_arrived(flush.1)).count();
-        for (ep, _) in self.confirming.drain(..count) {
-            if eps.link(ep).is_ok() {
-                eps.complete(ep, self.refused.take().map_or(Ok(0), Err));
+        for _ in 0..count {
+            if let Some((ep, _)) = self.confirming.pop_front() {
+                self.end_flush(ep, eps);
             }
         }
         count
     }
 
+    /// Completes a flush, unless nobody waits for it.
+    pub(super) fn end_flush(&mut self, ep: EpId, eps: &mut Eps) {
+        if eps.link(ep).is_ok() {
+            eps.complete(ep, self.refused.take().map_or(Ok(0), Err));
+        }
+    }
+
+    /// Completes a put or a get.
+    pub(super) fn end_access(&mut self, ep: EpId, outcome: Result<u64>, eps: &mut Eps) {
+        let failed = self.access_error.take().filter(|&(by, _)| by == ep);
+        eps.complete(ep, failed.map_or(outcome, |(_, error)| Err(error)));
+    }
+
     /// Sends the next fragment of the oldest request, or drops the request if it was cancelled.
-    fn send_request(&mut self, tl: &mut Transports, id: LinkId, eps: &Eps) -> bool {
-        let Some(&(ep, request)) = self.requests.front() else {
+    fn send_request(&mut self, tl: &mut Transports, id: LinkId, eps: &mut Eps) -> bool {
+        let Some((ep, request)) = self.requests.front().cloned() else {
             return false;
         };
         if !ep.is_null() && eps.link(ep).is_err() {
             return self.requests.pop_front().is_some();
         }
+        if let Some(has_moved) = id
+            .is_rdma()
+            .then(|| self.offer_to_hca(tl, id, eps))
+            .flatten()
+        {
+            return has_moved;
+        }
         let (fragment, rest) = request.split();
         let (msg, data) = fragment.message();
-        let waiter = (!matches!(fragment, Request::Put(..))).then_some((ep, fragment));
-        let has_room = match fragment {
-            Request::Put(..) => true,
-            Request::Get(_, into) => self.origin.has_room(into.len()),
+        let has_room = match msg {
+            RmaMsg::Put { .. } => true,
+            RmaMsg::Get { len, .. } => self.origin.has_room(len),
             _ => self.origin.has_room(0),
         };
         if !has_room || !send(tl, id, RMA, &msg, data) {
@@ -156,6 +186,7 @@ impl Link {
             RmaMsg::Flush {} => (self.has_writes, self.is_dirty) = (false, false),
             _ => {}
         }
+        let waiter = (!matches!(msg, RmaMsg::Put { .. })).then_some((ep, fragment));
         self.origin.issue(&msg, waiter);
         match rest {
             Some(rest) => self.requests[0].1 = rest,
@@ -170,9 +201,9 @@ impl Link {
         // Those flushes came before the request, so the peer has all that they wait for.
         self.confirm(eps, |_| true);
         let is_wanted = eps.link(ep).is_ok();
-        let outcome = match (reply, request) {
+        let outcome = match (reply, &request) {
             (RmaMsg::Reply { result, word }, _) => result.map(|()| word),
-            (RmaMsg::Data { len }, Request::Get(_, into))
+            (RmaMsg::Data { len }, &Request::Get(_, into, _))
                 if len == data.len() && len == into.len() =>
             {
                 return Some(_ = is_wanted.then(|| into.copy_from(data)));
@@ -181,12 +212,9 @@ impl Link {
         };
         self.refused = self.refused.or(outcome.err());
         match request {
-            Request::Get(..) => self.get_error = Some((ep, outcome.err()?)),
-            Request::End => {
-                let failed = self.get_error.take().filter(|&(by, _)| by == ep);
-                eps.complete(ep, failed.map_or(outcome, |(_, error)| Err(error)));
-            }
-            Request::Flush if is_wanted => eps.complete(ep, self.refused.take().map_or(Ok(0), Err)),
+            Request::Get(..) => self.access_error = Some((ep, outcome.err()?)),
+            Request::End => self.end_access(ep, outcome, eps),
+            Request::Flush => self.end_flush(ep, eps),
             _ => eps.complete(ep, outcome),
         }
         Some(())
@@ -197,25 +225,24 @@ impl Request {
     /// What fits one message, and the rest.
     fn split(self) -> (Self, Option<Self>) {
         match self {
-            Self::Put(at, data) if data.len() > MAX_DATA => (
-                Self::Put(at, data.take(MAX_DATA)),
-                Some(Self::Put(at.after(MAX_DATA), data.skip(MAX_DATA))),
+            Self::Put(at, data, _) if data.len() > MAX_DATA => (
+                Self::Put(at, data.take(MAX_DATA), None),
+                Some(Self::Put(at.after(MAX_DATA), data.skip(MAX_DATA), None)),
             ),
-            Self::Get(at, into) if into.len() > MAX_DATA => (
-                Self::Get(at, into.take(MAX_DATA)),
-                Some(Self::Get(at.after(MAX_DATA), into.skip(MAX_DATA))),
+            Self::Get(at, into, _) if into.len() > MAX_DATA => (
+                Self::Get(at, into.take(MAX_DATA), None),
+                Some(Self::Get(at.after(MAX_DATA), into.skip(MAX_DATA), None)),
             ),
             whole => (whole, None),
         }
     }
 
-    fn message(self) -> (RmaMsg, Span<'static>) {
-        match self {
-            Self::Put(target, data) => {
-                let len = data.len();
-                (RmaMsg::Put { target, len }, data)
-            }
-            Self::Get(target, into) => {
+    fn message(&self) -> (RmaMsg, Span<'_>) {
+        let put = |target, len| RmaMsg::Put { target, len };
+        match *self {
+            Self::Put(target, data, _) => (put(target, data.len()), data),
+            Self::PutCopy(target, ref data, _) => (put(target, data.len()), data[..].into()),
+            Self::Get(target, into, _) => {
                 let len = into.len();
                 (RmaMsg::Get { target, len }, Span::EMPTY)
             }

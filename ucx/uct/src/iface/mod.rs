@@ -5,8 +5,11 @@
 //! borrows.
 
 mod component;
+mod domain;
 mod ep;
 mod flush;
+mod gpu;
+mod hca;
 mod idle;
 mod interface;
 mod link;
@@ -16,9 +19,11 @@ mod rma;
 mod rx;
 
 pub use component::{Component, DEVICE_ADDRESS_LEN, Reach};
+pub use domain::{Md, TlResource};
 pub use ep::{Callback, EpId, Event, Progress};
 pub use interface::Interface;
 pub use link::{AM_IDS, MAX_DATA};
 pub use memh::Memh;
-pub use rkey::{RKEY_LEN, Remote, UctRkey};
+pub use rkey::{Remote, UctRkey};
+pub use rma::Buffer;
 pub use rx::AmLayout;

@@ -11,12 +11,11 @@ use ucx_ucs::span::{Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
 use super::component::{Component, Reach};
+use super::memh::ipc_scope;
 use crate::Attachment;
-use crate::md::{self, RefusalLog, Rights, RkeyDesc, Target, UctSection, Window};
+use crate::md::{self, IpcHandle, RefusalLog, Rights, RkeyDesc, Target, UctSection, Window};
+use crate::module::Gpu;
 use crate::sys::cross_memory::Process;
-
-/// The length of a packed rkey. The longest has the section of a shared file.
-pub const RKEY_LEN: usize = 70;
 
 static REFUSALS: RefusalLog = RefusalLog::new();
 
@@ -27,13 +26,15 @@ enum View {
     Attached(Attachment),
     /// With the address of the region's seal there.
     Process(Process, u64),
-    Messages,
+    /// Only messages, an HCA or a driver reach it.
+    None,
 }
 
 /// An unpacked rkey.
 #[derive(Debug)]
 pub struct UctRkey {
-    desc: RkeyDesc,
+    /// What it was unpacked from.
+    pub desc: RkeyDesc,
     pub(super) reach: Reach,
     rights: Rights,
     view: View,
@@ -76,7 +77,7 @@ impl UctRkey {
             Reach::Kernel => (pid.zip(desc.seal))
                 .filter(|&(pid, _)| pid != std::process::id() || own_seal().is_some())
                 .and_then(|(pid, (at, _))| Some(Ok(View::Process(Process::new(pid as i32)?, at)))),
-            Reach::Messages => Some(Ok(View::Messages)),
+            Reach::Messages | Reach::Hca | Reach::GpuCopy | Reach::GpuIpc => Some(Ok(View::None)),
         };
         let view = view.unwrap_or(Err(io::ErrorKind::NotFound.into()));
         let view = view.map_err(|error| {
@@ -117,7 +118,7 @@ impl<'a> Remote<'a> {
             View::Own(..) | View::Attached(_) => {
                 return Err(self.refuse(len, None, Error::InvalidAddr));
             }
-            View::Process(..) | View::Messages => return Err(Error::Unsupported),
+            View::Process(..) | View::None => return Err(Error::Unsupported),
         };
         Window::within(bytes, self.rkey.desc.start, self.address, len)
     }
@@ -133,6 +134,16 @@ impl<'a> Remote<'a> {
             true => Ok(process),
             false => Err(self.refuse(len, None, Error::InvalidAddr)),
         }
+    }
+
+    /// How `gpu` maps the memory, with the owner's address of its first byte, and its length.
+    pub(super) fn ipc_handle(self, gpu: Gpu) -> Result<(IpcHandle, u64, usize)> {
+        let RkeyDesc {
+            start, len, ipc, ..
+        } = self.rkey.desc;
+        let ipc = ipc.filter(|(handle, _)| handle.scope == ipc_scope(gpu));
+        let ((handle, _), len) = ipc.zip(len.try_into().ok()).ok_or(Error::Unreachable)?;
+        Ok((handle, start, len))
     }
 
     #[cold]
@@ -163,14 +174,19 @@ mod tests {
 
     #[test]
     fn an_rkey_opens_only_whole_in_its_own_component_and_keeps_its_range_and_rights() {
-        let named = |name| Component::present().find(|it| it.name == name).unwrap();
+        let config = ucx_ucs::config::Config::default();
+        let named = |name| {
+            Component::present(&config)
+                .find(|it| it.name == name)
+                .unwrap()
+        };
         let memh = Memh::allocate(named("posix"), 100, At::Near(0), Rights::GET).unwrap();
-        let (packed, desc) = (memh.pack_rkey().unwrap(), memh.memory.key());
+        let (packed, desc) = (memh.pack_rkey(), memh.memory.key());
         // SAFETY: an intact rkey is that of `memh`, and nothing touches its bytes.
         let unpack = |name, bytes: &[u8]| unsafe { UctRkey::unpack(named(name), bytes.into()) };
         assert_eq!(unpack("tcp", &packed).err(), Some(Error::InvalidParam));
         for at in 0..=packed.iter().rposition(|&byte| byte != 0).unwrap() {
-            let mut damaged = packed;
+            let mut damaged = packed.clone();
             damaged[at] ^= 1 << (at % 8);
             assert!(unpack("posix", &damaged).is_err() && unpack("posix", &packed[..at]).is_err());
         }

@@ -2,6 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+use std::sync::Arc;
+
+use slotmap::Key;
 use ucx_ucs::codec::Field;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
@@ -10,11 +13,20 @@ use super::component::Reach;
 use super::ep::{EpId, Progress};
 use super::interface::Interface;
 use super::link::{MAX_DATA, RMA, Request};
+use super::memh::Memh;
 use super::rkey::{Remote, cma_error};
 use super::rx::List;
 use crate::LinkId;
 use crate::md::rma::RmaMsg;
 use crate::md::{Atomic, Rights, Target, Window};
+use crate::rdma::{self, HcaKey};
+
+/// A contiguous part of a zero-copy operation's local bytes, with its handle if that is known.
+pub type Buffer<'a> = (SpanMut<'static>, Option<&'a Memh>);
+
+/// With this many requests queued, a link takes no more. Open MPI's `MPI_Get` fails if it finds no
+/// room, so that has to be rare.
+const MOST_QUEUED: usize = 8192;
 
 impl Interface {
     /// The endpoint's link. Refuses the rkey of another transport.
@@ -50,7 +62,29 @@ impl Interface {
             return Ok(());
         }
         let target = to.target(data.len(), Rights::PUT)?;
-        self.send_put(link, target, data.len(), |room| room.copy_from(data))
+        match to.rkey.desc.hca.filter(|_| !data.is_empty()) {
+            Some(key) => self.put_copy(link, data, (target, key)),
+            None => self.send_put(link, target, data.len(), |room| room.copy_from(data)),
+        }
+    }
+
+    /// Gives an HCA a copy of `data`.
+    #[inline(never)]
+    fn put_copy(&mut self, link: LinkId, data: Span<'_>, at: (Target, HcaKey)) -> Result {
+        if data.len() > MAX_DATA {
+            return Err(Error::InvalidParam);
+        }
+        if self.put_inline(link, data, at) {
+            return Ok(());
+        }
+        // A put with a copy of its own waits for the queue to be empty, as a message does.
+        self.check_room(link, 1)?;
+        let mut copy = Vec::new();
+        copy.try_reserve(data.len()).or(Err(Error::NoMemory))?;
+        data.append_to(&mut copy);
+        let request = Request::PutCopy(at.0, Arc::new(copy), Some(at.1));
+        self.start(EpId::null(), link, [request], None::<fn(_)>)
+            .map(drop)
     }
 
     /// Writes what `pack` produces, in room for [`MAX_DATA`] bytes. Where that goes into a message,
@@ -63,7 +97,12 @@ impl Interface {
     ) -> Result {
         let link = self.link_to(ep, to)?;
         if !self.component.has_pointers() {
-            return self.send_put(link, to.target(0, Rights::PUT)?, MAX_DATA, pack);
+            let target = to.target(0, Rights::PUT)?;
+            if to.rkey.desc.hca.is_none() {
+                return self.send_put(link, target, MAX_DATA, pack);
+            }
+            // What is packed must be sent.
+            self.check_room(link, 1)?;
         }
         if self.scratch.span().is_empty() {
             self.scratch = HeapBytes::new(MAX_DATA)?;
@@ -86,7 +125,7 @@ impl Interface {
             return Err(Error::InvalidParam);
         }
         let header_len = RmaMsg::Put { target, len: 0 }.packed_len();
-        self.send(link, RMA, header_len + most, |mut room| {
+        self.send::<true>(link, RMA, header_len + most, |mut room| {
             let len = fill(room.skip(header_len));
             RmaMsg::Put { target, len }.put(&mut room);
             header_len + len
@@ -95,22 +134,23 @@ impl Interface {
 
     /// Puts or gets, as `wanted` says, the `len` bytes of `buffers`. They stay in use until the
     /// operation is complete.
-    pub fn zcopy(
+    pub fn zcopy<'a>(
         &mut self,
         ep: EpId,
         wanted: Rights,
         at: Remote<'_>,
-        (len, buffers): (usize, impl Iterator<Item = SpanMut<'static>>),
+        (len, buffers): (usize, impl Iterator<Item = Buffer<'a>>),
         done: impl FnOnce(Result<u64>) + 'static,
     ) -> Result<Progress> {
         let (link, is_put) = (self.link_to(ep, at)?, wanted == Rights::PUT);
-        let buffers = buffers.scan(0, |next, buffer| {
-            Some((std::mem::replace(next, *next + buffer.len()), buffer))
+        let buffers = buffers.scan(0, |next, (buffer, memh)| {
+            Some((std::mem::replace(next, *next + buffer.len()), buffer, memh))
         });
         match self.component.reach {
-            Reach::Own | Reach::Mapping => {
+            Reach::Mapping | Reach::GpuCopy => return Err(Error::Unsupported),
+            Reach::Own => {
                 let window = self.window(at, len, wanted)?.0;
-                for (offset, buffer) in buffers {
+                for (offset, buffer, _) in buffers {
                     match is_put {
                         true => window.skip(offset).copy_from(buffer.as_span()),
                         false => buffer.copy_from(window.skip(offset).as_span()),
@@ -120,7 +160,7 @@ impl Interface {
             Reach::Kernel => {
                 self.check_alive(ep, link)?;
                 let process = at.process(len, wanted)?;
-                for (offset, buffer) in buffers {
+                for (offset, buffer, _) in buffers {
                     let address = at.address + offset as u64;
                     if is_put {
                         self.check_alive(ep, link)?;
@@ -135,13 +175,27 @@ impl Interface {
                     }
                 }
             }
-            Reach::Messages => {
+            Reach::GpuIpc => {
+                self.check_alive(ep, link)?;
+                at.target(len, wanted)?;
+                let copier = self.copier.as_mut().ok_or(Error::Unsupported)?;
+                for (offset, buffer, _) in buffers {
+                    let address = at.address + offset as u64;
+                    copier.access(wanted, Remote { address, ..at }, buffer)?;
+                    self.accessed.sent += buffer.len() as u64;
+                }
+            }
+            Reach::Messages | Reach::Hca => {
                 let start = at.target(len, wanted)?;
-                let requests = buffers.map(|(offset, buffer)| match is_put {
-                    true => Request::Put(start.after(offset), buffer.as_span()),
-                    false => Request::Get(start.after(offset), buffer),
+                let requests = buffers.map(|(offset, buffer, memh)| {
+                    let memh = memh.map_or(rdma::Memh::NONE, |it| it.memory.memh());
+                    let keys = at.rkey.desc.hca.map(|key| (key, memh));
+                    match is_put {
+                        true => Request::Put(start.after(offset), buffer.as_span(), keys),
+                        false => Request::Get(start.after(offset), buffer, keys),
+                    }
                 });
-                return self.start(ep, link, requests.chain([Request::End]), done);
+                return self.start(ep, link, requests.chain([Request::End]), Some(done));
             }
         }
         Ok(Progress::Done(0))
@@ -178,38 +232,49 @@ impl Interface {
         }
         let target = at.target(len, wanted)?;
         if let Some(done) = done {
-            return self.start(ep, link, [Request::Fetch(target, atomic)], done);
+            return self.start(ep, link, [Request::Fetch(target, atomic)], Some(done));
         }
         let msg = RmaMsg::Post { target, atomic };
-        self.send(link, RMA, msg.packed_len(), |mut room| {
+        self.send::<true>(link, RMA, msg.packed_len(), |mut room| {
             msg.put(&mut room);
             msg.packed_len()
         })?;
         Ok(Progress::Done(0))
     }
 
-    /// A link takes an operation only when the one before has left, which bounds its queue.
+    /// Fails if the link has `most` requests queued, or has yet to end what came before a fence.
+    fn check_room(&mut self, id: LinkId, most: usize) -> Result {
+        let link = self.rx.links.get_mut(id).ok_or(Error::NoResource)?;
+        link.is_full = link.requests.len() >= most || link.is_fenced(self.epoch);
+        if link.is_full {
+            self.rx.enlist(List::Full, id);
+            return Err(Error::NoResource);
+        }
+        Ok(())
+    }
+
+    /// Queues an operation. One with no `done` belongs to no endpoint.
     fn start(
         &mut self,
         ep: EpId,
         id: LinkId,
         requests: impl IntoIterator<Item = Request>,
-        done: impl FnOnce(Result<u64>) + 'static,
+        done: Option<impl FnOnce(Result<u64>) + 'static>,
     ) -> Result<Progress> {
+        self.check_room(id, MOST_QUEUED)?;
         let link = self.rx.links.get_mut(id).ok_or(Error::NoResource)?;
-        link.is_full = !link.requests.is_empty();
-        if link.is_full {
-            self.rx.enlist(List::Full, id);
-            return Err(Error::NoResource);
-        }
+        let earlier = link.requests.len();
         // A strided buffer has a request for each block.
         let queued = requests.into_iter().try_for_each(|request| {
             link.requests.try_reserve(1).or(Err(Error::NoMemory))?;
             link.requests.push_back((ep, request));
             Ok(())
         });
-        let started = queued.and_then(|()| self.rx.eps.start(ep, done));
-        started.inspect_err(|_| link.requests = Default::default())?;
+        let started = queued.and_then(|()| done.map_or(Ok(()), |done| self.rx.eps.start(ep, done)));
+        started.inspect_err(|_| {
+            link.requests.truncate(earlier);
+            link.requests.shrink_to_fit();
+        })?;
         link.progress(&mut self.transports, id, &mut self.rx.eps);
         self.rx.enlist(List::Busy, id);
         self.rx.enlist(List::Unflushed, id);

@@ -7,7 +7,7 @@ use ucx_ucs::memory::admit;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result};
 
-use super::component::{Component, Reach};
+use super::component::Component;
 use super::ep::{EpId, Eps};
 use super::link::{AM_IDS, CLOSE, Link, MAX_DATA, PROBE, RMA};
 use crate::md::rma::{Responder, Response, RmaMsg};
@@ -89,7 +89,7 @@ pub(super) struct Rx {
 
 impl Rx {
     pub(super) fn new(component: &Component, layout: AmLayout) -> Self {
-        let serves = component.reach == Reach::Messages;
+        let serves = component.is_network();
         Self {
             eps: Eps::default(),
             links: LinkMap::default(),
@@ -224,6 +224,13 @@ impl Receiver for Rx {
     fn on_bulk_placed(&mut self, _id: LinkId, _len: usize) {}
 
     fn on_read(&mut self, _id: LinkId, _token: u64, _succeeded: bool) {}
+
+    fn on_accessed(&mut self, id: LinkId, token: u64, outcome: Result<u64>) {
+        if let Some(link) = self.links.get_mut(id) {
+            link.on_accessed(token, outcome.map(drop), &mut self.eps);
+            self.enlist(List::Busy, id);
+        }
+    }
 
     fn on_undelivered(&mut self, id: LinkId, _: std::ops::Range<u64>) {
         self.undelivered = Some(id);

@@ -12,8 +12,15 @@ use super::length;
 use crate::result::status;
 use crate::uct::objects::Ep;
 
+pub(super) fn add_to<const HAS_HCA: bool>(ops: &mut uct_iface_ops_t) {
+    ops.ep_am_short = Some(short::<HAS_HCA>);
+    ops.ep_am_short_iov = Some(short_iov::<HAS_HCA>);
+    ops.ep_am_bcopy = Some(bcopy::<HAS_HCA>);
+    ops.ep_am_zcopy = Some(zcopy::<HAS_HCA>);
+}
+
 #[inline(always)]
-unsafe fn send(
+unsafe fn send<const HAS_HCA: bool>(
     ep: uct_ep_h,
     id: u8,
     most: usize,
@@ -22,7 +29,7 @@ unsafe fn send(
     // SAFETY: only an interface's endpoints have this table.
     let ep = unsafe { Ep::at(ep) };
     let (mut interface, ep_id) = ep.begin()?;
-    interface.send_am(
+    interface.send_am::<HAS_HCA>(
         ep_id,
         id,
         most,
@@ -35,7 +42,7 @@ unsafe fn send(
     )
 }
 
-pub(super) unsafe extern "C" fn short(
+unsafe extern "C" fn short<const HAS_HCA: bool>(
     ep: uct_ep_h,
     id: u8,
     header: u64,
@@ -45,7 +52,7 @@ pub(super) unsafe extern "C" fn short(
     status(|| unsafe {
         let payload = Span::from_raw(payload.cast(), length as usize);
         let len = size_of_val(&header) + payload.len();
-        send(ep, id, len, |mut room| {
+        send::<HAS_HCA>(ep, id, len, |mut room| {
             room.push(header.to_ne_bytes());
             room.copy_from(payload);
             len
@@ -53,14 +60,14 @@ pub(super) unsafe extern "C" fn short(
     })
 }
 
-pub(super) unsafe extern "C" fn short_iov(
+unsafe extern "C" fn short_iov<const HAS_HCA: bool>(
     ep: uct_ep_h,
     id: u8,
     iov: *const uct_iov_t,
     iovcnt: usize,
 ) -> ucs_status_t {
     unsafe {
-        zcopy(
+        zcopy::<HAS_HCA>(
             ep,
             id,
             std::ptr::null(),
@@ -73,7 +80,7 @@ pub(super) unsafe extern "C" fn short_iov(
     }
 }
 
-pub(super) unsafe extern "C" fn bcopy(
+unsafe extern "C" fn bcopy<const HAS_HCA: bool>(
     ep: uct_ep_h,
     id: u8,
     pack_cb: uct_pack_callback_t,
@@ -82,12 +89,12 @@ pub(super) unsafe extern "C" fn bcopy(
 ) -> isize {
     length(|| unsafe {
         let mut len = 0;
-        send(ep, id, MAX_DATA, packer(pack_cb, arg, &mut len)?)?;
+        send::<HAS_HCA>(ep, id, MAX_DATA, packer(pack_cb, arg, &mut len)?)?;
         Ok(len)
     })
 }
 
-pub(super) unsafe extern "C" fn zcopy(
+unsafe extern "C" fn zcopy<const HAS_HCA: bool>(
     ep: uct_ep_h,
     id: u8,
     header: *const c_void,
@@ -100,8 +107,8 @@ pub(super) unsafe extern "C" fn zcopy(
     status(|| unsafe {
         let header = Span::from_raw(header.cast(), header_length as usize);
         let (len, fragments) = fragments(iov, iovcnt)?;
-        send(ep, id, len.saturating_add(header.len()), |room| {
-            fragments.fold(room.copy_from(header), |at, fragment| {
+        send::<HAS_HCA>(ep, id, len.saturating_add(header.len()), |room| {
+            fragments.fold(room.copy_from(header), |at, (fragment, _)| {
                 at + room.skip(at).copy_from(fragment.as_span())
             })
         })

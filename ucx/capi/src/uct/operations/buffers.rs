@@ -8,7 +8,7 @@ use ucx_ucs::{Error, Result};
 
 use crate::uct::attributes::MAX_IOV;
 
-/// The bytes of a list in all, and its contiguous fragments.
+/// The bytes of a list in all, and its contiguous fragments, each with its entry's `memh`.
 ///
 /// # Safety
 /// `iov` must point to `count` entries, which outlive the iterator. Their buffers must last until
@@ -17,7 +17,7 @@ use crate::uct::attributes::MAX_IOV;
 pub(super) unsafe fn fragments(
     iov: *const uct_iov_t,
     count: usize,
-) -> Result<(usize, impl Iterator<Item = SpanMut<'static>>)> {
+) -> Result<(usize, impl Iterator<Item = (SpanMut<'static>, uct_mem_h)>)> {
     if count > MAX_IOV || iov.is_null() && count > 0 {
         return Err(Error::InvalidParam);
     }
@@ -31,7 +31,7 @@ pub(super) unsafe fn fragments(
             _ => (entry.length, entry.count as usize),
         };
         let start = move |index| entry.buffer.cast::<u8>().wrapping_add(index * entry.stride);
-        let block = move |index| unsafe { SpanMut::from_raw(start(index), len) };
+        let block = move |index| (unsafe { SpanMut::from_raw(start(index), len) }, entry.memh);
         (0..if len == 0 { 0 } else { count }).map(block)
     };
     Ok((len.ok_or(Error::InvalidParam)?, entries.flat_map(blocks)))

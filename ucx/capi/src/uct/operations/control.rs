@@ -115,10 +115,18 @@ pub(super) unsafe extern "C" fn flush_all(
     })
 }
 
-/// A link keeps its messages in order, so only loads and stores need it.
+/// A link keeps its messages in order, so only loads, stores and HCAs need it.
 pub(super) extern "C" fn fence<H>(_: *mut H, _flags: c_uint) -> ucs_status_t {
     std::sync::atomic::fence(SeqCst);
     UCS_OK
+}
+
+pub(super) unsafe extern "C" fn fence_hca(iface: uct_iface_h, _flags: c_uint) -> ucs_status_t {
+    status(|| unsafe { Iface::at(iface)?.interface().map(|mut it| it.fence_hca()) })
+}
+
+pub(super) unsafe extern "C" fn fence_hca_of_ep(ep: uct_ep_h, flags: c_uint) -> ucs_status_t {
+    unsafe { fence_hca((*ep).iface, flags) }
 }
 
 pub(super) unsafe extern "C" fn check(

@@ -6,14 +6,17 @@ mod am;
 mod atomics;
 mod buffers;
 mod control;
+mod gpu;
+mod locked;
 mod rma;
 mod unsupported;
 
 use ucx_abi::*;
 use ucx_ucs::Result;
-use ucx_uct::iface::{Component, Progress};
+use ucx_uct::iface::{Component, Progress, Reach};
 
 pub(super) use self::control::progress_disable;
+pub(super) use self::locked::add_locks;
 pub(super) use self::unsupported::NOTHING;
 use super::*;
 use crate::result::{code, length};
@@ -21,8 +24,6 @@ use crate::result::{code, length};
 /// Every entry that the component's attributes do not announce refuses.
 pub(super) fn table(component: &Component) -> uct_iface_ops_t {
     let mut ops = uct_iface_ops_t {
-        ep_put_zcopy: Some(rma::zcopy::<true>),
-        ep_get_zcopy: Some(rma::zcopy::<false>),
         ep_pending_add: Some(control::pending_add),
         ep_pending_purge: Some(control::pending_purge),
         ep_flush: Some(control::flush),
@@ -46,10 +47,6 @@ pub(super) fn table(component: &Component) -> uct_iface_ops_t {
     };
     if component.has_messages() {
         ops = uct_iface_ops_t {
-            ep_am_short: Some(am::short),
-            ep_am_short_iov: Some(am::short_iov),
-            ep_am_bcopy: Some(am::bcopy),
-            ep_am_zcopy: Some(am::zcopy),
             ep_put_short: Some(rma::put_short),
             ep_put_bcopy: Some(rma::put_bcopy),
             ep_get_bcopy: Some(rma::get_bcopy),
@@ -61,9 +58,24 @@ pub(super) fn table(component: &Component) -> uct_iface_ops_t {
             ep_atomic_cswap64: Some(atomics::compare_swap),
             ..ops
         };
+        am::add_to::<false>(&mut ops);
     }
     if component.has_pointers() {
         ops.ep_get_short = Some(rma::get_short);
+    }
+    if component.reach == Reach::GpuCopy {
+        ops.ep_put_short = Some(gpu::put_short);
+        ops.ep_get_short = Some(gpu::get_short);
+        ops.ep_put_zcopy = Some(gpu::zcopy::<true>);
+        ops.ep_get_zcopy = Some(gpu::zcopy::<false>);
+    } else if component.registers() {
+        ops.ep_put_zcopy = Some(rma::zcopy::<true>);
+        ops.ep_get_zcopy = Some(rma::zcopy::<false>);
+    }
+    if component.reach == Reach::Hca {
+        am::add_to::<true>(&mut ops);
+        ops.ep_fence = Some(control::fence_hca_of_ep);
+        ops.iface_fence = Some(control::fence_hca);
     }
     if component.is_network() {
         ops.ep_get_address = Some(control::get_address);

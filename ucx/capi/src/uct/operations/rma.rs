@@ -5,13 +5,13 @@ use std::ffi::{c_uint, c_void};
 use ucx_abi::*;
 use ucx_ucs::Error;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
-use ucx_uct::iface::Progress;
+use ucx_uct::iface::{MAX_DATA, Progress, Reach};
 use ucx_uct::md::Rights;
 
 use super::buffers::{fragments, packer};
 use super::{completing, length, started};
 use crate::result::status;
-use crate::uct::memory::remote;
+use crate::uct::memory::{memory_of, remote};
 use crate::uct::objects::Ep;
 
 pub(super) unsafe extern "C" fn put_short(
@@ -56,11 +56,15 @@ pub(super) unsafe extern "C" fn zcopy<const IS_PUT: bool>(
 ) -> ucs_status_t {
     started(|| unsafe {
         let (mut interface, id) = Ep::at(ep).begin()?;
+        // Only a domain with `UCT_MD_FLAG_NEED_MEMH` can count on that field.
+        let has_handles = Ep::at(ep).iface.component.reach == Reach::Hca;
+        let handle = |memh| has_handles.then(|| memory_of(memh).ok()).flatten();
+        let (len, fragments) = fragments(iov, iovcnt)?;
         interface.zcopy(
             id,
             if IS_PUT { Rights::PUT } else { Rights::GET },
             remote(remote_addr, rkey)?,
-            fragments(iov, iovcnt)?,
+            (len, fragments.map(|(bytes, memh)| (bytes, handle(memh)))),
             completing(comp),
         )
     })
@@ -101,6 +105,9 @@ pub(super) unsafe extern "C" fn get_bcopy(
             unpack(arg, source.as_ptr().cast(), length);
             return Ok(Progress::Done(0));
         }
+        if length > MAX_DATA {
+            return Err(Error::InvalidParam);
+        }
         let mut copy = HeapBytes::new(length)?;
         let (room, complete) = (
             SpanMut::from_raw(copy.span_mut().as_ptr(), length),
@@ -110,7 +117,7 @@ pub(super) unsafe extern "C" fn get_bcopy(
             id,
             Rights::GET,
             from,
-            (length, [room].into_iter()),
+            (length, [(room, None)].into_iter()),
             move |outcome| {
                 if outcome.is_ok() {
                     unpack(arg, copy.span().as_ptr().cast(), length);

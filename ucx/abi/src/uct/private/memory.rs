@@ -1,6 +1,6 @@
-//! What upstream's tools use of a header that it does not install.
+//! Domains, memory and keys.
 
-use core::ffi::{c_char, c_uint};
+use core::ffi::{c_char, c_int, c_uint};
 
 use crate::*;
 
@@ -110,4 +110,78 @@ pub struct uct_md_mkey_pack_params_t {
     pub field_mask: u64,
     /// Each bit asks for a key that can be invalidated or exported.
     pub flags: c_uint,
+}
+
+c_enum! {
+    /// The fields of `uct_md_mem_reg_params_t`.
+    enum uct_md_mem_reg_field: u64 {
+        /// Selects `flags`.
+        UCT_MD_MEM_REG_FIELD_FLAGS = 1 << 0,
+        /// Selects `dmabuf_fd`.
+        UCT_MD_MEM_REG_FIELD_DMABUF_FD = 1 << 1,
+        /// Selects `dmabuf_offset`.
+        UCT_MD_MEM_REG_FIELD_DMABUF_OFFSET = 1 << 2,
+        /// Selects `mem_type`.
+        UCT_MD_MEM_REG_FIELD_MEM_TYPE = 1 << 3,
+    };
+}
+
+/// The parameters of `uct_md_mem_reg_v2`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct uct_md_mem_reg_params_t {
+    /// Which fields are set: bits of `uct_md_mem_reg_field`.
+    pub field_mask: u64,
+    /// Bits of `uct_md_mem_flags`.
+    pub flags: u64,
+    /// A dma-buf that holds the memory.
+    pub dmabuf_fd: c_int,
+    /// Where the memory starts in it.
+    pub dmabuf_offset: usize,
+    /// The kind of memory.
+    pub mem_type: ucs_memory_type_t,
+}
+
+c_enum! {
+    /// The fields of `uct_md_mem_dereg_params_t`.
+    enum uct_md_mem_dereg_field: u64 {
+        /// Selects `memh`.
+        UCT_MD_MEM_DEREG_FIELD_MEMH = 1 << 0,
+        /// Selects `flags`.
+        UCT_MD_MEM_DEREG_FIELD_FLAGS = 1 << 1,
+        /// Selects `comp`.
+        UCT_MD_MEM_DEREG_FIELD_COMPLETION = 1 << 2,
+    };
+}
+
+/// The parameters of `uct_md_mem_dereg_v2`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct uct_md_mem_dereg_params_t {
+    /// Which fields are set: bits of `uct_md_mem_dereg_field`.
+    pub field_mask: u64,
+    /// The one bit asks that the keys be invalidated.
+    pub flags: c_uint,
+    /// The handle.
+    pub memh: uct_mem_h,
+    /// Reports the end of that invalidation.
+    pub comp: *mut uct_completion_t,
+}
+
+/// The parameters of `uct_rkey_unpack_v2`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct uct_rkey_unpack_params_t {
+    /// Bit 0 selects `sys_device`.
+    pub field_mask: u64,
+    /// The device that will use the key.
+    pub sys_device: ucs_sys_device_t,
+}
+
+/// The parameters of `uct_rkey_compare`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct uct_rkey_compare_params_t {
+    /// It must be 0.
+    pub field_mask: u64,
 }

@@ -1,0 +1,7 @@
+//! What clients import from `uct_v2.h`, a header that upstream does not install.
+
+mod interface;
+mod memory;
+
+pub use interface::*;
+pub use memory::*;
