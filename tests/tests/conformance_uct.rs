@@ -95,5 +95,8 @@ fn over_tcp() {
 /// Every call then takes its worker's lock, also from a callback.
 #[test]
 fn over_tcp_with_locks() {
+    if !Conformance::of_uct().library.is_ours() {
+        return skip("upstream's tcp refuses a multi-threaded worker");
+    }
     run_with("tcp", &["scale", "flushes"], &["--locked"]);
 }

@@ -8,7 +8,7 @@ use super::one_sided::MARKS;
 use super::waiter::IDLE_CALLS_PER_CHECK;
 use crate::control::Control;
 use crate::measure::Meter;
-use crate::options::{Layout, Operation, Plan, Shape};
+use crate::options::{Operation, Plan, Shape};
 use crate::pattern;
 use crate::uct::{Part, Session};
 
@@ -217,7 +217,7 @@ impl Runner<'_> {
         let is_right = match self.plan.test().operation {
             Operation::Put => {
                 session.fill(number + 1);
-                self.until(|session| session.get(Layout::Zcopy))?;
+                self.until(|session| session.read_back())?;
                 self.flush()?;
                 session.holds(number)
             }

@@ -285,6 +285,14 @@ impl Session<'_> {
         })
     }
 
+    /// A get of any length. A transport without the zero-copy form has the short one.
+    pub fn read_back(&self) -> Result<bool> {
+        match self.attr.cap.flags & UCT_IFACE_FLAG_GET_ZCOPY {
+            0 => self.get(Layout::Short),
+            _ => self.get(Layout::Zcopy),
+        }
+    }
+
     /// A compare-and-swap expects one less than `value`.
     #[inline]
     pub fn atomic(&self, operation: Operation, value: u64) -> Result<bool> {
