@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use super::utilities::{LIST, NUMA};
+
 pub struct Header {
     /// Where it is installed, under `include/`.
     pub path: &'static str,
@@ -17,17 +19,17 @@ pub struct Header {
 }
 
 pub const COMPILER_DEF: &str = "ucs/sys/compiler_def.h";
-const ASYNC_FWD: &str = "ucs/async/async_fwd.h";
+pub const ASYNC_FWD: &str = "ucs/async/async_fwd.h";
 const CALLBACKQ: &str = "ucs/datastruct/callbackq.h";
 const CALLBACKQ_COMPAT: &str = "ucs/datastruct/callbackq_compat.h";
 pub const CONFIG_TYPES: &str = "ucs/config/types.h";
 const CPU_SET: &str = "ucs/type/cpu_set.h";
 const LINEAR_FUNC: &str = "ucs/datastruct/linear_func.h";
-const MEMORY_TYPE: &str = "ucs/memory/memory_type.h";
-const STATS_FWD: &str = "ucs/stats/stats_fwd.h";
+pub const MEMORY_TYPE: &str = "ucs/memory/memory_type.h";
+pub const STATS_FWD: &str = "ucs/stats/stats_fwd.h";
 pub const STATUS: &str = "ucs/type/status.h";
 const THREAD_MODE: &str = "ucs/type/thread_mode.h";
-const TOPO: &str = "ucs/sys/topo/base/topo.h";
+pub const TOPO: &str = "ucs/sys/topo/base/topo.h";
 const UCP_COMPAT: &str = "ucp/api/ucp_compat.h";
 const UCP_DEF: &str = "ucp/api/ucp_def.h";
 const UCP_VERSION: &str = "ucp/api/ucp_version.h";
@@ -156,7 +158,7 @@ pub const HEADERS: &[Header] = &[
         path: CALLBACKQ,
         summary: "Queues of functions that each progress call runs.",
         module: Some("ucs/callbackq"),
-        includes: &[COMPILER_DEF, STATUS, "stddef.h", "stdint.h"],
+        includes: &[LIST, COMPILER_DEF, STATUS, "stddef.h", "stdint.h"],
         helpers: include_str!("c/callbackq.h"),
     },
     Header {
@@ -196,9 +198,11 @@ pub const HEADERS: &[Header] = &[
     },
     Header {
         path: TOPO,
-        summary: "Identifiers of the machine's devices.",
+        summary: "The machine's devices, and the distances between them.",
         module: Some("ucs/topo"),
         includes: &[
+            LIST,
+            NUMA,
             COMPILER_DEF,
             CPU_SET,
             STATUS,
@@ -206,7 +210,7 @@ pub const HEADERS: &[Header] = &[
             "stdint.h",
             "stdio.h",
         ],
-        helpers: "",
+        helpers: include_str!("c/ucs/topo.h"),
     },
     Header {
         path: CPU_SET,

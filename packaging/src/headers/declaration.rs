@@ -135,6 +135,9 @@ fn variable(data: &syn::ItemStatic, types: &Types) -> Result<String> {
     let declaration = match &*data.ty {
         // The length may be an expression that only Rust can evaluate, and C does not need it.
         Type::Array(array) => types.declare(&array.elem, &format!("{name}[]"))?,
+        ty if matches!(data.mutability, syn::StaticMutability::None) => {
+            format!("const {}", types.declare(ty, &name.to_string())?)
+        }
         ty => types.declare(ty, &name.to_string())?,
     };
     Ok(statement(&format!("extern {declaration}")))

@@ -36,6 +36,8 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("pthread_spinlock_t", "pthread_spinlock_t"),
     ("pthread_t", "pthread_t"),
     ("sa_family_t", "sa_family_t"),
+    ("ifreq", "struct ifreq"),
+    ("iovec", "struct iovec"),
     ("sockaddr", "struct sockaddr"),
     ("sockaddr_storage", "struct sockaddr_storage"),
 ];

@@ -87,7 +87,7 @@ impl Interface {
 
 /// A source that includes all our headers.
 pub fn every_header() -> String {
-    [PRELUDE, crate::utilities::PRELUDE].concat()
+    PRELUDE.to_owned() + &crate::utilities::prelude()
 }
 
 /// The functions and variables that a client of our headers may import.
@@ -188,7 +188,8 @@ fn symbols(code: &str) -> BTreeSet<&str> {
         .filter_map(|statement| statement.split('[').next().map(last_word));
     functions
         .chain(variables)
-        .filter(|name| is_ucx(name))
+        // One typedef is of a function, and not of a pointer to one.
+        .filter(|name| is_ucx(name) && !name.ends_with("_t"))
         .collect()
 }
 

@@ -9,6 +9,7 @@ mod clients;
 mod exports;
 mod interface;
 mod layering;
+mod left_out;
 mod rust_layout;
 mod settings;
 mod standalone;

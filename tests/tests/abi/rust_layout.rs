@@ -67,6 +67,8 @@ fn layouts() -> Layouts {
         ucs_config_print_flags_t;
         ucs_status_ptr_t;
         ucs_status_t;
+        ucs_list_link_t: prev, next;
+        ucs_sys_bus_id_t: domain, bus, slot, function;
         ucs_sys_dev_distance_t: latency, bandwidth;
 
         ucm_global_config_t: log_level, enable_events, mmap_hook_mode, enable_malloc_hooks,
@@ -206,7 +208,7 @@ fn layouts() -> Layouts {
     }
 }
 
-/// Of the headers that we have in part.
+/// Of the utilities' headers.
 #[allow(unsafe_code, unused_unsafe)]
 fn layouts_of_utilities() -> Layouts {
     layouts! {
@@ -216,11 +218,23 @@ fn layouts_of_utilities() -> Layouts {
         ucs_config_global_list_entry_t: name, prefix, table, size, list, flags;
         ucs_config_parser_t: read, write, clone, release, help, doc, arg;
         ucs_global_opts_t: log_component, log_print_enable;
-        ucs_list_link_t: prev, next;
         ucs_mpool_data_t: elem_size, quota, chunks, ops, name;
         ucs_mpool_ops_t: chunk_alloc, chunk_release, obj_init, obj_cleanup, obj_str;
         ucs_mpool_params_t: priv_size, elem_size, align_offset, alignment, malloc_safe,
             elems_per_chunk, max_chunk_size, max_elems, grow_factor, ops, name;
+        ucs_config_bw_spec_t: name, bw;
+        ucs_config_key_field_t: name, doc, offset;
+        ucs_config_key_value_param_t: parser, keys;
+        ucs_memory_info_t: type_, sys_dev, base_address, alloc_length, mem_flags;
+        ucs_memtype_cache_t: pgtable;
+        ucs_mpool_set_t: bitmap, map, data;
+        ucs_range_spec_t: first, last;
+        ucs_rcache_config_t: event_prio, overhead, max_regions, max_size, max_unreleased,
+            purge_on_fork;
+        ucs_rcache_ops_t: mem_reg, mem_dereg, merge, dump_region;
+        ucs_rcache_params_t: region_struct_size, ucm_events, ucm_event_priority, ops, context,
+            flags, max_regions, max_size, max_unreleased;
+        ucs_rcache_region_t: super_, alignment, refcount, status, prot, flags, priv_;
         ucs_mpool_t: freelist, data;
         ucs_pgt_region_t: start, end;
         ucs_pgtable_t: root, num_regions;

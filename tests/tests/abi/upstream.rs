@@ -7,7 +7,7 @@ use std::{env, fs};
 use ucx_abi::{UCP_API_MAJOR, UCP_API_MINOR};
 use ucx_tests::{Library, c_compiler, skip};
 
-use crate::interface::{Aspect, Interface, PRELUDE, Unit};
+use crate::interface::{Aspect, Interface, PRELUDE, Unit, every_header};
 use crate::standalone::check_macros;
 use crate::utilities;
 
@@ -102,13 +102,13 @@ fn all_that_we_declare_is_as_upstream_declares_it() {
     }
 }
 
-/// These headers have only what clients use, and name the types of some callbacks.
+/// These headers leave out what `left_out.txt` lists, and name the types of some callbacks.
 #[test]
 fn the_utilities_are_as_upstream_declares_them() {
     let Some(upstream) = Upstream::same_level() else {
         return;
     };
-    let of = |include: PathBuf| Interface::of(&include, utilities::PRELUDE);
+    let of = |include: PathBuf| Interface::of(&include, &every_header());
     let utilities = Upstream {
         interface: of(upstream.prefix.join("include")),
         ours: Box::leak(Box::new(of(Library::ours().include()))),

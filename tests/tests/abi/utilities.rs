@@ -1,32 +1,22 @@
-//! The headers of which we have only the part that UCX's clients use.
+//! The headers of the utilities, which `ucp.h`, `uct.h` and `ucm.h` do not include.
+
+use ucx_tests::{Library, files_under};
 
 use crate::interface::Aspect;
 
-pub const PRELUDE: &str = "\
-#include <ucp/api/ucp.h>
-#include <ucp/api/device/ucp_host.h>
-#include <ucs/arch/global_opts.h>
-#include <ucs/async/async_fwd.h>
-#include <ucs/config/global_opts.h>
-#include <ucs/config/parser.h>
-#include <ucs/datastruct/list.h>
-#include <ucs/datastruct/mpool.h>
-#include <ucs/datastruct/pgtable.h>
-#include <ucs/datastruct/string_buffer.h>
-#include <ucs/datastruct/string_set.h>
-#include <ucs/debug/debug.h>
-#include <ucs/debug/log_def.h>
-#include <ucs/debug/memtrack.h>
-#include <ucs/memory/memtype_cache.h>
-#include <ucs/profile/profile_defs.h>
-#include <ucs/stats/stats_fwd.h>
-#include <ucs/sys/sock.h>
-#include <ucs/sys/string.h>
-#include <ucs/sys/stubs.h>
-#include <ucs/sys/uid.h>
-#include <ucs/type/class.h>
-#include <ucs/type/spinlock.h>
-";
+/// A source that includes all our headers, but for those that exclude others in upstream's tree.
+pub fn prelude() -> String {
+    let include = Library::ours().include();
+    let mut source = String::new();
+    for header in files_under(&include) {
+        let name = header.strip_prefix(&include).unwrap();
+        let is_for_one_architecture = name.starts_with("ucs/arch") && name.iter().count() > 3;
+        if !is_for_one_architecture && !name.ends_with("profile_off.h") {
+            source += &format!("#include <{}>\n", name.display());
+        }
+    }
+    source
+}
 
 /// Ours count the format among their `...`, which standard C needs for a message without values.
 const LOGGING: &str = "ucs_debug ucs_diag ucs_error ucs_info ucs_log ucs_log_component ucs_print \

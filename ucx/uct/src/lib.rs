@@ -24,7 +24,7 @@ pub use am_desc::{AmDesc, AmDescPool};
 pub use cm::{ListenerId, rdmacm_addresses};
 pub use poller::Poller;
 pub use resource::{Devices, resources};
-pub use sys::interfaces::interface_addresses;
+pub use sys::interfaces::{addresses_of_interface, interface_addresses};
 pub use sys::shared_pages::{Attachment, Sharing};
 pub use tl::rdma;
 pub use transport::{

@@ -130,3 +130,13 @@
 #define ucs_write_prefetch(address) __builtin_prefetch((address), 1)
 #define ucs_nt_read_prefetch(address) __builtin_prefetch((address), 0, 0)
 #define ucs_nt_write_prefetch(address) __builtin_prefetch((address), 1, 0)
+
+/*
+ * Loading.
+ */
+
+/** Written before a block, these have it run when the program or library is loaded, or unloaded. */
+#define UCS_STATIC_INIT UCXRS_HOOK(UCS_F_CTOR, __COUNTER__)
+#define UCS_STATIC_CLEANUP UCXRS_HOOK(UCS_F_DTOR, __COUNTER__)
+#define UCXRS_HOOK(when, number) UCXRS_NUMBERED_HOOK(when, number)
+#define UCXRS_NUMBERED_HOOK(when, number) when static void ucxrs_hook_##number(void)

@@ -94,3 +94,45 @@ pub struct ucs_config_global_list_entry_t {
     /// A set of `ucs_config_table_flags_t`.
     pub flags: u8,
 }
+
+/// One key of a `UCS_CONFIG_TYPE_KEY_VALUE`.
+#[repr(C)]
+pub struct ucs_config_key_field_t {
+    /// The key.
+    pub name: *const c_char,
+    /// Its help.
+    pub doc: *const c_char,
+    /// Where its value is, from the row's offset.
+    pub offset: usize,
+}
+
+/// The `arg` of such a type.
+#[repr(C)]
+pub struct ucs_config_key_value_param_t {
+    /// The type of each value.
+    pub parser: ucs_config_parser_t,
+    /// The keys, up to one without a name.
+    pub keys: *const ucs_config_key_field_t,
+}
+
+/// The value of a `UCS_CONFIG_TYPE_RANGE_SPEC`.
+#[doc(alias = "ucs_range_spec")]
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ucs_range_spec_t {
+    /// The lowest number.
+    pub first: c_uint,
+    /// The highest.
+    pub last: c_uint,
+}
+
+/// The value of a `UCS_CONFIG_TYPE_BW_SPEC`.
+#[doc(alias = "ucs_config_bw_spec")]
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ucs_config_bw_spec_t {
+    /// A device.
+    pub name: *mut c_char,
+    /// Its bytes a second.
+    pub bw: f64,
+}

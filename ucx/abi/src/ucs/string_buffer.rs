@@ -15,3 +15,8 @@ pub struct ucs_string_buffer_t {
 }
 
 zeroed_default!(ucs_string_buffer_t);
+
+callbacks! {
+    /// Gives the character to put in place of one, or 0 to remove it.
+    fn ucs_string_buffer_translate_cb_t(ch: c_char) -> c_char;
+}

@@ -16,3 +16,21 @@ pub struct ucs_sys_dev_distance_t {
     /// In bytes a second.
     pub bandwidth: f64,
 }
+
+/// A PCI address.
+#[doc(alias = "ucs_sys_bus_id")]
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ucs_sys_bus_id_t {
+    /// The domain.
+    pub domain: u16,
+    /// The bus.
+    pub bus: u8,
+    /// The slot.
+    pub slot: u8,
+    /// The function.
+    pub function: u8,
+}
+
+/// The same as one number.
+pub type ucs_bus_id_bit_rep_t = i64;

@@ -57,3 +57,13 @@ pub extern "C" fn ucs_class_check_new_func_result(status: ucs_status_t, obj: *mu
         );
     }
 }
+
+/// The constructor of `void`, which has nothing to do.
+#[unsafe(no_mangle)]
+pub extern "C" fn void_init(
+    _object: *mut c_void,
+    _myclass: *mut ucs_class_t,
+    _init_count: *mut c_int,
+) -> ucs_status_t {
+    ucx_abi::UCS_OK
+}

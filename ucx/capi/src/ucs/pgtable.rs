@@ -148,3 +148,22 @@ pub unsafe extern "C" fn ucs_pgtable_purge(
         }
     }
 }
+
+/// Logs each region at a level, if the library logs at that.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_pgtable_dump(
+    pgtable: *const ucs_pgtable_t,
+    log_level: ucs_log_level_t,
+) {
+    unsafe extern "C" fn show(
+        _: *const ucs_pgtable_t,
+        region: *mut ucs_pgt_region_t,
+        level: *mut c_void,
+    ) {
+        // SAFETY: the region is in the table, and the argument is the level.
+        let (ucs_pgt_region_t { start, end }, level) = unsafe { (region.read(), *level.cast()) };
+        super::log::log_at(level, &format!("region {region:p} [{start:#x}..{end:#x}]"));
+    }
+    let level = (&raw const log_level).cast_mut().cast();
+    unsafe { ucs_pgtable_search_range(pgtable, 0, ucs_pgt_addr_t::MAX, Some(show), level) }
+}

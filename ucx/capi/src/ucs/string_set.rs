@@ -1,11 +1,11 @@
 //! Sets of strings.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 
 use ucx_abi::{ucs_status_t, ucs_string_buffer_t, ucs_string_set_t};
 use ucx_ucs::Error;
 
-use super::string_buffer::append;
+use super::string_buffer::append_all;
 use super::text::{bytes, duplicate};
 use crate::convert::{allocated, store};
 use crate::result::status;
@@ -69,10 +69,34 @@ pub unsafe extern "C" fn ucs_string_set_print_sorted(
 ) -> ucs_status_t {
     status(|| unsafe {
         let (set, strb) = sset.zip(strb).ok_or(Error::InvalidParam)?;
-        for (index, &key) in members(set).iter().enumerate() {
-            append(strb, if index == 0 { b"" } else { bytes(sep) });
-            append(strb, bytes(key));
-        }
+        append_all(
+            Some(strb),
+            members(set).iter().map(|&key| bytes(key)),
+            bytes(sep),
+        );
         Ok(())
     })
+}
+
+/// Whether a set has a string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_string_set_contains(
+    sset: Option<&ucs_string_set_t>,
+    str: *const c_char,
+) -> c_int {
+    let has_it = |set| unsafe {
+        members(set)
+            .binary_search_by_key(&bytes(str), |&key| bytes(key))
+            .is_ok()
+    };
+    sset.is_some_and(has_it).into()
+}
+
+unsafe extern "C" {
+    /// Adds a formatted string, unless the set has it.
+    pub fn ucs_string_set_addf(
+        sset: *mut ucs_string_set_t,
+        fmt: *const c_char,
+        ...
+    ) -> ucs_status_t;
 }

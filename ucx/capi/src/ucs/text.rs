@@ -1,7 +1,9 @@
 //! C's strings, as this layer takes and gives them.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use ucx_ucs::Result;
 
@@ -78,4 +80,31 @@ pub(super) fn flag_names(flags: u64, names: &[Cow<'_, str>]) -> String {
         .zip(names)
         .filter(|(bit, _)| flags >> bit & 1 != 0);
     set.map(|(_, name)| &**name).collect::<Vec<_>>().join(",")
+}
+
+/// What `isspace` accepts.
+pub(super) const WHITE_SPACE: &[u8] = b" \t\n\x0b\x0c\r";
+
+/// The bytes of a buffer, which may be null if it is empty.
+///
+/// # Safety
+/// It must hold `size` bytes, and outlive the result.
+pub(super) unsafe fn data<'a>(buffer: *const c_void, size: usize) -> &'a [u8] {
+    if size == 0 {
+        return &[];
+    }
+    unsafe { std::slice::from_raw_parts(buffer.cast(), size) }
+}
+
+/// A string as a path.
+///
+/// # Safety
+/// As for [`bytes`].
+pub(super) unsafe fn path<'a>(text: *const c_char) -> &'a Path {
+    Path::new(OsStr::from_bytes(unsafe { bytes(text) }))
+}
+
+/// The indexes of the bits that are set, from the lowest.
+pub(super) fn set_bits(mask: u64) -> impl Iterator<Item = usize> {
+    (0..64).filter(move |bit| mask >> bit & 1 != 0)
 }

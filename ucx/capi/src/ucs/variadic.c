@@ -1,5 +1,6 @@
-/* The exports that take `...`. Each only formats its text, and leaves the rest to Rust. */
+/* The exports that take `...` or a `va_list`. Each reads those, and leaves the rest to Rust. */
 #define _GNU_SOURCE
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +16,11 @@ void ucxrs_string_buffer_append(void *strb, const char *text);
 void ucxrs_table_add_cell(void *table, unsigned row, unsigned span, unsigned align,
                           const char *text);
 
-enum { LOG_FUNC_RC_CONTINUE = 1 };
+typedef signed char status_t;
+status_t ucs_string_set_add(void *set, const char *text);
+status_t ucs_string_alloc_path_buffer(char **buffer, const char *name);
+
+enum { ERR_NO_MEMORY = -4, LOG_FUNC_RC_CONTINUE = 1 };
 typedef unsigned log_handler_t(const char *file, unsigned line, const char *function,
                                unsigned level, const void *component, const char *format,
                                va_list arguments);
@@ -101,13 +106,18 @@ void ucs_table_row_add_cell_fmt(void *table, unsigned row, unsigned span, unsign
     free(text);
 }
 
+void ucs_vsnprintf_safe(char *buffer, size_t size, const char *format, va_list arguments)
+{
+    if (vsnprintf(buffer, size, format, arguments) < 0 && size > 0) {
+        buffer[0] = '\0';
+    }
+}
+
 void ucs_snprintf_safe(char *buffer, size_t size, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    if (vsnprintf(buffer, size, format, arguments) < 0 && size > 0) {
-        buffer[0] = '\0';
-    }
+    ucs_vsnprintf_safe(buffer, size, format, arguments);
     va_end(arguments);
 }
 
@@ -121,4 +131,42 @@ void ucs_snprintf_zero(char *buffer, size_t size, const char *format, ...)
     if (used < size) {
         memset(buffer + used, 0, size - used);
     }
+}
+
+void ucs_string_buffer_vappendf(void *strb, const char *format, va_list arguments)
+{
+    char *text = formatted(format, arguments);
+    ucxrs_string_buffer_append(strb, text);
+    free(text);
+}
+
+status_t ucs_string_set_addf(void *set, const char *format, ...)
+{
+    FORMAT_TEXT(format);
+    status_t status = text ? ucs_string_set_add(set, text) : ERR_NO_MEMORY;
+    free(text);
+    return status;
+}
+
+status_t ucs_string_alloc_formatted_path(char **buffer, const char *name, const char *format, ...)
+{
+    status_t status = ucs_string_alloc_path_buffer(buffer, name);
+    if (!status) {
+        va_list arguments;
+        va_start(arguments, format);
+        ucs_vsnprintf_safe(*buffer, PATH_MAX, format, arguments);
+        va_end(arguments);
+    }
+    return status;
+}
+
+char *ucs_string_split(char *text, const char *delimiters, int count, ...)
+{
+    va_list places;
+    va_start(places, count);
+    while (count-- > 0) {
+        *va_arg(places, char **) = strsep(&text, delimiters);
+    }
+    va_end(places);
+    return text;
 }

@@ -132,7 +132,7 @@ pub unsafe extern "C" fn uct_cm_open(
             listeners: RefCell::default(),
             connections: RefCell::default(),
             queue: Arc::clone(queue),
-            progress_id: queue.add(progress, cm.as_ptr().cast(), false),
+            progress_id: queue.callbacks.add(progress, cm.as_ptr().cast(), None),
         });
         cm_p.write(Rc::into_raw(cm).cast_mut().cast());
         Ok(())
@@ -147,7 +147,7 @@ pub unsafe extern "C" fn uct_cm_close(cm: uct_cm_h) {
         required(cm)?;
         let _held = Cm::enter(cm);
         let cm = Rc::from_raw(cm.cast::<Cm>());
-        cm.queue.remove(cm.progress_id);
+        cm.queue.callbacks.remove(cm.progress_id);
         drop((
             cm.manager.take(),
             cm.listeners.take(),

@@ -1,37 +1,21 @@
 //! Workers.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::ffi::{c_uint, c_void};
-use std::rc::Rc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ucx_abi::*;
 use ucx_ucp::{Held, Lock};
-use ucx_ucs::memory::admit;
 use ucx_ucs::{Error, Result};
 
 use crate::convert::{Opaque, borrow, into_handle, reclaim, required, room_for_handle};
 use crate::result::{quietly, status};
-
-struct Entry {
-    id: uct_worker_cb_id_t,
-    function: unsafe extern "C" fn(*mut c_void) -> c_uint,
-    /// With its provenance exposed.
-    argument: usize,
-    runs_once: bool,
-    is_removed: AtomicBool,
-}
+use crate::ucs::callbackq::{Callbacks, Dispatcher};
 
 /// What a worker shares with its objects: its lock, and the functions that its progress calls.
 /// Any thread may change those.
 pub(super) struct Queue {
     pub(super) lock: Lock,
-    /// With the last id that was given out.
-    entries: Mutex<(BTreeMap<uct_worker_cb_id_t, Arc<Entry>>, uct_worker_cb_id_t)>,
-    has_changed: AtomicBool,
+    pub(super) callbacks: Callbacks,
 }
 
 impl Queue {
@@ -43,39 +27,6 @@ impl Queue {
         // SAFETY: the worker has a count of this queue.
         unsafe { &*std::ptr::from_ref(&self.lock) }.enter()
     }
-
-    pub(super) fn add(
-        &self,
-        function: unsafe extern "C" fn(*mut c_void) -> c_uint,
-        argument: *const c_void,
-        runs_once: bool,
-    ) -> uct_worker_cb_id_t {
-        let (entries, id) = &mut *self.entries.lock().unwrap();
-        *id = id.checked_add(1).unwrap_or(0);
-        while entries.contains_key(id) {
-            *id += 1;
-        }
-        entries.insert(
-            *id,
-            Arc::new(Entry {
-                id: *id,
-                function,
-                argument: argument.expose_provenance(),
-                runs_once,
-                is_removed: AtomicBool::new(false),
-            }),
-        );
-        self.has_changed.store(true, Release);
-        *id
-    }
-
-    pub(super) fn remove(&self, id: uct_worker_cb_id_t) {
-        let (entries, _) = &mut *self.entries.lock().unwrap();
-        if let Some(entry) = entries.remove(&id) {
-            entry.is_removed.store(true, Release);
-            self.has_changed.store(true, Release);
-        }
-    }
 }
 
 #[repr(C)]
@@ -83,8 +34,7 @@ pub(crate) struct Worker {
     /// Its one function is [`dispatch`], or [`dispatch_locked`].
     head: uct_worker,
     pub(super) queue: Arc<Queue>,
-    /// A copy of the queue, so that progress takes no lock.
-    running: RefCell<Rc<[Arc<Entry>]>>,
+    dispatcher: Dispatcher,
 }
 
 impl Opaque for uct_worker {
@@ -94,24 +44,8 @@ impl Opaque for uct_worker {
 unsafe extern "C" fn dispatch(worker: *mut c_void) -> c_uint {
     // SAFETY: `uct_worker_create` has made the worker this function's argument.
     unsafe {
-        let Worker { queue, running, .. } = &*worker.cast::<Worker>();
-        if queue.has_changed.load(Acquire) {
-            let (entries, _) = &*queue.entries.lock().unwrap();
-            queue.has_changed.store(false, Relaxed);
-            running.replace(entries.values().cloned().collect());
-        }
-        let (entries, mut work) = (Rc::clone(&running.borrow()), 0u32);
-        for entry in entries
-            .iter()
-            .filter(|entry| !entry.is_removed.load(Acquire))
-        {
-            if entry.runs_once {
-                queue.remove(entry.id);
-            }
-            let argument = std::ptr::with_exposed_provenance_mut(entry.argument);
-            work = work.saturating_add((entry.function)(argument));
-        }
-        work
+        let worker = &*worker.cast::<Worker>();
+        worker.dispatcher.run(&worker.queue.callbacks)
     }
 }
 
@@ -150,11 +84,11 @@ pub unsafe extern "C" fn uct_worker_create(
             },
             queue: Arc::new(Queue {
                 lock: Lock::new(is_shared),
-                entries: Mutex::default(),
-                has_changed: AtomicBool::new(false),
+                callbacks: Callbacks::default(),
             }),
-            running: RefCell::default(),
+            dispatcher: Dispatcher::default(),
         }));
+        (*worker).progress_q.priv_ = borrow(worker)?.queue.callbacks.handle();
         (*worker).progress_q.fast_elems[0] = ucs_callbackq_elem {
             cb: Some(if is_shared { dispatch_locked } else { dispatch }),
             arg: worker.cast(),
@@ -184,10 +118,10 @@ pub unsafe extern "C" fn uct_worker_progress_register_safe(
     quietly(|| unsafe {
         let (func, id) = func.zip(id_p.as_mut()).ok_or(Error::InvalidParam)?;
         if *id == UCS_CALLBACKQ_ID_NULL {
-            let queue = &borrow(worker)?.queue;
-            let count = queue.entries.lock().unwrap().0.len();
-            admit("progress functions", count, 2 * size_of::<Entry>())?;
-            *id = queue.add(func, arg, flags & UCS_CALLBACKQ_FLAG_ONESHOT != 0);
+            let callbacks = &borrow(worker)?.queue.callbacks;
+            callbacks.admit()?;
+            let once = (flags & UCS_CALLBACKQ_FLAG_ONESHOT != 0).then_some(worker.addr());
+            *id = callbacks.add(func, arg, once);
         }
         Ok(())
     });
@@ -204,6 +138,7 @@ pub unsafe extern "C" fn uct_worker_progress_unregister_safe(
         required(id_p)?;
         borrow(worker)?
             .queue
+            .callbacks
             .remove(id_p.replace(UCS_CALLBACKQ_ID_NULL));
         Ok(())
     });

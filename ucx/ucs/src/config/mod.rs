@@ -35,7 +35,7 @@ pub use number::{Count, OrAuto, UpTo};
 pub use print::{OtherNames, flags};
 pub use selection::{Devices, Modules, Transports};
 pub use size::{Scoped, Size};
-pub use source::{Variables, search_path};
+pub use source::{Variables, add_file, search_path};
 pub use suggest::closest;
 pub use table::{Config, SETTINGS, Setting};
 pub use value::{Family, FenceMode, HookMode, LogLevel};

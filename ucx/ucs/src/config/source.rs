@@ -100,17 +100,40 @@ fn current_directory_is_trusted() -> bool {
     trusted.any(|directory| directory == current)
 }
 
-/// The assignments of the [`search_path`] and then of `extra`, which the program chose.
+/// What the program's own files held: those that yield to the [`search_path`], and those that beat it.
+static ADDED: Mutex<[Vec<Assignment>; 2]> = Mutex::new([Vec::new(), Vec::new()]);
+
+/// Reads a file now, for every configuration that is read later. Unless it `overrides` the other
+/// files, it only sets what they leave. A missing file is passed over, and a broken one is logged.
+pub fn add_file(path: &Path, overrides: bool) {
+    let mut warnings = Vec::new();
+    let outcome = file::read(path, &mut warnings).map(|read| {
+        let [weak, strong] = &mut *ADDED.lock().unwrap();
+        match overrides {
+            true => strong.extend(read),
+            false => drop(weak.splice(..0, read)),
+        }
+    });
+    log::init();
+    warnings.iter().for_each(|warning| warning.log(true));
+    if let Err(error) = outcome {
+        tracing::error!("{error}");
+    }
+}
+
+/// The assignments of the [`search_path`] and the added files, and then of `extra`, which the
+/// program chose.
 pub(super) fn from_files(
     extra: Option<&Path>,
     warnings: &mut Vec<Warning>,
 ) -> Result<Vec<Assignment>, ConfigError> {
-    let mut assignments = Vec::new();
+    let [mut assignments, overriding] = ADDED.lock().unwrap().clone();
     for path in search_path() {
         let is_trusted = path != Path::new(IN_CURRENT_DIRECTORY) || current_directory_is_trusted();
         let read = file::read(&path, warnings)?.into_iter();
         assignments.extend(read.map(|it| Assignment { is_trusted, ..it }));
     }
+    assignments.extend(overriding);
     if let Some(path) = extra {
         assignments.extend(file::read(path, warnings)?);
     }

@@ -12,6 +12,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber, span};
 
 use self::sink::Sink;
+pub use self::sink::substitute;
 use crate::config::{Config, LogLevel};
 use crate::{crash, glob, process};
 

@@ -56,7 +56,7 @@ fn append_to(path: &str) -> io::Result<File> {
 }
 
 /// Fills in `%p` and its like. What is filled in is not looked at again.
-fn substitute(template: &str) -> String {
+pub fn substitute(template: &str) -> String {
     let user_id = || rustix::process::geteuid().as_raw().to_string();
     let mut parts = template.split('%');
     let mut path = parts.next().unwrap_or_default().to_owned();

@@ -42,6 +42,7 @@ pub struct Cache<T> {
     log: &'static UnmapLog,
     position: u64,
     max_bytes: usize,
+    max_regions: usize,
     bytes: usize,
     /// By start. No two overlap.
     entries: BTreeMap<usize, Entry<T>>,
@@ -57,10 +58,19 @@ impl<T> Cache<T> {
             log,
             position: log.position(),
             max_bytes,
+            max_regions: usize::MAX,
             bytes: 0,
             entries: BTreeMap::new(),
             by_age: BTreeMap::new(),
             uses: 0,
+        }
+    }
+
+    /// The same cache, which also keeps at most `max_regions`.
+    pub fn with_max_regions(self, max_regions: usize) -> Self {
+        Self {
+            max_regions,
+            ..self
         }
     }
 
@@ -73,9 +83,19 @@ impl<T> Cache<T> {
         &mut self,
         address: usize,
         size: usize,
+        register: impl FnMut(Range<usize>) -> Result<T>,
+    ) -> Result<Arc<Region<T>>> {
+        let pages = whole_units(address, size, crate::process::page_size());
+        self.get_range(pages.ok_or(Error::InvalidParam)?, register)
+    }
+
+    /// The same for a range that the caller has rounded, and that is not empty.
+    #[inline]
+    pub fn get_range(
+        &mut self,
+        wanted: Range<usize>,
         mut register: impl FnMut(Range<usize>) -> Result<T>,
     ) -> Result<Arc<Region<T>>> {
-        let wanted = pages_of(address, size).ok_or(Error::InvalidParam)?;
         self.drop_unmapped();
         if let Some(region) = self.reuse(&wanted) {
             return Ok(region);
@@ -94,7 +114,8 @@ impl<T> Cache<T> {
             }))
         };
 
-        let is_kept = self.log.is_complete() && wanted.len() <= self.max_bytes;
+        let is_kept =
+            self.log.is_complete() && wanted.len() <= self.max_bytes && self.max_regions > 0;
         let had_entries = !self.entries.is_empty();
         let pages = if is_kept {
             self.make_room(&wanted)
@@ -128,6 +149,12 @@ impl<T> Cache<T> {
         self.remove_overlapping(range);
     }
 
+    /// The regions that are kept and overlap `range`, from the highest.
+    pub fn overlapping(&self, range: Range<usize>) -> impl Iterator<Item = &Arc<Region<T>>> {
+        let below_end = self.entries.range(..range.end).rev();
+        (below_end.map(|(_, entry)| &entry.region)).take_while(move |it| it.pages.end > range.start)
+    }
+
     /// The total size of the regions that are kept.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -157,7 +184,7 @@ impl<T> Cache<T> {
         } else {
             wanted.clone()
         };
-        while self.bytes > self.max_bytes - pages.len() {
+        while self.bytes > self.max_bytes - pages.len() || self.entries.len() >= self.max_regions {
             let Some((_, &oldest)) = self.by_age.first_key_value() else {
                 break;
             };
@@ -204,9 +231,9 @@ impl<T> Cache<T> {
     }
 }
 
-/// The pages that hold a buffer, unless it is empty or wraps around.
-fn pages_of(address: usize, size: usize) -> Option<Range<usize>> {
-    let page = crate::process::page_size();
-    let end = address.checked_add(size)?.checked_next_multiple_of(page)?;
-    (size > 0).then_some(address & !(page - 1)..end)
+/// A buffer rounded out to multiples of `unit`, a power of two, unless it is empty or wraps around.
+#[inline]
+pub fn whole_units(address: usize, size: usize, unit: usize) -> Option<Range<usize>> {
+    let end = address.checked_add(size)?.checked_next_multiple_of(unit)?;
+    (size > 0).then_some(address & !(unit - 1)..end)
 }

@@ -57,6 +57,12 @@ pub fn interface_addresses() -> io::Result<Vec<(String, IpAddr)>> {
     Ok(list()?.into_iter().map(|it| (it.name, it.ip)).collect())
 }
 
+/// The addresses of one of those, each with its netmask.
+pub fn addresses_of_interface(name: &str) -> io::Result<Vec<(IpAddr, IpAddr)>> {
+    let own = list()?.into_iter().filter(|it| it.name == name);
+    Ok(own.map(|it| (it.ip, it.netmask)).collect())
+}
+
 /// Lists the IP addresses of the interfaces that are up and running.
 pub(crate) fn list() -> io::Result<Vec<Interface>> {
     let mut first = std::ptr::null_mut();

@@ -28,9 +28,14 @@
 #define ucs_trace_req(...) ucs_log(UCS_LOG_LEVEL_TRACE_REQ, __VA_ARGS__)
 #define ucs_trace_data(...) ucs_log(UCS_LOG_LEVEL_TRACE_DATA, __VA_ARGS__)
 #define ucs_trace_async(...) ucs_log(UCS_LOG_LEVEL_TRACE_ASYNC, __VA_ARGS__)
+#define ucs_trace_func(format, ...) \
+    ucs_log(UCS_LOG_LEVEL_TRACE_FUNC, "%s(" format ")", __func__, ##__VA_ARGS__)
 #define ucs_trace_poll(...) ucs_log(UCS_LOG_LEVEL_TRACE_POLL, __VA_ARGS__)
 
 /** Logs whatever the level, once the program has set `ucs_global_opts.log_print_enable`. */
 #define ucs_print(...) \
     UCXRS_LOG_IF(ucs_global_opts.log_print_enable != 0, UCS_LOG_LEVEL_PRINT, \
                  &ucs_global_opts.log_component, __VA_ARGS__)
+
+/** Calls `ucs_log_indent` if the library logs at a level. */
+#define ucs_log_indent_level(level, steps) ucs_log_indent(ucs_log_is_enabled(level) ? (steps) : 0)

@@ -62,3 +62,22 @@ static inline void ucs_recursive_spin_unlock(ucs_recursive_spinlock_t *lock)
         ucs_spin_unlock(&lock->super);
     }
 }
+
+/** Whether `thread` holds a recursive lock. */
+static inline int ucs_recursive_spin_is_owner(const ucs_recursive_spinlock_t *lock,
+                                              pthread_t thread)
+{
+    return __atomic_load_n(&lock->owner, __ATOMIC_RELAXED) == thread;
+}
+
+/** Takes a recursive lock unless another thread holds it, and says whether it has. */
+static inline int ucs_recursive_spin_trylock(ucs_recursive_spinlock_t *lock)
+{
+    if (ucs_spin_try_lock(&lock->super)) {
+        __atomic_store_n(&lock->owner, pthread_self(), __ATOMIC_RELAXED);
+    } else if (!ucs_recursive_spin_is_owner(lock, pthread_self())) {
+        return 0;
+    }
+    lock->count += 1;
+    return 1;
+}

@@ -88,7 +88,7 @@ unsafe extern "C" fn dispatch(
     }
 }
 
-fn dispatch_own(message: &Message<'_>) {
+pub(super) fn dispatch_own(message: &Message<'_>) {
     let string = |text: &str| CString::new(text.replace(char::is_control, " ")).unwrap_or_default();
     let (file, text) = (string(message.file), string(message.text));
     let is_level = |name: &&std::ffi::CStr| name.to_bytes() == message.level.as_bytes();

@@ -141,3 +141,31 @@ unsafe extern "C" fn write_formatted(
         });
     }
 }
+
+/// Logs at a level that a client chooses, if the library logs at that.
+#[track_caller]
+pub(super) fn log_at(level: ucs_log_level_t, text: &str) {
+    log::init();
+    // SAFETY: it is one aligned word.
+    let shown =
+        unsafe { (&raw const crate::ucs_global_opts.log_component.log_level).read_volatile() };
+    let (place, name) = (std::panic::Location::caller(), LEVELS.get(level as usize));
+    if let Some(name) = name.filter(|_| level <= shown) {
+        handlers::dispatch_own(&Message {
+            file: place.file(),
+            line: place.line(),
+            component: "UCX",
+            level: &name.to_string_lossy(),
+            text,
+        });
+    }
+}
+
+/// Logs the calling thread's stack at a level, if the library logs at that.
+#[unsafe(no_mangle)]
+pub extern "C" fn ucs_log_print_backtrace(level: ucs_log_level_t) {
+    let stack = std::backtrace::Backtrace::force_capture().to_string();
+    // A line of the fatal level would end the process before the next.
+    let level = level.max(ucx_abi::UCS_LOG_LEVEL_ERROR);
+    stack.lines().for_each(|line| log_at(level, line));
+}

@@ -1,6 +1,6 @@
 //! Settings that are lists.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use ucx_abi::*;
 use ucx_ucs::Result;
@@ -65,9 +65,9 @@ impl Elements<'_> {
         Ok(list)
     }
 
-    pub(super) unsafe fn read(&self, text: &[u8]) -> Option<List> {
+    pub(super) unsafe fn read(&self, text: &[u8], separator: u8) -> Option<List> {
         let items: Vec<_> = text
-            .split(|&byte| byte == b',')
+            .split(|&byte| byte == separator)
             .filter(|_| !text.is_empty())
             .collect();
         if items.len() > UCS_CONFIG_ARRAY_MAX {
@@ -77,12 +77,12 @@ impl Elements<'_> {
         unsafe { self.build(items, |item, value| value.read(item)) }.ok()
     }
 
-    pub(super) unsafe fn text(&self, list: List) -> Vec<u8> {
+    pub(super) unsafe fn text(&self, list: List, separator: u8) -> Vec<u8> {
         let texts: Vec<_> = self
             .all(list)
             .map(|value| unsafe { value.text() })
             .collect();
-        texts.join(&b',')
+        texts.join(&separator)
     }
 
     pub(super) unsafe fn copy(&self, list: List) -> Result<List> {
@@ -108,12 +108,12 @@ impl Elements<'_> {
             Some(items) => (UCS_CONFIG_ALLOW_LIST_NEGATE, items),
             None => (UCS_CONFIG_ALLOW_LIST_ALLOW, text),
         };
-        let array = unsafe { self.read(items) }?;
+        let array = unsafe { self.read(items, b',') }?;
         Some(ucs_config_allow_list_t { array, mode })
     }
 
     pub(super) unsafe fn allow_list_text(&self, list: ucs_config_allow_list_t) -> Vec<u8> {
-        let items = || unsafe { self.text(list.array) };
+        let items = || unsafe { self.text(list.array, b',') };
         match list.mode {
             UCS_CONFIG_ALLOW_LIST_ALLOW_ALL => b"all".to_vec(),
             UCS_CONFIG_ALLOW_LIST_NEGATE => [b"^".to_vec(), items()].concat(),
@@ -124,4 +124,60 @@ impl Elements<'_> {
     pub(super) unsafe fn syntax(&self) -> String {
         unsafe { syntax(&self.0.parser) }
     }
+}
+
+/// `a[1-3]b` as `a1b,a2b,a3b`, in each item of an allow list. `None` if that is too many.
+pub(super) fn expand_ranges(text: &str) -> Option<String> {
+    let (sign, items) = text.split_at(usize::from(text.starts_with('^')));
+    let mut expanded = Vec::new();
+    for item in items.split(',') {
+        let parts = item.split_once('[').and_then(|(start, rest)| {
+            let (range, end) = rest.split_once(']').filter(|it| it.0.contains('-'))?;
+            Some((start, super::units::parse_range(range)?, end))
+        });
+        match parts {
+            Some((_, range, _)) if (range.last - range.first) as usize >= UCS_CONFIG_ARRAY_MAX => {
+                return None;
+            }
+            Some((start, range, end)) => {
+                expanded.extend((range.first..=range.last).map(|it| format!("{start}{it}{end}")))
+            }
+            None => expanded.push(item.to_owned()),
+        }
+    }
+    Some(sign.to_owned() + &expanded.join(","))
+}
+
+/// The index of the first shell pattern in a list that matches `str`, or -1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_config_names_search(
+    config_names: *const ucs_config_names_array_t,
+    str: *const c_char,
+) -> c_int {
+    unsafe {
+        let List { names, count, .. } = *config_names;
+        let found =
+            (0..count as usize).position(|index| libc::fnmatch(*names.add(index), str, 0) == 0);
+        found.map_or(-1, |index| index as c_int)
+    }
+}
+
+/// Whether an allow list allows nothing.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_config_is_allow_list_empty(
+    allow_list: *const ucs_config_allow_list_t,
+) -> c_int {
+    let ucs_config_allow_list_t { array, mode } = unsafe { *allow_list };
+    (mode == UCS_CONFIG_ALLOW_LIST_ALLOW && array.count == 0).into()
+}
+
+/// Whether each of several does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_config_are_all_allow_lists_empty(
+    allow_lists: *const ucs_config_allow_list_t,
+    count: usize,
+) -> c_int {
+    (0..count)
+        .all(|index| unsafe { ucs_config_is_allow_list_empty(allow_lists.add(index)) } != 0)
+        .into()
 }

@@ -2,7 +2,6 @@
 
 use std::ffi::{c_char, c_void};
 use std::io::{self, Write};
-use std::mem::offset_of;
 
 use libc::FILE;
 use ucx_abi::{
@@ -14,7 +13,7 @@ use ucx_ucs::config::{Config, Variables};
 use ucx_ucs::status::result_of;
 
 use super::rows::{Kind, Row, leaves};
-use super::tables::{ucs_config_parser_fill_opts, ucs_config_parser_release_opts};
+use super::tables::{entries, ucs_config_parser_fill_opts, ucs_config_parser_release_opts};
 use super::value::syntax;
 use crate::convert::string;
 use crate::print::print_to;
@@ -158,11 +157,7 @@ pub unsafe extern "C" fn ucs_config_parser_print_all_opts(
     filter: *const c_char,
 ) {
     quietly(|| unsafe {
-        let links = std::iter::successors(Some((*config_list).next), |&link| Some((*link).next));
-        for link in links.take_while(|&link| link != config_list) {
-            let entry = link
-                .byte_sub(offset_of!(ucs_config_global_list_entry_t, list))
-                .cast();
+        for entry in entries(config_list) {
             let ucs_config_global_list_entry_t {
                 name,
                 prefix: own,

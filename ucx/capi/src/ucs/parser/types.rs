@@ -6,7 +6,7 @@ use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use ucx_abi::*;
 use ucx_ucs::config::client::{boolean, unsigned};
 
-use super::lists::Elements;
+use super::lists::{Elements, expand_ranges};
 use super::tables::{change_table, copy_table, ucs_config_parser_release_opts};
 use super::value::{copy, scan, show};
 use crate::result::status;
@@ -46,10 +46,16 @@ exports! {
     ucs_config_sscanf_bitmap => scan(buf, dest, |text| parse_bitmap(&names(arg.cast()), text));
     /// Reads at most `UCS_CONFIG_ARRAY_MAX` elements between commas, into a
     /// `UCS_CONFIG_ARRAY_FIELD`. For every list, `arg` is a `ucs_config_array_t`.
-    ucs_config_sscanf_array => scan(buf, dest, |_| Elements::of(arg).read(bytes(buf)));
+    ucs_config_sscanf_array => scan(buf, dest, |_| Elements::of(arg).read(bytes(buf), b','));
+    /// The same between colons.
+    ucs_config_sscanf_path_array => scan(buf, dest, |_| Elements::of(arg).read(bytes(buf), b':'));
     /// Reads a `ucs_config_allow_list_t`: `all`, a list, or `^` and a list of exceptions.
     ucs_config_sscanf_allow_list =>
         scan(buf, dest, |_| Elements::of(arg).read_allow_list(bytes(buf)));
+    /// The same, where an item such as `mlx5_[0-3]` stands for one with each number.
+    ucs_config_sscanf_allow_list_with_ranges => scan(buf, dest, |_| {
+        Elements::of(arg).read_allow_list(expand_ranges(&lossy(buf))?.as_bytes())
+    });
     /// Changes an inner table, which `arg` is, by `NAME=VALUE` pairs between semicolons.
     ucs_config_sscanf_table => change_table(dest, arg.cast(), &lossy(buf)).into();
 }
@@ -84,7 +90,9 @@ exports! {
     /// Writes the names of the bits that are set.
     ucs_config_sprintf_bitmap => show(buf, max, src, |bits| flag_names(bits, &names(arg.cast())));
     /// Writes a list.
-    ucs_config_sprintf_array => show(buf, max, src, |list| Elements::of(arg).text(list));
+    ucs_config_sprintf_array => show(buf, max, src, |list| Elements::of(arg).text(list, b','));
+    /// The same between colons.
+    ucs_config_sprintf_path_array => show(buf, max, src, |list| Elements::of(arg).text(list, b':'));
     /// Writes a `ucs_config_allow_list_t`.
     ucs_config_sprintf_allow_list =>
         show(buf, max, src, |list| Elements::of(arg).allow_list_text(list));
@@ -147,6 +155,12 @@ exports! {
     ucs_config_help_array => help(buf, max, LIST_OF, &Elements::of(arg).syntax());
     /// Writes the syntax of a `ucs_config_allow_list_t`.
     ucs_config_help_allow_list => help(buf, max, ALLOW_LIST_OF, &Elements::of(arg).syntax());
+    /// The same with ranges.
+    ucs_config_help_allow_list_with_ranges =>
+        help(buf, max, ALLOW_LIST_OF, &(Elements::of(arg).syntax() + ", with ranges as in a[0-3]"));
+    /// Writes the syntax of a list of paths.
+    ucs_config_help_path_array =>
+        help(buf, max, "colon-separated list of: ", &Elements::of(arg).syntax());
     /// Writes `Table`.
     ucs_config_help_table => help(buf, max, "", "Table");
 }
@@ -164,7 +178,7 @@ unsafe fn help(buf: *mut c_char, max: usize, start: &str, syntax: &str) {
     unsafe { fill(buf, max, format!("{start}{syntax}")) };
 }
 
-fn choices(words: &[Cow<'_, str>]) -> String {
+pub(super) fn choices(words: &[Cow<'_, str>]) -> String {
     format!("[{}]", words.join("|"))
 }
 
@@ -188,7 +202,7 @@ fn parse_switch(text: &str, on_try: c_uint, on_auto: Option<c_uint>) -> Option<c
     }
 }
 
-fn position(words: &[Cow<'_, str>], text: &str) -> Option<c_uint> {
+pub(super) fn position(words: &[Cow<'_, str>], text: &str) -> Option<c_uint> {
     let is_it = |word: &Cow<'_, str>| word.eq_ignore_ascii_case(text.trim());
     Some(words.iter().position(is_it)? as c_uint)
 }
@@ -200,7 +214,7 @@ fn parse_bitmap(words: &[Cow<'_, str>], text: &str) -> Option<u64> {
     })
 }
 
-fn show_uint(value: c_uint) -> String {
+pub(super) fn show_uint(value: c_uint) -> String {
     match value {
         c_uint::MAX => "inf".to_owned(),
         _ => value.to_string(),
@@ -215,7 +229,7 @@ fn show_count(value: usize) -> String {
 }
 
 /// Upstream's three decimals, unless the text would then read back as another number.
-fn show_double(value: f64) -> String {
+pub(super) fn show_double(value: f64) -> String {
     match format!("{value:.3}") {
         short if short.parse() == Ok(value) => short,
         _ => value.to_string(),

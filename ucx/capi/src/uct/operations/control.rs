@@ -28,9 +28,10 @@ unsafe fn enable(handle: uct_iface_h, change: impl FnOnce(c_uint) -> c_uint) {
         if *enabled == 0 {
             iface
                 .queue
+                .callbacks
                 .remove(std::mem::replace(id, UCS_CALLBACKQ_ID_NULL));
         } else if *id == UCS_CALLBACKQ_ID_NULL {
-            *id = iface.queue.add(progress, handle.cast(), false);
+            *id = iface.queue.callbacks.add(progress, handle.cast(), None);
         }
         Ok(())
     });

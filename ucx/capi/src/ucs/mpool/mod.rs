@@ -1,6 +1,8 @@
 //! Pools of objects of one size.
 
-use std::ffi::{c_uint, c_void};
+mod chunks;
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::ptr::null_mut;
 
 use ucx_abi::{
@@ -10,6 +12,7 @@ use ucx_abi::{
 use ucx_ucs::status::result_of;
 use ucx_ucs::{Error, Result};
 
+pub use self::chunks::*;
 use super::log::report;
 use super::text::{bytes, duplicate, lossy};
 use crate::convert::{allocated, required, store};
@@ -17,9 +20,6 @@ use crate::result::{quietly, status};
 
 /// Only an object's chosen byte is aligned, so its header may not be.
 const HEADER: usize = size_of::<ucs_mpool_elem_t>();
-const HUGE_PAGE: usize = 2 << 20;
-/// Before a chunk from `ucs_mpool_hugetlb_malloc`: the size of its mapping, or zero for the heap.
-const HUGE_PREFIX: usize = 16;
 
 fn stride(data: &ucs_mpool_data_t) -> usize {
     data.elem_size.next_multiple_of(data.alignment)
@@ -117,7 +117,7 @@ pub unsafe extern "C" fn ucs_mpool_init(
 /// Frees a pool's memory, after `obj_cleanup` has seen each free object. With `leak_check` it
 /// warns of objects that are still in use.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_mpool_cleanup(mp: *mut ucs_mpool_t, leak_check: std::ffi::c_int) {
+pub unsafe extern "C" fn ucs_mpool_cleanup(mp: *mut ucs_mpool_t, leak_check: c_int) {
     // SAFETY: the pool is initialised. Nothing of it is borrowed during a callback.
     quietly(|| unsafe {
         let data = (*mp).data;
@@ -161,7 +161,11 @@ pub unsafe extern "C" fn ucs_mpool_priv(mp: *mut ucs_mpool_t) -> *mut c_void {
 pub unsafe extern "C" fn ucs_mpool_get(mp: *mut ucs_mpool_t) -> *mut c_void {
     unsafe {
         if (*mp).freelist.is_null() {
-            quietly(|| grow(mp));
+            let data = (*mp).data;
+            if grow(mp, (*data).elems_per_chunk).is_ok() {
+                let next = f64::from((*data).elems_per_chunk) * (*data).grow_factor;
+                (*data).elems_per_chunk = next as c_uint;
+            }
         }
         take_free(mp).unwrap_or(null_mut())
     }
@@ -194,14 +198,14 @@ unsafe fn take_free(mpool: *mut ucs_mpool_t) -> Option<*mut c_void> {
 }
 
 #[cold]
-unsafe fn grow(pool: *mut ucs_mpool_t) -> Result {
+unsafe fn grow(pool: *mut ucs_mpool_t, wanted: c_uint) -> Result {
     // SAFETY: the caller gives an initialised pool. Nothing of it is borrowed during a callback,
     // and only as many objects are placed as fit in the size that the allocator reports.
     unsafe {
         let data = (*pool).data;
         let (ops, stride, overhead) = (*(*data).ops, stride(&*data), overhead((*data).alignment));
         let most = ((*data).max_chunk_size - overhead) / stride;
-        let wanted = most.min((*data).elems_per_chunk.min((*data).quota) as usize);
+        let wanted = most.min(wanted.min((*data).quota) as usize);
         let allocate = ops
             .chunk_alloc
             .filter(|_| wanted > 0)
@@ -220,7 +224,7 @@ unsafe fn grow(pool: *mut ucs_mpool_t) -> Result {
         let start = chunk.byte_add(size_of::<ucs_mpool_chunk_t>());
         let aligned_byte = start.addr() + (*data).align_offset;
         let elems = start.byte_add(aligned_byte.next_multiple_of((*data).alignment) - aligned_byte);
-        let count = (size.saturating_sub(overhead) / stride).min((*data).quota as usize);
+        let count = ucs_mpool_num_elems_per_chunk(pool, chunk.cast(), size) as usize;
         let (chunk, num_elems) = (chunk.cast::<ucs_mpool_chunk_t>(), count as c_uint);
         let next = (&raw mut (*data).chunks).replace(chunk);
         chunk.write_unaligned(ucs_mpool_chunk_t {
@@ -231,7 +235,6 @@ unsafe fn grow(pool: *mut ucs_mpool_t) -> Result {
         if (*data).quota != c_uint::MAX {
             (*data).quota -= num_elems;
         }
-        (*data).elems_per_chunk = (wanted as f64 * (*data).grow_factor) as c_uint;
         for header in (0..count).rev().map(|index| elems.byte_add(index * stride)) {
             ops.obj_init
                 .inspect(|init| init(pool, header.byte_add(HEADER), chunk.cast()));
@@ -241,61 +244,38 @@ unsafe fn grow(pool: *mut ucs_mpool_t) -> Result {
     }
 }
 
-/// A `chunk_alloc` that uses `malloc`.
+/// The same as `ucs_mpool_get`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_mpool_chunk_malloc(
-    _mp: *mut ucs_mpool_t,
-    size_p: *mut usize,
-    chunk_p: *mut *mut c_void,
-) -> ucs_status_t {
-    status(|| unsafe { allocated(libc::malloc(*size_p)).map(|chunk| *chunk_p = chunk) })
+pub unsafe extern "C" fn ucs_mpool_get_grow(mp: *mut ucs_mpool_t) -> *mut c_void {
+    unsafe { ucs_mpool_get(mp) }
 }
 
-/// The `chunk_release` for `ucs_mpool_chunk_malloc`.
+/// Adds a chunk of `num_elems` free objects, or of as many as the pool's limits allow.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_mpool_chunk_free(_mp: *mut ucs_mpool_t, chunk: *mut c_void) {
-    unsafe { libc::free(chunk) }
+pub unsafe extern "C" fn ucs_mpool_grow(mp: *mut ucs_mpool_t, num_elems: c_uint) {
+    quietly(|| unsafe { grow(mp, num_elems) });
 }
 
-/// A `chunk_alloc` that uses huge pages for 1 MiB or more, if there are any, and else `malloc`.
+/// How many objects the pool would put in a new chunk of `chunk_size` bytes.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_mpool_hugetlb_malloc(
-    _mp: *mut ucs_mpool_t,
-    size_p: *mut usize,
-    chunk_p: *mut *mut c_void,
-) -> ucs_status_t {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB | libc::MAP_HUGE_2MB;
-    // SAFETY: the caller gives a size and a place for the result; the memory is new.
-    status(|| unsafe {
-        let needed = (*size_p).saturating_add(HUGE_PREFIX);
-        let mapped = needed
-            .checked_next_multiple_of(HUGE_PAGE)
-            .ok_or(Error::NoMemory)?;
-        let rights = libc::PROT_READ | libc::PROT_WRITE;
-        let map = || libc::mmap(null_mut(), mapped, rights, flags, -1, 0);
-        let pages = (needed >= HUGE_PAGE / 2)
-            .then(map)
-            .filter(|&pages| pages != libc::MAP_FAILED);
-        let (block, mapped) =
-            pages.map_or_else(|| (libc::malloc(needed), 0), |pages| (pages, mapped));
-        allocated::<usize>(block)?.write(mapped);
-        (*size_p, *chunk_p) = (
-            needed.max(mapped) - HUGE_PREFIX,
-            block.byte_add(HUGE_PREFIX),
-        );
-        Ok(())
-    })
+pub unsafe extern "C" fn ucs_mpool_num_elems_per_chunk(
+    mp: *mut ucs_mpool_t,
+    _chunk: *mut ucs_mpool_chunk_t,
+    chunk_size: usize,
+) -> c_uint {
+    let data = unsafe { &*(*mp).data };
+    let fitting = chunk_size.saturating_sub(overhead(data.alignment)) / stride(data);
+    fitting.min(data.quota as usize) as c_uint
 }
 
-/// The `chunk_release` for `ucs_mpool_hugetlb_malloc`.
+/// Whether a pool has no free object and may not grow.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ucs_mpool_hugetlb_free(_mp: *mut ucs_mpool_t, chunk: *mut c_void) {
-    // SAFETY: the chunk came from `ucs_mpool_hugetlb_malloc`, which says before it what it is.
-    unsafe {
-        let block = chunk.byte_sub(HUGE_PREFIX);
-        match block.cast::<usize>().read() {
-            0 => libc::free(block),
-            mapped => _ = libc::munmap(block, mapped),
-        }
-    }
+pub unsafe extern "C" fn ucs_mpool_is_empty(mp: *mut ucs_mpool_t) -> c_int {
+    unsafe { ((*mp).freelist.is_null() && (*(*mp).data).quota == 0).into() }
+}
+
+/// The pool's name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ucs_mpool_name(mp: *mut ucs_mpool_t) -> *const c_char {
+    unsafe { (*(*mp).data).name }
 }
