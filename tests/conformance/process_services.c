@@ -3,10 +3,12 @@
 
 #include <dlfcn.h>
 #include <signal.h>
+#include <ucs/datastruct/pgtable.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 #include <ucs/debug/memtrack.h>
 #include <ucs/memory/memtype_cache.h>
+#include <ucs/sys/stubs.h>
 
 /* No installed header declares these. */
 void ucs_debug_disable_signals(void);
@@ -65,6 +67,43 @@ CASE(a_log_handler_gets_the_messages_of_the_library, .bare = true)
     end_capture(&log);
     CHECK(strstr(heard, "UCX ERROR ") && strstr(heard, "%s-lots"));
     SAME_TEXT(log.text, "");
+}
+
+static ucs_pgt_dir_t *new_directory(UNUSED const ucs_pgtable_t *table)
+{
+    return malloc(sizeof(ucs_pgt_dir_t));
+}
+
+static void free_directory(UNUSED const ucs_pgtable_t *table, ucs_pgt_dir_t *directory)
+{
+    free(directory);
+}
+
+CASE(a_table_and_a_stack_are_logged_at_the_level_that_is_asked_for, .bare = true)
+{
+    ucs_pgt_region_t region = {0x7000, 0x8000};
+    ucs_pgtable_t table;
+    capture_t log;
+    OK(ucs_pgtable_init(&table, new_directory, free_directory));
+    OK(ucs_pgtable_insert(&table, &region));
+    for (ucs_log_level_t level = UCS_LOG_LEVEL_WARN; level <= UCS_LOG_LEVEL_DIAG; level++) {
+        start_capture(&log, log_descriptor());
+        ucs_pgtable_dump(&table, level);
+        end_capture(&log);
+        EQUAL(strstr(log.text, "[0x7000..0x8000]") != NULL, level == UCS_LOG_LEVEL_WARN);
+        start_capture(&log, log_descriptor());
+        ucs_log_print_backtrace(level);
+        end_capture(&log);
+        EQUAL(strstr(log.text, "WARN") != NULL, level == UCS_LOG_LEVEL_WARN);
+    }
+}
+
+CASE(an_empty_function_returns_what_its_name_says, .bare = true)
+{
+    CHECK(ucs_empty_function_return_one() == 1 && !ucs_empty_function_return_zero_size_t());
+    STATUS(ucs_empty_function_return_busy(), UCS_ERR_BUSY);
+    STATUS(ucs_empty_function_return_bc_ep_timeout(), UCS_ERR_ENDPOINT_TIMEOUT);
+    STATUS(UCS_PTR_STATUS(ucs_empty_function_return_ptr_no_resource()), UCS_ERR_NO_RESOURCE);
 }
 
 CASE(a_thread_is_named_and_indented_in_the_log, .bare = true)

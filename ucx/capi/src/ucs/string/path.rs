@@ -2,7 +2,6 @@
 
 use std::ffi::{c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use ucx_abi::{UCS_OK, ucs_status_t};
 
@@ -48,15 +47,12 @@ pub unsafe extern "C" fn ucs_dirname(given: *mut c_char, num_layers: c_int) -> *
     // SAFETY: the result is no longer than the path, unless that is empty and so stays.
     unsafe {
         let kept = path(given).ancestors().take(layers + 1).last();
-        let kept = kept
-            .filter(|kept| *kept != Path::new(""))
-            .unwrap_or(Path::new("."));
-        fill(
-            given,
-            bytes(given).len() + 1,
-            kept.as_os_str().as_bytes().to_owned(),
-        )
+        match kept.map_or(0, |kept| kept.as_os_str().len()) {
+            0 => _ = fill(given, bytes(given).len() + 1, "."),
+            length => given.add(length).write(0),
+        }
     }
+    given
 }
 
 fn parts(path: &[u8]) -> impl Iterator<Item = &[u8]> {
