@@ -149,6 +149,16 @@ CASE(a_bad_value_of_each_type_is_refused, .bare = true)
     ucs_config_parser_release_opts(&settings, rows);
 }
 
+/* UCC's reader of files leaves these in the values. */
+CASE(a_comment_may_follow_a_number, .bare = true)
+{
+    int number;
+    double real;
+    CHECK(ucs_config_sscanf_int("10 ## why", &number, NULL) && number == 10);
+    CHECK(ucs_config_sscanf_double("0.5\t# why", &real, NULL) && real == 0.5);
+    CHECK(ucs_config_sscanf_bw("2KBps # why", &real, NULL) && real == 2048);
+}
+
 CASE(a_program_adds_a_file_of_settings, .bare = true)
 {
     char path[] = "/tmp/ucx-settings-XXXXXX";

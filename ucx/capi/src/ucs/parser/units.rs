@@ -7,7 +7,7 @@ use ucx_abi::*;
 use ucx_ucs::config::client::{self, boolean, unsigned};
 
 use super::types::{choices, position, show_double, show_uint};
-use super::value::{copy, scan, show};
+use super::value::{copy, scan, show, without_comment};
 use crate::result::status;
 use crate::ucs::text::{bytes, duplicate, fill, lossy, names};
 use crate::ucs_get_cpu_clocks_per_sec;
@@ -182,7 +182,7 @@ pub(super) fn parse_range(text: &str) -> Option<ucs_range_spec_t> {
 }
 
 fn parse_bandwidth(text: &str) -> Option<f64> {
-    let text = text.trim();
+    let text = without_comment(text);
     if text.eq_ignore_ascii_case("auto") {
         return Some(AUTO_DOUBLE);
     }

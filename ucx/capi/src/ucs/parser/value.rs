@@ -87,7 +87,16 @@ fn written(write: impl Fn(*mut c_char, usize)) -> Vec<u8> {
     text
 }
 
-/// The body of a `read` function for a plain type. `parse` gets the text trimmed, in lower case.
+/// A plain value without what follows it in a line of UCC's files, such as ` # a comment`. UCC
+/// passes that on, since upstream stops reading at the end of a number.
+pub(super) fn without_comment(text: &str) -> &str {
+    let is_comment = |&(at, _): &(usize, &str)| text[..at].ends_with(char::is_whitespace);
+    let end = text.match_indices('#').find(is_comment);
+    text[..end.map_or(text.len(), |(at, _)| at)].trim()
+}
+
+/// The body of a `read` function for a plain type. `parse` gets the text in lower case, and
+/// [`without_comment`].
 ///
 /// # Safety
 /// `buf` must be a string, and `dest` a place for a `T`.
@@ -97,7 +106,7 @@ pub(super) unsafe fn scan<T>(
     parse: impl FnOnce(&str) -> Option<T>,
 ) -> c_int {
     unsafe {
-        let value = parse(&lossy(buf).trim().to_ascii_lowercase());
+        let value = parse(&without_comment(&lossy(buf)).to_ascii_lowercase());
         value
             .map(|value| dest.cast::<T>().write_unaligned(value))
             .is_some()
