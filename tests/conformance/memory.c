@@ -345,7 +345,7 @@ CASE(pages_stay_locked_while_any_mapping_needs_them, .bare = true,
 
     note("the application's own lock");
     CHECK(!mlock(pages, page));
-    OK(ucp_mem_unmap(me.context, map_memory(pages, page, UCP_MEM_MAP_LOCK)));
+    OK(ucp_mem_unmap(me.context, map_memory(pages, 4 * page, UCP_MEM_MAP_LOCK)));
     CHECK(!strcmp(locks_of(pages), "1000"));
     CHECK(!munmap(pages, 4 * page));
 

@@ -57,6 +57,22 @@ fn has_locks(pages: &Range<usize>) -> bool {
     checked == Err(Errno::BUSY)
 }
 
+/// Adds the locked parts of `pages` to `found`.
+fn find_locks(pages: Range<usize>, page: usize, found: &mut Vec<Range<usize>>) {
+    if !has_locks(&pages) {
+        return;
+    }
+    let middle = pages.start + pages.len() / page / 2 * page;
+    if middle > pages.start {
+        find_locks(pages.start..middle, page, found);
+        find_locks(middle..pages.end, page, found);
+    } else if let Some(last) = found.last_mut().filter(|last| last.end == pages.start) {
+        last.end = pages.end;
+    } else {
+        found.push(pages);
+    }
+}
+
 /// One lock on some pages, until it is dropped.
 #[derive(Debug)]
 pub(super) struct LockedPages(Range<usize>);
@@ -66,10 +82,17 @@ impl LockedPages {
     pub(super) fn new(bytes: Range<usize>) -> io::Result<Self> {
         let page = rustix::param::page_size();
         let locked = Self(bytes.start / page * page..bytes.end.next_multiple_of(page));
-        RANGES.lock().unwrap().change(&locked.0, |part, locks| {
-            locks.was_locked |= locks.count == 0 && has_locks(&part);
+        let (mut ranges, mut applications) = (RANGES.lock().unwrap(), Vec::new());
+        ranges.change(&locked.0, |part, locks| {
+            if locks.count == 0 {
+                find_locks(part, page, &mut applications);
+            }
             locks.count += 1;
         });
+        for part in applications {
+            ranges.change(&part, |_, locks| locks.was_locked = true);
+        }
+        drop(ranges);
         // SAFETY: locking changes no byte, and the kernel checks the range.
         unsafe { mm::mlock(locked.0.start as *mut _, locked.0.len()) }?;
         Ok(locked)
