@@ -91,25 +91,26 @@ impl Handler {
 
     /// Calls it once its context is free, unless it is removed first.
     fn call(&self, events: u8) {
+        while !self.try_call(events) {
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    /// False if its context is held.
+    fn try_call(&self, events: u8) -> bool {
         let Callback {
             function,
             argument,
             context,
         } = self.callback;
         // The context may go as soon as the handler is removed, so both are looked at together.
-        loop {
-            let mut calls = self.calls.lock().unwrap();
-            if calls.is_removed {
-                return;
-            }
-            // SAFETY: a context outlives its handlers.
-            if context.is_null() || unsafe { AsyncContext::try_lock(context) } {
-                calls.threads.push(this_thread());
-                break;
-            }
-            drop(calls);
-            std::thread::sleep(PAUSE);
+        let mut calls = self.calls.lock().unwrap();
+        // SAFETY: a context outlives its handlers.
+        if calls.is_removed || !(context.is_null() || unsafe { AsyncContext::try_lock(context) }) {
+            return calls.is_removed;
         }
+        calls.threads.push(this_thread());
+        drop(calls);
         // SAFETY: the client gave the function with this argument, and this thread has the lock.
         unsafe {
             function(self.id, events, argument);
@@ -121,6 +122,7 @@ impl Handler {
         let own = threads.iter().position(|&thread| thread == this_thread());
         own.map(|index| threads.swap_remove(index));
         self.returned.notify_all();
+        true
     }
 }
 
@@ -128,8 +130,10 @@ fn start_thread() -> Result<Arc<EventSet>> {
     let set = Arc::new(EventSet::new()?);
     let own = Arc::clone(&set);
     let serve = move || {
+        // The events of handlers whose contexts are held. They must not keep others waiting.
+        let mut missed = BTreeMap::<c_int, (Arc<Handler>, u8)>::new();
         loop {
-            let ready = match own.wait(usize::MAX, -1) {
+            let ready = match own.wait(usize::MAX, if missed.is_empty() { -1 } else { 0 }) {
                 Ok(ready) => ready,
                 Err(error) if error.kind() == std::io::ErrorKind::Interrupted => continue,
                 Err(error) => return tracing::error!("async handlers have stopped: {error}"),
@@ -140,8 +144,15 @@ fn start_thread() -> Result<Arc<EventSet>> {
                 };
                 let has_expired = |mut timer: &File| timer.read(&mut [0; 8]).is_ok();
                 if handler.timer.as_ref().is_none_or(has_expired) {
-                    handler.call(events);
+                    let earlier = missed
+                        .remove(&handler.id)
+                        .filter(|it| Arc::ptr_eq(&it.0, &handler));
+                    missed.insert(handler.id, (handler, events | earlier.map_or(0, |it| it.1)));
                 }
+            }
+            missed.retain(|_, (handler, events)| !handler.try_call(*events));
+            if !missed.is_empty() {
+                std::thread::sleep(PAUSE);
             }
         }
     };
