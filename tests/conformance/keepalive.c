@@ -50,7 +50,8 @@ KEEPALIVE_CASE(a_busy_link_is_cut)
     cut_the_link(1000);
 }
 
-enum { COUNT = 400, SIZE = 100 * KIB };
+/* The kernel may grow a receive buffer to 32 MiB. */
+enum { COUNT = 800, SIZE = 100 * KIB };
 
 /* The sender starts more than the link and the async thread hold, and the receiver does not read for a while. */
 static void stall(op_t ops[COUNT], double seconds)
