@@ -57,6 +57,14 @@ libraries use to pass messages. Every process of a job must use it.
 This package holds the shared libraries and the tools, and takes the place of
 the package ucx.
 
+%package vfs
+Summary:        Virtual file system of ucx-rs
+Recommends:     fuse3
+Conflicts:      ucx-vfs
+
+%description vfs
+The command ucx_vfs, which mounts the objects of running processes.
+
 %package devel
 Summary:        Development files for ucx-rs
 Requires:       %{name}%{?_isa} = %{version}-%{release}
@@ -178,7 +186,7 @@ packaging/files/cargo-offline.sh xtask stage --out staged --libdir %{_libdir} \
 
 %install
 mkdir -p %{buildroot}
-for subpackage in runtime devel tools %{?with_static:static} %{?modules}; do
+for subpackage in runtime devel tools vfs %{?with_static:static} %{?modules}; do
     cp -a staged/$subpackage/* %{buildroot}
 done
 
@@ -190,6 +198,8 @@ packaging/files/check-staged.sh staged %{_libdir}
 %files -f staged/runtime.files -f staged/tools.files
 %license %{documents}/LICENSE %{documents}/NOTICES
 %doc %{documents}/*.md %{documents}/docs %{documents}/examples
+
+%files vfs -f staged/vfs.files
 
 %files devel -f staged/devel.files
 

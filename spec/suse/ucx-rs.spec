@@ -125,6 +125,15 @@ Conflicts:      openucx-tools
 The tools that list the transports and settings of ucx-rs, and that measure its
 latency and bandwidth.
 
+%package vfs
+Summary:        Virtual file system of ucx-rs
+Group:          System/Console
+Recommends:     fuse3
+Conflicts:      ucx-vfs
+
+%description vfs
+The command ucx_vfs, which mounts the objects of running processes.
+
 %package devel
 Summary:        Development files for ucx-rs
 Group:          Development/Libraries/C and C++
@@ -253,7 +262,7 @@ packaging/files/cargo-offline.sh xtask stage --out staged --libdir %{_libdir} \
 
 %install
 mkdir -p %{buildroot}
-for subpackage in runtime devel tools %{?with_static:static} %{?modules}; do
+for subpackage in runtime devel tools vfs %{?with_static:static} %{?modules}; do
     cp -a staged/$subpackage/* %{buildroot}
 done
 for library in libucm libucp libucs libuct libucx_rs; do
@@ -293,6 +302,8 @@ packaging/files/check-staged.sh staged %{_libdir}
 %dir %{_datadir}/fish/vendor_completions.d
 %dir %{_datadir}/zsh
 %dir %{_datadir}/zsh/site-functions
+
+%files vfs -f staged/vfs.files
 
 %files devel -f staged/devel.files
 %dir %{_libdir}/cmake

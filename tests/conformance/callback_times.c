@@ -124,3 +124,18 @@ RMA_CASE(gets_and_most_puts, .needs_processes = true)
         close_window(&window);
     }
 }
+
+CASE(a_forced_close_ends_after_them, .needs_processes = true)
+{
+    if (RECEIVER) {
+        receive_message(1, 8);
+        return;
+    }
+    static uint8_t bytes[8 * KIB];
+    send_message(EP, 1, 8);
+    ucp_request_param_t params = never_immediate(send_params(&op));
+    started(&op, ucp_tag_send_nbx(EP, bytes, sizeof bytes, 2, &params));
+    close_endpoint(EP, UCP_EP_CLOSE_FLAG_FORCE);
+    CHECK(op.done);
+    await(&op);
+}

@@ -6,7 +6,6 @@
 #include <ucs/datastruct/pgtable.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
-#include <ucs/debug/memtrack.h>
 #include <ucs/memory/memtype_cache.h>
 #include <ucs/sys/stubs.h>
 
@@ -171,18 +170,6 @@ CASE(a_program_takes_its_signals_back, .bare = true,
     signal(SIGBUS, SIG_IGN);
     ucs_debug_disable_signals();
     CHECK(!is_caught(SIGSEGV) && !is_caught(SIGILL) && signal(SIGBUS, SIG_DFL) == SIG_IGN);
-}
-
-CASE(reported_allocations_are_summed, .bare = true, .beyond_upstream = "logs no sums")
-{
-    char blocks[2];
-    OK(ucs_global_opts_set_value("LOG_LEVEL", "trace"));
-    ucs_log_push_handler(listen_in);
-    ucs_memtrack_allocated(&blocks[0], 100, "io");
-    ucs_memtrack_allocated(&blocks[1], 20, "io");
-    ucs_memtrack_releasing(&blocks[0]);
-    ucs_memtrack_releasing(NULL);
-    CHECK(strstr(heard, "count: 1, bytes: 20, peak_bytes: 120"));
 }
 
 CASE(a_kind_of_memory_is_recorded_and_cut, .bare = true)

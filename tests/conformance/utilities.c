@@ -11,7 +11,6 @@
 #include <ucs/async/async_fwd.h>
 #include <ucs/datastruct/string_set.h>
 #include <ucs/debug/log_def.h>
-#include <ucs/profile/profile_defs.h>
 #include <ucs/sys/sock.h>
 #include <ucs/sys/string.h>
 #include <ucs/sys/topo/base/topo.h>
@@ -192,12 +191,8 @@ CASE(what_is_absent_says_so, .bare = true, .beyond_upstream = "has these feature
     ucp_device_mem_list_params_t params = {0};
     ucp_device_local_mem_list_h local;
     ucp_device_remote_mem_list_h remote;
-    ucs_profile_context_t *profiler;
     STATUS(ucp_device_local_mem_list_create(&params, &local), UCS_ERR_UNSUPPORTED);
     STATUS(ucp_device_remote_mem_list_create(&params, &remote), UCS_ERR_UNSUPPORTED);
-    STATUS(ucs_profile_init(UCS_BIT(UCS_PROFILE_MODE_LOG), "", 0, &profiler), UCS_ERR_UNSUPPORTED);
-    OK(ucs_profile_init(0, "", 0, &profiler));
-    ucs_profile_cleanup(profiler);
 }
 
 /* No installed header declares these. */

@@ -191,7 +191,7 @@ topics! {
     between_processes: async_progress failures random_operations wakeup_causes;
     by_socket_address: connections links listener_callbacks listeners;
     in_one_process: client_events client_memory client_settings client_text configuration containers
-        header_tools memory_events process_services self_order utilities;
+        header_tools memory_events process_services self_order utilities virtual_files;
 }
 
 /// A lock that is held during a callback must let the callback back in.

@@ -13,6 +13,7 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("c_char", "char"),
     ("c_int", "int"),
     ("c_uint", "unsigned"),
+    ("c_short", "short"),
     ("c_long", "long"),
     ("c_ulong", "unsigned long"),
     ("i8", "int8_t"),

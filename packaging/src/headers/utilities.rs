@@ -130,15 +130,22 @@ pub const HEADERS: &[Header] = &[
     header! { "ucs/memory/rcache.h", "Caches of a client's own registrations.",
     mod "ucs/rcache", c "rcache.h";
     PARSER, LIST, MPOOL, PGTABLE, QUEUE_TYPES, STATS_FWD, COMPILER_DEF, TIME_DEF, "sys/mman.h" },
-    header! { PROFILE_DEFS, "Profiling, which this library does not do.",
+    header! { PROFILE_DEFS, "Profiling a client's own code.",
     mod "ucs/profile", c "profile_defs.h";
     GLOBAL_OPTS, COMPILER_DEF, TIME_DEF, STATUS, "limits.h", "unistd.h" },
     header! { PROFILE_ON, "The macros of a program that is built for profiling.",
     c "profile_on.h";
     PROFILE_DEFS, PREPROCESSOR },
-    header! { "ucs/profile/profile_off.h", "The macros of a program that is not built for profiling: the same.";
-    PROFILE_ON },
-    header! { STATS_FWD, "Statistics, of which this library keeps none.",
+    header! { "ucs/profile/profile_off.h", "The macros of a program that is not built for profiling.",
+    c "profile_off.h";
+    PROFILE_DEFS, PREPROCESSOR },
+    header! { "ucs/vfs/base/vfs_cb.h", "Functions that show a variable as a virtual file.",
+    mod "ucs/vfs_cb";
+    STRING_BUFFER, COMPILER_DEF, "stdint.h" },
+    header! { "ucs/vfs/base/vfs_obj.h", "A client's own files in the file system of ucx_vfs.",
+    mod "ucs/vfs_obj";
+    STRING_BUFFER, COMPILER_DEF, STATUS, "stdint.h" },
+    header! { STATS_FWD, "The type of upstream's statistics. Those of this library go to UCX_STATS_DEST.",
     mod "ucs/stats_fwd";
     COMPILER_DEF, "stdint.h" },
     header! { EVENT_SET, "Waiting for any of several descriptors.",

@@ -7,8 +7,6 @@ use anyhow::Result;
 use super::Options;
 use super::harness::Variables;
 use super::suites::optional;
-use crate::host::files;
-use crate::host::process::step;
 use crate::host::provision::{self, conda};
 use crate::host::toolchain::Toolchain;
 use crate::package::install;
@@ -47,16 +45,8 @@ pub fn modules(toolchain: &Toolchain, profile: &str) -> Result<Variables> {
     Ok(vec![("UCXRS_TEST_GPU_MODULES", modules.into())])
 }
 
-/// Debian 12's, unpacked with whatever it needs and this machine lacks. Installed, it would be
-/// found by the tests that want no driver.
+/// Debian 12's. Installed, it would be found by the tests that want no driver.
 fn hip_5(toolchain: &Toolchain) -> Result<PathBuf> {
-    const PACKAGE: &str = "libamdhip64-5";
-    let workspace = toolchain.workspace;
-    let dir = workspace.scratch("hip-5");
-    files::make_once(&dir, PACKAGE, || {
-        provision::ensure_may_fetch(PACKAGE)?;
-        step("Fetching", PACKAGE);
-        provision::unpack(&dir, PACKAGE, || Ok(Vec::new()))
-    })?;
+    let dir = provision::unpacked(toolchain.workspace, "libamdhip64-5")?;
     Ok(dir.join(format!("usr/lib/{}-linux-gnu", toolchain.arch.name)))
 }

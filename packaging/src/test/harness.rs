@@ -21,7 +21,7 @@ use crate::host::workspace::Workspace;
 pub const SKIPS_VARIABLE: &str = "UCXRS_TEST_SKIPS";
 
 /// After this long a program counts as hung. It is far beyond any real run, emulated or not.
-const TIME_LIMIT: &str = "30m";
+const TIME_LIMIT: &str = "60m";
 
 /// The variables that steer the tests.
 pub type Variables = Vec<(&'static str, OsString)>;

@@ -34,6 +34,8 @@ pub enum Suite {
     Mpi,
     /// The Java and Go bindings, io_demo, UCC, ucxx with Dask, and nixl, from their packages
     Clients,
+    /// ucx_top, ucx_vfs, statistics, profiles and the dissector, on running jobs
+    Inspect,
     /// The GPU modules: the conformance cases on a fake driver, and loading the real ones
     Gpu,
     /// The conformance cases under Valgrind
@@ -63,6 +65,11 @@ const JAVA_PACKAGES: &[Package] = &[
 ];
 
 const GO_PACKAGES: &[Package] = &[Package::by_family("golang-go", "golang", "go").providing("go")];
+
+const WIRESHARK_PACKAGES: &[Package] =
+    &[Package::by_family("tshark", "wireshark-cli", "wireshark").providing("tshark")];
+
+const FUSE_PACKAGES: &[Package] = &[Package::named("fuse3").providing("fusermount3")];
 
 const VALGRIND_PACKAGES: &[Package] = &[Package::named("valgrind").providing("valgrind")];
 
@@ -114,6 +121,7 @@ impl Suite {
             | Self::Rdma
             | Self::Fabric
             | Self::Clients
+            | Self::Inspect
             | Self::Gpu
             | Self::Valgrind => is_native,
             Self::Interop => !is_native,
@@ -132,6 +140,7 @@ impl Suite {
             Self::Rdma
             | Self::Fabric
             | Self::Clients
+            | Self::Inspect
             | Self::Gpu
             | Self::Valgrind
             | Self::Packages => false,
@@ -158,6 +167,12 @@ impl Suite {
             ],
             Self::Fabric => &[VERBS_PACKAGES, OPEN_MPI_PACKAGES, MPICH_PACKAGES],
             Self::Clients => &[CXX_PACKAGES, JAVA_PACKAGES, GO_PACKAGES],
+            Self::Inspect => &[
+                OPEN_MPI_PACKAGES,
+                MPICH_PACKAGES,
+                WIRESHARK_PACKAGES,
+                FUSE_PACKAGES,
+            ],
             Self::Valgrind => &[VALGRIND_PACKAGES],
             _ => &[],
         }

@@ -12,7 +12,7 @@ use super::tally::Tally;
 use super::{Run, clients, foreign_mpi, gpu, mpi4py, packages, rdma};
 use crate::host::matrix::{Arch, Cpu};
 use crate::host::process::step;
-use crate::host::provision::{conda, system, upstream};
+use crate::host::provision::{self, conda, system, upstream};
 use crate::host::toolchain::{Runner, Toolchain};
 use crate::package::exchange::{Client, Transport};
 use crate::package::install;
@@ -113,12 +113,12 @@ impl<'a> Target<'a> {
         }
         let toolchain = &self.toolchain;
         let is_whole = toolchain.is_native || toolchain.arch.every_crate || !self.run.options.short;
-        let crates = if is_whole {
-            &LIBRARY_CRATES
-        } else {
-            NEAREST_THE_CPU
+        let crates = match (is_whole, toolchain.is_native) {
+            (true, true) => LIBRARY_CRATES.to_vec(),
+            (true, false) => [&LIBRARY_CRATES[..], &["--exclude=ucx-top"]].concat(),
+            (false, _) => NEAREST_THE_CPU.to_vec(),
         };
-        let programs = harness::build(toolchain, self.profile(), crates)?;
+        let programs = harness::build(toolchain, self.profile(), &crates)?;
         Ok(self.library_tests.get_or_init(|| programs))
     }
 
@@ -246,6 +246,13 @@ impl<'a> Target<'a> {
                     variables.extend(self.conda_variables(KERNEL_COMPILERS));
                 }
             }
+            Suite::Inspect => {
+                variables = self.conda_variables(&[OPEN_MPI_5, MPICH_5]);
+                // Installed, it would start its server.
+                let dir = optional(provision::unpacked(workspace, "prometheus"))?;
+                variables
+                    .extend(dir.map(|dir| ("UCXRS_TEST_PROMETHEUS", dir.join("usr/bin").into())));
+            }
             Suite::Install => variables = self.conda_variables(LMOD),
             Suite::Mpi => {
                 let dir = optional(mpi4py::install(workspace))?;
@@ -267,7 +274,10 @@ impl<'a> Target<'a> {
             }
             _ => {}
         }
-        if matches!(suite, Suite::Abi | Suite::Faults | Suite::Clients) {
+        if matches!(
+            suite,
+            Suite::Abi | Suite::Faults | Suite::Clients | Suite::Inspect
+        ) {
             let found = optional(upstream::locate(workspace))?;
             variables.extend(found.map(|it| (upstream::PREFIX_VARIABLE, it.prefix.into())));
         }

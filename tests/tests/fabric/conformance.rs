@@ -45,7 +45,7 @@ macro_rules! hcas {
 
             #[test]
             fn endpoints() {
-                group("endpoints addresses information callbacks callback_kinds threads backlog load");
+                group("endpoints addresses information callbacks callback_kinds callback_times threads backlog load");
             }
 
             #[test]

@@ -106,7 +106,7 @@ groups! {
     rendezvous: &[("UCX_RNDV_THRESH", "0")], "truncation",
         "probe cancel truncation datatypes active_messages";
     endpoints: &[], "endpoints.both_ranks_send_first",
-        "endpoints addresses information callbacks callback_kinds threads";
+        "endpoints addresses information callbacks callback_kinds callback_times threads";
     streams: &[], "active_messages.a_copied_header_is_free_at_once",
         "active_messages streams stream_endpoints";
     one_sided: &[], "one_sided.a_fence_orders_a_get_between_two_puts one_sided.both_ranks_get_first atomics.the_old_calls async_progress.a_target_that_sleeps_or_computes_serves_every_operation",

@@ -25,6 +25,7 @@
 mod macros;
 
 mod convert;
+mod heap;
 mod print;
 mod result;
 mod short;

@@ -46,13 +46,13 @@ impl<T> Fifo<T> {
         self.len() == self.slots.len()
     }
 
-    /// It is within `slots`, if there are any.
     /// Its length, if one more entry would make it grow.
     #[inline(always)]
     pub(crate) fn full_at(&self) -> Option<usize> {
         self.is_full().then(|| self.len())
     }
 
+    /// It is within `slots`, if there are any.
     #[inline(always)]
     fn index(&self, count: usize) -> usize {
         count & self.slots.len().wrapping_sub(1)
@@ -72,6 +72,10 @@ impl<T> Fifo<T> {
         // SAFETY: as in `get`.
         (ahead < self.len())
             .then(|| unsafe { self.slots.get_unchecked_mut(index).assume_init_mut() })
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..).map_while(|ahead| self.get(ahead))
     }
 
     #[inline(always)]
@@ -163,7 +167,7 @@ mod tests {
             if number % 3 == 0 {
                 assert_eq!(queue.pop().map(|entry| entry.0), model.pop_front());
             }
-            let entries = (0..).map_while(|ahead| Some(&queue.get(ahead)?.0));
+            let entries = queue.iter().map(|entry| &entry.0);
             assert!(entries.eq(&model));
         }
         assert_eq!(Rc::strong_count(&alive), 1 + model.len());

@@ -10,6 +10,7 @@
 //! | `wireup` | which link an endpoint uses, and which of the peer's endpoints is its partner |
 //! | `proto` | what the protocols share: headers, the pending queue, flow control and selection |
 //! | `gpu` | all that knows of GPUs, behind `dt::Gpu` |
+//! | `trace` | following each operation in the log and the profile |
 //! | `dt`, `request` | datatypes and requests |
 //!
 //! A protocol does no I/O and never calls the application. It queues messages and events, which
@@ -27,6 +28,7 @@ mod rndv;
 mod stream;
 mod table;
 mod tag;
+mod trace;
 mod wireup;
 
 pub use ucx_arch::atomic::Op as AtomicOp;

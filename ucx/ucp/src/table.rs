@@ -11,6 +11,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use ucx_ucs::memtrack::{self, Use};
 
 const MAPPED_FROM: usize = 512 * 1024;
 
@@ -38,6 +39,7 @@ impl<T> Table<T> {
         let Some(start) = mapped.and_then(|start| NonNull::new(start.cast::<T>())) else {
             alloc::handle_alloc_error(layout);
         };
+        memtrack::count(Use::Heap, layout.size() as isize);
         // SAFETY: the pages are ours, and hold `len` values.
         unsafe {
             // Matching reads at random, and would miss the TLB each time.
@@ -80,6 +82,7 @@ impl<T> Drop for Table<T> {
             if size < MAPPED_FROM {
                 drop(Box::from_raw(self.0.as_ptr()));
             } else {
+                memtrack::count(Use::Heap, -(size as isize));
                 let _ = mm::munmap(self.0.as_ptr().cast(), size);
             }
         }

@@ -3,6 +3,8 @@
 pub mod codec;
 pub mod config;
 pub mod crash;
+pub mod destination;
+pub mod diagnostics;
 pub mod fork;
 pub mod glob;
 pub mod identity;
@@ -13,6 +15,7 @@ pub mod memtype_cache;
 pub mod packed;
 pub mod panic;
 pub mod process;
+pub mod profile;
 pub mod range_map;
 pub mod rcache;
 pub mod route;
@@ -22,5 +25,6 @@ pub mod span;
 pub mod status;
 pub mod time;
 pub mod topology;
+pub mod vfs;
 
 pub use status::{Error, Result};

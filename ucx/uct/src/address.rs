@@ -175,6 +175,11 @@ impl Address {
         self.identity.locality.kernel
     }
 
+    /// The name of its host and its process id there, if it has given them.
+    pub fn process(&self) -> Option<(&str, u32)> {
+        self.process.as_ref().map(|it| (&*it.host, it.pid))
+    }
+
     /// The same address without the transports that stay within the host.
     #[must_use]
     pub fn network_only(&self) -> Self {

@@ -9,7 +9,7 @@ pub mod upstream;
 
 use anyhow::{Result, bail};
 
-pub use self::unpacked::unpack;
+pub use self::unpacked::{unpack, unpacked};
 
 /// Fails inside `rpmbuild` and `dpkg-buildpackage`, whose builds must not use the network.
 pub fn ensure_may_fetch(what: &str) -> Result<()> {

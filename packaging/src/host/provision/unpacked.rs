@@ -1,13 +1,25 @@
 //! Debian's packages, unpacked into a directory and not installed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
 
 use super::system;
 use crate::host::files;
-use crate::host::process::Run;
+use crate::host::process::{Run, step};
+use crate::host::workspace::Workspace;
+
+/// A directory under the target directory, into which `package` is [unpacked](unpack) on first use.
+pub fn unpacked(workspace: &Workspace, package: &str) -> Result<PathBuf> {
+    let dir = workspace.scratch(package);
+    files::make_once(&dir, package, || {
+        super::ensure_may_fetch(package)?;
+        step("Fetching", package);
+        unpack(&dir, package, || Ok(Vec::new()))
+    })?;
+    Ok(dir)
+}
 
 /// Unpacks `package` with whatever it needs and this machine lacks, and those that `alone` names
 /// without what they need.

@@ -73,7 +73,7 @@ impl<'a> Binaries<'a> {
         cargo.args(["--package=ucx-perftest", "--lib", "--crate-type=staticlib"]);
         artifacts.extend(toolchain::build_with(&mut cargo, &ABORT_ON_PANIC)?);
         let whole = WHOLE_TOOLS.map(|tool| format!("--bin={tool}"));
-        artifacts.extend(build_tools(toolchain, recipe.profile, &whole)?);
+        artifacts.extend(build_tools(toolchain, recipe.profile, &whole, recipe)?);
         let mut host_tools = Vec::new();
         if !toolchain.is_native {
             let host = Toolchain::host(toolchain.workspace)?.against(recipe.host_glibc.clone());
@@ -81,6 +81,7 @@ impl<'a> Binaries<'a> {
                 &host,
                 recipe.host_profile,
                 &["--bins".into()],
+                recipe,
             )?);
         }
         Ok(Self {
@@ -166,7 +167,9 @@ impl<'a> Binaries<'a> {
             return Ok(crates);
         }
         let modules = self.modules.iter().map(|module| &*module.package);
-        let own: Vec<_> = modules.chain(["ucx-capi", "ucx-tools"]).collect();
+        let own: Vec<_> = modules
+            .chain(["ucx-capi", "ucx-tools", "ucx-top"])
+            .collect();
         let crates = crates::linked(self.toolchain, &own, &self.artifacts)?;
         Ok(self.crates.get_or_init(|| crates))
     }
@@ -198,9 +201,14 @@ fn build_tools(
     toolchain: &Toolchain,
     profile: &str,
     selection: &[String],
+    recipe: &Recipe,
 ) -> Result<Vec<Artifact>> {
-    let mut cargo = toolchain.cargo("build", profile);
-    toolchain::build(cargo.arg("--package=ucx-tools").args(selection))
+    let cargo = || toolchain.cargo("build", profile);
+    let mut artifacts = toolchain::build(cargo().arg("--package=ucx-tools").args(selection))?;
+    if recipe.with_top {
+        artifacts.extend(toolchain::build(cargo().arg("--package=ucx-top"))?);
+    }
+    Ok(artifacts)
 }
 
 fn programs(artifacts: &[Artifact]) -> Vec<PathBuf> {

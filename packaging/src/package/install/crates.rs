@@ -62,7 +62,7 @@ fn parse_release(line: &str) -> Option<Release> {
     (!is_ours).then(|| Release {
         name: name.to_owned(),
         version: version.to_owned(),
-        license: license.replace('/', " OR "),
+        license: license.replace(" / ", "/").replace('/', " OR "),
     })
 }
 

@@ -29,6 +29,9 @@ pub struct Manifest {
 pub struct Subpackage {
     pub name: String,
     pub only: Option<Destination>,
+    /// The commands that `@TOOL@` stands for.
+    #[serde(default)]
+    pub tools: Vec<String>,
     pub files: Vec<Entry>,
 }
 
@@ -244,7 +247,12 @@ impl Module {
         ]
         .map(|(name, only, files)| {
             let name = name.to_owned();
-            Subpackage { name, only, files }
+            Subpackage {
+                name,
+                only,
+                tools: Vec::new(),
+                files,
+            }
         })
     }
 }

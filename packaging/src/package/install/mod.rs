@@ -110,6 +110,8 @@ pub struct Recipe<'a> {
     pub with_static: bool,
     /// Whether to leave out all but the hardware modules.
     pub add_on: bool,
+    /// Whether to build `ucx_top`, `ucx_read_profile` and `ucx_vfs`.
+    pub with_top: bool,
     /// The hardware modules to add.
     pub modules: &'a [String],
     /// Where things go under the prefix.
@@ -126,6 +128,7 @@ impl<'a> Recipe<'a> {
             strip: false,
             with_static: false,
             add_on: false,
+            with_top: true,
             modules: &[],
             layout: Layout::default(),
         }
@@ -191,7 +194,12 @@ fn ensure_usable(top: &Path, layout: &Layout) -> Result<()> {
 /// Installs the usual tree under the target directory, for tests and benchmarks, and returns its
 /// prefix. Nothing is left in it from an earlier build.
 pub fn scratch_prefix(toolchain: &Toolchain, profile: &str) -> Result<PathBuf> {
-    install_in_scratch(toolchain, &Recipe::new(profile), "tree")
+    // No test runs those tools under emulation, and their crates take long to build.
+    let recipe = Recipe {
+        with_top: toolchain.is_native,
+        ..Recipe::new(profile)
+    };
+    install_in_scratch(toolchain, &recipe, "tree")
 }
 
 /// The same for the GPU modules, whose directory it returns. They are kept out of that tree, so

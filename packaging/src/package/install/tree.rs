@@ -63,7 +63,7 @@ impl Tree {
         let mut items = Vec::new();
         for subpackage in subpackages.iter().filter(is_wanted) {
             for entry in &subpackage.files {
-                for (path, mut contents) in expand(entry, recipe, binaries)? {
+                for (path, mut contents) in expand(entry, subpackage, recipe, binaries)? {
                     if let (Contents::Binary(built), true) = (&mut contents, recipe.strip) {
                         *built = binaries.stripped(built)?;
                     }
@@ -99,7 +99,12 @@ impl Tree {
     }
 }
 
-fn expand(entry: &Entry, recipe: &Recipe, binaries: &Binaries) -> Result<Vec<(PathBuf, Contents)>> {
+fn expand(
+    entry: &Entry,
+    subpackage: &Subpackage,
+    recipe: &Recipe,
+    binaries: &Binaries,
+) -> Result<Vec<(PathBuf, Contents)>> {
     let root = &binaries.toolchain.workspace.root;
     let place = |to: &str| render(to, &recipe.layout, Path::new(to)).map(PathBuf::from);
     let for_each_tool = |contents: &dyn Fn(&Path) -> Result<Contents>| {
@@ -107,7 +112,13 @@ fn expand(entry: &Entry, recipe: &Recipe, binaries: &Binaries) -> Result<Vec<(Pa
             let to = entry.to.replace("@TOOL@", &files::name(tool));
             Ok((place(&to)?, contents(tool)?))
         };
-        binaries.tools(&recipe.layout)?.iter().map(make).collect()
+        let is_its = |tool: &&PathBuf| subpackage.tools.contains(&files::name(tool));
+        binaries
+            .tools(&recipe.layout)?
+            .iter()
+            .filter(is_its)
+            .map(make)
+            .collect()
     };
     let fill_in = |text: &str| -> Result<_> {
         let text = render(text, &recipe.layout, &place(&entry.to)?)?;

@@ -29,6 +29,8 @@ mod string_set;
 mod thread_mode;
 mod time_def;
 mod topo;
+mod vfs_cb;
+mod vfs_obj;
 
 pub use arch_opts::*;
 pub use async_fwd::*;
@@ -59,3 +61,5 @@ pub use string_set::*;
 pub use thread_mode::*;
 pub use time_def::*;
 pub use topo::*;
+pub use vfs_cb::*;
+pub use vfs_obj::*;

@@ -1,4 +1,4 @@
-//! Statistics, of which this library keeps none.
+//! The type of upstream's statistics.
 
 opaque! {
     /// The structure behind `ucs_stats_node_t`.

@@ -96,6 +96,8 @@ pub unsafe extern "C" fn ucp_init_version(
                 .map(Into::into),
             is_shared: field!(params.mt_workers_shared if UCP_PARAM_FIELD_MT_WORKERS_SHARED)
                 .is_some_and(|shared| shared != 0),
+            tag_sender_mask: field!(params.tag_sender_mask if UCP_PARAM_FIELD_TAG_SENDER_MASK)
+                .unwrap_or(0),
             locks_regions: false,
         };
         context_p.write(into_handle(Box::new(Context::new(params, config)?)));

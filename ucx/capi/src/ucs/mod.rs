@@ -39,6 +39,8 @@ pub(crate) mod text;
 mod thread_mode;
 mod topo;
 mod uid;
+mod vfs_cb;
+mod vfs_obj;
 
 pub use self::arch_opts::*;
 pub use self::array::*;
@@ -76,3 +78,5 @@ pub use self::stubs::*;
 pub use self::thread_mode::*;
 pub use self::topo::*;
 pub use self::uid::*;
+pub use self::vfs_cb::*;
+pub use self::vfs_obj::*;

@@ -1,4 +1,4 @@
-//! Statistics, which this library does not keep.
+//! Upstream's tree of statistics. Ours are written to `UCX_STATS_DEST`, and have no such tree.
 
 use ucx_abi::ucs_stats_node_t;
 

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <limits.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,12 @@ enum { ERR_NO_MEMORY = -4, LOG_FUNC_RC_CONTINUE = 1 };
 typedef unsigned log_handler_t(const char *file, unsigned line, const char *function,
                                unsigned level, const void *component, const char *format,
                                va_list arguments);
+
+typedef void callback_t(void);
+signed char ucxrs_vfs_add_dir(void *owner, void *object, const char *path);
+signed char ucxrs_vfs_add_link(void *owner, void *target, const char *path);
+signed char ucxrs_vfs_add_file(void *owner, callback_t *read, callback_t *write, void *argument,
+                               uint64_t number, const char *path);
 
 /* The text, to be freed. It is null if there is no memory. */
 static char *formatted(const char *format, va_list arguments)
@@ -169,4 +176,32 @@ char *ucs_string_split(char *text, const char *delimiters, int count, ...)
     }
     va_end(places);
     return text;
+}
+
+#define RETURN_WITH_TEXT(format, call)                                                         \
+    FORMAT_TEXT(format);                                                                       \
+    signed char status = text ? call : ERR_NO_MEMORY;                                          \
+    free(text);                                                                                \
+    return status
+
+signed char ucs_vfs_obj_add_dir(void *owner, void *object, const char *format, ...)
+{
+    RETURN_WITH_TEXT(format, ucxrs_vfs_add_dir(owner, object, text));
+}
+
+signed char ucs_vfs_obj_add_sym_link(void *owner, void *target, const char *format, ...)
+{
+    RETURN_WITH_TEXT(format, ucxrs_vfs_add_link(owner, target, text));
+}
+
+signed char ucs_vfs_obj_add_ro_file(void *owner, callback_t *read, void *argument, uint64_t number,
+                                    const char *format, ...)
+{
+    RETURN_WITH_TEXT(format, ucxrs_vfs_add_file(owner, read, NULL, argument, number, text));
+}
+
+signed char ucs_vfs_obj_add_rw_file(void *owner, callback_t *read, callback_t *write,
+                                    void *argument, uint64_t number, const char *format, ...)
+{
+    RETURN_WITH_TEXT(format, ucxrs_vfs_add_file(owner, read, write, argument, number, text));
 }

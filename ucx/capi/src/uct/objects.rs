@@ -176,7 +176,7 @@ impl Iface {
         let (Some(tracer), argument) = self.tracer.get() else {
             return;
         };
-        if tracing::enabled!(tracing::Level::TRACE) {
+        if tracing::event_enabled!(tracing::Level::TRACE) {
             let mut text: [c_char; 256] = [0; 256];
             let (start, len, room) = (data.as_ptr().cast(), data.len(), text.len() - 1);
             // SAFETY: the last byte of the text stays 0.

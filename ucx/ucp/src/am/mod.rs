@@ -8,7 +8,7 @@ use ucx_ucs::{Error, Result};
 pub(crate) use self::recv::{Ams, HandlerArgs};
 use crate::dt::Source;
 use crate::proto::select::Operation;
-use crate::proto::{AmEnvelope, Done, EpId, Header, Io, Links, MAX_EAGER, Outgoing, Path};
+use crate::proto::{AmEnvelope, Done, EpId, Header, Io, Links, MAX_EAGER, Method, Outgoing, Path};
 use crate::request::Completion;
 use crate::rndv::Rndv;
 
@@ -116,11 +116,18 @@ impl AmSend {
         }
     }
 
-    pub(crate) fn start(self, net: &mut dyn Links, path: &Path, rndv: &mut Rndv, io: &mut Io) {
+    pub(crate) fn start(
+        self,
+        net: &mut dyn Links,
+        path: &Path,
+        rndv: &mut Rndv,
+        io: &mut Io,
+    ) -> Method {
         let (envelope, len) = (self.envelope, self.source.remaining());
         let is_too_long = self.protocol == Protocol::Automatic
             && (path.outgrows_ring(net, len) || path.prefers_read_of(&self.source));
-        let mut outgoing = if self.protocol.is_eager(path, len) && !is_too_long {
+        let is_eager = self.protocol.is_eager(path, len) && !is_too_long;
+        let mut outgoing = if is_eager {
             Outgoing::new(
                 Header::Am { envelope, len },
                 self.source,
@@ -128,7 +135,7 @@ impl AmSend {
                 Done::Request(self.completion),
             )
         } else {
-            let rts = rndv.start(net, path, self.source, self.completion, io);
+            let rts = rndv.start(net, path, None, self.source, self.completion, io);
             Outgoing::new(
                 Header::AmRts { envelope, rts },
                 Source::EMPTY,
@@ -138,5 +145,10 @@ impl AmSend {
         };
         outgoing.preamble = self.header;
         io.send(path.link, outgoing);
+        if is_eager {
+            Method::Eager
+        } else {
+            Method::Rendezvous
+        }
     }
 }

@@ -80,7 +80,7 @@ impl Ams {
     ) -> Result<Box<AmDesc>, Violation> {
         let header = Some(data.take(envelope.header_len.into()));
         let header = header
-            .filter(|it| it.len() == envelope.header_len.into())
+            .filter(|it| it.len() == usize::from(envelope.header_len))
             .ok_or(MALFORMED)?;
         *data = data.skip(header.len());
         if self.held.len() >= 1024 {
@@ -158,7 +158,7 @@ impl Ams {
                 .as_ref()
                 .inspect(|it| it.completion.set_info(0, desc.len));
             match (receive, desc.info.rts) {
-                (Some(receive), Some(rts)) => rndv.accept(desc.info.link, rts, receive, io),
+                (Some(receive), Some(rts)) => rndv.accept(desc.info.link, (rts, None), receive, io),
                 (Some(receive), None) => receive.fill(desc.data(), &mut io.events),
                 (None, Some(rts)) => rndv.decline(desc.info.link, rts.send, Some(Ok(())), io),
                 (None, None) => {}

@@ -3,6 +3,8 @@
 //! It does what a progress call does, but only queues the events, and ends no request. The
 //! application's next progress call reports all that has happened.
 
+use std::time::{Duration, Instant};
+
 use ucx_uct::async_thread::{Client, Next};
 
 use super::engine::Engine;
@@ -56,6 +58,7 @@ impl Engine {
 
     /// Comes first in the application's first call after the async thread has closed the lock.
     pub(super) fn resume(&mut self) {
+        self.protocols.io.events.set_time(Instant::now());
         self.absence.unfinished.clear();
         self.is_stuck = false;
         self.protocols.rndv.resume(&mut self.protocols.io);
@@ -159,15 +162,20 @@ impl Engine {
                 return Next::Retry;
             }
         }
-        Next::After(Some(std::time::Duration::ZERO))
+        Next::After(Some(Duration::ZERO))
     }
 }
 
 impl Client for Engine {
     fn async_progress(&mut self, is_wanted: &dyn Fn() -> bool) -> Next {
         self.transports.on_leave();
+        self.protocols.io.events.set_time(Instant::now());
         let next = self.deferring(|engine| engine.run_turn(is_wanted));
         self.absence.unfinished.extend(Unfinished::take_all());
         next
+    }
+
+    fn report(&mut self) -> ucx_inspect::Worker {
+        self.describe_worker()
     }
 }

@@ -119,6 +119,7 @@ impl Engine {
             self.ending_links.push(link);
             io.is_busy = true;
         }
+        self.keep_counters(&ep);
         self.release_link(ep.peer, ep.link());
     }
 
@@ -245,7 +246,8 @@ impl Engine {
         } = &mut self.protocols;
         stream.fail_receives(id, error, io);
         if is_for_replies && !stream.is_in_use(id) {
-            self.wireup.remove(key, directory);
+            let ep = self.wireup.remove(key, directory);
+            ep.inspect(|ep| self.keep_counters(ep));
             let handle = self.handles.remove(key);
             self.dead_handles.extend(handle.map(|it| it.endpoint));
         } else {

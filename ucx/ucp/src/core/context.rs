@@ -67,6 +67,8 @@ pub struct ContextParams {
     pub requests: RequestLayout,
     /// A name for logs and queries.
     pub name: Option<String>,
+    /// The bits of a tag that name its sender, for reports.
+    pub tag_sender_mask: u64,
     /// Whether workers on different threads will use the context at once. That is always safe.
     pub is_shared: bool,
     /// Whether this process's accesses to a mapped region take turns under a lock. Safe Rust needs

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
@@ -12,6 +13,7 @@ use super::async_progress::Absence;
 use super::describe::Announcer;
 use super::idle::Waiter;
 use super::protocols::{LinkEvent, Op, Protocols};
+use super::report::Account;
 use super::{Context, Endpoint, EndpointParams, Worker};
 use crate::proto::select::Policy;
 use crate::proto::{EpId, EpKey, Event, Io, Path};
@@ -54,6 +56,7 @@ pub(super) struct Engine {
     pub(super) lost_reply: Option<Error>,
     pub(super) losses: LossLog,
     pub(super) announcer: Announcer,
+    pub(super) account: Account,
     pub(super) cancels_at_receiver: bool,
     /// Something waits for a link or a peer, and only progress tries it again.
     pub(super) is_waiting: bool,
@@ -68,9 +71,12 @@ pub(super) struct Engine {
 impl Engine {
     pub(super) fn new(context: &Context, can_sleep: bool, am_alignment: usize) -> Result<Self> {
         let (config, policy) = (&context.config, Policy::new(&context.config));
-        let io = Io::new(context.unexpected_limit, context.gpu.clone());
+        let transports = Transports::open(&context.devices, can_sleep)?;
+        let mut io = Io::new(context.unexpected_limit, context.gpu.clone());
+        io.events.worker = transports.address().worker().0;
+        io.events.set_time(Instant::now());
         Ok(Self {
-            transports: Transports::open(&context.devices, can_sleep)?,
+            transports,
             protocols: Protocols::new(io, policy, context.regions.clone(), am_alignment),
             wireup: Wireup::new(policy),
             absence: Absence::default(),
@@ -85,6 +91,7 @@ impl Engine {
             lost_reply: None,
             losses: LossLog::default(),
             announcer: Announcer::new(config),
+            account: Account::default(),
             cancels_at_receiver: config.cancel_at_receiver,
             is_waiting: false,
             is_stuck: false,
@@ -196,6 +203,7 @@ impl Engine {
             }
             self.fail_ep(key, error, true);
         })?;
+        self.log_transport(key);
         self.announce_protocols(key);
         Ok(Some(path))
     }
@@ -215,10 +223,19 @@ impl Engine {
         }
         self.on_start(op.len());
         match self.path(key)? {
-            Some(path) => self.protocols.start(&mut self.transports, &path, op),
+            Some(path) => self.start_on(&path, op),
             None => self.postpone(key, op)?,
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn start_on(&mut self, path: &Path, op: Op) {
+        let len = op.len();
+        let method = self.protocols.start(&mut self.transports, path, op);
+        if let Some((method, ep)) = method.zip(self.wireup.ep(path.ep).ok()) {
+            ep.sent.count(method, len);
+        }
     }
 
     /// The pool of requests checks this too, but the application may bring its own.
@@ -348,6 +365,7 @@ impl Engine {
     }
 
     pub(super) fn start_postponed(&mut self, key: EpKey) {
+        self.log_transport(key);
         self.announce_protocols(key);
         let path = self
             .wireup
@@ -355,7 +373,7 @@ impl Engine {
             .and_then(|ep| ep.path)
             .expect("it was just bound");
         for op in self.connecting.remove(&key).into_iter().flatten() {
-            self.protocols.start(&mut self.transports, &path, op);
+            self.start_on(&path, op);
         }
     }
 

@@ -7,12 +7,13 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use ucx_ucs::{Error, Result};
-use ucx_uct::Address;
+use ucx_uct::{Address, WorkerId};
 
 use super::engine::Engine;
 use super::{EndpointInfo, ErrorHandler, Worker};
 use crate::proto::EpKey;
 use crate::request::{Notify, Outcome};
+use crate::trace::{Subject, Trace};
 
 /// What an application chooses for an endpoint.
 #[derive(Clone, Debug)]
@@ -72,6 +73,23 @@ impl Endpoint {
         unsafe { self.worker.as_ref() }
     }
 
+    /// Begins to follow a call, if that is asked for.
+    #[inline(always)]
+    pub(super) fn trace(self, call: &'static str, tag: Option<u64>, len: Option<usize>) -> Trace {
+        Trace::begin(call, || Subject {
+            peer: self.peer(),
+            tag,
+            mask: None,
+            len,
+        })
+    }
+
+    #[cold]
+    fn peer(self) -> Option<WorkerId> {
+        let peer = |engine: &mut Engine| Ok(engine.wireup.ep(self.key)?.peer);
+        self.worker().with_engine(peer).ok()
+    }
+
     /// Describes the endpoint.
     pub fn info(self) -> Result<EndpointInfo> {
         self.worker()
@@ -115,9 +133,11 @@ impl Endpoint {
         {
             return Outcome::ended(Ok(()));
         }
-        self.worker().start(notify, |engine, completion| {
+        let trace = self.trace("ep_flush", None, None);
+        let outcome = self.worker().start(notify, |engine, completion| {
             engine.in_order(|engine| engine.flush_ep(self.key, completion))
-        })
+        });
+        trace.end(outcome)
     }
 
     /// Flushes and closes it. The handle is gone when this returns, and its stream receives have
@@ -128,9 +148,11 @@ impl Endpoint {
         let cancelled = worker.call_back_after(|engine| {
             engine.set_aside_events(|engine| engine.close_stream(self.key))
         });
-        worker.start(notify, |engine, completion| {
+        let trace = self.trace("ep_close", None, None);
+        let outcome = worker.start(notify, |engine, completion| {
             cancelled.and_then(|()| engine.in_order(|engine| engine.close(self.key, completion)))
-        })
+        });
+        trace.end(outcome)
     }
 
     /// Closes it at once. What it had outstanding ends as cancelled, before this returns.
@@ -141,8 +163,15 @@ impl Endpoint {
             engine.set_aside_events(|engine| engine.close_by_force(self.key))
         });
         worker.start(notify, |engine, completion| {
-            closed
-                .map(|()| engine.in_order(|it| it.protocols.io.events.complete(completion, Ok(()))))
+            closed?;
+            engine.in_order(|engine| {
+                // The application may free what those callbacks use, once the close has ended.
+                let events = &mut engine.protocols.io.events;
+                events.has_late_callbacks &= !events.queue.is_empty();
+                events.is_deferring |= events.has_late_callbacks;
+                events.complete(completion, Ok(()));
+            });
+            Ok(())
         })
     }
 }

@@ -64,14 +64,15 @@ impl Engine {
             .map(|ep| (ep.path, ep.path.is_none() && must_wait(ep)))
         {
             Some((Some(path), _)) => {
-                self.protocols
-                    .start(&mut self.transports, &path, Op::Flush(done))
+                (self.protocols).start(&mut self.transports, &path, Op::Flush(done));
             }
-            Some((None, true)) => self
-                .connecting
-                .entry(key)
-                .or_default()
-                .push_back(Op::Flush(done)),
+            Some((None, true)) => {
+                let events = &mut self.protocols.io.events;
+                let mut flush = Shares::of_flush(done, Some((LinkId::none(), key)));
+                let ops = self.connecting.entry(key).or_default();
+                ops.push_back(Op::Flush(flush.add(events)));
+                flush.end(Ok(()), events);
+            }
             _ => self.protocols.io.events.finish(done, Ok(())),
         }
     }
@@ -111,7 +112,7 @@ impl Engine {
 
     pub(super) fn flush_worker(&mut self, completion: Completion) {
         self.prepare_flush(None);
-        let mut flush = Shares::of(Done::Request(completion));
+        let mut flush = Shares::of_flush(Done::Request(completion), None);
         self.protocols.flush_all(&mut flush);
         let events = &mut self.protocols.io.events;
         for ops in self.connecting.values_mut() {

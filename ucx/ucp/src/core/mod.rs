@@ -18,6 +18,7 @@ mod idle;
 mod listener;
 mod protocols;
 mod recv;
+mod report;
 mod requests;
 mod rma;
 mod rx;

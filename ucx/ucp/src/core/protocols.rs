@@ -13,7 +13,7 @@ use super::rx::Body;
 use crate::am::{AmSend, Ams};
 use crate::dt::Source;
 use crate::proto::select::Policy;
-use crate::proto::{ConnEvent, Done, EpId, EpKey, Events, Header, Io, Links, Path, Shares};
+use crate::proto::{ConnEvent, Done, EpId, EpKey, Events, Header, Io, Links, Method, Path, Shares};
 use crate::request::{Completion, Request};
 use crate::rma::{Access, Rma};
 use crate::rndv::Rndv;
@@ -130,19 +130,27 @@ impl Protocols {
         }
     }
 
-    /// The one queued path of every operation.
+    /// The one queued path of every operation. Returns how its data moves, if it has any.
     #[inline(always)]
-    pub(super) fn start(&mut self, net: &mut dyn Links, path: &Path, op: Op) {
+    pub(super) fn start(&mut self, net: &mut dyn Links, path: &Path, op: Op) -> Option<Method> {
         let Self { io, rndv, rma, .. } = self;
         match op {
-            Op::Tag(send) => send.start(net, path, rndv, io),
-            Op::Am(send) => send.start(net, path, rndv, io),
-            Op::Stream(to, source, completion) => stream::send(path, to, source, completion, io),
-            Op::Rma(access) => rma.start(net, path.link, access, io),
+            Op::Tag(send) => Some(send.start(net, path, rndv, io)),
+            Op::Am(send) => Some(send.start(net, path, rndv, io)),
+            Op::Stream(to, source, completion) => {
+                stream::send(path, to, source, completion, io);
+                Some(Method::Eager)
+            }
+            Op::Rma(access) => {
+                let method = access.op.method();
+                rma.start(net, path.link, access, io);
+                Some(method)
+            }
             Op::Flush(done) => {
-                let mut flush = Shares::of(done);
+                let mut flush = Shares::of_flush(done, Some((path.link, path.ep)));
                 self.flush(path.link, path.ep, &mut flush);
                 flush.end(Ok(()), &mut self.io.events);
+                None
             }
         }
     }

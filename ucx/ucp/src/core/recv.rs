@@ -17,6 +17,7 @@ use crate::proto::Receive;
 use crate::request::{Completion, Immediate, Notify, Outcome, Request};
 use crate::stream::StreamGoal;
 use crate::tag::Message;
+use crate::trace::{Subject, Trace};
 
 /// Whether a mask leaves out more than the two bits that MPICH always does.
 #[inline(always)]
@@ -70,6 +71,7 @@ impl Worker {
         engine.protocols.tag.try_post::<MAY_SCAN>(
             wanted,
             buffer,
+            &engine.protocols.io,
             #[inline(always)]
             || Completion::pending(&self.pool, notify.callback, notify.storage),
         )
@@ -94,13 +96,20 @@ impl Worker {
                 }
             }
         }
-        self.start_locked(
+        let trace = Trace::begin("tag_recv", || Subject {
+            peer: None,
+            tag: Some(tag),
+            mask: Some(mask),
+            len: sink.borrowed().map(|it| it.len()),
+        });
+        let outcome = self.start_locked(
             notify,
             // MPICH 5 hangs if a receive from any source calls back before it has returned.
             |len| len <= LONGEST_IMMEDIATE && !is_wildcard(mask),
             #[inline(always)]
             |engine, completion| {
                 engine.on_start(sink.room());
+                completion.mark_as_receive();
                 let Protocols { io, tag: tags, .. } = &mut engine.protocols;
                 if notify.immediate == Immediate::Required
                     && (!tags.has_whole_match(tag, mask, io) || engine.has_unreported_events())
@@ -120,7 +129,8 @@ impl Worker {
                     },
                 )
             },
-        )
+        );
+        trace.end(outcome)
     }
 
     /// The tag and length of the message that such a receive would match now.
@@ -144,10 +154,13 @@ impl Worker {
         sink: Sink,
         notify: &Notify,
     ) -> Outcome {
-        self.receive_matched(sink, notify, |Protocols { io, rndv, .. }, receive| {
+        let trace = Trace::begin("tag_msg_recv", Subject::default);
+        let outcome = self.receive_matched(sink, notify, |Protocols { io, rndv, .. }, receive| {
+            receive.completion.mark_as_receive();
             take().deliver(receive, rndv, io);
             Ok(())
-        })
+        });
+        trace.end(outcome)
     }
 
     /// Starts a receive whose message is known.

@@ -37,9 +37,14 @@ impl Endpoint {
     #[inline(never)]
     fn queue_rma(self, engine: &mut Engine, mut op: RmaOp, at: Remote<'_>) -> Result {
         let path = engine.path_to_send(self.key)?;
-        let Protocols { io, rma, .. } = &mut engine.protocols;
+        let (Protocols { io, rma, .. }, len) = (&mut engine.protocols, op.len());
         match path.and_then(|path| rma.try_direct(&mut engine.transports, &path, &mut op, at, io)) {
-            Some(outcome) => op.end(outcome, &mut io.events),
+            Some(outcome) => {
+                if let Ok(ep) = engine.wireup.ep(self.key) {
+                    ep.sent.count(op.method(), len);
+                }
+                op.end(outcome, &mut io.events);
+            }
             None => {
                 let access = rma.prepare(self.key, op, at);
                 engine.start(self.key, Op::Rma(access))?;
@@ -68,7 +73,8 @@ impl Endpoint {
 
     /// Writes the peer's memory. It ends when the source is free; a flush tells when it is done.
     pub fn put(self, source: Source, to: Remote<'_>, notify: &Notify) -> Outcome {
-        self.send(
+        let trace = self.trace("put", None, Some(source.remaining()));
+        let outcome = self.send(
             source,
             notify,
             to.memory.is_in_view(),
@@ -76,7 +82,8 @@ impl Endpoint {
             |engine, source, completion| {
                 self.queue_rma(engine, RmaOp::Put(source, Done::Request(completion)), to)
             },
-        )
+        );
+        trace.end(outcome)
     }
 
     /// Several puts with one request.
@@ -121,14 +128,16 @@ impl Endpoint {
     pub fn get(self, sink: Sink, from: Remote<'_>, notify: &Notify) -> Outcome {
         let sink = self.worker().place_sink(sink);
         let buffer = sink.borrowed();
-        self.start(
+        let trace = self.trace("get", None, buffer.map(|it| it.len()));
+        let outcome = self.start(
             notify,
             false,
             |engine, _| engine.try_get::<false>(self.key, buffer?, from),
             |engine, completion| {
                 self.queue_rma(engine, RmaOp::Get(Receive::new(sink, completion)), from)
             },
-        )
+        );
+        trace.end(outcome)
     }
 
     /// Whether a buffer may lie on a GPU, where only the driver can read it.
@@ -175,7 +184,8 @@ impl Endpoint {
         }
         let sink = result.map(|word| self.worker().place_sink(Sink::contiguous(word)));
         let is_on_host = sink.as_ref().is_none_or(|sink| sink.borrowed().is_some());
-        self.start(
+        let trace = self.trace("atomic", None, Some(width.into()));
+        let outcome = self.start(
             notify,
             true,
             |engine, _| {
@@ -188,7 +198,8 @@ impl Endpoint {
                 };
                 self.queue_rma(engine, op, at)
             },
-        )
+        );
+        trace.end(outcome)
     }
 }
 

@@ -274,6 +274,10 @@ impl Receiver for Protocols {
         self.defer(link, LinkEvent::Settled);
     }
 
+    fn on_tick(&mut self, now: std::time::Instant) {
+        self.io.events.set_time(now);
+    }
+
     fn on_timer(&mut self, link: LinkId) {
         self.defer(link, LinkEvent::Timer);
     }

@@ -156,7 +156,8 @@ impl Endpoint {
             TagSendMode::Overlapped => Operation::Tagged,
             TagSendMode::Blocking => Operation::Blocking,
         };
-        self.send(
+        let trace = self.trace("tag_send", Some(tag), Some(source.remaining()));
+        let outcome = self.send(
             source,
             notify,
             true,
@@ -167,7 +168,8 @@ impl Endpoint {
             |engine, source, completion| {
                 self.queue_tag(engine, (tag, Some(operation)), source, completion)
             },
-        )
+        );
+        trace.end(outcome)
     }
 
     /// Sends a tagged message, and ends only when a receive has matched it.
@@ -175,7 +177,9 @@ impl Endpoint {
         let queue = |engine: &mut _, source, completion| {
             self.queue_tag(engine, (tag, None), source, completion)
         };
-        self.send(source, notify, false, |_, _, _| None, queue)
+        let trace = self.trace("tag_send_sync", Some(tag), Some(source.remaining()));
+        let outcome = self.send(source, notify, false, |_, _, _| None, queue);
+        trace.end(outcome)
     }
 
     #[inline(never)]
@@ -213,7 +217,8 @@ impl Endpoint {
         if let Err(error) = options.check(source.remaining()) {
             return self.worker().end_at_once(Err(error), notify);
         }
-        self.send(
+        let trace = self.trace("am_send", None, Some(source.remaining()));
+        let outcome = self.send(
             source,
             notify,
             true,
@@ -230,7 +235,8 @@ impl Endpoint {
                     Op::Am(AmSend::new(options, reply_to, source, completion)),
                 )
             },
-        )
+        );
+        trace.end(outcome)
     }
 
     /// Appends to the stream with a few stores, or returns false.
@@ -248,7 +254,8 @@ impl Endpoint {
         if source.remaining() == 0 {
             return self.do_nothing(notify);
         }
-        self.send(
+        let trace = self.trace("stream_send", None, Some(source.remaining()));
+        let outcome = self.send(
             source,
             notify,
             true,
@@ -258,7 +265,8 @@ impl Endpoint {
                 let to = engine.wireup.ep(self.key)?.pair.partner;
                 engine.start(self.key, Op::Stream(to, source, completion))
             },
-        )
+        );
+        trace.end(outcome)
     }
 
     /// Reports an operation that has no bytes to move, and so needs no peer.

@@ -24,6 +24,7 @@ use super::{Context, Listener};
 use crate::dt::{Gpu, Sink, Source};
 use crate::proto::{ConnEvent, Event, Receive};
 use crate::request::{Completion, Finished, Lock, Notify, Outcome, Pool, Starting};
+use crate::trace::{Subject, Trace};
 
 /// A longer transfer never has its callback run by the call that starts it. UCX would make it a
 /// rendezvous, and programs have come to count on the later callback.
@@ -91,6 +92,8 @@ impl Worker {
             env!("CARGO_PKG_VERSION"),
             address.offers()
         );
+        engine.account.name.clone_from(&name);
+        engine.account.tag_sender_mask = context.params().tag_sender_mask;
         // Inline attempts take no lock against other threads, and do not ask where a buffer lies.
         let allows_inline = !lock.is_shared() && context.gpu.is_none();
         let worker = Box::pin(Self {
@@ -275,6 +278,7 @@ impl Worker {
         };
         let events = &mut engine.protocols.io.events;
         events.queue.push(Event::Finished(finished));
+        events.has_late_callbacks = true;
         engine.end_call();
     }
 
@@ -370,10 +374,12 @@ impl Worker {
 
     /// Flushes every endpoint.
     pub fn flush(&self, notify: &Notify) -> Outcome {
-        self.start(notify, |engine, completion| {
+        let trace = Trace::begin("worker_flush", Subject::default);
+        let outcome = self.start(notify, |engine, completion| {
             engine.in_order(|engine| engine.flush_worker(completion));
             Ok(())
-        })
+        });
+        trace.end(outcome)
     }
 
     /// What a thread needs to sleep, or to end a sleep, without the worker itself.
@@ -433,9 +439,13 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.async_thread.take();
+        let is_own = !matches!(self.engine.lock(), Err(Denied::Inherited));
         let (engine, name) = (self.engine.get_mut(), &self.name);
         for (transport, traffic) in engine.transports.traffic() {
             traffic.log(format_args!("worker {name}"), transport);
+        }
+        if is_own && async_thread::stats::are_wanted() {
+            async_thread::stats::write(vec![engine.describe_worker()]);
         }
         let unmatched = engine.protocols.tag.unexpected_count();
         if unmatched > 0 {

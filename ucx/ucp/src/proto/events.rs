@@ -1,12 +1,16 @@
 //! How operations end, and what the application has to be told once the engine is free.
 
-use slotmap::SlotMap;
-use ucx_ucs::Result;
-use ucx_uct::{ConnRequest, ListenerId};
+use std::time::Instant;
 
-use super::{AmDesc, EpId, EpKey, Receive};
+use slotmap::SlotMap;
+use ucx_inspect::Kind;
+use ucx_ucs::Result;
+use ucx_uct::{ConnRequest, LinkId, ListenerId, WorkerId};
+
+use super::{AmDesc, EpId, EpKey, Receive, Stamp, Waiting};
 use crate::fifo::Fifo;
 use crate::request::{Completion, Finished, Request};
+use crate::trace;
 
 slotmap::new_key_type! {
     pub(crate) struct GroupKey;
@@ -59,7 +63,11 @@ struct Group {
     /// The first failure among the shares.
     result: Result,
     done: Done,
+    flush: Option<(Flush, Stamp)>,
 }
+
+/// The link and the endpoint of a flush, or `None` for a worker's.
+type Flush = Option<(LinkId, EpKey)>;
 
 #[derive(Default)]
 pub(crate) struct Events {
@@ -71,11 +79,36 @@ pub(crate) struct Events {
     pub(crate) failures: usize,
     /// Every request ends by way of the queue, and so inside the application's next progress call.
     pub(crate) is_deferring: bool,
+    /// The queue may hold the callback of an operation that ended within its call.
+    pub(crate) has_late_callbacks: bool,
+    /// How many of the groups are flushes.
+    pub(crate) flush_count: usize,
+    /// About the time. An application that stays away for more than a millisecond finds it set anew.
+    pub(crate) now: Stamp,
+    is_traced: bool,
+    pub(crate) worker: u64,
 }
 
 impl Events {
+    pub(crate) fn set_time(&mut self, now: Instant) {
+        (self.now, self.is_traced) = (Stamp::of(now), ucx_ucs::diagnostics::follows_requests());
+    }
+
+    /// The flushes that wait for something.
+    pub(crate) fn flushes(&self) -> impl Iterator<Item = Waiting> {
+        let flushes = self.groups.values().filter_map(|group| group.flush);
+        flushes.take(self.flush_count).map(|(of, since)| Waiting {
+            link: of.map(|it| it.0),
+            ep: of.map(|it| it.1),
+            ..Waiting::new(Kind::Flush, since)
+        })
+    }
+
     #[inline(always)]
     pub(crate) fn complete(&mut self, completion: Completion, result: Result) {
+        if self.is_traced {
+            trace::on_completion(WorkerId(self.worker), &completion, result);
+        }
         if result.is_err() {
             self.failures += 1;
         }
@@ -98,9 +131,9 @@ impl Events {
                 group.result = group.result.and(result);
                 group.shares_left -= 1;
                 if group.shares_left == 0 {
-                    let Group { done, result, .. } =
-                        self.groups.remove(key).expect("it was just used");
-                    self.finish(done, result);
+                    let group = self.groups.remove(key).expect("it was just used");
+                    self.flush_count -= usize::from(group.flush.is_some());
+                    self.finish(group.done, group.result);
                 }
             }
         }
@@ -128,17 +161,32 @@ impl Events {
 pub(crate) struct Shares {
     done: Done,
     group: Option<GroupKey>,
+    flush: Option<Flush>,
 }
 
 impl Shares {
     pub(crate) fn of(done: Done) -> Self {
-        Self { done, group: None }
+        Self {
+            done,
+            group: None,
+            flush: None,
+        }
+    }
+
+    /// The same for a flush, which is listed while it waits, unless it is part of another.
+    pub(crate) fn of_flush(done: Done, flush: Flush) -> Self {
+        Self {
+            flush: Some(flush).filter(|_| !matches!(done, Done::Share(_))),
+            ..Self::of(done)
+        }
     }
 
     pub(crate) fn add(&mut self, events: &mut Events) -> Done {
         let key = *self.group.get_or_insert_with(|| {
             let done = std::mem::take(&mut self.done);
+            events.flush_count += usize::from(self.flush.is_some());
             events.groups.insert(Group {
+                flush: self.flush.map(|flush| (flush, events.now)),
                 shares_left: 1,
                 result: Ok(()),
                 done,

@@ -1,6 +1,8 @@
 //! What the protocols share.
 
 mod am_desc;
+mod clock;
+mod counters;
 mod events;
 mod flow;
 mod header;
@@ -18,6 +20,8 @@ use slotmap::{Key, KeyData};
 use ucx_uct::LinkId;
 
 pub(crate) use self::am_desc::{AmDesc, AmInfo};
+pub(crate) use self::clock::Stamp;
+pub(crate) use self::counters::{Counters, Method, Waiting};
 pub(crate) use self::events::{ConnEvent, Done, Event, Events, Shares};
 pub(crate) use self::flow::Flow;
 pub(crate) use self::header::{AmEnvelope, EpId, Header, MAX_EAGER, RndvMsg, Rts, kind};

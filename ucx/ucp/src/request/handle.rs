@@ -31,8 +31,8 @@ enum Stage {
     Released,
 }
 
-/// The async thread may use `is_unwatched` at any time, and `result` and `info` under the engine's
-/// lock. The other cells are for the application's threads, under the worker's lock or once the
+/// The async thread may use `is_unwatched` at any time, and `is_receive`, `result` and `info` under
+/// the engine's lock. The other cells are for the application's threads, under the worker's lock or once the
 /// status is final.
 struct Header {
     status: AtomicI8,
@@ -40,6 +40,8 @@ struct Header {
     is_unwatched: AtomicBool,
     /// The `UCS_MEMORY_TYPE_*` of its buffer. It is set before the application has the request.
     memory_type: Cell<u8>,
+    /// It is a tagged receive. One that was posted inline, and so is not traced, does not say.
+    is_receive: Cell<bool>,
     stage: Cell<Stage>,
     /// How it ended, until that is published.
     result: Cell<Result>,
@@ -111,6 +113,7 @@ impl Request {
             status: AtomicI8::new(UCS_INPROGRESS),
             is_unwatched: AtomicBool::new(false),
             memory_type: Cell::new(UCS_MEMORY_TYPE_HOST as u8),
+            is_receive: Cell::new(false),
             stage: Cell::new(Stage::Starting),
             result: Cell::new(Ok(())),
             pool: pool.map(NonNull::from),
@@ -316,6 +319,19 @@ impl Completion {
         if memory_type != UCS_MEMORY_TYPE_HOST {
             self.0.header().memory_type.set(memory_type as u8);
         }
+    }
+
+    pub(crate) fn mark_as_receive(&self) {
+        self.0.header().is_receive.set(true);
+    }
+
+    /// The tag and the length that it has matched, if it is so marked.
+    pub(crate) fn received(&self) -> Option<(u64, usize)> {
+        let (header, info) = (self.0.header(), self.0.header().info.get());
+        header
+            .is_receive
+            .get()
+            .then_some((info.sender_tag, info.length))
     }
 
     /// Whether nobody will ever see how the operation ended.

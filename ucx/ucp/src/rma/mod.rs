@@ -21,7 +21,7 @@ use self::hca::Hca;
 pub(crate) use self::message::RmaBody;
 use self::message::{EpOrder, Waiter};
 use crate::dt::Source;
-use crate::proto::{Done, EpKey, Events, Io, Links, Receive, Shares};
+use crate::proto::{Done, EpKey, Events, Io, Links, Method, Receive, Shares};
 
 /// An address in a peer's mapped memory.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,14 @@ impl RmaOp {
             Self::Put(source, _) => source.remaining(),
             Self::Get(receive) => receive.sink.room(),
             Self::Post(atomic, _) | Self::Fetch(atomic, _) => atomic.width.into(),
+        }
+    }
+
+    pub(crate) fn method(&self) -> Method {
+        match self {
+            Self::Put(..) => Method::Put,
+            Self::Get(_) => Method::Get,
+            Self::Post(..) | Self::Fetch(..) => Method::Atomic,
         }
     }
 

@@ -23,7 +23,7 @@ use self::recv::{FetchKey, Fetches};
 use self::send::Sends;
 use crate::proto::select::Policy;
 use crate::proto::{
-    AssemblyKey, EpKey, Incoming, Io, Links, MALFORMED, RndvMsg, Violation, key_of,
+    AssemblyKey, EpKey, Incoming, Io, Links, MALFORMED, RndvMsg, Violation, Waiting, key_of,
 };
 
 /// The longest message that the async thread copies for a datatype to unpack later.
@@ -71,6 +71,11 @@ impl Rndv {
     /// How many operations it holds.
     pub(crate) fn len(&self) -> usize {
         self.sends.len() + self.fetches.len()
+    }
+
+    /// Up to `most` of its sends, and as many of its fetches.
+    pub(crate) fn waiting(&self, most: usize) -> impl Iterator<Item = Waiting> {
+        (self.sends.waiting().take(most)).chain(self.fetches.waiting().take(most))
     }
 
     /// Whether it has work that no descriptor announces.

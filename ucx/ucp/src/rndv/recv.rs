@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 
 use slotmap::SlotMap;
+use ucx_inspect::Kind;
 use ucx_ucs::span::{HeapBytes, SpanMut};
 use ucx_ucs::{Error, Result, identity};
 use ucx_uct::LinkId;
@@ -11,7 +12,8 @@ use ucx_uct::LinkId;
 use super::send::has_hca;
 use super::{Deferred, Rndv, RndvBody, ats};
 use crate::proto::{
-    AssemblyKey, Incoming, Io, Links, MALFORMED, Receive, RndvMsg, Rts, Violation, id_of, key_of,
+    AssemblyKey, Incoming, Io, Links, MALFORMED, Receive, RndvMsg, Rts, Stamp, Violation, Waiting,
+    id_of, key_of,
 };
 
 slotmap::new_key_type! {
@@ -27,6 +29,8 @@ pub(super) struct Fetch {
     pub(super) is_reading: bool,
     /// How many bytes have come in stripes.
     pub(super) striped: usize,
+    /// Its tag and its start, for a report.
+    about: (Option<u64>, Stamp),
 }
 
 impl Fetch {
@@ -75,6 +79,15 @@ impl Default for Fetches {
 }
 
 impl Fetches {
+    pub(super) fn waiting(&self) -> impl Iterator<Item = Waiting> {
+        self.table.values().take(self.len()).map(|fetch| Waiting {
+            tag: fetch.about.0,
+            len: Some(fetch.rts.len),
+            link: Some(fetch.link),
+            ..Waiting::new(Kind::Fetch, fetch.about.1)
+        })
+    }
+
     pub(super) fn len(&self) -> usize {
         self.table.len()
     }
@@ -321,7 +334,13 @@ impl Fetches {
 
 impl Rndv {
     /// Gets the data of an RTS that came on `link`.
-    pub(crate) fn accept(&mut self, link: LinkId, rts: Rts, receive: Receive, io: &mut Io) {
+    pub(crate) fn accept(
+        &mut self,
+        link: LinkId,
+        (rts, tag): (Rts, Option<u64>),
+        receive: Receive,
+        io: &mut Io,
+    ) {
         if let Some(copy) = self.fetches.take_copy((link, rts.send), io) {
             io.control(link, ats(rts.send, Ok(())));
             return io.assemblies.deliver(copy, receive, &mut io.events);
@@ -335,6 +354,7 @@ impl Rndv {
             receive,
             is_reading: false,
             striped: 0,
+            about: (tag, io.events.now),
         };
         let key = self.fetches.table.insert(fetch);
         match self.fetches.by_send.insert((link, rts.send), key) {

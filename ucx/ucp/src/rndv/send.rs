@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 
 use slotmap::{Key, SlotMap};
+use ucx_inspect::Kind;
 use ucx_ucs::{Error, Result};
 use ucx_uct::{LinkId, RemoteBuffer, ResourceKind};
 
 use super::Rndv;
 use crate::dt::Source;
-use crate::proto::{Done, EpKey, Io, Links, Outgoing, Path, RndvMsg, Rts, Shares, id_of, key_of};
+use crate::proto::{
+    Done, EpKey, Io, Links, Outgoing, Path, RndvMsg, Rts, Shares, Stamp, Waiting, id_of, key_of,
+};
 use crate::request::{Completion, Request};
 
 slotmap::new_key_type! {
@@ -34,6 +37,9 @@ enum Safety {
     Queued,
 }
 
+/// A send's tag, length and start, for a report.
+type About = (Option<u64>, usize, Stamp);
+
 pub(super) struct Send {
     link: LinkId,
     ep: EpKey,
@@ -43,6 +49,7 @@ pub(super) struct Send {
     safety: Safety,
     /// Its rank among those that flushes have waited for.
     ticket: u64,
+    about: About,
 }
 
 /// The flushes that wait for one endpoint's sends.
@@ -73,10 +80,22 @@ impl Sends {
         self.table.len()
     }
 
+    pub(super) fn waiting(&self) -> impl Iterator<Item = Waiting> {
+        self.table.values().take(self.len()).map(|send| {
+            let (tag, len, since) = send.about;
+            Waiting {
+                tag,
+                len: Some(len),
+                link: Some(send.link),
+                ..Waiting::new(Kind::Send, since)
+            }
+        })
+    }
+
     fn insert(
         &mut self,
         &Path { link, ep, .. }: &Path,
-        state: State,
+        (state, about): (State, About),
         completion: Completion,
     ) -> u64 {
         let safety = if matches!(state, State::Sent) {
@@ -93,6 +112,7 @@ impl Sends {
             request,
             safety,
             ticket: 0,
+            about,
         });
         self.index.insert((safety, link, ep, key));
         id_of(key)
@@ -418,6 +438,7 @@ impl Rndv {
         &mut self,
         net: &mut dyn Links,
         path: &Path,
+        tag: Option<u64>,
         mut source: Source,
         completion: Completion,
         io: &mut Io,
@@ -429,10 +450,9 @@ impl Rndv {
         let gpu = gpu.filter(|_| !(ipc_scope.is_some() && path.is_same_host) && has_hca(net, link));
         let buffer = source.borrowed().or_else(|| gpu?.hca_source(&mut source));
         let exposed = buffer.and_then(|buffer| net.expose(link, buffer, source.memh()));
+        let send = (State::Ready(source, exposed), (tag, len, io.events.now));
         Rts {
-            send: self
-                .sends
-                .insert(path, State::Ready(source, exposed), completion),
+            send: self.sends.insert(path, send, completion),
             len,
             exposed,
             ipc_scope: ipc_scope.filter(|_| exposed.is_none()),
@@ -440,8 +460,15 @@ impl Rndv {
     }
 
     /// Ends `completion` when an ATS names the result. The caller sends that with the data.
-    pub(crate) fn await_match(&mut self, path: &Path, completion: Completion) -> u64 {
-        self.sends.insert(path, State::Sent, completion)
+    pub(crate) fn await_match(
+        &mut self,
+        path: &Path,
+        (tag, len): (u64, usize),
+        completion: Completion,
+        io: &Io,
+    ) -> u64 {
+        let about = (Some(tag), len, io.events.now);
+        self.sends.insert(path, (State::Sent, about), completion)
     }
 
     /// The link and the id of a request's send.

@@ -3,6 +3,7 @@
 mod matching;
 mod unexpected;
 
+use ucx_inspect::Kind;
 use ucx_ucs::codec::Message as _;
 use ucx_ucs::span::{HeapBytes, Span, SpanMut};
 use ucx_ucs::{Error, Result, memory};
@@ -14,7 +15,8 @@ use self::unexpected::{Rare, UnexpectedDesc};
 use crate::dt::{Sink, Source};
 use crate::proto::select::Operation;
 use crate::proto::{
-    AssemblyKey, Done, Header, Incoming, Io, Links, Outgoing, Path, Receive, Rts, Violation,
+    AssemblyKey, Done, Header, Incoming, Io, Links, Method, Outgoing, Path, Receive, Rts, Stamp,
+    Violation, Waiting,
 };
 use crate::request::{Completion, Request};
 use crate::rndv::{Rndv, ats};
@@ -29,7 +31,13 @@ pub(crate) struct TagSend {
 }
 
 impl TagSend {
-    pub(crate) fn start(self, net: &mut dyn Links, path: &Path, rndv: &mut Rndv, io: &mut Io) {
+    pub(crate) fn start(
+        self,
+        net: &mut dyn Links,
+        path: &Path,
+        rndv: &mut Rndv,
+        io: &mut Io,
+    ) -> Method {
         let Self {
             tag,
             source,
@@ -56,15 +64,19 @@ impl TagSend {
                 )
             }
             None if is_eager && fits(Header::TagSync { tag, send: 0 }) => {
-                let send = rndv.await_match(path, completion);
+                let send = rndv.await_match(path, (tag, len), completion, io);
                 (Header::TagSync { tag, send }, source, Done::Nobody)
             }
             _ => {
-                let rts = rndv.start(net, path, source, completion, io);
+                let rts = rndv.start(net, path, Some(tag), source, completion, io);
                 (Header::TagRts { tag, rts }, Source::EMPTY, Done::Nobody)
             }
         };
         io.send(path.link, Outgoing::new(header, source, path.ep, done));
+        match header {
+            Header::TagRts { .. } => Method::Rendezvous,
+            _ => Method::Eager,
+        }
     }
 }
 
@@ -77,15 +89,16 @@ pub(crate) enum TagBody {
 /// The matching queues.
 #[derive(Default)]
 pub(crate) struct Tags {
-    posted: Posted<Receive>,
-    unexpected: Unexpected<UnexpectedDesc>,
+    posted: Posted<(Receive, Stamp)>,
+    /// Each with its link and the time of its arrival.
+    unexpected: Unexpected<(UnexpectedDesc, LinkId, Stamp)>,
 }
 
 /// Records the tag in the request, which is how cancelling finds the receive again.
 #[inline(always)]
-fn posted(tag: u64, sink: Sink, completion: Completion) -> Receive {
+fn posted(tag: u64, sink: Sink, completion: Completion, now: Stamp) -> (Receive, Stamp) {
     completion.set_info(tag, 0);
-    Receive { sink, completion }
+    (Receive { sink, completion }, now)
 }
 
 impl Tags {
@@ -97,11 +110,45 @@ impl Tags {
         self.unexpected.len()
     }
 
+    pub(crate) fn posted_count(&self) -> usize {
+        self.posted.len()
+    }
+
+    /// Some receives, among which are the `most` oldest.
+    pub(crate) fn oldest_posted(&self, most: usize) -> impl Iterator<Item = Waiting> {
+        self.posted
+            .oldest(most)
+            .map(|(tag, mask, (receive, since))| Waiting {
+                tag: Some(tag),
+                mask: Some(mask),
+                len: receive.sink.borrowed().map(|buffer| buffer.len()),
+                ..Waiting::new(Kind::Receive, *since)
+            })
+    }
+
+    pub(crate) fn oldest_unexpected(&self, most: usize) -> impl Iterator<Item = Waiting> {
+        self.unexpected
+            .oldest(most)
+            .map(|(tag, (desc, link, since))| Waiting {
+                tag: Some(tag),
+                len: Some(desc.len()),
+                link: Some(*link),
+                ..Waiting::new(
+                    if desc.is_rts() {
+                        Kind::Rts
+                    } else {
+                        Kind::Eager
+                    },
+                    *since,
+                )
+            })
+    }
+
     #[inline(always)]
     fn take_posted(&mut self, tag: u64, len: usize) -> Option<Receive> {
-        self.posted
-            .take(tag)
-            .inspect(|receive| receive.completion.set_info(tag, len))
+        let (receive, _) = self.posted.take(tag)?;
+        receive.completion.set_info(tag, len);
+        Some(receive)
     }
 
     #[inline(always)]
@@ -116,20 +163,20 @@ impl Tags {
             io.flow.check_growth(link, count)?;
         }
         let len = desc.stored_len();
-        self.unexpected.push(tag, desc);
+        self.unexpected.push(tag, (desc, link, io.events.now));
         io.add_unexpected(link, len)
     }
 
     /// Delivers a message that fits the buffer of the oldest receive. False for any other.
     #[inline(always)]
     pub(crate) fn try_deliver(&mut self, tag: u64, data: Span<'_>, io: &mut Io) -> bool {
-        let fits = |receive: &Receive| {
+        let fits = |(receive, _): &(Receive, Stamp)| {
             receive
                 .sink
                 .borrowed()
                 .is_some_and(|buffer| data.len() <= buffer.len())
         };
-        let Some(Receive { sink, completion }) = self.posted.take_front(tag, fits) else {
+        let Some((Receive { sink, completion }, _)) = self.posted.take_front(tag, fits) else {
             return false;
         };
         if let Some(buffer) = sink.borrowed() {
@@ -207,7 +254,7 @@ impl Tags {
         io: &mut Io,
     ) -> Result<(), Violation> {
         match self.take_posted(tag, rts.len) {
-            Some(receive) => rndv.accept(link, rts, receive, io),
+            Some(receive) => rndv.accept(link, (rts, Some(tag)), receive, io),
             None => self.keep(link, tag, Rare::Rts { link, rts }.into(), io)?,
         }
         Ok(())
@@ -222,11 +269,11 @@ impl Tags {
         is_from: impl Fn(LinkId) -> bool,
         io: &mut Io,
     ) -> Option<LinkId> {
-        let is_it = |desc: &UnexpectedDesc| {
+        let is_it = |(desc, ..): &(UnexpectedDesc, _, _)| {
             desc.sender()
                 .is_some_and(|(link, send)| send == id && is_from(link))
         };
-        let desc = self.unexpected.cancel(tag, is_it)?;
+        let (desc, ..) = self.unexpected.cancel(tag, is_it)?;
         io.remove_unexpected(desc.stored_len());
         desc.sender().map(|(link, _)| link)
     }
@@ -237,6 +284,7 @@ impl Tags {
         &mut self,
         (tag, mask): (u64, u64),
         buffer: SpanMut<'static>,
+        io: &Io,
         issue: impl FnOnce() -> Option<Completion>,
     ) -> Option<Request> {
         if !self.unexpected.is_empty() && (!MAY_SCAN || self.unexpected.may_match(tag, mask)) {
@@ -250,7 +298,12 @@ impl Tags {
             || {
                 let completion = issue()?;
                 request = Some(completion.request());
-                Some(posted(tag, Sink::contiguous(buffer), completion))
+                Some(posted(
+                    tag,
+                    Sink::contiguous(buffer),
+                    completion,
+                    io.events.now,
+                ))
             },
         )?;
         request
@@ -269,7 +322,7 @@ impl Tags {
             tag,
             mask,
             #[inline(always)]
-            |desc| {
+            |(desc, ..)| {
                 let data = desc.bytes().filter(|data| data.len() <= buffer.len());
                 data.map(|data| len = buffer.copy_from(data)).is_some()
             },
@@ -294,35 +347,38 @@ impl Tags {
             // With its index, a receive that is passed over takes about this much.
             memory::admit("posted receives", count, 4 * size_of::<Receive>())?;
         }
-        self.posted
-            .push(tag, mask, posted(tag, receive.sink, receive.completion));
+        self.posted.push(
+            tag,
+            mask,
+            posted(tag, receive.sink, receive.completion, io.events.now),
+        );
         Ok(())
     }
 
     /// Takes back a receive that is not matched.
     pub(crate) fn cancel(&mut self, tag: u64, request: Request) -> Option<Receive> {
-        self.posted
-            .cancel(tag, |receive| receive.completion.request() == request)
+        let is_it = |(receive, _): &(Receive, _)| receive.completion.request() == request;
+        self.posted.cancel(tag, is_it).map(|(receive, _)| receive)
     }
 
     /// Whether a receive would end at once.
     pub(crate) fn has_whole_match(&mut self, tag: u64, mask: u64, io: &Io) -> bool {
         self.unexpected
             .peek(tag, mask)
-            .is_some_and(|(_, desc)| desc.is_whole(io))
+            .is_some_and(|(_, (desc, ..))| desc.is_whole(io))
     }
 
     #[inline(always)]
     pub(crate) fn probe(&mut self, tag: u64, mask: u64) -> Option<(u64, usize)> {
         self.unexpected
             .peek(tag, mask)
-            .map(|(tag, desc)| (tag, desc.len()))
+            .map(|(tag, (desc, ..))| (tag, desc.len()))
     }
 
     #[inline(always)]
     pub(crate) fn take_message(&mut self, tag: u64, mask: u64) -> Option<Message> {
         self.unexpected
             .take(tag, mask)
-            .map(|(tag, desc)| Message { tag, desc })
+            .map(|(tag, (desc, ..))| Message { tag, desc })
     }
 }

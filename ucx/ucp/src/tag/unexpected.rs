@@ -72,9 +72,14 @@ impl UnexpectedDesc {
     pub(super) fn stored_len(&self) -> usize {
         match self {
             Self::Lost { .. } => 0,
-            Self::Rare(rare) if matches!(**rare, Rare::Rts { .. }) => 0,
+            _ if self.is_rts() => 0,
             _ => self.len(),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_rts(&self) -> bool {
+        matches!(self, Self::Rare(rare) if matches!(**rare, Rare::Rts { .. }))
     }
 
     #[inline]
@@ -114,15 +119,15 @@ impl UnexpectedDesc {
     }
 
     #[inline(always)]
-    fn deliver(self, receive: Receive, rndv: &mut Rndv, io: &mut Io) {
+    fn deliver(self, tag: u64, receive: Receive, rndv: &mut Rndv, io: &mut Io) {
         match self.bytes() {
             Some(data) => receive.fill(data, &mut io.events),
-            None => self.deliver_rare(receive, rndv, io),
+            None => self.deliver_rare(tag, receive, rndv, io),
         }
     }
 
     #[inline(never)]
-    fn deliver_rare(self, receive: Receive, rndv: &mut Rndv, io: &mut Io) {
+    fn deliver_rare(self, tag: u64, receive: Receive, rndv: &mut Rndv, io: &mut Io) {
         let Self::Rare(rare) = self else {
             return receive.end(Err(Error::NoMemory), &mut io.events);
         };
@@ -134,9 +139,9 @@ impl UnexpectedDesc {
                 message,
             } => {
                 io.control(link, ats(send, Ok(())));
-                message.deliver(receive, rndv, io);
+                message.deliver(tag, receive, rndv, io);
             }
-            Rare::Rts { link, rts } => rndv.accept(link, rts, receive, io),
+            Rare::Rts { link, rts } => rndv.accept(link, (rts, Some(tag)), receive, io),
         }
     }
 }
@@ -157,6 +162,6 @@ impl Message {
     pub(crate) fn deliver(self, receive: Receive, rndv: &mut Rndv, io: &mut Io) {
         io.remove_unexpected(self.desc.stored_len());
         receive.completion.set_info(self.tag, self.desc.len());
-        self.desc.deliver(receive, rndv, io);
+        self.desc.deliver(self.tag, receive, rndv, io);
     }
 }

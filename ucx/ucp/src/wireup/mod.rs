@@ -18,7 +18,7 @@ use self::pairing::Pair;
 pub use self::sockaddr::{ConnectParams, SocketEnds};
 use self::sockaddr::{OwnLink, Sockaddr};
 use crate::proto::select::{MemoryType, Operation, Policy};
-use crate::proto::{EpKey, MAX_EAGER, Path};
+use crate::proto::{Counters, EpKey, MAX_EAGER, Path};
 
 /// About what an endpoint takes in the tables of all layers.
 const BYTES_PER_EP: usize = size_of::<Ep>() + 256;
@@ -43,6 +43,13 @@ pub(crate) struct Ep {
     /// `None` if it was made for replies, or has yet to meet its peer.
     pub(crate) address: Option<Box<Address>>,
     pub(crate) sockaddr: Option<Box<Sockaddr>>,
+    pub(crate) sent: Counters,
+}
+
+impl Ep {
+    pub(crate) fn is_closing(&self) -> bool {
+        self.sockaddr.as_ref().is_some_and(|it| it.is_closing)
+    }
 }
 
 pub(crate) struct Wireup {
@@ -78,6 +85,10 @@ impl Wireup {
         self.eps.get_mut(key).ok_or(Error::ConnectionReset)
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = (EpKey, &Ep)> {
+        self.eps.iter()
+    }
+
     pub(crate) fn to_peer(&self, peer: WorkerId) -> impl Iterator<Item = (EpKey, &Ep)> {
         self.by_peer
             .get(&peer)
@@ -108,6 +119,7 @@ impl Wireup {
             route: None,
             address: None,
             sockaddr: None,
+            sent: Counters::default(),
         });
         self.by_peer.entry(peer).or_default().insert(key);
         directory.eps.insert(pair.id, key);

@@ -44,7 +44,7 @@ impl Value for CrashActions {
 
 /// A signal that a process can catch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Signal(pub(crate) i32);
+pub struct Signal(pub i32);
 
 const SIGNALS: &[(&str, i32)] = &[
     ("ILL", libc::SIGILL),

@@ -2,6 +2,7 @@
 
 pub mod client;
 mod crash;
+mod diagnostics;
 mod duration;
 mod error;
 mod fabric;
@@ -28,6 +29,7 @@ mod warning;
 use std::path::Path;
 
 pub use crash::{CrashActions, Signal};
+pub use diagnostics::{ProfileMode, StatsTrigger};
 pub use error::ConfigError;
 pub use fabric::{AddressType, ConnectionManager, PathMtu, Reachability, SubnetPrefix, Subnets};
 pub use machine::{cpu_model_is, cpu_vendor_is, product_name};
@@ -49,11 +51,19 @@ use value::Problem;
 const MAX_VALUE_BYTES: usize = 4096;
 
 /// These take effect once, when the library is first used.
-const FIXED_AT_START: [&str; 4] = [
+const FIXED_AT_START: [&str; 12] = [
     "LOG_FILE",
     "LOG_FILE_SIZE",
     "LOG_FILE_ROTATE",
     "ERROR_SIGNALS",
+    "VFS_ENABLE",
+    "STATS_DEST",
+    "STATS_TRIGGER",
+    "MEMTRACK_DEST",
+    "MEMTRACK_LIMIT",
+    "PROFILE_MODE",
+    "PROFILE_FILE",
+    "PROFILE_LOG_SIZE",
 ];
 
 impl Config {
@@ -61,7 +71,7 @@ impl Config {
     pub fn proto_info_pattern(&self) -> Option<String> {
         match self.proto_info.to_ascii_lowercase().as_str() {
             "" | "n" | "no" | "off" | "0" => None,
-            "auto" => tracing::enabled!(tracing::Level::DEBUG).then(|| "*".to_owned()),
+            "auto" => tracing::event_enabled!(tracing::Level::DEBUG).then(|| "*".to_owned()),
             "y" | "yes" | "on" | "1" | "used" => Some("*".to_owned()),
             pattern => Some(pattern.to_owned()),
         }

@@ -14,7 +14,14 @@ const FILE_NAME: &str = "ucx.conf";
 const IN_CURRENT_DIRECTORY: &str = "./ucx.conf";
 
 /// How the names end of settings that can load code or write files. Clients' settings count too.
-const PATH_SUFFIXES: [&str; 5] = ["_FILE", "_DIR", "_PATH", "_DEST", "_COMMAND"];
+const PATH_SUFFIXES: [&str; 6] = [
+    "_FILE",
+    "_DIR",
+    "_PATH",
+    "_DEST",
+    "_COMMAND",
+    "PROFILE_MODE",
+];
 
 /// One `VARIABLE=value`, not yet checked.
 #[derive(Clone, Debug)]

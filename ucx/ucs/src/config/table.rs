@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::value::{Problem, Value};
 use super::{
     AddressType, ConnectionManager, Count, CrashActions, Devices, Family, FenceMode, HookMode,
-    LogLevel, Modules, OrAuto, OtherNames, PathMtu, Reachability, Scoped, Signal, Size,
-    SubnetPrefix, Subnets, Transports, UpTo,
+    LogLevel, Modules, OrAuto, OtherNames, PathMtu, ProfileMode, Reachability, Scoped, Signal,
+    Size, StatsTrigger, SubnetPrefix, Subnets, Transports, UpTo,
 };
 
 /// One row of the table.
@@ -81,6 +81,30 @@ settings! {
 
     /// The signals to which UCX_HANDLE_ERRORS applies.
     ERROR_SIGNALS, error_signals: Vec<Signal> = "ILL,SEGV,BUS,FPE";
+
+    /// Let ucx_top and ucx_vfs of the same user, and of root, look into the process.
+    VFS_ENABLE, vfs_enable: bool = "y";
+
+    /// Where statistics go: stdout, stderr, or file:NAME, with the marks of UCX_LOG_FILE.
+    STATS_DEST, stats_dest: String = "";
+
+    /// When they are written, besides at the end of each worker.
+    STATS_TRIGGER, stats_trigger: StatsTrigger = "exit";
+
+    /// Where the report of the library's memory goes at exit, likewise.
+    MEMTRACK_DEST, memtrack_dest: String = "";
+
+    /// The amount of that memory at which the report is written, and the process aborts.
+    MEMTRACK_LIMIT, memtrack_limit: Size = "inf";
+
+    /// What the profiler keeps: accum is the count and time of each call, and log the latest events.
+    PROFILE_MODE, profile_mode: ProfileMode = "";
+
+    /// The file that it writes at exit, with the marks of UCX_LOG_FILE.
+    PROFILE_FILE, profile_file: String = "ucx_%h_%p.prof";
+
+    /// The size of its log, in which new events replace old ones.
+    PROFILE_LOG_SIZE, profile_log_size: Size = "4M";
 
     /// Warn about variables that start with UCX_ and have no effect.
     WARN_UNUSED_ENV_VARS, warn_unused_env_vars: bool = "y";

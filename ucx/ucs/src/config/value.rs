@@ -167,6 +167,22 @@ const LOG_LEVELS: &[(&str, LogLevel)] = &[
     ("poll", LogLevel::Poll),
 ];
 
+impl LogLevel {
+    pub(crate) fn named(text: &str) -> Option<Self> {
+        Self::parse(text.trim()).ok()
+    }
+
+    pub(crate) fn numbered(number: u8) -> Self {
+        let mut levels = LOG_LEVELS.iter().map(|it| it.1);
+        levels.find(|&it| it as u8 == number).unwrap_or(Self::Warn)
+    }
+
+    /// As `UCX_LOG_LEVEL` takes it.
+    pub fn name(self) -> &'static str {
+        name_of(self, LOG_LEVELS)
+    }
+}
+
 impl Value for LogLevel {
     const SYNTAX: &'static str = "fatal, error, warn, diag, info, debug or trace";
 

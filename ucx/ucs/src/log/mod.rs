@@ -4,6 +4,8 @@ mod sink;
 
 use std::cell::{Cell, RefCell};
 use std::fmt::{self, Write as _};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once, OnceLock, RwLock};
 use std::time::SystemTime;
 
@@ -12,13 +14,14 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, Subscriber, span};
 
 use self::sink::Sink;
-pub use self::sink::substitute;
 use crate::config::{Config, LogLevel};
-use crate::{crash, glob, process};
+use crate::{crash, diagnostics, glob, process};
 
 /// The least severe level to log, and the pattern for source files. `tracing` remembers the
 /// verdict for each message, so this is read once for each.
 static SELECTION: RwLock<(LevelFilter, String)> = RwLock::new((LevelFilter::OFF, String::new()));
+
+static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Warn as u8);
 
 static LEVEL_OBSERVER: OnceLock<fn(LogLevel)> = OnceLock::new();
 
@@ -75,6 +78,7 @@ impl Message<'_> {
 /// settings ask for it. Later calls do nothing.
 pub fn init() {
     static INIT: Once = Once::new();
+    let mut warning = None;
     INIT.call_once(|| {
         let config = Config::read_quietly();
         crash::watch(&config);
@@ -82,19 +86,29 @@ pub fn init() {
         set_file_filter(&config.log_file_filter);
         let logger = Logger {
             host: process::host_name(),
-            config,
+            config: config.clone(),
             sink: Mutex::default(),
         };
         // This fails only where there is a subscriber already, and that one should stay.
         let _ = tracing::subscriber::set_global_default(logger);
+        warning = diagnostics::start(&config);
     });
+    // Only now, since a client's log handler may call back here.
+    warning.inspect(|warning| tracing::warn!("{warning}"));
 }
 
 /// Changes the level for the whole process.
 pub fn set_level(level: LogLevel) {
     SELECTION.write().unwrap().0 = filter(level);
     tracing::callsite::rebuild_interest_cache();
+    diagnostics::on_log_level(level);
+    LEVEL.store(level as u8, Relaxed);
     LEVEL_OBSERVER.get().inspect(|observer| observer(level));
+}
+
+/// The level that is in force.
+pub fn level() -> LogLevel {
+    LogLevel::numbered(LEVEL.load(Relaxed))
 }
 
 /// Has `observer` told of each level that is set from now on. There can be only one.

@@ -2,10 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::time::SystemTime;
 
 use crate::config::Config;
-use crate::process;
+use crate::destination::{Destination, append_to};
 
 pub(super) enum Sink {
     Stdout,
@@ -15,14 +14,11 @@ pub(super) enum Sink {
 
 impl Sink {
     pub(super) fn open(config: &Config) -> Self {
-        let destination = &config.log_file;
-        if destination.is_empty() || destination.eq_ignore_ascii_case("stderr") {
-            return Self::Stderr;
-        }
-        if destination.eq_ignore_ascii_case("stdout") {
-            return Self::Stdout;
-        }
-        let path = substitute(destination.strip_prefix("file:").unwrap_or(destination));
+        let path = match Destination::named(&config.log_file) {
+            None | Some(Destination::Stderr) => return Self::Stderr,
+            Some(Destination::Stdout) => return Self::Stdout,
+            Some(Destination::File(path)) => path,
+        };
         match append_to(&path) {
             Ok(file) => Self::File(LogFile {
                 file,
@@ -48,35 +44,6 @@ impl Sink {
             Self::File(file) => file.write(line),
         };
     }
-}
-
-/// Appending lets the ranks of a job share one file.
-fn append_to(path: &str) -> io::Result<File> {
-    File::options().create(true).append(true).open(path)
-}
-
-/// Fills in `%p` and its like. What is filled in is not looked at again.
-pub fn substitute(template: &str) -> String {
-    let user_id = || rustix::process::geteuid().as_raw().to_string();
-    let mut parts = template.split('%');
-    let mut path = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let fact = match part.chars().next() {
-            Some('p') => Some(std::process::id().to_string()),
-            Some('h') => Some(process::host_name()),
-            Some('i') => Some(user_id()),
-            // The variable could lead a privileged process into another directory.
-            Some('u') if process::is_privileged() => Some(user_id()),
-            Some('u') => std::env::var("USER").ok(),
-            Some('e') => std::env::current_exe()
-                .ok()
-                .and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned())),
-            Some('t') => (SystemTime::UNIX_EPOCH.elapsed().ok()).map(|t| t.as_secs().to_string()),
-            _ => None,
-        };
-        path += &fact.map_or_else(|| format!("%{part}"), |fact| fact + &part[1..]);
-    }
-    path
 }
 
 pub(super) struct LogFile {

@@ -106,6 +106,15 @@ impl<W: Barrier + From<u64>> Bias<W> {
 
     /// The async thread's entry. It closes an open gate only if it `may_close`.
     pub(super) fn try_take(&self, may_close: bool) -> Result<(), Refusal> {
+        self.try_take_unless(may_close, || self.is_wanted())
+    }
+
+    /// The same for a caller that can tell whether the owner `is_inside`, or only waits to be.
+    pub(super) fn try_take_unless(
+        &self,
+        may_close: bool,
+        is_inside: impl FnOnce() -> bool,
+    ) -> Result<(), Refusal> {
         let hold = |gate| (gate == CLOSED || (may_close && gate != UNCONFIRMED)).then_some(HELD);
         let gate = (self.gate.fetch_update(SeqCst, Relaxed, hold)).or(Err(Refusal::Biased))?;
         W::fence(SeqCst);
@@ -113,7 +122,7 @@ impl<W: Barrier + From<u64>> Bias<W> {
             self.gate.store(UNCONFIRMED, Release);
             return Err(Refusal::Biased);
         }
-        if self.is_wanted() {
+        if is_inside() {
             self.give_back();
             return Err(Refusal::Busy);
         }

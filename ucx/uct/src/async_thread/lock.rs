@@ -6,7 +6,8 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use ucx_ucs::identity::ProcessId;
 
@@ -19,6 +20,8 @@ pub struct BiasedLock<T: ?Sized> {
     owner: ProcessId,
     /// The async thread holds it with the gate, so that the application has something to sleep on.
     turn: Mutex<()>,
+    /// The application sleeps on that, and will look at the gate again before it enters.
+    is_waiting: AtomicBool,
     value: UnsafeCell<T>,
 }
 
@@ -46,6 +49,7 @@ impl<T> BiasedLock<T> {
             bias: Bias::new(owner.0, allows_inline),
             owner,
             turn: Mutex::new(()),
+            is_waiting: false.into(),
             value: UnsafeCell::new(value),
         }
     }
@@ -69,7 +73,11 @@ impl<T> BiasedLock<T> {
         if !self.owner.is_current() {
             return Err(Denied::Inherited);
         }
-        let entered = self.bias.enter(|| drop(self.turn.lock()));
+        let entered = self.bias.enter(|| {
+            self.is_waiting.store(true, SeqCst);
+            drop(self.turn.lock());
+            self.is_waiting.store(false, SeqCst);
+        });
         let (lock, (outside, was_closed)) = (self, entered.ok_or(Denied::Borrowed)?);
         Ok((Guard { lock, outside }, was_closed))
     }
@@ -93,6 +101,26 @@ impl<T: ?Sized> BiasedLock<T> {
         let result = work(unsafe { &mut *self.value.get() }, &|| self.bias.is_wanted());
         self.bias.give_back();
         Ok(result)
+    }
+
+    /// A borrow that goes before the application's next one, since a polling application is never
+    /// outside for as long as a barrier takes. `None` if its present one does not end soon.
+    pub(super) fn try_look<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        const CHECKS: usize = 4;
+        let _turn = self.turn.lock();
+        let is_inside = || self.bias.is_wanted() && !self.is_waiting.load(SeqCst);
+        // The application may need this CPU to leave.
+        let stays_inside = || {
+            (0..CHECKS).all(|check| {
+                std::thread::sleep(super::PAUSE * check as u32);
+                is_inside()
+            })
+        };
+        self.bias.try_take_unless(true, stays_inside).ok()?;
+        // SAFETY: as in `try_turn`.
+        let result = work(unsafe { &mut *self.value.get() });
+        self.bias.give_back();
+        Some(result)
     }
 }
 

@@ -28,7 +28,8 @@ impl Barrier for AtomicU64 {
         done.inspect_err(|_| WORKS.store(false, Relaxed)).is_ok()
     }
 
+    /// Doing without it also turns off the inline attempts, which would not be logged.
     fn has_heavy() -> bool {
-        WORKS.load(Relaxed)
+        WORKS.load(Relaxed) && !ucx_ucs::diagnostics::follows_requests()
     }
 }

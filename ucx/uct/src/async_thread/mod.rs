@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod bias;
+mod inspector;
 mod lock;
 mod membarrier;
 mod run;
@@ -27,6 +28,8 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 use ucx_ucs::identity::{PerProcess, ProcessId};
 
+use self::inspector::Inspector;
+pub use self::inspector::stats;
 pub use self::lock::{BiasedLock, Denied, Guard};
 pub use self::thread_bias::{ThreadBias, ThreadGuard};
 use self::watchdog::Sources;
@@ -39,6 +42,9 @@ use crate::sys::thread::{self, Thread};
 pub trait Client {
     /// Does a bounded amount of work, and stops early once the lock `is_wanted`.
     fn async_progress(&mut self, is_wanted: &dyn Fn() -> bool) -> Next;
+
+    /// Describes itself, in a time that does not grow with its queues.
+    fn report(&mut self) -> ucx_inspect::Worker;
 }
 
 /// When a client needs the thread again, besides when its poller has an event.
@@ -53,6 +59,7 @@ pub enum Next {
 /// The token of the descriptor that ends the thread. A worker's id is even and above it, and is the
 /// token of its timer. That of its poller is one more.
 const STOP: u64 = 0;
+const INSPECT: u64 = 1;
 const PAUSE: Duration = Duration::from_micros(20);
 /// A signal handler may fork or exit while it holds a lock that the thread waits for.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -65,6 +72,19 @@ struct Entry {
 
 // SAFETY: the caller of `attach` vouches that the async thread may use the client.
 unsafe impl Send for Entry {}
+
+impl Entry {
+    /// The caller has to keep it from being detached.
+    fn lock(&self) -> &BiasedLock<dyn Client> {
+        // SAFETY: the client is there until it is detached.
+        unsafe { self.client.as_ref() }
+    }
+
+    /// `None` if the application is inside a call.
+    fn try_report(&self) -> Option<ucx_inspect::Worker> {
+        self.lock().try_look(|client| client.report())
+    }
+}
 
 struct Running {
     set: Arc<OwnedFd>,
@@ -177,26 +197,33 @@ impl State {
         if thread::is_only_thread() {
             membarrier::register();
         }
-        let its_set = Arc::clone(&set);
+        let (its_set, inspector) = (Arc::clone(&set), Inspector::open(&set));
         let thread = Thread::spawn(c"ucx-async", move || {
             IS_CURRENT.set(true);
             thread::preempt_when_woken();
             membarrier::register();
-            run::until_stopped(self, &its_set);
+            run::until_stopped(self, &its_set, inspector);
         })?;
         Ok(Running { set, stop, thread })
     }
 
     /// Lends an entry, which cannot be detached meanwhile.
     fn serve<T>(&self, id: u64, work: impl FnOnce(&Entry) -> T) -> Option<T> {
+        self.between_forks(id, || {
+            let entry = self.entries.lock().unwrap().get(&id).cloned();
+            entry.map(|entry| work(&entry))
+        })
+    }
+
+    /// Forks and exits wait for `work`, so that they find none of its locks held.
+    fn between_forks<T>(&self, id: u64, work: impl FnOnce() -> T) -> T {
         self.serving.store(id, SeqCst);
         while self.pauses.load(SeqCst) > 0 {
             self.serving.store(0, SeqCst);
             sleep(PAUSE);
             self.serving.store(id, SeqCst);
         }
-        let entry = self.entries.lock().unwrap().get(&id).cloned();
-        let result = entry.map(|entry| work(&entry));
+        let result = work();
         self.serving.store(0, SeqCst);
         result
     }
@@ -269,6 +296,9 @@ extern "C" fn at_exit() {
     ) else {
         return;
     };
+    if stats::are_wanted() {
+        stats::write(entries.values().filter_map(Entry::try_report).collect());
+    }
     for (_, entry) in entries.drain() {
         entry.sources.poller.share_with_async_thread(false);
     }

@@ -1,7 +1,5 @@
 //! The async thread's loop.
 
-#![allow(unsafe_code)]
-
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
@@ -10,7 +8,7 @@ use rustc_hash::FxHashMap;
 use rustix::event::{PollFlags, Timespec, epoll};
 
 use super::bias::Refusal;
-use super::{Entry, Next, STOP, State};
+use super::{Entry, INSPECT, Inspector, Next, STOP, State};
 use crate::sys::socket;
 
 /// The shortest and the longest time between retries. In between, each doubles the wait so far.
@@ -23,12 +21,12 @@ struct Due {
     retrying_since: Option<Instant>,
 }
 
-pub(super) fn until_stopped(state: &State, set: &OwnedFd) {
+pub(super) fn until_stopped(state: &State, set: &OwnedFd, mut inspector: Inspector) {
     let mut due = FxHashMap::<u64, Due>::default();
     let mut events = [MaybeUninit::uninit(); 16];
     loop {
         // `epoll_wait` counts only in milliseconds.
-        let next = due.values().map(|due| due.at).min();
+        let next = due.values().map(|due| due.at).chain(inspector.due()).min();
         let timeout = next.map(|at| {
             let left = at.saturating_duration_since(Instant::now());
             socket::becomes(set, PollFlags::IN, left.try_into().unwrap_or_default());
@@ -47,7 +45,11 @@ pub(super) fn until_stopped(state: &State, set: &OwnedFd) {
         if tokens.contains(&STOP) {
             return;
         }
-        for token in tokens {
+        let has_event = tokens.contains(&INSPECT);
+        if has_event || inspector.due().is_some() {
+            inspector.run(state, set, has_event);
+        }
+        for token in tokens.into_iter().filter(|&token| token != INSPECT) {
             let (id, is_timer) = (token & !1, token & 1 == 0);
             let since = due.remove(&id).and_then(|it| it.retrying_since);
             let next = state.serve(id, |entry| take_turn(entry, is_timer));
@@ -71,9 +73,7 @@ pub(super) fn until_stopped(state: &State, set: &OwnedFd) {
 fn take_turn(entry: &Entry, is_timer: bool) -> Next {
     // Any other event may be older than the application's return.
     let has_expired = is_timer && rustix::io::read(&entry.sources.timer, &mut [0; 8]).is_ok();
-    // SAFETY: the client is there until it is detached, which waits for this turn.
-    let lock = unsafe { entry.client.as_ref() };
-    match lock.try_turn(has_expired, |client, is_wanted| {
+    match entry.lock().try_turn(has_expired, |client, is_wanted| {
         client.async_progress(is_wanted)
     }) {
         Ok(next) => next,

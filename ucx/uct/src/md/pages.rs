@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use rustix::mm::{self, Advice};
+use ucx_ucs::memtrack::{self, Use};
 use ucx_ucs::span::SpanMut;
 use ucx_ucs::{Error, Result};
 
@@ -94,6 +95,7 @@ impl Pages {
                 _ => Error::NoMemory,
             });
         }
+        memtrack::count(Use::Mappings, len as isize);
         // SAFETY: the mapping lasts until `drop`.
         let pages = Self(unsafe { SpanMut::from_raw(start.cast(), len) });
         if size == PageSize::Transparent {
@@ -124,6 +126,7 @@ impl Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
+        memtrack::count(Use::Mappings, -(self.0.len() as isize));
         // SAFETY: this is our own mapping, and its owner has ended every view of it.
         unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len()) };
     }

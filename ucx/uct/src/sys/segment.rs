@@ -15,6 +15,7 @@ use std::sync::atomic::AtomicU64;
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::mm::{Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
+use ucx_ucs::memtrack::{self, Use};
 use ucx_ucs::span::{Span, SpanMut};
 
 /// An anonymous file of `len` zeroes, whose length nobody can change.
@@ -55,6 +56,7 @@ impl Mapping {
     /// # Safety
     /// The pages must be such, and belong to nothing else.
     pub(super) unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
+        memtrack::count(Use::Mappings, len as isize);
         Self { start, len }
     }
 
@@ -66,8 +68,8 @@ impl Mapping {
         );
         // SAFETY: the kernel chooses the address, so no existing mapping is replaced.
         let start = unsafe { rustix::mm::mmap_anonymous(ptr::null_mut(), len, access, flags)? };
-        let start = start.cast();
-        Ok(Self { start, len })
+        // SAFETY: the mapping is new.
+        Ok(unsafe { Self::from_raw(start.cast(), len) })
     }
 
     /// Maps a sealed file, after checking that it is and stays `len` bytes long.
@@ -77,12 +79,13 @@ impl Mapping {
         // SAFETY: as in `private`.
         let start =
             unsafe { rustix::mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, fd, 0)? };
-        let start = start.cast();
-        Ok(Self { start, len })
+        // SAFETY: the mapping is new.
+        Ok(unsafe { Self::from_raw(start.cast(), len) })
     }
 
     /// Leaves the pages to the caller.
     pub(super) fn into_raw(self) -> *mut u8 {
+        memtrack::count(Use::Mappings, -(self.len as isize));
         std::mem::ManuallyDrop::new(self).start
     }
 
@@ -206,6 +209,7 @@ impl<const LEN: usize> Segment<LEN> {
 impl Drop for Mapping {
     fn drop(&mut self) {
         if self.len > 0 {
+            memtrack::count(Use::Mappings, -(self.len as isize));
             // SAFETY: this is our own mapping, and no segment refers to it any more.
             let _ = unsafe { rustix::mm::munmap(self.start.cast(), self.len) };
         }

@@ -220,6 +220,9 @@ pub trait Receiver {
 
     /// The [timer](crate::Transports::set_timer) has expired.
     fn on_timer(&mut self, _link: LinkId) {}
+
+    /// The application's polls have read the clock, as they do about every 100 µs.
+    fn on_tick(&mut self, _now: std::time::Instant) {}
 }
 
 /// Hands over a record of either sort.

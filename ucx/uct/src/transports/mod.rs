@@ -4,6 +4,7 @@ mod async_progress;
 mod data;
 mod idle;
 mod progress;
+mod report;
 mod sockaddr;
 
 use std::sync::Arc;
@@ -46,6 +47,8 @@ use with_transport;
 #[derive(Debug)]
 pub struct Transports {
     shm: Option<SharedMemory>,
+    /// Whether the settings allow that.
+    wants_shm: bool,
     tcp: Option<Tcp>,
     self_: Option<SelfTransport>,
     rdma: Option<Box<Rdma>>,
@@ -57,6 +60,7 @@ pub struct Transports {
     poller: Arc<Poller>,
     address: Address,
     interval: Interval,
+    last_poll: Instant,
     timer: Option<(Instant, LinkId)>,
     /// The bytes of peers' memory that were loaded and stored, by the transport of their link.
     accessed: [u64; TransportId::ALL.len()],
@@ -127,6 +131,7 @@ impl Transports {
         let interval = Interval::new(TICK);
         Ok(Self {
             shm,
+            wants_shm: devices.shm.is_some(),
             tcp,
             self_,
             rdma,
@@ -136,6 +141,7 @@ impl Transports {
             poller,
             address,
             interval,
+            last_poll: Instant::now(),
             timer: None,
             accessed: Default::default(),
             watchdog: None,

@@ -69,6 +69,8 @@ impl Transports {
             if let Some(watchdog) = &mut self.watchdog {
                 watchdog.on_poll(self.interval.last_due());
             }
+            self.last_poll = Instant::now();
+            receiver.on_tick(self.last_poll);
             self.tick(receiver);
         }
         work + self.handle_cm_events(receiver)

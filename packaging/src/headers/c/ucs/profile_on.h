@@ -9,8 +9,8 @@
 #define UCS_PROFILE_NAMED_CALL UCS_PROFILE_NAMED_CALL_ALWAYS
 #define UCS_PROFILE_NAMED_CALL_VOID UCS_PROFILE_NAMED_CALL_VOID_ALWAYS
 
-/** Further events in the life of a request, which are not recorded either. */
-#define UCS_PROFILE_REQUEST_NEW(request, name, small) UCS_PROFILE_REQUEST_EVENT(request, name, small)
-#define UCS_PROFILE_REQUEST_FREE(request) UCS_PROFILE_REQUEST_EVENT(request, "", 0)
+/** Further events in the life of a request. */
+#define UCS_PROFILE_REQUEST_NEW(request, name, small) UCXRS_PROFILE_EVENT(REQUEST_NEW, name, small, request)
+#define UCS_PROFILE_REQUEST_FREE(request) UCXRS_PROFILE_EVENT(REQUEST_FREE, "", 0, request)
 #define UCS_PROFILE_REQUEST_EVENT_CHECK_STATUS(request, name, small, status) \
-    UCS_PROFILE_REQUEST_EVENT(request, name, small)
+    { if ((status) >= 0) UCS_PROFILE_REQUEST_EVENT(request, name, small) }

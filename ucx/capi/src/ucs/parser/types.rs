@@ -221,7 +221,7 @@ pub(super) fn show_uint(value: c_uint) -> String {
     }
 }
 
-fn show_count(value: usize) -> String {
+pub(crate) fn show_count(value: usize) -> String {
     match value {
         AUTO.. => show_size(value),
         _ => value.to_string(),

@@ -38,16 +38,18 @@ unsafe extern "C" {
     );
 }
 
-/// Like `malloc`.
+/// Like `malloc`. Memory tracking counts it under `name`.
 #[unsafe(no_mangle)]
-pub extern "C" fn ucs_malloc(size: usize, _name: *const c_char) -> *mut c_void {
-    // SAFETY: it has no precondition.
-    unsafe { libc::malloc(size) }
+pub unsafe extern "C" fn ucs_malloc(size: usize, name: *const c_char) -> *mut c_void {
+    let block = unsafe { libc::malloc(size) };
+    unsafe { crate::ucs_memtrack_allocated(block, size, name) };
+    block
 }
 
 /// Like `free`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ucs_free(ptr: *mut c_void) {
+    crate::ucs_memtrack_releasing(ptr);
     unsafe { libc::free(ptr) }
 }
 

@@ -37,7 +37,7 @@ pub unsafe extern "C" fn ucs_fill_filename_template(
     buf: *mut c_char,
     max: usize,
 ) {
-    unsafe { fill(buf, max, ucx_ucs::log::substitute(&lossy(tmpl))) };
+    unsafe { fill(buf, max, ucx_ucs::destination::substitute(&lossy(tmpl))) };
 }
 
 /// Does `dirname` that many times, in place, and returns `given`.

@@ -62,6 +62,10 @@ impl Pending {
                 .is_some_and(|channel| channel.queued() > 0)
     }
 
+    pub(crate) fn queued_on(&self, link: LinkId) -> usize {
+        usize::from(self.has_lone(link)) + self.channels.get(link).map_or(0, |it| it.queued())
+    }
+
     /// Whether nothing is queued for the link, or waits in it.
     pub(crate) fn is_idle(&self, link: LinkId) -> bool {
         !self.has_lone(link)

@@ -58,6 +58,21 @@ impl<T> Posted<T> {
         self.in_order.is_empty() && self.passed_over == 0
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.in_order.len() + self.passed_over
+    }
+
+    /// Some receives with their tags and masks, among which are the `most` oldest.
+    pub(crate) fn oldest(&self, most: usize) -> impl Iterator<Item = (u64, u64, &T)> {
+        let exact = self
+            .exact
+            .oldest(most)
+            .map(|(tag, (_, value))| (tag, u64::MAX, value));
+        let wild = self.wild.iter().take(most).map(|(_, wanted)| wanted);
+        let others = wild.chain(self.in_order.iter().take(most));
+        exact.chain(others.map(|it| (it.tag, it.mask, &it.value)))
+    }
+
     /// The length of the queue, if one more receive would make it grow.
     #[inline(always)]
     pub(crate) fn full_at(&self) -> Option<usize> {

@@ -78,6 +78,14 @@ impl<T> TagQueue<T> {
         self.entries.len() - self.gaps
     }
 
+    /// The oldest values with their tags. It stops early at a long run of gaps.
+    pub(crate) fn oldest(&self, most: usize) -> impl Iterator<Item = (u64, &T)> {
+        let entries = self.entries.iter().take(most * 1024);
+        entries
+            .filter_map(|(tag, value)| Some((*tag, value.as_ref()?)))
+            .take(most)
+    }
+
     /// The number of entries, if a push would double the room for them.
     #[inline(always)]
     pub(crate) fn full_at(&self) -> Option<usize> {

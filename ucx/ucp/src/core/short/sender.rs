@@ -1,46 +1,35 @@
-//! The one attempt of each short operation to end within its call, with no request.
-//!
-//! Each attempt is compiled twice. With `INLINE` it gives up wherever it would have to call a
-//! function, because then the compiler keeps its values in registers. That counts for more than the
-//! instructions saved: stores leave the core in order, so every spilled value queues behind the
-//! store to the ring, which misses the cache.
+//! What each attempt does, once its endpoint's path is known.
 
 use ucx_ucs::codec::Message;
 use ucx_ucs::span::{Span, SpanMut};
 use ucx_uct::md::{Atomic, Rights, Window};
-use ucx_uct::{CmaCopy, LinkId, MAX_MESSAGE, Mark, Sent, Urgency};
+use ucx_uct::{CmaCopy, MAX_MESSAGE, Sent, Transports, Urgency};
 
-use super::engine::Engine;
-use super::protocols::Protocols;
-use crate::am::{AmOptions, MAX_AM_HEADER};
+use super::Attempt;
+use crate::core::protocols::Protocols;
 use crate::proto::select::Operation;
-use crate::proto::{EpId, EpKey, Header, Path};
+use crate::proto::{EpId, Header, Path};
 use crate::rma::{Remote, store_word};
 
-/// A sender whose sends all end at once need never progress, and would never read flow control.
-/// So the worker polls by itself after about this many bytes.
-pub(super) const BYTES_PER_POLL: usize = 1 << 20;
 /// Inline sends are not counted. But they give up once in about this many bytes of a ring.
 const BYTES_PER_INLINE_RUN: usize = 16 << 10;
 /// A message over a network counts for at least this much.
 const LEAST_WEIGHT: usize = 256;
 
-/// How far an operation got without a request.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Attempt {
-    Done,
-    /// It needs a request only to wait until the link has passed the mark.
-    Buffered(LinkId, Mark),
-    NotStarted,
-}
-
 /// One message: its header, the bytes after that, and its data.
 type Short<'a> = (Header, Span<'a>, Span<'a>);
 
-impl Engine {
+/// The engine without its endpoints, so that one of those can be borrowed beside it.
+pub(super) struct Sender<'a> {
+    pub(super) transports: &'a mut Transports,
+    pub(super) protocols: &'a mut Protocols,
+    pub(super) bytes_until_poll: &'a mut usize,
+}
+
+impl Sender<'_> {
     /// Sends one message if nothing is queued before it and the link has room.
     #[inline(always)]
-    fn try_short<const INLINE: bool>(
+    pub(super) fn try_short<const INLINE: bool>(
         &mut self,
         path: &Path,
         (header, preamble, data): Short<'_>,
@@ -101,26 +90,20 @@ impl Engine {
                 .count_sent(link, path.ep, sent == Sent::Done, &mut io.events);
             weight = len.max(LEAST_WEIGHT);
         }
-        self.bytes_until_poll = self.bytes_until_poll.saturating_sub(weight);
+        *self.bytes_until_poll = self.bytes_until_poll.saturating_sub(weight);
         match sent {
             Sent::Buffered(mark) => Attempt::Buffered(link, mark),
             _ => Attempt::Done,
         }
     }
 
-    /// Comes before an attempt that is not inline.
-    #[inline(always)]
-    pub(super) fn poll_if_due(&mut self) {
-        if self.bytes_until_poll == 0 {
-            self.bytes_until_poll = BYTES_PER_POLL;
-            self.transports.poll_aside(false, &mut self.protocols);
-            self.end_call();
-        }
-    }
-
     /// An inline attempt gives up at any throttle of its link, as it does at a queue.
     #[inline(always)]
-    fn is_throttled<const INLINE: bool>(&self, path: &Path, stream: Option<EpId>) -> bool {
+    pub(super) fn is_throttled<const INLINE: bool>(
+        &self,
+        path: &Path,
+        stream: Option<EpId>,
+    ) -> bool {
         !INLINE && self.protocols.io.pending.is_throttled(path.link, stream)
     }
 
@@ -128,12 +111,11 @@ impl Engine {
     #[inline(always)]
     pub(super) fn try_tag<const INLINE: bool>(
         &mut self,
-        key: EpKey,
+        path: Path,
         (tag, operation): (u64, Operation),
         data: Span<'_>,
         urgency: Urgency,
     ) -> Option<Attempt> {
-        let path = self.wireup.get(key)?.path?;
         let is_eager = if INLINE {
             data.len() < path.inline_below
         } else {
@@ -149,11 +131,10 @@ impl Engine {
     #[inline(always)]
     pub(super) fn try_tag_by_hca(
         &mut self,
-        key: EpKey,
+        path: Path,
         tag: u64,
         data: Span<'_>,
     ) -> Option<Attempt> {
-        let path = self.wireup.get(key)?.path.as_ref()?;
         let (io, link, header) = (&mut self.protocols.io, path.link, Header::Tag { tag });
         let left = self.bytes_until_poll.checked_sub(LEAST_WEIGHT)?;
         let is_sent = data.len() < path.hca_inline_below.into()
@@ -171,8 +152,8 @@ impl Engine {
         if !is_sent {
             return None;
         }
-        io.pending.count_sent(link, key, false, &mut io.events);
-        self.bytes_until_poll = left;
+        io.pending.count_sent(link, path.ep, false, &mut io.events);
+        *self.bytes_until_poll = left;
         Some(Attempt::Done)
     }
 
@@ -180,70 +161,25 @@ impl Engine {
     #[inline(always)]
     pub(super) fn try_put_by_hca(
         &mut self,
-        key: EpKey,
+        path: Path,
         data: Span<'_>,
         to: Remote<'_>,
     ) -> Option<Attempt> {
-        let (path, rma) = (
-            self.wireup.get(key)?.path.as_ref()?,
-            &mut self.protocols.rma,
-        );
-        rma.try_join_batch(&mut self.transports, path, data, to)
+        self.protocols
+            .rma
+            .try_join_batch(self.transports, &path, data, to)
             .then_some(Attempt::Done)
-    }
-
-    #[inline(always)]
-    pub(super) fn try_am<const INLINE: bool>(
-        &mut self,
-        key: EpKey,
-        options: &AmOptions<'_>,
-        data: Span<'_>,
-        urgency: Urgency,
-    ) -> Option<Attempt> {
-        let (ep, len) = (self.wireup.ep(key).ok()?, data.len());
-        let path = ep.path.filter(|path| {
-            options.protocol.is_eager(path, len) && options.header.len() <= MAX_AM_HEADER
-        })?;
-        if options.wants_reply && !ep.wants_replies {
-            return None;
-        }
-        let envelope = options.envelope(options.wants_reply.then_some(ep.pair.partner));
-        Some(self.try_short::<INLINE>(
-            &path,
-            (Header::Am { envelope, len }, options.header, data),
-            urgency,
-        ))
-    }
-
-    #[inline(always)]
-    pub(super) fn try_stream<const INLINE: bool>(
-        &mut self,
-        key: EpKey,
-        data: Span<'_>,
-        urgency: Urgency,
-    ) -> Option<Attempt> {
-        let ep = self.wireup.get(key).filter(|_| !data.is_empty())?;
-        let (path, to, len) = (ep.path?, ep.pair.partner, data.len());
-        if self.is_throttled::<INLINE>(&path, Some(to)) {
-            return None;
-        }
-        Some(self.try_short::<INLINE>(
-            &path,
-            (Header::Stream { to, len }, Span::EMPTY, data),
-            urgency,
-        ))
     }
 
     /// Does `work` on the peer's bytes, if they are mapped here and nothing has to be waited for.
     #[inline(always)]
     fn try_direct<const INLINE: bool>(
         &mut self,
-        key: EpKey,
+        path: Path,
         at: Remote<'_>,
         (len, wanted): (usize, Rights),
         work: impl FnOnce(Window<'_>) -> Option<()>,
     ) -> Option<Attempt> {
-        let path = self.wireup.get(key)?.path?;
         if (!INLINE && !at.memory.is_in_view()) || self.protocols.rma.is_held::<INLINE>(&path) {
             return None;
         }
@@ -264,27 +200,27 @@ impl Engine {
     #[inline(always)]
     pub(super) fn try_put<const INLINE: bool>(
         &mut self,
-        key: EpKey,
+        path: Path,
         data: Span<'_>,
         to: Remote<'_>,
         urgency: Urgency,
     ) -> Option<Attempt> {
-        let stored = self.try_direct::<INLINE>(key, to, (data.len(), Rights::PUT), |window| {
+        let stored = self.try_direct::<INLINE>(path, to, (data.len(), Rights::PUT), |window| {
             window.0.copy_from(data);
             Some(())
         });
         if INLINE || stored.is_some() {
             return stored;
         }
-        let (path, rma) = (self.wireup.get(key)?.path?, &mut self.protocols.rma);
+        let rma = &mut self.protocols.rma;
         if to.memory.key().hca.is_some() {
-            let net = &mut self.transports;
+            let net = &mut *self.transports;
             return (rma.try_join_batch(net, &path, data, to)
                 || rma.try_hca_put(net, &path, data, to))
             .then_some(Attempt::Done);
         }
         if rma.try_cma(
-            &mut self.transports,
+            self.transports,
             &path,
             CmaCopy::Put(data),
             to,
@@ -304,19 +240,19 @@ impl Engine {
     #[inline(always)]
     pub(super) fn try_get<const INLINE: bool>(
         &mut self,
-        key: EpKey,
+        path: Path,
         buffer: SpanMut<'_>,
         from: Remote<'_>,
     ) -> Option<Attempt> {
-        let loaded = self.try_direct::<INLINE>(key, from, (buffer.len(), Rights::GET), |window| {
+        let loaded = self.try_direct::<INLINE>(path, from, (buffer.len(), Rights::GET), |window| {
             buffer.copy_from(window.0.as_span());
             Some(())
         });
         if INLINE || loaded.is_some() {
             return loaded;
         }
-        let (path, Protocols { io, rma, .. }) = (self.wireup.get(key)?.path?, &mut self.protocols);
-        (rma.try_cma(&mut self.transports, &path, CmaCopy::Get(buffer), from, io))
+        let Protocols { io, rma, .. } = self.protocols;
+        (rma.try_cma(self.transports, &path, CmaCopy::Get(buffer), from, io))
             .then_some(Attempt::Done)
     }
 
@@ -324,7 +260,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn try_atomic<const INLINE: bool>(
         &mut self,
-        key: EpKey,
+        path: Path,
         atomic: Atomic,
         result: Option<SpanMut<'_>>,
         at: Remote<'_>,
@@ -334,7 +270,7 @@ impl Engine {
         } else {
             Rights::POST
         };
-        self.try_direct::<INLINE>(key, at, (atomic.width.into(), wanted), |word| {
+        self.try_direct::<INLINE>(path, at, (atomic.width.into(), wanted), |word| {
             let old = word.apply(atomic).ok()?;
             result.inspect(|&result| store_word(result, old));
             Some(())
