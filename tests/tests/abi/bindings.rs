@@ -15,7 +15,8 @@ const NAMELESS: &str = "_bindgen_ty_";
 
 /// The facts in `header`, which finds the headers that it includes in `include`.
 pub fn facts(header: &Path, include: &Path) -> Facts {
-    let names = format!("(?i)({PROBE})?uc[ptsm]_.*");
+    // Debian 13's `bindgen` matches nothing with `(?i)`.
+    let names = format!("({PROBE})?(uc[ptsm]|UC[PTSM])_.*");
     let mut bindgen = Command::new("bindgen");
     bindgen.args(["--no-doc-comments", "--no-prepend-enum-name"]);
     for kind in ["type", "function", "var"] {
