@@ -75,12 +75,17 @@ impl Endpoint {
 
     /// Begins to follow a call, if that is asked for.
     #[inline(always)]
-    pub(super) fn trace(self, call: &'static str, tag: Option<u64>, len: Option<usize>) -> Trace {
+    pub(super) fn trace(
+        self,
+        call: &'static str,
+        tag: Option<u64>,
+        len: impl FnOnce() -> Option<usize>,
+    ) -> Trace {
         Trace::begin(call, || Subject {
             peer: self.peer(),
             tag,
             mask: None,
-            len,
+            len: len(),
         })
     }
 
@@ -133,7 +138,7 @@ impl Endpoint {
         {
             return Outcome::ended(Ok(()));
         }
-        let trace = self.trace("ep_flush", None, None);
+        let trace = self.trace("ep_flush", None, || None);
         let outcome = self.worker().start(notify, |engine, completion| {
             engine.in_order(|engine| engine.flush_ep(self.key, completion))
         });
@@ -148,7 +153,7 @@ impl Endpoint {
         let cancelled = worker.call_back_after(|engine| {
             engine.set_aside_events(|engine| engine.close_stream(self.key))
         });
-        let trace = self.trace("ep_close", None, None);
+        let trace = self.trace("ep_close", None, || None);
         let outcome = worker.start(notify, |engine, completion| {
             cancelled.and_then(|()| engine.in_order(|engine| engine.close(self.key, completion)))
         });

@@ -73,7 +73,7 @@ impl Endpoint {
 
     /// Writes the peer's memory. It ends when the source is free; a flush tells when it is done.
     pub fn put(self, source: Source, to: Remote<'_>, notify: &Notify) -> Outcome {
-        let trace = self.trace("put", None, Some(source.remaining()));
+        let trace = self.trace("put", None, || Some(source.remaining()));
         let outcome = self.send(
             source,
             notify,
@@ -128,7 +128,7 @@ impl Endpoint {
     pub fn get(self, sink: Sink, from: Remote<'_>, notify: &Notify) -> Outcome {
         let sink = self.worker().place_sink(sink);
         let buffer = sink.borrowed();
-        let trace = self.trace("get", None, buffer.map(|it| it.len()));
+        let trace = self.trace("get", None, || buffer.map(|it| it.len()));
         let outcome = self.start(
             notify,
             false,
@@ -184,7 +184,7 @@ impl Endpoint {
         }
         let sink = result.map(|word| self.worker().place_sink(Sink::contiguous(word)));
         let is_on_host = sink.as_ref().is_none_or(|sink| sink.borrowed().is_some());
-        let trace = self.trace("atomic", None, Some(width.into()));
+        let trace = self.trace("atomic", None, || Some(width.into()));
         let outcome = self.start(
             notify,
             true,

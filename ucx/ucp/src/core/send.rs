@@ -156,7 +156,7 @@ impl Endpoint {
             TagSendMode::Overlapped => Operation::Tagged,
             TagSendMode::Blocking => Operation::Blocking,
         };
-        let trace = self.trace("tag_send", Some(tag), Some(source.remaining()));
+        let trace = self.trace("tag_send", Some(tag), || Some(source.remaining()));
         let outcome = self.send(
             source,
             notify,
@@ -177,7 +177,7 @@ impl Endpoint {
         let queue = |engine: &mut _, source, completion| {
             self.queue_tag(engine, (tag, None), source, completion)
         };
-        let trace = self.trace("tag_send_sync", Some(tag), Some(source.remaining()));
+        let trace = self.trace("tag_send_sync", Some(tag), || Some(source.remaining()));
         let outcome = self.send(source, notify, false, |_, _, _| None, queue);
         trace.end(outcome)
     }
@@ -217,7 +217,7 @@ impl Endpoint {
         if let Err(error) = options.check(source.remaining()) {
             return self.worker().end_at_once(Err(error), notify);
         }
-        let trace = self.trace("am_send", None, Some(source.remaining()));
+        let trace = self.trace("am_send", None, || Some(source.remaining()));
         let outcome = self.send(
             source,
             notify,
@@ -254,7 +254,7 @@ impl Endpoint {
         if source.remaining() == 0 {
             return self.do_nothing(notify);
         }
-        let trace = self.trace("stream_send", None, Some(source.remaining()));
+        let trace = self.trace("stream_send", None, || Some(source.remaining()));
         let outcome = self.send(
             source,
             notify,
