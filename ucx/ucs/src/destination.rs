@@ -66,3 +66,14 @@ pub fn substitute(template: &str) -> String {
     }
     path
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unknown_marks_stay() {
+        let pid = std::process::id();
+        assert_eq!(substitute("%p-%z-%é-%"), format!("{pid}-%z-%é-%"));
+    }
+}

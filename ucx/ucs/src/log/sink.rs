@@ -106,10 +106,4 @@ mod tests {
             assert_eq!(files, expected);
         }
     }
-
-    #[test]
-    fn unknown_marks_stay() {
-        let pid = std::process::id();
-        assert_eq!(substitute("%p-%z-%é-%"), format!("{pid}-%z-%é-%"));
-    }
 }
