@@ -55,8 +55,11 @@ impl Assignment {
     pub fn check_trust(&self, name: &str) -> Result<(), Warning> {
         let value = self.value.trim();
         let is_stream = |stream: &str| name.ends_with("LOG_FILE") && value == stream;
+        // A saved listing of all settings has this one.
+        let is_default =
+            || name == "PROFILE_FILE" && value == super::Config::default().profile_file;
         let is_path = PATH_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-            && !(value.is_empty() || is_stream("stdout") || is_stream("stderr"));
+            && !(value.is_empty() || is_stream("stdout") || is_stream("stderr") || is_default());
         if self.is_trusted || !is_path {
             return Ok(());
         }
