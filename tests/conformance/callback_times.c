@@ -125,7 +125,7 @@ RMA_CASE(gets_and_most_puts, .needs_processes = true)
     }
 }
 
-CASE(a_forced_close_ends_after_them, .needs_processes = true)
+CASE(a_forced_close_ends_after_them, .needs_processes = true, .handle_errors = true)
 {
     if (RECEIVER) {
         receive_message(1, 8);
