@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
 
-const HELLO: &[u8] = b"ucx-rs perftest 2\n";
+const HELLO: &[u8] = b"ucx-rs perftest 3\n";
 const DATA: u8 = 0;
 const FAILURE: u8 = 1;
 const MAX_BUFFERED_BYTES: usize = 16 << 20;

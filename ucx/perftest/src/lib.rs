@@ -89,8 +89,18 @@ fn run_client(options: &Options, schedule: &Schedule, control: Option<&Control>)
     }
     report.print_columns(schedule)?;
 
+    let is_misplaced = |plan: &Plan| !plan.test().is_uct && plan.names_transport();
+    if schedule.plans().any(is_misplaced) && !options.format.quiet {
+        let warning = "a UCP test ignores -x and -d; use UCX_TLS and UCX_NET_DEVICES";
+        writeln!(io::stderr(), "{warning}")?;
+    }
+    let mut run = 0;
     for Job { names, plan } in &schedule.jobs {
-        match plan {
+        let obstacle = match plan {
+            Ok(plan) if !names.is_empty() => traffic::ask(plan, control)?,
+            _ => None,
+        };
+        match obstacle.as_ref().map_or(plan.as_ref(), Err) {
             Ok(plan) => {
                 report.begin(names)?;
                 let measured =
@@ -99,6 +109,7 @@ fn run_client(options: &Options, schedule: &Schedule, control: Option<&Control>)
                         _ => error.context(names.join("/")),
                     })?;
                 report.print_final(plan, &measured)?;
+                run += 1;
             }
             Err(_) if options.format.quiet => {}
             Err(reason) => writeln!(io::stderr(), "skipping {}: {reason}", names.join("/"))?,
@@ -106,7 +117,7 @@ fn run_client(options: &Options, schedule: &Schedule, control: Option<&Control>)
     }
     // An empty frame stands for the end.
     control.map_or(Ok(()), |control| control.send(0, &[]))?;
-    let (all, run) = (schedule.jobs.len(), schedule.plans().count());
+    let all = schedule.jobs.len();
     ensure!(run == all, "{} of {all} tests were skipped", all - run);
     Ok(())
 }
@@ -137,7 +148,9 @@ fn run_server(options: &Options) -> Result<()> {
 fn serve(control: &Control, announce: impl Fn(&Plan) -> io::Result<()>) -> Result<()> {
     let mut request = control.receive(true)?;
     while !request.is_empty() {
-        let plan = Plan::decode(&String::from_utf8_lossy(&request))
+        let text = String::from_utf8_lossy(&request);
+        let question = text.strip_prefix(traffic::QUESTION);
+        let plan = Plan::decode(question.unwrap_or(&text))
             .map_err(anyhow::Error::from)
             .and_then(|plan| {
                 plan.check()
@@ -146,8 +159,12 @@ fn serve(control: &Control, announce: impl Fn(&Plan) -> io::Result<()>) -> Resul
             })
             .context("the client asks for a test that this server does not know")
             .inspect_err(|error| control.report_failure(error))?;
-        announce(&plan)?;
-        traffic::serve(&plan, control)?;
+        if question.is_some() {
+            traffic::answer(&plan, control)?;
+        } else {
+            announce(&plan)?;
+            traffic::serve(&plan, control)?;
+        }
         request = control.receive(false)?;
     }
     Ok(())

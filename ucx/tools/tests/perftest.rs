@@ -316,6 +316,34 @@ fn a_batch_skips_what_cannot_run_and_refuses_a_mistake() {
 }
 
 #[test]
+fn a_batch_goes_on_after_a_test_that_either_host_cannot_run() {
+    let home = tempdir().unwrap();
+    let lines = "gpu -t tag_lat -m cuda\nabsent -t am_lat -x rc_mlx5\nlarge -t am_lat -x posix -s 1M\n\
+                 far -t am_lat -x self\nclient_only -t am_lat -x tcp -d lo\n\
+                 uct -t am_lat -x posix\nucp -t tag_lat -x rc_verbs -d mlx5_0:1 -D bcopy";
+    write(&home, "batch", lines.as_bytes());
+    let mut server = perftest(&home, "sm", "--bind 127.0.0.1 -p 0");
+    let process = server.env("UCX_NET_DEVICES", "none").start();
+    let port = process.await_printed("Listening on port ").parse().unwrap();
+    let server = Server { process, port };
+    let outcome = server.client(&home, "sm", "-n 5 -v -b batch").finish();
+    for reason in [
+        "skipping gpu: -m cuda: ",
+        "skipping absent: -x: this host has no transport",
+        "skipping large: am_lat with -D short has at most",
+        "skipping far: this transport and device do not reach",
+        "skipping client_only: on the server, ",
+        "a UCP test ignores -x and -d",
+    ] {
+        outcome.assert_logged(reason);
+    }
+    outcome.assert_printed("\nuct,5,");
+    outcome.assert_printed("\nucp,5,");
+    outcome.fails_with(1, "5 of 7 tests were skipped");
+    server.process.finish().success();
+}
+
+#[test]
 fn the_table_has_upstreams_columns() {
     let home = tempdir().unwrap();
     let out = perftest(&home, "self", "-l -t tag_bw -n 1000 -R 99 -N")

@@ -43,7 +43,7 @@ impl Report {
         if !self.is_table() {
             return Ok(());
         }
-        let (sender, receiver) = plan.layouts;
+        let (sender, receiver) = plan.ucp_layouts();
         let (api, layout) = match plan.test().is_uct {
             true => ("transport layer", name(plan.uct_layout())),
             false => (

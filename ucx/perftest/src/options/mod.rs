@@ -66,7 +66,6 @@ pub struct Options {
 
 /// Upstream's other flags.
 pub const MISSING: &[(&str, &str)] = &[
-    ("-a", "accelerator devices"),
     ("-F", "device flow control"),
     ("-g", "local daemon"),
     ("-G", "remote daemon"),

@@ -3,7 +3,7 @@
 use clap::{Parser, ValueEnum};
 
 use super::catalog::{self, Operation, Shape, Test};
-use super::values::{self, MAX_BYTES, Pieces};
+use super::values::{self, Accelerator, MAX_BYTES, Pieces};
 
 /// With `--validate` each operation in flight has a buffer, and all of them get this much.
 const MAX_WINDOW_BYTES: usize = 1 << 30;
@@ -42,6 +42,10 @@ pub struct Plan {
     #[arg(short = 'm', value_name = "TYPES", default_value = "host")]
     #[arg(value_parser = values::parse_memory_types)]
     pub memory: (MemoryType, MemoryType),
+    /// The GPU for that memory, or the client's and the server's: cuda:0,cuda:1 [default: the
+    /// client's is the second, where there is one]
+    #[arg(short = 'a', value_name = "GPUS", value_parser = values::parse_accelerators)]
+    pub accelerators: Option<(Accelerator, Accelerator)>,
     /// Threads on each side, each with a worker of its own
     #[arg(short = 'T', default_value = "1", value_parser = values::parse_threads)]
     pub threads: u16,
@@ -159,6 +163,19 @@ impl Plan {
         self.message_size().max(self.stride * self.pieces.0.len())
     }
 
+    /// The datatypes of a UCP test, which takes the forms of UCT for contiguous data.
+    pub fn ucp_layouts(&self) -> (Layout, Layout) {
+        let of = |layout| match layout {
+            Layout::Iov => Layout::Iov,
+            _ => Layout::Contig,
+        };
+        (of(self.layouts.0), of(self.layouts.1))
+    }
+
+    pub fn names_transport(&self) -> bool {
+        self.transport.is_some() || self.device != "memory"
+    }
+
     /// The form of a UCT test's operation.
     #[inline]
     pub fn uct_layout(&self) -> Layout {
@@ -212,16 +229,11 @@ impl Plan {
         }
     }
 
-    /// Refuses the flags of UCP in a test of UCT, and the reverse.
+    /// Refuses the flags of UCP in a test of UCT.
     fn check_layer(&self) -> Result<(), &'static str> {
         let (test, layout) = (self.test(), self.uct_layout());
-        let is_of_ucp = |layout| matches!(layout, Layout::Contig | Layout::Iov);
         if !test.is_uct {
-            return match is_of_ucp(self.layouts.0) && is_of_ucp(self.layouts.1) {
-                true if self.transport.is_none() => Ok(()),
-                true => Err("is a UCP test, whose transport UCX_TLS chooses and not -x"),
-                false => Err("is a UCP test, and needs -D contig or -D iov"),
-            };
+            return Ok(());
         }
         let is_active = test.operation == Operation::Active;
         if self.transport.is_none() {
@@ -266,6 +278,7 @@ impl Plan {
                 .then(|| format!("-A{}", name(self.async_mode))),
         ];
         words.extend(of_uct.into_iter().flatten());
+        words.extend((self.accelerators).map(|(client, server)| format!("-a{client},{server}")));
         words.extend(self.test.map(|test| format!("-t{}", test.name)));
         words.extend(self.iterations.map(|count| format!("-n{count}")));
         words.extend(self.warm_up.map(|count| format!("-w{count}")));
@@ -362,7 +375,7 @@ mod tests {
     fn the_server_gets_the_whole_plan() {
         let everything = "-t stream_bw -s 1k:3,5 -n 7 -w 0 -O 9 -D iov,contig -i 2k -m cuda -T 2 \
                           -M multi -C -U -r recv_data -H 3 -y -z -B -o -I -E sleep -e --validate \
-                          -x tcp -d lo -W 5 -A signal";
+                          -x tcp -d lo -W 5 -A signal -a cuda,rocm:3";
         let flags = everything.split(' ').filter(|word| word.starts_with('-'));
         assert_eq!(flags.count(), Plan::command().get_arguments().count());
         for line in ["-t tag_lat", everything] {

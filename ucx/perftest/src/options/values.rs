@@ -5,7 +5,7 @@ use std::{fmt, iter};
 use clap::ValueEnum;
 use ucx_ucs::config::Size;
 
-use super::{Layout, MemoryType};
+use super::{Layout, MemoryType, name};
 
 pub const MAX_BYTES: usize = (if usize::BITS == 64 { 4 } else { 1 }) << 30;
 const TOO_LARGE: &str = "a message has at most 4G bytes";
@@ -111,6 +111,40 @@ pub fn parse_memory_types(text: &str) -> Result<(MemoryType, MemoryType), Refusa
     };
     let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
     Ok((memory(sender)?, memory(receiver)?))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Vendor {
+    Cuda,
+    Rocm,
+}
+
+/// One side's GPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Accelerator {
+    pub vendor: Vendor,
+    pub device: Option<u32>,
+}
+
+impl fmt::Display for Accelerator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&name(self.vendor))?;
+        self.device.map_or(Ok(()), |device| write!(f, ":{device}"))
+    }
+}
+
+pub fn parse_accelerators(text: &str) -> Result<(Accelerator, Accelerator), &'static str> {
+    let accelerator = |text: &str| {
+        let (vendor, device) = match text.split_once(':') {
+            Some((vendor, device)) => (vendor, Some(device.parse().ok()?)),
+            None => (text, None),
+        };
+        let vendor = Vendor::from_str(vendor, true).ok()?;
+        Some(Accelerator { vendor, device })
+    };
+    let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
+    (accelerator(sender).zip(accelerator(receiver)))
+        .ok_or("give cuda or rocm, and a GPU's number if you like, as in cuda:0,cuda:1")
 }
 
 pub fn parse_threads(text: &str) -> Result<u16, Refusal> {

@@ -3,6 +3,7 @@
 mod exchange;
 mod in_flight;
 mod one_sided;
+mod support;
 mod transport;
 mod waiter;
 
@@ -17,7 +18,10 @@ use self::waiter::Waiter;
 use crate::control::Control;
 use crate::measure::{Measured, Meter, Report};
 use crate::options::{Operation, Plan, Shape};
-use crate::ucp::{Context, Endpoint, Remote, Worker};
+use crate::ucp::{Context, Endpoint, Remote, Worker, select_gpus};
+
+/// Comes before a plan that the client only asks about.
+pub const QUESTION: &str = "? ";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -37,6 +41,20 @@ struct Side<'a> {
     ready: AtomicUsize,
     /// The first failure, which ends the other threads too.
     failure: OnceLock<anyhow::Error>,
+}
+
+/// Why this host or the server cannot run a test, if so.
+pub fn ask(plan: &Plan, control: Option<&Control>) -> Result<Option<String>> {
+    let Some(server) = control else {
+        return support::obstacle(plan, Role::Loopback, None);
+    };
+    server.send(0, format!("{QUESTION}{}", plan.encode()).as_bytes())?;
+    support::obstacle(plan, Role::Client, control)
+}
+
+/// The server's part in [`ask`].
+pub fn answer(plan: &Plan, control: &Control) -> Result<()> {
+    support::obstacle(plan, Role::Server, Some(control)).map(drop)
 }
 
 /// Runs a test as the client, or with no connection as both sides.
@@ -131,6 +149,7 @@ impl Side<'_> {
         thread: u8,
         meter: Option<&mut Meter<'_>>,
     ) -> Result<Vec<String>> {
+        select_gpus(self.plan, self.role == Role::Server)?;
         let worker = Worker::new(context, self.plan)?;
         // Otherwise the peer would see the worker go before it is told why.
         self.run_on(&worker, thread, meter).map_err(|error| {

@@ -3,11 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use ucx_ucs::config::Config;
 use ucx_uct::module::{Allocation, CUDA, CURRENT_DEVICE, Gpu, Kind, Queue, ROCM};
 
-use crate::options::{MemoryType, name};
+use crate::options::{MemoryType, Plan, name};
 
 /// The GPUs that have such memory, with their driver loaded. `None` for the host's.
 pub(super) fn gpu_of(memory: MemoryType) -> Result<Option<Gpu>> {
@@ -25,6 +25,27 @@ pub(super) fn gpu_of(memory: MemoryType) -> Result<Option<Gpu>> {
     }
     let gpu = known.gpu(&config).map(Some);
     gpu.map_err(|off| refuse(format!("the {module} module is off: {off}")))
+}
+
+/// Makes this side's GPU current on this thread. Unless `-a` names one, the server has the first and
+/// the client the second, as upstream's have.
+pub fn select_gpus(plan: &Plan, is_server: bool) -> Result<()> {
+    let named = (plan.accelerators).map(|both| if is_server { both.1 } else { both.0 });
+    for memory in [plan.memory.0, plan.memory.1] {
+        let Some(gpu) = gpu_of(memory)? else {
+            continue;
+        };
+        let count = gpu.wake().map_err(anyhow::Error::msg)?;
+        let named = named.filter(|it| name(it.vendor) == gpu.name());
+        let device = (named.and_then(|it| it.device)).unwrap_or(u32::from(!is_server) % count);
+        ensure!(
+            device < count,
+            "-a: this host has no GPU {device}; its last is {}",
+            count - 1
+        );
+        gpu.select(device)?;
+    }
+    Ok(())
 }
 
 /// Memory on a GPU, of which some bytes on the host are a copy.

@@ -24,6 +24,7 @@ pub use self::active::AmDesc;
 use self::active::AmState;
 use self::buffer::Buffer;
 pub use self::endpoint::Endpoint;
+pub use self::gpu::select_gpus;
 use self::memory::Mapping;
 pub use self::memory::{Remote, Target};
 pub use self::request::{Request, Started};
@@ -96,8 +97,9 @@ pub struct Worker<'c> {
 
 impl<'c> Worker<'c> {
     pub fn new(context: &'c Context, plan: &Plan) -> Result<Self> {
-        let mut outgoing = Buffer::new(plan, plan.layouts.0, plan.memory.0)?;
-        let mut incoming = Buffer::new(plan, plan.layouts.1, plan.memory.1)?;
+        let layouts = plan.ucp_layouts();
+        let mut outgoing = Buffer::new(plan, layouts.0, plan.memory.0)?;
+        let mut incoming = Buffer::new(plan, layouts.1, plan.memory.1)?;
         let mut mappings = Vec::new();
         if plan.passes_handles {
             mappings.extend(Mapping::attach(context, plan, &mut outgoing)?);

@@ -252,32 +252,39 @@ impl<'p> Session<'p> {
         Ok(attr.rkey_packed_size)
     }
 
+    /// The parameters of an endpoint to the peer that `description` is of. They point into it.
+    pub fn reach(&self, description: &mut Vec<u8>) -> Result<uct_ep_params_t> {
+        let (key_len, device_len) = (self.key_len()?, self.attr.device_addr_len);
+        // An address states its own length, in 16 bits, and the library reads that far.
+        description.resize(description.len() + 8 + key_len + device_len + (1 << 16), 0);
+        let params = uct_ep_params_t {
+            field_mask: UCT_EP_PARAM_FIELD_IFACE
+                | UCT_EP_PARAM_FIELD_DEV_ADDR
+                | UCT_EP_PARAM_FIELD_IFACE_ADDR,
+            iface: self.iface.raw(),
+            dev_addr: description[8 + key_len..].as_ptr().cast(),
+            iface_addr: description[8 + key_len + device_len..].as_ptr().cast(),
+            ..Default::default()
+        };
+        ensure!(
+            // SAFETY: both addresses lie in the description, and the library checks what they hold.
+            unsafe { uct_iface_is_reachable(params.iface, params.dev_addr, params.iface_addr) }
+                != 0,
+            "this transport and device do not reach the peer; self needs -l"
+        );
+        Ok(params)
+    }
+
     pub fn connect(&mut self, mut description: Vec<u8>) -> Result<()> {
         let address = *description
             .first_chunk()
             .context("the peer has sent no address")?;
-        let (key_len, device_len) = (self.key_len()?, self.attr.device_addr_len);
-        // An address states its own length, in 16 bits, and the library reads that far.
-        description.resize(description.len() + 8 + key_len + device_len + (1 << 16), 0);
-        let mut bundle = Default::default();
+        let (params, mut bundle) = (self.reach(&mut description)?, Default::default());
         // SAFETY: each part lies in the description, and the library checks what it holds.
         unsafe {
-            let key = description.as_ptr().add(8);
-            let params = uct_ep_params_t {
-                field_mask: UCT_EP_PARAM_FIELD_IFACE
-                    | UCT_EP_PARAM_FIELD_DEV_ADDR
-                    | UCT_EP_PARAM_FIELD_IFACE_ADDR,
-                iface: self.iface.raw(),
-                dev_addr: key.add(key_len).cast(),
-                iface_addr: key.add(key_len + device_len).cast(),
-                ..Default::default()
-            };
-            ensure!(
-                uct_iface_is_reachable(self.iface.raw(), params.dev_addr, params.iface_addr) != 0,
-                "this transport and device do not reach the peer; self needs -l"
-            );
             let ep = Owned::new(uct_ep_destroy, |out| uct_ep_create(&params, out))
                 .context("cannot connect")?;
+            let key = description[8..].as_ptr();
             check(uct_rkey_unpack(self.component, key.cast(), &mut bundle))
                 .context("cannot use the peer's key")?;
             self.peer = Some((ep, Key(self.component, bundle), u64::from_le_bytes(address)));
