@@ -81,7 +81,7 @@ transfer "ucx_transferbench, kernel" "3 32 (G0->G0->G0) (G0C0->G0->G0) (N->G0->C
 transfer "ucx_transferbench, DMA" "2 1 (C0->D0->G0) (G0->D0->C0)"
 transfer "ucx_transferbench, batched DMA" "1 4 (G0->B0->G0G0)"
 transfer "ucx_transferbench, tensor mover" "1 32 (G0->T0->G0)"
-step "ucx_transferbench smoketest" ucx_transferbench smoketest 1000004 --test-list "$(seq -s , 18)"
+step "ucx_transferbench smoketest" ucx_transferbench smoketest 1000004 --test-list 1-18
 if ! grep -q 'kernels need' "$logs/summary"; then
     step "ucx_transferbench, validation on the device" \
         ucx_transferbench cmdline 64M "1 1 (C0->D0->G0)" --validate-on-device

@@ -11,6 +11,7 @@
  *   FAKE_GPU_CLASHES       if set, it is refused while another is mapped
  *   FAKE_GPU_NO_DMABUF     if set, no memory has a dma-buf
  *   FAKE_GPU_NO_FLUSH      if set, CUDA cannot flush the writes of HCAs
+ *   FAKE_GPU_TELLS         if set, a process names the device of its first allocation
  *   FAKE_GPU_UNUSED        if set, initialising the driver is a misuse
  *   FAKE_HIP_VERSION       the major version of ROCm whose numbers are used; by default 6
  */

@@ -98,6 +98,8 @@ int fake_allocate(kind_t kind, int device, size_t length, uintptr_t *start)
     if (!length || length > DEVICE_BYTES)
         return length ? OUT_OF_MEMORY : INVALID_VALUE;
     if (!bytes) {
+        if (getenv("FAKE_GPU_TELLS"))
+            fprintf(stderr, "fake GPU: first allocation on %d\n", device);
         file = memfd_create("fake-gpu", MFD_CLOEXEC);
         addresses = mmap(NULL, SPACE, PROT_NONE, ANONYMOUS, -1, 0);
         bytes = mmap(NULL, SPACE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);

@@ -59,6 +59,30 @@ fn perftest_says_why_it_cannot_use_a_memory_type() {
 }
 
 #[test]
+fn perftest_gives_each_side_its_own_gpu() {
+    for (count, arguments, expected) in [
+        ("2", "-m cuda", [0, 1]),
+        ("1", "-m cuda", [0, 0]),
+        ("2", "-m cuda -a cuda:1", [1, 1]),
+        ("3", "-m rocm -a rocm:2,rocm", [0, 2]),
+    ] {
+        let mut command = perftest(&format!("-t tag_bw {arguments}"));
+        command
+            .env("FAKE_GPU_COUNT", count)
+            .env("FAKE_GPU_TELLS", "1");
+        let log = run_in_private(&mut command).success().stderr;
+        let told = log
+            .lines()
+            .filter_map(|it| it.strip_prefix("fake GPU: first allocation on "));
+        let mut used = Vec::from_iter(told.map(|it| it.parse::<u32>().unwrap()));
+        used.sort_unstable();
+        assert_eq!(used, expected, "{arguments}: {log}");
+    }
+    let mut absent = perftest("-t tag_bw -m cuda -a cuda:7");
+    run_in_private(&mut absent).fails_with(1, "-a: this host has no GPU 7");
+}
+
+#[test]
 fn info_lists_the_gpus() {
     let finished = run_in_private(Rig::get().tool("ucx_info").arg("-d")).success();
     for expected in [

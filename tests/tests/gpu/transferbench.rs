@@ -78,10 +78,9 @@ fn run(vendor: &str, arguments: &str) -> Finished {
 fn the_smoke_test_passes() {
     // AMD's tensor mover is not implemented.
     for (vendor, passes) in [("cuda", 18), ("rocm", 17)] {
-        let checks = Vec::from_iter((1..=18).map(|number| number.to_string())).join(",");
         let finished = run(
             vendor,
-            &format!("smoketest 100004 --validate-on-device --test-list {checks}"),
+            "smoketest 100004 --validate-on-device --test-list 1-18",
         )
         .success();
         assert_eq!(
@@ -90,6 +89,15 @@ fn the_smoke_test_passes() {
             "{finished}"
         );
     }
+}
+
+#[test]
+fn the_smoke_test_takes_batched_dma_when_asked() {
+    let table = run("cuda", "smoketest 4K --use-bdma --test-list dma")
+        .success()
+        .stdout;
+    let passes = table.lines().filter(|it| it.contains("PASS"));
+    assert_eq!(passes.filter(|it| it.contains("BMA")).count(), 7, "{table}");
 }
 
 #[test]

@@ -169,16 +169,22 @@ fn the_presets_run_on_a_cpu() {
         ("schmoo --sweep-max 1", 6),
         ("sweep --sweep-src CHN", 7),
         (
+            "sweep --sweep-src CH --sweep-max 0 --gfx-unroll 0 --sweep-file own.cfg",
+            3,
+        ),
+        (
             "rsweep --sweep-src CHN --sweep-rand-bytes --sweep-test-limit 4",
             4,
         ),
-        ("smoketest --test-list 19,20,21,22,23,24 --gfx-se-list 2", 6),
+        ("smoketest --test-list 19,20-24 --gfx-se-list 2", 6),
         ("memcpy --num-sub-execs 2 --num-rounds 2", 4),
     ] {
         home.run(&format!("{preset} 16K --json a.json")).success();
         assert_eq!(lines(&home.report("a.json")).len(), tests, "{preset}");
     }
     assert_eq!(home.read("lastSweep.cfg").lines().count(), 4);
+    assert_eq!(home.read("own.cfg").lines().count(), 3);
+    (home.run("sweep --sweep-file a.json --json a.json")).fails_with(1, "named twice");
 }
 
 #[test]
@@ -283,8 +289,9 @@ fn three_ranks_exchange_data() {
 #[test]
 fn a_rank_that_dies_ends_the_others() {
     let home = Home::new();
-    for (victim, message) in [(2, "rank 2"), (0, "rank 0")] {
-        let mut ranks = home.start_ranks(3, "rings 4K --num-iterations 0 --tb-verbose");
+    for (victim, message, endless) in [(2, "rank 2", "iterations"), (0, "rank 0", "subiterations")]
+    {
+        let mut ranks = home.start_ranks(3, &format!("rings 4K --num-{endless} 0 --tb-verbose"));
         ranks[0].await_logged("prepared");
         drop(ranks.remove(victim));
         ranks

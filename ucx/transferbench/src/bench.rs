@@ -49,7 +49,10 @@ pub struct Schedule {
 impl Schedule {
     fn read(settings: &Settings) -> Result<Self> {
         Ok(Self {
-            iterations: settings.number(&NUM_ITERATIONS)?,
+            iterations: match settings.number(&NUM_SUBITERATIONS)? {
+                0_usize => 0,
+                _ => settings.number(&NUM_ITERATIONS)?,
+            },
             warmups: settings.number(&NUM_WARMUPS)?,
             validation: match settings.number::<i64>(&ALWAYS_VALIDATE)? {
                 ..0 => Validation::Never,

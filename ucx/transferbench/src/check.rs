@@ -64,6 +64,13 @@ fn check_presence(transfer: &Transfer, machine: &Machine) -> Verdict {
     for (nth, memory) in transfer.memories().enumerate() {
         let present = machine.require(memory.rank, memory.kind.device(), memory.index);
         present.map_err(|cause| (Part::Memory(nth), cause))?;
+        let host = machine.host(memory.rank);
+        let node = &host.nodes[host.node_of(memory)];
+        if let (false, Some(why)) = (memory.kind.is_on_device(), &node.why_no_memory) {
+            let (rank, id) = (memory.rank, node.id);
+            let cause = format!("rank {rank} cannot use the memory of NUMA node {id}: {why}");
+            return Err((Part::Memory(nth), cause));
+        }
     }
     let executor = transfer.executor;
     let own = (executor.rank, executor.kind.device(), executor.index);

@@ -73,7 +73,11 @@ impl Tuning {
     pub fn read(settings: &Settings) -> Result<Self> {
         let shape = KernelShape {
             threads: settings.multiple(&GFX_BLOCK_SIZE, 32)?,
-            unroll: settings.number(&GFX_UNROLL)?,
+            unroll: settings.positive_or(
+                &GFX_UNROLL,
+                GFX_UNROLL.default,
+                GFX_UNROLL.default.parse()?,
+            )?,
             word_size: settings.number(&GFX_WORD_SIZE)?,
             temporal: settings.number(&GFX_TEMPORAL)?,
         };
@@ -82,7 +86,7 @@ impl Tuning {
             "GFX_WORD_SIZE is `3`: expected 1, 2 or 4"
         );
         Ok(Self {
-            sub_iterations: settings.number(&NUM_SUBITERATIONS)?,
+            sub_iterations: settings.number::<usize>(&NUM_SUBITERATIONS)?.max(1),
             block_bytes: settings.multiple(&BLOCK_BYTES, ELEMENT)?,
             byte_offset: settings.multiple(&BYTE_OFFSET, ELEMENT)?,
             fill: Fill::read(settings)?,

@@ -90,6 +90,9 @@ fn coordinate(
         _ => None,
     };
     let mut bench = Bench::new(settings, coordinator, printer)?;
+    if matches!(&tests, Tests::Preset(preset) if matches!(preset.name, "sweep" | "rsweep")) {
+        presets::choose_dump(&mut bench)?;
+    }
     let (saved, dump) = (arguments.compare.as_deref(), bench.dump_path.as_deref());
     let files = Files::open(arguments, saved, script.as_slice(), dump)?;
     let started = SystemTime::UNIX_EPOCH

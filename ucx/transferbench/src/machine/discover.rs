@@ -8,6 +8,7 @@ use ucx_ucs::memory::cgroup_limit;
 use ucx_ucs::topology::{PciDevice, Proximity, Topology, allowed_cpus, parse_cpu_list};
 
 use super::{Gpu, Host, Nic, Node};
+use crate::data::Pages;
 
 pub fn host_name() -> String {
     rustix::system::uname()
@@ -41,12 +42,14 @@ impl Host {
             cores.retain(|core| allowed.contains(core));
             cores.sort_by_cached_key(|&core| thread_number(root, core));
             let bytes = node.memory_bytes.unwrap_or(available_bytes);
-            nodes.push(Node {
+            let mut node = Node {
                 id: node.id as usize,
                 cores,
                 bytes,
-                nearest_nics: Vec::new(),
-            });
+                ..Node::default()
+            };
+            node.why_no_memory = why_no_memory(&node);
+            nodes.push(node);
         }
         ensure!(!nodes.is_empty(), "/sys shows no NUMA node with cores");
         let mut host = Self {
@@ -97,6 +100,16 @@ impl Host {
         for (index, node) in self.nodes.iter_mut().enumerate() {
             node.nearest_nics = least(active(), |nic| self.nics[nic].node != index);
         }
+    }
+}
+
+fn why_no_memory(node: &Node) -> Option<String> {
+    if node.bytes == 0 {
+        Some("it has none".to_owned())
+    } else if node.cores.is_empty() && Pages::new(1, node, false).is_err() {
+        Some("this process may neither bind memory to it nor run on its cores".to_owned())
+    } else {
+        None
     }
 }
 
@@ -164,6 +177,22 @@ mod tests {
         let ids = |all| Vec::from_iter(host_with(&files, all).nodes.iter().map(|node| node.id));
         assert_eq!(ids(false), [2, 5]);
         assert_eq!(ids(true), [0, 2, 5]);
+    }
+
+    #[test]
+    fn a_node_without_memory_or_beyond_reach_takes_no_buffer() {
+        let files = [
+            ("sys/devices/system/node/node0/cpulist", "0-1000\n"),
+            ("sys/devices/system/node/node1/cpulist", "0-1000\n"),
+            (
+                "sys/devices/system/node/node1/meminfo",
+                "Node 1 MemTotal: 0 kB\n",
+            ),
+            ("sys/devices/system/node/node999/cpulist", "1023\n"),
+        ];
+        let nodes = host_with(&files, false).nodes;
+        let takes_buffers = nodes.iter().map(|node| node.why_no_memory.is_none());
+        assert_eq!(Vec::from_iter(takes_buffers), [true, false, false]);
     }
 
     #[test]

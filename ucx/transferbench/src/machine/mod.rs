@@ -17,6 +17,9 @@ pub struct Node {
     pub cores: Vec<usize>,
     pub bytes: u64,
     pub nearest_nics: Vec<usize>,
+    /// Why this rank can have no buffer there.
+    #[serde(default)]
+    pub why_no_memory: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -204,6 +207,7 @@ pub fn example(ranks: usize) -> Machine {
         cores: pair(id),
         bytes: 64 << 30,
         nearest_nics: pair(id),
+        why_no_memory: None,
     };
     let gpu = |index: usize| Gpu {
         bus: index.to_string(),

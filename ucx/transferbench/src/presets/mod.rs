@@ -22,6 +22,7 @@ use crate::settings::catalog::SHOW_DETAILS;
 use crate::task::DEFAULT_BYTES;
 use crate::transfer::Device;
 use plan::Plan;
+pub use sweep::choose_dump;
 
 /// What a preset plans from.
 #[derive(Clone, Copy)]

@@ -185,7 +185,7 @@ fn all_to_all_within(inputs: Inputs, sites: &[Site], groups: &[&[Site]]) -> Resu
     let mut plan = exchange(inputs, sites, groups, copier)?;
     let mut tuning = inputs.tuning.clone();
     if sites[0].device == Device::Gpu {
-        tuning.gpu.shape.unroll = inputs.settings.number_or(&GFX_UNROLL, 2)?;
+        tuning.gpu.shape.unroll = inputs.settings.positive_or(&GFX_UNROLL, 2, 2)?;
     }
     plan.trials[0].vary("", &tuning);
     nics::add_ring(inputs, sites, copier, &mut plan.trials[0])?;
@@ -230,7 +230,7 @@ pub fn one_to_all(inputs: Inputs) -> Result<Plan> {
     let executors = letters(settings, &SWEEP_EXE, own, executors)?;
     let least: usize = settings.number(&SWEEP_MIN)?;
     let most = settings
-        .number_or::<usize>(&SWEEP_MAX, peers.len().min(MAX_SUBSETS))?
+        .positive_or(&SWEEP_MAX, peers.len().min(MAX_SUBSETS), usize::MAX)?
         .min(peers.len());
     let subsets = Vec::from_iter(
         (least..=most)
@@ -283,13 +283,10 @@ pub fn one_to_all(inputs: Inputs) -> Result<Plan> {
 /// A copier for each number of sub-executors to try on `site`.
 fn by_count<'a>(inputs: Inputs<'a>, site: Site) -> Result<impl Iterator<Item = Copier<'a>>> {
     let copier = Copier::read(inputs, &USE_DMA_EXEC)?;
-    let usual_most = if site.device == Device::Gpu {
-        32
-    } else {
-        site.units(inputs.machine).max(1)
-    };
+    let (settings, all) = (inputs.settings, site.units(inputs.machine).max(1));
+    let usual_most = if site.device == Device::Gpu { 32 } else { all };
     let counts =
-        inputs.settings.number(&SWEEP_MIN)?..=inputs.settings.number_or(&SWEEP_MAX, usual_most)?;
+        settings.number(&SWEEP_MIN)?..=settings.positive_or(&SWEEP_MAX, usual_most, all)?;
     Ok(counts.map(move |count| {
         let mut copier = copier;
         (copier.threads, copier.blocks, copier.workers, copier.pulls) =

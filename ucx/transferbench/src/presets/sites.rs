@@ -89,7 +89,8 @@ pub fn ring_of(sites: &[Site]) -> impl Iterator<Item = (Site, Site)> {
 }
 
 impl Inputs<'_> {
-    /// The devices of a kind, rank by rank. NICs count only if they are active.
+    /// The devices of a kind, rank by rank. NICs count only if they are active, and NUMA nodes
+    /// only if they take buffers.
     pub fn sites(&self, device: Device) -> Result<Vec<Site>> {
         let most = match device {
             Device::Node => self.settings.optional_number(&NUM_CPU_DEVICES)?,
@@ -98,8 +99,11 @@ impl Inputs<'_> {
         };
         let (mut sites, shows_rank) = (Vec::new(), self.machine.ranks() > 1);
         for (rank, host) in self.machine.0.iter().enumerate() {
-            let usable = (0..host.count(device))
-                .filter(|&index| device != Device::Nic || host.nics[index].is_active);
+            let usable = (0..host.count(device)).filter(|&index| match device {
+                Device::Node => host.nodes[index].why_no_memory.is_none(),
+                Device::Gpu => true,
+                Device::Nic => host.nics[index].is_active,
+            });
             sites.extend(usable.take(most.unwrap_or(usize::MAX)).map(|index| Site {
                 rank,
                 device,

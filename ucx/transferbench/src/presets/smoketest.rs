@@ -151,6 +151,37 @@ fn parse_counts(text: &str) -> Result<Vec<Option<usize>>, String> {
     text.split(',').map(count).collect()
 }
 
+fn parse_checks(text: &str) -> Result<Vec<usize>, String> {
+    let those = |is_wanted: fn(ExecutorKind, Pattern) -> bool| {
+        let numbered = (1..).zip(CHECKS);
+        Some(Vec::from_iter(numbered.filter_map(
+            |(number, (kind, pattern))| is_wanted(kind, pattern).then_some(number),
+        )))
+    };
+    let item = |text: &str| match &*text.trim().to_ascii_lowercase() {
+        "dma" => those(|kind, _| kind == Dma),
+        "gfx" => those(|kind, _| kind == Kernel),
+        "fast" => those(|kind, pattern| {
+            matches!(
+                (kind, pattern),
+                (Dma | Kernel, Upload | Download | AllToAll)
+            )
+        }),
+        text => {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            let (first, last) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+            (1 <= first && first <= last && last <= CHECKS.len()).then(|| (first..=last).collect())
+        }
+    };
+    let all: Option<Vec<_>> = text.split_terminator(',').map(item).collect();
+    all.map(|all| all.concat()).ok_or_else(|| {
+        format!(
+            "expected numbers and ranges within 1-{}, or dma, gfx or fast",
+            CHECKS.len()
+        )
+    })
+}
+
 pub fn run(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     let settings = bench.settings;
     let sizes = match bytes {
@@ -159,12 +190,12 @@ pub fn run(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     };
     let counts = settings.read_or(&GFX_SE_LIST, GFX_SE_LIST.default, parse_counts)?;
     let most_for_a_block = settings.read_or(&SE_MAX_BYTES, SE_MAX_BYTES.default, parse_size)?;
-    let chosen = settings.list(&TEST_LIST)?;
-    ensure!(
-        chosen.iter().all(|&number| number <= CHECKS.len()),
-        "TEST_LIST: the last check is {}",
-        CHECKS.len()
-    );
+    let chosen = settings.read(&TEST_LIST, parse_checks)?;
+    let dma = if settings.switch(&USE_BDMA)? {
+        BatchedDma
+    } else {
+        Dma
+    };
     bench.schedule.iterations = settings.number_or(&NUM_ITERATIONS, 2)?;
     bench.schedule.warmups = settings.number_or(&NUM_WARMUPS, 0)?;
     (bench.schedule.validation, bench.schedule.continues_on_error) = (Validation::Always, true);
@@ -178,10 +209,11 @@ pub fn run(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     );
     table.rule();
     let mut reasons = Vec::new();
-    for (number, check) in (1..)
+    for (number, (kind, pattern)) in (1..)
         .zip(CHECKS)
-        .filter(|(number, _)| chosen.is_empty() || chosen.contains(number))
+        .filter(|(number, _)| chosen.as_ref().is_none_or(|all| all.contains(number)))
     {
+        let check = (if kind == Dma { dma } else { kind }, pattern);
         let mut row = vec![
             number.to_string(),
             check.0.name().to_owned(),
@@ -189,11 +221,7 @@ pub fn run(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
         ];
         for &size in &sizes {
             let mut has_passed = None;
-            for &count in if check.0 == Dma {
-                &[Some(1)]
-            } else {
-                &counts[..]
-            } {
+            for &count in if kind == Dma { &[Some(1)] } else { &counts[..] } {
                 let is_too_slow = |transfer: &Transfer| {
                     matches!(check.0, Kernel | TensorMover)
                         && size / transfer.sub_executors > most_for_a_block
@@ -228,4 +256,20 @@ pub fn run(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     reasons
         .iter()
         .try_for_each(|reason| bench.printer.line(reason))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checks_are_chosen_by_number_range_and_name() {
+        assert_eq!(parse_checks("2, 26-28"), Ok(vec![2, 26, 27, 28]));
+        assert_eq!(parse_checks("DMA"), Ok(Vec::from_iter(1..=7)));
+        assert_eq!(parse_checks("gfx"), Ok(Vec::from_iter(8..=16)));
+        assert_eq!(parse_checks("fast"), Ok(vec![1, 2, 7, 8, 9, 14]));
+        for text in ["0", "29", "3-2", "1-", "1-99999999999", "all", "1,,2"] {
+            assert!(parse_checks(text).is_err(), "{text}");
+        }
+    }
 }

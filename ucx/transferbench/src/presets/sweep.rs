@@ -2,7 +2,7 @@
 
 use std::time::{Instant, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::Inputs;
 use super::sites::Site;
@@ -136,6 +136,16 @@ pub fn candidates(inputs: Inputs) -> Result<Vec<Transfer>> {
     Ok(all)
 }
 
+/// A sweep always writes its tests to a file.
+pub fn choose_dump(bench: &mut Bench) -> Result<()> {
+    if bench.dump_path.is_none() {
+        bench.dump_path = bench.settings.text(&SWEEP_FILE)?.map(Into::into);
+    } else if bench.settings.is_given(&SWEEP_FILE) {
+        bail!("SWEEP_FILE and TB_DUMP_CFG_FILE name the same output; set only one");
+    }
+    Ok(())
+}
+
 pub fn in_order(bench: &mut Bench, bytes: Option<usize>) -> Result<()> {
     run(bench, bytes, false)
 }
@@ -153,7 +163,7 @@ fn run(bench: &mut Bench, bytes: Option<usize>, is_random: bool) -> Result<()> {
     let candidates = candidates(Inputs::of(bench, bytes))?;
     let least: usize = settings.number(&SWEEP_MIN)?;
     let most = settings
-        .number_or::<usize>(&SWEEP_MAX, 24)?
+        .positive_or(&SWEEP_MAX, 24, usize::MAX)?
         .min(candidates.len());
     ensure!(
         least <= most,
@@ -174,9 +184,6 @@ fn run(bench: &mut Bench, bytes: Option<usize>, is_random: bool) -> Result<()> {
         .as_secs();
     let mut random = fastrand::Rng::with_seed(settings.number_or(&SWEEP_SEED, now)?);
     (bench.shows_tests, bench.progress.tests) = (true, test_limit);
-    bench
-        .dump_path
-        .get_or_insert_with(|| "lastSweep.cfg".into());
 
     let mut ordered = (least..=most).flat_map(|count| Combinations::new(candidates.len(), count));
     let start = Instant::now();

@@ -58,7 +58,7 @@ macro_rules! variables {
 variables! {
     Common {
         NUM_ITERATIONS: Number(-MOST..=MOST), "10", "Timed iterations of each test; negative: seconds; 0: until interrupted";
-        NUM_SUBITERATIONS: Number(1..=MOST), "1", "Repeats within an iteration";
+        NUM_SUBITERATIONS: Number(0..=MOST), "1", "Repeats within an iteration; 0: as NUM_ITERATIONS=0";
         NUM_WARMUPS: Number(0..=MOST), "3", "Untimed iterations before the others";
         ALWAYS_VALIDATE: Number(-MOST..=MOST), "0", "Check destinations: 0 at the end; 1 after each iteration, and clear them; -1 never";
         VALIDATE_SOURCE: Switch, "0", "Check the sources before a test";
@@ -112,7 +112,7 @@ variables! {
     Gpu {
         GFX_BLOCK_SIZE: Number(32..=1024), "256", "Threads in a block of the kernel";
         GFX_BLOCK_ORDER: Number(0..=2), "0", "The blocks of several transfers: 0 in sequence, 1 interleaved, 2 shuffled";
-        GFX_UNROLL: Number(1..=32), "4", "Words that a thread loads before it stores them";
+        GFX_UNROLL: Number(0..=32), "4", "Words that a thread loads before it stores them; 0: the default";
         GFX_WORD_SIZE: Number(1..=4), "4", "Values in a word: 1, 2 or 4";
         GFX_TEMPORAL: Number(0..=3), "0", "Bypass the cache in: 0 nothing, 1 loads, 2 stores, 3 both";
         GFX_SINGLE_TEAM: Switch, "0", "A transfer's blocks stride through all of it, and get no part each";
@@ -165,7 +165,8 @@ variables! {
         SWEEP_EXE: Text("LETTERS"), "", "Kinds of executor; by default CDGU in sweep";
         SWEEP_DST: Text("LETTERS"), "", "Kinds of destination, as SWEEP_SRC";
         SWEEP_MIN: Number(1..=4096), "1", "The least transfers at once; in scaling and schmoo, sub-executors";
-        SWEEP_MAX: Number(1..=4096), "", "The most; by default 24 in sweep, all peers in one2all, else 32 blocks or all cores";
+        SWEEP_MAX: Number(0..=4096), "", "The most, or 0 for all; by default 24 in sweep, all peers in one2all, else 32 blocks or all cores";
+        SWEEP_FILE: Text("FILE"), "lastSweep.cfg", "sweep: TB_DUMP_CFG_FILE, under its own name";
         SWEEP_TEST_LIMIT: Number(0..=MOST), "0", "sweep: stop after this many tests; 0: no limit";
         SWEEP_TIME_LIMIT: Number(0..=MOST), "0", "sweep: stop after this many seconds; 0: no limit";
         SWEEP_SEED: Number(0..=i64::MAX), "", "sweep: the random seed; by default the time";
@@ -178,7 +179,8 @@ variables! {
         SIZE_LIST: Text("SIZES"), "1K,16M,256M", "smoketest: the sizes, where BYTES is not given";
         GFX_SE_LIST: Text("COUNTS"), "1,all", "smoketest: sub-executors of CPUs and kernels";
         SE_MAX_BYTES: Text("SIZE"), "128M", "smoketest: leave out tests that give one block of a kernel more";
-        TEST_LIST: List(1..=99), "", "smoketest: the numbers of the checks; by default all";
+        TEST_LIST: Text("CHECKS"), "", "smoketest: numbers and ranges of checks, as in 1,3-5, or dma, gfx or fast; by default all";
+        USE_BDMA: Switch, "0", "smoketest: the checks of DMA use batched DMA";
         NUM_ROUNDS: Number(1..=MOST), "5", "memcpy: turns that each routine gets";
         NUM_SUB_EXECS: List(1..=4096), "", "Tuning presets, memcpy: sub-executors to try";
         GFX_SUB_EXECS: List(1..=4096), "", "bmasweep: also try a kernel with these";

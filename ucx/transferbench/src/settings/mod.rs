@@ -112,6 +112,17 @@ impl Settings {
         self.number_or(variable, variable.default)
     }
 
+    /// The same, where 0 stands for `at_zero`.
+    pub fn positive_or(
+        &self,
+        variable: &Variable,
+        default: impl Display,
+        at_zero: usize,
+    ) -> Result<usize> {
+        let number = self.number_or(variable, default)?;
+        Ok(if number == 0 { at_zero } else { number })
+    }
+
     pub fn optional_number<T: TryFrom<i64>>(&self, variable: &Variable) -> Result<Option<T>> {
         self.read(variable, |text| parse_number(text, range_of(variable)))
     }
