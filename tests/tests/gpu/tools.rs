@@ -78,8 +78,9 @@ fn perftest_gives_each_side_its_own_gpu() {
         used.sort_unstable();
         assert_eq!(used, expected, "{arguments}: {log}");
     }
-    let mut absent = perftest("-t tag_bw -m cuda -a cuda:7");
-    run_in_private(&mut absent).fails_with(1, "-a: this host has no GPU 7");
+    let mut absent = perftest("-t tag_bw -m cuda -a cuda:0,cuda:7 --sweep 8:8");
+    run_in_private(&mut absent)
+        .fails_with(1, "skipping 8: on the server, -a: this host has no GPU 7");
 }
 
 #[test]

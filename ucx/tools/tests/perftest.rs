@@ -316,30 +316,26 @@ fn a_batch_skips_what_cannot_run_and_refuses_a_mistake() {
 }
 
 #[test]
-fn a_batch_goes_on_after_a_test_that_either_host_cannot_run() {
+fn a_batch_goes_on_after_a_test_that_cannot_run() {
     let home = tempdir().unwrap();
     let lines = "gpu -t tag_lat -m cuda\nabsent -t am_lat -x rc_mlx5\nlarge -t am_lat -x posix -s 1M\n\
-                 far -t am_lat -x self\nclient_only -t am_lat -x tcp -d lo\n\
+                 far -t am_lat -x self\n\
                  uct -t am_lat -x posix\nucp -t tag_lat -x rc_verbs -d mlx5_0:1 -D bcopy";
     write(&home, "batch", lines.as_bytes());
-    let mut server = perftest(&home, "sm", "--bind 127.0.0.1 -p 0");
-    let process = server.env("UCX_NET_DEVICES", "none").start();
-    let port = process.await_printed("Listening on port ").parse().unwrap();
-    let server = Server { process, port };
+    let server = Server::start(&home, "sm");
     let outcome = server.client(&home, "sm", "-n 5 -v -b batch").finish();
     for reason in [
         "skipping gpu: -m cuda: ",
         "skipping absent: -x: this host has no transport",
         "skipping large: am_lat with -D short has at most",
         "skipping far: this transport and device do not reach",
-        "skipping client_only: on the server, ",
         "a UCP test ignores -x and -d",
     ] {
         outcome.assert_logged(reason);
     }
     outcome.assert_printed("\nuct,5,");
     outcome.assert_printed("\nucp,5,");
-    outcome.fails_with(1, "5 of 7 tests were skipped");
+    outcome.fails_with(1, "4 of 6 tests were skipped");
     server.process.finish().success();
 }
 
@@ -421,7 +417,7 @@ fn bad_requests_are_refused_with_the_cause() {
         ("-l -t get -x tcp -d lo", 1, "has no get with -D short"),
         ("-l -t am_bw -x self -s 1M", 1, "at most 16384 bytes"),
         ("--local -t am_lat -x self", 1, "self needs -l"),
-        ("-l -t tag_lat -x posix", 1, "UCX_TLS chooses and not -x"),
+        ("-l -t tag_lat -a cuda:first", 2, "give cuda or rocm"),
         (
             "-l -t tag_bw -m host,gaudi",
             2,
