@@ -304,6 +304,10 @@ packaging/files/check-staged.sh staged %{_libdir}
 %dir %{_datadir}/zsh/site-functions
 
 %files vfs -f staged/vfs.files
+%dir %{_datadir}/fish
+%dir %{_datadir}/fish/vendor_completions.d
+%dir %{_datadir}/zsh
+%dir %{_datadir}/zsh/site-functions
 
 %files devel -f staged/devel.files
 %dir %{_libdir}/cmake

@@ -87,8 +87,9 @@ fn the_static_library_shows_only_the_interface_and_works() {
     let mut nm = Command::new("nm");
     nm.args(["--extern-only", "--defined-only", "--format=just-symbols"]);
     let symbols = nm.arg(&archive).run_within(60).success().stdout;
-    // Upstream exports the root of its classes under this name.
-    let is_interface = |name: &str| name.starts_with("uc") || name == "void_class";
+    // Upstream exports these names too.
+    let others = ["__ucs_async_poll_missed", "void_class", "void_init"];
+    let is_interface = |name: &str| name.starts_with("uc") || others.contains(&name);
     assert!(symbols.lines().all(is_interface), "{symbols}");
 
     let options = ["-l:libucp.a", "-lpthread", "-ldl", "-lm"];
