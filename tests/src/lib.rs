@@ -7,6 +7,7 @@
 mod compile;
 mod conformance;
 pub mod gpu;
+mod netpipe;
 mod network;
 mod process;
 mod settings;
@@ -15,6 +16,7 @@ mod tree;
 
 pub use compile::{CProgram, c_compiler};
 pub use conformance::{Conformance, Outcome};
+pub use netpipe::netpipe_sizes;
 pub use network::Namespace;
 pub use process::{Finished, Run, Running, can_run, has_program, target_command};
 pub use settings::{directory_or_skip, emulated, long, short, skip};

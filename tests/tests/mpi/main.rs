@@ -8,7 +8,7 @@ mod mpi4py;
 mod run;
 mod transferbench;
 
-use ucx_tests::{Traffic, short, skip, verified_bytes};
+use ucx_tests::{Traffic, netpipe_sizes, short, skip, verified_bytes};
 
 use crate::job::{
     Job, MPICH, MPICH_5, Mpi, OPEN_MPI, OPEN_MPI_5, OPEN_SHMEM, OPEN_SHMEM_5,
@@ -25,25 +25,7 @@ fn netpipe(mpi: &Mpi, transport: &str) {
         ("4194304", 40)
     };
     let finished = job.run(2, mpi.netpipe, &["-i", "-n", "3", "-u", limit]);
-
-    // A row reads: `  7:      49 bytes      3 times -->  Integrity check passed`.
-    let output = format!("{}{}", finished.stdout, finished.stderr);
-    let rows: Vec<u64> = output
-        .lines()
-        .filter(|line| line.ends_with("Integrity check passed"))
-        .filter_map(|line| {
-            line.split(" bytes")
-                .next()?
-                .rsplit(' ')
-                .next()?
-                .parse()
-                .ok()
-        })
-        .collect();
-    assert!(
-        rows.len() == sizes && !output.contains("Integrity check failed"),
-        "{finished}"
-    );
+    let rows = netpipe_sizes(&finished, sizes);
     let round_trips = 3;
     let payload = 2 * round_trips * rows.iter().sum::<u64>();
     Traffic::assert_carried(transport, payload, &finished.stderr);

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use ucx_tests::{Run, Traffic, c_compiler, has_program, prefix, repository, scratch, short, skip};
+use ucx_tests::{
+    Run, Traffic, c_compiler, has_program, netpipe_sizes, prefix, repository, scratch, short, skip,
+};
 
 use crate::guest::{Guest, MTU, packets};
 
@@ -50,25 +52,7 @@ fn netpipe(job: &str, transport: &str) {
             ("UCX_LOG_LEVEL", "info"),
         ]);
     let finished = guest.run(&command, 600).success();
-
-    // A row reads: `  7:      49 bytes      1 times -->  Integrity check passed`. A line of
-    // the log may come after the arrow.
-    let output = format!("{}{}", finished.stdout, finished.stderr);
-    let size = |row: &str| {
-        row.split(" bytes")
-            .next()?
-            .rsplit(' ')
-            .next()?
-            .parse::<u64>()
-            .ok()
-    };
-    let rows = output.lines().filter(|line| line.contains(" times --> "));
-    let rows: Vec<_> = rows.filter_map(size).collect();
-    let passed = output.matches("Integrity check passed").count();
-    assert!(
-        [rows.len(), passed] == [sizes; 2] && !output.contains("check failed"),
-        "{finished}"
-    );
+    let rows = netpipe_sizes(&finished, sizes);
     let payload = 2 * rows.iter().sum::<u64>();
     Traffic::assert_carried(transport, payload, &finished.stderr);
     assert!(packets(&finished, "rxe0") * MTU >= payload, "{finished}");

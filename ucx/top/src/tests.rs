@@ -197,7 +197,11 @@ fn outside_text_stays_text_in_each_view() {
 fn drawn(screen: &Screen, (width, height): (u16, u16)) -> String {
     let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
     terminal.draw(|frame| screen.draw(frame)).unwrap();
-    terminal.backend().to_string()
+    // The test backend cannot print rows of no width.
+    match width {
+        0 => String::new(),
+        _ => terminal.backend().to_string(),
+    }
 }
 
 #[test]

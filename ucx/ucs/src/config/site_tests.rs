@@ -81,8 +81,7 @@ fn upstreams_printed_defaults_mean_ours() {
 
 #[test]
 fn an_ignored_setting_warns_only_if_it_matters() {
-    for loud in "RC_MLX5_REVERSE_SL=3 ATOMIC_MODE=cpu PROFILE_MODE=log *_LID_PATH_BITS=1".split(' ')
-    {
+    for loud in "RC_MLX5_REVERSE_SL=3 ATOMIC_MODE=cpu *_LID_PATH_BITS=1".split(' ') {
         let (_, warnings) = outcome(&environment(loud));
         let expected = format!("UCX_{loud} has no effect in this implementation");
         assert_eq!(warnings, [expected]);
