@@ -89,14 +89,22 @@ pub fn parse_name(text: &str) -> Result<String, &'static str> {
     (is_name.then(|| text.to_owned())).ok_or("a name is one word of at most 31 characters")
 }
 
-pub fn parse_layouts(text: &str) -> Result<(Layout, Layout), Refusal> {
+/// The sender's value and the receiver's, or one for both.
+fn parse_pair<'t, T, E>(
+    text: &'t str,
+    parse: impl Fn(&'t str) -> Result<T, E>,
+) -> Result<(T, T), E> {
+    let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
+    Ok((parse(sender)?, parse(receiver)?))
+}
+
+pub fn parse_layouts(text: &str) -> Result<(Layout, Layout), &'static str> {
     let layout = |name| {
         Layout::from_str(name, true).or(Err(
             "the layouts are contig and iov, and for UCT short, shortiov, bcopy and zcopy",
         ))
     };
-    let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
-    Ok((layout(sender)?, layout(receiver)?))
+    parse_pair(text, layout)
 }
 
 pub fn parse_memory_types(text: &str) -> Result<(MemoryType, MemoryType), Refusal> {
@@ -109,8 +117,7 @@ pub fn parse_memory_types(text: &str) -> Result<(MemoryType, MemoryType), Refusa
             Err("the memory types are host, cuda, cuda-managed, rocm and rocm-managed".into())
         }
     };
-    let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
-    Ok((memory(sender)?, memory(receiver)?))
+    parse_pair(text, memory)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -142,9 +149,8 @@ pub fn parse_accelerators(text: &str) -> Result<(Accelerator, Accelerator), &'st
         let vendor = Vendor::from_str(vendor, true).ok()?;
         Some(Accelerator { vendor, device })
     };
-    let (sender, receiver) = text.split_once(',').unwrap_or((text, text));
-    (accelerator(sender).zip(accelerator(receiver)))
-        .ok_or("give cuda or rocm, and a GPU's number if you like, as in cuda:0,cuda:1")
+    let remedy = "give cuda or rocm, and a GPU's number if you like, as in cuda:0,cuda:1";
+    parse_pair(text, |text| accelerator(text).ok_or(remedy))
 }
 
 pub fn parse_threads(text: &str) -> Result<u16, Refusal> {
