@@ -367,3 +367,19 @@ void pass_first_number(uint64_t *arrived)
     OK(WITH_ROOM(send_number(a->ep, 0)));
     UNTIL(*arrived == 1);
 }
+
+uct_rkey_bundle_t access_peer(const peer_t *peer, size_t size, uct_iov_t *in, uct_iov_t *out)
+{
+    a = open_side((uct_iface_params_t){0});
+    a->ep = connect_side(a, peer->device, peer->iface);
+    uct_rkey_bundle_t key;
+    OK(uct_rkey_unpack(component, peer->key, &key));
+    *in = (uct_iov_t){blank(size), size, .count = 1};
+    *out = (uct_iov_t){filled(size, 2), size, .count = 1};
+    OK(RUN(get_entry(a->ep, in, peer->address, key.rkey, DONE)));
+    verify(in->buffer, size, 1);
+    OK(RUN(put_entry(a->ep, out, peer->address, key.rkey, DONE)));
+    OK(RUN(get_entry(a->ep, in, peer->address, key.rkey, DONE)));
+    verify(in->buffer, size, 2);
+    return key;
+}

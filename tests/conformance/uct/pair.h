@@ -107,6 +107,9 @@ typedef struct {
 peer_t fork_peer(size_t size, void (*body)(void));
 void serve_forever(void);
 void kill_peer(const peer_t *peer);
+/* Opens side `a`, and checks a get and a put on the peer's memory. The caller releases the key
+ * and discards both buffers. */
+uct_rkey_bundle_t access_peer(const peer_t *peer, size_t size, uct_iov_t *in, uct_iov_t *out);
 
 /* Cuts a buffer into `count` entries of uneven length. */
 void cut(uct_iov_t *iov, size_t count, uint8_t *buffer, size_t size);

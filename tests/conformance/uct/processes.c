@@ -8,16 +8,8 @@ UCT_CASE(another_process_is_reached_until_it_dies,
 {
     open_domain();
     peer_t target = fork_peer(SIZE, serve_forever);
-    a = open_side((uct_iface_params_t){0});
-    a->ep = connect_side(a, target.device, target.iface);
-    uct_rkey_bundle_t key;
-    OK(uct_rkey_unpack(component, target.key, &key));
-    uct_iov_t in = {blank(SIZE), SIZE, .count = 1}, out = {filled(SIZE, 2), SIZE, .count = 1};
-    OK(RUN(get_entry(a->ep, &in, target.address, key.rkey, DONE)));
-    verify(in.buffer, SIZE, 1);
-    OK(RUN(put_entry(a->ep, &out, target.address, key.rkey, DONE)));
-    OK(RUN(get_entry(a->ep, &in, target.address, key.rkey, DONE)));
-    verify(in.buffer, SIZE, 2);
+    uct_iov_t in, out;
+    uct_rkey_bundle_t key = access_peer(&target, SIZE, &in, &out);
     OK(uct_ep_check(a->ep, 0, NULL));
 
     CHECK(HAS(ERRHANDLE_PEER_FAILURE));
